@@ -1,0 +1,43 @@
+//! Waiting for state, never for time.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+/// How long a wait or a reply may take. Generous, because only a failing test waits it out.
+pub const DEADLINE: Duration = Duration::from_secs(60);
+
+/// Polls until `holds` is true.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually_some(what, || holds().then_some(()));
+}
+
+/// Polls until `find` gives a value.
+#[track_caller]
+pub fn eventually_some<T>(what: &str, find: impl FnMut() -> Option<T>) -> T {
+    eventually_within(DEADLINE, what, find)
+}
+
+/// [`eventually_some`] with a deadline of its own.
+#[track_caller]
+pub fn eventually_within<T>(limit: Duration, what: &str, mut find: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    let mut pause = Duration::from_millis(1);
+    loop {
+        if let Some(found) = find() {
+            return found;
+        }
+        assert!(
+            start.elapsed() < limit,
+            "waited {limit:?} in vain until {what}"
+        );
+        sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(25));
+    }
+}
+
+/// Unix time in milliseconds.
+pub fn now_ms() -> u64 {
+    let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH);
+    since_epoch.expect("the clock is past 1970").as_millis() as u64
+}

@@ -1,0 +1,4 @@
+//! The tests against real servers, in one binary so that it links once. `testkit` is the harness.
+
+mod fixtures;
+mod harness;
