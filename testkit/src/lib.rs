@@ -28,6 +28,7 @@ pub mod paths;
 mod port;
 mod probe;
 mod reply;
+pub mod report;
 mod server;
 mod snapshot;
 mod topology;

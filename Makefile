@@ -1,0 +1,46 @@
+# `make help` lists the targets. Each installs what it needs and says so.
+# A file under mk/ may add targets; a comment after `##` puts one in the list.
+
+# A release by name (redis-7.4, valkey-9.1) or the path of a binary. Empty is redis-server on PATH.
+SERVER ?=
+SERVERS ?= redis-6.2 redis-7.0 redis-7.2 redis-7.4 redis-8.8 valkey-9.1
+PORT ?= 6379
+
+LIBRARY := $(abspath $(or $(CARGO_TARGET_DIR),target))/release/libsafestream.so
+# Prefixes for a command that uses testkit: with the library that cargo builds for it, or with the release one.
+WITH_SERVER = scripts/with-server '$(SERVER)'
+WITH_RELEASE = SAFESTREAM_MODULE='$(LIBRARY)' $(WITH_SERVER)
+
+.PHONY: build toolchain demo run test test-matrix lint help
+
+build: toolchain ## Build target/release/libsafestream.so (the default)
+	cargo build --release
+
+toolchain:
+	@scripts/need build
+
+demo: build ## Watch DEL stall a server and STREAM.SAFEDEL not [PENDING=3000000 SERVER=]
+	@$(WITH_RELEASE) cargo run --quiet --package testkit --bin demo
+
+run: build ## Run a server with the module and the example config [PORT=6379 SERVER=]
+	@scripts/run '$(PORT)' '$(SERVER)'
+
+test: toolchain ## Run all tests, against a real server [TESTS=name SERVER=]
+	$(WITH_SERVER) cargo test --workspace -- $(TESTS)
+
+test-matrix: build ## Test the release library on all six servers [TESTS=name SERVERS='redis-7.4 /path/to/server']
+	scripts/test-matrix $(SERVERS)
+
+lint: toolchain ## Check formatting and run clippy
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- -D warnings
+	cargo check
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+include $(sort $(wildcard mk/*.mk))
+
+# After the includes, which add to CI_CHECKS.
+.PHONY: ci
+ci: lint test test-matrix $(CI_CHECKS) ## Run every check, as .ci/run does

@@ -1,0 +1,131 @@
+//! `make demo`: the same stream deleted twice, by `DEL` and by `STREAM.SAFEDEL`, as another client feels it.
+
+use std::io::{self, IsTerminal, Write};
+use std::thread::sleep;
+use std::time::Duration;
+
+use testkit::fixture::{self, INCIDENT_LENGTH};
+use testkit::report::{bytes, count, figure, size, time};
+use testkit::{Client, Latencies, Probe, Reply, Server, ServerBuilder, call};
+
+const KEY: &str = "orders";
+const BAR_WIDTH: usize = 40;
+
+fn main() {
+    let pending = size("PENDING", 3_000_000);
+    heading(&format!(
+        "A stream of {INCIDENT_LENGTH} entries, whose consumers read {} and never acknowledged one",
+        count(pending)
+    ));
+    let rdb = fixture::incident(pending).rdb(KEY);
+    let setup = Server::builder()
+        .rdb(&rdb)
+        .start_limit(Duration::from_secs(3600));
+
+    let safe = start(&setup, "with the module");
+    println!("\n> STREAM.DOCTOR {KEY}");
+    println!(
+        "{}",
+        call!(safe.client(), "STREAM.DOCTOR", KEY).text().trim_end()
+    );
+
+    heading("First DEL, while another client sends PING");
+    let plain = start(&setup.without_module(), "without the module");
+    let under_del = watch(&plain, |client| {
+        println!("> DEL {KEY}");
+        println!("(integer) {}", call!(client, "DEL", KEY).int());
+    });
+    drop(plain);
+
+    heading("Now STREAM.SAFEDEL, on the server with the module");
+    let under_safedel = watch(&safe, |client| {
+        println!("> STREAM.SAFEDEL {KEY}");
+        let job = call!(client, "STREAM.SAFEDEL", KEY);
+        println!(
+            "> EXISTS {KEY}\n(integer) {}",
+            call!(client, "EXISTS", KEY).int()
+        );
+        follow(client, job);
+    });
+
+    heading("What the other client saw");
+    println!("{:16}{:>12}{:>12}{:>12}", "", "worst PING", "p99", "took");
+    for (name, seen) in [("DEL", &under_del), ("STREAM.SAFEDEL", &under_safedel)] {
+        let [worst, p99, took] = [seen.worst(), seen.p99(), seen.elapsed].map(time);
+        println!("{name:16}{worst:>12}{p99:>12}{took:>12}");
+    }
+    let ratio = under_del.worst().div_duration_f64(under_safedel.worst());
+    println!(
+        "\nThe worst wait under DEL was {} times that under STREAM.SAFEDEL.",
+        figure(ratio)
+    );
+    println!(
+        "DEL's stall grows with the pending list: try make demo PENDING={}",
+        pending * 3
+    );
+}
+
+fn heading(text: &str) {
+    println!("\n== {text}");
+}
+
+fn start(setup: &ServerBuilder, which: &str) -> Server {
+    println!("Loading it into a throwaway server {which} ...");
+    let server = setup.start();
+    println!("The server uses {}.", memory(&mut server.client()));
+    server
+}
+
+fn memory(client: &mut Client) -> String {
+    bytes(client.info("memory").int("used_memory") as u64)
+}
+
+fn watch(server: &Server, delete: impl FnOnce(&mut Client)) -> Latencies {
+    let mut client = server.client();
+    let probe = Probe::start(server);
+    delete(&mut client);
+    let seen = probe.finish();
+    println!("The server now uses {}.", memory(&mut client));
+    seen
+}
+
+/// Draws the job's progress until it ends: in place on a terminal, else a line every few seconds.
+fn follow(client: &mut Client, mut job: Reply) {
+    let on_terminal = io::stdout().is_terminal();
+    for frame in 0.. {
+        if job["state"] != "queued" && job["state"] != "running" {
+            break;
+        }
+        if on_terminal {
+            print!("{}\x1b[K\r", progress(&job));
+            io::stdout().flush().expect("the terminal is open");
+        } else if frame % 30 == 0 {
+            println!("{}", progress(&job));
+        }
+        sleep(Duration::from_millis(100));
+        job = call!(client, "STREAM.JOB", "INFO", job["id"]);
+    }
+    assert!(job["state"] == "done", "the job did not finish: {job:?}");
+    println!("{:100}", progress(&job));
+}
+
+fn progress(job: &Reply) -> String {
+    let number = |name: &str| (!job[name].is_nil()).then(|| job[name].int() as u64);
+    let (done, total) = (
+        number("affected").unwrap_or(0),
+        number("total").unwrap_or(0),
+    );
+    let filled = (done as usize * BAR_WIDTH)
+        .checked_div(total as usize)
+        .unwrap_or(0);
+    let bar = "#".repeat(filled.min(BAR_WIDTH));
+    let status = match number("eta-ms") {
+        Some(ms) if job["state"] != "done" => format!("{} s left", ms.div_ceil(1000)),
+        _ => job["state"].text(),
+    };
+    format!(
+        "[{bar:.<BAR_WIDTH$}] {} of {}, {status}",
+        count(done),
+        count(total)
+    )
+}
