@@ -1,8 +1,11 @@
 //! Several servers together: replicas, Sentinels and clusters.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
-use crate::{Arg, Client, Info, Server, ServerBuilder, call, eventually, eventually_some};
+use crate::{
+    Arg, Client, DEADLINE, Info, Server, ServerBuilder, call, eventually, eventually_within,
+};
 
 impl Server {
     /// A replica with the module, in step with this server.
@@ -24,17 +27,24 @@ impl Server {
     /// Waits until this replica has applied all that `primary` has written so far.
     #[track_caller]
     pub fn catch_up_with(&self, primary: &Server) {
+        self.catch_up_within(DEADLINE, primary);
+    }
+
+    /// [`Server::catch_up_with`] with a deadline of its own.
+    #[track_caller]
+    pub fn catch_up_within(&self, limit: Duration, primary: &Server) {
         let (mut ours, mut theirs) = (self.client(), primary.client());
         let online = format!("port={},state=online", self.port());
-        let goal = eventually_some("the replica is online", || {
+        let goal = eventually_within(limit, "the replica is online", || {
             let info = theirs.info("replication");
             info.0.contains(&online).then_some(info)
         });
-        eventually("the replica is in step", || {
+        eventually_within(limit, "the replica is in step", || {
             let info = ours.info("replication");
-            info.get("master_link_status") == Some("up")
+            let in_step = info.get("master_link_status") == Some("up")
                 && info.text("master_replid") == goal.text("master_replid")
-                && info.int("slave_repl_offset") >= goal.int("master_repl_offset")
+                && info.int("slave_repl_offset") >= goal.int("master_repl_offset");
+            in_step.then_some(())
         });
     }
 

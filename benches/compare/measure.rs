@@ -1,0 +1,223 @@
+//! Runs operations on fresh servers and measures each in the same way.
+
+use std::fs;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use testkit::report::time;
+use testkit::{Client, Latencies, Probe, Server, eventually, eventually_within};
+
+use crate::data::{Fixtures, PATIENCE};
+use crate::operations::Operation;
+use crate::{attempt, in_parallel};
+
+const IDLE_WINDOW: Duration = Duration::from_millis(400);
+/// The most that a pending entry takes on any supported server.
+const BYTES_PER_ENTRY: u64 = 320;
+
+pub struct Row {
+    pub operation: &'static Operation,
+    pub entries: u64,
+    /// What another client saw meanwhile, and on the same server just before.
+    pub seen: Latencies,
+    pub idle: Latencies,
+    /// Until the work has ended, in the background too.
+    pub wall: Duration,
+    /// All of the server's threads, less what the other client cost.
+    pub cpu: Duration,
+    pub replicated_bytes: u64,
+    pub extra_memory: u64,
+    /// The module's own counters, which are 0 on a server without it.
+    pub module_peak_memory: u64,
+    pub longest_slice_cpu: Duration,
+}
+
+impl Row {
+    pub fn cpu_ns_per_entry(&self) -> f64 {
+        self.cpu.as_nanos() as f64 / self.entries as f64
+    }
+}
+
+/// Measures each operation once. One that fails has no row.
+pub fn all(fixtures: &Fixtures, operations: impl Iterator<Item = &'static Operation>) -> Vec<Row> {
+    let mut distinct: Vec<&Operation> = Vec::new();
+    for operation in operations {
+        if !distinct.contains(&operation) {
+            distinct.push(operation);
+        }
+    }
+    // Loading takes most of the time, so two servers load at once where memory allows.
+    let largest = distinct
+        .iter()
+        .map(|operation| fixtures.size(operation.data))
+        .max();
+    let fits_twice = 2 * largest.unwrap_or(0) * BYTES_PER_ENTRY < available_memory();
+    let mut rows = Vec::new();
+    for batch in share_servers(&distinct).chunks(if fits_twice { 2 } else { 1 }) {
+        let servers = in_parallel(batch, |turns| attempt(|| start(fixtures, turns[0])));
+        let loaded: Vec<_> = servers
+            .into_iter()
+            .zip(batch)
+            .filter_map(|(server, turns)| Some((server?, turns)))
+            .collect();
+        loaded.iter().for_each(|(server, _)| server.freeze());
+        for (server, turns) in loaded {
+            server.thaw();
+            rows.extend(
+                turns
+                    .iter()
+                    .filter_map(|turn| attempt(|| one(fixtures, &server, turn))),
+            );
+            attempt(|| drop(server));
+        }
+    }
+    rows.sort_by_key(|row| {
+        let position = distinct
+            .iter()
+            .position(|operation| *operation == row.operation);
+        (
+            row.operation.family,
+            row.operation.module.is_some(),
+            position,
+        )
+    });
+    rows
+}
+
+/// The operations for each server: any that only read, then at most one that uses the data up.
+fn share_servers(operations: &[&'static Operation]) -> Vec<Vec<&'static Operation>> {
+    let (readers, writers): (Vec<_>, Vec<_>) = operations
+        .iter()
+        .copied()
+        .partition(|operation| operation.family.only_reads());
+    let mut servers: Vec<_> = writers.into_iter().map(|writer| vec![writer]).collect();
+    for reader in readers.into_iter().rev() {
+        let same_setup = |turns: &&mut Vec<&Operation>| {
+            (turns[0].data, turns[0].module) == (reader.data, reader.module)
+        };
+        match servers.iter_mut().rfind(same_setup) {
+            Some(turns) => turns.insert(0, reader),
+            None => servers.push(vec![reader]),
+        }
+    }
+    servers
+}
+
+pub fn start(fixtures: &Fixtures, operation: &Operation) -> Server {
+    let setup = fixtures.server(operation.data);
+    let server = match operation.module {
+        Some(args) => setup.module_args(args).start(),
+        None => setup.without_module().start(),
+    };
+    count_replication(&server);
+    server
+}
+
+/// Makes the server produce its replication stream, without a replica that would compete for the cores.
+///
+/// Asking to sync creates the backlog, and leaving before the sync's delay is over spares the fork.
+fn count_replication(server: &Server) {
+    let mut client = server.client();
+    client.pipeline([
+        "CONFIG SET repl-diskless-sync yes",
+        "CONFIG SET repl-diskless-sync-delay 600",
+        "CONFIG SET repl-backlog-ttl 0",
+        "CONFIG SET repl-backlog-size 16384",
+    ]);
+    let mut replica = server.client();
+    replica.run("REPLCONF capa eof");
+    replica.send("PSYNC ? -1");
+    eventually("the backlog exists", || {
+        client.info("replication").int("repl_backlog_active") == 1
+    });
+    drop(replica);
+    eventually("the replica has left", || {
+        client.info("replication").int("connected_slaves") == 0
+    });
+}
+
+fn one(fixtures: &Fixtures, server: &Server, operation: &'static Operation) -> Row {
+    let mut client = server.client().timeout(PATIENCE);
+    let size = fixtures.size(operation.data);
+    let entries = (operation.prepare)(&mut client, size);
+
+    let (idle, idle_cpu, _) = watch(server, &mut client, |_| sleep(IDLE_WINDOW));
+    let before = client.info("everything");
+    let (seen, cpu, wall) = watch(server, &mut client, |client| {
+        (operation.run)(client, size);
+        wait_for_background(client);
+    });
+    let after = client.info("everything");
+    (operation.family.check())(&mut client, size);
+
+    let probe_cpu = idle_cpu.mul_f64(seen.samples.len() as f64 / idle.samples.len() as f64);
+    let rise = |name| (after.int(name) - before.int(name)) as u64;
+    let module = |name| after.get(name).map_or(0, |_| after.int(name) as u64);
+    eprintln!(
+        "{}: worst PING {}, took {}",
+        operation.name,
+        time(seen.worst()),
+        time(wall)
+    );
+    Row {
+        operation,
+        entries,
+        seen,
+        idle,
+        wall,
+        cpu: cpu.saturating_sub(probe_cpu),
+        replicated_bytes: rise("master_repl_offset"),
+        extra_memory: match rise("used_memory_peak") {
+            0 => 0,
+            _ => (after.int("used_memory_peak") - before.int("used_memory")) as u64,
+        },
+        module_peak_memory: module("safestream_memory_peak_bytes"),
+        longest_slice_cpu: Duration::from_micros(module("safestream_longest_slice_cpu_us")),
+    }
+}
+
+/// What another client saw during `work`, the server's CPU time and the wall time.
+fn watch(
+    server: &Server,
+    client: &mut Client,
+    work: impl FnOnce(&mut Client),
+) -> (Latencies, Duration, Duration) {
+    let probe = Probe::start(server);
+    let (cpu, start) = (client.cpu(), Instant::now());
+    work(client);
+    let wall = start.elapsed();
+    let cpu = client.cpu() - cpu;
+    (probe.finish(), cpu.all_threads, wall)
+}
+
+pub fn wait_for_background(client: &mut Client) {
+    eventually_within(PATIENCE, "jobs and background freeing have ended", || {
+        let jobs = client
+            .info("safestream")
+            .get("safestream_jobs_running")
+            .is_some_and(|jobs| jobs != "0");
+        (!jobs && client.info("memory").int("lazyfree_pending_objects") == 0).then_some(())
+    });
+}
+
+/// The median time that the server spends in a command, from its slow log.
+pub fn time_in_server(client: &mut Client, command: &str) -> Duration {
+    client.run("CONFIG SET slowlog-log-slower-than 0");
+    let mut times: Vec<i64> = (0..21)
+        .map(|_| {
+            client.run(command);
+            client.run("SLOWLOG GET 1")[0][2].int()
+        })
+        .collect();
+    times.sort_unstable();
+    Duration::from_micros(times[times.len() / 2] as u64)
+}
+
+fn available_memory() -> u64 {
+    let meminfo = fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    let line = meminfo
+        .lines()
+        .find_map(|line| line.strip_prefix("MemAvailable:"));
+    let kib = line.and_then(|line| line.split_whitespace().next()?.parse::<u64>().ok());
+    kib.unwrap_or(0) * 1024
+}

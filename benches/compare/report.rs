@@ -1,0 +1,254 @@
+//! The table, and a verdict on each target.
+
+use std::fmt;
+use std::time::Duration;
+
+use testkit::report::{bytes, count, figure, time};
+
+use crate::measure::Row;
+use crate::operations::Operation;
+
+/// Whether a target was met, and the figures that say so.
+pub struct Finding {
+    pub met: bool,
+    pub figures: String,
+}
+
+/// `None` where the measurement failed.
+pub fn finding(met: bool, figures: String) -> Option<Finding> {
+    Some(Finding { met, figures })
+}
+
+struct Verdict {
+    section: &'static str,
+    target: String,
+    finding: Option<Finding>,
+}
+
+pub struct Report {
+    title: String,
+    pub rows: Vec<Row>,
+    /// Further tables that sections measured.
+    pub details: Vec<String>,
+    section: &'static str,
+    verdicts: Vec<Verdict>,
+    left_out: Vec<String>,
+}
+
+impl Report {
+    pub fn new(title: String) -> Self {
+        Self {
+            title,
+            rows: Vec::new(),
+            details: Vec::new(),
+            section: "",
+            verdicts: Vec::new(),
+            left_out: Vec::new(),
+        }
+    }
+
+    pub fn title(&self) -> &str {
+        &self.title
+    }
+
+    pub fn begin(&mut self, section: &'static str) {
+        self.section = section;
+    }
+
+    pub fn row(&self, operation: &Operation) -> Option<&Row> {
+        self.rows.iter().find(|row| row.operation == operation)
+    }
+
+    pub fn target(
+        &mut self,
+        target: impl Into<String>,
+        judge: impl FnOnce(&Self) -> Option<Finding>,
+    ) {
+        let finding = judge(self);
+        self.verdicts.push(Verdict {
+            section: self.section,
+            target: target.into(),
+            finding,
+        });
+    }
+
+    pub fn not_run(&mut self, section: &str, about: &str) {
+        self.left_out.push(format!("not run  {section:13}{about}"));
+    }
+
+    pub fn all_met(&self) -> bool {
+        self.met() == self.verdicts.len()
+    }
+
+    pub fn stalls_less(&mut self, ours: &Operation, peer: &Operation, times: f64) {
+        let target = format!(
+            "{}: worst PING {times} times shorter than under {}",
+            ours.name, peer.name
+        );
+        self.target(target, |report| {
+            let (ours, peer) = (
+                report.row(ours)?.seen.worst(),
+                report.row(peer)?.seen.worst(),
+            );
+            let ratio = peer.div_duration_f64(ours);
+            finding(
+                ratio >= times,
+                format!(
+                    "{} times ({} against {})",
+                    figure(ratio),
+                    time(ours),
+                    time(peer)
+                ),
+            )
+        });
+    }
+
+    pub fn keeps_p99(&mut self, ours: &Operation) {
+        self.target(
+            format!("{}: p99 within 1 ms of the idle server's", ours.name),
+            |report| {
+                let row = report.row(ours)?;
+                let (busy, idle) = (row.seen.p99(), row.idle.p99());
+                finding(
+                    busy <= idle + Duration::from_millis(1),
+                    format!("{} against {}", time(busy), time(idle)),
+                )
+            },
+        );
+    }
+
+    pub fn costs_at_most(&mut self, share: f64, ours: &Operation, peer: &Operation) {
+        let target = format!(
+            "{}: CPU an entry at most {share} times that of {}",
+            ours.name, peer.name
+        );
+        self.target(target, |report| {
+            let (ours, peer) = (
+                report.row(ours)?.cpu_ns_per_entry(),
+                report.row(peer)?.cpu_ns_per_entry(),
+            );
+            let figures = format!(
+                "{} times ({ours:.0} ns against {peer:.0} ns)",
+                figure(ours / peer)
+            );
+            finding(ours <= share * peer, figures)
+        });
+    }
+
+    fn met(&self) -> usize {
+        let findings = self
+            .verdicts
+            .iter()
+            .filter_map(|verdict| verdict.finding.as_ref());
+        findings.filter(|finding| finding.met).count()
+    }
+
+    fn operations_table(&self) -> String {
+        let header = [
+            "",
+            "entries",
+            "worst PING",
+            "p99",
+            "PINGs/s",
+            "wall",
+            "CPU/entry",
+            "replicated",
+            "extra memory",
+        ];
+        let mut lines = vec![header.map(String::from).to_vec()];
+        let quietest = self
+            .rows
+            .iter()
+            .map(|row| &row.idle)
+            .min_by_key(|idle| idle.p99());
+        lines.extend(quietest.map(|idle| {
+            let rate = count(idle.throughput() as u64);
+            vec![
+                "The idle server".into(),
+                String::new(),
+                time(idle.worst()),
+                time(idle.p99()),
+                rate,
+            ]
+        }));
+        for family in self
+            .rows
+            .chunk_by(|one, next| one.operation.family == next.operation.family)
+        {
+            lines.push(vec![family[0].operation.family.title().into()]);
+            lines.extend(family.iter().map(|row| {
+                vec![
+                    format!("  {}", row.operation.name),
+                    count(row.entries),
+                    time(row.seen.worst()),
+                    time(row.seen.p99()),
+                    count(row.seen.throughput() as u64),
+                    time(row.wall),
+                    format!("{} ns", figure(row.cpu_ns_per_entry())),
+                    bytes(row.replicated_bytes),
+                    bytes(row.extra_memory),
+                ]
+            }));
+        }
+        table(&lines)
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(out, "\n{}\n", self.title)?;
+        if !self.rows.is_empty() {
+            writeln!(out, "{}", self.operations_table())?;
+        }
+        self.details
+            .iter()
+            .try_for_each(|detail| writeln!(out, "{detail}"))?;
+        for Verdict {
+            section,
+            target,
+            finding,
+        } in &self.verdicts
+        {
+            let (word, figures) = match finding {
+                Some(Finding { met: true, figures }) => ("met", figures.as_str()),
+                Some(Finding {
+                    met: false,
+                    figures,
+                }) => ("MISSED", figures.as_str()),
+                None => ("FAILED", "not measured, see the errors above"),
+            };
+            writeln!(out, "{word:9}{section:13}{target}: {figures}")?;
+        }
+        self.left_out
+            .iter()
+            .try_for_each(|line| writeln!(out, "{line}"))?;
+        write!(
+            out,
+            "\n{} of {} targets met.",
+            self.met(),
+            self.verdicts.len()
+        )
+    }
+}
+
+/// Aligns the first column to the left and the others to the right. Lines may be short.
+pub fn table(lines: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        let cells = lines.iter().filter_map(|line| line.get(column));
+        cells.map(|cell| cell.chars().count()).max().unwrap_or(0)
+    };
+    let mut text = String::new();
+    for line in lines {
+        let cells = line.iter().enumerate().map(|(column, cell)| match column {
+            0 => format!("{cell:<0$}", width(column)),
+            _ => format!("  {cell:>0$}", width(column)),
+        });
+        text += cells.collect::<String>().trim_end();
+        text += "\n";
+    }
+    text
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{}%", figure(share * 100.0))
+}

@@ -1,0 +1,98 @@
+//! The incident at its real size, with a plot of what another client saw.
+
+use std::env;
+use std::path::Path;
+use std::thread::sleep;
+
+use testkit::report::time;
+use testkit::{Probe, Server};
+
+use super::Section;
+use crate::data::Fixtures;
+use crate::operations::Operation;
+use crate::operations::delete::{DEL, GUARDED_DEL, LAZYFREE, SAFEDEL, SAFEDEL_GROUP};
+use crate::operations::inspect::SAMPLED;
+use crate::plot;
+use crate::report::{Report, table};
+
+pub const SECTION: Section = Section {
+    name: "incident",
+    about: "the incident at its real size (make incident)",
+    operations: &[
+        &DEL,
+        &SAFEDEL,
+        &SAFEDEL_GROUP,
+        &LAZYFREE,
+        &GUARDED_DEL,
+        &SAMPLED,
+    ],
+    judge,
+};
+
+const PLOTTED: [(&str, &Operation); 5] = [
+    ("DEL without the module", &DEL),
+    ("DEL with the module", &GUARDED_DEL),
+    (SAFEDEL.name, &SAFEDEL),
+    (SAFEDEL_GROUP.name, &SAFEDEL_GROUP),
+    (LAZYFREE.name, &LAZYFREE),
+];
+
+fn judge(_: &Fixtures, report: &mut Report) {
+    for ours in &SECTION.operations[1..] {
+        report.stalls_less(ours, &DEL, 1000.0);
+    }
+    let rows = || {
+        SECTION
+            .operations
+            .iter()
+            .filter_map(|operation| report.row(operation))
+    };
+
+    // A long run meets more of the machine's own hiccups, so each row is set beside an idle spell as long.
+    let longest = rows()
+        .map(|row| row.wall)
+        .max()
+        .expect("an operation was measured");
+    eprintln!("watching an idle server for {}", time(longest));
+    let server = Server::builder().without_module().start();
+    let probe = Probe::start(&server);
+    sleep(longest);
+    let idle = probe.finish();
+    let mut lines = vec![
+        [
+            "",
+            "wall",
+            "worst PING",
+            "an idle server's worst over as long",
+        ]
+        .map(String::from)
+        .to_vec(),
+    ];
+    lines.extend(rows().map(|row| {
+        let as_long = idle
+            .samples
+            .iter()
+            .take_while(|sample| sample.at <= row.seen.elapsed);
+        let idle_worst = as_long
+            .map(|sample| sample.latency)
+            .max()
+            .unwrap_or_default();
+        vec![
+            row.operation.name.into(),
+            time(row.wall),
+            time(row.seen.worst()),
+            time(idle_worst),
+        ]
+    }));
+
+    let path = env::var("PLOT")
+        .unwrap_or_else(|_| format!("{}/incident.svg", env!("CARGO_TARGET_TMPDIR")));
+    let measured = PLOTTED
+        .iter()
+        .filter_map(|(name, operation)| Some((*name, &report.row(operation)?.seen)));
+    let panels: Vec<_> = measured.chain([("An idle server", &idle)]).collect();
+    plot::draw(Path::new(&path), report.title(), &panels).expect("the plot is written");
+    report
+        .details
+        .extend([table(&lines), format!("The plot is in {path}\n")]);
+}

@@ -1,0 +1,193 @@
+//! What the guard adds to ordinary commands, in instructions counted by callgrind.
+
+use std::path::{Path, PathBuf};
+use std::{fs, process};
+
+use testkit::fixture::{self, Rdb};
+use testkit::{Client, Command, Server, ServerBuilder, call, cmd, paths};
+
+use super::Section;
+use crate::data::{Fixtures, PATIENCE, server_from, with_healthy_streams};
+use crate::in_parallel;
+use crate::report::{Report, finding, table};
+
+pub const SECTION: Section = Section {
+    name: "instructions",
+    about: "what the guard adds to ordinary commands (needs valgrind)",
+    operations: &[],
+    judge,
+};
+
+const BATCHES: usize = 30;
+/// Few enough to reach the server in one read, which keeps the counts repeatable.
+const BATCH: usize = 100;
+
+type Workload = (&'static str, fn(usize) -> Command);
+type Counts = [f64; WORKLOADS.len()];
+
+/// In this order each finds what the one before it made.
+const WORKLOADS: [Workload; 5] = [
+    ("SET", |index| cmd!("SET", format!("key:{index}"), "value")),
+    ("GET", |index| cmd!("GET", format!("key:{index}"))),
+    ("DEL", |index| cmd!("DEL", format!("key:{index}"))),
+    ("XADD", |_| "XADD events * field value".into()),
+    ("XREADGROUP", |_| {
+        "XREADGROUP GROUP readers reader COUNT 1 STREAMS events >".into()
+    }),
+];
+
+struct Setup {
+    name: &'static str,
+    server: ServerBuilder,
+    after_a_job: bool,
+}
+
+fn judge(_: &Fixtures, report: &mut Report) {
+    let empty = server_from(&Rdb::builder().finish());
+    let streams = server_from(&with_healthy_streams(Rdb::builder(), 10_000).finish());
+    let empty_filter = build_empty_filter();
+    // The monitor works by the clock, which callgrind slows: its cost is measured in the policy section.
+    let ours = |server: &ServerBuilder| server.clone().module_args("monitor-interval-ms 0");
+    let setup = |name, server| Setup {
+        name,
+        server,
+        after_a_job: false,
+    };
+    let setups = [
+        setup("no module", empty.clone().without_module()),
+        setup("an empty filter", empty.clone().module_at(&empty_filter)),
+        setup("guard protect", ours(&empty)),
+        setup("guard off", ours(&empty).module_args("guard off")),
+        Setup {
+            after_a_job: true,
+            ..setup(
+                "guard protect, subscribed to key events after a job",
+                ours(&empty),
+            )
+        },
+        setup(
+            "no module, 10,000 streams",
+            streams.clone().without_module(),
+        ),
+        setup(
+            "an empty filter, 10,000 streams",
+            streams.clone().module_at(&empty_filter),
+        ),
+        setup("guard protect, 10,000 streams", ours(&streams)),
+    ];
+    let counts: Vec<Counts> = setups
+        .chunks(2)
+        .flat_map(|pair| in_parallel(pair, count))
+        .collect();
+
+    let title = "Instructions a command, and the rise over no module";
+    let mut lines = vec![
+        [title]
+            .into_iter()
+            .chain(WORKLOADS.map(|(name, _)| name))
+            .map(String::from)
+            .collect(),
+    ];
+    // Each group of setups begins with no module, an empty filter and the guard.
+    for (group, among) in [(0..5, ""), (5..8, " among 10,000 streams")] {
+        let (setups, counts) = (&setups[group.clone()], &counts[group]);
+        for (setup, ours) in setups.iter().zip(counts) {
+            let cells = ours
+                .iter()
+                .zip(rises(ours, &counts[0]))
+                .map(|(count, rise)| format!("{count:.0} {rise:+5.1}%"));
+            lines.push(
+                [format!("  {}", setup.name)]
+                    .into_iter()
+                    .chain(cells)
+                    .collect(),
+            );
+        }
+        report.target(
+            format!("the guard costs at most 5% more than an empty filter{among}"),
+            |_| {
+                let rises = rises(&counts[2], &counts[1]);
+                let figures: Vec<_> = WORKLOADS
+                    .iter()
+                    .zip(rises)
+                    .map(|((name, _), rise)| format!("{name} {rise:+.1}%"))
+                    .collect();
+                finding(rises.iter().all(|&rise| rise <= 5.0), figures.join(", "))
+            },
+        );
+    }
+    report.details.push(table(&lines));
+}
+
+/// In percent.
+fn rises(ours: &Counts, base: &Counts) -> Counts {
+    std::array::from_fn(|index| (ours[index] / base[index] - 1.0) * 100.0)
+}
+
+fn count(setup: &Setup) -> Counts {
+    // LASTSAVE does nothing else of note, so it marks where callgrind ends one part and begins the next.
+    let callgrind = [
+        "valgrind",
+        "--tool=callgrind",
+        "--callgrind-out-file=counts",
+        "--dump-before=lastsaveCommand",
+    ];
+    let server = setup
+        .server
+        .clone()
+        .under(&callgrind)
+        .config("hz 1\ndynamic-hz no")
+        .start();
+    let mut client = server.client().timeout(PATIENCE);
+    if setup.after_a_job {
+        fixture::incident(10_000).restore(&mut client, "doomed");
+        assert_eq!(
+            call!(client, "STREAM.SAFEDEL", "doomed", "WAIT")["state"],
+            "done"
+        );
+    }
+    client.run("XGROUP CREATE events readers $ MKSTREAM");
+    // A first batch of each takes the costs that are paid once.
+    WORKLOADS
+        .iter()
+        .for_each(|workload| send(&mut client, workload, 1));
+    client.run("LASTSAVE");
+    std::array::from_fn(|index| {
+        send(&mut client, &WORKLOADS[index], BATCHES);
+        client.run("LASTSAVE");
+        instructions_in_part(&server, index + 2) / (BATCHES * BATCH) as f64
+    })
+}
+
+fn send(client: &mut Client, (_, command): &Workload, batches: usize) {
+    for batch in 0..batches {
+        let replies = client.pipeline((batch * BATCH..).take(BATCH).map(command));
+        assert!(
+            replies.iter().all(|reply| !reply.is_nil() && *reply != 0),
+            "every command finds its data"
+        );
+    }
+}
+
+fn instructions_in_part(server: &Server, part: usize) -> f64 {
+    let text = fs::read_to_string(server.dir().join(format!("counts.{part}")));
+    let text = text.expect("callgrind found lastsaveCommand among the server's symbols");
+    let total = text
+        .lines()
+        .find_map(|line| line.strip_prefix("totals: ")?.trim().parse().ok());
+    total.expect("callgrind gives a total")
+}
+
+fn build_empty_filter() -> PathBuf {
+    let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join("empty_filter.so");
+    let source = paths::repository().join("benches/compare/peers/empty_filter.c");
+    let status = process::Command::new("cc")
+        .args(["-O2", "-shared", "-fPIC", "-o"])
+        .args([&library, &source])
+        .status();
+    assert!(
+        status.is_ok_and(|status| status.success()),
+        "cc builds the empty filter"
+    );
+    library
+}

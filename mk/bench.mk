@@ -1,0 +1,21 @@
+# Measurements. docs/performance.md explains them. Each fails if a target is missed.
+
+COMPARE = $(WITH_RELEASE) cargo bench --quiet --bench compare
+
+.PHONY: bench profile drill incident
+
+bench: build ## Measure every operation beside its peers [SECTIONS='delete guard' PENDING=5000000 SERVER=]
+	@scripts/need valgrind
+	@$(COMPARE)
+
+profile: build ## Show where a teardown's CPU time goes [PENDING=5000000 SERVER=]
+	@scripts/need perf:linux-perf
+	@SECTIONS=profile $(COMPARE)
+
+drill: build ## Replay the incident under Sentinel [PENDING=12000000 DOWN_AFTER_MS=400 SERVER=]
+	@SECTIONS=drill PENDING=$(or $(PENDING),12000000) $(COMPARE)
+
+# Only a run at the real size replaces the published plot.
+incident: build ## Measure and plot the incident at its real size, 12 GiB [PENDING=83734874 PLOT=docs/incident.svg SERVER=]
+	@SECTIONS=incident PENDING=$(or $(PENDING),83734874) \
+		PLOT='$(or $(PLOT),$(if $(PENDING),$(dir $(LIBRARY)),docs/)incident.svg)' $(COMPARE)
