@@ -15,3 +15,12 @@ lock() {
     exec 9>"$cache/$1.lock"
     flock 9
 }
+
+# Prints a configuration file with its loadmodule line pointed at a library.
+config_loading() {
+    local line
+    while IFS= read -r line; do
+        [[ $line =~ ^loadmodule\ [^\ ]+(.*) ]] && line="loadmodule \"$2\"${BASH_REMATCH[1]}"
+        printf '%s\n' "$line"
+    done <"$1"
+}
