@@ -1,0 +1,184 @@
+//! The narrow view that the logic has of the server. `server/` implements it.
+
+use crate::error::{Error, Result};
+use crate::stream::Id;
+use crate::stream::resp::Reader;
+use crate::value::{Bytes, Strings, Value};
+use std::any::Any;
+use std::ffi::CStr;
+use std::ops::{ControlFlow, RangeInclusive};
+use std::time::Duration;
+
+pub type Db = u32;
+
+/// A native command's reply in RESP2, read in place from the server's buffer.
+pub struct Reply(pub Box<dyn AsRef<[u8]>>);
+
+impl Reply {
+    pub fn reader(&self) -> Reader<'_> {
+        Reader::new((*self.0).as_ref())
+    }
+
+    pub fn count(&self) -> Result<u64> {
+        Ok(self.reader().count()?)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyType {
+    Stream,
+    Hash,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct KeyInfo {
+    pub kind: KeyType,
+    /// Entries of a stream, fields of a hash.
+    pub length: u64,
+    pub expires: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Status {
+    pub replica: bool,
+    pub loading: bool,
+    /// `CLIENT PAUSE`, `FAILOVER` or shutdown: a replicated write would crash the server.
+    pub paused: bool,
+    pub out_of_memory: bool,
+    pub cluster: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Level {
+    Notice,
+    Warning,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    OldestFirst,
+    NewestFirst,
+}
+
+/// The entry that a stream iterator stands on. Its payload is copied only on request.
+pub trait Entry {
+    fn id(&self) -> Id;
+    fn field_count(&self) -> usize;
+    /// Appends the next `pairs` names and values, or as many as are left.
+    fn read_fields(&mut self, pairs: usize, into: &mut Strings);
+}
+
+pub type EntryVisitor<'a> = dyn FnMut(&mut dyn Entry) -> ControlFlow<()> + 'a;
+
+/// A position in a database's key space, opaque to the logic.
+#[derive(Default)]
+pub struct ScanCursor(pub Option<Box<dyn Any>>);
+
+pub trait Host {
+    /// Runs a native command that changes nothing. An error reply becomes `Err`.
+    fn read(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply>;
+    /// Runs a native command and passes it on to replicas and the AOF.
+    fn write(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply>;
+    /// Whether a command that takes arguments exists under this name.
+    fn has_command(&self, command: &CStr) -> bool;
+
+    fn db(&self) -> Db;
+    /// False if there is no such database. The entry point restores the caller's.
+    fn select(&self, db: Db) -> bool;
+    /// Looks at a key without counting as an access to it.
+    fn key_info(&self, key: &[u8]) -> Option<KeyInfo>;
+    /// Visits a stream's entries. The visitor must not change the stream.
+    fn entries(
+        &self,
+        key: &[u8],
+        ids: RangeInclusive<Id>,
+        direction: Direction,
+        visit: &mut EntryVisitor,
+    );
+    /// Visits the next few keys of the database; false once all have been visited.
+    fn scan(&self, cursor: &mut ScanCursor, visit: &mut dyn FnMut(&[u8], KeyType)) -> bool;
+    /// Runs `reads`, then gives `key` its LRU or LFU standing back.
+    fn unnoticed(&self, key: &[u8], reads: &mut dyn FnMut());
+    /// Asks for keyspace events from now on. They cost every command, so nobody asks until needed.
+    fn subscribe_to_keyspace(&self);
+
+    fn status(&self) -> Status;
+    /// One section of `INFO`, as a lookup by field name.
+    fn info(&self, section: &CStr) -> Box<dyn Fn(&str) -> Option<String>>;
+    /// Unix time, never later than the clock that the next native command measures idle times by.
+    fn now_ms(&self) -> u64;
+    fn thread_cpu_time(&self) -> Duration;
+    fn random_seed(&self) -> u64;
+    fn log(&self, level: Level, message: &str);
+    fn publish(&self, channel: &[u8], message: &[u8]);
+
+    /// Whether the server can answer the two questions below. Redis 6.2 cannot.
+    fn checks_acls(&self) -> bool;
+    fn user_may_run(&self, user: &[u8], command: &[&[u8]]) -> bool;
+    fn user_may_read(&self, user: &[u8], key: &[u8]) -> bool;
+}
+
+/// Who sent a command, as far as ACLs go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum User {
+    Named(Bytes),
+    /// The primary, the AOF or another module, none of which ACLs apply to.
+    Internal,
+    /// A script on Redis 6.2, which does not tell whose it is.
+    Unknown,
+}
+
+/// The client whose command is running.
+pub trait Caller {
+    fn user(&self) -> User;
+    /// Printable: `user@address`.
+    fn describe(&self) -> String;
+    /// False in `MULTI` and in scripts.
+    fn can_wait(&self) -> bool;
+    /// Whether the command comes from the primary or the AOF.
+    fn is_replicated(&self) -> bool;
+    /// Blocks the client. The command must then answer [`Answer::Later`].
+    fn wait(&self) -> Box<dyn Waiter>;
+}
+
+/// A blocked client. Dropping it unanswered gives the client an error.
+pub trait Waiter {
+    /// It disconnected, or `CLIENT UNBLOCK` released it.
+    fn is_gone(&self) -> bool;
+    fn answer(self: Box<Self>, answer: Result<Value>);
+}
+
+pub enum Answer {
+    Now(Value),
+    Later,
+}
+
+impl From<Value> for Answer {
+    fn from(value: Value) -> Self {
+        Answer::Now(value)
+    }
+}
+
+/// One value of `CONFIG GET`; `None` also where `CONFIG` is renamed away.
+pub fn config(host: &dyn Host, name: &str) -> Option<String> {
+    let reply = host.read(c"CONFIG", &[b"GET", name.as_bytes()]).ok()?;
+    let pair = reply.reader().strings().ok()?;
+    Some(String::from_utf8_lossy(pair.get(1)?).into_owned())
+}
+
+/// The error for a native command that `rename-command` has taken away.
+pub fn missing_command(command: &CStr) -> Error {
+    Error::new(format!(
+        "this needs the {} command, which is renamed or disabled on this server",
+        command.to_string_lossy()
+    ))
+}
+
+pub fn require_command(host: &dyn Host, command: &CStr) -> Result<()> {
+    if host.has_command(command) {
+        Ok(())
+    } else {
+        Err(missing_command(command))
+    }
+}

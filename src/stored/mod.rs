@@ -1,0 +1,144 @@
+//! Durable state: versioned hashes under one reserved prefix, in their stream's database and slot.
+//! They are ordinary keys, so a server without the module loads and replicates them.
+
+mod fields;
+
+pub use fields::Fields;
+
+use crate::error::{Result, refuse};
+use crate::host::{Host, KeyType};
+use crate::stream::slot;
+use crate::text::shown;
+use crate::value::Bytes;
+use sha2::{Digest, Sha256};
+
+pub const PREFIX: &str = "safestream:";
+pub const VERSION: u64 = 1;
+
+/// No stored form comes near this, so a larger hash is not read at all.
+const MAX_FIELDS: u64 = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Job,
+    Policy,
+    /// A stream that is being deleted.
+    Trash,
+}
+
+impl Kind {
+    fn word(self) -> &'static str {
+        match self {
+            Kind::Job => "job:",
+            Kind::Policy => "policy:",
+            Kind::Trash => "trash:",
+        }
+    }
+
+    pub fn of(key: &[u8]) -> Option<Self> {
+        let rest = key.strip_prefix(PREFIX.as_bytes())?;
+        [Kind::Job, Kind::Policy, Kind::Trash]
+            .into_iter()
+            .find(|kind| rest.starts_with(kind.word().as_bytes()))
+    }
+
+    /// `safestream:<kind>:{<tag>}:<suffix>`, in the slot of `stream`.
+    pub fn key(self, stream: &[u8], suffix: &str) -> Bytes {
+        format!(
+            "{PREFIX}{}{{{}}}:{suffix}",
+            self.word(),
+            slot::tag_for(stream)
+        )
+        .into_bytes()
+    }
+}
+
+/// 128 bits of SHA-256 in hex. Users choose the parts, so collisions must be out of reach.
+pub fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
+    let mut hasher = Sha256::new();
+    for part in parts {
+        hasher.update((part.len() as u64).to_be_bytes());
+        hasher.update(part);
+    }
+    let mut hex = format!("{:x}", hasher.finalize());
+    hex.truncate(32);
+    hex
+}
+
+/// Keeps commands from treating the module's own keys as a user's.
+pub fn refuse_reserved(key: &[u8]) -> Result<()> {
+    if key.starts_with(PREFIX.as_bytes()) {
+        refuse!(
+            "{} starts with {PREFIX}, which is reserved for the module's own keys",
+            shown(key)
+        );
+    }
+    Ok(())
+}
+
+/// Unlike a look at the key, this fails with `TRYAGAIN` where its slot is not at home here.
+pub fn exists(host: &dyn Host, key: &[u8]) -> Result<bool> {
+    Ok(host.read(c"EXISTS", &[key])?.count()? == 1)
+}
+
+pub fn load(host: &dyn Host, key: &[u8]) -> Result<Option<Fields>> {
+    let Some(info) = host.key_info(key) else {
+        return Ok(None);
+    };
+    if info.kind != KeyType::Hash || info.length > MAX_FIELDS {
+        refuse!("it is not a hash that safestream wrote");
+    }
+    let reply = host.read(c"HGETALL", &[key])?;
+    let fields = Fields::from_pairs(&reply.reader().strings()?);
+    match fields.number("version")? {
+        VERSION => Ok(Some(fields)),
+        other => {
+            refuse!("it has format version {other}, and this safestream reads version {VERSION}")
+        }
+    }
+}
+
+/// Writes a whole stored form in place of whatever is there.
+pub fn replace(host: &dyn Host, key: &[u8], mut fields: Fields) -> Result<()> {
+    fields.put_number("version", VERSION);
+    if host.key_info(key).is_some() {
+        remove(host, key)?;
+    }
+    update(host, key, &fields)
+}
+
+pub fn update(host: &dyn Host, key: &[u8], fields: &Fields) -> Result<()> {
+    let args: Vec<&[u8]> = [key].into_iter().chain(fields.flat()).collect();
+    host.write(c"HSET", &args).map(drop)
+}
+
+pub fn remove(host: &dyn Host, key: &[u8]) -> Result<()> {
+    host.write(c"UNLINK", &[key]).map(drop)
+}
+
+/// Refuses work, before it changes anything, on a server that lacks one of its commands.
+pub fn require_commands(host: &dyn Host, commands: &[&std::ffi::CStr]) -> Result<()> {
+    let own = [c"EXISTS", c"HGETALL", c"HSET", c"UNLINK"];
+    own.iter()
+        .chain(commands)
+        .try_for_each(|command| crate::host::require_command(host, command))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn state_keys_share_their_streams_slot_whatever_its_braces() {
+        for stream in ["orders", "", "{", "}", "{}", "a{}{b}", "}{x}", "{{a}}"] {
+            let key = Kind::Job.key(stream.as_bytes(), "0");
+            assert_eq!(slot::of(&key), slot::of(stream.as_bytes()), "{stream}");
+            assert_eq!(Kind::of(&key), Some(Kind::Job));
+        }
+    }
+
+    #[test]
+    fn a_digest_tells_where_one_part_ends() {
+        assert_ne!(digest([&b"ab"[..], b"c"]), digest([&b"a"[..], b"bc"]));
+    }
+}

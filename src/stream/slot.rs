@@ -1,0 +1,72 @@
+//! Cluster hash slots, computed here because the server offers that only from 7.4.
+
+use crate::error::{Code, Result};
+use crate::host::Host;
+use crate::text::shown;
+use crc::{CRC_16_XMODEM, Crc};
+use std::sync::LazyLock;
+
+const SLOTS: usize = 16_384;
+const CRC16: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
+
+/// For each slot, the smallest number whose decimal text hashes to it. Stored key names depend
+/// on this table, so it can never change.
+static TAGS: LazyLock<[u32; SLOTS]> = LazyLock::new(|| {
+    const LARGEST_TAG: u32 = 109_757;
+    let mut tags = [0; SLOTS];
+    for tag in (0..=LARGEST_TAG).rev() {
+        tags[of(itoa::Buffer::new().format(tag).as_bytes())] = tag;
+    }
+    tags
+});
+
+/// Builds the table now, so that no client's command pays for it.
+pub fn prepare() {
+    LazyLock::force(&TAGS);
+}
+
+pub fn of(key: &[u8]) -> usize {
+    let tag = key.iter().position(|&byte| byte == b'{').and_then(|open| {
+        let inside = &key[open + 1..];
+        let close = inside.iter().position(|&byte| byte == b'}')?;
+        (close > 0).then(|| &inside[..close])
+    });
+    usize::from(CRC16.checksum(tag.unwrap_or(key))) % SLOTS
+}
+
+/// A hash tag in the slot of `key`. The key itself cannot serve: it may contain braces.
+pub fn tag_for(key: &[u8]) -> u32 {
+    TAGS[of(key)]
+}
+
+/// In a cluster, refuses two keys of different slots before any call names them together.
+pub fn require_same(host: &dyn Host, key: &[u8], other: &[u8]) -> Result<()> {
+    if of(key) != of(other) && host.status().cluster {
+        return Err(Code::CrossSlot.with(format!(
+            "{} and {} are in different slots; share a hash tag, as orders and {{orders}}:dlq do",
+            shown(key),
+            shown(other)
+        )));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slots_match_the_cluster_specification() {
+        assert_eq!(of(b"123456789"), 0x31c3);
+        assert_eq!(of(b"{user}.a"), of(b"user"));
+        assert_eq!(of(b"a{{b}}c"), of(b"{b"));
+        assert_ne!(of(b"a{}{b}"), of(b"b"));
+    }
+
+    #[test]
+    fn every_slot_has_a_tag() {
+        for (slot, tag) in TAGS.iter().enumerate() {
+            assert_eq!(of(format!("x{{{tag}}}").as_bytes()), slot);
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The paged walk of a pending list that purge, statistics, scan, sweep and reclaim all share.
+
+use super::resp::{Malformed, Reader};
+use super::{Group, Id};
+use crate::error::Result;
+use crate::pace::{Deadline, Pacer};
+use crate::value::Bytes;
+use std::ops::RangeInclusive;
+use std::time::Instant;
+
+/// Keeps a page's reply within the server's 16 KiB static buffer, and its entries in the
+/// processor's cache between the read and the action.
+const LARGEST_PAGE: usize = 256;
+
+/// One pending entry, borrowed from an `XPENDING` reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Row<'a> {
+    pub id: Id,
+    pub id_text: &'a [u8],
+    /// Empty for a released entry, but a consumer may have that name too.
+    pub consumer: &'a [u8],
+    /// `None` for a released entry: `XNACK` left it without an owner.
+    pub idle_ms: Option<u64>,
+    pub deliveries: u64,
+}
+
+impl<'a> Row<'a> {
+    /// The count that `XNACK … FATAL` sets.
+    pub const FATAL: u64 = i64::MAX as u64;
+
+    pub fn owner(&self) -> Option<&'a [u8]> {
+        self.idle_ms.map(|_| self.consumer)
+    }
+
+    /// A released entry counts as idle for any length of time.
+    pub fn is_idle_for(&self, ms: u64) -> bool {
+        self.idle_ms.is_none_or(|idle| idle >= ms)
+    }
+
+    /// Unix time of the last delivery.
+    pub fn delivered_ms(&self, now_ms: u64) -> Option<u64> {
+        self.idle_ms.map(|idle| now_ms.saturating_sub(idle))
+    }
+}
+
+pub fn read_rows(mut reply: Reader<'_>) -> std::result::Result<Vec<Row<'_>>, Malformed> {
+    let length = reply.array()?;
+    let mut rows = Vec::with_capacity(length);
+    for _ in 0..length {
+        if reply.array()? != 4 {
+            return Err(Malformed);
+        }
+        let id_text = reply.bytes()?;
+        rows.push(Row {
+            id: Id::parse(id_text).ok_or(Malformed)?,
+            id_text,
+            consumer: reply.bytes()?,
+            idle_ms: reply.optional_count()?,
+            deliveries: reply.count()?,
+        });
+    }
+    Ok(rows)
+}
+
+/// A cursor over a range of one pending list. It holds no server state between pages.
+#[derive(Clone, Debug, Default)]
+pub struct Walk {
+    /// `None` once the walk is over.
+    remaining: Option<RangeInclusive<Id>>,
+    consumer: Option<Bytes>,
+    pacer: Pacer,
+}
+
+impl Walk {
+    /// Over the group's list, or over the own list of `consumer`.
+    pub fn new(ids: Option<RangeInclusive<Id>>, consumer: Option<&[u8]>) -> Self {
+        Self {
+            remaining: ids.filter(|ids| !ids.is_empty()),
+            consumer: consumer.map(<[u8]>::to_vec),
+            pacer: Pacer::default(),
+        }
+    }
+
+    pub fn everything() -> Self {
+        Self::new(Some(Id::MIN..=Id::MAX), None)
+    }
+
+    pub fn remaining(&self) -> Option<RangeInclusive<Id>> {
+        self.remaining.clone()
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.remaining.is_none()
+    }
+
+    /// The cursor to give a client: where to go on, or `0-0` at the end.
+    pub fn cursor(&self) -> Id {
+        self.remaining.as_ref().map_or(Id::MIN, |ids| *ids.start())
+    }
+
+    /// Hands `act` the next page, sized to end by `deadline`. `act` answers how many rows it
+    /// dealt with, and the walk goes on after those. Returns that number.
+    pub fn page(
+        &mut self,
+        group: Group,
+        deadline: Deadline,
+        act: impl FnOnce(&[Row]) -> Result<usize>,
+    ) -> Result<usize> {
+        let started = Instant::now();
+        let handled = self.page_of(group, self.pacer.page_size(deadline, LARGEST_PAGE), act)?;
+        self.pacer.record(handled, started);
+        Ok(handled)
+    }
+
+    /// Like [`Walk::page`], for a command whose caller chose the size.
+    pub fn page_of(
+        &mut self,
+        group: Group,
+        size: usize,
+        act: impl FnOnce(&[Row]) -> Result<usize>,
+    ) -> Result<usize> {
+        let Some(ids) = self.remaining() else {
+            return Ok(0);
+        };
+        let end = *ids.end();
+        // One row more than the page tells whether anything follows it.
+        let reply = group.pending(ids, size + 1, self.consumer.as_deref())?;
+        let rows = read_rows(reply.reader())?;
+        let handled = act(&rows[..rows.len().min(size)])?;
+        self.remaining = rows.get(handled).map(|next| next.id..=end);
+        Ok(handled)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_released_entry_differs_from_one_held_by_a_consumer_without_a_name() {
+        let reply = b"*2\r\n*4\r\n$3\r\n1-1\r\n$0\r\n\r\n:-1\r\n:9223372036854775807\r\n\
+                      *4\r\n$3\r\n1-2\r\n$0\r\n\r\n:5\r\n:1\r\n";
+        let rows = read_rows(Reader::new(reply)).unwrap();
+        assert_eq!((rows[0].owner(), rows[0].deliveries), (None, Row::FATAL));
+        assert!(rows[0].is_idle_for(u64::MAX));
+        assert_eq!(rows[1].owner(), Some(&b""[..]));
+        assert!(rows[1].is_idle_for(5) && !rows[1].is_idle_for(6));
+    }
+}
