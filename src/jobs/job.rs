@@ -1,0 +1,324 @@
+//! The life of one job: its turns, its checkpoints and its end.
+
+use super::{Flow, Record, State, Task, Turn, stored_form};
+use crate::error::{Code, Result};
+use crate::host::{Db, Host, Level};
+use crate::pace::Deadline;
+use crate::scheduler::{Effect, Gate, Loss, Place, Watch, Watchlist};
+use crate::shield::{fault, shielded};
+use crate::value::Bytes;
+use crate::{counters, settings, stored};
+use std::time::{Duration, Instant};
+
+/// How soon a held job asks again.
+const RETRY: Duration = Duration::from_millis(10);
+
+pub struct Job {
+    pub record: Record,
+    pub task: Box<dyn Task>,
+    pub state_key: Bytes,
+    /// Whether `state_key` has been written and not removed.
+    stored: bool,
+    /// A pause or a resumption has yet to reach the stored form.
+    unsaved: bool,
+    /// The end that is decided, while the gate holds its last writes back.
+    ending: Option<(State, Option<String>)>,
+    watches: Vec<Watch>,
+    not_before: Instant,
+}
+
+impl Job {
+    pub fn new(record: Record, task: Box<dyn Task>, state_key: Bytes, stored: bool) -> Self {
+        Self {
+            record,
+            task,
+            state_key,
+            stored,
+            unsaved: false,
+            ending: None,
+            watches: Vec::new(),
+            not_before: Instant::now(),
+        }
+    }
+
+    /// The database of the stored form, which `SWAPDB` changes.
+    pub fn home(&self) -> Db {
+        self.watches.first().map_or(self.record.db, Watch::home)
+    }
+
+    pub fn watch_targets(&mut self, host: &dyn Host, watchlist: &Watchlist) {
+        if !self.task.has_let_go() {
+            let targets = self.task.targets().into_iter();
+            self.watches = targets
+                .map(|target| watchlist.watch(host, target.key, target.group))
+                .collect();
+        }
+    }
+
+    fn loss(&self) -> Option<Loss> {
+        self.watches.iter().filter_map(Watch::loss).max()
+    }
+
+    /// Whether there is an end or a pause to record, apart from any work.
+    pub fn is_unsettled(&self) -> bool {
+        self.unsaved || self.ending.is_some() || self.loss().is_some()
+    }
+
+    /// Whether the stored form alone is enough to carry on from.
+    pub fn is_at_rest(&self) -> bool {
+        self.record.state == State::Paused && !self.is_unsettled()
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        (!self.is_at_rest()).then_some(self.not_before)
+    }
+
+    pub fn set_paused(&mut self, paused: bool) {
+        if paused == (self.record.state == State::Paused) {
+            return;
+        }
+        if paused {
+            self.record.state = State::Paused;
+        } else {
+            self.record.run();
+        }
+        self.record.waiting_for = None;
+        self.unsaved = self.stored;
+    }
+
+    pub fn check_stored(&mut self, host: &dyn Host) {
+        self.unsaved |=
+            self.stored && host.select(self.home()) && host.key_info(&self.state_key).is_none();
+    }
+
+    pub fn cancel(&mut self) {
+        self.ending.get_or_insert((State::Cancelled, None));
+    }
+
+    pub fn turn<'a>(
+        &'a mut self,
+        host: &'a dyn Host,
+        deadline: Deadline,
+    ) -> (&'a mut dyn Task, Turn<'a>) {
+        let turn = Turn {
+            host,
+            deadline,
+            origin: &self.record.origin,
+            counts: &mut self.record.counts,
+            repositioned: self.watches.first().is_some_and(Watch::take_repositioned),
+        };
+        (&mut *self.task, turn)
+    }
+
+    fn step(&mut self, host: &dyn Host, deadline: Deadline) -> Result<Flow> {
+        let (task, mut turn) = self.turn(host, deadline);
+        shielded(|| {
+            fault::site("job");
+            task.step(&mut turn)
+        })
+    }
+
+    /// The slice inside the starting command. It is measured in CPU time, so that on a busy
+    /// machine a small job still answers `done`.
+    pub fn first_slice(&mut self, host: &dyn Host) {
+        let ends = host.thread_cpu_time() + settings::slice();
+        let outcome = loop {
+            let left = ends.saturating_sub(host.thread_cpu_time());
+            match self.step(host, Deadline::after(left)) {
+                Ok(Flow::More) if host.thread_cpu_time() + settings::slice() / 10 < ends => {}
+                outcome => break outcome,
+            }
+        };
+        self.conclude(host, outcome);
+    }
+
+    pub fn slice(&mut self, host: &dyn Host, gate: &mut Gate, deadline: Deadline) {
+        self.settle(host, gate);
+        if self.is_unsettled() || !matches!(self.record.state, State::Queued | State::Running) {
+            return;
+        }
+        if let Some(hold) = gate.hold(host, self.effect(self.task.effect())) {
+            return self.wait(hold, RETRY);
+        }
+        if self.record.state == State::Queued {
+            self.record.run();
+        }
+        if let Err(error) = self.restore_state_key(host) {
+            return self.conclude(host, Err(error));
+        }
+        let outcome = loop {
+            match self.step(host, deadline) {
+                Ok(Flow::More) if !deadline.is_due() => {}
+                outcome => break outcome,
+            }
+        };
+        self.conclude(host, outcome);
+    }
+
+    fn effect(&self, of_writes: Effect) -> Effect {
+        if self.record.origin.dry_run || self.task.has_let_go() {
+            Effect::Read
+        } else {
+            of_writes
+        }
+    }
+
+    /// Records a decided end or pause, as soon as the server allows writes at all.
+    pub fn settle(&mut self, host: &dyn Host, gate: &mut Gate) {
+        host.select(self.home());
+        match self.loss() {
+            // The stored form went with the data, or has just been loaded again with it.
+            Some(Loss::Flushed) => {
+                return self.end(host, State::Failed, Some(Loss::Flushed.describe().into()));
+            }
+            Some(loss) => drop(
+                self.ending
+                    .get_or_insert((State::Failed, Some(loss.describe().into()))),
+            ),
+            None => {}
+        }
+        if !self.is_unsettled() {
+            return;
+        }
+        match gate.hold(host, self.effect(Effect::Bookkeeping)) {
+            Some(hold) => self.wait(hold, RETRY),
+            None => self.record_state(host),
+        }
+    }
+
+    fn conclude(&mut self, host: &dyn Host, outcome: Result<Flow>) {
+        self.record.waiting_for = None;
+        // A job that could not run for a while must not seem to have been due all along.
+        self.not_before = Instant::now();
+        match outcome {
+            Ok(Flow::More) => {}
+            Ok(Flow::Wait(reason, span)) => self.wait(reason, span),
+            Ok(Flow::Done) => self.ending = Some((State::Done, None)),
+            Err(error) if error.is(Code::TryAgain) && self.stored => self.wait("cluster", RETRY),
+            Err(error) => self.ending = Some((State::Failed, Some(error.message().into()))),
+        }
+        if self.task.has_let_go() {
+            self.watches.truncate(0);
+        }
+        self.record_state(host);
+    }
+
+    fn record_state(&mut self, host: &dyn Host) {
+        let written = shielded(|| match self.ending {
+            Some((state, _)) => self.wind_up(host, state),
+            None => self.checkpoint(host),
+        });
+        host.select(self.home());
+        match (written, self.ending.clone()) {
+            (Err(error), _) if error.is(Code::TryAgain) && self.stored => self.follow_slot(host),
+            (Ok(()), None) => self.unsaved = false,
+            (Err(error), None) => self.ending = Some((State::Failed, Some(error.message().into()))),
+            (Ok(()), Some((state, error))) => self.end(host, state, error),
+            (Err(error), Some(_)) => self.end(host, State::Failed, Some(error.message().into())),
+        }
+    }
+
+    /// The slot is migrating, or the cluster is down. The job goes where its stored form goes.
+    fn follow_slot(&mut self, host: &dyn Host) {
+        if host.key_info(&self.state_key).is_some() {
+            self.wait("cluster", RETRY);
+        } else {
+            self.hand_over(
+                host,
+                "its slot moved to another node, where the job carries on",
+            );
+        }
+    }
+
+    /// Ends the job here without a write, leaving its stored form to whoever has it now.
+    pub fn hand_over(&mut self, host: &dyn Host, why: &str) {
+        self.end(host, State::Failed, Some(why.into()));
+    }
+
+    /// The key may have been evicted or deleted. Checking before the work also proves that the
+    /// checkpoint after it can be written.
+    fn restore_state_key(&mut self, host: &dyn Host) -> Result<()> {
+        if self.stored && !stored::exists(host, &self.state_key)? {
+            self.store(host)?;
+        }
+        Ok(())
+    }
+
+    fn store(&mut self, host: &dyn Host) -> Result<()> {
+        stored::replace(
+            host,
+            &self.state_key,
+            stored_form::whole(&self.record, &*self.task),
+        )?;
+        self.stored = true;
+        Ok(())
+    }
+
+    fn checkpoint(&mut self, host: &dyn Host) -> Result<()> {
+        if self.record.origin.dry_run || self.task.has_let_go() {
+            self.remove_state_key(host)
+        } else if self.stored && host.key_info(&self.state_key).is_some() {
+            stored::update(
+                host,
+                &self.state_key,
+                &stored_form::changing(&self.record, &*self.task),
+            )
+        } else {
+            self.store(host)
+        }
+    }
+
+    fn wind_up(&mut self, host: &dyn Host, state: State) -> Result<()> {
+        if state != State::Done && !self.record.origin.dry_run && !self.task.has_let_go() {
+            let targets = self.task.targets();
+            if self.stored {
+                // `MIGRATE` looks like `DEL` from here, but makes these calls fail.
+                let keys = targets
+                    .iter()
+                    .map(|target| target.key)
+                    .chain([&self.state_key[..]]);
+                for key in keys {
+                    stored::exists(host, key)?;
+                }
+            }
+            let place = match (self.watches.first(), targets.first()) {
+                (Some(watch), _) => watch.place(),
+                (None, target) => Place {
+                    db: self.home(),
+                    key: target.map_or(Vec::new(), |t| t.key.to_vec()),
+                },
+            };
+            host.select(place.db);
+            self.task.release(host, &place)?;
+            host.select(self.home());
+        }
+        self.remove_state_key(host)
+    }
+
+    fn remove_state_key(&mut self, host: &dyn Host) -> Result<()> {
+        if self.stored {
+            stored::remove(host, &self.state_key)?;
+            self.stored = false;
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self, reason: &'static str, span: Duration) {
+        self.record.waiting_for = Some(reason);
+        self.not_before = Instant::now() + span;
+    }
+
+    fn end(&mut self, host: &dyn Host, state: State, error: Option<String>) {
+        self.record.state = state;
+        self.record.error = error;
+        self.record.waiting_for = None;
+        self.record.ended_ms = Some(host.now_ms());
+        let (counter, level) = match state {
+            State::Done => (&counters::JOBS_DONE, Level::Notice),
+            State::Cancelled => (&counters::JOBS_CANCELLED, Level::Notice),
+            _ => (&counters::JOBS_FAILED, Level::Warning),
+        };
+        counter.add(1);
+        host.log(level, &self.record.log_line(state.word()));
+    }
+}

@@ -1,0 +1,92 @@
+//! What each kind of job implements.
+
+use super::Counts;
+use crate::access::Need;
+use crate::error::Result;
+use crate::host::Host;
+use crate::pace::Deadline;
+use crate::scheduler::{Effect, Place};
+use crate::stored::Fields;
+use crate::value::Bytes;
+use std::time::Duration;
+
+/// What a job was started for.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub key: &'a [u8],
+    pub group: Option<&'a [u8]>,
+}
+
+/// The facts about a job that never change.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    pub id: String,
+    pub started_ms: u64,
+    pub started_by: String,
+    /// For Redis 6.2, where a restricted user controls only their own jobs.
+    pub user: Option<Bytes>,
+    pub dry_run: bool,
+}
+
+/// What a task works with during one call.
+pub struct Turn<'a> {
+    pub host: &'a dyn Host,
+    pub deadline: Deadline,
+    pub origin: &'a Origin,
+    pub counts: &'a mut Counts,
+    /// `XGROUP SETID` ran on the stream since the last step, or may have.
+    pub repositioned: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Flow {
+    More,
+    /// Nothing to do for this long; the word becomes the record's `waiting-for`.
+    Wait(&'static str, Duration),
+    Done,
+}
+
+impl Flow {
+    pub fn done_if(finished: bool) -> Self {
+        if finished { Flow::Done } else { Flow::More }
+    }
+}
+
+pub trait Task {
+    /// The name of the stored form. The part before any `-` is the record's `kind`.
+    fn form(&self) -> &'static str;
+    fn subject(&self) -> Subject<'_>;
+    fn needs(&self) -> Vec<Need>;
+    fn effect(&self) -> Effect {
+        Effect::Remove
+    }
+
+    /// The request beyond its subject. Equal options make a repeated command the same job.
+    fn options(&self, _fields: &mut Fields) {}
+    /// Where the work stands. Stored in the same transaction as each tick's writes.
+    fn progress(&self, _fields: &mut Fields) {}
+
+    /// Checks everything, then makes the changes that must hold when the command returns.
+    /// False if there is no such target. An error must leave everything as it was.
+    fn begin(&mut self, turn: &mut Turn) -> Result<bool>;
+    /// One page of work. It is called again until the deadline is due.
+    fn step(&mut self, turn: &mut Turn) -> Result<Flow>;
+
+    /// The keys and groups that the job must not outlive; the first is its target.
+    fn targets(&self) -> Vec<Subject<'_>> {
+        vec![self.subject()]
+    }
+    /// True once only the server's own work is left: nothing to resume, undo or watch.
+    fn has_let_go(&self) -> bool {
+        false
+    }
+    /// Leaves nothing half done when the job is cancelled or fails. The target is now at `place`,
+    /// whose database is selected, if it still exists.
+    fn release(&mut self, _host: &dyn Host, _place: &Place) -> Result<()> {
+        Ok(())
+    }
+    /// What no two jobs may work on at once if either says `true`.
+    fn exclusive_claim(&self) -> Option<(String, bool)> {
+        None
+    }
+}

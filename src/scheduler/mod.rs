@@ -1,0 +1,12 @@
+//! The parts that all background work shares: the time budget, the gate on writes, the watch on
+//! targets, and the read-only queries that a client waits for.
+
+mod budget;
+mod gate;
+mod queries;
+mod watch;
+
+pub use budget::{Budget, Wake};
+pub use gate::{Effect, Gate};
+pub use queries::{Queries, Query};
+pub use watch::{Loss, Place, Watch, Watchlist};

@@ -1,0 +1,92 @@
+//! Read-only work that a client waits for. Unlike a job it has no record, and it stops when its
+//! client goes.
+
+use super::Watch;
+use crate::error::{Error, Result};
+use crate::host::{Db, Host, Waiter};
+use crate::pace::Deadline;
+use crate::shield::{fault, shielded};
+use crate::value::Value;
+use std::collections::VecDeque;
+
+pub trait Query {
+    /// One page of work; the answer once there is one.
+    fn step(&mut self, host: &dyn Host, deadline: Deadline) -> Result<Option<Value>>;
+
+    /// What a caller that cannot wait gets when the time is up.
+    fn unfinished(&mut self, host: &dyn Host) -> Result<Value>;
+
+    fn run_until(&mut self, host: &dyn Host, deadline: Deadline) -> Result<Option<Value>> {
+        loop {
+            match self.step(host, deadline)? {
+                None if !deadline.is_due() => {}
+                answer => return Ok(answer),
+            }
+        }
+    }
+}
+
+struct Running {
+    query: Box<dyn Query>,
+    db: Db,
+    waiter: Box<dyn Waiter>,
+    watch: Option<Watch>,
+}
+
+#[derive(Default)]
+pub struct Queries(VecDeque<Running>);
+
+impl Queries {
+    pub fn add(
+        &mut self,
+        query: Box<dyn Query>,
+        db: Db,
+        waiter: Box<dyn Waiter>,
+        watch: Option<Watch>,
+    ) {
+        self.0.push_back(Running {
+            query,
+            db,
+            waiter,
+            watch,
+        });
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn forget_gone_waiters(&mut self) {
+        self.0.retain(|running| !running.waiter.is_gone());
+    }
+
+    /// Gives the next query its slice.
+    pub fn work(&mut self, host: &dyn Host, deadline: Deadline) {
+        let Some(mut running) = self
+            .0
+            .pop_front()
+            .filter(|running| !running.waiter.is_gone())
+        else {
+            return;
+        };
+        host.select(running.db);
+        let outcome = match running.watch.as_ref().and_then(Watch::loss) {
+            Some(loss) => Err(Error::new(format!(
+                "{}; run the command again",
+                loss.describe()
+            ))),
+            None => shielded(|| {
+                fault::site("query");
+                running.query.run_until(host, deadline)
+            }),
+        };
+        match outcome.transpose() {
+            Some(answer) => running.waiter.answer(answer),
+            None => self.0.push_back(running),
+        }
+    }
+}

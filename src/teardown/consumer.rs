@@ -1,0 +1,209 @@
+//! `STREAM.SAFEDEL key GROUP group CONSUMER name`: empties the consumer's own list, by dropping
+//! or handing over, then deletes it.
+
+use super::Safeguards;
+use crate::access::{Need, Right};
+use crate::error::{Result, refuse};
+use crate::jobs::{Flow, Subject, Task, Turn};
+use crate::stored::{self, Fields};
+use crate::stream::{Group, GroupInfo, Id, Row, Stream, Walk};
+use crate::text::shown;
+use crate::value::Bytes;
+
+pub struct DeleteConsumer {
+    key: Bytes,
+    group: Bytes,
+    consumer: Bytes,
+    heir: Option<Bytes>,
+    safeguards: Safeguards,
+    walk: Walk,
+}
+
+impl DeleteConsumer {
+    pub const FORM: &str = "safedel-consumer";
+
+    pub fn new(
+        key: &[u8],
+        group: &[u8],
+        consumer: &[u8],
+        heir: Option<&[u8]>,
+        safeguards: Safeguards,
+    ) -> Self {
+        Self {
+            key: key.to_vec(),
+            group: group.to_vec(),
+            consumer: consumer.to_vec(),
+            heir: heir.map(<[u8]>::to_vec),
+            safeguards,
+            walk: Walk::default(),
+        }
+    }
+
+    pub fn restore(fields: &Fields) -> Result<Self> {
+        let (key, group, consumer) = (
+            fields.bytes("key")?,
+            fields.bytes("group")?,
+            fields.bytes("consumer")?,
+        );
+        let mut task = Self::new(
+            key,
+            group,
+            consumer,
+            fields.optional("handover"),
+            Safeguards::default(),
+        );
+        task.walk = Walk::new(fields.range("remaining")?, Some(consumer));
+        Ok(task)
+    }
+
+    fn holds_entries(&self, group: Group) -> Result<bool> {
+        group.peek(Id::MIN..=Id::MAX, 1, Some(&self.consumer), |rows| {
+            !rows.is_empty()
+        })
+    }
+
+    /// Whether the consumer exists, setting the job's total where that can be known.
+    fn find(&self, group: Group, info: &GroupInfo, turn: &mut Turn) -> Result<bool> {
+        if self.safeguards.if_idle_ms.is_some() || Safeguards::default().allows(info) {
+            let consumers = self.safeguards.list_consumers(group, info)?;
+            let Some(found) = consumers
+                .iter()
+                .find(|consumer| consumer.name == self.consumer)
+            else {
+                return Ok(false);
+            };
+            self.safeguards.require_idle(group, found)?;
+            turn.counts.total = Some(found.pending);
+            return Ok(true);
+        }
+        if turn.origin.dry_run || self.holds_entries(group)? {
+            return Ok(true);
+        }
+        // Too many to list, and it holds nothing: deleting it is the cheap way to find out.
+        group.manage("DELCONSUMER", &[&self.consumer])?;
+        turn.counts.total = Some(0);
+        Ok(group.require()?.consumers < info.consumers)
+    }
+}
+
+/// Deals with the leading rows of one page, and says how many.
+fn take_page(
+    group: Group,
+    heir: Option<&[u8]>,
+    page: &[Row],
+    now_ms: u64,
+    turn: &mut Turn,
+) -> Result<usize> {
+    let (dry_run, started_ms) = (turn.origin.dry_run, turn.origin.started_ms);
+    let held_before = |row: &Row| row.delivered_ms(now_ms) <= Some(started_ms);
+    let Some(heir) = heir else {
+        let ids: Vec<_> = page
+            .iter()
+            .filter(|row| held_before(row))
+            .map(|row| row.id_text)
+            .collect();
+        turn.counts.advance(page.len() as u64, ids.len() as u64);
+        if !dry_run {
+            group.acknowledge(ids)?;
+        }
+        return Ok(page.len());
+    };
+
+    let orphaned = group.stream.orphaned(page.iter().map(|row| row.id));
+    let rows: Vec<_> = page.iter().zip(orphaned).collect();
+    let mut handled = 0;
+    // One XCLAIM sets one idle time, and with JUSTID leaves the counts alone.
+    let alike = |(a, a_orphaned): &(&Row, bool), (b, b_orphaned): &(&Row, bool)| {
+        a_orphaned == b_orphaned
+            && held_before(a) == held_before(b)
+            && (*a_orphaned || a.idle_ms == b.idle_ms)
+    };
+    for run in rows.chunk_by(alike).flat_map(|run| run.chunks(64)) {
+        let (first, orphans) = run[0];
+        let taken = if held_before(first) {
+            run.len() as u64
+        } else {
+            0
+        };
+        let ids = run.iter().map(|(row, _)| row.id_text);
+        match (taken > 0 && !dry_run, orphans) {
+            (false, _) => {}
+            (true, true) => drop(group.acknowledge(ids)?),
+            (true, false) => {
+                let delivered = first.delivered_ms(now_ms).unwrap_or(0).to_string();
+                group.claim(heir, ids, &[b"TIME", delivered.as_bytes()])?;
+            }
+        }
+        turn.counts.advance(run.len() as u64, taken);
+        *turn.counts.orphans_dropped.get_or_insert(0) += if orphans { taken } else { 0 };
+        handled += run.len();
+        if turn.deadline.is_due() {
+            break;
+        }
+    }
+    Ok(handled)
+}
+
+impl Task for DeleteConsumer {
+    fn form(&self) -> &'static str {
+        Self::FORM
+    }
+
+    fn subject(&self) -> Subject<'_> {
+        Subject {
+            key: &self.key,
+            group: Some(&self.group),
+        }
+    }
+
+    fn needs(&self) -> Vec<Need> {
+        let claim = self.heir.as_ref().map(|_| Right::Claim.on(&self.key));
+        [Right::DeleteConsumer.on(&self.key)]
+            .into_iter()
+            .chain(claim)
+            .collect()
+    }
+
+    fn options(&self, fields: &mut Fields) {
+        fields.put("consumer", &self.consumer[..]);
+        fields.put("handover", self.heir.as_deref());
+    }
+
+    fn progress(&self, fields: &mut Fields) {
+        fields.put_range("remaining", self.walk.remaining());
+    }
+
+    fn begin(&mut self, turn: &mut Turn) -> Result<bool> {
+        if self.heir.as_ref() == Some(&self.consumer) {
+            refuse!("HANDOVER names the consumer that is being deleted; name another");
+        }
+        let group = Stream::new(turn.host, &self.key).group(&self.group);
+        let Some(info) = group.find()? else {
+            return Ok(false);
+        };
+        stored::require_commands(turn.host, &[c"XGROUP", c"XACK"])?;
+        self.walk = Walk::new(group.pending_range(&info)?, Some(&self.consumer));
+        turn.counts.orphans_dropped = self.heir.as_ref().map(|_| 0);
+        self.find(group, &info, turn)
+    }
+
+    fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
+        let group = Stream::new(turn.host, &self.key).group(&self.group);
+        let now_ms = turn.host.now_ms();
+        let heir = self.heir.as_deref();
+        self.walk.page(group, turn.deadline, |page| {
+            take_page(group, heir, page, now_ms, turn)
+        })?;
+        if !self.walk.is_over() || turn.origin.dry_run {
+            return Ok(Flow::done_if(self.walk.is_over()));
+        }
+        if self.holds_entries(group)? {
+            refuse!(
+                "consumer {} read on during its deletion; it keeps what it read since, and so stays",
+                shown(&self.consumer)
+            );
+        }
+        group.manage("DELCONSUMER", &[&self.consumer])?;
+        Ok(Flow::Done)
+    }
+}

@@ -1,0 +1,132 @@
+//! `STREAM.SAFEDEL key GROUP group`: fences the group, drains it, then destroys it.
+
+use super::fence::{Fence, is_fenced};
+use super::{FREED_AT_ONCE, Safeguards, drain_page};
+use crate::access::{Need, Right};
+use crate::error::{Code, Result, refuse};
+use crate::host::Host;
+use crate::jobs::{Flow, Subject, Task, Turn};
+use crate::scheduler::Place;
+use crate::stored::{self, Fields};
+use crate::stream::{Group, GroupInfo, Stream, Walk, cost};
+use crate::value::Bytes;
+
+pub struct DeleteGroup {
+    key: Bytes,
+    group: Bytes,
+    safeguards: Safeguards,
+    /// `None` if `begin` left nothing to do.
+    fence: Option<Fence>,
+    walk: Walk,
+}
+
+impl DeleteGroup {
+    pub const FORM: &str = "safedel-group";
+
+    pub fn new(key: &[u8], group: &[u8], safeguards: Safeguards) -> Self {
+        Self {
+            key: key.to_vec(),
+            group: group.to_vec(),
+            safeguards,
+            fence: None,
+            walk: Walk::everything(),
+        }
+    }
+
+    pub fn restore(fields: &Fields) -> Result<Self> {
+        let mut task = Self::new(
+            fields.bytes("key")?,
+            fields.bytes("group")?,
+            Safeguards::default(),
+        );
+        task.fence = Some(Fence::restore(fields)?);
+        Ok(task)
+    }
+}
+
+/// A group without the fence is not the one the job was started for, or is wanted again.
+fn require_fenced(group: Group) -> Result<GroupInfo> {
+    let info = group.require()?;
+    if !is_fenced(&info) {
+        refuse!("the group was given a new position meanwhile, so it was kept");
+    }
+    Ok(info)
+}
+
+// There are no `options`: a group has one deletion at a time, or a second would save the fence
+// as the position to go back to.
+impl Task for DeleteGroup {
+    fn form(&self) -> &'static str {
+        Self::FORM
+    }
+
+    fn subject(&self) -> Subject<'_> {
+        Subject {
+            key: &self.key,
+            group: Some(&self.group),
+        }
+    }
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Right::DestroyGroup.on(&self.key)]
+    }
+
+    fn progress(&self, fields: &mut Fields) {
+        if let Some(fence) = self.fence {
+            fence.store(fields);
+        }
+    }
+
+    fn begin(&mut self, turn: &mut Turn) -> Result<bool> {
+        let group = Stream::new(turn.host, &self.key).group(&self.group);
+        let Some(info) = group.find()? else {
+            return Ok(false);
+        };
+        self.safeguards
+            .refuse_stall(&info, "freeing", cost::free_consumers_ms(info.consumers))?;
+        self.safeguards.require_all_idle(group, &info)?;
+        turn.counts.total = Some(info.pending);
+        if !turn.origin.dry_run {
+            if info.pending > FREED_AT_ONCE {
+                stored::require_commands(turn.host, &[c"XPENDING", c"XACK"])?;
+                self.fence = Some(Fence::raise(group, &info)?);
+                return Ok(true);
+            }
+            group.manage("DESTROY", &[])?;
+        }
+        turn.counts.advance(info.pending, info.pending);
+        Ok(true)
+    }
+
+    fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
+        if self.fence.is_none() {
+            return Ok(Flow::Done);
+        }
+        let group = Stream::new(turn.host, &self.key).group(&self.group);
+        if turn.repositioned {
+            require_fenced(group)?;
+        }
+        if !self.walk.is_over() {
+            drain_page(&mut self.walk, group, turn)?;
+            return Ok(Flow::More);
+        }
+        // `XCLAIM … FORCE` can add entries behind the walk, fence or not.
+        let left = require_fenced(group)?.pending;
+        if left > FREED_AT_ONCE {
+            self.walk = Walk::everything();
+            return Ok(Flow::More);
+        }
+        group.manage("DESTROY", &[])?;
+        turn.counts.advance(left, left);
+        Ok(Flow::Done)
+    }
+
+    fn release(&mut self, host: &dyn Host, place: &Place) -> Result<()> {
+        let group = Stream::new(host, &place.key).group(&self.group);
+        match (self.fence, group.find()) {
+            (Some(fence), Ok(Some(info))) if is_fenced(&info) => fence.lift(group),
+            (_, Err(error)) if !error.is(Code::WrongType) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! `STREAM.SAFEDEL key`: moves the stream out of the way, drains its pending lists, and leaves
+//! the consumers and entries to the server's background thread.
+
+use super::lazyfree::{self, Backlog};
+use super::{FREED_AT_ONCE, Safeguards, drain_page};
+use crate::access::{Need, Right};
+use crate::error::Result;
+use crate::host::Host;
+use crate::jobs::{Flow, Subject, Task, Turn};
+use crate::scheduler::Place;
+use crate::stored::{self, Fields, Kind};
+use crate::stream::{GroupInfo, Stream, Walk};
+use crate::text::printable;
+use crate::value::Bytes;
+use std::time::Duration;
+
+/// Up to this many entries and the key is small enough to need no job.
+const SMALL_BODY: u64 = 1000;
+/// Listing more groups than this would take longer than a slice. Such a stream goes to the
+/// background thread whole, which the number of its groups guarantees.
+const MAX_LISTED_GROUPS: u64 = 1000;
+const FREEING_POLL: Duration = Duration::from_millis(5);
+
+enum Phase {
+    /// The groups that still hold entries; `None` until they are listed.
+    Draining(Option<Vec<Bytes>>),
+    Freeing(Option<Backlog>),
+}
+
+pub struct DeleteKey {
+    key: Bytes,
+    safeguards: Safeguards,
+    lazyfree: bool,
+    trash: Bytes,
+    phase: Phase,
+    walk: Walk,
+}
+
+impl DeleteKey {
+    pub const FORM: &str = "safedel-key";
+
+    pub fn new(key: &[u8], safeguards: Safeguards, lazyfree: bool) -> Self {
+        Self {
+            key: key.to_vec(),
+            safeguards,
+            lazyfree,
+            trash: Bytes::new(),
+            phase: Phase::Draining(None),
+            walk: Walk::everything(),
+        }
+    }
+
+    pub fn restore(fields: &Fields) -> Result<Self> {
+        let safeguards = Safeguards {
+            if_idle_ms: fields.optional_number("ifidle")?,
+            force: fields.flag("force")?,
+        };
+        let mut task = Self::new(fields.bytes("key")?, safeguards, fields.flag("lazyfree")?);
+        task.trash = Kind::Trash.key(&task.key, &printable(fields.bytes("id")?));
+        Ok(task)
+    }
+
+    fn unlink(&mut self, host: &dyn Host, key: &[u8]) -> Result<()> {
+        host.write(c"UNLINK", &[key])?;
+        self.phase = Phase::Freeing(Backlog::now(host));
+        Ok(())
+    }
+
+    fn move_to_trash(&mut self, stream: Stream, groups: &[GroupInfo], job_id: &str) -> Result<()> {
+        let host = stream.host;
+        stored::require_commands(
+            host,
+            &[c"RENAME", c"PERSIST", c"XGROUP", c"XPENDING", c"XACK"],
+        )?;
+        self.trash = Kind::Trash.key(&self.key, job_id);
+        host.write(c"RENAME", &[&self.key, &self.trash])?;
+        // Expiry would free it on the main thread.
+        host.write(c"PERSIST", &[&self.trash])?;
+        // Now rather than at the end, so that a plain UNLINK is safe at any point.
+        lazyfree::pad(Stream::new(host, &self.trash), groups)?;
+        self.phase = Phase::Draining(Some(holding_entries(groups.to_vec())));
+        Ok(())
+    }
+}
+
+fn holding_entries(groups: Vec<GroupInfo>) -> Vec<Bytes> {
+    groups
+        .into_iter()
+        .filter(|group| group.pending > 0)
+        .map(|group| group.name)
+        .collect()
+}
+
+impl Task for DeleteKey {
+    fn form(&self) -> &'static str {
+        Self::FORM
+    }
+
+    fn subject(&self) -> Subject<'_> {
+        Subject {
+            key: &self.key,
+            group: None,
+        }
+    }
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Right::DeleteKey.on(&self.key)]
+    }
+
+    fn options(&self, fields: &mut Fields) {
+        fields.put_number("ifidle", self.safeguards.if_idle_ms);
+        fields.put_flag("force", self.safeguards.force);
+        fields.put_flag("lazyfree", self.lazyfree);
+    }
+
+    fn begin(&mut self, turn: &mut Turn) -> Result<bool> {
+        let key = self.key.clone();
+        let stream = Stream::new(turn.host, &key);
+        let Some(found) = stream.find()? else {
+            return Ok(false);
+        };
+        let too_many_groups = stream.info()?.groups > MAX_LISTED_GROUPS;
+        if too_many_groups && !turn.origin.dry_run && self.safeguards.if_idle_ms.is_none() {
+            return self.unlink(turn.host, &key).map(|()| true);
+        }
+        let groups = stream.groups()?;
+        for info in &groups {
+            self.safeguards
+                .require_all_idle(stream.group(&info.name), info)?;
+        }
+        let pending = groups.iter().map(|group| group.pending).sum();
+        let weight: u64 = groups.iter().map(GroupInfo::weight).sum();
+        turn.counts.total = Some(pending);
+
+        if turn.origin.dry_run {
+            self.phase = Phase::Freeing(None);
+        } else if weight <= FREED_AT_ONCE && found.length <= SMALL_BODY {
+            turn.host.write(c"UNLINK", &[&key])?;
+            self.phase = Phase::Freeing(None);
+        } else if self.lazyfree || too_many_groups {
+            lazyfree::unlink(stream, &groups)?;
+            self.phase = Phase::Freeing(Backlog::now(turn.host));
+        } else {
+            return self
+                .move_to_trash(stream, &groups, &turn.origin.id)
+                .map(|()| true);
+        }
+        turn.counts.advance(pending, pending);
+        Ok(true)
+    }
+
+    fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
+        let trash = Stream::new(turn.host, &self.trash);
+        match &mut self.phase {
+            Phase::Freeing(Some(backlog)) if !backlog.is_cleared(turn.host) => {
+                return Ok(Flow::Wait("lazyfree", FREEING_POLL));
+            }
+            Phase::Freeing(_) => return Ok(Flow::Done),
+            Phase::Draining(unlisted @ None) => *unlisted = Some(holding_entries(trash.groups()?)),
+            Phase::Draining(Some(groups)) => match groups.last() {
+                Some(name) => {
+                    drain_page(&mut self.walk, trash.group(name), turn)?;
+                    if self.walk.is_over() {
+                        groups.pop();
+                        self.walk = Walk::everything();
+                    }
+                }
+                None => self.unlink(turn.host, &self.trash.clone())?,
+            },
+        }
+        Ok(Flow::More)
+    }
+
+    fn targets(&self) -> Vec<Subject<'_>> {
+        vec![Subject {
+            key: &self.trash,
+            group: None,
+        }]
+    }
+
+    fn has_let_go(&self) -> bool {
+        matches!(self.phase, Phase::Freeing(_))
+    }
+
+    /// By its own name only: an administrator who renamed it out of the trash wants to keep it.
+    fn release(&mut self, host: &dyn Host, place: &Place) -> Result<()> {
+        if place.key == self.trash {
+            host.write(c"UNLINK", &[&self.trash])?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,63 @@
+//! Makes the server free a stream on its background thread, whatever the groups look like.
+
+use crate::error::Result;
+use crate::host::{Host, require_command};
+use crate::stored::PREFIX;
+use crate::stream::cost::{LAZYFREE_THRESHOLD, unlink_effort};
+use crate::stream::{GroupInfo, Stream};
+
+/// Adds empty groups until their number alone takes the server's estimate over its threshold.
+/// They replicate, so a replica without the module frees the key in the background too.
+pub fn pad(stream: Stream, groups: &[GroupInfo]) -> Result<()> {
+    let names = (0..).map(|number| format!("{PREFIX}pad:{number}"));
+    let unused = names.filter(|name| groups.iter().all(|group| group.name != name.as_bytes()));
+    let missing = (LAZYFREE_THRESHOLD as usize + 1).saturating_sub(groups.len());
+    for name in unused.take(missing) {
+        stream.group(name.as_bytes()).manage("CREATE", &[b"$"])?;
+    }
+    Ok(())
+}
+
+/// Removes the key now, and has its memory freed in the background.
+pub fn unlink(stream: Stream, groups: &[GroupInfo]) -> Result<()> {
+    require_command(stream.host, c"UNLINK")?;
+    if unlink_effort(groups) <= LAZYFREE_THRESHOLD {
+        pad(stream, groups)?;
+    }
+    stream.host.write(c"UNLINK", &[stream.key]).map(drop)
+}
+
+/// The background thread's queue as it was at one moment.
+#[derive(Clone, Copy, Debug)]
+pub struct Backlog {
+    freed_when_clear: u64,
+}
+
+impl Backlog {
+    /// `None` if the thread has nothing to do.
+    pub fn now(host: &dyn Host) -> Option<Self> {
+        let (freed, queued) = Self::read(host);
+        (queued > 0).then_some(Self {
+            freed_when_clear: freed + queued,
+        })
+    }
+
+    /// The thread works in order, so later additions need not be waited for.
+    pub fn is_cleared(self, host: &dyn Host) -> bool {
+        let (freed, queued) = Self::read(host);
+        queued == 0 || freed >= self.freed_when_clear
+    }
+
+    fn read(host: &dyn Host) -> (u64, u64) {
+        let memory = host.info(c"memory");
+        let number = |field| {
+            memory(field)
+                .and_then(|text| text.parse().ok())
+                .unwrap_or(0)
+        };
+        (
+            number("lazyfreed_objects"),
+            number("lazyfree_pending_objects"),
+        )
+    }
+}

@@ -1,0 +1,116 @@
+//! `STREAM.PURGE`: drops the pending entries that match a filter.
+
+use crate::access::{Need, Right};
+use crate::error::Result;
+use crate::jobs::{Flow, Subject, Task, Turn};
+use crate::stored::{self, Fields};
+use crate::stream::{Filter, Group, GroupInfo, Row, Stream, Walk};
+use crate::value::Bytes;
+
+/// Listing more consumers than this is not worth a progress figure.
+const CONSUMERS_WORTH_LISTING: u64 = 1000;
+
+pub struct Purge {
+    key: Bytes,
+    group: Bytes,
+    filter: Filter,
+    walk: Walk,
+}
+
+impl Purge {
+    pub const FORM: &str = "purge";
+
+    pub fn new(key: &[u8], group: &[u8], filter: Filter) -> Self {
+        Self {
+            key: key.to_vec(),
+            group: group.to_vec(),
+            filter,
+            walk: Walk::default(),
+        }
+    }
+
+    pub fn restore(fields: &Fields) -> Result<Self> {
+        let filter = Filter {
+            consumer: fields.optional("consumer").map(<[u8]>::to_vec),
+            idle_ms: fields.optional_number("idle")?,
+            min_deliveries: fields.optional_number("min-deliveries")?,
+            range: fields.range("range")?,
+            orphans: fields.flag("orphans")?,
+        };
+        let mut task = Self::new(fields.bytes("key")?, fields.bytes("group")?, filter);
+        task.walk = task.filter.walk(fields.range("remaining")?);
+        Ok(task)
+    }
+
+    /// How many entries the walk will examine, where that is cheap to know.
+    fn total(&self, group: Group, info: &GroupInfo) -> Result<Option<u64>> {
+        Ok(match (&self.filter.range, &self.filter.consumer) {
+            (None, None) => Some(info.pending),
+            (None, Some(name)) if info.consumers <= CONSUMERS_WORTH_LISTING => {
+                let consumers = group.consumers()?;
+                Some(
+                    consumers
+                        .iter()
+                        .find(|consumer| consumer.name == *name)
+                        .map_or(0, |found| found.pending),
+                )
+            }
+            _ => None,
+        })
+    }
+}
+
+impl Task for Purge {
+    fn form(&self) -> &'static str {
+        Self::FORM
+    }
+
+    fn subject(&self) -> Subject<'_> {
+        Subject {
+            key: &self.key,
+            group: Some(&self.group),
+        }
+    }
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Right::Acknowledge.on(&self.key)]
+    }
+
+    fn options(&self, fields: &mut Fields) {
+        fields.put("consumer", self.filter.consumer.as_deref());
+        fields.put_number("idle", self.filter.idle_ms);
+        fields.put_number("min-deliveries", self.filter.min_deliveries);
+        fields.put_range("range", self.filter.range.clone());
+        fields.put_flag("orphans", self.filter.orphans);
+    }
+
+    fn progress(&self, fields: &mut Fields) {
+        fields.put_range("remaining", self.walk.remaining());
+    }
+
+    fn begin(&mut self, turn: &mut Turn) -> Result<bool> {
+        let group = Stream::new(turn.host, &self.key).group(&self.group);
+        let info = group.require()?;
+        stored::require_commands(turn.host, &[c"XACK"])?;
+        self.walk = self.filter.walk(group.pending_range(&info)?);
+        turn.counts.total = self.total(group, &info)?;
+        Ok(true)
+    }
+
+    fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
+        let group = Stream::new(turn.host, &self.key).group(&self.group);
+        let (now_ms, started_ms) = (turn.host.now_ms(), turn.origin.started_ms);
+        // The walk ends at the newest ID of the start, but a rewound group delivers below that.
+        let is_new = |row: &Row| row.deliveries == 1 && row.delivered_ms(now_ms) > Some(started_ms);
+        self.walk.page(group, turn.deadline, |page| {
+            let mut rows = self.filter.select(group.stream, page);
+            rows.retain(|row| !is_new(row));
+            if !turn.origin.dry_run {
+                group.acknowledge(rows.iter().map(|row| row.id_text))?;
+            }
+            turn.counts.advance(page.len() as u64, rows.len() as u64);
+            Ok(page.len())
+        })?;
+        Ok(Flow::done_if(self.walk.is_over()))
+    }
+}

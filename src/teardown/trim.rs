@@ -1,0 +1,173 @@
+//! `STREAM.TRIM`: removes the oldest entries that every group has read and acknowledged.
+
+use super::true_position;
+use crate::access::{Need, Right};
+use crate::error::Result;
+use crate::host::Direction;
+use crate::jobs::{Counts, Flow, Subject, Task, Turn};
+use crate::pace::{Deadline, Pacer};
+use crate::stored::{self, Fields};
+use crate::stream::{Id, Stream};
+use crate::value::Bytes;
+use std::ops::RangeInclusive;
+use std::time::Instant;
+
+const LARGEST_PAGE: usize = 2000;
+
+/// Trims page by page. Every page asks every group afresh, so one that was created or rewound a
+/// moment ago holds its entries.
+#[derive(Debug)]
+pub struct Trimmer {
+    /// It ends at the newest entry of the start, so that producers cannot keep it going.
+    remaining: Option<RangeInclusive<Id>>,
+    pacer: Pacer,
+}
+
+/// The first entry that must stay, and a group that needs it.
+struct Hold {
+    from: Id,
+    group: Bytes,
+}
+
+impl Trimmer {
+    pub fn new(stream: Stream) -> Self {
+        Self::over(stream.last_in(Id::MIN..=Id::MAX).map(|last| Id::MIN..=last))
+    }
+
+    fn over(remaining: Option<RangeInclusive<Id>>) -> Self {
+        Self {
+            remaining,
+            pacer: Pacer::default(),
+        }
+    }
+
+    /// True when nothing more can go.
+    pub fn page(
+        &mut self,
+        stream: Stream,
+        deadline: Deadline,
+        dry_run: bool,
+        counts: &mut Counts,
+    ) -> Result<bool> {
+        let started = Instant::now();
+        let Some(ids) = self.remaining.clone() else {
+            return Ok(true);
+        };
+        let Some(first) = stream.first_in(ids.clone()) else {
+            return Ok(true);
+        };
+
+        let mut hold: Option<Hold> = None;
+        for info in stream.groups()? {
+            let group = stream.group(&info.name);
+            // A fence that no job accounts for hides what the group has read: keep everything.
+            let unread = true_position(group, &info)
+                .map_or(first, |position| position.next().unwrap_or(Id::MAX));
+            // Orphans before the first entry hold nothing.
+            let pending = if info.pending > 0 {
+                group.first_pending(first..=Id::MAX)?
+            } else {
+                None
+            };
+            let from = pending.map_or(unread, |pending| pending.min(unread));
+            if hold.as_ref().is_none_or(|hold| from < hold.from) {
+                hold = Some(Hold {
+                    from,
+                    group: info.name,
+                });
+            }
+        }
+        // With no group, nobody has said that anything may go.
+        let Some(hold) = hold else {
+            return Ok(true);
+        };
+        let Some(last_free) = hold.from.previous().filter(|&id| id >= first) else {
+            counts.blocked_by = Some(hold.group);
+            return Ok(true);
+        };
+
+        let size = self.pacer.page_size(deadline, LARGEST_PAGE) as u64;
+        let (count, last) = stream.count_up_to(
+            first..=last_free.min(*ids.end()),
+            Direction::OldestFirst,
+            size,
+        );
+        let Some(kept_from) = last.and_then(Id::next) else {
+            return Ok(true);
+        };
+        let removed = if dry_run {
+            count
+        } else {
+            stream.trim_before(kept_from)?
+        };
+        counts.advance(removed, removed);
+        self.pacer.record(count as usize, started);
+        self.remaining = Some(kept_from..=*ids.end()).filter(|ids| !ids.is_empty());
+        Ok(self.remaining.is_none())
+    }
+}
+
+pub struct Trim {
+    key: Bytes,
+    trimmer: Trimmer,
+}
+
+impl Trim {
+    pub const FORM: &str = "trim";
+
+    pub fn new(key: &[u8]) -> Self {
+        Self {
+            key: key.to_vec(),
+            trimmer: Trimmer::over(None),
+        }
+    }
+
+    pub fn restore(fields: &Fields) -> Result<Self> {
+        // From the very start: entries before a stored cursor would be removed unchecked.
+        let remaining = fields.range("remaining")?.map(|ids| Id::MIN..=*ids.end());
+        Ok(Self {
+            key: fields.bytes("key")?.to_vec(),
+            trimmer: Trimmer::over(remaining),
+        })
+    }
+}
+
+impl Task for Trim {
+    fn form(&self) -> &'static str {
+        Self::FORM
+    }
+
+    fn subject(&self) -> Subject<'_> {
+        Subject {
+            key: &self.key,
+            group: None,
+        }
+    }
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Right::Trim.on(&self.key)]
+    }
+
+    fn progress(&self, fields: &mut Fields) {
+        fields.put_range("remaining", self.trimmer.remaining.clone());
+    }
+
+    fn begin(&mut self, turn: &mut Turn) -> Result<bool> {
+        let stream = Stream::new(turn.host, &self.key);
+        let Some(found) = stream.find()? else {
+            return Ok(false);
+        };
+        stored::require_commands(turn.host, &[c"XINFO", c"XPENDING", c"XTRIM"])?;
+        turn.counts.total = Some(found.length);
+        self.trimmer = Trimmer::new(stream);
+        Ok(true)
+    }
+
+    fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
+        let stream = Stream::new(turn.host, &self.key);
+        let finished =
+            self.trimmer
+                .page(stream, turn.deadline, turn.origin.dry_run, turn.counts)?;
+        Ok(Flow::done_if(finished))
+    }
+}
