@@ -1,0 +1,115 @@
+//! What a handler is given, and the steps that several handlers share.
+
+use super::args::Args;
+use crate::access;
+use crate::error::{Result, refuse};
+use crate::host::{Answer, Caller, Host};
+use crate::jobs::{Record, Report, Task};
+use crate::pace::Deadline;
+use crate::runtime::Runtime;
+use crate::scheduler::Query;
+use crate::stream::{Group, Stream};
+use crate::value::Value;
+use crate::{settings, stored};
+
+/// A caller in `MULTI` or a script gets this many slices at once, as it can get no more later.
+const SLICES_WITHOUT_WAITING: u32 = 8;
+
+pub struct Call<'a> {
+    pub host: &'a dyn Host,
+    pub caller: &'a dyn Caller,
+    pub runtime: &'a mut Runtime,
+    pub args: Args<'a>,
+}
+
+pub fn whole_record(record: &Record, now_ms: u64) -> Result<Value> {
+    Ok(record.to_value(now_ms))
+}
+
+impl<'a> Call<'a> {
+    pub fn stream(&self, label: &str) -> Result<Stream<'a>> {
+        Ok(Stream::new(self.host, self.args.bytes(label)?))
+    }
+
+    /// The group that the `key` and `group` arguments name.
+    pub fn group(&self) -> Result<Group<'a>> {
+        Ok(self.stream("key")?.group(self.args.bytes("group")?))
+    }
+
+    pub fn require(&self, needs: &[access::Need]) -> Result<()> {
+        access::require(self.host, &self.caller.user(), needs)
+    }
+
+    pub fn require_waiting_room(&mut self) -> Result<()> {
+        if !self.caller.can_wait() {
+            refuse!(
+                "WAIT cannot be used in MULTI or a script; leave it out and ask STREAM.JOB INFO later"
+            );
+        }
+        let limit = settings::MAX_WAITERS.get();
+        if self.runtime.waiters() as u64 >= limit {
+            refuse!(
+                "{limit} clients are waiting on safestream, which is the max-waiters setting; try again shortly"
+            );
+        }
+        Ok(())
+    }
+
+    /// Starts a job as the `DRYRUN` and `WAIT` options say, and answers its record.
+    pub fn start_job(&mut self, task: impl Task + 'static) -> Result<Answer> {
+        stored::refuse_reserved(task.subject().key)?;
+        self.require(&task.needs())?;
+        let (dry_run, wait) = (self.args.has("DRYRUN"), self.args.has("WAIT"));
+        let answer = self.run_job(Box::new(task), dry_run, wait, whole_record)?;
+        Ok(answer.unwrap_or(Answer::Now(Value::Nil)))
+    }
+
+    /// `None` if the job's target does not exist.
+    pub fn run_job(
+        &mut self,
+        task: Box<dyn Task>,
+        dry_run: bool,
+        wait: bool,
+        report: Report,
+    ) -> Result<Option<Answer>> {
+        if wait {
+            self.require_waiting_room()?;
+        }
+        let Runtime { jobs, gate, .. } = &mut *self.runtime;
+        let Some(record) = jobs.start(self.host, gate, self.caller, task, dry_run)? else {
+            return Ok(None);
+        };
+        if wait && !record.state.has_ended() {
+            jobs.wait(&record.origin.id, self.caller.wait(), report, None);
+            return Ok(Some(Answer::Later));
+        }
+        Ok(Some(report(&record, self.host.now_ms())?.into()))
+    }
+
+    /// Runs `query` for a slice, and then in the background while the caller waits. `target` is
+    /// the key, and perhaps the group, that the answer must be about throughout.
+    pub fn run_query(
+        &mut self,
+        mut query: impl Query + 'static,
+        target: Option<(&[u8], Option<&[u8]>)>,
+    ) -> Result<Answer> {
+        let (db, status) = (self.host.db(), self.host.status());
+        // A cluster replica refuses the keyed calls of a timer.
+        let can_wait = self.caller.can_wait() && !(status.cluster && status.replica);
+        let slices = if can_wait { 1 } else { SLICES_WITHOUT_WAITING };
+        if let Some(answer) =
+            query.run_until(self.host, Deadline::after(settings::slice() * slices))?
+        {
+            return Ok(answer.into());
+        }
+        if !can_wait {
+            return query.unfinished(self.host).map(Answer::Now);
+        }
+        self.require_waiting_room()?;
+        let watch = target.map(|(key, group)| self.runtime.watchlist.watch(self.host, key, group));
+        self.runtime
+            .queries
+            .add(Box::new(query), db, self.caller.wait(), watch);
+        Ok(Answer::Later)
+    }
+}

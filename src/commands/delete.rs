@@ -1,0 +1,115 @@
+//! `STREAM.SAFEDEL`, `STREAM.PURGE` and `STREAM.TRIM`.
+
+use super::args::{ANY, Args};
+use super::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, text};
+use super::{Access, Call, Command};
+use crate::error::Result;
+use crate::host::Answer;
+use crate::stream::Filter;
+use crate::teardown::{DeleteConsumer, DeleteGroup, DeleteKey, Purge, Safeguards, Trim};
+
+pub const DRYRUN: Arg = flag("DRYRUN").optional();
+pub const WAIT: Arg = flag("WAIT").optional();
+pub const FILTER: Arg = block(
+    "filter",
+    &[
+        text("name").after("CONSUMER").optional(),
+        integer("ms").after("IDLE").optional(),
+        integer("n").after("MINDELIVERIES").optional(),
+        block("range", &[text("start"), text("end")])
+            .after("RANGE")
+            .optional(),
+        flag("ORPHANS").optional(),
+    ],
+);
+const CONSUMER_SCOPE: Arg = block(
+    "consumer-scope",
+    &[
+        text("name").after("CONSUMER"),
+        text("other").after("HANDOVER").optional(),
+    ],
+);
+const GROUP_SCOPE: Arg = block(
+    "group-scope",
+    &[text("group").after("GROUP"), CONSUMER_SCOPE.optional()],
+);
+
+pub static SAFEDEL: Command = Command {
+    name: "stream.safedel",
+    summary: "Deletes a stream, a group or a consumer without stalling the server.",
+    complexity: "O(N) in the pending entries, in slices",
+    access: Access::Write,
+    acl_categories: "stream slow",
+    args: &[
+        key("key", KeyUse::Remove),
+        one_of("scope", &[GROUP_SCOPE, flag("LAZYFREE")]).optional(),
+        integer("ms").after("IFIDLE").optional(),
+        flag("FORCE").optional(),
+        DRYRUN,
+        WAIT,
+    ],
+    run: safedel,
+};
+
+fn safedel(call: &mut Call) -> Result<Answer> {
+    let args = &call.args;
+    let key = args.bytes("key")?;
+    let safeguards = Safeguards {
+        if_idle_ms: args.optional_number("IFIDLE", ANY)?,
+        force: args.has("FORCE"),
+    };
+    match (args.optional("GROUP"), args.optional("CONSUMER")) {
+        (None, _) => call.start_job(DeleteKey::new(key, safeguards, args.has("LAZYFREE"))),
+        (Some(group), None) => call.start_job(DeleteGroup::new(key, group, safeguards)),
+        (Some(group), Some(consumer)) => call.start_job(DeleteConsumer::new(
+            key,
+            group,
+            consumer,
+            args.optional("HANDOVER"),
+            safeguards,
+        )),
+    }
+}
+
+pub static PURGE: Command = Command {
+    name: "stream.purge",
+    summary: "Drops the pending entries that match; keeps the stream, the group and its position.",
+    complexity: "O(N) in the pending entries, in slices",
+    access: Access::Write,
+    acl_categories: "stream slow",
+    args: &[
+        key("key", KeyUse::Remove),
+        text("group"),
+        one_of("which", &[flag("ALL"), FILTER]),
+        DRYRUN,
+        WAIT,
+    ],
+    run: |call| {
+        let group = call.group()?;
+        call.start_job(Purge::new(
+            group.stream.key,
+            group.name,
+            filter(&call.args)?,
+        ))
+    },
+};
+
+pub static TRIM: Command = Command {
+    name: "stream.trim",
+    summary: "Removes the oldest entries that every group has read and acknowledged.",
+    complexity: "O(N) in the entries removed, in slices",
+    access: Access::Write,
+    acl_categories: "stream slow",
+    args: &[key("key", KeyUse::Remove), DRYRUN, WAIT],
+    run: |call| call.start_job(Trim::new(call.args.bytes("key")?)),
+};
+
+pub fn filter(args: &Args) -> Result<Filter> {
+    Ok(Filter {
+        consumer: args.optional("CONSUMER").map(<[u8]>::to_vec),
+        idle_ms: args.optional_number("IDLE", ANY)?,
+        min_deliveries: args.optional_number("MINDELIVERIES", ANY)?,
+        range: args.range("RANGE")?,
+        orphans: args.has("ORPHANS"),
+    })
+}

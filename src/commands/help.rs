@@ -1,0 +1,54 @@
+//! `STREAM.HELP`, and the `HELP` of each command that has subcommands.
+
+use super::grammar::syntax;
+use super::{Access, Command, TABLE};
+use crate::error::Result;
+use crate::host::Answer;
+use crate::value::Value;
+
+const fn help(
+    name: &'static str,
+    summary: &'static str,
+    run: fn(&mut super::Call) -> Result<Answer>,
+) -> Command {
+    Command {
+        name,
+        summary,
+        complexity: "O(1)",
+        access: Access::Status,
+        acl_categories: "stream slow",
+        args: &[],
+        run,
+    }
+}
+
+const SUBCOMMANDS: &str = "Lists the subcommands.";
+pub static HELP: Command = help("stream.help", "Lists every command.", |_| list(""));
+pub static JOB_HELP: Command = help("stream.job help", SUBCOMMANDS, |_| list("stream.job "));
+
+#[cfg(debug_assertions)]
+pub static FAULT: Command = Command {
+    args: &[super::grammar::text("site")],
+    ..help(
+        "stream.fault",
+        "Debug builds only: makes the named site panic once.",
+        |call| {
+            crate::shield::fault::arm(call.args.bytes("site")?);
+            Ok(Value::Status("OK".into()).into())
+        },
+    )
+};
+
+fn list(prefix: &str) -> Result<Answer> {
+    let commands = TABLE
+        .iter()
+        .filter(|command| command.name.starts_with(prefix));
+    let lines = commands.flat_map(|command| {
+        let usage = format!("{} {}", command.name.to_uppercase(), syntax(command.args));
+        [
+            usage.trim_end().to_owned(),
+            format!("    {}", command.summary),
+        ]
+    });
+    Ok(Value::array(lines.map(Value::Status)).into())
+}

@@ -1,0 +1,132 @@
+//! `STREAM.JOB`.
+
+use super::args::ANY;
+use super::call::whole_record;
+use super::grammar::{integer, text};
+use super::{Access, Call, Command};
+use crate::access::Visibility;
+use crate::error::{Error, Result, refuse};
+use crate::host::{Answer, User};
+use crate::jobs::{Control, Record};
+use crate::runtime::Runtime;
+use crate::text::shown;
+use crate::value::Value;
+use std::time::{Duration, Instant};
+
+const BY_ID: Command = Command {
+    name: "stream.job info",
+    summary: "Answers a job's record, with its progress and the time left.",
+    complexity: "O(N) in the jobs",
+    access: Access::Status,
+    acl_categories: "read stream slow",
+    args: &[text("id")],
+    run: |call| Ok(find(call)?.to_value(call.host.now_ms()).into()),
+};
+const CONTROL: Command = Command {
+    access: Access::Control,
+    acl_categories: "stream slow",
+    ..BY_ID
+};
+
+pub static INFO: Command = BY_ID;
+
+pub static LIST: Command = Command {
+    name: "stream.job list",
+    summary: "Answers the records of the jobs under way and of the latest ended ones.",
+    args: &[],
+    run: list,
+    ..BY_ID
+};
+
+pub static WAIT: Command = Command {
+    name: "stream.job wait",
+    summary: "Waits until a job ends or the timeout passes, and answers its record.",
+    acl_categories: "read stream slow blocking",
+    args: &[text("id"), integer("ms").after("TIMEOUT").optional()],
+    run: wait,
+    ..BY_ID
+};
+
+pub static PAUSE: Command = Command {
+    name: "stream.job pause",
+    summary: "Stops a job where it is, until it is resumed.",
+    run: |call| control(call, Control::Pause),
+    ..CONTROL
+};
+
+pub static RESUME: Command = Command {
+    name: "stream.job resume",
+    summary: "Lets a paused job go on.",
+    run: |call| control(call, Control::Resume),
+    ..CONTROL
+};
+
+pub static CANCEL: Command = Command {
+    name: "stream.job cancel",
+    summary: "Ends a job early, leaving nothing half deleted.",
+    run: |call| control(call, Control::Cancel),
+    ..CONTROL
+};
+
+fn list(call: &mut Call) -> Result<Answer> {
+    let visibility = Visibility::of(call.host, &call.caller.user())?;
+    let records = call.runtime.jobs.list().into_iter();
+    let visible = records.filter(|record| visibility.shows_all(call.host, &record.needs));
+    Ok(Value::array(visible.map(|record| record.to_value(call.host.now_ms()))).into())
+}
+
+/// A job that the caller may not see gets the same answer as one that does not exist.
+fn find(call: &Call) -> Result<Record> {
+    let (id, user) = (call.args.bytes("id")?, call.caller.user());
+    let may_see = |record: &&Record| {
+        let is_own =
+            matches!(&user, User::Named(name) if record.origin.user.as_ref() == Some(name));
+        (is_own && (!call.host.checks_acls() || call.require(&record.needs).is_ok()))
+            || Visibility::of(call.host, &user)
+                .is_ok_and(|sees| sees.shows_all(call.host, &record.needs))
+    };
+    let found = call.runtime.jobs.find(id).filter(may_see).cloned();
+    found.ok_or_else(|| {
+        Error::new(format!(
+            "no such job {}; STREAM.JOB LIST shows the jobs of this server",
+            shown(id)
+        ))
+    })
+}
+
+fn wait(call: &mut Call) -> Result<Answer> {
+    let timeout_ms = call
+        .args
+        .optional_number("TIMEOUT", ANY)?
+        .filter(|&ms| ms > 0);
+    let record = find(call)?;
+    call.require_waiting_room()?;
+    if record.state.has_ended() {
+        return Ok(record.to_value(call.host.now_ms()).into());
+    }
+    let until = timeout_ms.and_then(|ms| Instant::now().checked_add(Duration::from_millis(ms)));
+    call.runtime
+        .jobs
+        .wait(&record.origin.id, call.caller.wait(), whole_record, until);
+    Ok(Answer::Later)
+}
+
+fn control(call: &mut Call, control: Control) -> Result<Answer> {
+    let record = find(call)?;
+    call.require(&record.needs)?;
+    if record.state.has_ended() {
+        refuse!(
+            "job {} has already ended as {}",
+            record.origin.id,
+            record.state.word()
+        );
+    }
+    let id = record.origin.id.as_bytes();
+    let Runtime { jobs, gate, .. } = &mut *call.runtime;
+    jobs.control(call.host, gate, call.caller, id, control);
+    Ok(jobs
+        .find(id)
+        .unwrap_or(&record)
+        .to_value(call.host.now_ms())
+        .into())
+}

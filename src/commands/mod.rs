@@ -1,0 +1,129 @@
+//! The one table of commands. Each file beside it gives a command's syntax and its handler.
+
+pub mod args;
+mod call;
+mod delete;
+pub mod grammar;
+mod help;
+mod job;
+
+use crate::error::{Result, refuse};
+use crate::host::{Answer, Caller, Host};
+use crate::runtime::Runtime;
+use crate::text::shown;
+use args::Args;
+use call::Call;
+use grammar::Arg;
+
+/// What a command does to the data, which decides its flags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    /// Reads the module's own state only.
+    Status,
+    /// Steers jobs. It must work during a pause or with a failing disk, so the server does not
+    /// take it for a write; what it has to store waits for the gate.
+    Control,
+    Read,
+    Write,
+    /// A write that is refused over `maxmemory`.
+    Grow,
+}
+
+pub struct Command {
+    /// Lower case, with a space before a subcommand.
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub complexity: &'static str,
+    pub access: Access,
+    /// Beyond the read or write category that `access` implies.
+    pub acl_categories: &'static str,
+    pub args: &'static [Arg],
+    run: fn(&mut Call) -> Result<Answer>,
+}
+
+pub static TABLE: &[&Command] = &[
+    &delete::SAFEDEL,
+    &delete::PURGE,
+    &delete::TRIM,
+    &job::LIST,
+    &job::INFO,
+    &job::WAIT,
+    &job::PAUSE,
+    &job::RESUME,
+    &job::CANCEL,
+    &help::JOB_HELP,
+    &help::HELP,
+    #[cfg(debug_assertions)]
+    &help::FAULT,
+];
+
+impl Command {
+    /// The command's name, and the subcommand's if it is one.
+    pub fn names(&self) -> (&'static str, Option<&'static str>) {
+        match self.name.split_once(' ') {
+            Some((family, subcommand)) => (family, Some(subcommand)),
+            None => (self.name, None),
+        }
+    }
+
+    /// How many leading words name the command.
+    pub fn name_length(&self) -> usize {
+        1 + usize::from(self.names().1.is_some())
+    }
+
+    /// As `COMMAND INFO` has it. Required options are not counted, so that leaving one out gets
+    /// the parser's error, which names it.
+    pub fn arity(&self) -> i32 {
+        let required = self
+            .args
+            .iter()
+            .filter(|arg| arg.is_positional() && !arg.optional);
+        let fixed = required.clone().filter(|arg| !arg.multiple).count() == self.args.len();
+        let least = (self.name_length() + required.count()) as i32;
+        if fixed { least } else { -least }
+    }
+}
+
+pub fn find(words: &[&[u8]]) -> Result<&'static Command> {
+    let is = |index: usize, name: &str| {
+        words
+            .get(index)
+            .is_some_and(|word| word.eq_ignore_ascii_case(name.as_bytes()))
+    };
+    let mut family = TABLE
+        .iter()
+        .filter(|command| is(0, command.names().0))
+        .peekable();
+    let Some(name) = family
+        .peek()
+        .map(|command| command.names().0.to_uppercase())
+    else {
+        refuse!("unknown command; try STREAM.HELP");
+    };
+    match (
+        family.find(|command| command.names().1.is_none_or(|sub| is(1, sub))),
+        words.get(1),
+    ) {
+        (Some(command), _) => Ok(command),
+        (None, Some(word)) => refuse!("unknown subcommand {}. Try {name} HELP.", shown(word)),
+        (None, None) => {
+            refuse!("wrong number of arguments: the subcommand is missing. Try {name} HELP.")
+        }
+    }
+}
+
+pub fn dispatch(
+    host: &dyn Host,
+    caller: &dyn Caller,
+    runtime: &mut Runtime,
+    words: &[&[u8]],
+) -> Result<Answer> {
+    let command = find(words)?;
+    let args = Args::parse(command.args, &words[command.name_length()..])?;
+    (command.run)(&mut Call {
+        host,
+        caller,
+        runtime,
+        args,
+    })
+}

@@ -1,0 +1,249 @@
+//! Finds streams and stored state by scanning the key space in slices.
+//!
+//! Keyspace events would cost every command, and slot migration sends none. So the scan runs at
+//! full pace when the data is new to this server, and at a trickle when the server's own command
+//! counts show that something may have appeared.
+
+use crate::error::{Code, Result};
+use crate::host::{Db, Host, KeyType, Level, ScanCursor};
+use crate::pace::Deadline;
+use crate::scheduler::Place;
+use crate::settings;
+use crate::stored::Kind;
+use crate::text::shown;
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// A routine scan works this long and then rests this long: 0.3% of a core.
+const TRICKLE: (Duration, Duration) = (Duration::from_micros(300), Duration::from_millis(90));
+/// For what no count reveals, such as a stored key written by hand.
+const RESCAN_AFTER: Duration = Duration::from_secs(600);
+
+/// The `INFO commandstats` fields of commands that bring a stream with groups to a new place.
+/// Redis 6.2 counts `XGROUP` as a whole.
+const ARRIVALS: [&str; 4] = [
+    "cmdstat_xgroup|create",
+    "cmdstat_xgroup",
+    "cmdstat_restore",
+    "cmdstat_restore-asking",
+];
+const RELOCATIONS: [&str; 4] = [
+    "cmdstat_rename",
+    "cmdstat_renamenx",
+    "cmdstat_move",
+    "cmdstat_copy",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Found {
+    Stream,
+    Stored(Kind),
+}
+
+/// Takes a key of the selected database. An error says why a stored key cannot be read.
+pub type Finder<'a> = dyn FnMut(Found, &[u8]) -> Result<()> + 'a;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Pace {
+    Trickle,
+    Full,
+}
+
+struct Scan {
+    pace: Pace,
+    db: Db,
+    cursor: ScanCursor,
+    unreadable: BTreeSet<Place>,
+}
+
+pub struct Discovery {
+    scan: Option<Scan>,
+    /// Another scan is due when this one ends.
+    wanted: Option<Pace>,
+    /// Whether a scan has covered the data since it was loaded.
+    complete: bool,
+    has_seen_streams: bool,
+    next_turn: Instant,
+    next_check: Instant,
+    last_scan: Instant,
+    counts: Option<String>,
+    slots: Option<String>,
+    unreadable: BTreeSet<Place>,
+}
+
+impl Default for Discovery {
+    fn default() -> Self {
+        let now = Instant::now();
+        Self {
+            scan: None,
+            wanted: Some(Pace::Full),
+            complete: false,
+            has_seen_streams: false,
+            next_turn: now,
+            next_check: now,
+            last_scan: now,
+            counts: None,
+            slots: None,
+            unreadable: BTreeSet::new(),
+        }
+    }
+}
+
+impl Discovery {
+    pub fn start_over(&mut self) {
+        *self = Self {
+            unreadable: std::mem::take(&mut self.unreadable),
+            ..Self::default()
+        };
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.complete
+    }
+
+    pub fn unreadable(&self) -> u64 {
+        self.unreadable.len() as u64
+    }
+
+    pub fn due(&self) -> Instant {
+        if self.scan.is_some() || self.wanted.is_some() {
+            self.next_turn
+        } else {
+            self.next_check
+        }
+    }
+
+    pub fn work(&mut self, host: &dyn Host, deadline: Deadline, found: &mut Finder) {
+        let now = Instant::now();
+        if now >= self.next_check {
+            let interval = Duration::from_millis(settings::MONITOR_INTERVAL_MS.get());
+            self.next_check = now
+                + if interval.is_zero() {
+                    CHECK_EVERY
+                } else {
+                    interval.min(CHECK_EVERY)
+                };
+            self.wanted = self.wanted.max(self.signs_of_change(host));
+        }
+        if self.wanted > self.scan.as_ref().map(|scan| scan.pace) {
+            let fresh = |pace| Scan {
+                pace,
+                db: 0,
+                cursor: ScanCursor::default(),
+                unreadable: BTreeSet::new(),
+            };
+            self.scan = self.wanted.take().map(fresh);
+        }
+        let Some(mut scan) = self.scan.take() else {
+            return;
+        };
+        let deadline = match scan.pace {
+            Pace::Full => deadline,
+            Pace::Trickle => {
+                self.next_turn = now + TRICKLE.1;
+                Deadline::after(deadline.remaining().min(TRICKLE.0))
+            }
+        };
+        while self.scan_page(host, &mut scan, found) {
+            if deadline.is_due() {
+                self.scan = Some(scan);
+                return;
+            }
+        }
+        self.complete = true;
+        self.last_scan = now;
+        self.unreadable = scan.unreadable;
+    }
+
+    fn signs_of_change(&mut self, host: &dyn Host) -> Option<Pace> {
+        let stats = host.info(c"commandstats");
+        let relocations = if self.has_seen_streams {
+            &RELOCATIONS[..]
+        } else {
+            &[]
+        };
+        let calls = |field: &&str| Some(stats(field)?.split(',').next()?.to_owned());
+        let counts = Some(
+            ARRIVALS
+                .iter()
+                .chain(relocations)
+                .filter_map(calls)
+                .collect(),
+        );
+        let counts_changed = std::mem::replace(&mut self.counts, counts) != self.counts;
+        if host.status().cluster
+            && let slots @ Some(_) = own_slots(host)
+            && std::mem::replace(&mut self.slots, slots) != self.slots
+        {
+            self.complete = false;
+            return Some(Pace::Full);
+        }
+        let is_stale = self.scan.is_none() && self.last_scan.elapsed() > RESCAN_AFTER;
+        (counts_changed || is_stale).then_some(Pace::Trickle)
+    }
+
+    /// False once every database has been scanned.
+    fn scan_page(&mut self, host: &dyn Host, scan: &mut Scan, found: &mut Finder) -> bool {
+        if !host.select(scan.db) {
+            return false;
+        }
+        let mut keys = Vec::new();
+        let more = host.scan(
+            &mut scan.cursor,
+            &mut |key, kind| match (Kind::of(key), kind) {
+                (Some(stored), _) => keys.push((Found::Stored(stored), key.to_vec())),
+                (None, KeyType::Stream) => keys.push((Found::Stream, key.to_vec())),
+                (None, _) => {}
+            },
+        );
+        for (what, key) in keys {
+            self.has_seen_streams |= what == Found::Stream;
+            match found(what, &key) {
+                Ok(()) => {}
+                // Its slot is on the way here, or the cluster is not up yet.
+                Err(error) if error.is(Code::TryAgain) => {
+                    self.wanted = self.wanted.max(Some(Pace::Trickle))
+                }
+                Err(error) => {
+                    let place = Place { db: scan.db, key };
+                    if !self.unreadable.contains(&place) {
+                        let (key, db, cause) = (shown(&place.key), place.db, error.message());
+                        host.log(
+                            Level::Warning,
+                            &format!("leaving the stored key {key} in db {db} alone: {cause}"),
+                        );
+                    }
+                    scan.unreadable.insert(place);
+                }
+            }
+        }
+        if !more {
+            scan.db += 1;
+            scan.cursor = ScanCursor::default();
+        }
+        true
+    }
+}
+
+/// This node's slots and the state of the cluster: what decides which keys it can work on.
+fn own_slots(host: &dyn Host) -> Option<String> {
+    let line = |subcommand: &[u8], mark: &str| {
+        let reply = host.read(c"CLUSTER", &[subcommand]).ok()?;
+        let text = String::from_utf8_lossy(reply.reader().bytes().ok()?);
+        text.lines()
+            .find(|line| line.contains(mark))
+            .map(str::to_owned)
+    };
+    let myself = line(b"NODES", "myself")?;
+    let slots: Vec<_> = myself
+        .split(' ')
+        .skip(8)
+        .filter(|word| !word.starts_with('['))
+        .collect();
+    Some(format!(
+        "{} {}",
+        line(b"INFO", "cluster_state:")?,
+        slots.join(" ")
+    ))
+}

@@ -1,0 +1,134 @@
+//! Who the caller is, and the server's ACL checks, which exist from 7.0.
+
+use super::context::Context;
+use super::string::OwnedString;
+use super::{OK, blocking};
+use crate::access;
+use crate::host::{Caller, User, Waiter};
+use redis_module::raw::{self, RedisModuleClientInfo, RedisModuleUser};
+use std::ffi::{CStr, c_int};
+
+pub fn is_supported() -> bool {
+    // SAFETY: only reads the pointer.
+    unsafe { optional_api!(RedisModule_ACLCheckCommandPermissions).is_some() }
+}
+
+/// False if the user has been deleted, or the server cannot check.
+fn check(user: &[u8], allows: impl FnOnce(*mut RedisModuleUser) -> Option<c_int>) -> bool {
+    let name = OwnedString::new(user);
+    // SAFETY: the handle is used and freed before anything could delete the user.
+    unsafe {
+        let found =
+            optional_api!(RedisModule_GetModuleUserFromUserName).map(|find| find(name.raw()));
+        let Some(user) = found.filter(|user| !user.is_null()) else {
+            return false;
+        };
+        let verdict = allows(user);
+        api!(RedisModule_FreeModuleUser)(user);
+        verdict == Some(OK)
+    }
+}
+
+pub fn may_run(user: &[u8], command: &[&[u8]]) -> bool {
+    let mut words: Vec<_> = command.iter().map(|word| OwnedString::new(word)).collect();
+    // SAFETY: the user is valid, and `OwnedString` is transparent.
+    check(user, |user| unsafe {
+        let run = optional_api!(RedisModule_ACLCheckCommandPermissions)?;
+        Some(run(user, words.as_mut_ptr().cast(), words.len() as c_int))
+    })
+}
+
+pub fn may_read(user: &[u8], key: &[u8]) -> bool {
+    let key = OwnedString::new(key);
+    // SAFETY: the user and the key are valid.
+    check(user, |user| unsafe {
+        let access = optional_api!(RedisModule_ACLCheckKeyPermissions)?;
+        Some(access(
+            user,
+            key.raw(),
+            raw::REDISMODULE_CMD_KEY_ACCESS as c_int,
+        ))
+    })
+}
+
+/// `None` for a client with no connection, such as a script's.
+pub fn address_of(client_id: u64) -> Option<String> {
+    let mut info = RedisModuleClientInfo {
+        version: 1,
+        flags: 0,
+        id: 0,
+        addr: [0; 46],
+        port: 0,
+        db: 0,
+    };
+    // SAFETY: `info` is a version 1 structure, and the server ends `addr` with a NUL.
+    let host = unsafe {
+        if api!(RedisModule_GetClientInfoById)((&raw mut info).cast(), client_id) != OK {
+            return None;
+        }
+        CStr::from_ptr(info.addr.as_ptr()).to_string_lossy()
+    };
+    Some(format!("{host}:{}", info.port))
+}
+
+impl Context {
+    fn client_id(&self) -> u64 {
+        // SAFETY: the context is valid.
+        unsafe { api!(RedisModule_GetClientId)(self.raw()) }
+    }
+
+    fn in_script(&self) -> bool {
+        self.flags() & raw::REDISMODULE_CTX_FLAGS_LUA != 0
+    }
+}
+
+impl Caller for Context {
+    fn user(&self) -> User {
+        // SAFETY: the context is valid, each name is ours to free, and the current user is asked
+        // for only where there is one.
+        let name = unsafe {
+            let connected = OwnedString::adopt(api!(RedisModule_GetClientUserNameById)(
+                self.raw(),
+                self.client_id(),
+            ));
+            match optional_api!(RedisModule_GetCurrentUserName) {
+                _ if connected.is_some() || !self.in_script() => connected,
+                Some(current) if self.has_user() => OwnedString::adopt(current(self.raw())),
+                Some(_) => None,
+                None => return User::Unknown,
+            }
+        };
+        name.map_or(User::Internal, |name| User::Named(name.bytes().to_vec()))
+    }
+
+    fn describe(&self) -> String {
+        let elsewhere = || {
+            if self.in_script() {
+                "script"
+            } else {
+                "internal"
+            }
+            .to_owned()
+        };
+        access::describe(
+            &self.user(),
+            &address_of(self.client_id()).unwrap_or_else(elsewhere),
+        )
+    }
+
+    fn can_wait(&self) -> bool {
+        let cannot = raw::REDISMODULE_CTX_FLAGS_LUA
+            | raw::REDISMODULE_CTX_FLAGS_MULTI
+            | raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING;
+        self.flags() & cannot == 0 && !self.is_replicated()
+    }
+
+    fn is_replicated(&self) -> bool {
+        self.flags() & (raw::REDISMODULE_CTX_FLAGS_REPLICATED | raw::REDISMODULE_CTX_FLAGS_LOADING)
+            != 0
+    }
+
+    fn wait(&self) -> Box<dyn Waiter> {
+        blocking::block(self)
+    }
+}

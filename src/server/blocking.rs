@@ -1,0 +1,123 @@
+//! Blocked clients. Each is unblocked exactly once, also after it has gone.
+
+use super::context::Context;
+use super::{OK, module, reply};
+use crate::error::{Code, Error, Result};
+use crate::host::Waiter;
+use crate::shield::{fault, shielded};
+use crate::value::Value;
+use redis_module::raw::{RedisModuleBlockedClient, RedisModuleCtx, RedisModuleString};
+use std::ffi::{c_int, c_void};
+
+type Outcome = Result<Value>;
+
+struct BlockedClient {
+    handle: *mut RedisModuleBlockedClient,
+    outcome: Option<Outcome>,
+}
+
+pub fn block(context: &Context) -> Box<dyn Waiter> {
+    // SAFETY: this is a command's context and its client may block. No timeout is set; the
+    // timeout callback is what makes `CLIENT UNBLOCK` work.
+    let handle = unsafe {
+        let handle = api!(RedisModule_BlockClient)(
+            context.raw(),
+            Some(on_answer),
+            Some(on_unblock),
+            Some(free_outcome),
+            0,
+        );
+        api!(RedisModule_SetDisconnectCallback)(handle, Some(on_disconnect));
+        handle
+    };
+    Box::new(BlockedClient {
+        handle,
+        outcome: None,
+    })
+}
+
+impl Waiter for BlockedClient {
+    fn is_gone(&self) -> bool {
+        module::get().is_some_and(|module| module.gone_clients.borrow().contains(&self.handle))
+    }
+
+    fn answer(mut self: Box<Self>, answer: Outcome) {
+        self.outcome = Some(answer);
+    }
+}
+
+impl Drop for BlockedClient {
+    fn drop(&mut self) {
+        let outcome = self.outcome.take().unwrap_or_else(|| {
+            Err(Error::new(
+                "safestream could not finish this command; see the server log",
+            ))
+        });
+        if let Some(module) = module::get() {
+            module.gone_clients.borrow_mut().remove(&self.handle);
+        }
+        // SAFETY: the handle stays valid until this call, its only one. The callback is cleared
+        // because the address may serve another client later. `free_outcome` takes the box back.
+        unsafe {
+            api!(RedisModule_SetDisconnectCallback)(self.handle, None);
+            api!(RedisModule_UnblockClient)(self.handle, Box::into_raw(Box::new(outcome)).cast());
+        }
+    }
+}
+
+fn mark_gone(handle: *mut RedisModuleBlockedClient) {
+    if let Some(module) = module::get() {
+        module.gone_clients.borrow_mut().insert(handle);
+    }
+}
+
+unsafe extern "C" fn on_answer(
+    context: *mut RedisModuleCtx,
+    _: *mut *mut RedisModuleString,
+    _: c_int,
+) -> c_int {
+    let _ = shielded(|| {
+        // SAFETY: the context is this callback's, and its private data is the boxed outcome.
+        unsafe {
+            if let Some(outcome) = api!(RedisModule_GetBlockedClientPrivateData)(context)
+                .cast::<Outcome>()
+                .as_ref()
+            {
+                reply::send(context, outcome.as_ref());
+            }
+        }
+        Ok(())
+    });
+    OK
+}
+
+unsafe extern "C" fn on_unblock(
+    context: *mut RedisModuleCtx,
+    _: *mut *mut RedisModuleString,
+    _: c_int,
+) -> c_int {
+    let _ = shielded(|| {
+        let error = Code::Unblocked
+            .with("client unblocked via CLIENT UNBLOCK; a job that it started goes on");
+        // SAFETY: the context is this callback's.
+        unsafe {
+            reply::send(context, Err(&error));
+            mark_gone(api!(RedisModule_GetBlockedClientHandle)(context));
+        }
+        Ok(())
+    });
+    OK
+}
+
+unsafe extern "C" fn on_disconnect(_: *mut RedisModuleCtx, handle: *mut RedisModuleBlockedClient) {
+    let _ = shielded(|| {
+        mark_gone(handle);
+        fault::site("disconnect");
+        Ok(())
+    });
+}
+
+unsafe extern "C" fn free_outcome(_: *mut RedisModuleCtx, outcome: *mut c_void) {
+    // SAFETY: this is the box from `drop`, and the server calls this once for it.
+    drop(unsafe { Box::from_raw(outcome.cast::<Outcome>()) });
+}

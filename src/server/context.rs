@@ -1,0 +1,200 @@
+//! The server as a [`Host`], for the length of one entry point.
+
+use super::string::OwnedString;
+use super::{OK, acl, events, keys};
+use crate::error::Result;
+use crate::host::{
+    Db, Direction, EntryVisitor, Host, KeyInfo, KeyType, Level, Reply, ScanCursor, Status,
+};
+use crate::stream::Id;
+use crate::text::printable;
+use redis_module::raw::{self, RedisModuleCtx, RedisModuleServerInfoData};
+use std::ffi::{CStr, CString, c_int};
+use std::ops::RangeInclusive;
+use std::ptr::null_mut;
+use std::time::Duration;
+
+/// Gives the selected database back when dropped: inside a command it is the client's own.
+pub struct Context {
+    raw: *mut RedisModuleCtx,
+    entered_in: Db,
+}
+
+impl Context {
+    /// # Safety
+    /// `raw` has a client, and is valid for as long as the result lives.
+    pub unsafe fn new(raw: *mut RedisModuleCtx) -> Self {
+        let mut context = Self { raw, entered_in: 0 };
+        context.entered_in = context.db();
+        context
+    }
+
+    pub fn raw(&self) -> *mut RedisModuleCtx {
+        self.raw
+    }
+
+    pub fn flags(&self) -> u32 {
+        // SAFETY: the context is valid.
+        unsafe { api!(RedisModule_GetContextFlags)(self.raw) as u32 }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        self.select(self.entered_in);
+    }
+}
+
+/// # Safety
+/// `context` is valid or null.
+pub unsafe fn log(context: *mut RedisModuleCtx, level: Level, message: &str) {
+    let level = match level {
+        Level::Notice => c"notice",
+        Level::Warning => c"warning",
+    };
+    let line = CString::new(printable(message.as_bytes())).unwrap_or_default();
+    // SAFETY: the format takes exactly the one string; the message is never the format.
+    unsafe { api!(RedisModule_Log)(context, level.as_ptr(), c"%s".as_ptr(), line.as_ptr()) }
+}
+
+struct InfoSection(*mut RedisModuleServerInfoData);
+
+impl InfoSection {
+    fn field(&self, name: &str) -> Option<String> {
+        let name = CString::new(name).ok()?;
+        // SAFETY: the value belongs to the section, and is copied before that is freed.
+        unsafe {
+            let value = api!(RedisModule_ServerInfoGetFieldC)(self.0, name.as_ptr());
+            (!value.is_null()).then(|| CStr::from_ptr(value).to_string_lossy().into_owned())
+        }
+    }
+}
+
+impl Drop for InfoSection {
+    fn drop(&mut self) {
+        // SAFETY: the section is ours, and tied to no context.
+        unsafe { api!(RedisModule_FreeServerInfo)(null_mut(), self.0) }
+    }
+}
+
+impl Host for Context {
+    fn read(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply> {
+        self.call(command, args, false)
+    }
+
+    fn write(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply> {
+        self.call(command, args, true)
+    }
+
+    fn has_command(&self, command: &CStr) -> bool {
+        self.command_exists(command)
+    }
+
+    fn db(&self) -> Db {
+        // SAFETY: the context is valid and has a client.
+        unsafe { api!(RedisModule_GetSelectedDb)(self.raw) as Db }
+    }
+
+    fn select(&self, db: Db) -> bool {
+        // SAFETY: the context is valid and has a client; the server checks the number.
+        unsafe { api!(RedisModule_SelectDb)(self.raw, db as c_int) == OK }
+    }
+
+    fn key_info(&self, key: &[u8]) -> Option<KeyInfo> {
+        keys::info(self, key)
+    }
+
+    fn entries(
+        &self,
+        key: &[u8],
+        ids: RangeInclusive<Id>,
+        direction: Direction,
+        visit: &mut EntryVisitor,
+    ) {
+        keys::entries(self, key, ids, direction, visit);
+    }
+
+    fn scan(&self, cursor: &mut ScanCursor, visit: &mut dyn FnMut(&[u8], KeyType)) -> bool {
+        keys::scan(self, cursor, visit)
+    }
+
+    fn unnoticed(&self, key: &[u8], reads: &mut dyn FnMut()) {
+        keys::unnoticed(self, key, reads);
+    }
+
+    fn subscribe_to_keyspace(&self) {
+        events::subscribe_to_keyspace(self);
+    }
+
+    fn status(&self) -> Status {
+        let flags = self.flags();
+        Status {
+            replica: flags & raw::REDISMODULE_CTX_FLAGS_SLAVE != 0,
+            loading: flags
+                & (raw::REDISMODULE_CTX_FLAGS_LOADING | raw::REDISMODULE_CTX_FLAGS_ASYNC_LOADING)
+                != 0,
+            // SAFETY: takes no arguments.
+            paused: unsafe { api!(RedisModule_AvoidReplicaTraffic)() != 0 },
+            out_of_memory: flags & raw::REDISMODULE_CTX_FLAGS_OOM != 0,
+            cluster: flags & raw::REDISMODULE_CTX_FLAGS_CLUSTER != 0,
+        }
+    }
+
+    fn info(&self, section: &CStr) -> Box<dyn Fn(&str) -> Option<String>> {
+        // SAFETY: without a context the section is ours to free.
+        let section =
+            InfoSection(unsafe { api!(RedisModule_GetServerInfo)(null_mut(), section.as_ptr()) });
+        Box::new(move |name| section.field(name))
+    }
+
+    fn now_ms(&self) -> u64 {
+        // SAFETY: neither takes arguments. Servers that have the cached clock measure idle times
+        // by it, and it stands still during a tick.
+        unsafe {
+            match optional_api!(RedisModule_CachedMicroseconds) {
+                Some(cached) => (cached() / 1000) as u64,
+                None => api!(RedisModule_Milliseconds)() as u64,
+            }
+        }
+    }
+
+    fn thread_cpu_time(&self) -> Duration {
+        let mut time = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        };
+        // SAFETY: `time` is a valid place for the result.
+        unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    }
+
+    fn random_seed(&self) -> u64 {
+        let mut bytes = [0; 8];
+        // SAFETY: the length is the buffer's.
+        unsafe { api!(RedisModule_GetRandomBytes)(bytes.as_mut_ptr(), bytes.len()) };
+        u64::from_le_bytes(bytes)
+    }
+
+    fn log(&self, level: Level, message: &str) {
+        // SAFETY: the context is valid.
+        unsafe { log(self.raw, level, message) }
+    }
+
+    fn publish(&self, channel: &[u8], message: &[u8]) {
+        let (channel, message) = (OwnedString::new(channel), OwnedString::new(message));
+        // SAFETY: the context and both strings are valid.
+        unsafe { api!(RedisModule_PublishMessage)(self.raw, channel.raw(), message.raw()) };
+    }
+
+    fn checks_acls(&self) -> bool {
+        acl::is_supported()
+    }
+
+    fn user_may_run(&self, user: &[u8], command: &[&[u8]]) -> bool {
+        acl::may_run(user, command)
+    }
+
+    fn user_may_read(&self, user: &[u8], key: &[u8]) -> bool {
+        acl::may_read(user, key)
+    }
+}

@@ -1,0 +1,63 @@
+//! The entry point of every command.
+
+use super::context::Context;
+use super::registration::key_flags;
+use super::string::words_of;
+use super::{OK, module, reply};
+use crate::commands::{self, args::Args};
+use crate::host::Answer;
+use crate::shield::{fault, shielded};
+use redis_module::raw::{RedisModuleCtx, RedisModuleString};
+use std::ffi::c_int;
+
+pub unsafe extern "C" fn on_command(
+    context: *mut RedisModuleCtx,
+    argv: *mut *mut RedisModuleString,
+    argc: c_int,
+) -> c_int {
+    let _ = shielded(|| {
+        // SAFETY: the server passes a valid context, and `argc` strings that outlive this call.
+        unsafe {
+            let words = words_of(argv, argc);
+            if api!(RedisModule_IsKeysPositionRequest)(context) != 0 {
+                report_keys(context, &words);
+            } else {
+                run(&Context::new(context), &words);
+            }
+        }
+        Ok(())
+    });
+    OK
+}
+
+fn run(context: &Context, words: &[&[u8]]) {
+    let answer = module::with_runtime(context, |runtime| {
+        fault::site("command");
+        commands::dispatch(context, context, runtime, words)
+    });
+    let outcome = match &answer {
+        Ok(Answer::Later) => return,
+        Ok(Answer::Now(value)) => Ok(value),
+        Err(error) => Err(error),
+    };
+    // SAFETY: this is a command's context, and handlers never reply by themselves.
+    unsafe { reply::send(context.raw(), outcome) }
+}
+
+/// # Safety
+/// `context` is a request for key positions. It has no client.
+unsafe fn report_keys(context: *mut RedisModuleCtx, words: &[&[u8]]) {
+    let Ok(command) = commands::find(words) else {
+        return;
+    };
+    for (place, usage) in Args::keys(command.args, &words[command.name_length()..]) {
+        let position = (command.name_length() + place) as c_int;
+        // SAFETY: the caller's promise, and the position is within the command.
+        unsafe {
+            match optional_api!(RedisModule_KeyAtPosWithFlags) {
+                Some(report) => report(context, position, key_flags(usage) as c_int),
+                None => api!(RedisModule_KeyAtPos)(context, position),
+            }
+        }
+    }
+}

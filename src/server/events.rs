@@ -1,0 +1,160 @@
+//! Server events and keyspace events.
+
+use super::context::Context;
+use super::string::bytes_of;
+use super::{OK, module};
+use crate::error::{Result, refuse};
+use crate::host::Db;
+use crate::runtime::Event;
+use crate::shield::{fault, shielded};
+use redis_module::raw::{
+    self, RedisModuleCtx, RedisModuleEvent, RedisModuleFlushInfo, RedisModuleString,
+    RedisModuleSwapDbInfo,
+};
+use std::ffi::{CStr, c_char, c_int, c_void};
+
+const KEYSPACE_EVENTS: c_int = raw::REDISMODULE_NOTIFY_GENERIC
+    | raw::REDISMODULE_NOTIFY_STREAM
+    | raw::REDISMODULE_NOTIFY_EXPIRED
+    | raw::REDISMODULE_NOTIFY_EVICTED;
+
+pub fn subscribe_to_server(context: &Context) -> Result<()> {
+    for id in [
+        raw::REDISMODULE_EVENT_CRON_LOOP,
+        raw::REDISMODULE_EVENT_LOADING,
+        raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
+        raw::REDISMODULE_EVENT_FLUSHDB,
+        raw::REDISMODULE_EVENT_SWAPDB,
+    ] {
+        let event = RedisModuleEvent { id, dataver: 1 };
+        // SAFETY: the context is valid, and the callback reads version 1 data only.
+        if unsafe {
+            api!(RedisModule_SubscribeToServerEvent)(context.raw(), event, Some(on_server_event))
+        } != OK
+        {
+            refuse!("the server has no event {id}");
+        }
+    }
+    Ok(())
+}
+
+pub fn subscribe_to_keyspace(context: &Context) {
+    if module::get().is_some_and(|module| !module.subscribed.replace(true)) {
+        // SAFETY: the context is valid; unloading ends the subscription.
+        unsafe {
+            api!(RedisModule_SubscribeToKeyspaceEvents)(
+                context.raw(),
+                KEYSPACE_EVENTS,
+                Some(on_keyspace_event),
+            )
+        };
+    }
+}
+
+/// Only the newest servers can end a subscription.
+fn unsubscribe_if_unneeded(context: &Context, module: &module::Module) {
+    if module.subscribed.get() && module.watchlist.is_empty() {
+        // SAFETY: the context is valid, and no keyspace event is being delivered during the cron.
+        let ended = unsafe {
+            optional_api!(RedisModule_UnsubscribeFromKeyspaceEvents)
+                .map(|end| end(context.raw(), KEYSPACE_EVENTS, Some(on_keyspace_event)))
+        };
+        module.subscribed.set(ended != Some(OK));
+    }
+}
+
+/// # Safety
+/// `data` is what the server passed with this event.
+unsafe fn translate(
+    module: &module::Module,
+    id: u64,
+    subevent: u64,
+    data: *mut c_void,
+) -> Option<Event> {
+    Some(match (id, subevent) {
+        (
+            raw::REDISMODULE_EVENT_LOADING,
+            raw::REDISMODULE_SUBEVENT_LOADING_ENDED | raw::REDISMODULE_SUBEVENT_LOADING_FAILED,
+        ) => Event::Loaded,
+        (raw::REDISMODULE_EVENT_LOADING, _) => Event::LoadingStarted,
+        (
+            raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
+            raw::REDISMODULE_EVENT_REPLROLECHANGED_NOW_MASTER,
+        ) => Event::Promoted,
+        (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => Event::Demoted,
+        (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_START) => {
+            // SAFETY: the caller's promise.
+            let db =
+                Db::try_from(unsafe { data.cast::<RedisModuleFlushInfo>().as_ref() }?.dbnum).ok();
+            module.watchlist.flushed(db);
+            Event::Flushed(db)
+        }
+        (raw::REDISMODULE_EVENT_SWAPDB, _) => {
+            // SAFETY: the caller's promise.
+            let swap = unsafe { data.cast::<RedisModuleSwapDbInfo>().as_ref() }?;
+            module
+                .watchlist
+                .swapped(swap.dbnum_first as Db, swap.dbnum_second as Db);
+            Event::Swapped
+        }
+        _ => return None,
+    })
+}
+
+unsafe extern "C" fn on_server_event(
+    context: *mut RedisModuleCtx,
+    event: RedisModuleEvent,
+    subevent: u64,
+    data: *mut c_void,
+) {
+    let _ = shielded(|| {
+        let Some(module) = module::get() else {
+            return Ok(());
+        };
+        // SAFETY: an event's context has a client.
+        let context = unsafe { Context::new(context) };
+        if event.id == raw::REDISMODULE_EVENT_CRON_LOOP {
+            return on_cron(&context, module);
+        }
+        // SAFETY: `data` came with this event.
+        let translated = unsafe { translate(module, event.id, subevent, data) };
+        module.events.borrow_mut().extend(translated);
+        module::with_runtime(&context, |_| Ok(()))
+    });
+}
+
+/// Light periodic work runs from here, without a timer: a live one blocks `MODULE UNLOAD`.
+fn on_cron(context: &Context, module: &module::Module) -> Result<()> {
+    module::with_runtime(context, |runtime| {
+        fault::site("cron");
+        runtime.tidy(context);
+        if module.timer.is_idle() {
+            runtime.tick(context);
+        }
+        unsubscribe_if_unneeded(context, module);
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn on_keyspace_event(
+    context: *mut RedisModuleCtx,
+    _: c_int,
+    event: *const c_char,
+    key: *mut RedisModuleString,
+) -> c_int {
+    let _ = shielded(|| {
+        let Some(module) = module::get().filter(|module| !module.watchlist.is_empty()) else {
+            return Ok(());
+        };
+        fault::site("keyspace");
+        // SAFETY: the context has a client, and both strings are valid during this call.
+        let (context, event, key) =
+            unsafe { (Context::new(context), CStr::from_ptr(event), bytes_of(key)) };
+        if module.watchlist.notice(&context, event.to_bytes(), key) {
+            // Sets the timer, so that even a paused job is wound up at once.
+            return module::with_runtime(&context, |_| Ok(()));
+        }
+        Ok(())
+    });
+    OK
+}

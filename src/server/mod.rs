@@ -1,0 +1,44 @@
+//! The only code that talks to the server, and the only `unsafe` code.
+//!
+//! It goes through the crate's `raw` function pointers, because the wrappers above them are not
+//! binary-safe, catch no panic, and call functions that Redis 6.2 lacks. What a server can do is
+//! told by which pointers it filled in, never by its version.
+//!
+//! The server calls in only while it holds its global lock, which is what makes the state here
+//! safe to share without a lock of its own.
+
+#![allow(unsafe_code)]
+
+/// A function that every supported server has. Use inside `unsafe`.
+macro_rules! api {
+    ($name:ident) => {
+        optional_api!($name).expect(concat!(stringify!($name), " is in every supported server"))
+    };
+}
+
+/// A function that only some servers have. Use inside `unsafe`.
+macro_rules! optional_api {
+    ($name:ident) => {
+        (&raw const redis_module::raw::$name).read()
+    };
+}
+
+mod acl;
+mod allocator;
+mod blocking;
+mod call;
+mod config;
+mod context;
+mod dispatch;
+mod events;
+mod info;
+mod keys;
+mod lifecycle;
+mod module;
+mod registration;
+mod reply;
+mod string;
+mod timer;
+
+const OK: std::ffi::c_int = 0;
+const ERR: std::ffi::c_int = 1;
