@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use testkit::fixture::Rdb;
 use testkit::{Cluster, Sentinels, Server, ServerBuilder, call, fixture};
 
 fn plain() -> ServerBuilder {
@@ -47,6 +48,17 @@ fn a_replica_catches_up_after_a_freeze_and_snapshots_see_groups() {
 
     assert_ne!(client.snapshot("s"), Some(before));
     assert_eq!(replica.client().snapshot("s"), client.snapshot("s"));
+}
+
+#[test]
+fn servers_that_start_from_a_shared_history_need_no_full_sync() {
+    let file = Rdb::builder().strings("key:", 3).shared_history().finish();
+    let primary = plain().rdb(&file).start();
+    let replica = primary.replica_from(plain().rdb(&file));
+    let mut client = primary.client();
+    let full_syncs = i64::from(!client.is_at_least(7, 0));
+    assert_eq!(client.info("stats").int("sync_full"), full_syncs);
+    assert_eq!(replica.client().run("DBSIZE"), 3);
 }
 
 #[test]

@@ -109,12 +109,9 @@ fn replay(
 ) -> Outcome {
     let primary = setup.start();
     let replicas = in_parallel(&[(); 2], |()| setup.clone().replica_of(&primary).start());
-    let catch_up = || {
-        replicas
-            .iter()
-            .for_each(|replica| replica.catch_up_within(PATIENCE, &primary))
-    };
-    catch_up();
+    for replica in &replicas {
+        replica.catch_up_within(PATIENCE, &primary);
+    }
     let sentinels = Sentinels::watch(&primary, down_after_ms);
 
     let done = AtomicBool::new(false);
@@ -125,7 +122,9 @@ fn replay(
             (operation.run)(&mut client, pending);
             if operation.module.is_some() {
                 wait_for_background(&mut client);
-                catch_up();
+                replicas
+                    .iter()
+                    .for_each(|replica| replica.catch_up_with(&primary));
                 for node in replicas.iter().chain([&primary]) {
                     wait_for_background(&mut node.client());
                     (operation.family.check())(&mut node.client(), pending);
@@ -136,8 +135,12 @@ fn replay(
         done.store(true, Ordering::Relaxed);
         (worked, application.join().expect("the application runs"))
     });
-    worked.expect("the operation succeeds");
     let log = sentinels.log();
+    // A failover breaks connections, and is the result rather than a failure to measure.
+    assert!(
+        worked.is_some() || log.contains("+sdown"),
+        "the operation succeeds"
+    );
     Outcome {
         marked_down: log.matches("+sdown").count(),
         failed_over: log.contains("+switch-master"),

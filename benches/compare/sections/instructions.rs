@@ -43,7 +43,8 @@ struct Setup {
 }
 
 fn judge(_: &Fixtures, report: &mut Report) {
-    let empty = server_from(&Rdb::builder().finish());
+    // Both key counts leave room in the server's hash table for the workloads' keys: a resize would blur the counts.
+    let strings = server_from(&Rdb::builder().strings("other:", 4200).finish());
     let streams = server_from(&with_healthy_streams(Rdb::builder(), 10_000).finish());
     let empty_filter = build_empty_filter();
     // The monitor works by the clock, which callgrind slows: its cost is measured in the policy section.
@@ -54,15 +55,15 @@ fn judge(_: &Fixtures, report: &mut Report) {
         after_a_job: false,
     };
     let setups = [
-        setup("no module", empty.clone().without_module()),
-        setup("an empty filter", empty.clone().module_at(&empty_filter)),
-        setup("guard protect", ours(&empty)),
-        setup("guard off", ours(&empty).module_args("guard off")),
+        setup("no module", strings.clone().without_module()),
+        setup("an empty filter", strings.clone().module_at(&empty_filter)),
+        setup("guard protect", ours(&strings)),
+        setup("guard off", ours(&strings).module_args("guard off")),
         Setup {
             after_a_job: true,
             ..setup(
                 "guard protect, subscribed to key events after a job",
-                ours(&empty),
+                ours(&strings),
             )
         },
         setup(
@@ -147,6 +148,8 @@ fn count(setup: &Setup) -> Counts {
         );
     }
     client.run("XGROUP CREATE events readers $ MKSTREAM");
+    // Each lookup moves on the rehashing that loading left unfinished.
+    call!(client, "EXISTS", vec!["missing"; 10_000]);
     // A first batch of each takes the costs that are paid once.
     WORKLOADS
         .iter()
