@@ -1,7 +1,7 @@
 //! What another client sees while something happens on the server.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -29,8 +29,10 @@ impl Probe {
         client.run(&command);
         let stop = Arc::new(AtomicBool::new(false));
         let stopped = Arc::clone(&stop);
-        let start = Instant::now();
+        let (announce, running) = mpsc::channel();
         let thread = thread::spawn(move || {
+            let start = Instant::now();
+            announce.send(()).expect("the caller waits");
             let mut samples = Vec::new();
             loop {
                 let at = start.elapsed();
@@ -46,6 +48,8 @@ impl Probe {
                 thread::sleep(pause);
             }
         });
+        // A thread that began late could miss a short operation altogether.
+        running.recv().expect("the probe runs");
         Self {
             stop,
             thread: Some(thread),
