@@ -12,6 +12,7 @@ use crate::operations::Operation;
 use crate::{attempt, in_parallel};
 
 const IDLE_WINDOW: Duration = Duration::from_millis(400);
+const QUIET: Duration = Duration::from_millis(200);
 /// The most that a pending entry takes on any supported server.
 const BYTES_PER_ENTRY: u64 = 320;
 
@@ -110,6 +111,7 @@ pub fn start(fixtures: &Fixtures, operation: &Operation) -> Server {
         None => setup.without_module().start(),
     };
     count_replication(&server);
+    wait_until_quiet(&mut server.client());
     server
 }
 
@@ -197,6 +199,23 @@ pub fn wait_for_background(client: &mut Client) {
             .get("safestream_jobs_running")
             .is_some_and(|jobs| jobs != "0");
         (!jobs && client.info("memory").int("lazyfree_pending_objects") == 0).then_some(())
+    });
+}
+
+/// Waits out the module's scan of the keyspace after a start, which is no part of any operation.
+pub fn wait_until_quiet(client: &mut Client) {
+    let mut slices = || {
+        client
+            .info("safestream")
+            .get("safestream_slices")
+            .map(String::from)
+    };
+    eventually_within(PATIENCE, "the module has nothing to do", || {
+        let Some(before) = slices() else {
+            return Some(());
+        };
+        sleep(QUIET);
+        (slices() == Some(before)).then_some(())
     });
 }
 

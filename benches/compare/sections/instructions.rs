@@ -9,6 +9,7 @@ use testkit::{Client, Command, Server, ServerBuilder, call, cmd, paths};
 use super::Section;
 use crate::data::{Fixtures, PATIENCE, server_from, with_healthy_streams};
 use crate::in_parallel;
+use crate::measure::wait_until_quiet;
 use crate::report::{Report, finding, table};
 
 pub const SECTION: Section = Section {
@@ -18,7 +19,9 @@ pub const SECTION: Section = Section {
     judge,
 };
 
-const BATCHES: usize = 30;
+/// A server's random hash seed and its cron can each add a few percent, so the least of several starts counts.
+const STARTS: usize = 3;
+const BATCHES: usize = 6;
 /// Few enough to reach the server in one read, which keeps the counts repeatable.
 const BATCH: usize = 100;
 
@@ -44,7 +47,7 @@ struct Setup {
 
 fn judge(_: &Fixtures, report: &mut Report) {
     // Both key counts leave room in the server's hash table for the workloads' keys: a resize would blur the counts.
-    let strings = server_from(&Rdb::builder().strings("other:", 4200).finish());
+    let strings = server_from(&Rdb::builder().strings("other:", 1100).finish());
     let streams = server_from(&with_healthy_streams(Rdb::builder(), 10_000).finish());
     let empty_filter = build_empty_filter();
     // The monitor works by the clock, which callgrind slows: its cost is measured in the policy section.
@@ -78,7 +81,7 @@ fn judge(_: &Fixtures, report: &mut Report) {
     ];
     let counts: Vec<Counts> = setups
         .chunks(2)
-        .flat_map(|pair| in_parallel(pair, count))
+        .flat_map(|pair| in_parallel(pair, least_counts))
         .collect();
 
     let title = "Instructions a command, and the rise over no module";
@@ -125,6 +128,16 @@ fn rises(ours: &Counts, base: &Counts) -> Counts {
     std::array::from_fn(|index| (ours[index] / base[index] - 1.0) * 100.0)
 }
 
+fn least_counts(setup: &Setup) -> Counts {
+    let starts = [setup; STARTS].map(count);
+    std::array::from_fn(|index| {
+        starts
+            .iter()
+            .map(|counts| counts[index])
+            .fold(f64::MAX, f64::min)
+    })
+}
+
 fn count(setup: &Setup) -> Counts {
     // LASTSAVE does nothing else of note, so it marks where callgrind ends one part and begins the next.
     let callgrind = [
@@ -154,11 +167,12 @@ fn count(setup: &Setup) -> Counts {
     WORKLOADS
         .iter()
         .for_each(|workload| send(&mut client, workload, 1));
+    wait_until_quiet(&mut client);
     client.run("LASTSAVE");
     std::array::from_fn(|index| {
         send(&mut client, &WORKLOADS[index], BATCHES);
         client.run("LASTSAVE");
-        instructions_in_part(&server, index + 2) / (BATCHES * BATCH) as f64
+        instructions_in_dump(&server, index + 2) / (BATCHES * BATCH) as f64
     })
 }
 
@@ -172,8 +186,8 @@ fn send(client: &mut Client, (_, command): &Workload, batches: usize) {
     }
 }
 
-fn instructions_in_part(server: &Server, part: usize) -> f64 {
-    let text = fs::read_to_string(server.dir().join(format!("counts.{part}")));
+fn instructions_in_dump(server: &Server, dump: usize) -> f64 {
+    let text = fs::read_to_string(server.dir().join(format!("counts.{dump}")));
     let text = text.expect("callgrind found lastsaveCommand among the server's symbols");
     let total = text
         .lines()

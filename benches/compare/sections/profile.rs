@@ -92,7 +92,11 @@ fn shares(samples: &Path, keys: &str) -> Vec<(String, f64)> {
     let text = String::from_utf8_lossy(&output.expect("perf reports").stdout).into_owned();
     let places = text.lines().filter_map(|line| {
         let (share, place) = line.split_once('%')?;
-        let place: Vec<&str> = place.split_whitespace().collect();
+        // Some releases of perf add empty columns.
+        let place: Vec<&str> = place
+            .split_whitespace()
+            .filter(|word| *word != "-")
+            .collect();
         Some((
             place.join(" ").chars().take(100).collect(),
             share.trim().parse::<f64>().ok()? / 100.0,

@@ -22,7 +22,7 @@ pub const SECTION: Section = Section {
 
 /// Short windows with the job running and paused take turns, so that the machine's drift falls on both.
 const WINDOW: Duration = Duration::from_millis(60);
-const ROUNDS: usize = 8;
+const ROUNDS: usize = 15;
 const REQUEST: &[u8] = b"*2\r\n$3\r\nGET\r\n$5\r\nprobe\r\n";
 const REPLY: &[u8] = b"$5\r\nvalue\r\n";
 
@@ -60,13 +60,13 @@ fn judge(fixtures: &Fixtures, report: &mut Report) {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Rates {
     running: f64,
     paused: f64,
 }
 
-/// The mean rates of each load, over the rounds that the job outlasted.
+/// For each load, the median of the rounds that the job outlasted.
 fn rates(server: &Server, command: Command) -> [Rates; LOADS.len()] {
     let mut client = server.client();
     client.run("SET probe value");
@@ -86,9 +86,14 @@ fn rates(server: &Server, command: Command) -> [Rates; LOADS.len()] {
         !rounds.is_empty(),
         "the job ended too soon to measure: raise PENDING"
     );
-    std::array::from_fn(|load| Rates {
-        running: rounds.iter().map(|(running, _)| running[load]).sum::<f64>() / rounds.len() as f64,
-        paused: rounds.iter().map(|(_, paused)| paused[load]).sum::<f64>() / rounds.len() as f64,
+    std::array::from_fn(|load| {
+        let kept = |(running, paused): &([f64; 2], [f64; 2])| running[load] / paused[load];
+        rounds.sort_by(|one, other| kept(one).total_cmp(&kept(other)));
+        let (running, paused) = rounds[rounds.len() / 2];
+        Rates {
+            running: running[load],
+            paused: paused[load],
+        }
     })
 }
 
