@@ -1,4 +1,18 @@
 //! The tests against real servers, in one binary so that it links once. `testkit` is the harness.
 
+mod arguments;
 mod fixtures;
 mod harness;
+mod interference;
+mod jobs;
+mod loading;
+mod metadata;
+mod panics;
+mod purge;
+mod safedel_consumer;
+mod safedel_group;
+mod safedel_key;
+mod settings;
+mod support;
+mod trim;
+mod waiting;

@@ -1,0 +1,97 @@
+//! Loading and unloading the module.
+
+use testkit::fixture::incident;
+use testkit::{Client, Command, Server, cmd, eventually, paths};
+
+use crate::support::cases::Started;
+use crate::support::jobs::{JobControl, assert_mentions, blocked_on, slow};
+use crate::support::python;
+use crate::support::queue::{SIZE, queue, serving};
+
+const UNLOAD: &str = "MODULE UNLOAD safestream";
+
+fn library() -> String {
+    paths::module().display().to_string()
+}
+
+fn load() -> Command {
+    cmd!("MODULE", "LOAD", library())
+}
+
+/// The server refuses for a moment while the module's last timer has yet to fire.
+fn unload(client: &mut Client) {
+    eventually("the module unloads", || client.ask(UNLOAD) == "OK");
+    assert!(!client.has_command("STREAM.SAFEDEL"));
+}
+
+#[test]
+fn an_older_server_gets_a_clear_log_line_and_a_refused_load() {
+    let printed = python::run("old_server.py", &[library()]);
+    assert_mentions(
+        &printed,
+        &["warning", "not loaded", "Redis 6.2", "result 1"],
+    );
+}
+
+#[test]
+fn a_refused_load_leaves_the_server_sound_and_a_later_one_works() {
+    let server = Server::builder().without_module().start();
+    let mut client = server.client();
+    client.fail(cmd!(load(), "slice-us", 0));
+    assert!(!client.has_command("STREAM.SAFEDEL"));
+    client.pipeline(["FLUSHALL", "INFO everything"]);
+    client.run(cmd!(load(), "slice-us", 200));
+    queue(SIZE).restore(&mut client, "s");
+    let job = client.start_paused("STREAM.SAFEDEL s");
+
+    client.fail(load());
+    assert_eq!(client.stat("slice_us"), 200);
+    client.finish(&job);
+}
+
+#[test]
+fn unloading_is_refused_while_a_job_runs() {
+    let server = slow().start();
+    let mut client = server.client();
+    incident(200_000).restore(&mut client, "s");
+    let job = client.run("STREAM.SAFEDEL s");
+    for _ in 0..20 {
+        client.fail(UNLOAD);
+    }
+    let refused = client.job("INFO", &job);
+    client.await_progress(&refused);
+    client.job("CANCEL", &job);
+    unload(&mut client);
+}
+
+#[test]
+fn unloading_is_refused_while_a_client_waits() {
+    let (server, mut client) = serving(&queue(SIZE));
+    let job = client.start_paused("STREAM.SAFEDEL s");
+    let (mut waiter, _) = blocked_on(&server, "STREAM.SAFEDEL s WAIT");
+    client.fail(UNLOAD);
+    client.job("RESUME", &job);
+    assert_eq!(waiter.read()["state"], "done");
+    unload(&mut client);
+}
+
+#[test]
+fn paused_jobs_outlast_an_unload_and_carry_on_after_the_load() {
+    let server = Server::start();
+    let mut client = server.client();
+    let jobs = Started::paused(&mut client, "");
+    for _ in 0..3 {
+        unload(&mut client);
+        // No callback may be left behind for these to reach.
+        client.pipeline(["XADD x * a 1", "DEL x", "SWAPDB 1 2", "INFO everything"]);
+        let maps = std::fs::read_to_string(format!("/proc/{}/maps", server.pid()));
+        let is_mapped = maps.expect("the memory map").contains("libsafestream");
+        assert!(!is_mapped, "an upgrade would load the old code again");
+        client.run(load());
+        for job in jobs.records() {
+            let found = client.await_field(job, "state", "paused");
+            assert_eq!(found["examined"], job["examined"]);
+        }
+    }
+    jobs.finish(&mut client);
+}

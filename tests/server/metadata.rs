@@ -1,0 +1,140 @@
+//! What the server and `HELP` say about the commands.
+
+use testkit::{Command, Reply, Server, call, cmd};
+
+use crate::support::jobs::assert_mentions;
+
+/// A call of each command, and its keys.
+const CALLS: &[(&str, &[&str])] = &[
+    ("STREAM.SAFEDEL k GROUP g CONSUMER c HANDOVER h", &["k"]),
+    ("STREAM.PURGE k g ALL", &["k"]),
+    ("STREAM.TRIM k WAIT", &["k"]),
+    ("STREAM.JOB INFO id", &[]),
+    ("STREAM.HELP", &[]),
+];
+
+fn name_of(line: &str) -> &str {
+    line.split(' ').next().expect("a name")
+}
+
+fn has_flag(info: &Reply, flag: &str) -> bool {
+    info[2].items().iter().any(|found| *found == flag)
+}
+
+#[test]
+fn help_lists_every_registered_command_and_subcommand() {
+    let server = Server::start();
+    for mut client in [server.client(), server.client().resp3()] {
+        let help = client.run("STREAM.HELP").texts().join("\n");
+        let commands = client.run("COMMAND");
+        let names = commands
+            .items()
+            .iter()
+            .map(|info| info[0].text().to_uppercase());
+        let ours: Vec<_> = names.filter(|name| name.starts_with("STREAM.")).collect();
+        assert!(
+            CALLS
+                .iter()
+                .all(|(line, _)| ours.iter().any(|name| name == name_of(line)))
+        );
+        // The guard's stand-ins for native commands are not for people to type.
+        for name in ours.iter().filter(|name| !name.contains("GUARD")) {
+            assert_mentions(&help, &[name]);
+        }
+        let job_help = client.run("STREAM.JOB HELP").texts().join("\n");
+        for verb in ["LIST", "INFO", "WAIT", "PAUSE", "RESUME", "CANCEL"] {
+            assert_mentions(&job_help, &[&format!("STREAM.JOB {verb}")]);
+        }
+        assert!(!job_help.contains("SAFEDEL"));
+    }
+}
+
+#[test]
+fn getkeys_finds_every_key() {
+    let server = Server::start();
+    let mut client = server.client();
+    for (line, keys) in CALLS {
+        let found = client.ask(cmd!("COMMAND", "GETKEYS", Command::from(line)));
+        match found.error() {
+            Some(error) => assert!(keys.is_empty(), "{line}: {error}"),
+            None => assert_eq!(found.texts(), *keys, "{line}"),
+        }
+    }
+}
+
+#[test]
+fn deletions_are_writes_that_run_over_maxmemory_and_have_acl_categories() {
+    let server = Server::start();
+    let mut client = server.client();
+    for name in ["STREAM.SAFEDEL", "STREAM.PURGE", "STREAM.TRIM"] {
+        let info = &call!(client, "COMMAND", "INFO", name)[0];
+        assert!(
+            has_flag(info, "write") && !has_flag(info, "denyoom"),
+            "{info:?}"
+        );
+        assert_eq!([3, 4, 5].map(|place| info[place].int()), [1, 1, 1]);
+        if client.has_acl_categories() {
+            assert_mentions(&info[6].texts().join(" "), &["@write", "@stream"]);
+        }
+    }
+    assert!(!has_flag(
+        &client.run("COMMAND INFO STREAM.JOB")[0],
+        "write"
+    ));
+}
+
+fn tokens(documented: &Reply) -> Vec<String> {
+    let arguments = documented.get("arguments").map_or(&[][..], Reply::items);
+    let own = documented.get("token").map(Reply::text);
+    own.into_iter()
+        .chain(arguments.iter().flat_map(tokens))
+        .collect()
+}
+
+#[test]
+fn command_docs_give_every_option_where_the_server_has_them() {
+    let server = Server::start();
+    let mut client = server.client();
+    if !client.is_at_least(7, 0) {
+        return assert_mentions(&client.fail("COMMAND DOCS"), &["subcommand"]);
+    }
+    for (line, _) in CALLS {
+        let docs = &call!(client, "COMMAND", "DOCS", name_of(line))[1];
+        assert!(!docs["summary"].bytes().is_empty(), "{line}");
+        assert_eq!(docs["module"], "safestream");
+    }
+    for (name, expected) in [
+        (
+            "STREAM.SAFEDEL",
+            "CONSUMER DRYRUN FORCE GROUP HANDOVER IFIDLE LAZYFREE WAIT",
+        ),
+        (
+            "STREAM.PURGE",
+            "ALL CONSUMER DRYRUN IDLE MINDELIVERIES ORPHANS RANGE WAIT",
+        ),
+        ("STREAM.TRIM", "DRYRUN WAIT"),
+    ] {
+        let mut found = tokens(&call!(client, "COMMAND", "DOCS", name)[1]);
+        found.sort();
+        assert_eq!(found.join(" "), expected);
+    }
+    let job = &client.run("COMMAND DOCS STREAM.JOB")[1];
+    assert_eq!(tokens(&job["subcommands"]["stream.job|wait"]), ["TIMEOUT"]);
+}
+
+#[test]
+fn info_has_a_section_with_the_crates_version() {
+    let server = Server::start();
+    let mut client = server.client();
+    for section in ["safestream", "everything", "modules"] {
+        let version = client
+            .info(section)
+            .get("safestream_version")
+            .map(String::from);
+        assert_eq!(
+            version.as_deref(),
+            Some(env!("CARGO_PKG_VERSION")),
+            "{section}"
+        );
+    }
+}

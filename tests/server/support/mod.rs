@@ -1,0 +1,6 @@
+//! What several test files share, beyond `testkit`.
+
+pub mod cases;
+pub mod jobs;
+pub mod python;
+pub mod queue;
