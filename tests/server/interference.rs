@@ -152,7 +152,7 @@ fn changes_to_other_databases_and_groups_leave_jobs_alone() {
     elsewhere.pipeline(["FLUSHDB", "SWAPDB 0 1", "SWAPDB 9 9", "SET home 0"]);
     elsewhere.pipeline(jobs.each("RESUME"));
     assert_eq!(elsewhere.run("KEYS *").texts(), ["home"]);
-    jobs.finish(&mut client);
+    jobs.await_done(&mut client);
 }
 
 #[test]

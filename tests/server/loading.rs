@@ -88,10 +88,7 @@ fn paused_jobs_outlast_an_unload_and_carry_on_after_the_load() {
         let is_mapped = maps.expect("the memory map").contains("libsafestream");
         assert!(!is_mapped, "an upgrade would load the old code again");
         client.run(load());
-        for job in jobs.records() {
-            let found = client.await_field(job, "state", "paused");
-            assert_eq!(found["examined"], job["examined"]);
-        }
+        jobs.assert_still_paused(&mut client);
     }
     jobs.finish(&mut client);
 }

@@ -1,6 +1,9 @@
 //! The tests against real servers, in one binary so that it links once. `testkit` is the harness.
 
 mod arguments;
+mod back_pressure;
+mod cluster;
+mod failover;
 mod fixtures;
 mod harness;
 mod interference;
@@ -9,6 +12,7 @@ mod loading;
 mod metadata;
 mod panics;
 mod purge;
+mod restarts;
 mod safedel_consumer;
 mod safedel_group;
 mod safedel_key;

@@ -1,6 +1,6 @@
 //! One job of every kind that changes data, each with the state that it must leave.
 
-use testkit::{Client, Command, Reply, call, cmd};
+use testkit::{Client, Command, Reply, Server, call, cmd};
 
 use super::jobs::JobControl;
 use super::queue::{SIZE, UNREAD, consumed, id, queue};
@@ -116,14 +116,53 @@ impl Started {
         self.records().map(command).collect()
     }
 
-    /// Each job must end `done` under its first ID, with every entry counted once.
+    /// Each is running and has had a turn in the background. The server must be a slow one.
+    pub fn running(client: &mut Client, prefix: &str) -> Self {
+        let jobs = Self::paused(client, prefix);
+        client.pipeline(jobs.each("RESUME"));
+        jobs.await_progress(client);
+        jobs
+    }
+
+    pub fn await_progress(&self, client: &mut Client) {
+        for record in client.pipeline(self.each("INFO")) {
+            client.await_progress(&record);
+        }
+    }
+
+    /// Each job must be known here, paused, and no further than after its first slice.
+    pub fn assert_still_paused(&self, client: &mut Client) {
+        for record in self.records() {
+            let found = client.await_field(record, "state", "paused");
+            assert_eq!(found["examined"], record["examined"]);
+        }
+    }
+
+    /// Resumes the jobs, then [`Started::await_done`].
     pub fn finish(&self, client: &mut Client) {
+        client.pipeline(self.each("RESUME"));
+        self.await_done(client);
+    }
+
+    /// Each job must end `done` by itself under its first ID, with every entry counted once.
+    pub fn await_done(&self, client: &mut Client) {
         for (case, record) in &self.0 {
-            let ended = client.finish(record);
+            let ended = client.await_field(record, "state", "done");
             assert_eq!(ended["affected"], case.affected(), "{case:?}");
             assert_eq!(ended["started-by"], record["started-by"]);
         }
         self.assert_finished(client);
+    }
+
+    pub fn assert_same_on(&self, replica: &Server, primary: &Server) {
+        replica.catch_up_with(primary);
+        let (mut copy, mut client) = (replica.client(), primary.client());
+        for (case, _) in &self.0 {
+            let key = &case.key;
+            assert!(copy.snapshot(key) == client.snapshot(key), "{case:?}");
+        }
+        assert_eq!(copy.run("DBSIZE"), client.run("DBSIZE"));
+        assert_eq!(copy.info("stats").int("unexpected_error_replies"), 0);
     }
 
     pub fn assert_finished(&self, client: &mut Client) {

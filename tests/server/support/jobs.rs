@@ -83,7 +83,12 @@ impl JobControl for Client {
         let mut now = Reply::Nil;
         eventually(&format!("{field} is {value} for {record:?}"), || {
             now = self.ask(cmd!("STREAM.JOB", "INFO", record["id"]));
-            now.error().is_none() && now[field] == value
+            let Some(state) = now.error().is_none().then(|| &now["state"]) else {
+                return false;
+            };
+            let has_ended = ["done", "failed", "cancelled"].contains(&&*state.text());
+            assert!(now[field] == value || !has_ended, "it ended: {now:?}");
+            now[field] == value
         });
         now
     }
@@ -144,4 +149,16 @@ pub fn blocked_on(server: &Server, command: impl Into<Command>) -> (Client, i64)
         line.contains(" flags=b ")
     });
     (client, id)
+}
+
+/// Lets the server's timers and cron fire, before a check that they changed nothing.
+pub fn let_ticks_pass(client: &mut Client) {
+    assert!(client.run("XREAD BLOCK 150 STREAMS nothing $").is_nil());
+}
+
+/// A count that every write raises.
+pub fn writes(client: &mut Client) -> i64 {
+    client
+        .info("persistence")
+        .int("rdb_changes_since_last_save")
 }

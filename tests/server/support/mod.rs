@@ -2,5 +2,6 @@
 
 pub mod cases;
 pub mod jobs;
+pub mod persistence;
 pub mod python;
 pub mod queue;

@@ -1,0 +1,126 @@
+//! Jobs across `kill -9`, and their files on a server without the module.
+
+use testkit::fixture::{Group, Rdb};
+use testkit::{Server, ServerBuilder, call, eventually};
+
+use crate::support::cases::Started;
+use crate::support::jobs::{JobControl, let_ticks_pass, slow};
+use crate::support::persistence::Files;
+use crate::support::queue::{SIZE, queue};
+
+#[test]
+fn running_jobs_carry_on_after_a_kill() {
+    for files in Files::ALL {
+        let mut server = files.on(slow()).start();
+        let mut client = server.client();
+        client.run("SELECT 7");
+        let jobs = Started::running(&mut client, "");
+        files.write(&mut client);
+        jobs.await_progress(&mut client);
+
+        server.restart_with(|_| files.on(Server::builder()));
+        let mut client = server.client();
+        client.run("SELECT 7");
+        jobs.await_done(&mut client);
+
+        files.write(&mut client);
+        server.restart();
+        let mut client = server.client();
+        client.run("SELECT 7");
+        jobs.assert_finished(&mut client);
+    }
+}
+
+#[test]
+fn files_written_mid_job_load_without_the_module_and_paused_jobs_stay_paused() {
+    for files in Files::ALL {
+        let mut server = files.on(Server::builder()).start();
+        let mut client = server.client();
+        let mut jobs = Started::paused(&mut client, "rewritten-");
+        files.write(&mut client);
+        if files != Files::Rdb {
+            jobs.0.extend(Started::paused(&mut client, "appended-").0);
+        }
+        let keys = client.run("DBSIZE");
+
+        server.restart_with(ServerBuilder::without_module);
+        let mut client = server.client();
+        assert_eq!(client.run("DBSIZE"), keys, "{files:?}");
+        assert_eq!(client.state_keys("job").len(), jobs.0.len());
+
+        server.restart_with(ServerBuilder::with_module);
+        let mut client = server.client();
+        client.await_discovery();
+        let_ticks_pass(&mut client);
+        jobs.assert_still_paused(&mut client);
+        jobs.finish(&mut client);
+    }
+}
+
+#[test]
+fn a_half_deleted_stream_is_safe_to_unlink_without_the_module() {
+    let mut server = Server::start();
+    let mut client = server.client();
+    let audit = Group::new("audit");
+    queue(SIZE).group(audit).restore(&mut client, "s");
+    client.start_paused("STREAM.SAFEDEL s");
+    client.run("SAVE");
+
+    server.restart_with(ServerBuilder::without_module);
+    let mut client = server.client();
+    assert_eq!(call!(client, "UNLINK", client.state_keys("")), 2);
+    assert_eq!(client.run("DBSIZE"), 0);
+    eventually("the background thread frees it", || {
+        client.info("memory").int("lazyfreed_objects") == 1
+    });
+}
+
+#[test]
+fn a_group_deletion_can_still_be_cancelled_after_a_restart() {
+    for files in Files::ALL {
+        let mut server = files.on(Server::builder()).start();
+        let mut client = server.client();
+        queue(SIZE).restore(&mut client, "s");
+        let before = client.run("XINFO GROUPS s")[0].clone();
+        let job = client.start_paused("STREAM.SAFEDEL s GROUP g");
+        files.write(&mut client);
+
+        server.restart();
+        let mut client = server.client();
+        client.await_discovery();
+        assert_eq!(client.job("CANCEL", &job)["state"], "cancelled");
+        let after = &client.run("XINFO GROUPS s")[0];
+        for field in ["last-delivered-id", "entries-read"] {
+            assert_eq!(after.get(field), before.get(field), "{files:?} {field}");
+        }
+    }
+}
+
+#[test]
+fn a_retry_finds_its_job_before_the_scan_does_and_spares_the_new_stream() {
+    let crowded = Rdb::builder().strings("key:", 200_000).finish();
+    let mut server = Server::builder().rdb(&crowded).start();
+    let mut client = server.client();
+    client.run("SELECT 1");
+    queue(SIZE).restore(&mut client, "s");
+    let job = client.start_paused("STREAM.SAFEDEL s");
+    client.pipeline(["XADD s 1-1 new 1", "SAVE"]);
+
+    server.restart_with(|_| slow());
+    let mut client = server.client();
+    client.run("SELECT 1");
+    assert_eq!(client.run("STREAM.SAFEDEL s")["id"], job["id"]);
+    assert_eq!(client.stat("discovery_complete"), 0);
+    assert_eq!(client.run("XLEN s"), 1);
+}
+
+#[test]
+fn jobs_carry_on_after_the_data_is_reloaded_in_place() {
+    let server = Server::start();
+    let mut client = server.client();
+    let jobs = Started::paused(&mut client, "");
+    client.run("DEBUG RELOAD");
+    client.await_discovery();
+    jobs.assert_still_paused(&mut client);
+    jobs.finish(&mut client);
+}
