@@ -67,6 +67,12 @@ pub trait Entry {
     fn field_count(&self) -> usize;
     /// Appends the next `pairs` names and values, or as many as are left.
     fn read_fields(&mut self, pairs: usize, into: &mut Strings);
+
+    fn payload(&mut self) -> Strings {
+        let mut fields = Strings::with_capacity(2 * self.field_count(), 128);
+        self.read_fields(usize::MAX, &mut fields);
+        fields
+    }
 }
 
 pub type EntryVisitor<'a> = dyn FnMut(&mut dyn Entry) -> ControlFlow<()> + 'a;

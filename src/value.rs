@@ -12,6 +12,13 @@ pub struct Strings {
 }
 
 impl Strings {
+    pub fn with_capacity(strings: usize, bytes: usize) -> Self {
+        Self {
+            bytes: Vec::with_capacity(bytes),
+            ends: Vec::with_capacity(strings),
+        }
+    }
+
     pub fn push(&mut self, string: &[u8]) {
         self.push_joined(&[string]);
     }

@@ -2,12 +2,16 @@
 
 use super::{Id, Stream};
 use crate::host::{Direction, Entry};
-use crate::value::Strings;
 use std::ops::{ControlFlow, RangeInclusive};
 
-/// An entry's fields; `None` if it was trimmed or deleted.
-pub type Payload = Option<Strings>;
+pub struct Counted {
+    pub count: u64,
+    pub last: Option<Id>,
+    /// Whether the range has no more.
+    pub is_all: bool,
+}
 
+const USUAL_FIELDS: u64 = 8;
 /// Stepping over more unwanted fields than this costs more than a new seek.
 const SEEK_COST_IN_FIELDS: usize = 64;
 
@@ -22,31 +26,41 @@ impl Stream<'_> {
     }
 
     pub fn first_in(self, ids: RangeInclusive<Id>) -> Option<Id> {
-        self.count_up_to(ids, Direction::OldestFirst, 1).1
+        self.end_of(ids, Direction::OldestFirst)
     }
 
     pub fn last_in(self, ids: RangeInclusive<Id>) -> Option<Id> {
-        self.count_up_to(ids, Direction::NewestFirst, 1).1
+        self.end_of(ids, Direction::NewestFirst)
     }
 
-    /// Counts up to `limit` entries of `ids`, and gives the last one counted.
-    pub fn count_up_to(
-        self,
-        ids: RangeInclusive<Id>,
-        direction: Direction,
-        limit: u64,
-    ) -> (u64, Option<Id>) {
-        let (mut count, mut last) = (0, None);
+    /// Counts up to `limit` entries of `ids`; fewer if they are wide, as each field is a step.
+    pub fn count_up_to(self, ids: RangeInclusive<Id>, direction: Direction, limit: u64) -> Counted {
+        let mut counted = Counted {
+            count: 0,
+            last: None,
+            is_all: true,
+        };
+        let mut fields = 0;
         self.host.entries(self.key, ids, direction, &mut |entry| {
-            count += 1;
-            last = Some(entry.id());
-            if count < limit {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(())
+            if counted.count >= limit || fields >= limit.saturating_mul(USUAL_FIELDS) {
+                counted.is_all = false;
+                return ControlFlow::Break(());
             }
+            counted.count += 1;
+            counted.last = Some(entry.id());
+            fields += entry.field_count() as u64;
+            ControlFlow::Continue(())
         });
-        (count, last)
+        counted
+    }
+
+    fn end_of(self, ids: RangeInclusive<Id>, direction: Direction) -> Option<Id> {
+        let mut found = None;
+        self.host.entries(self.key, ids, direction, &mut |entry| {
+            found = Some(entry.id());
+            ControlFlow::Break(())
+        });
+        found
     }
 
     /// Looks up ascending `ids` in one merged pass, until `found` breaks.
@@ -93,25 +107,5 @@ impl Stream<'_> {
             ControlFlow::Continue(())
         });
         orphaned
-    }
-
-    /// The payloads of the leading `ids`, up to the one that brings them to `max_bytes`.
-    pub fn payloads(self, ids: &[Id], max_bytes: usize) -> Vec<Payload> {
-        let mut payloads = Vec::with_capacity(ids.len());
-        let mut bytes = 0;
-        self.look_up(ids, |entry| {
-            payloads.push(entry.map(|entry| {
-                let mut fields = Strings::default();
-                entry.read_fields(usize::MAX, &mut fields);
-                bytes += fields.weight();
-                fields
-            }));
-            if bytes < max_bytes {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(())
-            }
-        });
-        payloads
     }
 }

@@ -166,7 +166,9 @@ impl Group<'_> {
                 .read(c"XPENDING", &[self.stream.key, self.name])?;
             let mut summary = reply.reader();
             summary.array()?;
-            summary.count()?;
+            if summary.count()? == 0 {
+                return Ok(None);
+            }
             return Ok(Some(summary.id()?..=summary.id()?));
         }
         let Some(oldest) = self.first_pending(Id::MIN..=Id::MAX)? else {

@@ -10,9 +10,9 @@ pub mod resp;
 pub mod slot;
 mod walk;
 
-pub use entries::Payload;
+pub use entries::Counted;
 pub use filter::Filter;
 pub use group::{ConsumerInfo, Group, GroupInfo};
 pub use id::{Id, IdText};
 pub use key::{Stream, StreamInfo};
-pub use walk::{Row, Walk, read_rows};
+pub use walk::{Row, Walk, examined_per_call, read_rows};

@@ -6,11 +6,18 @@ use crate::error::Result;
 use crate::pace::{Deadline, Pacer};
 use crate::value::Bytes;
 use std::ops::RangeInclusive;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// Keeps a page's reply within the server's 16 KiB static buffer, and its entries in the
 /// processor's cache between the read and the action.
 const LARGEST_PAGE: usize = 256;
+
+const LONGEST_CALL: Duration = Duration::from_millis(20);
+
+/// How many entries a command examines at most to find `count` that match.
+pub fn examined_per_call(count: usize) -> usize {
+    (count * 5).clamp(500, 1000)
+}
 
 /// One pending entry, borrowed from an `XPENDING` reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,6 +92,11 @@ impl Walk {
         Self::new(Some(Id::MIN..=Id::MAX), None)
     }
 
+    /// Starts again over the whole list, with the pace that it has learned.
+    pub fn rewind(&mut self) {
+        self.remaining = Some(Id::MIN..=Id::MAX);
+    }
+
     pub fn remaining(&self) -> Option<RangeInclusive<Id>> {
         self.remaining.clone()
     }
@@ -112,8 +124,30 @@ impl Walk {
         Ok(handled)
     }
 
-    /// Like [`Walk::page`], for a command whose caller chose the size.
-    pub fn page_of(
+    /// The bounded part of the walk that one command does to find `count` entries. `act` answers
+    /// how many rows it dealt with, and whether it has enough.
+    pub fn for_one_call(
+        &mut self,
+        group: Group,
+        count: usize,
+        mut act: impl FnMut(&[Row]) -> (usize, bool),
+    ) -> Result<()> {
+        // Rows are counted, for answers that do not depend on timing. The deadline is for rows
+        // made costly by huge consumer names.
+        let deadline = Deadline::after(LONGEST_CALL);
+        let (mut left, mut size, mut has_enough) = (examined_per_call(count), count, false);
+        while left > 0 && !has_enough && !self.is_over() && !deadline.is_due() {
+            left -= self.page_of(group, size.min(left).min(LARGEST_PAGE), |rows| {
+                let handled;
+                (handled, has_enough) = act(rows);
+                Ok(handled)
+            })?;
+            size = LARGEST_PAGE;
+        }
+        Ok(())
+    }
+
+    fn page_of(
         &mut self,
         group: Group,
         size: usize,

@@ -7,7 +7,7 @@ use crate::host::Direction;
 use crate::jobs::{Counts, Flow, Subject, Task, Turn};
 use crate::pace::{Deadline, Pacer};
 use crate::stored::{self, Fields};
-use crate::stream::{Id, Stream};
+use crate::stream::{Counted, Id, Stream};
 use crate::value::Bytes;
 use std::ops::RangeInclusive;
 use std::time::Instant;
@@ -54,7 +54,8 @@ impl Trimmer {
             return Ok(true);
         };
         let Some(first) = stream.first_in(ids.clone()) else {
-            return Ok(true);
+            // Also how a key looks that is no stream any more, or has left for another node.
+            return stream.groups().map(|_| true);
         };
 
         let mut hold: Option<Hold> = None;
@@ -87,7 +88,7 @@ impl Trimmer {
         };
 
         let size = self.pacer.page_size(deadline, LARGEST_PAGE) as u64;
-        let (count, last) = stream.count_up_to(
+        let Counted { count, last, .. } = stream.count_up_to(
             first..=last_free.min(*ids.end()),
             Direction::OldestFirst,
             size,

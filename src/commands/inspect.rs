@@ -1,0 +1,138 @@
+//! `STREAM.PENDINGSTATS`, `STREAM.PENDINGSCAN`, `STREAM.DOCTOR` and `STREAM.AUDIT`.
+
+use super::args::{ANY, Args};
+use super::delete::{FILTER, filter};
+use super::grammar::{Arg, KeyUse, flag, integer, key, pattern, text};
+use super::{Access, Call, Command};
+use crate::access::Visibility;
+use crate::error::{Result, refuse};
+use crate::host::Answer;
+use crate::inspect::{self, Audit, AuditForm, ExactStats, Options, Stats};
+use crate::stream::Stream;
+use crate::value::Value;
+
+const DEFAULT_COUNT: u64 = 100;
+const MAX_COUNT: u64 = 10_000;
+const MAX_CONSUMERS_LISTED: u64 = 10_000;
+const DEFAULT_TOP: u64 = 20;
+const MAX_TOP: u64 = 1000;
+const MAX_PATTERN_BYTES: usize = 1024;
+const GROUPS_IN_REPORT: usize = 5;
+
+pub const COUNT: Arg = integer("n").after("COUNT").optional();
+
+/// The `COUNT` of a command that answers one page.
+pub fn page_count(args: &Args) -> Result<usize> {
+    Ok(args
+        .optional_number("COUNT", 1..=MAX_COUNT)?
+        .unwrap_or(DEFAULT_COUNT) as usize)
+}
+
+pub static PENDINGSTATS: Command = Command {
+    name: "stream.pendingstats",
+    summary: "Describes what a group has pending and undelivered, and what looks wrong.",
+    complexity: "O(1) for each group; with EXACT, O(N) in the pending entries, in slices",
+    access: Access::Read,
+    acl_categories: "stream slow",
+    args: &[
+        key("key", KeyUse::Read),
+        text("group").optional(),
+        flag("EXACT").optional(),
+        integer("ms").after("IDLE").optional(),
+        integer("n").after("CONSUMERS").optional(),
+    ],
+    run: pendingstats,
+};
+
+fn pendingstats(call: &mut Call) -> Result<Answer> {
+    if !call.args.has("group") {
+        let groups = inspect::survey_key(call.stream("key")?)?;
+        return Ok(Value::array(groups.iter().map(Stats::to_value)).into());
+    }
+    let (group, default) = (call.group()?, Options::default());
+    let options = Options {
+        stuck_after_ms: call
+            .args
+            .optional_number("IDLE", ANY)?
+            .unwrap_or(default.stuck_after_ms),
+        consumers: call
+            .args
+            .optional_number("CONSUMERS", 0..=MAX_CONSUMERS_LISTED)?
+            .map_or(default.consumers, |n| n as usize),
+    };
+    if call.args.has("EXACT") {
+        return call.run_query(
+            ExactStats::new(group, options)?,
+            Some((group.stream.key, Some(group.name))),
+        );
+    }
+    Ok(inspect::survey_group(group, options)?.to_value().into())
+}
+
+pub static PENDINGSCAN: Command = Command {
+    name: "stream.pendingscan",
+    summary: "Pages through the pending entries that match, with bounded work for each call.",
+    complexity: "O(N) in COUNT",
+    args: &[
+        key("key", KeyUse::Read),
+        text("group"),
+        text("cursor"),
+        FILTER.optional(),
+        COUNT,
+    ],
+    run: |call| {
+        let args = &call.args;
+        inspect::scan_page(
+            call.group()?,
+            args.cursor("cursor")?,
+            &filter(args)?,
+            page_count(args)?,
+        )
+        .map(Answer::Now)
+    },
+    ..PENDINGSTATS
+};
+
+pub static DOCTOR: Command = Command {
+    name: "stream.doctor",
+    summary: "Explains in plain words what is wrong with a stream, or with the worst ones.",
+    complexity: "O(1) for each group; without a key, O(N) in the keys, in slices",
+    args: &[key("key", KeyUse::Read).optional()],
+    run: |call| match call.args.optional("key") {
+        Some(key) => inspect::report_on_key(Stream::new(call.host, key)).map(Answer::Now),
+        None => audit(call, AuditForm::Report, GROUPS_IN_REPORT),
+    },
+    ..PENDINGSTATS
+};
+
+pub static AUDIT: Command = Command {
+    name: "stream.audit",
+    summary: "Lists the groups of this database, most dangerous first.",
+    complexity: "O(N) in the keys, in slices",
+    args: &[
+        pattern("pattern").after("MATCH").optional(),
+        integer("n").after("TOP").optional(),
+    ],
+    run: |call| {
+        let top = call
+            .args
+            .optional_number("TOP", 1..=MAX_TOP)?
+            .unwrap_or(DEFAULT_TOP);
+        audit(call, AuditForm::Records, top as usize)
+    },
+    ..PENDINGSTATS
+};
+
+fn audit(call: &mut Call, form: AuditForm, top: usize) -> Result<Answer> {
+    let (pattern, status) = (call.args.optional("MATCH"), call.host.status());
+    if pattern.is_some_and(|pattern| pattern.len() > MAX_PATTERN_BYTES) {
+        refuse!("the MATCH pattern is longer than the limit of {MAX_PATTERN_BYTES} bytes");
+    }
+    if status.cluster && status.replica {
+        refuse!(
+            "a cluster replica does not let a module read across keys; send this command to each primary"
+        );
+    }
+    let visibility = Visibility::of(call.host, &call.caller.user())?;
+    call.run_query(Audit::new(form, pattern, top, visibility), None)
+}

@@ -1,0 +1,133 @@
+//! `STREAM.AUDIT`, and `STREAM.DOCTOR` without a key: a sliced scan for the worst groups.
+
+use super::{Options, Rounds, Stats, doctor, glob};
+use crate::access::Visibility;
+use crate::error::{Result, refuse};
+use crate::host::{Host, KeyType, ScanCursor};
+use crate::pace::Deadline;
+use crate::scheduler::Query;
+use crate::stored::PREFIX;
+use crate::stream::Stream;
+use crate::value::{Bytes, Value, record};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum AuditForm {
+    Records,
+    Report,
+}
+
+pub struct Audit {
+    form: AuditForm,
+    pattern: Option<Bytes>,
+    top: usize,
+    visibility: Visibility,
+    /// `None` once the scan is over.
+    cursor: Option<ScanCursor>,
+    unvisited: Vec<Bytes>,
+    current: Option<Rounds>,
+    groups_seen: u64,
+    /// Most dangerous first.
+    worst: Vec<(Bytes, Stats)>,
+}
+
+impl Audit {
+    pub fn new(
+        form: AuditForm,
+        pattern: Option<&[u8]>,
+        top: usize,
+        visibility: Visibility,
+    ) -> Self {
+        Self {
+            form,
+            pattern: pattern.map(<[u8]>::to_vec),
+            top,
+            visibility,
+            cursor: Some(ScanCursor::default()),
+            unvisited: Vec::new(),
+            current: None,
+            groups_seen: 0,
+            worst: Vec::new(),
+        }
+    }
+
+    fn is_wanted(&self, host: &dyn Host, key: &[u8]) -> bool {
+        !key.starts_with(PREFIX.as_bytes())
+            && self
+                .pattern
+                .as_ref()
+                .is_none_or(|pattern| glob::matches(pattern, key))
+            && self.visibility.shows(host, key)
+    }
+
+    fn rank(&mut self, key: &[u8], stats: Stats) {
+        // A scan may meet a key twice.
+        self.worst
+            .retain(|(other, known)| other != key || known.group != stats.group);
+        let is_ahead = |(other, known): &(Bytes, Stats)| {
+            (stats.severity(), &other[..], &known.group) < (known.severity(), key, &stats.group)
+        };
+        let place = self.worst.partition_point(is_ahead);
+        self.worst.insert(place, (key.to_vec(), stats));
+        self.worst.truncate(self.top);
+        self.groups_seen += 1;
+    }
+
+    fn answer(&self, host: &dyn Host) -> Value {
+        if self.form == AuditForm::Report {
+            return doctor::report_on_database(host.db(), self.groups_seen, &self.worst);
+        }
+        Value::array(self.worst.iter().map(|(key, stats)| {
+            record! {
+                "key" => &key[..],
+                "group" => &stats.group[..],
+                "length" => stats.length,
+                "pending" => stats.pending,
+                "consumer-count" => stats.consumer_count,
+                "del-stall-estimate-ms" => stats.del_stall_ms,
+                "findings" => stats.findings_value(),
+            }
+        }))
+    }
+}
+
+impl Query for Audit {
+    fn step(&mut self, host: &dyn Host, _deadline: Deadline) -> Result<Option<Value>> {
+        if let Some(mut rounds) = self.current.take() {
+            let consumers = if self.form == AuditForm::Report {
+                Options::default().consumers
+            } else {
+                0
+            };
+            if let Some(stats) = rounds.next_group(
+                host,
+                Options {
+                    consumers,
+                    ..Options::default()
+                },
+            ) {
+                self.rank(rounds.key(), stats);
+            }
+            self.current = Some(rounds).filter(|rounds| !rounds.is_over());
+        } else if let Some(key) = self.unvisited.pop() {
+            if self.is_wanted(host, &key) {
+                self.current = Rounds::begin(Stream::new(host, &key), false);
+            }
+        } else if let Some(cursor) = &mut self.cursor {
+            let more = host.scan(cursor, &mut |key, kind| {
+                if kind == KeyType::Stream {
+                    self.unvisited.push(key.to_vec());
+                }
+            });
+            self.cursor.take_if(|_| !more);
+        } else {
+            return Ok(Some(self.answer(host)));
+        }
+        Ok(None)
+    }
+
+    fn unfinished(&mut self, _host: &dyn Host) -> Result<Value> {
+        refuse!(
+            "scanning a database this large has to wait, which it cannot in MULTI or a script; send the command by itself"
+        )
+    }
+}

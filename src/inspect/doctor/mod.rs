@@ -1,0 +1,262 @@
+//! `STREAM.DOCTOR`: the statistics as a report for someone who has never heard of a pending list.
+
+mod advice;
+
+use super::key_facts::KeyFacts;
+use super::tally::{BUCKETS, Distribution};
+use super::{Finding, Stats, survey_key};
+use crate::error::Result;
+use crate::host::Db;
+use crate::stream::Stream;
+use crate::text::{argument, count, duration, shown, size};
+use crate::value::{Bytes, Value};
+use std::cmp::Reverse;
+
+const WIDTH: usize = 78;
+const BAR_WIDTH: f64 = 30.0;
+const GROUPS_SHOWN: usize = 10;
+const CONSUMERS_SHOWN: usize = 5;
+const IDLE_LABELS: [&str; BUCKETS] = [
+    "up to 1 s",
+    "1 to 10 s",
+    "10 s to 1 min",
+    "1 to 10 min",
+    "10 min to 1 h",
+    "1 h to 1 day",
+    "over 1 day",
+];
+const DELIVERY_LABELS: [&str; BUCKETS] = [
+    "once",
+    "twice",
+    "3 times",
+    "4 or 5 times",
+    "6 to 10 times",
+    "11 to 100",
+    "over 100",
+];
+
+struct Report(String);
+
+impl Report {
+    /// In RESP2 `redis-cli` prints line breaks only for the commands that it knows.
+    fn new() -> Self {
+        Self("(All on one line? Type HELLO 3 first, or use redis-cli --raw.)\n".into())
+    }
+
+    fn line(&mut self, line: impl AsRef<str>) {
+        self.0.push_str(line.as_ref().trim_end());
+        self.0.push('\n');
+    }
+
+    fn heading(&mut self, heading: impl AsRef<str>) {
+        self.line("");
+        self.line(heading);
+    }
+
+    fn paragraph(&mut self, indent: usize, text: &str) {
+        let mut line = String::new();
+        for word in text.split(' ') {
+            if !line.is_empty() && indent + line.len() + word.len() > WIDTH {
+                self.line(format!("{:indent$}{}", "", std::mem::take(&mut line)));
+            }
+            line.push_str(word);
+            line.push(' ');
+        }
+        self.line(format!("{:indent$}{line}", ""));
+    }
+
+    /// `key_findings` is false where another group of the stream has shown them already.
+    fn group(&mut self, key: &[u8], stats: &Stats, key_findings: bool) {
+        self.heading(format!(
+            "== Stream {}, group {} ==",
+            shown(key),
+            shown(&stats.group)
+        ));
+        self.backlog(stats);
+        if stats.pending > 0 {
+            let basis = if stats.exact {
+                String::new()
+            } else {
+                format!(" (from a sample of {})", count(stats.examined))
+            };
+            self.histogram(
+                &format!("Pending entries by time since their last delivery{basis}"),
+                &stats.idle,
+                IDLE_LABELS,
+            );
+            self.histogram(
+                "Pending entries by how often they were delivered",
+                &stats.deliveries,
+                DELIVERY_LABELS,
+            );
+        }
+        self.consumers(stats);
+        self.heading("Findings");
+        let is_about_key = |finding| {
+            matches!(
+                finding,
+                Finding::DelWouldStall | Finding::UnlinkWouldStall | Finding::ExpiryWouldStall
+            )
+        };
+        let findings: Vec<_> = stats
+            .findings
+            .iter()
+            .filter(|&&finding| key_findings || !is_about_key(finding))
+            .collect();
+        if findings.is_empty() {
+            self.line("  None: this group looks healthy.");
+        }
+        for (index, &&finding) in findings.iter().enumerate() {
+            if index > 0 {
+                self.line("");
+            }
+            self.advice(index + 1, finding, advice::on(finding, key, stats));
+        }
+    }
+
+    fn backlog(&mut self, stats: &Stats) {
+        let about = |is_exact: bool, number| {
+            format!(
+                "{}{}",
+                if is_exact || number == 0 { "" } else { "~" },
+                count(number)
+            )
+        };
+        self.heading(format!(
+            "Backlog (the stream itself holds {} entries)",
+            count(stats.length)
+        ));
+        let stuck = format!("pending for {} or more", duration(stats.stuck_after_ms));
+        for (name, figure, meaning) in [
+            (
+                "undelivered",
+                about(stats.undelivered.exact, stats.undelivered.estimate),
+                "added, but not yet handed to a consumer",
+            ),
+            (
+                "pending",
+                count(stats.pending),
+                "handed out, but not acknowledged with XACK",
+            ),
+            ("  stuck", about(stats.exact, stats.stuck), &stuck),
+            (
+                "  orphans",
+                about(stats.exact, stats.orphans),
+                "pending, but the message itself is gone",
+            ),
+        ] {
+            self.line(format!("  {name:<12}{figure:>13}  {meaning}"));
+        }
+        if let Some(age_ms) = stats.oldest_age_ms() {
+            let (memory, age) = (size(stats.memory_estimate), duration(age_ms));
+            self.paragraph(2, &format!("The server remembers each pending entry until it is acknowledged. These take about {memory}, and the oldest was added {age} ago."));
+        }
+    }
+
+    fn histogram(&mut self, title: &str, distribution: &Distribution, labels: [&str; BUCKETS]) {
+        let counts = distribution.buckets.map(|(_, count)| count);
+        let (Some(first), Some(last)) = (
+            counts.iter().position(|&n| n > 0),
+            counts.iter().rposition(|&n| n > 0),
+        ) else {
+            return;
+        };
+        self.heading(title);
+        let total: u64 = counts.iter().sum();
+        for (label, &entries) in labels.iter().zip(&counts).take(last + 1).skip(first) {
+            let bar = "#".repeat((entries as f64 * BAR_WIDTH / total as f64).ceil() as usize);
+            self.line(format!("  {label:<13}{:>12}  {bar}", count(entries)));
+        }
+    }
+
+    fn consumers(&mut self, stats: &Stats) {
+        self.heading(format!("Consumers: {}", count(stats.consumer_count)));
+        if let Some(why) = stats.why_no_consumers() {
+            self.paragraph(2, &format!("Not listed: {why}."));
+        }
+        for consumer in stats
+            .consumers
+            .iter()
+            .flatten()
+            .take(CONSUMERS_SHOWN)
+            .map(|consumer| &consumer.info)
+        {
+            let (name, pending, idle) = (
+                shown(&consumer.name),
+                count(consumer.pending),
+                duration(consumer.idle_ms),
+            );
+            self.line(format!(
+                "  {name:<13}{pending:>12}  pending, last seen {idle} ago"
+            ));
+        }
+    }
+
+    fn advice(&mut self, number: usize, finding: Finding, advice: advice::Advice) {
+        self.line(format!("  {number}. {} [{}]", advice.title, finding.code()));
+        self.paragraph(5, &advice.evidence);
+        for (purpose, command) in advice.steps {
+            self.paragraph(5, &format!("{purpose}:"));
+            self.line(format!("       {command}"));
+        }
+    }
+
+    fn finish(mut self) -> Value {
+        if self.0.contains(" DRYRUN") {
+            self.line("");
+            self.paragraph(0, "A command with DRYRUN changes nothing: \"affected\" in its answer is what it would do. Leave DRYRUN out to do it.");
+        }
+        Value::Report(self.0)
+    }
+}
+
+pub fn report_on_key(stream: Stream) -> Result<Value> {
+    let (mut groups, mut report) = (survey_key(stream)?, Report::new());
+    groups.sort_by_key(|stats| Reverse(stats.severity()));
+    for (index, stats) in groups.iter().take(GROUPS_SHOWN).enumerate() {
+        report.group(stream.key, stats, index == 0);
+    }
+    if groups.is_empty() {
+        let facts = KeyFacts::read(stream)?;
+        report.heading(format!("== Stream {} ==", shown(stream.key)));
+        let (length, stall) = (count(facts.length), duration(facts.del_stall_ms));
+        report.paragraph(0, &format!("It holds {length} entries and has no consumer groups, so nothing is pending. DEL would take about {stall}."));
+    } else if groups.len() > GROUPS_SHOWN {
+        report.heading(format!(
+            "These are the worst {GROUPS_SHOWN} of {} groups. For all of them:",
+            groups.len()
+        ));
+        report.line(format!("  STREAM.PENDINGSTATS {}", argument(stream.key)));
+    }
+    Ok(report.finish())
+}
+
+/// `worst` is most dangerous first.
+pub fn report_on_database(db: Db, groups_seen: u64, worst: &[(Bytes, Stats)]) -> Value {
+    let mut report = Report::new();
+    let troubled: Vec<_> = worst
+        .iter()
+        .filter(|(_, stats)| !stats.findings.is_empty())
+        .collect();
+    report.heading(format!(
+        "Consumer groups checked in database {db}: {}.",
+        count(groups_seen)
+    ));
+    match (troubled.len(), worst.first()) {
+        (_, None) => report.line("There is no stream with a consumer group here."),
+        (0, Some((key, _))) => {
+            report.line("No findings: they look healthy. For a closer look at the busiest:");
+            report.line(format!("  STREAM.DOCTOR {}", argument(key)));
+        }
+        _ => report
+            .line("The worst follow. STREAM.AUDIT lists more; STREAM.DOCTOR <key> looks closer."),
+    }
+    for (index, (key, stats)) in troubled.iter().enumerate() {
+        report.group(
+            key,
+            stats,
+            troubled[..index].iter().all(|(earlier, _)| earlier != key),
+        );
+    }
+    report.finish()
+}

@@ -1,0 +1,86 @@
+//! `STREAM.PENDINGSTATS … EXACT`: reads every pending entry, and counts every undelivered one.
+
+use super::Options;
+use super::key_facts::KeyFacts;
+use super::survey::{Effort, Survey, find_group};
+use crate::error::{Result, refuse};
+use crate::host::{Direction, Host};
+use crate::pace::Deadline;
+use crate::scheduler::Query;
+use crate::stream::{Group, Id, Stream, Walk};
+use crate::value::{Bytes, Value};
+use std::ops::RangeInclusive;
+
+const ENTRIES_PER_STEP: u64 = 1000;
+
+pub struct ExactStats {
+    key: Bytes,
+    group: Bytes,
+    facts: KeyFacts,
+    survey: Survey,
+    walk: Walk,
+    uncounted: Option<RangeInclusive<Id>>,
+}
+
+impl ExactStats {
+    /// It covers the IDs of this moment, so that it ends under any traffic.
+    pub fn new(group: Group, options: Options) -> Result<Self> {
+        let (facts, info) = find_group(group)?;
+        let mut survey = Survey::begin(group, &facts, &info, options, Effort::FULL)?;
+        let mut walk = Walk::new(survey.range.clone(), None);
+        if info.pending <= Effort::FULL.read_whole {
+            // What the default form reads at once is also certain to work in a script.
+            survey = survey.read(group, Effort::FULL)?;
+            walk = Walk::default();
+        }
+        let undelivered = &mut survey.undelivered;
+        let uncounted = undelivered
+            .oldest
+            .filter(|_| !undelivered.exact)
+            .and_then(|oldest| {
+                (undelivered.count, undelivered.exact) = (0, true);
+                Some(oldest..=group.stream.last_in(oldest..=Id::MAX)?)
+            });
+        Ok(Self {
+            key: group.stream.key.to_vec(),
+            group: group.name.to_vec(),
+            facts,
+            survey,
+            walk,
+            uncounted,
+        })
+    }
+}
+
+impl Query for ExactStats {
+    fn step(&mut self, host: &dyn Host, deadline: Deadline) -> Result<Option<Value>> {
+        let group = Stream::new(host, &self.key).group(&self.group);
+        if !self.walk.is_over() {
+            self.walk.page(group, deadline, |rows| {
+                self.survey.tally.add(group.stream, rows);
+                Ok(rows.len())
+            })?;
+        } else if let Some(ids) = self.uncounted.take() {
+            let counted =
+                group
+                    .stream
+                    .count_up_to(ids.clone(), Direction::OldestFirst, ENTRIES_PER_STEP);
+            self.survey.undelivered.count += counted.count;
+            self.survey.undelivered.estimate = self.survey.undelivered.count;
+            self.uncounted = counted
+                .last
+                .filter(|_| !counted.is_all)
+                .and_then(Id::next)
+                .map(|next| next..=*ids.end());
+        } else {
+            return Ok(Some(self.survey.conclude(group, &self.facts)?.to_value()));
+        }
+        Ok(None)
+    }
+
+    fn unfinished(&mut self, _host: &dyn Host) -> Result<Value> {
+        refuse!(
+            "EXACT has to wait for a group this large, which it cannot in MULTI, in a script or on a cluster replica; leave it out for a sample"
+        )
+    }
+}

@@ -1,0 +1,111 @@
+//! The rules that tell one kind of trouble from another. docs/findings.md states each in words.
+
+use super::Stats;
+use crate::settings;
+
+/// An entry delivered this often has been retried more than once.
+pub const RETRIED_DELIVERIES: u64 = 3;
+pub const POISON_DELIVERIES: u64 = 5;
+/// Fewer entries or consumers than this are no pattern.
+const MANY: u64 = 100;
+const MANY_RETRIED: u64 = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finding {
+    NeverAcked,
+    DeadConsumer,
+    DownstreamFailing,
+    Poison,
+    Orphans,
+    AbandonedGroup,
+    ConsumerLeak,
+    FallingBehind,
+    DelWouldStall,
+    UnlinkWouldStall,
+    ExpiryWouldStall,
+    SampleUnreliable,
+}
+
+impl Finding {
+    pub fn code(self) -> &'static str {
+        match self {
+            Finding::NeverAcked => "never-acked",
+            Finding::DeadConsumer => "dead-consumer",
+            Finding::DownstreamFailing => "downstream-failing",
+            Finding::Poison => "poison",
+            Finding::Orphans => "orphans",
+            Finding::AbandonedGroup => "abandoned-group",
+            Finding::ConsumerLeak => "consumer-leak",
+            Finding::FallingBehind => "falling-behind",
+            Finding::DelWouldStall => "del-would-stall",
+            Finding::UnlinkWouldStall => "unlink-would-stall",
+            Finding::ExpiryWouldStall => "expiry-would-stall",
+            Finding::SampleUnreliable => "sample-unreliable",
+        }
+    }
+}
+
+/// What the rules need beyond the published statistics.
+pub struct Evidence {
+    /// Entries that are stuck after a single delivery.
+    pub stuck_once: u64,
+    /// The entries that live consumers hold, and how many of those are stuck after one delivery.
+    pub live: (u64, u64),
+    /// Most of the list is being retried, and most of the latest deliveries are in it.
+    pub new_messages_fail: bool,
+    pub sample_is_reliable: bool,
+}
+
+pub fn is_mostly_retried(stats: &Stats) -> bool {
+    stats.retried >= MANY_RETRIED && stats.retried * 2 >= stats.pending
+}
+
+pub fn judge(stats: &Stats, evidence: &Evidence, of_key: &[Finding]) -> Vec<Finding> {
+    let crowd = stats.crowd.as_ref();
+    let is_most = |part: u64, whole: u64| part >= MANY && part * 2 >= whole;
+    let has_live_consumer = crowd.is_some_and(|crowd| crowd.heir.is_some());
+    let has_dead_consumer = has_live_consumer && crowd.is_some_and(|crowd| crowd.dead > 0);
+    let undelivered_waits = stats
+        .oldest_undelivered_age_ms()
+        .is_some_and(|age| age >= stats.stuck_after_ms);
+    let is_abandoned =
+        crowd.is_some() && !has_live_consumer && (stats.stuck > 0 || undelivered_waits);
+    // A list that has outgrown its stream shows the habit even with no consumer left to watch.
+    let has_outgrown = !has_dead_consumer
+        && stats.pending > 2 * stats.length
+        && is_most(evidence.stuck_once, stats.pending);
+
+    let of_group = [
+        (
+            Finding::NeverAcked,
+            is_most(evidence.live.1, evidence.live.0) || has_outgrown,
+        ),
+        (Finding::DeadConsumer, has_dead_consumer),
+        (Finding::DownstreamFailing, evidence.new_messages_fail),
+        (
+            Finding::Poison,
+            stats.poison > 0 && !evidence.new_messages_fail,
+        ),
+        (Finding::Orphans, stats.orphans > 0),
+        (Finding::AbandonedGroup, is_abandoned),
+        (
+            Finding::ConsumerLeak,
+            crowd.map_or(
+                stats.consumer_count > settings::MAX_CONSUMERS.get(),
+                |crowd| is_most(crowd.leaked, stats.consumer_count),
+            ),
+        ),
+        (
+            Finding::FallingBehind,
+            !is_abandoned && undelivered_waits && stats.undelivered.count >= MANY,
+        ),
+    ];
+    let found = of_group
+        .into_iter()
+        .filter_map(|(finding, holds)| holds.then_some(finding));
+    let of_sample = (!evidence.sample_is_reliable).then_some(Finding::SampleUnreliable);
+    found
+        .chain(of_key.iter().copied())
+        .chain(of_sample)
+        .collect()
+}

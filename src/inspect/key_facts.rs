@@ -1,0 +1,47 @@
+//! What holds for a stream as a whole: its groups, and what deleting it would cost.
+
+use super::Finding;
+use crate::error::Result;
+use crate::host::config;
+use crate::settings;
+use crate::stream::cost::{Costs, LAZYFREE_THRESHOLD, unlink_effort};
+use crate::stream::{GroupInfo, Stream};
+
+pub struct KeyFacts {
+    pub length: u64,
+    pub groups: Vec<GroupInfo>,
+    pub costs: Costs,
+    pub del_stall_ms: u64,
+    pub findings: Vec<Finding>,
+}
+
+impl KeyFacts {
+    pub fn read(stream: Stream) -> Result<Self> {
+        let found = stream.require()?;
+        let (groups, costs) = (stream.groups()?, Costs::of(stream.host));
+        let del_stall_ms = costs.del_ms(found.length, &groups);
+        let mut findings = Vec::new();
+        if del_stall_ms >= settings::STALL_WARNING_MS.get() {
+            findings.push(Finding::DelWouldStall);
+            let effort = unlink_effort(&groups);
+            let is_freed_in_place = effort <= LAZYFREE_THRESHOLD
+                && effort + stream.info()?.tree_nodes <= LAZYFREE_THRESHOLD;
+            if is_freed_in_place {
+                findings.push(Finding::UnlinkWouldStall);
+            }
+            if found.expires
+                && (is_freed_in_place
+                    || config(stream.host, "lazyfree-lazy-expire").is_none_or(|lazy| lazy != "yes"))
+            {
+                findings.push(Finding::ExpiryWouldStall);
+            }
+        }
+        Ok(Self {
+            length: found.length,
+            groups,
+            costs,
+            del_stall_ms,
+            findings,
+        })
+    }
+}

@@ -1,0 +1,24 @@
+//! Looking at groups without changing them: statistics, findings, scans and reports.
+
+mod audit;
+mod doctor;
+mod exact;
+mod findings;
+mod glob;
+mod key_facts;
+mod rounds;
+mod sample;
+mod scan;
+mod stats;
+mod survey;
+mod tally;
+mod undelivered;
+
+pub use audit::{Audit, AuditForm};
+pub use doctor::report_on_key;
+pub use exact::ExactStats;
+pub use findings::Finding;
+pub use rounds::Rounds;
+pub use scan::scan_page;
+pub use stats::{Severity, Stats};
+pub use survey::{Options, survey_group, survey_key};

@@ -1,0 +1,163 @@
+//! The statistics of one group, as `STREAM.PENDINGSTATS` answers them.
+
+use super::Finding;
+use super::tally::Distribution;
+use super::undelivered::Undelivered;
+use crate::stream::{ConsumerInfo, Id, cost};
+use crate::text::count;
+use crate::value::{Bytes, Value, record};
+use std::ops::RangeInclusive;
+
+#[derive(Clone, Debug)]
+pub struct ConsumerStats {
+    pub info: ConsumerInfo,
+    pub stuck: Option<u64>,
+    pub max_deliveries: Option<u64>,
+}
+
+/// The consumers of a group by how lately they were seen. Silent means not within the time that
+/// makes an entry stuck.
+#[derive(Clone, Debug, Default)]
+pub struct Crowd {
+    pub longest_idle_ms: Option<u64>,
+    /// The live one that holds least.
+    pub heir: Option<ConsumerInfo>,
+    /// Silent, and holding entries.
+    pub dead: u64,
+    pub largest_dead: Option<ConsumerInfo>,
+    /// Silent, and holding nothing.
+    pub leaked: u64,
+}
+
+impl Crowd {
+    pub fn of(all: &[ConsumerInfo], silent_after_ms: u64) -> Self {
+        let live = all
+            .iter()
+            .filter(|consumer| consumer.idle_ms < silent_after_ms);
+        let silent = all
+            .iter()
+            .filter(|consumer| consumer.idle_ms >= silent_after_ms);
+        let dead = silent.clone().filter(|consumer| consumer.pending > 0);
+        Self {
+            longest_idle_ms: all.iter().map(|consumer| consumer.idle_ms).max(),
+            heir: live.min_by_key(|consumer| consumer.pending).cloned(),
+            dead: dead.clone().count() as u64,
+            largest_dead: dead.max_by_key(|consumer| consumer.pending).cloned(),
+            leaked: silent.filter(|consumer| consumer.pending == 0).count() as u64,
+        }
+    }
+}
+
+/// Where `exact` is false, the counts after it are scaled up from a sample.
+#[derive(Clone, Debug)]
+pub struct Stats {
+    pub group: Bytes,
+    pub length: u64,
+    pub pending: u64,
+    pub consumer_count: u64,
+    pub range: Option<RangeInclusive<Id>>,
+    /// Unix time of these figures.
+    pub taken_ms: u64,
+    pub undelivered: Undelivered,
+    pub exact: bool,
+    pub examined: u64,
+    pub stuck_after_ms: u64,
+    pub stuck: u64,
+    pub orphans: u64,
+    pub released: u64,
+    pub retried: u64,
+    pub poison: u64,
+    pub idle: Distribution,
+    pub deliveries: Distribution,
+    pub memory_estimate: u64,
+    pub del_stall_ms: u64,
+    /// These two are `None` where there are too many consumers to list.
+    pub consumers: Option<Vec<ConsumerStats>>,
+    pub crowd: Option<Crowd>,
+    pub findings: Vec<Finding>,
+}
+
+/// Orders groups by danger: the stall that deleting them risks, then any finding, then size.
+pub type Severity = (u64, bool, u64, u64);
+
+impl Stats {
+    pub fn has(&self, finding: Finding) -> bool {
+        self.findings.contains(&finding)
+    }
+
+    pub fn severity(&self) -> Severity {
+        let stall_ms = if self.has(Finding::DelWouldStall) {
+            self.del_stall_ms
+        } else {
+            0
+        };
+        (
+            stall_ms,
+            !self.findings.is_empty(),
+            self.pending,
+            self.undelivered.estimate,
+        )
+    }
+
+    pub fn oldest_age_ms(&self) -> Option<u64> {
+        self.range
+            .as_ref()
+            .map(|ids| ids.start().age_ms(self.taken_ms))
+    }
+
+    pub fn oldest_undelivered_age_ms(&self) -> Option<u64> {
+        self.undelivered.oldest.map(|id| id.age_ms(self.taken_ms))
+    }
+
+    pub fn why_no_consumers(&self) -> Option<String> {
+        self.consumers.is_none().then(|| {
+            format!(
+                "listing {} consumers would hold the server for about {} ms; the max-consumers setting is the limit",
+                count(self.consumer_count),
+                cost::list_consumers_ms(self.consumer_count)
+            )
+        })
+    }
+
+    pub fn findings_value(&self) -> Value {
+        Value::array(self.findings.iter().map(|finding| finding.code()))
+    }
+
+    pub fn to_value(&self) -> Value {
+        let consumer = |consumer: &ConsumerStats| {
+            record! {
+                "name" => &consumer.info.name[..],
+                "pending" => consumer.info.pending,
+                "idle-ms" => consumer.info.idle_ms,
+                "stuck" => consumer.stuck,
+                "max-deliveries" => consumer.max_deliveries,
+            }
+        };
+        record! {
+            "group" => &self.group[..],
+            "length" => self.length,
+            "pending" => self.pending,
+            "consumer-count" => self.consumer_count,
+            "oldest-id" => self.range.as_ref().map(|ids| *ids.start()),
+            "newest-id" => self.range.as_ref().map(|ids| *ids.end()),
+            "oldest-age-ms" => self.oldest_age_ms(),
+            "undelivered" => self.undelivered.count,
+            "undelivered-exact" => self.undelivered.exact,
+            "exact" => self.exact,
+            "examined" => self.examined,
+            "stuck" => self.stuck,
+            "orphans" => self.orphans,
+            "released" => self.released,
+            "idle-ms" => self.idle.quantiles_value(),
+            "deliveries" => self.deliveries.quantiles_value(),
+            "idle-histogram" => self.idle.buckets_value(),
+            "deliveries-histogram" => self.deliveries.buckets_value(),
+            "memory-estimate" => self.memory_estimate,
+            "del-stall-estimate-ms" => self.del_stall_ms,
+            "consumers" => self.consumers.as_ref().map(|all| Value::array(all.iter().map(consumer))),
+            "findings" => self.findings_value(),
+            "undelivered-estimate" => self.undelivered.estimate,
+            "consumers-omitted" => self.why_no_consumers().as_deref(),
+        }
+    }
+}

@@ -1,0 +1,299 @@
+//! Gathers the statistics of one group.
+
+use super::findings::{self, Evidence};
+use super::key_facts::KeyFacts;
+use super::sample::sample;
+use super::stats::{ConsumerStats, Crowd, Stats};
+use super::tally::{Share, Tally};
+use super::undelivered::Undelivered;
+use crate::error::Result;
+use crate::host::Direction;
+use crate::pace::Deadline;
+use crate::settings;
+use crate::stream::{ConsumerInfo, Group, GroupInfo, Id, Stream};
+use std::cmp::Reverse;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+/// The sample is trusted while its own estimate of the total is this close to the true one.
+const RELIABLE_RATIO: RangeInclusive<f64> = 0.7..=1.4;
+/// A listed consumer with fewer sampled entries than this has its own list looked at.
+const THIN_SHARE: u64 = 12;
+const THIN_SHARES_TOPPED_UP: usize = 10;
+/// How many of the latest deliveries tell whether new messages still get through.
+const RECENT_DELIVERIES: u64 = 100;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub stuck_after_ms: u64,
+    pub consumers: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            stuck_after_ms: 60_000,
+            consumers: 10,
+        }
+    }
+}
+
+/// How much one survey may read.
+#[derive(Clone, Copy, Debug)]
+pub struct Effort {
+    pub read_whole: u64,
+    strata: usize,
+    draws: usize,
+    consumers: u64,
+    entries_counted: u64,
+}
+
+impl Effort {
+    /// For a command: a few milliseconds at most.
+    pub const FULL: Effort = Effort {
+        read_whole: 2000,
+        strata: 48,
+        draws: 400,
+        consumers: u64::MAX,
+        entries_counted: 10_000,
+    };
+    /// For the background: within a slice.
+    pub const LIGHT: Effort = Effort {
+        read_whole: 200,
+        strata: 10,
+        draws: 40,
+        consumers: 300,
+        entries_counted: 1000,
+    };
+}
+
+pub struct Survey {
+    info: GroupInfo,
+    options: Options,
+    pub range: Option<RangeInclusive<Id>>,
+    consumers: Option<Vec<ConsumerInfo>>,
+    pub undelivered: Undelivered,
+    pub tally: Tally,
+    /// The total as the sample saw it; `None` if every entry was read.
+    sampled_total: Option<f64>,
+}
+
+impl Survey {
+    /// Everything but the pending entries themselves.
+    pub fn begin(
+        group: Group,
+        facts: &KeyFacts,
+        info: &GroupInfo,
+        options: Options,
+        effort: Effort,
+    ) -> Result<Self> {
+        let consumers = match info.consumers {
+            0 => Some(Vec::new()),
+            count if count <= effort.consumers.min(settings::MAX_CONSUMERS.get()) => {
+                Some(group.consumers()?)
+            }
+            _ => None,
+        };
+        Ok(Self {
+            info: info.clone(),
+            options,
+            range: group.pending_range(info)?,
+            undelivered: Undelivered::count(group, info, facts.length, effort.entries_counted),
+            tally: Tally::new(
+                options.stuck_after_ms,
+                consumers.as_deref().unwrap_or_default(),
+            )?,
+            consumers,
+            sampled_total: None,
+        })
+    }
+
+    pub fn read(mut self, group: Group, effort: Effort) -> Result<Self> {
+        match self.range.clone() {
+            None => {}
+            Some(ids) if self.info.pending <= effort.read_whole => {
+                group.peek(ids, self.info.pending as usize, None, |rows| {
+                    self.tally.add(group.stream, rows)
+                })?
+            }
+            Some(ids) => {
+                self.sampled_total =
+                    Some(sample(group, ids, effort.strata, effort.draws, |rows| {
+                        self.tally.add(group.stream, rows)
+                    })?)
+            }
+        }
+        Ok(self)
+    }
+
+    /// From a count among the entries examined to one for the whole list.
+    fn scale(&self, count: u64) -> u64 {
+        match self.sampled_total {
+            Some(_) => proportion(count, self.tally.all.examined, self.info.pending),
+            None => count,
+        }
+    }
+
+    pub fn conclude(&self, group: Group, facts: &KeyFacts) -> Result<Stats> {
+        let (tally, now_ms) = (&self.tally, group.stream.host.now_ms());
+        let scale = |count| self.scale(count);
+        let mut stats = Stats {
+            group: self.info.name.clone(),
+            length: facts.length,
+            pending: self.info.pending,
+            consumer_count: self.info.consumers,
+            range: self.range.clone(),
+            taken_ms: now_ms,
+            undelivered: self.undelivered,
+            exact: self.sampled_total.is_none(),
+            examined: tally.all.examined,
+            stuck_after_ms: self.options.stuck_after_ms,
+            stuck: scale(tally.all.stuck),
+            orphans: scale(tally.orphans),
+            released: scale(tally.released),
+            retried: scale(tally.retried),
+            poison: scale(tally.poison),
+            idle: tally.idle.distribution(scale),
+            deliveries: tally.deliveries.distribution(scale),
+            memory_estimate: facts.costs.memory(self.info.pending),
+            del_stall_ms: facts.del_stall_ms,
+            consumers: self
+                .consumers
+                .as_deref()
+                .map(|all| self.largest(group, all))
+                .transpose()?,
+            crowd: self
+                .consumers
+                .as_deref()
+                .map(|all| Crowd::of(all, self.options.stuck_after_ms)),
+            findings: Vec::new(),
+        };
+        let evidence = Evidence {
+            stuck_once: scale(tally.all.stuck_once),
+            live: self.live_share(),
+            new_messages_fail: findings::is_mostly_retried(&stats)
+                && self.recent_deliveries_are_pending(group)?,
+            sample_is_reliable: self
+                .sampled_total
+                .is_none_or(|total| RELIABLE_RATIO.contains(&(total / self.info.pending as f64))),
+        };
+        stats.findings = findings::judge(&stats, &evidence, &facts.findings);
+        Ok(stats)
+    }
+
+    /// What the consumers that were seen lately hold, and how much of it is stuck untried.
+    fn live_share(&self) -> (u64, u64) {
+        let live = self
+            .consumers
+            .iter()
+            .flatten()
+            .filter(|consumer| consumer.idle_ms < self.options.stuck_after_ms);
+        let shares = live.filter_map(|consumer| self.tally.by_consumer.get(&consumer.name));
+        let (held, stuck_once) = shares.fold((0, 0), |sum, share| {
+            (sum.0 + share.examined, sum.1 + share.stuck_once)
+        });
+        (self.scale(held), self.scale(stuck_once))
+    }
+
+    fn recent_deliveries_are_pending(&self, group: Group) -> Result<bool> {
+        let position = self.undelivered.position;
+        let recent = group.stream.count_up_to(
+            Id::MIN..=position,
+            Direction::NewestFirst,
+            RECENT_DELIVERIES,
+        );
+        let Some(oldest) = recent.last else {
+            return Ok(true);
+        };
+        group.peek(oldest..=position, recent.count as usize, None, |rows| {
+            rows.len() as u64 * 2 >= recent.count
+        })
+    }
+
+    fn largest(&self, group: Group, all: &[ConsumerInfo]) -> Result<Vec<ConsumerStats>> {
+        let mut largest: Vec<_> = all.iter().collect();
+        largest.sort_by_key(|consumer| Reverse(consumer.pending));
+        largest.truncate(self.options.consumers);
+        let mut top_ups = 0..THIN_SHARES_TOPPED_UP;
+        let describe = |consumer: &ConsumerInfo| {
+            let mut share = self
+                .tally
+                .by_consumer
+                .get(&consumer.name)
+                .copied()
+                .unwrap_or_default();
+            let is_sampled = self.sampled_total.is_some() && consumer.pending > 0;
+            if is_sampled && share.examined < THIN_SHARE && top_ups.next().is_some() {
+                share = Share::default();
+                group.peek(
+                    Id::MIN..=Id::MAX,
+                    2 * THIN_SHARE as usize,
+                    Some(&consumer.name),
+                    |rows| {
+                        rows.iter()
+                            .for_each(|row| share.add(row, self.options.stuck_after_ms));
+                    },
+                )?;
+            }
+            Ok(ConsumerStats {
+                info: consumer.clone(),
+                stuck: match is_sampled {
+                    true => (share.examined > 0)
+                        .then(|| proportion(share.stuck, share.examined, consumer.pending)),
+                    false => Some(share.stuck),
+                },
+                max_deliveries: (share.examined > 0).then_some(share.max_deliveries),
+            })
+        };
+        largest.into_iter().map(describe).collect()
+    }
+}
+
+fn proportion(part: u64, whole: u64, total: u64) -> u64 {
+    (part as f64 * total as f64 / whole.max(1) as f64).round() as u64
+}
+
+pub fn survey(
+    stream: Stream,
+    facts: &KeyFacts,
+    info: &GroupInfo,
+    options: Options,
+    effort: Effort,
+) -> Result<Stats> {
+    let group = stream.group(&info.name);
+    Survey::begin(group, facts, info, options, effort)?
+        .read(group, effort)?
+        .conclude(group, facts)
+}
+
+/// The stream's facts, and the row of one group among them.
+pub fn find_group(group: Group) -> Result<(KeyFacts, GroupInfo)> {
+    group.require_exists()?;
+    let facts = KeyFacts::read(group.stream)?;
+    let info = facts
+        .groups
+        .iter()
+        .find(|info| info.name == group.name)
+        .cloned();
+    Ok((facts, info.ok_or_else(|| group.missing())?))
+}
+
+pub fn survey_group(group: Group, options: Options) -> Result<Stats> {
+    let (facts, info) = find_group(group)?;
+    survey(group.stream, &facts, &info, options, Effort::FULL)
+}
+
+/// Every group, in name order. Once the first few have used their time, the rest get less.
+pub fn survey_key(stream: Stream) -> Result<Vec<Stats>> {
+    let facts = KeyFacts::read(stream)?;
+    let generous = Deadline::after(Duration::from_millis(5));
+    let each = facts.groups.iter().map(|info| {
+        let effort = if generous.is_due() {
+            Effort::LIGHT
+        } else {
+            Effort::FULL
+        };
+        survey(stream, &facts, info, Options::default(), effort)
+    });
+    each.collect()
+}

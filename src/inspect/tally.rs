@@ -1,0 +1,209 @@
+//! Adds up pending entries in memory that does not grow with their number.
+
+use super::findings::{POISON_DELIVERIES, RETRIED_DELIVERIES};
+use crate::error::{Error, Result};
+use crate::stream::{ConsumerInfo, Row, Stream};
+use crate::value::{Bytes, Value, record};
+use foldhash::HashMap;
+use hdrhistogram::Histogram;
+
+pub const BUCKETS: usize = 7;
+const OPEN_END: u64 = i64::MAX as u64;
+/// Inclusive upper bounds.
+pub const IDLE_BOUNDS: [u64; BUCKETS] = [
+    1000, 10_000, 60_000, 600_000, 3_600_000, 86_400_000, OPEN_END,
+];
+pub const DELIVERY_BOUNDS: [u64; BUCKETS] = [1, 2, 3, 5, 10, 100, OPEN_END];
+
+/// Larger values count as this one, so that a `FATAL` count does not size the histogram.
+const TRACKED_UP_TO: u64 = 1 << 42;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Quantiles {
+    pub min: u64,
+    pub p50: u64,
+    pub p90: u64,
+    pub p99: u64,
+    pub max: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Distribution {
+    /// `None` with no values.
+    pub quantiles: Option<Quantiles>,
+    /// Upper bounds and counts.
+    pub buckets: [(u64, u64); BUCKETS],
+}
+
+impl Distribution {
+    pub fn quantiles_value(&self) -> Value {
+        let of = |pick: fn(Quantiles) -> u64| self.quantiles.map(pick);
+        record! {
+            "min" => of(|all| all.min),
+            "p50" => of(|all| all.p50),
+            "p90" => of(|all| all.p90),
+            "p99" => of(|all| all.p99),
+            "max" => of(|all| all.max),
+        }
+    }
+
+    pub fn buckets_value(&self) -> Value {
+        Value::array(
+            self.buckets
+                .map(|(bound, count)| Value::array([bound, count])),
+        )
+    }
+}
+
+pub struct Spread {
+    histogram: Histogram<u64>,
+    buckets: [(u64, u64); BUCKETS],
+    min: u64,
+    max: u64,
+}
+
+impl Spread {
+    fn new(bounds: [u64; BUCKETS]) -> Result<Self> {
+        // Two digits keep the middle of a bucket within 0.4% of every value in it.
+        let histogram = Histogram::new(2).map_err(|error| Error::new(error.to_string()))?;
+        Ok(Self {
+            histogram,
+            buckets: bounds.map(|bound| (bound, 0)),
+            min: u64::MAX,
+            max: 0,
+        })
+    }
+
+    fn add(&mut self, value: u64) {
+        // It resizes itself, and so cannot refuse a value this small.
+        let _ = self.histogram.record(value.min(TRACKED_UP_TO));
+        if let Some((_, count)) = self.buckets.iter_mut().find(|(bound, _)| value <= *bound) {
+            *count += 1;
+        }
+        (self.min, self.max) = (self.min.min(value), self.max.max(value));
+    }
+
+    pub fn distribution(&self, scale: impl Fn(u64) -> u64) -> Distribution {
+        let at = |quantile| match self
+            .histogram
+            .median_equivalent(self.histogram.value_at_quantile(quantile))
+        {
+            _ if self.min == self.max => self.max,
+            TRACKED_UP_TO.. => self.max,
+            value => value.clamp(self.min, self.max),
+        };
+        // Scaling the running total keeps the buckets' sum equal to the scaled whole.
+        let mut so_far = 0;
+        Distribution {
+            quantiles: (!self.histogram.is_empty()).then(|| Quantiles {
+                min: self.min,
+                p50: at(0.5),
+                p90: at(0.9),
+                p99: at(0.99),
+                max: self.max,
+            }),
+            buckets: self.buckets.map(|(bound, count)| {
+                so_far += count;
+                (bound, scale(so_far) - scale(so_far - count))
+            }),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Share {
+    pub examined: u64,
+    pub stuck: u64,
+    /// Stuck after a single delivery: never acknowledged, and never retried either.
+    pub stuck_once: u64,
+    pub max_deliveries: u64,
+}
+
+impl Share {
+    pub fn add(&mut self, row: &Row, stuck_after_ms: u64) {
+        let stuck = row.is_idle_for(stuck_after_ms);
+        self.examined += 1;
+        self.stuck += u64::from(stuck);
+        self.stuck_once += u64::from(stuck && row.deliveries <= 1 && row.idle_ms.is_some());
+        self.max_deliveries = self.max_deliveries.max(row.deliveries);
+    }
+}
+
+pub struct Tally {
+    stuck_after_ms: u64,
+    pub all: Share,
+    pub orphans: u64,
+    pub released: u64,
+    pub retried: u64,
+    pub poison: u64,
+    /// Without released entries, which have no idle time.
+    pub idle: Spread,
+    pub deliveries: Spread,
+    /// For the consumers that held entries at the start.
+    pub by_consumer: HashMap<Bytes, Share>,
+}
+
+impl Tally {
+    pub fn new(stuck_after_ms: u64, consumers: &[ConsumerInfo]) -> Result<Self> {
+        let holders = consumers.iter().filter(|consumer| consumer.pending > 0);
+        Ok(Self {
+            stuck_after_ms,
+            all: Share::default(),
+            orphans: 0,
+            released: 0,
+            retried: 0,
+            poison: 0,
+            idle: Spread::new(IDLE_BOUNDS)?,
+            deliveries: Spread::new(DELIVERY_BOUNDS)?,
+            by_consumer: holders
+                .map(|consumer| (consumer.name.clone(), Share::default()))
+                .collect(),
+        })
+    }
+
+    pub fn add(&mut self, stream: Stream, rows: &[Row]) {
+        self.orphans += stream
+            .orphaned(rows.iter().map(|row| row.id))
+            .into_iter()
+            .map(u64::from)
+            .sum::<u64>();
+        for row in rows {
+            self.all.add(row, self.stuck_after_ms);
+            self.retried += u64::from((RETRIED_DELIVERIES..Row::FATAL).contains(&row.deliveries));
+            self.poison += u64::from(row.deliveries >= POISON_DELIVERIES);
+            self.deliveries.add(row.deliveries);
+            match row.idle_ms {
+                Some(idle_ms) => self.idle.add(idle_ms),
+                None => self.released += 1,
+            }
+            if let Some(share) = row
+                .owner()
+                .and_then(|owner| self.by_consumer.get_mut(owner))
+            {
+                share.add(row, self.stuck_after_ms);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantiles_are_within_one_percent_and_a_fatal_count_only_moves_the_top() {
+        let mut spread = Spread::new(IDLE_BOUNDS).unwrap();
+        (1..10_000).for_each(|value| spread.add(value * 1000));
+        spread.add(Row::FATAL);
+        let found = spread.distribution(|count| count * 3);
+        let Quantiles {
+            min, p50, p99, max, ..
+        } = found.quantiles.unwrap();
+        assert_eq!((min, max), (1000, Row::FATAL));
+        assert!(p50.abs_diff(5_000_000) < 50_000 && p99.abs_diff(9_900_000) < 99_000);
+        assert_eq!(
+            found.buckets.iter().map(|bucket| bucket.1).sum::<u64>(),
+            30_000
+        );
+    }
+}
