@@ -1,6 +1,11 @@
 //! Totals since the module was loaded. They are plain atomics, so a crash report can read them.
 
+use crate::host::Db;
+use crate::settings::MONITOR_INTERVAL_MS;
+use crate::value::Bytes;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
 
 pub struct Counter {
     pub name: &'static str,
@@ -52,4 +57,29 @@ counters! {
     MEMORY_BYTES "memory_bytes",
     MEMORY_PEAK_BYTES "memory_peak_bytes",
     PANICS "panics",
+}
+
+/// A group of a stream in a database.
+pub type GroupId = (Db, Bytes, Bytes);
+
+/// Kept only while the monitor runs, which forgets the groups that have gone.
+static DEAD_LETTERED_BY_GROUP: Mutex<BTreeMap<GroupId, u64>> = Mutex::new(BTreeMap::new());
+
+pub fn with_dead_letters<T>(use_counts: impl FnOnce(&mut BTreeMap<GroupId, u64>) -> T) -> T {
+    use_counts(
+        &mut DEAD_LETTERED_BY_GROUP
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner),
+    )
+}
+
+pub fn count_dead_letters(db: Db, key: &[u8], group: &[u8], entries: u64) {
+    DEAD_LETTERED.add(entries);
+    if MONITOR_INTERVAL_MS.get() > 0 {
+        with_dead_letters(|counts| {
+            *counts
+                .entry((db, key.to_vec(), group.to_vec()))
+                .or_default() += entries
+        });
+    }
 }

@@ -29,4 +29,6 @@ pub mod runtime;
 mod scheduler;
 
 // The capabilities.
+mod inspect;
+mod recovery;
 mod teardown;

@@ -5,7 +5,9 @@ mod call;
 mod delete;
 pub mod grammar;
 mod help;
+mod inspect;
 mod job;
+mod recover;
 
 use crate::error::{Result, refuse};
 use crate::host::{Answer, Caller, Host};
@@ -45,6 +47,17 @@ pub static TABLE: &[&Command] = &[
     &delete::SAFEDEL,
     &delete::PURGE,
     &delete::TRIM,
+    &inspect::PENDINGSTATS,
+    &inspect::PENDINGSCAN,
+    &inspect::DOCTOR,
+    &inspect::AUDIT,
+    &recover::RECLAIM,
+    &recover::ADD,
+    &recover::SWEEP,
+    &recover::LIST,
+    &recover::STATS,
+    &recover::REDRIVE,
+    &help::DLQ_HELP,
     &job::LIST,
     &job::INFO,
     &job::WAIT,

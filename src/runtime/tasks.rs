@@ -2,6 +2,7 @@
 
 use crate::error::{Result, refuse};
 use crate::jobs::Task;
+use crate::recovery::{Redrive, Sweep};
 use crate::stored::Fields;
 use crate::teardown::{DeleteConsumer, DeleteGroup, DeleteKey, Purge, Trim};
 use crate::text::shown;
@@ -14,6 +15,8 @@ pub fn restore_task(fields: &Fields) -> Result<Box<dyn Task>> {
         DeleteConsumer::FORM => Box::new(DeleteConsumer::restore(fields)?),
         Purge::FORM => Box::new(Purge::restore(fields)?),
         Trim::FORM => Box::new(Trim::restore(fields)?),
+        Sweep::FORM => Box::new(Sweep::restore(fields)?),
+        Redrive::FORM => Box::new(Redrive::restore(fields)?),
         _ => refuse!("it holds a job of the unknown form {}", shown(form)),
     })
 }

@@ -6,7 +6,7 @@ use super::{ERR, OK, config, events, info, module, registration};
 use crate::error::{Result, refuse};
 use crate::host::Level;
 use crate::shield::shielded;
-use crate::{settings, stream};
+use crate::{counters, settings, stream};
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
@@ -125,6 +125,7 @@ fn set_options(context: &Context) {
 unsafe fn release() {
     // SAFETY: the caller's promise.
     unsafe { module::uninstall() };
+    counters::with_dead_letters(std::mem::take);
     drop(std::panic::take_hook());
 }
 

@@ -74,6 +74,11 @@ impl Fields {
         self.optional_number(name)?.ok_or_else(|| damaged(name))
     }
 
+    pub fn positive(&self, name: &str) -> Result<u64> {
+        self.bounded(name, 1..=i64::MAX as u64)?
+            .ok_or_else(|| damaged(name))
+    }
+
     pub fn optional_number(&self, name: &str) -> Result<Option<u64>> {
         self.bounded(name, 0..=i64::MAX as u64)
     }

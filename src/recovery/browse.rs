@@ -1,0 +1,161 @@
+//! `STREAM.DLQ LIST` and `STREAM.DLQ STATS`.
+
+use super::REPLY_BYTES;
+use super::record::Record;
+use crate::error::Result;
+use crate::host::Host;
+use crate::pace::Deadline;
+use crate::scheduler::Query;
+use crate::stream::{Id, Stream, examined_per_call};
+use crate::value::{Bytes, Value, record};
+use foldhash::HashMap;
+use std::cmp::Reverse;
+use std::ops::{ControlFlow, RangeInclusive};
+
+/// Distinct names counted in each breakdown, and their bytes. Reasons are free text, so there
+/// may be one for each record.
+const TRACKED_NAMES: usize = 1000;
+const TRACKED_BYTES: usize = 256 << 10;
+const SHOWN_NAMES: usize = 20;
+
+pub fn list(
+    queue: Stream,
+    ids: RangeInclusive<Id>,
+    reason: Option<&[u8]>,
+    group: Option<&[u8]>,
+    count: usize,
+) -> Result<Value> {
+    queue.find()?;
+    let (mut records, mut cursor) = (Vec::new(), Id::MIN);
+    let (mut examined, mut bytes) = (0, 0);
+    queue.visit(ids, |entry| {
+        if records.len() == count || examined == examined_per_call(count) || bytes >= REPLY_BYTES {
+            cursor = entry.id();
+            return ControlFlow::Break(());
+        }
+        examined += 1;
+        if let Some(mut record) = Record::read(entry)
+            && reason.is_none_or(|reason| reason == record.reason())
+            && group.is_none_or(|group| group == record.group())
+        {
+            record.read_payload(entry);
+            bytes += record.weight();
+            records.push(Value::Array(vec![
+                entry.id().into(),
+                Value::Strings(record.into_fields()),
+            ]));
+        }
+        ControlFlow::Continue(())
+    });
+    Ok(Value::Array(vec![cursor.into(), Value::Array(records)]))
+}
+
+#[derive(Default)]
+struct Breakdown {
+    counts: HashMap<Bytes, u64>,
+    bytes: usize,
+    overflowed: bool,
+}
+
+impl Breakdown {
+    fn count(&mut self, name: &[u8]) {
+        if let Some(count) = self.counts.get_mut(name) {
+            *count += 1;
+        } else if self.counts.len() < TRACKED_NAMES && self.bytes < TRACKED_BYTES {
+            self.bytes += name.len();
+            self.counts.insert(name.to_vec(), 1);
+        } else {
+            self.overflowed = true;
+        }
+    }
+
+    fn largest(&self) -> Value {
+        let mut counts: Vec<_> = self.counts.iter().collect();
+        counts.sort_unstable_by_key(|&(name, count)| (Reverse(count), name));
+        Value::Map(
+            counts
+                .into_iter()
+                .take(SHOWN_NAMES)
+                .map(|(name, &count)| (name.clone(), count.into()))
+                .collect(),
+        )
+    }
+}
+
+pub struct QueueStats {
+    queue: Bytes,
+    length: u64,
+    oldest_age_ms: Option<u64>,
+    remaining: Option<RangeInclusive<Id>>,
+    examined: u64,
+    foreign: u64,
+    /// By reason, by source and by group.
+    breakdowns: [Breakdown; 3],
+}
+
+impl QueueStats {
+    pub fn new(queue: Stream) -> Result<Self> {
+        Ok(Self {
+            queue: queue.key.to_vec(),
+            length: queue.find()?.map_or(0, |found| found.length),
+            oldest_age_ms: queue
+                .first_in(Id::MIN..=Id::MAX)
+                .map(|id| id.age_ms(queue.host.now_ms())),
+            remaining: queue.last_in(Id::MIN..=Id::MAX).map(|last| Id::MIN..=last),
+            examined: 0,
+            foreign: 0,
+            breakdowns: Default::default(),
+        })
+    }
+
+    fn answer(&self) -> Value {
+        let [reasons, sources, groups] = &self.breakdowns;
+        record! {
+            "length" => self.length,
+            "oldest-age-ms" => self.oldest_age_ms,
+            "exact" => self.remaining.is_none() && !self.breakdowns.iter().any(|breakdown| breakdown.overflowed),
+            "by-reason" => reasons.largest(),
+            "by-source" => sources.largest(),
+            "by-group" => groups.largest(),
+            "examined" => self.examined,
+            "foreign" => self.foreign,
+        }
+    }
+}
+
+impl Query for QueueStats {
+    fn step(&mut self, host: &dyn Host, deadline: Deadline) -> Result<Option<Value>> {
+        /// Entries between looks at the clock. A queue shorter than this is always read whole.
+        const STRIDE: u64 = 32;
+
+        if let Some(ids) = self.remaining.take() {
+            let (end, before) = (*ids.end(), self.examined);
+            Stream::new(host, &self.queue).visit(ids, |entry| {
+                if self.examined > before
+                    && self.examined.is_multiple_of(STRIDE)
+                    && deadline.is_due()
+                {
+                    self.remaining = Some(entry.id()..=end);
+                    return ControlFlow::Break(());
+                }
+                self.examined += 1;
+                match Record::read(entry) {
+                    Some(record) => {
+                        let names = [record.reason(), record.source(), record.group()];
+                        self.breakdowns
+                            .iter_mut()
+                            .zip(names)
+                            .for_each(|(breakdown, name)| breakdown.count(name));
+                    }
+                    None => self.foreign += 1,
+                }
+                ControlFlow::Continue(())
+            });
+        }
+        Ok(self.remaining.is_none().then(|| self.answer()))
+    }
+
+    fn unfinished(&mut self, _host: &dyn Host) -> Result<Value> {
+        Ok(self.answer())
+    }
+}

@@ -1,0 +1,258 @@
+//! `STREAM.RECLAIM`: decides about every entry first, checks that all of it can be done, then acts.
+
+use super::dead_letter::{DeadLetters, Room, Taken, needs, require_memory, require_partner, take};
+use super::{DEFAULT_REASON, REPLY_BYTES};
+use crate::access::{Need, Right};
+use crate::error::{Result, refuse};
+use crate::host::{Direction, require_command};
+use crate::settings;
+use crate::stream::{Group, Id, Row, Stream, Walk};
+use crate::value::{Value, record};
+use foldhash::quality::FixedState;
+use std::hash::BuildHasher;
+use std::ops::RangeInclusive;
+
+const ORPHAN_REASON: &[u8] = b"orphan";
+/// Expired log entries removed by one call, beyond twice the number that it adds.
+const LOG_TRIM_STEP: u64 = 100;
+
+pub struct Reclaim<'a> {
+    pub group: Group<'a>,
+    pub consumer: &'a [u8],
+    pub min_idle_ms: u64,
+    pub from: Option<&'a [u8]>,
+    pub ids: RangeInclusive<Id>,
+    pub count: usize,
+    pub backoff_max_ms: Option<u64>,
+    /// The queue, and the number of deliveries that sends an entry there.
+    pub dead_letters: Option<(DeadLetters<'a>, u64)>,
+    pub log: Option<Stream<'a>>,
+}
+
+/// The idle time that `BACKOFF` asks of an entry. The jitter is fixed for each delivery: drawn
+/// anew for each call, frequent polling would always find its smallest value.
+fn backoff_ms(base_ms: u64, max_ms: u64, id: Id, deliveries: u64) -> u64 {
+    let doublings = deliveries.saturating_sub(1).min(63);
+    let delay = base_ms.saturating_mul(1 << doublings).min(max_ms);
+    delay.saturating_add(FixedState::default().hash_one((id, deliveries)) % (delay / 10 + 1))
+}
+
+impl Reclaim<'_> {
+    pub fn needs(&self) -> Vec<Need> {
+        let key = self.group.stream.key;
+        let queue = self
+            .dead_letters
+            .iter()
+            .flat_map(|(letters, _)| needs(key, letters.queue.key));
+        let log = self.log.iter().flat_map(|log| [Right::Append.on(log.key)]);
+        [Right::Claim.on(key)]
+            .into_iter()
+            .chain(queue)
+            .chain(log)
+            .collect()
+    }
+
+    pub fn run(&self) -> Result<Value> {
+        self.validate()?;
+        let (taken, cursor) = self.gather()?;
+        let orphans = Value::array(
+            taken
+                .iter()
+                .filter(|entry| entry.payload.is_none())
+                .map(|entry| entry.id),
+        );
+        let (mut claimed, mut buried) = (Vec::with_capacity(taken.len()), Vec::new());
+        for entry in taken {
+            match self.dead_letters {
+                Some((_, limit)) if entry.deliveries >= limit || entry.payload.is_none() => {
+                    buried.push(entry)
+                }
+                _ if entry.payload.is_some() => claimed.push(entry),
+                _ => {}
+            }
+        }
+
+        let logged = (claimed.len() + buried.len()) as u64;
+        let log = self.log.filter(|_| logged > 0);
+        if let Some(log) = log {
+            require_memory(log.host)?;
+            log.require_room(logged)?;
+        }
+        if let Some((letters, limit)) = self.dead_letters.filter(|_| !buried.is_empty()) {
+            letters.require_room(buried.len())?;
+            let reason = |entry: &Taken| {
+                if entry.deliveries >= limit {
+                    DEFAULT_REASON
+                } else {
+                    ORPHAN_REASON
+                }
+            };
+            letters.bury(
+                buried.iter().map(|entry| (entry, reason(entry))),
+                None,
+                &mut Vec::new(),
+            )?;
+        }
+        self.claim(&mut claimed)?;
+        if let Some(log) = log {
+            self.write_log(log, &claimed, &buried)?;
+        }
+
+        let entry = |entry: Taken| {
+            let (fields, owner) = (
+                entry.payload.unwrap_or_default(),
+                entry.owner.map(Value::Bytes),
+            );
+            Value::Array(vec![
+                entry.id.into(),
+                Value::Strings(fields),
+                entry.deliveries.into(),
+                owner.into(),
+            ])
+        };
+        Ok(record! {
+            "cursor" => cursor,
+            "entries" => Value::array(claimed.into_iter().map(entry)),
+            "dead-lettered" => Value::array(buried.iter().map(|entry| entry.id)),
+            "orphans" => orphans,
+        })
+    }
+
+    fn validate(&self) -> Result<()> {
+        if self
+            .backoff_max_ms
+            .is_some_and(|max| max < self.min_idle_ms)
+        {
+            refuse!("BACKOFF is the longest wait, so it cannot be less than min-idle-ms");
+        }
+        if let Some((letters, _)) = self.dead_letters {
+            letters.require_queue()?;
+            require_command(letters.queue.host, c"XCLAIM")?;
+        }
+        if let Some(log) = self.log {
+            require_partner(self.group.stream, log, "log")?;
+            self.dead_letters.map_or(Ok(()), |(letters, _)| {
+                require_partner(letters.queue, log, "log")
+            })?;
+            [c"XADD", c"XTRIM"]
+                .into_iter()
+                .try_for_each(|command| require_command(log.host, command))?;
+        }
+        Ok(())
+    }
+
+    fn gather(&self) -> Result<(Vec<Taken>, Id)> {
+        let wanted = |row: &Row, is_orphan: bool| {
+            let required = self
+                .backoff_max_ms
+                .map(|max| backoff_ms(self.min_idle_ms, max, row.id, row.deliveries));
+            // A consumer that says FATAL wants no further delivery, queue or not.
+            let is_allowed = row.deliveries < Row::FATAL || self.dead_letters.is_some();
+            is_orphan || (is_allowed && row.is_idle_for(required.unwrap_or(0)))
+        };
+        let mut walk = Walk::new(Some(self.ids.clone()), self.from);
+        let mut room = Room {
+            entries: self.count,
+            bytes: REPLY_BYTES,
+        };
+        let mut taken = Vec::new();
+        walk.for_one_call(self.group, self.count, |page| {
+            let (more, handled) = take(
+                self.group.stream,
+                page,
+                |row| row.is_idle_for(self.min_idle_ms),
+                wanted,
+                &mut room,
+            );
+            taken.extend(more);
+            (handled, room.is_full())
+        })?;
+        Ok((taken, walk.cursor()))
+    }
+
+    /// `JUSTID` spares the server a second copy of the payloads, but leaves the count to us.
+    fn claim(&self, entries: &mut [Taken]) -> Result<()> {
+        entries.iter_mut().for_each(|entry| entry.deliveries += 1);
+        let mut by_count: Vec<_> = entries
+            .iter()
+            .map(|entry| (entry.deliveries, entry.id.text()))
+            .collect();
+        by_count.sort_by_key(|(deliveries, _)| *deliveries);
+        by_count.chunk_by(|a, b| a.0 == b.0).try_for_each(|run| {
+            let count = run[0].0.to_string();
+            self.group.claim(
+                self.consumer,
+                run.iter().map(|(_, id)| &**id),
+                &[b"RETRYCOUNT", count.as_bytes()],
+            )
+        })
+    }
+
+    fn write_log(&self, log: Stream, claimed: &[Taken], buried: &[Taken]) -> Result<()> {
+        for (entries, action, to) in [
+            (buried, "dead-lettered", &b""[..]),
+            (claimed, "claimed", self.consumer),
+        ] {
+            for entry in entries {
+                let (id, deliveries) = (entry.id.text(), entry.deliveries.to_string());
+                let fields = [
+                    ("key", self.group.stream.key),
+                    ("group", self.group.name),
+                    ("id", &id),
+                    ("action", action.as_bytes()),
+                    ("from", entry.owner.as_deref().unwrap_or_default()),
+                    ("to", to),
+                    ("deliveries", deliveries.as_bytes()),
+                ];
+                log.append(
+                    fields
+                        .into_iter()
+                        .flat_map(|(name, value)| [name.as_bytes(), value]),
+                )?;
+            }
+        }
+        let expired = Id::MIN
+            ..=Id::new(
+                log.host
+                    .now_ms()
+                    .saturating_sub(settings::LOG_RETENTION_MS.get() + 1),
+                u64::MAX,
+            );
+        let limit = LOG_TRIM_STEP + 2 * (claimed.len() + buried.len()) as u64;
+        match log
+            .count_up_to(expired, Direction::OldestFirst, limit)
+            .last
+            .and_then(Id::next)
+        {
+            Some(kept) => log.trim_before(kept).map(drop),
+            None => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn backoff_doubles_up_to_its_limit_with_at_most_a_tenth_on_top() {
+        for (deliveries, delay) in [
+            (0, 1000),
+            (1, 1000),
+            (2, 2000),
+            (4, 8000),
+            (5, 9000),
+            (u64::MAX, 9000),
+        ] {
+            let waits: Vec<_> = (0..200)
+                .map(|seq| backoff_ms(1000, 9000, Id::new(1, seq), deliveries))
+                .collect();
+            assert!(
+                waits
+                    .iter()
+                    .all(|wait| (delay..=delay + delay / 10).contains(wait))
+            );
+            assert!(waits.iter().any(|&wait| wait != waits[0]));
+        }
+    }
+}
