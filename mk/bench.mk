@@ -18,4 +18,4 @@ drill: build ## Replay the incident under Sentinel [PENDING=12000000 DOWN_AFTER_
 # Only a run at the real size replaces the published plot.
 incident: build ## Measure and plot the incident at its real size, 12 GiB [PENDING=83734874 PLOT=docs/incident.svg SERVER=]
 	@SECTIONS=incident PENDING=$(or $(PENDING),83734874) \
-		PLOT='$(or $(PLOT),$(if $(PENDING),$(dir $(LIBRARY)),docs/)incident.svg)' $(COMPARE)
+		PLOT='$(or $(PLOT),$(if $(filter-out 83734874,$(PENDING)),$(dir $(LIBRARY)),docs/)incident.svg)' $(COMPARE)

@@ -1,10 +1,11 @@
 //! Runs operations on fresh servers and measures each in the same way.
 
 use std::fs;
+use std::ops::RangeInclusive;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use testkit::report::time;
+use testkit::report::{bytes, time};
 use testkit::{Client, Latencies, Probe, Server, eventually, eventually_within};
 
 use crate::data::{Fixtures, PATIENCE};
@@ -13,8 +14,8 @@ use crate::{attempt, in_parallel};
 
 const IDLE_WINDOW: Duration = Duration::from_millis(400);
 const QUIET: Duration = Duration::from_millis(200);
-/// The most that a pending entry takes on any supported server.
-const BYTES_PER_ENTRY: u64 = 320;
+/// What a pending entry takes, from Redis 7.0 to 8.8.
+const BYTES_PER_ENTRY: RangeInclusive<u64> = 150..=320;
 
 pub struct Row {
     pub operation: &'static Operation,
@@ -47,12 +48,18 @@ pub fn all(fixtures: &Fixtures, operations: impl Iterator<Item = &'static Operat
             distinct.push(operation);
         }
     }
-    // Loading takes most of the time, so two servers load at once where memory allows.
-    let largest = distinct
+    let sizes = distinct
         .iter()
-        .map(|operation| fixtures.size(operation.data))
-        .max();
-    let fits_twice = 2 * largest.unwrap_or(0) * BYTES_PER_ENTRY < available_memory();
+        .map(|operation| fixtures.size(operation.data));
+    let (largest, available) = (sizes.max().unwrap_or(0), available_memory());
+    let needed = largest * BYTES_PER_ENTRY.start();
+    assert!(
+        needed < available,
+        "this size needs {} of memory or more: lower PENDING",
+        bytes(needed)
+    );
+    // Loading takes most of the time, so two servers load at once where memory allows.
+    let fits_twice = 2 * largest * BYTES_PER_ENTRY.end() < available;
     let mut rows = Vec::new();
     for batch in share_servers(&distinct).chunks(if fits_twice { 2 } else { 1 }) {
         let servers = in_parallel(batch, |turns| attempt(|| start(fixtures, turns[0])));
@@ -238,5 +245,5 @@ fn available_memory() -> u64 {
         .lines()
         .find_map(|line| line.strip_prefix("MemAvailable:"));
     let kib = line.and_then(|line| line.split_whitespace().next()?.parse::<u64>().ok());
-    kib.unwrap_or(0) * 1024
+    kib.expect("/proc/meminfo has MemAvailable") * 1024
 }
