@@ -4,7 +4,8 @@ use super::context::Context;
 use super::string::OwnedString;
 use super::{OK, blocking};
 use crate::access;
-use crate::host::{Caller, User, Waiter};
+use crate::host::{Caller, Host, User, Waiter};
+use crate::text::printable;
 use redis_module::raw::{self, RedisModuleClientInfo, RedisModuleUser};
 use std::ffi::{CStr, c_int};
 
@@ -52,7 +53,24 @@ pub fn may_read(user: &[u8], key: &[u8]) -> bool {
 }
 
 /// `None` for a client with no connection, such as a script's.
-pub fn address_of(client_id: u64) -> Option<String> {
+pub fn listed_address(host: &dyn Host, client_id: u64) -> Option<String> {
+    let reply = host
+        .read(
+            c"CLIENT",
+            &[b"LIST", b"ID", client_id.to_string().as_bytes()],
+        )
+        .ok()?;
+    let mut fields = reply.reader().bytes().ok()?.split(|&byte| byte == b' ');
+    fields
+        .find_map(|field| field.strip_prefix(b"addr="))
+        .map(printable)
+}
+
+/// Cheaper than [`listed_address`].
+///
+/// # Safety
+/// The client has a connection: Valkey 9.1 also finds a script's by its ID, and crashes on it.
+unsafe fn address_of(client_id: u64) -> Option<String> {
     let mut info = RedisModuleClientInfo {
         version: 1,
         flags: 0,
@@ -110,10 +128,13 @@ impl Caller for Context {
             }
             .to_owned()
         };
-        access::describe(
-            &self.user(),
-            &address_of(self.client_id()).unwrap_or_else(elsewhere),
-        )
+        let address = if self.can_wait() {
+            // SAFETY: only a client with a connection can block.
+            unsafe { address_of(self.client_id()) }
+        } else {
+            listed_address(self, self.client_id())
+        };
+        access::describe(&self.user(), &address.unwrap_or_else(elsewhere))
     }
 
     fn can_wait(&self) -> bool {
