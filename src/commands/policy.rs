@@ -1,0 +1,203 @@
+//! `STREAM.POLICY` and `STREAM.METRICS`.
+
+use super::args::{ANY, POSITIVE};
+use super::grammar::{KeyUse, block, flag, integer, key, text};
+use super::recover::{IDLE, MAX_DELIVERIES, ORPHANS, QUEUE, RATE, rule};
+use super::{Access, Call, Command};
+use crate::access::{Right, Visibility};
+use crate::error::{Code, Result, refuse};
+use crate::host::{Answer, Level};
+use crate::policy::{DeadLetterRule, Listing, Policy};
+use crate::recovery::{DeadLetters, require_memory};
+use crate::stored;
+use crate::stream::Group;
+use crate::text::shown;
+use crate::value::Value;
+
+pub static SET: Command = Command {
+    name: "stream.policy set",
+    summary: "Has the server dead-letter, reap, trim or alert for a group; answers the old policy.",
+    complexity: "O(1)",
+    access: Access::Grow,
+    acl_categories: "stream slow",
+    args: &[
+        key("key", KeyUse::ReadWrite),
+        text("group"),
+        block(
+            "dead-letters",
+            &[QUEUE.after("DLQ"), MAX_DELIVERIES, IDLE, ORPHANS, RATE],
+        )
+        .optional(),
+        integer("ms").after("REAP").optional(),
+        flag("TRIM").optional(),
+        integer("pending").after("ALERT").optional(),
+    ],
+    run: set,
+};
+
+pub static GET: Command = Command {
+    name: "stream.policy get",
+    summary: "Answers a group's policy, what it has done, and why it is held up if it is.",
+    access: Access::Read,
+    args: &[key("key", KeyUse::Read), text("group")],
+    run: |call| {
+        let policy = stored_policy(call, call.group()?)?;
+        Ok(describe(call, policy.as_ref()).into())
+    },
+    ..SET
+};
+
+pub static DEL: Command = Command {
+    name: "stream.policy del",
+    summary: "Deletes a group's policy.",
+    access: Access::Write,
+    args: &[key("key", KeyUse::Remove), text("group")],
+    run: delete,
+    ..SET
+};
+
+pub static LIST: Command = Command {
+    name: "stream.policy list",
+    summary: "Answers the policies of this database.",
+    complexity: "O(N) in the policies, in slices",
+    args: &[],
+    run: |call| {
+        let visibility = call.visibility_for_scan()?;
+        let are_all_known = call.runtime.knows_every_key() && !call.host.status().replica;
+        call.run_query(
+            Listing::new(
+                call.host,
+                call.runtime.policies.clone(),
+                are_all_known,
+                visibility,
+            ),
+            None,
+        )
+    },
+    ..GET
+};
+
+pub static METRICS: Command = Command {
+    name: "stream.metrics",
+    summary: "Answers name/value pairs for a scraper, from figures gathered in the background.",
+    complexity: "O(N) in the groups shown",
+    access: Access::Status,
+    acl_categories: "read stream slow",
+    args: &[],
+    run: |call| {
+        let visibility = Visibility::of(call.host, &call.caller.user())?;
+        Ok(call
+            .runtime
+            .monitor
+            .metrics(call.host, &visibility, &call.runtime.gauges())
+            .into())
+    },
+};
+
+/// A policy names its dead-letter queue, so it is shown only to those who may see that key.
+fn stored_policy(call: &Call, group: Group) -> Result<Option<Policy>> {
+    let policy = call
+        .runtime
+        .policies
+        .borrow_mut()
+        .get(call.host, group.stream.key, group.name)?;
+    if let Some(policy) = policy.as_ref().filter(|_| call.host.checks_acls())
+        && call.require(&policy.needs()).is_err()
+        && !Visibility::of(call.host, &call.caller.user())?.shows_all(call.host, &policy.needs())
+    {
+        return Err(Code::NoPerm.with("this group's policy uses a key that this user may not read"));
+    }
+    Ok(policy)
+}
+
+fn describe(call: &Call, policy: Option<&Policy>) -> Value {
+    policy
+        .map(|policy| {
+            call.runtime
+                .policies
+                .borrow()
+                .describe(call.host.db(), policy)
+        })
+        .into()
+}
+
+fn log_change(call: &Call, group: Group, change: &str) {
+    let (key, name, db, caller) = (
+        shown(group.stream.key),
+        shown(group.name),
+        call.host.db(),
+        call.caller.describe(),
+    );
+    call.host.log(
+        Level::Notice,
+        &format!("policy for key {key} group {name} db {db} {change} by {caller}"),
+    );
+}
+
+fn set(call: &mut Call) -> Result<Answer> {
+    let (args, group) = (&call.args, call.group()?);
+    let dead_letters = |queue: &[u8]| -> Result<_> {
+        Ok(DeadLetterRule {
+            queue: queue.to_vec(),
+            rule: rule(args)?,
+            rate: args.optional_number("RATE", POSITIVE)?,
+        })
+    };
+    let policy = Policy {
+        key: group.stream.key.to_vec(),
+        group: group.name.to_vec(),
+        dead_letters: args.optional("DLQ").map(dead_letters).transpose()?,
+        reap_ms: args.optional_number("REAP", POSITIVE)?,
+        trim: args.has("TRIM"),
+        alert: args.optional_number("ALERT", ANY)?,
+    };
+    if !["DLQ", "REAP", "TRIM", "ALERT"]
+        .iter()
+        .any(|option| args.has(option))
+    {
+        refuse!(
+            "a policy needs at least one of DLQ, REAP, TRIM and ALERT; STREAM.POLICY DEL removes one"
+        );
+    }
+    call.require(&policy.needs())?;
+    if call.host.status().replica {
+        refuse!("policies run on the primary only; send this command there");
+    }
+    stored::refuse_reserved(group.stream.key)?;
+    stored::require_commands(call.host, &[])?;
+    group.require_exists()?;
+    if let Some(rule) = &policy.dead_letters {
+        DeadLetters::new(group, &rule.queue).require_queue()?;
+    }
+    require_memory(call.host)?;
+
+    let previous = stored_policy(call, group)?;
+    // Replacing a policy stops it, which takes the rights that setting it took.
+    call.require(&previous.as_ref().map(Policy::needs).unwrap_or_default())?;
+    let answer = describe(call, previous.as_ref());
+    call.runtime.policies.borrow_mut().set(call.host, policy)?;
+    call.runtime
+        .monitor
+        .include(call.host.db(), group.stream.key);
+    log_change(call, group, "set");
+    Ok(answer.into())
+}
+
+fn delete(call: &mut Call) -> Result<Answer> {
+    let group = call.group()?;
+    let state_key = Policy::state_key_for(group.stream.key, group.name);
+    let readable = Policy::load(call.host, &state_key).ok().flatten();
+    call.require(&readable.map_or_else(
+        || vec![Right::Acknowledge.on(group.stream.key)],
+        |policy| policy.needs(),
+    ))?;
+    let existed =
+        call.runtime
+            .policies
+            .borrow_mut()
+            .delete(call.host, group.stream.key, group.name)?;
+    if existed {
+        log_change(call, group, "deleted");
+    }
+    Ok(Value::from(existed).into())
+}

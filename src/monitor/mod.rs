@@ -1,0 +1,241 @@
+//! Keeps figures on every stream with a group, for `STREAM.METRICS` and `INFO`.
+
+mod series;
+
+use crate::access::Visibility;
+use crate::host::{Db, Host};
+use crate::inspect::{Finding, Options, Rounds, Severity, Stats};
+use crate::pace::Deadline;
+use crate::scheduler::Place;
+use crate::stream::Stream;
+use crate::value::{Strings, Value};
+use crate::{counters, settings};
+use series::Series;
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
+use std::time::{Duration, Instant};
+
+/// A pass rests at least this many times as long as it worked, whatever the interval.
+const REST_FACTOR: u32 = 20;
+/// A new stream does not wait a whole interval for its first figures.
+const NEWS_DELAY: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+struct Totals {
+    streams: u64,
+    groups: u64,
+    pending: u64,
+    undelivered: u64,
+    with_findings: u64,
+    would_stall: u64,
+    largest_pending: u64,
+}
+
+/// What one pass found.
+#[derive(Default)]
+struct Figures {
+    totals: Totals,
+    /// The worst groups; the number breaks ties.
+    worst: BTreeMap<(Severity, u64), Series>,
+}
+
+impl Figures {
+    fn add(&mut self, db: Db, key: &[u8], stats: &Stats) {
+        let totals = &mut self.totals;
+        totals.groups += 1;
+        totals.pending += stats.pending;
+        totals.undelivered += stats.undelivered.estimate;
+        totals.with_findings += u64::from(!stats.findings.is_empty());
+        totals.would_stall += u64::from(stats.has(Finding::DelWouldStall));
+        totals.largest_pending = totals.largest_pending.max(stats.pending);
+        self.worst.insert(
+            (stats.severity(), totals.groups),
+            Series::new(db, key, stats),
+        );
+        while self.worst.len() as u64 > settings::METRICS_MAX_GROUPS.get() {
+            self.worst.pop_first();
+        }
+    }
+}
+
+struct Pass {
+    started: Instant,
+    cost: Duration,
+    /// The stream last begun, and what is left of its groups.
+    current: Option<(Place, Option<Rounds>)>,
+    figures: Figures,
+}
+
+pub struct Monitor {
+    /// With whether a pass has seen it.
+    streams: BTreeMap<Place, bool>,
+    has_news: bool,
+    pass: Option<Pass>,
+    last_started: Option<Instant>,
+    /// The earliest that the last pass's cost lets the next one start.
+    rested: Instant,
+    figures: Figures,
+}
+
+impl Default for Monitor {
+    fn default() -> Self {
+        Self {
+            streams: BTreeMap::new(),
+            has_news: false,
+            pass: None,
+            last_started: None,
+            rested: Instant::now(),
+            figures: Figures::default(),
+        }
+    }
+}
+
+pub fn interval() -> Option<Duration> {
+    Some(Duration::from_millis(settings::MONITOR_INTERVAL_MS.get()))
+        .filter(|interval| !interval.is_zero())
+}
+
+impl Monitor {
+    /// A key that turns out to be no stream with groups is dropped again by the next pass.
+    pub fn include(&mut self, db: Db, key: &[u8]) {
+        if interval().is_some() {
+            let known = self.streams.len();
+            self.streams
+                .entry(Place {
+                    db,
+                    key: key.to_vec(),
+                })
+                .or_insert(false);
+            self.has_news |= self.streams.len() > known;
+        }
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        let interval = interval()?;
+        if let Some(pass) = &self.pass {
+            return Some(pass.started);
+        }
+        let wait = if self.has_news {
+            interval.min(NEWS_DELAY)
+        } else {
+            interval
+        };
+        let due = self
+            .last_started
+            .map_or(self.rested, |started| self.rested.max(started + wait));
+        (!self.streams.is_empty()).then_some(due)
+    }
+
+    pub fn work(&mut self, host: &dyn Host, deadline: Deadline) {
+        let now = Instant::now();
+        let mut pass = self.pass.take().unwrap_or_else(|| {
+            self.has_news = false;
+            Pass {
+                started: now,
+                cost: Duration::ZERO,
+                current: None,
+                figures: Figures::default(),
+            }
+        });
+        while self.step(host, &mut pass) {
+            if deadline.is_due() {
+                pass.cost += now.elapsed();
+                self.pass = Some(pass);
+                return;
+            }
+        }
+        self.last_started = Some(pass.started);
+        self.rested = Instant::now() + (pass.cost + now.elapsed()) * REST_FACTOR;
+        self.figures = pass.figures;
+        counters::with_dead_letters(|counts| {
+            counts.retain(|(db, key, _), _| {
+                self.streams.contains_key(&Place {
+                    db: *db,
+                    key: key.clone(),
+                })
+            });
+        });
+    }
+
+    /// False when the pass is over.
+    fn step(&mut self, host: &dyn Host, pass: &mut Pass) -> bool {
+        if let Some((place, Some(rounds))) = &mut pass.current
+            && !rounds.is_over()
+        {
+            host.select(place.db);
+            if let Some(stats) = rounds.next_group(
+                host,
+                Options {
+                    consumers: 0,
+                    ..Options::default()
+                },
+            ) {
+                pass.figures.add(place.db, &place.key, &stats);
+            }
+            return true;
+        }
+        let after = pass
+            .current
+            .take()
+            .map_or(Unbounded, |(place, _)| Excluded(place));
+        let Some((place, is_known)) = self.streams.range_mut((after, Unbounded)).next() else {
+            return false;
+        };
+        host.select(place.db);
+        let (place, rounds) = (
+            place.clone(),
+            Rounds::begin(
+                Stream::new(host, &place.key),
+                std::mem::replace(is_known, true),
+            ),
+        );
+        match rounds {
+            Some(_) => pass.figures.totals.streams += 1,
+            None => drop(self.streams.remove(&place)),
+        }
+        pass.current = Some((place, rounds));
+        true
+    }
+
+    pub fn gauges(&self) -> [(&'static str, u64); 8] {
+        let Figures { totals, worst } = &self.figures;
+        [
+            ("streams", totals.streams),
+            ("groups", totals.groups),
+            ("groups_omitted", totals.groups - worst.len() as u64),
+            ("groups_with_findings", totals.with_findings),
+            ("groups_that_would_stall", totals.would_stall),
+            ("total_pending", totals.pending),
+            ("total_undelivered", totals.undelivered),
+            ("largest_pending", totals.largest_pending),
+        ]
+    }
+
+    /// `STREAM.METRICS`: the module's own figures, then each group's, the worst first.
+    pub fn metrics(
+        &self,
+        host: &dyn Host,
+        visibility: &Visibility,
+        gauges: &[(&'static str, u64)],
+    ) -> Value {
+        let strings = 2 * series::PER_GROUP * (self.figures.worst.len() + 4);
+        let mut pairs = Strings::with_capacity(strings, strings * 24);
+        let totals = counters::ALL
+            .iter()
+            .map(|counter| (counter.name, counter.get()));
+        for (name, value) in gauges.iter().copied().chain(totals) {
+            series::push_pair(&mut pairs, name, b"", value);
+        }
+        let now_ms = host.now_ms();
+        for series in self
+            .figures
+            .worst
+            .values()
+            .rev()
+            .filter(|series| visibility.shows(host, series.key()))
+        {
+            series.push_to(&mut pairs, now_ms);
+        }
+        Value::StringMap(pairs)
+    }
+}

@@ -1,0 +1,128 @@
+//! One group's metrics, named `<metric>|<db>|<stream>|<group>`.
+
+use crate::counters::{self, GroupId};
+use crate::host::Db;
+use crate::inspect::{Finding, Stats};
+use crate::stored;
+use crate::value::Strings;
+use std::fmt::Write;
+
+const MEASURED: usize = 17;
+pub const PER_GROUP: usize = MEASURED + 2;
+/// A longer name is cut, and ends in a digest that keeps it apart from others.
+const LABEL_BYTES: usize = 128;
+
+pub struct Series {
+    id: GroupId,
+    labels: String,
+    taken_ms: u64,
+    /// An unknown figure is left out of the answer.
+    values: [(&'static str, Option<u64>); MEASURED],
+}
+
+/// Percent-encodes whatever could be taken for a separator, or is not plain ASCII.
+fn label(name: &[u8]) -> String {
+    let mut label = String::new();
+    for &byte in name.iter().take(LABEL_BYTES) {
+        if byte.is_ascii_graphic() && !b"%|\"\\".contains(&byte) {
+            label.push(char::from(byte));
+        } else {
+            let _ = write!(label, "%{byte:02X}");
+        }
+    }
+    if name.len() > LABEL_BYTES {
+        let _ = write!(label, "...{}", stored::digest([name]));
+    }
+    label
+}
+
+/// Values are strings, which is what redis_exporter takes from a script.
+pub fn push_pair(pairs: &mut Strings, name: &str, labels: &[u8], value: u64) {
+    pairs.push_joined(&[name.as_bytes(), labels]);
+    pairs.push(itoa::Buffer::new().format(value).as_bytes());
+}
+
+impl Series {
+    pub fn new(db: Db, key: &[u8], stats: &Stats) -> Self {
+        let (idle, deliveries, crowd) = (
+            stats.idle.quantiles,
+            stats.deliveries.quantiles,
+            stats.crowd.as_ref(),
+        );
+        Self {
+            id: (db, key.to_vec(), stats.group.clone()),
+            labels: format!("|{db}|{}|{}", label(key), label(&stats.group)),
+            taken_ms: stats.taken_ms,
+            values: [
+                ("pending", Some(stats.pending)),
+                ("undelivered", Some(stats.undelivered.estimate)),
+                ("oldest_age_ms", stats.oldest_age_ms()),
+                ("idle_p50_ms", idle.map(|idle| idle.p50)),
+                ("idle_p90_ms", idle.map(|idle| idle.p90)),
+                ("idle_p99_ms", idle.map(|idle| idle.p99)),
+                (
+                    "deliveries_p50",
+                    deliveries.map(|deliveries| deliveries.p50),
+                ),
+                (
+                    "deliveries_p90",
+                    deliveries.map(|deliveries| deliveries.p90),
+                ),
+                (
+                    "deliveries_p99",
+                    deliveries.map(|deliveries| deliveries.p99),
+                ),
+                ("stuck", Some(stats.stuck)),
+                ("orphans", Some(stats.orphans)),
+                ("consumers", Some(stats.consumer_count)),
+                ("dead_consumers", crowd.map(|crowd| crowd.dead)),
+                (
+                    "longest_consumer_idle_ms",
+                    crowd.and_then(|crowd| crowd.longest_idle_ms),
+                ),
+                ("del_stall_estimate_ms", Some(stats.del_stall_ms)),
+                (
+                    "del_would_stall",
+                    Some(stats.has(Finding::DelWouldStall).into()),
+                ),
+                (
+                    "exact",
+                    Some((stats.exact && stats.undelivered.exact).into()),
+                ),
+            ],
+        }
+    }
+
+    pub fn key(&self) -> &[u8] {
+        &self.id.1
+    }
+
+    pub fn push_to(&self, pairs: &mut Strings, now_ms: u64) {
+        let dead_lettered =
+            counters::with_dead_letters(|counts| counts.get(&self.id).copied().unwrap_or(0));
+        let live = [
+            ("dead_lettered", dead_lettered),
+            ("figures_age_ms", now_ms.saturating_sub(self.taken_ms)),
+        ];
+        for (name, value) in self
+            .values
+            .iter()
+            .filter_map(|(name, value)| Some((*name, (*value)?)))
+            .chain(live)
+        {
+            push_pair(pairs, name, self.labels.as_bytes(), value);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn different_names_get_different_labels_without_separators() {
+        assert_eq!(label(b"{eu}:orders"), "{eu}:orders");
+        assert_eq!(label(b"a|b %7C\n\xff"), "a%7Cb%20%257C%0A%FF");
+        assert_ne!(label(&[b'x'; 200]), label(&[b'x'; 201]));
+    }
+}
