@@ -77,6 +77,9 @@ pub trait Entry {
 
 pub type EntryVisitor<'a> = dyn FnMut(&mut dyn Entry) -> ControlFlow<()> + 'a;
 
+/// One section of `INFO`, as a lookup by field name.
+pub type InfoFields = Box<dyn Fn(&str) -> Option<String>>;
+
 /// A position in a database's key space, opaque to the logic.
 #[derive(Default)]
 pub struct ScanCursor(pub Option<Box<dyn Any>>);
@@ -110,8 +113,7 @@ pub trait Host {
     fn subscribe_to_keyspace(&self);
 
     fn status(&self) -> Status;
-    /// One section of `INFO`, as a lookup by field name.
-    fn info(&self, section: &CStr) -> Box<dyn Fn(&str) -> Option<String>>;
+    fn info(&self, section: &CStr) -> InfoFields;
     /// Unix time, never later than the clock that the next native command measures idle times by.
     fn now_ms(&self) -> u64;
     fn thread_cpu_time(&self) -> Duration;

@@ -29,6 +29,9 @@ pub mod runtime;
 mod scheduler;
 
 // The capabilities.
+mod guard;
 mod inspect;
+mod monitor;
+pub mod policy;
 mod recovery;
 mod teardown;

@@ -1,7 +1,7 @@
 //! What a handler is given, and the steps that several handlers share.
 
 use super::args::Args;
-use crate::access;
+use crate::access::{self, Visibility};
 use crate::error::{Result, refuse};
 use crate::host::{Answer, Caller, Host};
 use crate::jobs::{Record, Report, Task};
@@ -86,6 +86,26 @@ impl<'a> Call<'a> {
         Ok(Some(report(&record, self.host.now_ms())?.into()))
     }
 
+    pub fn can_wait_for_query(&self) -> bool {
+        self.caller.can_wait() && !self.is_cluster_replica()
+    }
+
+    /// It refuses the module's keyed calls, but for those that a client's own keyed command makes.
+    fn is_cluster_replica(&self) -> bool {
+        let status = self.host.status();
+        status.cluster && status.replica
+    }
+
+    /// What the caller may see of a listing that reads keys across the database.
+    pub fn visibility_for_scan(&self) -> Result<Visibility> {
+        if self.is_cluster_replica() {
+            refuse!(
+                "a cluster replica does not let a module read across keys; send this command to each primary"
+            );
+        }
+        Visibility::of(self.host, &self.caller.user())
+    }
+
     /// Runs `query` for a slice, and then in the background while the caller waits. `target` is
     /// the key, and perhaps the group, that the answer must be about throughout.
     pub fn run_query(
@@ -93,9 +113,7 @@ impl<'a> Call<'a> {
         mut query: impl Query + 'static,
         target: Option<(&[u8], Option<&[u8]>)>,
     ) -> Result<Answer> {
-        let (db, status) = (self.host.db(), self.host.status());
-        // A cluster replica refuses the keyed calls of a timer.
-        let can_wait = self.caller.can_wait() && !(status.cluster && status.replica);
+        let (db, can_wait) = (self.host.db(), self.can_wait_for_query());
         let slices = if can_wait { 1 } else { SLICES_WITHOUT_WAITING };
         if let Some(answer) =
             query.run_until(self.host, Deadline::after(settings::slice() * slices))?

@@ -25,6 +25,9 @@ const fn help(
 const SUBCOMMANDS: &str = "Lists the subcommands.";
 pub static HELP: Command = help("stream.help", "Lists every command.", |_| list(""));
 pub static DLQ_HELP: Command = help("stream.dlq help", SUBCOMMANDS, |_| list("stream.dlq "));
+pub static POLICY_HELP: Command = help("stream.policy help", SUBCOMMANDS, |_| {
+    list("stream.policy ")
+});
 pub static JOB_HELP: Command = help("stream.job help", SUBCOMMANDS, |_| list("stream.job "));
 
 #[cfg(debug_assertions)]

@@ -4,7 +4,6 @@ use super::args::{ANY, Args};
 use super::delete::{FILTER, filter};
 use super::grammar::{Arg, KeyUse, flag, integer, key, pattern, text};
 use super::{Access, Call, Command};
-use crate::access::Visibility;
 use crate::error::{Result, refuse};
 use crate::host::Answer;
 use crate::inspect::{self, Audit, AuditForm, ExactStats, Options, Stats};
@@ -124,15 +123,10 @@ pub static AUDIT: Command = Command {
 };
 
 fn audit(call: &mut Call, form: AuditForm, top: usize) -> Result<Answer> {
-    let (pattern, status) = (call.args.optional("MATCH"), call.host.status());
+    let pattern = call.args.optional("MATCH");
     if pattern.is_some_and(|pattern| pattern.len() > MAX_PATTERN_BYTES) {
         refuse!("the MATCH pattern is longer than the limit of {MAX_PATTERN_BYTES} bytes");
     }
-    if status.cluster && status.replica {
-        refuse!(
-            "a cluster replica does not let a module read across keys; send this command to each primary"
-        );
-    }
-    let visibility = Visibility::of(call.host, &call.caller.user())?;
+    let visibility = call.visibility_for_scan()?;
     call.run_query(Audit::new(form, pattern, top, visibility), None)
 }

@@ -4,9 +4,11 @@ pub mod args;
 mod call;
 mod delete;
 pub mod grammar;
+mod guarded;
 mod help;
 mod inspect;
 mod job;
+mod policy;
 mod recover;
 
 use crate::error::{Result, refuse};
@@ -58,6 +60,12 @@ pub static TABLE: &[&Command] = &[
     &recover::STATS,
     &recover::REDRIVE,
     &help::DLQ_HELP,
+    &policy::SET,
+    &policy::GET,
+    &policy::DEL,
+    &policy::LIST,
+    &help::POLICY_HELP,
+    &policy::METRICS,
     &job::LIST,
     &job::INFO,
     &job::WAIT,
@@ -66,6 +74,9 @@ pub static TABLE: &[&Command] = &[
     &job::CANCEL,
     &help::JOB_HELP,
     &help::HELP,
+    &guarded::DEL,
+    &guarded::XGROUP,
+    &guarded::XPENDING,
     #[cfg(debug_assertions)]
     &help::FAULT,
 ];

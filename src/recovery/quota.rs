@@ -27,7 +27,7 @@ impl Quota {
     pub fn restore(fields: &Fields) -> Result<Self> {
         Ok(Self::new(
             fields.optional_number("count")?,
-            fields.bounded("rate", 1..=u64::MAX)?,
+            fields.optional_positive("rate")?,
         ))
     }
 

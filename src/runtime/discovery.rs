@@ -6,9 +6,9 @@
 
 use crate::error::{Code, Result};
 use crate::host::{Db, Host, KeyType, Level, ScanCursor};
+use crate::monitor;
 use crate::pace::Deadline;
 use crate::scheduler::Place;
-use crate::settings;
 use crate::stored::Kind;
 use crate::text::shown;
 use std::collections::BTreeSet;
@@ -117,13 +117,8 @@ impl Discovery {
     pub fn work(&mut self, host: &dyn Host, deadline: Deadline, found: &mut Finder) {
         let now = Instant::now();
         if now >= self.next_check {
-            let interval = Duration::from_millis(settings::MONITOR_INTERVAL_MS.get());
-            self.next_check = now
-                + if interval.is_zero() {
-                    CHECK_EVERY
-                } else {
-                    interval.min(CHECK_EVERY)
-                };
+            self.next_check =
+                now + monitor::interval().map_or(CHECK_EVERY, |interval| interval.min(CHECK_EVERY));
             self.wanted = self.wanted.max(self.signs_of_change(host));
         }
         if self.wanted > self.scan.as_ref().map(|scan| scan.pace) {

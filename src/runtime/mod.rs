@@ -6,15 +6,19 @@ mod tasks;
 pub use tasks::restore_task;
 
 use crate::error::Result;
+use crate::guard::Guard;
 use crate::host::{Db, Host, Level};
 use crate::jobs::{Jobs, State};
+use crate::monitor::{self, Monitor};
 use crate::pace::Deadline;
+use crate::policy::Policies;
 use crate::scheduler::{Budget, Gate, Queries, Wake, Watchlist};
 use crate::shield::{fault, shielded};
 use crate::stored::Kind;
 use crate::text::shown;
 use crate::{counters, settings};
 use discovery::{Discovery, Found};
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -22,6 +26,8 @@ use std::time::{Duration, Instant};
 const LONGEST_TIMER: Duration = Duration::from_millis(100);
 /// How long a lane rests after a panic, so that it cannot fill the log.
 const PANIC_REST: Duration = Duration::from_secs(1);
+
+const NEW_STREAMS_PER_CRON: usize = 64;
 
 /// What happened to the server as a whole.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +39,8 @@ pub enum Event {
     /// `None` stands for every database.
     Flushed(Option<Db>),
     Swapped,
+    /// The guard was off, so streams may have come and gone unseen.
+    Unwatched,
 }
 
 /// The kinds of work. They take turns, so that many of one kind cannot starve another.
@@ -40,16 +48,29 @@ pub enum Event {
 enum Lane {
     Jobs,
     Queries,
+    Policies,
     Discovery,
+    Monitor,
 }
 
-const LANES: [Lane; 3] = [Lane::Jobs, Lane::Queries, Lane::Discovery];
+const LANES: [Lane; 5] = [
+    Lane::Jobs,
+    Lane::Queries,
+    Lane::Policies,
+    Lane::Discovery,
+    Lane::Monitor,
+];
 
 pub struct Runtime {
     pub jobs: Jobs,
     pub queries: Queries,
     pub gate: Gate,
     pub watchlist: Rc<Watchlist>,
+    pub guard: Rc<Guard>,
+    /// Shared with the queries that list them.
+    pub policies: Rc<RefCell<Policies>>,
+    pub monitor: Monitor,
+    is_monitoring: bool,
     discovery: Discovery,
     budget: Budget,
     next_lane: usize,
@@ -57,12 +78,16 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    pub fn new(watchlist: Rc<Watchlist>) -> Self {
+    pub fn new(watchlist: Rc<Watchlist>, guard: Rc<Guard>) -> Self {
         Self {
             jobs: Jobs::new(watchlist.clone(), restore_task),
             queries: Queries::default(),
             gate: Gate::default(),
             watchlist,
+            guard,
+            policies: Rc::default(),
+            monitor: Monitor::default(),
+            is_monitoring: true,
             discovery: Discovery::default(),
             budget: Budget::new(Instant::now()),
             next_lane: 0,
@@ -77,19 +102,36 @@ impl Runtime {
         self.jobs.waiters() + self.queries.len()
     }
 
+    /// Whether a scan has found every stream and stored key since the data was loaded.
+    pub fn knows_every_key(&self) -> bool {
+        self.discovery.is_complete()
+    }
+
     pub fn handle(&mut self, host: &dyn Host, event: Event) {
         match event {
             Event::LoadingStarted => self.jobs.hand_over_all(
                 host,
                 "the data was reloaded; a stored job carries on from there",
             ),
-            Event::Demoted => self.jobs.hand_over_all(
-                host,
-                "this server became a replica; the job carries on at the primary",
-            ),
-            Event::Loaded | Event::Promoted | Event::Swapped => self.discovery.start_over(),
-            Event::Flushed(_) => {}
+            Event::Demoted => {
+                self.jobs.hand_over_all(
+                    host,
+                    "this server became a replica; the job carries on at the primary",
+                );
+                self.policies.take();
+            }
+            Event::Loaded | Event::Promoted | Event::Swapped => {
+                self.policies.take();
+                self.rescan();
+            }
+            Event::Unwatched => self.rescan(),
+            Event::Flushed(db) => self.policies.borrow_mut().forget(db),
         }
+    }
+
+    fn rescan(&mut self) {
+        self.discovery.start_over();
+        self.guard.suspects.set_complete(false);
     }
 
     /// Upkeep, at the pace of the server's cron.
@@ -97,12 +139,30 @@ impl Runtime {
         self.waiters();
         self.watchlist.forget_ended();
         self.jobs.check_paused(host);
+        let was_monitoring =
+            std::mem::replace(&mut self.is_monitoring, monitor::interval().is_some());
+        if was_monitoring && !self.is_monitoring {
+            self.monitor = Monitor::default();
+        }
+        if self.guard.suspects.clear_if_stale() || (self.is_monitoring && !was_monitoring) {
+            self.rescan();
+        }
+        // The filter is not told the database of a new group's stream.
+        for key in std::iter::from_fn(|| self.guard.take_created()).take(NEW_STREAMS_PER_CRON) {
+            for db in (0..).take_while(|&db| host.select(db)) {
+                if host.key_info(&key).is_some() {
+                    self.monitor.include(db, &key);
+                }
+            }
+        }
     }
 
     fn due(&self, index: usize) -> Option<Instant> {
         let due = match LANES[index] {
             Lane::Jobs => self.jobs.due(),
             Lane::Queries => (!self.queries.is_empty()).then_some(self.budget.settled()),
+            Lane::Policies => self.policies.borrow().due(),
+            Lane::Monitor => self.monitor.due(),
             Lane::Discovery => Some(self.discovery.due()),
         };
         due.map(|due| self.resting_until[index].map_or(due, |until| until.max(due)))
@@ -154,6 +214,11 @@ impl Runtime {
         match lane {
             Lane::Jobs => self.jobs.work(host, &mut self.gate, deadline),
             Lane::Queries => self.queries.work(host, deadline),
+            Lane::Policies => self
+                .policies
+                .borrow_mut()
+                .work(host, &mut self.gate, deadline),
+            Lane::Monitor => self.monitor.work(host, deadline),
             Lane::Discovery => self.discover(host, deadline),
         }
         Ok(())
@@ -161,12 +226,26 @@ impl Runtime {
 
     fn discover(&mut self, host: &dyn Host, deadline: Deadline) {
         let is_primary = !host.status().replica;
-        let jobs = &mut self.jobs;
         self.discovery
             .work(host, deadline, &mut |found, key| match found {
-                Found::Stored(Kind::Job) if is_primary => jobs.adopt(host, key),
-                _ => Ok(()),
+                Found::Stream => {
+                    self.guard.suspects.insert(key);
+                    self.monitor.include(host.db(), key);
+                    Ok(())
+                }
+                Found::Stored(Kind::Job) if is_primary => self.jobs.adopt(host, key),
+                Found::Stored(Kind::Policy) if is_primary => {
+                    self.policies.borrow_mut().adopt(host, key).map(drop)
+                }
+                Found::Stored(Kind::Trash) => {
+                    self.guard.suspects.insert(key);
+                    Ok(())
+                }
+                Found::Stored(_) => Ok(()),
             });
+        self.guard
+            .suspects
+            .set_complete(self.discovery.is_complete());
     }
 
     pub fn wake(&self) -> Wake {
@@ -197,7 +276,8 @@ impl Runtime {
                 .filter(|record| wanted(record.state))
                 .count() as u64
         };
-        vec![
+        let policies = self.policies.borrow();
+        let own = [
             ("jobs_running", jobs(|state| state != State::Paused)),
             ("jobs_paused", jobs(|state| state == State::Paused)),
             (
@@ -206,7 +286,10 @@ impl Runtime {
             ),
             ("discovery_complete", self.discovery.is_complete().into()),
             ("unreadable_state_keys", self.discovery.unreadable()),
-        ]
+            ("policies", policies.count() as u64),
+            ("policies_held_up", policies.held_up() as u64),
+        ];
+        own.into_iter().chain(self.monitor.gauges()).collect()
     }
 
     /// Logs why not, if the module cannot be unloaded now.

@@ -1,10 +1,11 @@
 //! Offers the settings to `CONFIG GET` and `CONFIG SET`, from 7.0.
 
-use super::OK;
 use super::context::Context;
+use super::{OK, filter, module};
 use crate::error::{Result, refuse};
 use crate::settings::{self, Domain, Setting};
-use redis_module::raw::RedisModuleString;
+use crate::shield::shielded;
+use redis_module::raw::{RedisModuleCtx, RedisModuleString};
 use std::ffi::{CString, c_char, c_int, c_longlong, c_void};
 
 /// A module argument becomes its setting's default, so a `safestream.<name>` line, which is what
@@ -62,12 +63,29 @@ fn register(context: &Context, setting: &'static Setting) -> Option<c_int> {
                     values.len() as c_int,
                     Some(get_word),
                     Some(set_word),
-                    None,
+                    Some(apply),
                     data,
                 )
             }
         })
     }
+}
+
+unsafe extern "C" fn apply(
+    _: *mut RedisModuleCtx,
+    _: *mut c_void,
+    _: *mut *mut RedisModuleString,
+) -> c_int {
+    let _ = shielded(|| {
+        // The context that comes with this call has no client. While loading there is no module
+        // yet, and the filter is registered later.
+        if let Some(module) = module::get() {
+            // SAFETY: the detached context has a client and lives as long as the module.
+            filter::follow_setting(&unsafe { Context::new(module.detached) });
+        }
+        Ok(())
+    });
+    OK
 }
 
 unsafe extern "C" fn get_number(_: *const c_char, setting: *mut c_void) -> c_longlong {

@@ -4,7 +4,8 @@ use super::string::OwnedString;
 use super::{OK, acl, events, keys};
 use crate::error::Result;
 use crate::host::{
-    Db, Direction, EntryVisitor, Host, KeyInfo, KeyType, Level, Reply, ScanCursor, Status,
+    Db, Direction, EntryVisitor, Host, InfoFields, KeyInfo, KeyType, Level, Reply, ScanCursor,
+    Status,
 };
 use crate::stream::Id;
 use crate::text::printable;
@@ -140,7 +141,7 @@ impl Host for Context {
         }
     }
 
-    fn info(&self, section: &CStr) -> Box<dyn Fn(&str) -> Option<String>> {
+    fn info(&self, section: &CStr) -> InfoFields {
         // SAFETY: without a context the section is ours to free.
         let section =
             InfoSection(unsafe { api!(RedisModule_GetServerInfo)(null_mut(), section.as_ptr()) });

@@ -185,11 +185,10 @@ pub fn scan(context: &Context, cursor: &mut ScanCursor, mut visit: KeyVisitor) -
         });
     }
 
-    // SAFETY: takes no arguments.
     let create = || {
-        Box::new(ServerCursor(unsafe {
-            api!(RedisModule_ScanCursorCreate)()
-        })) as _
+        // SAFETY: takes no arguments.
+        let cursor = unsafe { api!(RedisModule_ScanCursorCreate)() };
+        Box::new(ServerCursor(cursor)) as _
     };
     let Some(cursor) = cursor
         .0

@@ -2,7 +2,7 @@
 
 use super::context::{Context, log};
 use super::string::words_of;
-use super::{ERR, OK, config, events, info, module, registration};
+use super::{ERR, OK, config, events, filter, info, module, registration};
 use crate::error::{Result, refuse};
 use crate::host::Level;
 use crate::shield::shielded;
@@ -96,6 +96,7 @@ unsafe fn load(context: *mut RedisModuleCtx, arguments: &[&[u8]]) -> Result<()> 
     // What follows cannot fail on a supported server, and arms no timer: older servers keep a
     // failed module's subscriptions and timers, and crash on them.
     module::install(&context);
+    filter::follow_setting(&context);
     info::register_section(&context);
     events::subscribe_to_server(&context)
 }

@@ -31,6 +31,7 @@ mod config;
 mod context;
 mod dispatch;
 mod events;
+mod filter;
 mod info;
 mod keys;
 mod lifecycle;

@@ -3,12 +3,13 @@
 use super::context::Context;
 use super::timer::Timer;
 use crate::error::{Error, Result};
+use crate::guard::Guard;
 use crate::host::Host;
 use crate::runtime::{Event, Runtime};
 use crate::scheduler::Watchlist;
 use crate::shield::shielded;
 use foldhash::HashSet;
-use redis_module::raw::{RedisModuleBlockedClient, RedisModuleCtx};
+use redis_module::raw::{RedisModuleBlockedClient, RedisModuleCommandFilter, RedisModuleCtx};
 use std::cell::{Cell, RefCell};
 use std::ptr::null_mut;
 use std::rc::Rc;
@@ -23,6 +24,9 @@ static MODULE: AtomicPtr<Module> = AtomicPtr::new(null_mut());
 pub struct Module {
     pub runtime: RefCell<Runtime>,
     pub watchlist: Rc<Watchlist>,
+    pub guard: Rc<Guard>,
+    /// Null while the guard is off.
+    pub filter: Cell<*mut RedisModuleCommandFilter>,
     pub events: RefCell<Vec<Event>>,
     pub gone_clients: RefCell<HashSet<*mut RedisModuleBlockedClient>>,
     pub timer: Timer,
@@ -32,9 +36,11 @@ pub struct Module {
 }
 
 pub fn install(context: &Context) -> &'static Module {
-    let watchlist = Rc::new(Watchlist::default());
+    let (watchlist, guard) = (Rc::new(Watchlist::default()), Rc::new(Guard::default()));
     let module = Box::leak(Box::new(Module {
-        runtime: RefCell::new(Runtime::new(watchlist.clone())),
+        runtime: RefCell::new(Runtime::new(watchlist.clone(), guard.clone())),
+        guard,
+        filter: Cell::new(null_mut()),
         watchlist,
         events: RefCell::default(),
         gone_clients: RefCell::default(),

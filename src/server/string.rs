@@ -26,6 +26,11 @@ impl OwnedString {
         self.0
     }
 
+    /// Gives the reference away.
+    pub fn into_raw(self) -> *mut RedisModuleString {
+        std::mem::ManuallyDrop::new(self).0
+    }
+
     pub fn bytes(&self) -> &[u8] {
         // SAFETY: the string lives as long as `self`.
         unsafe { bytes_of(self.0) }

@@ -75,15 +75,18 @@ impl Fields {
     }
 
     pub fn positive(&self, name: &str) -> Result<u64> {
-        self.bounded(name, 1..=i64::MAX as u64)?
-            .ok_or_else(|| damaged(name))
+        self.optional_positive(name)?.ok_or_else(|| damaged(name))
+    }
+
+    pub fn optional_positive(&self, name: &str) -> Result<Option<u64>> {
+        self.bounded(name, 1..=i64::MAX as u64)
     }
 
     pub fn optional_number(&self, name: &str) -> Result<Option<u64>> {
         self.bounded(name, 0..=i64::MAX as u64)
     }
 
-    pub fn bounded(&self, name: &str, bounds: RangeInclusive<u64>) -> Result<Option<u64>> {
+    fn bounded(&self, name: &str, bounds: RangeInclusive<u64>) -> Result<Option<u64>> {
         let parse = |text| parse_number(text).filter(|number| bounds.contains(number));
         self.optional(name)
             .map(|text| parse(text).ok_or_else(|| damaged(name)))

@@ -4,11 +4,13 @@
 use super::Safeguards;
 use crate::access::{Need, Right};
 use crate::error::{Result, refuse};
-use crate::jobs::{Flow, Subject, Task, Turn};
+use crate::jobs::{Flow, Record, Subject, Task, Turn};
 use crate::stored::{self, Fields};
 use crate::stream::{Group, GroupInfo, Id, Row, Stream, Walk};
 use crate::text::shown;
 use crate::value::Bytes;
+
+const OUTRUN: &str = "read on during its deletion; it keeps what it read since, and so stays";
 
 pub struct DeleteConsumer {
     key: Bytes,
@@ -54,6 +56,14 @@ impl DeleteConsumer {
         );
         task.walk = Walk::new(fields.range("remaining")?, Some(consumer));
         Ok(task)
+    }
+
+    /// Whether the job took everything that it was started for, but the consumer has read more.
+    pub fn was_outrun(record: &Record) -> bool {
+        record
+            .error
+            .as_ref()
+            .is_some_and(|error| error.ends_with(OUTRUN))
     }
 
     fn holds_entries(&self, group: Group) -> Result<bool> {
@@ -198,10 +208,7 @@ impl Task for DeleteConsumer {
             return Ok(Flow::done_if(self.walk.is_over()));
         }
         if self.holds_entries(group)? {
-            refuse!(
-                "consumer {} read on during its deletion; it keeps what it read since, and so stays",
-                shown(&self.consumer)
-            );
+            refuse!("consumer {} {OUTRUN}", shown(&self.consumer));
         }
         group.manage("DELCONSUMER", &[&self.consumer])?;
         Ok(Flow::Done)

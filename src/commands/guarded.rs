@@ -1,0 +1,212 @@
+//! Where the guard redirects native commands to. Each takes the whole native command as its
+//! arguments, and checks the caller's right to that first: the server has checked only this one.
+
+use super::grammar::{KeyUse, key, text};
+use super::{Access, Call, Command};
+use crate::access;
+use crate::counters::{Counter, GUARD_PROTECTED, GUARD_REFUSED, GUARD_WARNED};
+use crate::error::{Code, Error, Result, refuse};
+use crate::guard::{Action, Hazard, IdleScan, Request, delete_in_background};
+use crate::host::{Answer, User, require_command};
+use crate::jobs::{Record, Report, State, Task};
+use crate::settings::{self, GuardMode};
+use crate::stream::{Stream, Walk};
+use crate::teardown::{DeleteConsumer, DeleteGroup, Safeguards};
+use crate::text::shown;
+use crate::value::Value;
+
+pub static DEL: Command = Command {
+    name: "stream.guard.del",
+    summary: "Internal: runs a DEL or UNLINK that the guard has caught.",
+    complexity: "O(N) in the keys",
+    access: Access::Write,
+    acl_categories: "keyspace slow",
+    args: &[text("command"), key("key", KeyUse::Remove).multiple()],
+    run: |call| run(call, &DEL),
+};
+
+pub static XGROUP: Command = Command {
+    name: "stream.guard.xgroup",
+    summary: "Internal: runs an XGROUP DESTROY or DELCONSUMER that the guard has caught.",
+    complexity: "O(N) in the pending entries, in slices",
+    access: Access::Write,
+    acl_categories: "stream slow",
+    args: &[
+        text("command"),
+        text("subcommand"),
+        key("key", KeyUse::Remove),
+        text("argument").multiple(),
+    ],
+    run: |call| run(call, &XGROUP),
+};
+
+pub static XPENDING: Command = Command {
+    name: "stream.guard.xpending",
+    summary: "Internal: runs an XPENDING with IDLE that the guard has caught.",
+    access: Access::Read,
+    args: &[
+        text("command"),
+        key("key", KeyUse::Read),
+        text("argument").multiple(),
+    ],
+    run: |call| run(call, &XPENDING),
+    ..XGROUP
+};
+
+fn run(call: &mut Call, command: &Command) -> Result<Answer> {
+    let Some(request) =
+        Request::parse(call.args.words()).filter(|request| request.guard_command() == command.name)
+    else {
+        refuse!(
+            "{} is for the guard's own use; send the native command",
+            command.name.to_uppercase()
+        );
+    };
+    if call.caller.is_replicated() {
+        return run_natively(call, &request);
+    }
+    require_command(call.host, request.command())?;
+    let user = call.caller.user();
+    if let (User::Named(name), true) = (&user, call.host.checks_acls())
+        && !call.host.user_may_run(name, call.args.words())
+    {
+        return Err(Code::NoPerm.with(format!(
+            "user {} has no permissions to run {} on these keys",
+            shown(name),
+            request.describe()
+        )));
+    }
+    let hazard = request
+        .keys()
+        .iter()
+        .find_map(|key| Hazard::of(call.host, &request, key));
+    let report = |call: &Call, counter: &Counter, action: &str| {
+        if let Some(hazard) = &hazard {
+            call.runtime.guard.report(
+                call.host,
+                counter,
+                action,
+                &request,
+                hazard,
+                &call.caller.describe(),
+            );
+        }
+    };
+    if !call.host.checks_acls() && !access::is_unrestricted(call.host, &user) {
+        report(call, &GUARD_REFUSED, "refused");
+        return Err(Code::NoPerm.with(format!(
+            "safestream guards this {}, and on this server cannot check a restricted user's right to it. Use {}",
+            request.describe(),
+            request.safe_command(hazard.as_ref().map_or(request.keys()[0], |hazard| &hazard.key))
+        )));
+    }
+
+    let outcome = match (settings::guard_mode(), &hazard) {
+        (GuardMode::Off, _) | (_, None) => return run_natively(call, &request),
+        (GuardMode::Warn, _) => None,
+        (GuardMode::Refuse, Some(hazard)) => {
+            Some(Err(hazard.refusal(&request, "the guard is set to refuse")))
+        }
+        (GuardMode::Protect, Some(hazard)) => protect(call, &request)
+            .transpose()
+            .map(|outcome| outcome.map_err(|cause| hazard.refusal(&request, cause.message()))),
+    };
+    match &outcome {
+        None => report(call, &GUARD_WARNED, "let through"),
+        Some(Ok(_)) => report(call, &GUARD_PROTECTED, "took over"),
+        Some(Err(_)) => report(call, &GUARD_REFUSED, "refused"),
+    }
+    outcome.unwrap_or_else(|| run_natively(call, &request))
+}
+
+fn run_natively(call: &Call, request: &Request) -> Result<Answer> {
+    let (command, args) = (request.command(), &call.args.words()[1..]);
+    let reply = if request.is_write() {
+        call.host.write(command, args)
+    } else {
+        call.host.read(command, args)
+    }?;
+    Ok(Value::from(&reply.reader().any()?).into())
+}
+
+/// `None` where the command has to run as it always did.
+fn protect(call: &mut Call, request: &Request) -> Result<Option<Answer>> {
+    let (key, no_conditions) = (request.keys()[0], Safeguards::default());
+    let (task, report): (Box<dyn Task>, Report) = match &request.action {
+        Action::Del | Action::Unlink => {
+            return Ok(Some(
+                Value::from(delete_in_background(call.host, request)?).into(),
+            ));
+        }
+        Action::IdleScan { .. } if !call.can_wait_for_query() => return Ok(None),
+        Action::IdleScan {
+            group,
+            idle_ms,
+            ids,
+            count,
+            consumer,
+        } => {
+            let group = Stream::new(call.host, key).group(group);
+            // Up to the newest entry of this moment, so that it ends under any traffic.
+            let newest = group
+                .pending_range(&group.require()?)?
+                .map(|pending| *pending.end());
+            let walk = Walk::new(
+                newest.map(|newest| *ids.start()..=newest.min(*ids.end())),
+                *consumer,
+            );
+            return call
+                .run_query(
+                    IdleScan::new(group, *idle_ms, *count, walk),
+                    Some((key, Some(group.name))),
+                )
+                .map(Some);
+        }
+        _ if !call.caller.can_wait() => {
+            refuse!("it would have to wait, which it cannot in MULTI or a script")
+        }
+        Action::Destroy { group } => (
+            Box::new(DeleteGroup::new(key, group, no_conditions)),
+            destroyed,
+        ),
+        Action::DeleteConsumer { group, consumer } => (
+            Box::new(DeleteConsumer::new(
+                key,
+                group,
+                consumer,
+                None,
+                no_conditions,
+            )),
+            consumer_deleted,
+        ),
+    };
+    Ok(Some(
+        call.run_job(task, false, true, report)?
+            .unwrap_or(Value::Integer(0).into()),
+    ))
+}
+
+fn destroyed(record: &Record, _now_ms: u64) -> Result<Value> {
+    if record.state == State::Done {
+        Ok(Value::Integer(1))
+    } else {
+        Err(interrupted(record))
+    }
+}
+
+/// A consumer that read on is as if the native command had run and its next read made it anew.
+fn consumer_deleted(record: &Record, _now_ms: u64) -> Result<Value> {
+    if record.state == State::Done || DeleteConsumer::was_outrun(record) {
+        Ok(record.counts.affected.into())
+    } else {
+        Err(interrupted(record))
+    }
+}
+
+fn interrupted(record: &Record) -> Error {
+    let cause = record.error.as_deref().unwrap_or("it was cancelled");
+    Error::new(format!(
+        "this ran as safestream job {}, which stopped after {} entries: {cause}",
+        record.origin.id, record.counts.affected
+    ))
+}

@@ -1,0 +1,61 @@
+//! `XPENDING … IDLE` as a sliced walk, with the native reply.
+
+use crate::error::{Result, refuse};
+use crate::host::Host;
+use crate::pace::Deadline;
+use crate::scheduler::Query;
+use crate::stream::{Group, Row, Stream, Walk};
+use crate::value::{Bytes, Value};
+
+pub struct IdleScan {
+    key: Bytes,
+    group: Bytes,
+    idle_ms: u64,
+    count: usize,
+    walk: Walk,
+    rows: Vec<Value>,
+}
+
+impl IdleScan {
+    pub fn new(group: Group, idle_ms: u64, count: u64, walk: Walk) -> Self {
+        Self {
+            key: group.stream.key.to_vec(),
+            group: group.name.to_vec(),
+            idle_ms,
+            count: count as usize,
+            walk,
+            rows: Vec::new(),
+        }
+    }
+}
+
+fn native_row(row: &Row) -> Value {
+    let idle = row.idle_ms.map_or(Value::Integer(-1), Value::from);
+    Value::Array(vec![
+        row.id.into(),
+        row.consumer.into(),
+        idle,
+        row.deliveries.into(),
+    ])
+}
+
+impl Query for IdleScan {
+    fn step(&mut self, host: &dyn Host, deadline: Deadline) -> Result<Option<Value>> {
+        self.walk.page(
+            Stream::new(host, &self.key).group(&self.group),
+            deadline,
+            |page| {
+                let idle = page.iter().filter(|row| row.is_idle_for(self.idle_ms));
+                self.rows
+                    .extend(idle.take(self.count - self.rows.len()).map(native_row));
+                Ok(page.len())
+            },
+        )?;
+        let is_finished = self.walk.is_over() || self.rows.len() == self.count;
+        Ok(is_finished.then(|| Value::Array(std::mem::take(&mut self.rows))))
+    }
+
+    fn unfinished(&mut self, _host: &dyn Host) -> Result<Value> {
+        refuse!("this XPENDING has to wait, which it cannot here; use STREAM.PENDINGSCAN")
+    }
+}

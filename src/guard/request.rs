@@ -1,0 +1,174 @@
+//! The native commands that the guard knows.
+
+use crate::stream::Id;
+use crate::text::{argument, parse_number};
+use std::ffi::CStr;
+use std::ops::RangeInclusive;
+
+/// A command that can stall on a stream, or give a stream a new name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Native {
+    Delete,
+    Group,
+    Pending,
+    Rename,
+    Copy,
+    Move,
+    Restore,
+}
+
+impl Native {
+    /// This runs for every command that the server gets.
+    #[inline]
+    pub fn of(name: &[u8]) -> Option<Self> {
+        // Setting this bit lowers a letter, and turns no other byte into one.
+        let is = |lower: &[u8]| {
+            name.iter()
+                .zip(lower)
+                .all(|(byte, letter)| byte | 0x20 == *letter)
+        };
+        Some(match name.len() {
+            3 if is(b"del") => Native::Delete,
+            4 if is(b"copy") => Native::Copy,
+            4 if is(b"move") => Native::Move,
+            6 if is(b"unlink") => Native::Delete,
+            6 if is(b"xgroup") => Native::Group,
+            6 if is(b"rename") => Native::Rename,
+            7 if is(b"restore") => Native::Restore,
+            8 if is(b"xpending") => Native::Pending,
+            8 if is(b"renamenx") => Native::Rename,
+            14 if is(b"restore-asking") => Native::Restore,
+            _ => return None,
+        })
+    }
+}
+
+/// A well-formed command that would stall on a large enough stream. Anything else is left to
+/// the server, with its own errors.
+pub struct Request<'a> {
+    keys: &'a [&'a [u8]],
+    pub action: Action<'a>,
+}
+
+pub enum Action<'a> {
+    Del,
+    Unlink,
+    Destroy {
+        group: &'a [u8],
+    },
+    DeleteConsumer {
+        group: &'a [u8],
+        consumer: &'a [u8],
+    },
+    IdleScan {
+        group: &'a [u8],
+        idle_ms: u64,
+        ids: RangeInclusive<Id>,
+        count: u64,
+        consumer: Option<&'a [u8]>,
+    },
+}
+
+/// A positive integer in the one spelling that the server accepts.
+fn positive(text: &[u8]) -> Option<u64> {
+    parse_number(text).filter(|&number| !text.starts_with(b"0") && i64::try_from(number).is_ok())
+}
+
+impl<'a> Request<'a> {
+    pub fn deleting(keys: &'a [&'a [u8]]) -> Self {
+        Self {
+            keys,
+            action: Action::Del,
+        }
+    }
+
+    pub fn parse(words: &'a [&'a [u8]]) -> Option<Self> {
+        let is = |word: &[u8], name: &str| word.eq_ignore_ascii_case(name.as_bytes());
+        let (keys, action) = match (Native::of(words.first()?)?, &words[1..]) {
+            (Native::Delete, keys @ [_, ..]) => (
+                keys,
+                if is(words[0], "DEL") {
+                    Action::Del
+                } else {
+                    Action::Unlink
+                },
+            ),
+            (Native::Group, [verb, _, group]) if is(verb, "DESTROY") => {
+                (&words[2..3], Action::Destroy { group })
+            }
+            (Native::Group, [verb, _, group, consumer]) if is(verb, "DELCONSUMER") => {
+                (&words[2..3], Action::DeleteConsumer { group, consumer })
+            }
+            (Native::Pending, [_, group, option, idle, start, end, count, consumer @ ..])
+                if is(option, "IDLE") && consumer.len() <= 1 =>
+            {
+                let ids = Id::parse_start(start)?..=Id::parse_end(end)?;
+                (
+                    &words[1..2],
+                    Action::IdleScan {
+                        group,
+                        idle_ms: positive(idle)?,
+                        ids,
+                        count: positive(count)?,
+                        consumer: consumer.first().copied(),
+                    },
+                )
+            }
+            _ => return None,
+        };
+        Some(Self { keys, action })
+    }
+
+    pub fn keys(&self) -> &'a [&'a [u8]] {
+        self.keys
+    }
+
+    pub fn is_write(&self) -> bool {
+        !matches!(self.action, Action::IdleScan { .. })
+    }
+
+    pub fn command(&self) -> &'static CStr {
+        match self.action {
+            Action::Del => c"DEL",
+            Action::Unlink => c"UNLINK",
+            Action::Destroy { .. } | Action::DeleteConsumer { .. } => c"XGROUP",
+            Action::IdleScan { .. } => c"XPENDING",
+        }
+    }
+
+    pub fn guard_command(&self) -> &'static str {
+        match self.action {
+            Action::Del | Action::Unlink => "stream.guard.del",
+            Action::Destroy { .. } | Action::DeleteConsumer { .. } => "stream.guard.xgroup",
+            Action::IdleScan { .. } => "stream.guard.xpending",
+        }
+    }
+
+    pub fn describe(&self) -> &'static str {
+        match self.action {
+            Action::Del => "DEL",
+            Action::Unlink => "UNLINK",
+            Action::Destroy { .. } => "XGROUP DESTROY",
+            Action::DeleteConsumer { .. } => "XGROUP DELCONSUMER",
+            Action::IdleScan { .. } => "XPENDING with IDLE",
+        }
+    }
+
+    /// What to type instead, for `key`.
+    pub fn safe_command(&self, key: &[u8]) -> String {
+        let key = argument(key);
+        match self.action {
+            Action::Del | Action::Unlink => format!("STREAM.SAFEDEL {key}"),
+            Action::Destroy { group } => format!("STREAM.SAFEDEL {key} GROUP {}", argument(group)),
+            Action::DeleteConsumer { group, consumer } => format!(
+                "STREAM.SAFEDEL {key} GROUP {} CONSUMER {}",
+                argument(group),
+                argument(consumer)
+            ),
+            Action::IdleScan { group, idle_ms, .. } => format!(
+                "STREAM.PENDINGSCAN {key} {} 0 IDLE {idle_ms}",
+                argument(group)
+            ),
+        }
+    }
+}

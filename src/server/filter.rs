@@ -1,0 +1,120 @@
+//! The command filter behind the guard. It runs for every command, so its first steps are cheap.
+
+use super::context::Context;
+use super::string::{OwnedString, bytes_of};
+use super::{acl, keys, module};
+use crate::guard::{Native, Words};
+use crate::runtime::Event;
+use crate::settings::{self, GuardMode};
+use crate::shield::{fault, shielded};
+use redis_module::raw::{self, RedisModuleCommandFilterCtx};
+use std::ffi::c_int;
+use std::ptr::null_mut;
+
+/// Registers or removes the filter, as the `guard` setting says.
+pub fn follow_setting(context: &Context) {
+    let Some(module) = module::get() else {
+        return;
+    };
+    let (wanted, filter) = (
+        settings::guard_mode() != GuardMode::Off,
+        module.filter.get(),
+    );
+    // SAFETY: the context is valid, the handle is the registered one, and no filter is running.
+    unsafe {
+        if wanted && filter.is_null() {
+            // The flag keeps the module's own calls out of it.
+            let flags = raw::REDISMODULE_CMDFILTER_NOSELF as c_int;
+            module.filter.set(api!(RedisModule_RegisterCommandFilter)(
+                context.raw(),
+                Some(on_filter),
+                flags,
+            ));
+            module.guard.suspects.set_complete(false);
+            module.events.borrow_mut().push(Event::Unwatched);
+        } else if !wanted && !filter.is_null() {
+            api!(RedisModule_UnregisterCommandFilter)(
+                context.raw(),
+                module.filter.replace(null_mut()),
+            );
+        }
+    }
+}
+
+/// The command being filtered; valid during the callback.
+struct Filtered(*mut RedisModuleCommandFilterCtx);
+
+impl Words for Filtered {
+    #[inline]
+    fn count(&self) -> usize {
+        // SAFETY: the filter context is valid.
+        unsafe { api!(RedisModule_CommandFilterArgsCount)(self.0) as usize }
+    }
+
+    #[inline]
+    fn word(&self, index: usize) -> &[u8] {
+        // SAFETY: the filter context is valid, and an index past the end gives null.
+        unsafe {
+            let word = api!(RedisModule_CommandFilterArgGet)(self.0, index as c_int);
+            if word.is_null() { &[] } else { bytes_of(word) }
+        }
+    }
+}
+
+unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
+    let command = Filtered(filter);
+    let _ = shielded(|| {
+        if let Some(native) = Native::of(command.word(0))
+            && let Some(module) = module::get()
+            && module.guard.is_suspicious(native, &command)
+        {
+            inspect(module, &command);
+        }
+        Ok(())
+    });
+}
+
+#[cold]
+fn inspect(module: &module::Module, command: &Filtered) {
+    fault::site("filter");
+    // SAFETY: the detached context has a client and lives as long as the module.
+    let context = unsafe { Context::new(module.detached) };
+    let words: Vec<_> = (0..command.count())
+        .map(|index| command.word(index))
+        .collect();
+    let client = || {
+        // SAFETY: the filter context is valid.
+        let id = unsafe {
+            optional_api!(RedisModule_CommandFilterGetClientId).map(|id_of| id_of(command.0))
+        };
+        id.and_then(|id| acl::listed_address(&context, id))
+            .unwrap_or_else(|| "an unknown client".into())
+    };
+    let redirect = module.guard.inspect(&context, &words, client);
+    if !keys::looks_leave_no_trace() {
+        flush_propagation(&context);
+    }
+    if let Some(name) = redirect {
+        // SAFETY: the filter context is valid, and takes the string over.
+        unsafe {
+            api!(RedisModule_CommandFilterArgInsert)(
+                command.0,
+                0,
+                OwnedString::new(name.as_bytes()).into_raw(),
+            )
+        };
+    }
+}
+
+/// On 7.0 a look at an expired key deletes it and queues the `DEL` for replicas. From a detached
+/// context nothing sends that on, and the next eviction or expiry cycle aborts on finding it.
+/// The end of any ordinary context does send it, and asking for the keys of one of the module's
+/// commands is the one way to get such a context without other effects.
+fn flush_propagation(context: &Context) {
+    let mut command = [OwnedString::new(b"stream.doctor")];
+    let mut keys = 0;
+    // SAFETY: `OwnedString` is transparent. The command names no key, so there is nothing to free.
+    unsafe {
+        api!(RedisModule_GetCommandKeys)(context.raw(), command.as_mut_ptr().cast(), 1, &mut keys)
+    };
+}
