@@ -10,6 +10,7 @@ use testkit::{Client, Latencies, Probe, Reply, Server, ServerBuilder, call};
 
 const KEY: &str = "orders";
 const BAR_WIDTH: usize = 40;
+const CLEAR_REST: &str = "\x1b[K";
 
 fn main() {
     let pending = size("PENDING", 3_000_000);
@@ -26,7 +27,9 @@ fn main() {
     println!("\n> STREAM.DOCTOR {KEY}");
     println!(
         "{}",
-        call!(safe.client(), "STREAM.DOCTOR", KEY).text().trim_end()
+        call!(safe.client().resp3(), "STREAM.DOCTOR", KEY)
+            .text()
+            .trim_end()
     );
 
     heading("First DEL, while another client sends PING");
@@ -97,7 +100,7 @@ fn follow(client: &mut Client, mut job: Reply) {
             break;
         }
         if on_terminal {
-            print!("{}\x1b[K\r", progress(&job));
+            print!("{}{CLEAR_REST}\r", progress(&job));
             io::stdout().flush().expect("the terminal is open");
         } else if frame % 30 == 0 {
             println!("{}", progress(&job));
@@ -106,7 +109,11 @@ fn follow(client: &mut Client, mut job: Reply) {
         job = call!(client, "STREAM.JOB", "INFO", job["id"]);
     }
     assert!(job["state"] == "done", "the job did not finish: {job:?}");
-    println!("{:100}", progress(&job));
+    println!(
+        "{}{}",
+        progress(&job),
+        if on_terminal { CLEAR_REST } else { "" }
+    );
 }
 
 fn progress(job: &Reply) -> String {
