@@ -9,6 +9,8 @@ pub const POISON_DELIVERIES: u64 = 5;
 /// Fewer entries or consumers than this are no pattern.
 const MANY: u64 = 100;
 const MANY_RETRIED: u64 = 10;
+/// More entries than consumers have in flight beyond the end of a capped stream.
+const HOARD: u64 = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finding {
@@ -71,14 +73,18 @@ pub fn judge(stats: &Stats, evidence: &Evidence, of_key: &[Finding]) -> Vec<Find
     let is_abandoned =
         crowd.is_some() && !has_live_consumer && (stats.stuck > 0 || undelivered_waits);
     // A list that has outgrown its stream shows the habit even with no consumer left to watch.
-    let has_outgrown = !has_dead_consumer
-        && stats.pending > 2 * stats.length
-        && is_most(evidence.stuck_once, stats.pending);
+    let has_outgrown = |times: u64, untried: u64| {
+        !has_dead_consumer
+            && stats.pending > times * stats.length
+            && is_most(untried, stats.pending)
+    };
+    let is_hoarding = has_outgrown(2, evidence.stuck_once)
+        || (stats.pending >= HOARD && has_outgrown(10, stats.delivered_once()));
 
     let of_group = [
         (
             Finding::NeverAcked,
-            is_most(evidence.live.1, evidence.live.0) || has_outgrown,
+            is_most(evidence.live.1, evidence.live.0) || is_hoarding,
         ),
         (Finding::DeadConsumer, has_dead_consumer),
         (Finding::DownstreamFailing, evidence.new_messages_fail),

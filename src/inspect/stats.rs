@@ -99,6 +99,10 @@ impl Stats {
         )
     }
 
+    pub fn delivered_once(&self) -> u64 {
+        self.deliveries.buckets[0].1
+    }
+
     pub fn oldest_age_ms(&self) -> Option<u64> {
         self.range
             .as_ref()

@@ -46,8 +46,8 @@ pub fn on(finding: Finding, key_name: &[u8], stats: &Stats) -> Advice {
         Finding::NeverAcked => advice(
             "Consumers do not acknowledge what they read",
             format!(
-                "{stuck} of {pending} pending entries have waited {limit} or more, most after a single delivery. \
-                 Make the consumers call XACK once a message is handled (or read with NOACK), or the list will grow until memory runs out."
+                "Of {pending} pending entries, {} were delivered once and never heard of again, and {stuck} have waited {limit} or more. \
+                 Make the consumers call XACK once a message is handled (or read with NOACK), or the list will grow until memory runs out.", count(stats.delivered_once())
             ),
             &[("If those messages were in fact handled, drop them", format!("STREAM.PURGE {key} {group} IDLE {limit_ms} DRYRUN WAIT"))],
         ),
