@@ -196,3 +196,19 @@ fn a_full_disk_under_the_aof_holds_jobs() {
     server.restart();
     jobs.assert_finished(&mut server.client());
 }
+
+#[test]
+fn maxmemory_holds_only_the_jobs_that_add_data() {
+    let server = Server::start();
+    let mut client = server.client();
+    let all = Started::paused(&mut client, "").0.into_iter();
+    let (adding, removing) = all.partition(|(case, _)| case.adds_data());
+    let (adding, removing) = (Started(adding), Started(removing));
+    client.run("CONFIG SET maxmemory 1");
+    for job in removing.records() {
+        client.finish(job);
+    }
+    assert_held(&mut client, &adding, "memory");
+    client.run("CONFIG SET maxmemory 0");
+    adding.await_done(&mut client);
+}

@@ -8,10 +8,22 @@ use crate::support::python;
 use crate::support::queue::{SIZE, queue};
 
 /// Hash tags whose slots start on node 0.
-const TAGS: [&str; 4] = ["{b}", "{f}", "{j}", "{n}"];
+const TAGS: [&str; 6] = ["{b}", "{f}", "{j}", "{n}", "{s}", "{w}"];
 
 /// Every command that takes a key. `$` stands for the key.
 const ROUTED: &[&str] = &[
+    "STREAM.PENDINGSTATS $ g EXACT",
+    "STREAM.PENDINGSCAN $ g 0 COUNT 1",
+    "STREAM.DOCTOR $",
+    "STREAM.POLICY SET $ g DLQ {$}:dlq MAXDELIVERIES 9 IDLE 1",
+    "STREAM.POLICY GET $ g",
+    "STREAM.POLICY DEL $ g",
+    "STREAM.DLQ ADD $ {$}:dlq g broken 1",
+    "STREAM.DLQ SWEEP $ {$}:dlq g MAXDELIVERIES 5 IDLE 1 WAIT",
+    "STREAM.RECLAIM $ g bob 1 DLQ {$}:dlq MAXDELIVERIES 3 LOG {$}:log",
+    "STREAM.DLQ LIST {$}:dlq COUNT 1",
+    "STREAM.DLQ STATS {$}:dlq",
+    "STREAM.DLQ REDRIVE {$}:dlq $ g ALL FANOUT WAIT",
     "STREAM.PURGE $ g MINDELIVERIES 5 WAIT",
     "STREAM.SAFEDEL $ GROUP g CONSUMER alice HANDOVER bob WAIT",
     "STREAM.SAFEDEL $ GROUP g WAIT",
@@ -29,6 +41,10 @@ fn a_cluster_client_routes_every_command_and_state_keys_share_their_streams_slot
         queue(2000).restore(&mut cluster.client_for(key), key);
         args.extend(ROUTED.iter().map(|line| line.replace('$', key)));
     }
+    let error = cluster
+        .client_for("a")
+        .fail("STREAM.DLQ ADD a b g broken 1");
+    assert!(error.starts_with("CROSSSLOT"), "{error}");
     python::run("cluster_client.py", &args);
     for key in keys {
         assert_eq!(call!(cluster.client_for(key), "EXISTS", key), 0);
@@ -39,13 +55,15 @@ fn a_cluster_client_routes_every_command_and_state_keys_share_their_streams_slot
     ] {
         let mut client = cluster.client_for(key);
         queue(SIZE).restore(&mut client, key);
+        call!(client, "STREAM.POLICY", "SET", key, "g", "TRIM");
         let job = client.start_paused(cmd!("STREAM.SAFEDEL", key));
         let state_keys = client.state_keys("");
-        assert_eq!(state_keys.len(), 2);
+        assert_eq!(state_keys.len(), 3);
         for state_key in state_keys {
             assert_eq!(cluster.slot_of(state_key), cluster.slot_of(key), "{key}");
         }
         client.finish(&job);
+        call!(client, "STREAM.POLICY", "DEL", key, "g");
         assert_eq!(client.state_keys(""), [""; 0]);
     }
 }
@@ -126,10 +144,45 @@ impl Migration {
 
     fn assert_source_is_clear(&mut self) {
         eventually("the source has let go", || {
-            let jobs = self.source.stat("jobs_running") + self.source.stat("jobs_paused");
-            jobs == 0 && self.source.run("DBSIZE") == 0
+            let work = ["jobs_running", "jobs_paused", "policies"];
+            work.map(|name| self.source.stat(name)) == [0; 3] && self.source.run("DBSIZE") == 0
         });
     }
+}
+
+/// A policy at work: its rate makes the sweep last longer than any migration or failover.
+struct Policed {
+    key: String,
+}
+
+impl Policed {
+    const SIZE: i64 = 5000;
+
+    fn set(client: &mut Client, tag: &str) -> Self {
+        let key = format!("{tag}policed");
+        queue(Self::SIZE).restore(client, &key);
+        let rule = format!("DLQ {key}:dlq MAXDELIVERIES 1 IDLE 1 RATE 20");
+        client.run(format!("STREAM.POLICY SET {key} g {rule}"));
+        let policed = Self { key };
+        policed.assert_applied(client);
+        policed
+    }
+
+    /// More entries are dead-lettered, and none has been lost or recorded twice.
+    fn assert_applied(&self, client: &mut Client) {
+        let key = &self.key;
+        let mut counts = || {
+            let both = client.atomically([format!("XLEN {key}:dlq"), format!("XPENDING {key} g")]);
+            assert_eq!(both[0].int() + both[1][0].int(), Self::SIZE);
+            both[0].int()
+        };
+        let before = counts();
+        eventually("the policy is at work", || counts() > before);
+    }
+}
+
+fn is_stored_form(key: &str) -> bool {
+    key.starts_with("safestream:job") || key.starts_with("safestream:policy")
 }
 
 /// Moves one slot under running jobs and another under paused ones.
@@ -142,38 +195,44 @@ fn jobs_survive(cluster: &Cluster, tags: &[&str], migrate: impl Fn(&mut Migratio
             Started::running
         };
         let jobs = start(&mut migration.source, tag);
+        let policy = Policed::set(&mut migration.source, tag);
         migrate(&mut migration);
         if paused {
             jobs.assert_still_paused(&mut migration.target);
             migration.target.pipeline(jobs.each("RESUME"));
         }
         jobs.await_done(&mut migration.target);
+        policy.assert_applied(&mut migration.target);
         migration.assert_source_is_clear();
     }
 }
 
 #[test]
-fn jobs_follow_a_slot_that_migrates_key_by_key_in_either_order() {
+fn jobs_and_policies_follow_a_slot_that_migrates_key_by_key_in_any_order() {
     let cluster = with_slow_first_node(0);
     jobs_survive(&cluster, &TAGS[..2], |migration| {
-        migration.key_by_key(|key| key.starts_with("safestream:job"));
+        migration.key_by_key(is_stored_form);
     });
-    jobs_survive(&cluster, &TAGS[2..], |migration| {
-        migration.key_by_key(|key| !key.starts_with("safestream:job"));
+    jobs_survive(&cluster, &TAGS[2..4], |migration| {
+        migration.key_by_key(|key| !is_stored_form(key));
+    });
+    jobs_survive(&cluster, &TAGS[4..], |migration| {
+        migration.key_by_key(|key| key.ends_with(":dlq"));
     });
 }
 
 #[test]
-fn jobs_follow_a_slot_that_migrates_atomically() {
+fn jobs_and_policies_follow_a_slot_that_migrates_atomically() {
     jobs_survive(&with_slow_first_node(0), &TAGS[..2], Migration::atomically);
 }
 
 #[test]
-fn jobs_carry_on_after_a_cluster_failover() {
+fn jobs_and_policies_carry_on_after_a_cluster_failover() {
     let cluster = with_slow_first_node(1);
     let (old, new) = (&cluster.nodes[0], &cluster.nodes[3]);
     new.catch_up_with(old);
     let jobs = Started::running(&mut old.client(), TAGS[0]);
+    let policy = Policed::set(&mut old.client(), TAGS[0]);
     // The request lapses after five seconds, which a busy machine can exceed.
     eventually("the replica takes over", || {
         new.client().ask("CLUSTER FAILOVER");
@@ -181,6 +240,7 @@ fn jobs_carry_on_after_a_cluster_failover() {
         new.is_primary()
     });
     jobs.await_done(&mut new.client());
+    policy.assert_applied(&mut new.client());
     old.catch_up_with(new);
     let mut demoted = old.client();
     demoted.run("READONLY");

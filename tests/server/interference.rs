@@ -87,7 +87,6 @@ fn an_expired_or_overwritten_target_ends_the_job() {
     let mut client = server.client();
     for way in ["PEXPIREAT $ 1", "SET $ text", "FLUSHALL ASYNC"] {
         for case in cases_in_place() {
-            call!(client, "DEL", case.key);
             case.prepare(&mut client);
             let job = client.start_paused(case.command());
             interfere(&mut client, &case, &job, way);
@@ -172,7 +171,8 @@ fn producers_and_consumers_keep_working_during_a_job() {
 fn cleanup_works_over_maxmemory() {
     let server = Server::start();
     let mut client = server.client();
-    let cases = cases("");
+    let mut cases = cases("");
+    cases.retain(|case| !case.adds_data());
     cases.iter().for_each(|case| case.prepare(&mut client));
     client.run("CONFIG SET maxmemory 1");
     assert!(client.fail("XADD s * a 1").starts_with("OOM"));

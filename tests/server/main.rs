@@ -2,7 +2,9 @@
 
 mod arguments;
 mod back_pressure;
+mod chaos;
 mod cluster;
+mod databases;
 mod failover;
 mod fixtures;
 mod harness;
@@ -17,6 +19,7 @@ mod safedel_consumer;
 mod safedel_group;
 mod safedel_key;
 mod settings;
+mod stored_forms;
 mod support;
 mod trim;
 mod waiting;

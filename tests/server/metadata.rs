@@ -9,6 +9,28 @@ const CALLS: &[(&str, &[&str])] = &[
     ("STREAM.SAFEDEL k GROUP g CONSUMER c HANDOVER h", &["k"]),
     ("STREAM.PURGE k g ALL", &["k"]),
     ("STREAM.TRIM k WAIT", &["k"]),
+    ("STREAM.PENDINGSTATS k g", &["k"]),
+    ("STREAM.PENDINGSCAN k g 0", &["k"]),
+    ("STREAM.DOCTOR k", &["k"]),
+    ("STREAM.DOCTOR", &[]),
+    ("STREAM.AUDIT MATCH k", &[]),
+    (
+        "STREAM.RECLAIM k g DLQ 1 FROM LOG DLQ d MAXDELIVERIES 1 LOG l",
+        &["k", "d", "l"],
+    ),
+    ("STREAM.DLQ ADD k d g reason 1", &["k", "d"]),
+    ("STREAM.DLQ SWEEP k d g MAXDELIVERIES 1 IDLE 1", &["k", "d"]),
+    ("STREAM.DLQ LIST d", &["d"]),
+    ("STREAM.DLQ STATS d", &["d"]),
+    ("STREAM.DLQ REDRIVE d k g ALL", &["d", "k"]),
+    (
+        "STREAM.POLICY SET k DLQ TRIM DLQ d MAXDELIVERIES 1 IDLE 1",
+        &["k", "d"],
+    ),
+    ("STREAM.POLICY GET k g", &["k"]),
+    ("STREAM.POLICY DEL k g", &["k"]),
+    ("STREAM.POLICY LIST", &[]),
+    ("STREAM.METRICS", &[]),
     ("STREAM.JOB INFO id", &[]),
     ("STREAM.HELP", &[]),
 ];
@@ -41,11 +63,17 @@ fn help_lists_every_registered_command_and_subcommand() {
         for name in ours.iter().filter(|name| !name.contains("GUARD")) {
             assert_mentions(&help, &[name]);
         }
-        let job_help = client.run("STREAM.JOB HELP").texts().join("\n");
-        for verb in ["LIST", "INFO", "WAIT", "PAUSE", "RESUME", "CANCEL"] {
-            assert_mentions(&job_help, &[&format!("STREAM.JOB {verb}")]);
+        for (family, verbs) in [
+            ("STREAM.JOB", "LIST INFO WAIT PAUSE RESUME CANCEL"),
+            ("STREAM.DLQ", "ADD SWEEP LIST STATS REDRIVE"),
+            ("STREAM.POLICY", "SET GET DEL LIST"),
+        ] {
+            let help = call!(client, family, "HELP").texts().join("\n");
+            for verb in verbs.split(' ') {
+                assert_mentions(&help, &[&format!("{family} {verb}")]);
+            }
+            assert!(!help.contains("SAFEDEL"));
         }
-        assert!(!job_help.contains("SAFEDEL"));
     }
 }
 

@@ -74,3 +74,20 @@ fn in_a_disconnect_the_waiter_is_still_forgotten() {
         eventually("it is forgotten", || client.stat("waiting_clients") == 0);
     });
 }
+
+#[test]
+fn in_a_query_its_waiter_gets_an_error() {
+    survives("query", |_, client, _| {
+        let error = client.fail("STREAM.PENDINGSTATS s g EXACT");
+        assert_mentions(&error, &["ERR ", "internal error"]);
+    });
+}
+
+#[test]
+fn in_the_guards_filter_the_native_command_runs() {
+    survives("filter", |_, client, _| {
+        queue(3 * SIZE).restore(client, "large");
+        assert_eq!(client.run("XGROUP DESTROY large g"), 1);
+        client.run("DEL large");
+    });
+}

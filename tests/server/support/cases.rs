@@ -1,12 +1,14 @@
 //! One job of every kind that changes data, each with the state that it must leave.
 
-use testkit::{Client, Command, Reply, Server, call, cmd};
+use testkit::fixture::{Entry, Stream};
+use testkit::{Client, Command, Id, Reply, Server, call, cmd};
 
 use super::jobs::JobControl;
 use super::queue::{SIZE, UNREAD, consumed, id, queue};
 
 /// Trimming is far quicker than acknowledging, so it needs more to outlast a slice.
 const TRIMMED: i64 = 10 * SIZE;
+const REDRIVEN: i64 = 3000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -16,6 +18,10 @@ pub enum Kind {
     Handover,
     Purge,
     Trim,
+    Sweep,
+    Redrive,
+    /// Only its stored cursor keeps this one from sending a record twice.
+    RedriveKeep,
 }
 
 #[derive(Clone, Debug)]
@@ -31,30 +37,83 @@ pub fn cases(prefix: &str) -> Vec<Case> {
         kind,
         key: format!("{prefix}{kind:?}"),
     };
-    [Key, Group, Consumer, Handover, Purge, Trim]
-        .map(case)
-        .into()
+    [
+        Key,
+        Group,
+        Consumer,
+        Handover,
+        Purge,
+        Trim,
+        Sweep,
+        Redrive,
+        RedriveKeep,
+    ]
+    .map(case)
+    .into()
+}
+
+/// Dead letters from group `g` of `source`, whose payloads are numbered from 1.
+fn dead_letters(source: &str) -> Stream {
+    let source = source.to_owned();
+    Stream::new().entries(REDRIVEN as u64, move |index| {
+        let (id, n) = (id(index as i64 + 1), (index + 1).to_string());
+        let fields = [
+            ("dlq:source", &*source),
+            ("dlq:source_id", &id.to_string()),
+            ("dlq:group", "g"),
+            ("dlq:consumer", "alice"),
+            ("dlq:retry_count", "3"),
+            ("dlq:last_delivered_ms", "1"),
+            ("dlq:reason", "max-deliveries"),
+            ("dlq:payload", "intact"),
+            ("n", &n),
+        ];
+        Entry::new(id, fields)
+    })
+}
+
+/// The field `n` of the entries from `start` on.
+fn payloads(client: &mut Client, key: &str, start: Id) -> Vec<i64> {
+    let entries = call!(client, "XRANGE", key, start, "+");
+    let number = |entry: &Reply| entry[1]["n"].text().parse().expect("a number");
+    entries.items().iter().map(number).collect()
 }
 
 impl Case {
+    pub fn dlq(&self) -> String {
+        format!("{}:dlq", self.key)
+    }
+
+    pub fn adds_data(&self) -> bool {
+        matches!(self.kind, Kind::Sweep | Kind::Redrive | Kind::RedriveKeep)
+    }
+
+    /// Replaces the keys that the job works on.
     pub fn prepare(&self, client: &mut Client) {
+        call!(client, "DEL", self.key, self.dlq());
         match self.kind {
             Kind::Trim => consumed(TRIMMED),
             _ => queue(SIZE),
         }
         .restore(client, &self.key);
+        if matches!(self.kind, Kind::Redrive | Kind::RedriveKeep) {
+            dead_letters(&self.key).restore(client, self.dlq());
+        }
     }
 
     pub fn command(&self) -> Command {
-        let (name, rest) = match self.kind {
-            Kind::Key => ("STREAM.SAFEDEL", ""),
-            Kind::Group => ("STREAM.SAFEDEL", "GROUP g"),
-            Kind::Consumer => ("STREAM.SAFEDEL", "GROUP g CONSUMER alice"),
-            Kind::Handover => ("STREAM.SAFEDEL", "GROUP g CONSUMER alice HANDOVER bob"),
-            Kind::Purge => ("STREAM.PURGE", "g MINDELIVERIES 3"),
-            Kind::Trim => ("STREAM.TRIM", ""),
+        let line = match self.kind {
+            Kind::Key => "STREAM.SAFEDEL $",
+            Kind::Group => "STREAM.SAFEDEL $ GROUP g",
+            Kind::Consumer => "STREAM.SAFEDEL $ GROUP g CONSUMER alice",
+            Kind::Handover => "STREAM.SAFEDEL $ GROUP g CONSUMER alice HANDOVER bob",
+            Kind::Purge => "STREAM.PURGE $ g MINDELIVERIES 3",
+            Kind::Trim => "STREAM.TRIM $",
+            Kind::Sweep => "STREAM.DLQ SWEEP $ $:dlq g MAXDELIVERIES 5 IDLE 1000",
+            Kind::Redrive => "STREAM.DLQ REDRIVE $:dlq $ g ALL FANOUT",
+            Kind::RedriveKeep => "STREAM.DLQ REDRIVE $:dlq $ g ALL FANOUT KEEP",
         };
-        cmd!(Command::from(name), self.key, Command::from(rest))
+        line.replace('$', &self.key).into()
     }
 
     pub fn affected(&self) -> i64 {
@@ -64,28 +123,43 @@ impl Case {
             Kind::Consumer | Kind::Handover => SIZE / 2,
             Kind::Purge => SIZE * 3 / 5,
             Kind::Trim => TRIMMED,
+            Kind::Sweep => SIZE / 5,
+            Kind::Redrive | Kind::RedriveKeep => REDRIVEN,
         }
     }
 
     /// Checks the data with native commands only.
     pub fn assert_finished(&self, client: &mut Client) {
         let key = &self.key;
-        let (length, pending) = match self.kind {
+        let (added, dropped) = match self.kind {
             Kind::Key => return assert_eq!(call!(client, "EXISTS", key), 0),
+            Kind::Group => return assert_eq!(client.group_names(key), ["other"]),
             Kind::Trim => {
                 let left = call!(client, "XRANGE", key, "-", "+", "COUNT", 1);
                 return assert_eq!(left[0][0].id(), id(TRIMMED + 1));
             }
-            Kind::Group => (SIZE + UNREAD, None),
-            Kind::Handover => (SIZE + UNREAD, Some(SIZE)),
-            Kind::Consumer | Kind::Purge => (SIZE + UNREAD, Some(SIZE - self.affected())),
+            Kind::Handover => (0, 0),
+            Kind::Consumer | Kind::Purge => (0, self.affected()),
+            Kind::Sweep => {
+                let buried = payloads(client, &self.dlq(), id(0));
+                assert!(buried.into_iter().eq((4..=SIZE).step_by(5)), "{self:?}");
+                (0, self.affected())
+            }
+            Kind::Redrive | Kind::RedriveKeep => {
+                let sent = payloads(client, key, id(SIZE + UNREAD + 1));
+                assert!(sent.into_iter().eq(1..=REDRIVEN), "{self:?}");
+                let kept = REDRIVEN * i64::from(self.kind == Kind::RedriveKeep);
+                assert_eq!(call!(client, "XLEN", self.dlq()), kept);
+                (REDRIVEN, 0)
+            }
         };
-        assert_eq!(call!(client, "XLEN", key), length, "{self:?}");
+        assert_eq!(
+            call!(client, "XLEN", key),
+            SIZE + UNREAD + added,
+            "{self:?}"
+        );
         assert_eq!(client.pending(key, "other"), 4, "{self:?}");
-        let Some(pending) = pending else {
-            return assert_eq!(client.group_names(key), ["other"]);
-        };
-        assert_eq!(client.pending(key, "g"), pending, "{self:?}");
+        assert_eq!(client.pending(key, "g"), SIZE - dropped, "{self:?}");
         let consumers = call!(client, "XINFO", "CONSUMERS", key, "g");
         let alice_is_gone = matches!(self.kind, Kind::Consumer | Kind::Handover);
         assert_eq!(consumers[0]["name"] == "bob", alice_is_gone, "{self:?}");
@@ -158,8 +232,9 @@ impl Started {
         replica.catch_up_with(primary);
         let (mut copy, mut client) = (replica.client(), primary.client());
         for (case, _) in &self.0 {
-            let key = &case.key;
-            assert!(copy.snapshot(key) == client.snapshot(key), "{case:?}");
+            for key in [&case.key, &case.dlq()] {
+                assert!(copy.snapshot(key) == client.snapshot(key), "{key}");
+            }
         }
         assert_eq!(copy.run("DBSIZE"), client.run("DBSIZE"));
         assert_eq!(copy.info("stats").int("unexpected_error_replies"), 0);

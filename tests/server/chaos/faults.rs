@@ -1,0 +1,110 @@
+//! A primary and its replica, and what can go wrong with them.
+
+use testkit::{Server, eventually};
+
+use crate::support::jobs::let_ticks_pass;
+use crate::support::persistence::Files;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    KillPrimary,
+    KillReplica,
+    /// The replica takes over with whatever has reached it.
+    KillAndPromote,
+    /// Both are primaries for a while; the old one's writes are then thrown away.
+    SplitBrain,
+    PlannedFailover,
+    PauseClients,
+    StopPrimary,
+    StopReplica,
+    RewriteAndKill,
+}
+
+impl Fault {
+    pub const ALL: [Self; 9] = [
+        Self::KillPrimary,
+        Self::KillReplica,
+        Self::KillAndPromote,
+        Self::SplitBrain,
+        Self::PlannedFailover,
+        Self::PauseClients,
+        Self::StopPrimary,
+        Self::StopReplica,
+        Self::RewriteAndKill,
+    ];
+}
+
+pub struct Pair {
+    pub primary: Server,
+    pub replica: Server,
+}
+
+impl Pair {
+    pub fn start() -> Self {
+        // Small slices put many ticks, and so many points of failure, into each job.
+        let setup = Server::builder().module_args("slice-us 100 cpu-percent 5");
+        let pair = Self {
+            primary: Files::AofWithPreamble.on(setup.clone()).start(),
+            replica: Files::AofOfCommands.on(setup).start(),
+        };
+        pair.heal();
+        pair
+    }
+
+    pub fn suffer(&mut self, fault: Fault) {
+        let Self { primary, replica } = self;
+        match fault {
+            Fault::KillPrimary => primary.restart(),
+            Fault::KillReplica => replica.restart(),
+            Fault::KillAndPromote => {
+                primary.kill();
+                replica.client().run("REPLICAOF NO ONE");
+                primary.restart();
+                std::mem::swap(primary, replica);
+            }
+            Fault::SplitBrain => {
+                replica.client().run("REPLICAOF NO ONE");
+                let_ticks_pass(&mut replica.client());
+                std::mem::swap(primary, replica);
+            }
+            Fault::PlannedFailover => {
+                primary.client().run("FAILOVER");
+                eventually("the replica takes over", || replica.is_primary());
+                primary.catch_up_with(replica);
+                std::mem::swap(primary, replica);
+            }
+            Fault::PauseClients => {
+                primary
+                    .client()
+                    .pipeline(["CLIENT PAUSE 50 WRITE", "DEL nothing"]);
+            }
+            Fault::StopPrimary => stop_for_a_while(primary, replica),
+            Fault::StopReplica => stop_for_a_while(replica, primary),
+            Fault::RewriteAndKill => {
+                Files::AofWithPreamble.write(&mut primary.client());
+                primary.restart();
+            }
+        }
+        self.heal();
+    }
+
+    /// Returns once the replica follows the primary and has the data in its own AOF.
+    fn heal(&self) {
+        let mut client = self.replica.client();
+        eventually("the replica is told whom to follow", || {
+            let follow = format!("REPLICAOF 127.0.0.1 {}", self.primary.port());
+            client.ask(follow).error().is_none()
+        });
+        self.replica.catch_up_with(&self.primary);
+        eventually("the replica has written its AOF", || {
+            let info = client.info("persistence");
+            info.int("aof_rewrite_in_progress") + info.int("aof_rewrite_scheduled") == 0
+        });
+    }
+}
+
+fn stop_for_a_while(stopped: &Server, other: &Server) {
+    stopped.freeze();
+    let_ticks_pass(&mut other.client());
+    stopped.thaw();
+}

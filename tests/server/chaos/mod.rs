@@ -1,0 +1,109 @@
+//! Traffic, jobs and a policy under faults. `SEED` and `FAULTS` choose the run; see `make soak`.
+//!
+//! A seed fixes the commands and the faults, but not where the server's ticks fall among them.
+
+mod census;
+mod faults;
+mod workload;
+
+use rand::rngs::SmallRng;
+use rand::seq::SliceRandom;
+use rand::{Rng, SeedableRng};
+use testkit::{Client, Server, call, eventually};
+
+use crate::support::jobs::{JobControl, assert_mentions};
+use census::{Census, Place};
+use faults::{Fault, Pair};
+
+fn from_env(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().expect("a number"))
+}
+
+#[track_caller]
+fn check(server: &Server) -> Census {
+    Census::take(&mut server.client()).expect("every message is in exactly one place")
+}
+
+fn assert_nothing_is_left_half_done(client: &mut Client) {
+    eventually("every job has ended", || {
+        client.state_keys("job").is_empty() && client.stat("jobs_running") == 0
+    });
+    assert_eq!(client.state_keys(""), [""; 0]);
+    for key in client.run("KEYS side-*").items() {
+        for group in call!(client, "XINFO", "GROUPS", key).items() {
+            let position = group["last-delivered-id"].id();
+            assert_ne!(position.ms, u64::MAX, "{key:?} has a fenced group");
+        }
+    }
+}
+
+#[test]
+fn no_message_is_lost_or_recorded_twice() {
+    let seed = from_env("SEED", 1);
+    let count = from_env("FAULTS", Fault::ALL.len() as u64) as usize;
+    let mut random = SmallRng::seed_from_u64(seed);
+    let mut faults: Vec<_> = Fault::ALL.into_iter().cycle().take(count).collect();
+    faults.shuffle(&mut random);
+
+    let mut pair = Pair::start();
+    workload::set_up(&mut pair.primary.client());
+    pair.replica.catch_up_with(&pair.primary);
+    let mut most_dead_letters = 0;
+    for (round, fault) in faults.into_iter().enumerate() {
+        println!("seed {seed}, fault {round}: {fault:?}");
+        let mut client = pair.primary.client();
+        client.pipeline(workload::burst(&mut random));
+        workload::operate(&mut client, &mut random);
+        let in_flight = workload::burst(&mut random);
+        in_flight.iter().for_each(|command| client.send(command));
+        for _ in 0..random.random_range(0..in_flight.len()) {
+            assert_eq!(client.read().error(), None);
+        }
+        pair.suffer(fault);
+        check(&pair.replica);
+        most_dead_letters = most_dead_letters.max(check(&pair.primary).count(Place::DeadLettered));
+    }
+
+    let mut client = pair.primary.client();
+    client.run("XAUTOCLAIM queue work c0 0 0 COUNT 1000000");
+    eventually("the policy is still at work", || {
+        client.pending("queue", "work") == 0
+    });
+    client.run("STREAM.POLICY DEL queue work");
+    assert_nothing_is_left_half_done(&mut client);
+    pair.replica.catch_up_with(&pair.primary);
+    let census = check(&pair.primary);
+    assert!(check(&pair.replica) == census, "the replica differs");
+
+    let processed = census.count(Place::Processed);
+    let resumed = (pair.primary.log() + &pair.replica.log())
+        .matches("picked up")
+        .count();
+    println!(
+        "{processed} processed, up to {most_dead_letters} dead letters, {resumed} jobs resumed"
+    );
+    assert!(processed > 0 && most_dead_letters > 0 && resumed > 0);
+}
+
+#[test]
+fn the_checker_notices_a_loss_a_duplicate_and_an_orphan() {
+    for (damage, complaint) in [
+        ("XACK queue work 1", "in []"),
+        ("XADD dead * n 0", "in [Pending, DeadLettered]"),
+        ("SETBIT processed 0 1", "in [Pending, Processed]"),
+        ("XDEL queue 1", "orphan"),
+    ] {
+        let server = Server::builder().without_module().start();
+        let mut client = server.client();
+        client.pipeline([
+            "XADD queue 1 n 0",
+            "SET produced 1",
+            "SETBIT processed 0 0",
+            "XGROUP CREATE queue work 0",
+            "XREADGROUP GROUP work c STREAMS queue >",
+        ]);
+        assert_eq!(check(&server).count(Place::Pending), 1);
+        client.run(damage);
+        assert_mentions(&Census::take(&mut client).unwrap_err(), &[complaint]);
+    }
+}

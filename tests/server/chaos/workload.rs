@@ -1,0 +1,84 @@
+//! Producers, consumers and an operator. None of their commands may drop a message.
+
+use rand::Rng;
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use testkit::{Client, Command, call, cmd};
+
+use crate::support::cases::cases;
+
+const PRODUCE: &str = "
+    for _ = 1, ARGV[1] do
+        redis.call('XADD', 'queue', '*', 'n', redis.call('INCR', 'produced') - 1)
+    end";
+
+/// Reads as ARGV[1], and processes all but every ARGV[3]th entry.
+const CONSUME: &str = "
+    local read = redis.call('XREADGROUP', 'GROUP', 'work', ARGV[1], 'COUNT', ARGV[2], 'STREAMS', 'queue', '>')
+    for index, entry in ipairs(read and read[1][2] or {}) do
+        if index % ARGV[3] ~= 0 then
+            redis.call('XACK', 'queue', 'work', entry[1])
+            if redis.call('SETBIT', 'processed', entry[2][2], 1) == 1 then
+                redis.call('SET', 'processed-twice', entry[2][2])
+            end
+        end
+    end";
+
+const OPERATIONS: [&str; 8] = [
+    "XAUTOCLAIM queue work c0 0 0 COUNT 300",
+    "STREAM.RECLAIM queue work c1 0 COUNT 200 DLQ dead MAXDELIVERIES 2",
+    "STREAM.DLQ SWEEP queue dead work MAXDELIVERIES 1 IDLE 0",
+    "STREAM.DLQ SWEEP queue dead work MAXDELIVERIES 1 IDLE 5 RATE 2000",
+    "STREAM.DLQ REDRIVE dead queue work ALL",
+    "STREAM.DLQ REDRIVE dead queue work REASON max-deliveries RATE 2000",
+    "STREAM.SAFEDEL queue GROUP work CONSUMER c2 HANDOVER c3",
+    "STREAM.TRIM queue",
+];
+
+pub fn set_up(client: &mut Client) {
+    client.pipeline([
+        "XGROUP CREATE queue work $ MKSTREAM",
+        "SET produced 0",
+        "SETBIT processed 0 0",
+        "STREAM.POLICY SET queue work DLQ dead MAXDELIVERIES 2 IDLE 20 RATE 5000 REAP 50 TRIM",
+    ]);
+}
+
+/// A burst of traffic and operations. Not waiting for their replies leaves them in flight.
+pub fn burst(random: &mut SmallRng) -> Vec<Command> {
+    let mut commands = Vec::new();
+    for _ in 0..2 {
+        commands.push(cmd!("EVAL", PRODUCE, 0, random.random_range(1..300)));
+        let consumer = format!("c{}", random.random_range(0..4));
+        let (count, failing) = (random.random_range(1..1200), random.random_range(1..4));
+        commands.push(cmd!("EVAL", CONSUME, 0, consumer, count, failing));
+        commands.push(OPERATIONS.choose(random).expect("an operation").into());
+    }
+    commands
+}
+
+/// Dead-letters a few entries by ID, starts a job on a stream beside the queue, and may cancel one.
+pub fn operate(client: &mut Client, random: &mut SmallRng) {
+    for row in client.run("XPENDING queue work - + 3").items() {
+        call!(
+            client,
+            "STREAM.DLQ",
+            "ADD",
+            "queue",
+            "dead",
+            "work",
+            "by-hand",
+            row[0]
+        );
+    }
+    let cases = cases("side-");
+    let case = cases.choose(random).expect("a case");
+    case.prepare(client);
+    client.run(case.command());
+
+    let (jobs, choice) = (client.run("STREAM.JOB LIST"), random.random_range(0..12));
+    if let Some(job) = jobs.items().get(choice) {
+        // Refused if it has ended.
+        client.ask(cmd!("STREAM.JOB", "CANCEL", job["id"]));
+    }
+}
