@@ -185,12 +185,13 @@ fn set(call: &mut Call) -> Result<Answer> {
 
 fn delete(call: &mut Call) -> Result<Answer> {
     let group = call.group()?;
-    let state_key = Policy::state_key_for(group.stream.key, group.name);
-    let readable = Policy::load(call.host, &state_key).ok().flatten();
-    call.require(&readable.map_or_else(
-        || vec![Right::Acknowledge.on(group.stream.key)],
-        |policy| policy.needs(),
-    ))?;
+    let needs = match stored_policy(call, group) {
+        Ok(Some(policy)) => policy.needs(),
+        Err(error) if error.is(Code::NoPerm) => return Err(error),
+        // One that cannot be read can still be deleted.
+        Ok(None) | Err(_) => vec![Right::Acknowledge.on(group.stream.key)],
+    };
+    call.require(&needs)?;
     let existed =
         call.runtime
             .policies
