@@ -29,7 +29,7 @@ pub mod runtime;
 mod scheduler;
 
 // The capabilities.
-mod guard;
+pub mod guard;
 mod inspect;
 mod monitor;
 pub mod policy;

@@ -1,12 +1,12 @@
-//! Where the guard redirects native commands to. Each takes the whole native command as its
-//! arguments, and checks the caller's right to that first: the server has checked only this one.
+//! Where the guard redirects native commands to. Each takes the native command's arguments,
+//! and checks the caller's right to that command first: the server has checked only this one.
 
 use super::grammar::{KeyUse, key, text};
 use super::{Access, Call, Command};
 use crate::access;
 use crate::counters::{Counter, GUARD_PROTECTED, GUARD_REFUSED, GUARD_WARNED};
 use crate::error::{Code, Error, Result, refuse};
-use crate::guard::{Action, Hazard, IdleScan, Request, delete_in_background};
+use crate::guard::{Action, COPY_COMMAND, Hazard, IdleScan, Request, delete_in_background};
 use crate::host::{Answer, User, require_command};
 use crate::jobs::{Record, Report, State, Task};
 use crate::settings::{self, GuardMode};
@@ -14,15 +14,24 @@ use crate::stream::{Stream, Walk};
 use crate::teardown::{DeleteConsumer, DeleteGroup, Safeguards};
 use crate::text::shown;
 use crate::value::Value;
+use std::ffi::CStr;
 
 pub static DEL: Command = Command {
     name: "stream.guard.del",
-    summary: "Internal: runs a DEL or UNLINK that the guard has caught.",
+    summary: "Internal: runs a DEL that the guard has caught.",
     complexity: "O(N) in the keys",
     access: Access::Write,
     acl_categories: "keyspace slow",
-    args: &[text("command"), key("key", KeyUse::Remove).multiple()],
-    run: |call| run(call, &DEL),
+    args: &[key("key", KeyUse::Remove).multiple()],
+    run: |call| run(call, c"DEL"),
+};
+
+pub static UNLINK: Command = Command {
+    name: "stream.guard.unlink",
+    summary: "Internal: runs an UNLINK that the guard has caught.",
+    acl_categories: "keyspace fast",
+    run: |call| run(call, c"UNLINK"),
+    ..DEL
 };
 
 pub static XGROUP: Command = Command {
@@ -32,50 +41,88 @@ pub static XGROUP: Command = Command {
     access: Access::Write,
     acl_categories: "stream slow",
     args: &[
-        text("command"),
         text("subcommand"),
         key("key", KeyUse::Remove),
         text("argument").multiple(),
     ],
-    run: |call| run(call, &XGROUP),
+    run: |call| run(call, c"XGROUP"),
 };
 
 pub static XPENDING: Command = Command {
     name: "stream.guard.xpending",
     summary: "Internal: runs an XPENDING with IDLE that the guard has caught.",
     access: Access::Read,
-    args: &[
-        text("command"),
-        key("key", KeyUse::Read),
-        text("argument").multiple(),
-    ],
-    run: |call| run(call, &XPENDING),
+    args: &[key("key", KeyUse::Read), text("argument").multiple()],
+    run: |call| run(call, c"XPENDING"),
     ..XGROUP
 };
 
-fn run(call: &mut Call, command: &Command) -> Result<Answer> {
-    let Some(request) =
-        Request::parse(call.args.words()).filter(|request| request.guard_command() == command.name)
-    else {
-        refuse!(
-            "{} is for the guard's own use; send the native command",
-            command.name.to_uppercase()
-        );
-    };
+pub static COPY: Command = Command {
+    name: COPY_COMMAND,
+    summary: "Internal: runs a COPY to another database on Valkey.",
+    complexity: "As COPY",
+    access: Access::Grow,
+    args: &[
+        key("source", KeyUse::Read),
+        key("destination", KeyUse::Append),
+        text("argument").multiple(),
+    ],
+    run: copy,
+    ..DEL
+};
+
+fn copy(call: &mut Call) -> Result<Answer> {
+    // Redis 6.2, which could not check the right to COPY, never needs this command.
+    if !call.host.checks_acls() {
+        return Err(not_for_users());
+    }
+    require_native_right(call, c"COPY", "COPY")?;
+    if call
+        .runtime
+        .guard
+        .suspects
+        .may_contain(call.args.bytes("source")?)
+    {
+        call.runtime
+            .guard
+            .suspects
+            .insert(call.args.bytes("destination")?);
+    }
+    Ok(Value::from(call.host.write(c"COPY", call.args.words())?.count()?).into())
+}
+
+fn not_for_users() -> Error {
+    Error::new("this command is for the guard's own use; send the native one")
+}
+
+fn native_words<'a>(call: &Call<'a>, command: &'a CStr) -> Vec<&'a [u8]> {
+    [&[command.to_bytes()], call.args.words()].concat()
+}
+
+/// Redis 6.2 can tell only whether the command exists.
+fn require_native_right(call: &Call, command: &CStr, description: &str) -> Result<()> {
+    require_command(call.host, command)?;
+    match call.caller.user() {
+        User::Named(name)
+            if call.host.checks_acls()
+                && !call.host.user_may_run(&name, &native_words(call, command)) =>
+        {
+            Err(Code::NoPerm.with(format!(
+                "user {} has no permissions to run {description} on these keys",
+                shown(&name)
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn run(call: &mut Call, native: &'static CStr) -> Result<Answer> {
+    let words = native_words(call, native);
+    let request = Request::parse(&words).ok_or_else(not_for_users)?;
     if call.caller.is_replicated() {
         return run_natively(call, &request);
     }
-    require_command(call.host, request.command())?;
-    let user = call.caller.user();
-    if let (User::Named(name), true) = (&user, call.host.checks_acls())
-        && !call.host.user_may_run(name, call.args.words())
-    {
-        return Err(Code::NoPerm.with(format!(
-            "user {} has no permissions to run {} on these keys",
-            shown(name),
-            request.describe()
-        )));
-    }
+    require_native_right(call, request.command(), request.describe())?;
     let hazard = request
         .keys()
         .iter()
@@ -92,7 +139,7 @@ fn run(call: &mut Call, command: &Command) -> Result<Answer> {
             );
         }
     };
-    if !call.host.checks_acls() && !access::is_unrestricted(call.host, &user) {
+    if !call.host.checks_acls() && !access::is_unrestricted(call.host, &call.caller.user()) {
         report(call, &GUARD_REFUSED, "refused");
         return Err(Code::NoPerm.with(format!(
             "safestream guards this {}, and on this server cannot check a restricted user's right to it. Use {}",
@@ -120,7 +167,7 @@ fn run(call: &mut Call, command: &Command) -> Result<Answer> {
 }
 
 fn run_natively(call: &Call, request: &Request) -> Result<Answer> {
-    let (command, args) = (request.command(), &call.args.words()[1..]);
+    let (command, args) = (request.command(), call.args.words());
     let reply = if request.is_write() {
         call.host.write(command, args)
     } else {

@@ -75,8 +75,10 @@ pub static TABLE: &[&Command] = &[
     &help::JOB_HELP,
     &help::HELP,
     &guarded::DEL,
+    &guarded::UNLINK,
     &guarded::XGROUP,
     &guarded::XPENDING,
+    &guarded::COPY,
     #[cfg(debug_assertions)]
     &help::FAULT,
 ];

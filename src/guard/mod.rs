@@ -25,6 +25,9 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 use suspects::Suspects;
 
+/// Where `COPY … DB` is redirected to on Valkey; `server/valkey.rs` says why.
+pub const COPY_COMMAND: &str = "stream.guard.copy";
+
 const LOG_LINES_PER_SECOND: u64 = 5;
 const LOG_BURST: Duration = Duration::from_secs(4);
 /// Anyone who can connect reaches the filter, so what it remembers is bounded.
@@ -111,7 +114,7 @@ impl Guard {
         self.created.borrow_mut().pop_front()
     }
 
-    /// The module's command to put in front of `words`, if any. `client` describes the sender as
+    /// The module's command to redirect `words` to, if any. `client` describes the sender as
     /// far as the filter can tell.
     pub fn inspect(
         &self,
@@ -231,7 +234,7 @@ fn may_all_be_redirected(host: &dyn Host, request: &Request, words: &[&[u8]]) ->
     if !host.checks_acls() {
         return access::is_unrestricted(host, &User::Unknown);
     }
-    let redirected = [&[request.guard_command().as_bytes()], words].concat();
+    let redirected = [&[request.guard_command().as_bytes()], &words[1..]].concat();
     access::every_user(host, |user| {
         !host.user_may_run(user, words) || host.user_may_run(user, &redirected)
     })

@@ -138,7 +138,8 @@ impl<'a> Request<'a> {
 
     pub fn guard_command(&self) -> &'static str {
         match self.action {
-            Action::Del | Action::Unlink => "stream.guard.del",
+            Action::Del => "stream.guard.del",
+            Action::Unlink => "stream.guard.unlink",
             Action::Destroy { .. } | Action::DeleteConsumer { .. } => "stream.guard.xgroup",
             Action::IdleScan { .. } => "stream.guard.xpending",
         }

@@ -52,7 +52,7 @@ pub fn may_read(user: &[u8], key: &[u8]) -> bool {
     })
 }
 
-/// `None` for a client with no connection, such as a script's.
+/// From `CLIENT LIST`. `None` for a client with no connection, such as a script's.
 pub fn listed_address(host: &dyn Host, client_id: u64) -> Option<String> {
     let reply = host
         .read(

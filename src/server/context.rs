@@ -1,7 +1,7 @@
 //! The server as a [`Host`], for the length of one entry point.
 
 use super::string::OwnedString;
-use super::{OK, acl, events, keys};
+use super::{OK, acl, events, keys, module};
 use crate::error::Result;
 use crate::host::{
     Db, Direction, EntryVisitor, Host, InfoFields, KeyInfo, KeyType, Level, Reply, ScanCursor,
@@ -10,6 +10,7 @@ use crate::host::{
 use crate::stream::Id;
 use crate::text::printable;
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleServerInfoData};
+use std::cell::Cell;
 use std::ffi::{CStr, CString, c_int};
 use std::ops::RangeInclusive;
 use std::ptr::null_mut;
@@ -18,16 +19,26 @@ use std::time::Duration;
 /// Gives the selected database back when dropped: inside a command it is the client's own.
 pub struct Context {
     raw: *mut RedisModuleCtx,
-    entered_in: Db,
+    /// Kept here, because inside `EXEC` Valkey 9.1 answers the transaction's, whatever is selected.
+    selected: Cell<Db>,
+    leaves_in: Db,
 }
 
 impl Context {
     /// # Safety
     /// `raw` has a client, and is valid for as long as the result lives.
     pub unsafe fn new(raw: *mut RedisModuleCtx) -> Self {
-        let mut context = Self { raw, entered_in: 0 };
-        context.entered_in = context.db();
-        context
+        // SAFETY: the caller's promise.
+        let db = unsafe { api!(RedisModule_GetSelectedDb)(raw) as Db };
+        Self {
+            raw,
+            selected: Cell::new(db),
+            leaves_in: db,
+        }
+    }
+
+    pub fn leave_in(&mut self, db: Db) {
+        self.leaves_in = db;
     }
 
     pub fn raw(&self) -> *mut RedisModuleCtx {
@@ -42,7 +53,9 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        self.select(self.entered_in);
+        if self.db() != self.leaves_in {
+            self.select(self.leaves_in);
+        }
     }
 }
 
@@ -84,7 +97,13 @@ impl Host for Context {
     }
 
     fn write(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply> {
-        self.call(command, args, true)
+        let Some(module) = module::get().filter(|_| command == c"COPY") else {
+            return self.call(command, args, true);
+        };
+        module.origin.set(Some(self.db()));
+        let reply = self.call(command, args, true);
+        module.origin.set(None);
+        reply
     }
 
     fn has_command(&self, command: &CStr) -> bool {
@@ -92,13 +111,16 @@ impl Host for Context {
     }
 
     fn db(&self) -> Db {
-        // SAFETY: the context is valid and has a client.
-        unsafe { api!(RedisModule_GetSelectedDb)(self.raw) as Db }
+        self.selected.get()
     }
 
     fn select(&self, db: Db) -> bool {
         // SAFETY: the context is valid and has a client; the server checks the number.
-        unsafe { api!(RedisModule_SelectDb)(self.raw, db as c_int) == OK }
+        let exists = unsafe { api!(RedisModule_SelectDb)(self.raw, db as c_int) == OK };
+        if exists {
+            self.selected.set(db);
+        }
+        exists
     }
 
     fn key_info(&self, key: &[u8]) -> Option<KeyInfo> {

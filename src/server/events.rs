@@ -39,7 +39,8 @@ pub fn subscribe_to_server(context: &Context) -> Result<()> {
 }
 
 pub fn subscribe_to_keyspace(context: &Context) {
-    if module::get().is_some_and(|module| !module.subscribed.replace(true)) {
+    if let Some(module) = module::get().filter(|module| !module.subscribed.replace(true)) {
+        module.origin.start(context);
         // SAFETY: the context is valid; unloading ends the subscription.
         unsafe {
             api!(RedisModule_SubscribeToKeyspaceEvents)(
@@ -143,13 +144,18 @@ unsafe extern "C" fn on_keyspace_event(
     key: *mut RedisModuleString,
 ) -> c_int {
     let _ = shielded(|| {
-        let Some(module) = module::get().filter(|module| !module.watchlist.is_empty()) else {
+        let Some(module) = module::get()
+            .filter(|module| !module.watchlist.is_empty() || module.origin.is_needed())
+        else {
             return Ok(());
         };
-        fault::site("keyspace");
         // SAFETY: the context has a client, and both strings are valid during this call.
-        let (context, event, key) =
+        let (mut context, event, key) =
             unsafe { (Context::new(context), CStr::from_ptr(event), bytes_of(key)) };
+        if module.origin.is_needed() {
+            module.origin.repair(&mut context, event.to_bytes(), key);
+        }
+        fault::site("keyspace");
         if module.watchlist.notice(&context, event.to_bytes(), key) {
             // Sets the timer, so that even a paused job is wound up at once.
             return module::with_runtime(&context, |_| Ok(()));

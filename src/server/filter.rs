@@ -42,7 +42,30 @@ pub fn follow_setting(context: &Context) {
 }
 
 /// The command being filtered; valid during the callback.
-struct Filtered(*mut RedisModuleCommandFilterCtx);
+pub struct Filtered(*mut RedisModuleCommandFilterCtx);
+
+impl Filtered {
+    /// # Safety
+    /// `filter` is valid for as long as the result lives.
+    #[inline]
+    pub unsafe fn new(filter: *mut RedisModuleCommandFilterCtx) -> Self {
+        Self(filter)
+    }
+
+    /// Replaces the command's name. Inserting an argument instead would corrupt the heap on Redis
+    /// 6.2, which reallocates the argument array that all scripts share.
+    pub fn redirect_to(&mut self, name: &str) {
+        let name = OwnedString::new(name.as_bytes()).into_raw();
+        // SAFETY: the filter context is valid, and takes the string over.
+        unsafe { api!(RedisModule_CommandFilterArgReplace)(self.0, 0, name) };
+    }
+
+    /// From 7.2.
+    fn client_id(&self) -> Option<u64> {
+        // SAFETY: the filter context is valid.
+        unsafe { optional_api!(RedisModule_CommandFilterGetClientId).map(|id_of| id_of(self.0)) }
+    }
+}
 
 impl Words for Filtered {
     #[inline]
@@ -62,47 +85,34 @@ impl Words for Filtered {
 }
 
 unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
-    let command = Filtered(filter);
+    let mut command = Filtered(filter);
     let _ = shielded(|| {
         if let Some(native) = Native::of(command.word(0))
             && let Some(module) = module::get()
             && module.guard.is_suspicious(native, &command)
         {
-            inspect(module, &command);
+            inspect(module, &mut command);
         }
         Ok(())
     });
 }
 
 #[cold]
-fn inspect(module: &module::Module, command: &Filtered) {
+fn inspect(module: &module::Module, command: &mut Filtered) {
     fault::site("filter");
     // SAFETY: the detached context has a client and lives as long as the module.
     let context = unsafe { Context::new(module.detached) };
     let words: Vec<_> = (0..command.count())
         .map(|index| command.word(index))
         .collect();
-    let client = || {
-        // SAFETY: the filter context is valid.
-        let id = unsafe {
-            optional_api!(RedisModule_CommandFilterGetClientId).map(|id_of| id_of(command.0))
-        };
-        id.and_then(|id| acl::listed_address(&context, id))
-            .unwrap_or_else(|| "an unknown client".into())
-    };
+    let address = || acl::listed_address(&context, command.client_id()?);
+    let client = || address().unwrap_or_else(|| "an unknown client".into());
     let redirect = module.guard.inspect(&context, &words, client);
     if !keys::looks_leave_no_trace() {
         flush_propagation(&context);
     }
     if let Some(name) = redirect {
-        // SAFETY: the filter context is valid, and takes the string over.
-        unsafe {
-            api!(RedisModule_CommandFilterArgInsert)(
-                command.0,
-                0,
-                OwnedString::new(name.as_bytes()).into_raw(),
-            )
-        };
+        command.redirect_to(name);
     }
 }
 

@@ -3,7 +3,7 @@
 use super::OK;
 use super::context::Context;
 use super::string::{OwnedString, bytes_of};
-use crate::host::{Direction, Entry, EntryVisitor, KeyInfo, KeyType, ScanCursor};
+use crate::host::{Db, Direction, Entry, EntryVisitor, KeyInfo, KeyType, ScanCursor};
 use crate::shield::shielded;
 use crate::stream::Id;
 use crate::value::Strings;
@@ -74,6 +74,13 @@ pub fn info(context: &Context, key: &[u8]) -> Option<KeyInfo> {
             expires: api!(RedisModule_GetExpire)(key.0) != i64::from(raw::REDISMODULE_NO_EXPIRE),
         })
     }
+}
+
+/// The database that the context really looks in, from 7.0, if it has this key.
+pub fn db_of(context: &Context, key: &[u8]) -> Option<Db> {
+    let key = OpenKey::new(context, key)?;
+    // SAFETY: the handle is open.
+    Some(unsafe { optional_api!(RedisModule_GetDbIdFromModuleKey)?(key.0) } as Db)
 }
 
 struct CurrentEntry<'a> {

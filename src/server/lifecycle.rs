@@ -2,13 +2,14 @@
 
 use super::context::{Context, log};
 use super::string::words_of;
+use super::valkey::is_valkey;
 use super::{ERR, OK, config, events, filter, info, module, registration};
 use crate::error::{Result, refuse};
 use crate::host::Level;
 use crate::shield::shielded;
 use crate::{counters, settings, stream};
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::ptr::null_mut;
 
 /// Valkey refuses atomic slot migration unless every module sets this. Redis has no such option.
@@ -102,17 +103,14 @@ unsafe fn load(context: *mut RedisModuleCtx, arguments: &[&[u8]]) -> Result<()> 
 }
 
 fn set_options(context: &Context) {
-    let mut found: *mut c_void = null_mut();
-    // SAFETY: the context is valid, and `found` is a place for one function pointer.
+    // SAFETY: the context is valid.
     unsafe {
-        let is_valkey =
-            api!(RedisModule_GetApi)(c"ValkeyModule_Alloc".as_ptr(), (&raw mut found).cast()) == OK;
         let known = optional_api!(RedisModule_GetModuleOptionsAll).map_or(0, |all| all());
         // The module stores no data type of its own, so diskless loading need not avoid it.
         let everywhere = raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED
             | raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS
             | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD;
-        let valkey = if is_valkey {
+        let valkey = if is_valkey() {
             VALKEY_HANDLES_ATOMIC_SLOT_MIGRATION & known
         } else {
             0

@@ -40,6 +40,7 @@ mod registration;
 mod reply;
 mod string;
 mod timer;
+mod valkey;
 
 const OK: std::ffi::c_int = 0;
 const ERR: std::ffi::c_int = 1;

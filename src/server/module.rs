@@ -2,6 +2,7 @@
 
 use super::context::Context;
 use super::timer::Timer;
+use super::valkey::Origin;
 use crate::error::{Error, Result};
 use crate::guard::Guard;
 use crate::host::Host;
@@ -31,6 +32,7 @@ pub struct Module {
     pub gone_clients: RefCell<HashSet<*mut RedisModuleBlockedClient>>,
     pub timer: Timer,
     pub subscribed: Cell<bool>,
+    pub origin: Origin,
     /// For the callbacks that are given no context.
     pub detached: *mut RedisModuleCtx,
 }
@@ -46,6 +48,7 @@ pub fn install(context: &Context) -> &'static Module {
         gone_clients: RefCell::default(),
         timer: Timer::default(),
         subscribed: Cell::new(false),
+        origin: Origin::default(),
         // SAFETY: the context is valid; `uninstall` frees the result.
         detached: unsafe { api!(RedisModule_GetDetachedThreadSafeContext)(context.raw()) },
     }));
