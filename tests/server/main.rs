@@ -2,6 +2,7 @@
 
 mod arguments;
 mod back_pressure;
+mod barrage;
 mod chaos;
 mod cluster;
 mod databases;

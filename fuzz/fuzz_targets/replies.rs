@@ -1,0 +1,23 @@
+//! Any bytes as a reply from the server.
+
+#![no_main]
+
+use libfuzzer_sys::fuzz_target;
+use safestream::stream::resp::Reader;
+use safestream::stream::{Id, read_rows};
+use safestream::value::Value;
+
+fuzz_target!(|reply: &[u8]| {
+    let tree = Reader::new(reply).any();
+    let _ = (tree.as_ref().map(Value::from), Reader::new(reply).strings());
+    let (Ok(rows), Ok(tree)) = (read_rows(Reader::new(reply)), tree) else {
+        return;
+    };
+    // The fast reader and the general one must agree.
+    assert_eq!(rows.len(), tree.items().len());
+    for (row, node) in rows.iter().zip(tree.items()) {
+        assert_eq!(node.items()[0].id(), Ok(row.id));
+        assert_eq!(node.items()[3].count(), Ok(row.deliveries));
+        assert_eq!(Id::parse(&row.id.text()), Some(row.id));
+    }
+});
