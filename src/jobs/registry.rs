@@ -7,6 +7,7 @@ use crate::error::{Code, Error, Result, refuse};
 use crate::host::{Caller, Host, Level, User, Waiter};
 use crate::pace::Deadline;
 use crate::scheduler::{Gate, Watchlist};
+use crate::stream::slot;
 use crate::text::shown;
 use crate::{counters, settings, stored};
 use std::collections::VecDeque;
@@ -77,7 +78,13 @@ impl Jobs {
         }
         let (db, key) = (host.db(), state_key(&*task));
         // A job whose target has gone must not be mistaken for this request's.
-        for job in self.active.iter_mut().filter(|job| job.is_unsettled()) {
+        // Only in this slot: from 7.4 a command's calls look in its own slot, whatever the key.
+        let is_near = |job: &Job| slot::of(&job.state_key) == slot::of(&key);
+        for job in self
+            .active
+            .iter_mut()
+            .filter(|job| job.is_unsettled() && is_near(job))
+        {
             job.settle(host, gate);
         }
         self.retire_ended(host);
@@ -216,7 +223,10 @@ impl Jobs {
             Control::Resume => job.set_paused(false),
             Control::Cancel => job.cancel(),
         }
-        job.settle(host, gate);
+        // A cluster binds a transaction or a script to one slot, so there the next tick does it.
+        if caller.can_wait() || !host.status().cluster {
+            job.settle(host, gate);
+        }
         self.retire_ended(host);
     }
 

@@ -103,7 +103,10 @@ impl Trimmer {
         };
         counts.advance(removed, removed);
         self.pacer.record(count as usize, started);
-        self.remaining = Some(kept_from..=*ids.end()).filter(|ids| !ids.is_empty());
+        // A real trim takes everything before its bound, so it must always look from the very
+        // start: under a policy the stream may have been replaced since the last page.
+        let from = if dry_run { kept_from } else { Id::MIN };
+        self.remaining = (kept_from <= *ids.end()).then_some(from..=*ids.end());
         Ok(self.remaining.is_none())
     }
 }
@@ -124,7 +127,7 @@ impl Trim {
     }
 
     pub fn restore(fields: &Fields) -> Result<Self> {
-        // From the very start: entries before a stored cursor would be removed unchecked.
+        // Only its end counts, whatever the stored start says.
         let remaining = fields.range("remaining")?.map(|ids| Id::MIN..=*ids.end());
         Ok(Self {
             key: fields.bytes("key")?.to_vec(),
