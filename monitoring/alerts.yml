@@ -1,0 +1,80 @@
+# Replicas hold the same groups, and never see a consumer's empty polls, so only primaries raise
+# alerts about streams. Put the address of your copy of the docs in front of each runbook_url.
+groups:
+  - name: safestream
+    rules:
+      - alert: StreamPendingHigh
+        expr: |
+          safestream_group_pending > 100000
+          and on (job, instance) redis_instance_info{role="master"}
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.group }} on {{ $labels.stream }} has {{ $value | humanize }} pending entries"
+          runbook_url: docs/runbook.md#pending-entries-are-piling-up
+
+      # `resets` counts the times that a value fell.
+      - alert: StreamPendingOnlyGrows
+        expr: |
+          safestream_group_pending > 1000
+          and delta(safestream_group_pending[15m]) > 0
+          and resets(safestream_group_pending[15m]) == 0
+          and on (job, instance) redis_instance_info{role="master"}
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "The pending count of {{ $labels.group }} on {{ $labels.stream }} has only grown for an hour"
+          runbook_url: docs/runbook.md#pending-entries-are-piling-up
+
+      - alert: StreamConsumerDead
+        expr: |
+          safestream_group_dead_consumers > 0
+          and on (job, instance) redis_instance_info{role="master"}
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A silent consumer holds entries of {{ $labels.group }} on {{ $labels.stream }}"
+          runbook_url: docs/runbook.md#a-consumer-has-died
+
+      # The server's total stands in for a group that is new or beyond the cap.
+      - alert: StreamDeadLettersArriving
+        expr: |
+          increase(safestream_group_dead_lettered[10m]) > 0
+          or on (job, instance) increase(safestream_dead_lettered[10m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Entries of {{ or $labels.stream \"a stream\" }} are being dead-lettered"
+          runbook_url: docs/runbook.md#dead-letters-are-arriving
+
+      - alert: StreamKeyWouldStall
+        expr: |
+          max without (group) (safestream_group_del_stall_estimate_ms and safestream_group_del_would_stall == 1)
+          and on (job, instance) redis_instance_info{role="master"}
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Freeing {{ $labels.stream }} in one step would stall the server for about {{ $value }} ms"
+          runbook_url: docs/runbook.md#a-key-would-stall-the-server
+
+      # The first entry has the ID 0, so only the length shows it; a full log shows only in the ID.
+      - alert: RedisSlowCommandLogged
+        expr: increase(redis_slowlog_last_id[10m]) > 0 or increase(redis_slowlog_length[10m]) > 0
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.instance }} has logged a slow command"
+          runbook_url: docs/runbook.md#a-slow-command-was-logged
+
+      - alert: StreamMetricsMissing
+        expr: safestream_up == 0 and on (job, instance) redis_instance_info{role="master"}
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The exporter cannot run STREAM.METRICS on {{ $labels.instance }}, so no stream there is watched"
+          runbook_url: docs/monitoring.md#when-metrics-are-missing

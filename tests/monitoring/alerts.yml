@@ -1,0 +1,197 @@
+# For `promtool test rules`. Instance a is a primary and b its replica. A check with no exp_alerts expects none.
+rule_files:
+  - ../../monitoring/alerts.yml
+evaluation_interval: 1m
+
+tests:
+  - name: pending is over 100,000 for ten minutes
+    interval: 1m
+    input_series:
+      - &primary
+        series: redis_instance_info{instance="a", role="master"}
+        values: 1x120
+      - &replica
+        series: redis_instance_info{instance="b", role="slave"}
+        values: 1x120
+      - series: safestream_group_pending{instance="a", stream="s", group="over"}
+        values: 100001x20
+      - series: safestream_group_pending{instance="b", stream="s", group="over"}
+        values: 100001x20
+      - series: safestream_group_pending{instance="a", stream="s", group="at"}
+        values: 100000x20
+      - series: safestream_group_pending{instance="a", stream="s", group="burst"}
+        values: 200000x5 0x15
+    alert_rule_test:
+      - alertname: StreamPendingHigh
+        eval_time: 9m
+      - alertname: StreamPendingHigh
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, stream: s, group: over }
+            exp_annotations:
+              summary: over on s has 100k pending entries
+              runbook_url: docs/runbook.md#pending-entries-are-piling-up
+
+  - name: pending only ever grows
+    interval: 1m
+    input_series:
+      - *primary
+      - *replica
+      - series: safestream_group_pending{instance="a", stream="s", group="grows"}
+        values: 2000+10x90
+      - series: safestream_group_pending{instance="b", stream="s", group="grows"}
+        values: 2000+10x90
+      - series: safestream_group_pending{instance="a", stream="s", group="small"}
+        values: 0+1x90
+      - series: safestream_group_pending{instance="a", stream="s", group="steady"}
+        values: 5000x90
+      - series: safestream_group_pending{instance="a", stream="s", group="dipped"}
+        values: 2000+10x30 2000+10x60
+      - series: safestream_group_pending{instance="a", stream="s", group="stopped"}
+        values: 2000+10x20 2200x70
+    alert_rule_test:
+      - alertname: StreamPendingOnlyGrows
+        eval_time: 55m
+      - alertname: StreamPendingOnlyGrows
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, stream: s, group: grows }
+            exp_annotations:
+              summary: The pending count of grows on s has only grown for an hour
+              runbook_url: docs/runbook.md#pending-entries-are-piling-up
+
+  - name: a consumer dies
+    interval: 1m
+    input_series:
+      - *primary
+      - *replica
+      - series: safestream_group_dead_consumers{instance="a", stream="s", group="died"}
+        values: 1x20
+      - series: safestream_group_dead_consumers{instance="a", stream="s", group="restarted"}
+        values: 1x4 0x16
+      - series: safestream_group_dead_consumers{instance="b", stream="s", group="restarted"}
+        values: 1x20
+    alert_rule_test:
+      - alertname: StreamConsumerDead
+        eval_time: 9m
+      - alertname: StreamConsumerDead
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, stream: s, group: died }
+            exp_annotations:
+              summary: A silent consumer holds entries of died on s
+              runbook_url: docs/runbook.md#a-consumer-has-died
+
+  - name: dead letters arrive
+    interval: 1m
+    input_series:
+      - series: safestream_group_dead_lettered{instance="a", stream="s", group="failing"}
+        values: 0x4 3x30
+      - series: safestream_group_dead_lettered{instance="a", stream="s", group="recovered"}
+        values: 9x35
+      - series: safestream_dead_lettered{instance="a"}
+        values: 9x4 12x30
+      - series: safestream_dead_lettered{instance="capped"}
+        values: 0x4 1x30
+      - series: safestream_dead_lettered{instance="restarted"}
+        values: 50x4 0x30
+    alert_rule_test:
+      - alertname: StreamDeadLettersArriving
+        eval_time: 4m
+      - alertname: StreamDeadLettersArriving
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, stream: s, group: failing }
+            exp_annotations:
+              summary: Entries of s are being dead-lettered
+              runbook_url: docs/runbook.md#dead-letters-are-arriving
+          - exp_labels: { severity: warning, instance: capped }
+            exp_annotations:
+              summary: Entries of a stream are being dead-lettered
+              runbook_url: docs/runbook.md#dead-letters-are-arriving
+      - alertname: StreamDeadLettersArriving
+        eval_time: 20m
+
+  - name: a key would stall, once for all its groups
+    interval: 1m
+    input_series:
+      - *primary
+      - *replica
+      - series: safestream_group_del_would_stall{instance="a", stream="s", group="g"}
+        values: 1x20
+      - series: safestream_group_del_stall_estimate_ms{instance="a", stream="s", group="g"}
+        values: 650x20
+      - series: safestream_group_del_would_stall{instance="a", stream="s", group="h"}
+        values: 1x20
+      - series: safestream_group_del_stall_estimate_ms{instance="a", stream="s", group="h"}
+        values: 650x20
+      - series: safestream_group_del_would_stall{instance="b", stream="s", group="g"}
+        values: 1x20
+      - series: safestream_group_del_stall_estimate_ms{instance="b", stream="s", group="g"}
+        values: 650x20
+      - series: safestream_group_del_would_stall{instance="a", stream="small", group="g"}
+        values: 0x20
+      - series: safestream_group_del_stall_estimate_ms{instance="a", stream="small", group="g"}
+        values: 2x20
+    alert_rule_test:
+      - alertname: StreamKeyWouldStall
+        eval_time: 9m
+      - alertname: StreamKeyWouldStall
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, stream: s }
+            exp_annotations:
+              summary: Freeing s in one step would stall the server for about 650 ms
+              runbook_url: docs/runbook.md#a-key-would-stall-the-server
+
+  - name: a slow command is logged
+    interval: 1m
+    input_series:
+      - series: redis_slowlog_last_id{instance="first"}
+        values: 0x30
+      - series: redis_slowlog_length{instance="first"}
+        values: 0x4 1x25
+      - series: redis_slowlog_last_id{instance="full"}
+        values: 500x4 501x25
+      - series: redis_slowlog_length{instance="full"}
+        values: 128x30
+      - series: redis_slowlog_last_id{instance="restarted"}
+        values: 500x4 0x25
+      - series: redis_slowlog_length{instance="restarted"}
+        values: 128x4 0x25
+    alert_rule_test:
+      - alertname: RedisSlowCommandLogged
+        eval_time: 4m
+      - alertname: RedisSlowCommandLogged
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: info, instance: first }
+            exp_annotations:
+              summary: first has logged a slow command
+              runbook_url: docs/runbook.md#a-slow-command-was-logged
+          - exp_labels: { severity: info, instance: full }
+            exp_annotations:
+              summary: full has logged a slow command
+              runbook_url: docs/runbook.md#a-slow-command-was-logged
+      - alertname: RedisSlowCommandLogged
+        eval_time: 20m
+
+  - name: a primary gives no metrics
+    interval: 1m
+    input_series:
+      - *primary
+      - *replica
+      - series: safestream_up{instance="a"}
+        values: 1x4 0x20
+      - series: safestream_up{instance="b"}
+        values: 0x25
+    alert_rule_test:
+      - alertname: StreamMetricsMissing
+        eval_time: 14m
+      - alertname: StreamMetricsMissing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: The exporter cannot run STREAM.METRICS on a, so no stream there is watched
+              runbook_url: docs/monitoring.md#when-metrics-are-missing
