@@ -1,5 +1,6 @@
 //! The tests against real servers, in one binary so that it links once. `testkit` is the harness.
 
+mod acl;
 mod arguments;
 mod back_pressure;
 mod barrage;
@@ -8,12 +9,15 @@ mod cluster;
 mod databases;
 mod failover;
 mod fixtures;
+mod guard;
 mod harness;
 mod interference;
 mod jobs;
 mod loading;
 mod metadata;
+mod monitor;
 mod panics;
+mod policy;
 mod purge;
 mod restarts;
 mod safedel_consumer;

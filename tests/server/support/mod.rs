@@ -1,5 +1,6 @@
 //! What several test files share, beyond `testkit`.
 
+pub mod callers;
 pub mod cases;
 pub mod jobs;
 pub mod persistence;

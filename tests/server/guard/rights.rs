@@ -1,0 +1,161 @@
+//! The guard never widens anyone's rights.
+
+use super::*;
+use crate::support::callers::{Route, login};
+use crate::support::jobs::writes;
+
+/// Each native command, and the same sent straight to the module's stand-in for it.
+fn spellings(command: &str) -> [String; 2] {
+    let name = command.split(' ').next().expect("a name");
+    [
+        command.into(),
+        format!("STREAM.GUARD.{} {command}", name.replace("UNLINK", "DEL")),
+    ]
+}
+
+#[test]
+fn a_user_denied_the_command_or_the_key_stays_denied_in_every_mode() {
+    for mode in MODES {
+        let (server, mut client) = settled(guard(mode));
+        plant(&mut client, "s");
+        client.run("SET mine 1");
+        let mut denials = vec![
+            ("~* +@all -del", "DEL s"),
+            ("~* +@all -del", "DEL mine"),
+            ("~* +@all -unlink", "UNLINK s"),
+            ("~* +@all -@write", "DEL s"),
+            ("~* +@all -@keyspace", "DEL s"),
+            ("~* +@all -xgroup", DESTROY),
+            ("~* +@all -xgroup +xgroup|destroy", DELCONSUMER),
+            ("~* +@all -xpending", IDLE_SCAN),
+            ("~s +@all", "DEL s mine"),
+        ];
+        denials.extend(GUARDED.map(|command| ("~mine +@all", command)));
+        if client.has_acl_checks() {
+            denials.extend([
+                ("%R~* +@all", "DEL s"),
+                ("%R~* +@all", DESTROY),
+                ("%W~* +@all", IDLE_SCAN),
+                ("~mine +@all (~s +@all -del)", "DEL s"),
+            ]);
+        }
+        let before = writes(&mut client);
+        for (rules, command) in denials {
+            let mut user = login(&server, "app", rules);
+            for route in Route::ALL {
+                for spelling in spellings(command) {
+                    route.assert_denied(&mut user, spelling);
+                }
+            }
+            assert_eq!(writes(&mut client), before, "{mode}: {rules}: {command}");
+        }
+    }
+}
+
+#[test]
+fn a_restricted_user_is_protected_where_acls_can_be_checked_and_refused_elsewhere() {
+    let (server, mut client) = settled(guard("protect"));
+    let mut user = login(&server, "app", "~s +@all -flushall");
+    for route in Route::ALL {
+        plant(&mut client, "s");
+        if client.has_acl_checks() {
+            assert_frees_lazily(&mut user, 1, |user| assert_eq!(route.run(user, "DEL s"), 1));
+        } else {
+            assert_refused(&route.ask(&mut user, "DEL s"));
+            assert_eq!(client.pending("s", "g"), PENDING);
+        }
+    }
+    let mut admin = login(&server, "admin", "~* +@all");
+    for route in [Route::Direct, Route::Multi] {
+        plant(&mut client, "s");
+        assert_frees_lazily(&mut admin, 1, |admin| {
+            assert_eq!(route.run(admin, "DEL s"), 1)
+        });
+    }
+}
+
+#[test]
+fn a_user_without_the_modules_commands_gets_the_deletion_or_an_error_never_the_stall() {
+    let (server, mut client) = settled(guard("protect"));
+    for rules in ["+del", "+@write", "+@keyspace"] {
+        let mut user = login(
+            &server,
+            "app",
+            &format!("~* {rules} +multi +exec +discard +eval"),
+        );
+        for route in Route::ALL {
+            plant(&mut client, "s");
+            let before = freed_lazily(&mut client);
+            if route.ask(&mut user, "DEL s").error().is_some() {
+                assert_eq!(client.pending("s", "g"), PENDING);
+            } else {
+                eventually("it is freed lazily", || {
+                    freed_lazily(&mut client) == before + 1
+                });
+            }
+            client.run("SET text 1");
+            assert_eq!(route.run(&mut user, "DEL text"), 1);
+        }
+    }
+}
+
+#[test]
+fn a_command_that_was_renamed_away_cannot_be_reached_through_the_guard() {
+    for (name, commands) in [
+        ("DEL", &["DEL s"][..]),
+        ("XGROUP", &[DESTROY, DELCONSUMER]),
+        ("XPENDING", &[IDLE_SCAN]),
+    ] {
+        let (_server, mut client) =
+            settled(guard("protect").config(format!("rename-command {name} \"\"")));
+        plant(&mut client, "s");
+        let before = writes(&mut client);
+        for spelling in commands.iter().flat_map(|command| spellings(command)) {
+            for route in Route::ALL {
+                route.fail(&mut client, &spelling);
+            }
+        }
+        assert_eq!(writes(&mut client), before);
+    }
+}
+
+#[test]
+fn del_never_stalls_on_a_server_that_lacks_a_command_the_guard_uses() {
+    for name in ["UNLINK", "XGROUP"] {
+        let (_server, mut client) =
+            settled(guard("protect").config(format!("rename-command {name} \"\"")));
+        plant(&mut client, "s");
+        client.run("SET text 1");
+        assert_refused(&client.ask("DEL text s"));
+        assert_eq!(client.run("EXISTS text s"), 2);
+    }
+}
+
+#[test]
+fn the_stand_ins_run_no_other_command() {
+    let (_server, mut client) = settled(guard("protect"));
+    plant(&mut client, "s");
+    let before = writes(&mut client);
+    for command in [
+        "STREAM.GUARD.DEL FLUSHALL SYNC",
+        "STREAM.GUARD.DEL RENAME s t",
+        "STREAM.GUARD.DEL XGROUP DESTROY s g",
+        "STREAM.GUARD.XGROUP XGROUP SETID s g 0",
+        "STREAM.GUARD.XGROUP DEL a b s",
+        "STREAM.GUARD.XPENDING DEL a s",
+    ] {
+        client.fail(command);
+    }
+    assert_eq!(writes(&mut client), before);
+}
+
+#[test]
+fn a_client_that_has_not_logged_in_deletes_nothing() {
+    let (server, mut client) = settled(guard("protect"));
+    plant(&mut client, "s");
+    client.run("CONFIG SET requirepass secret");
+    for command in GUARDED {
+        assert!(server.client().fail(command).starts_with("NOAUTH"));
+    }
+    assert_eq!(client.pending("s", "g"), PENDING);
+}

@@ -1,0 +1,151 @@
+//! A policy belongs to the names of its key and group, and lasts as long as its stored key.
+
+use testkit::call;
+
+use super::*;
+use crate::support::jobs::{assert_mentions, let_ticks_pass};
+
+#[test]
+fn it_is_held_up_while_its_names_are_missing_and_applies_to_what_takes_them() {
+    let changes = [
+        "DEL s",
+        "RENAME s elsewhere",
+        "XGROUP DESTROY s g",
+        "STREAM.SAFEDEL s WAIT",
+        "SET s text",
+    ];
+    let mut servers = changes.map(|change| {
+        let (server, mut client) = swept(Server::builder());
+        client.run(change);
+        (server, client)
+    });
+    for (_, client) in &mut servers {
+        await_held_up(client);
+        assert_eq!(client.run("STREAM.POLICY LIST").items().len(), 1);
+        call!(
+            client,
+            "RESTORE",
+            "s",
+            0,
+            queue(BACKLOG).payload(),
+            "REPLACE"
+        );
+    }
+    for (_, client) in &mut servers {
+        await_letters(client, 2 * EXHAUSTED);
+        await_clear(client);
+    }
+}
+
+#[test]
+fn it_does_not_follow_a_renamed_stream_and_can_be_deleted_without_one() {
+    let (_server, mut client) = crate::support::queue::serving(&queue(BACKLOG));
+    client.atomically([SWEEPING, "RENAME s t"]);
+    await_held_up(&mut client);
+    assert_eq!(client.pending("t", "g"), BACKLOG);
+    assert!(client.run("STREAM.POLICY GET t g").is_nil());
+    assert_eq!(client.run("STREAM.POLICY DEL s g"), 1);
+    assert_eq!(client.run("KEYS *").texts(), ["t"]);
+}
+
+#[test]
+fn it_goes_along_when_its_database_is_swapped() {
+    let (_server, mut client) = swept(Server::builder());
+    client.run("SWAPDB 0 1");
+    queue(BACKLOG).restore(&mut client, "s");
+    client.run("SELECT 1");
+    exhaust_one(&mut client);
+    await_letters(&mut client, EXHAUSTED + 1);
+    client.run("SELECT 0");
+    assert_eq!(client.pending("s", "g"), BACKLOG);
+    assert!(client.run(GET).is_nil());
+}
+
+#[test]
+fn a_valid_edit_of_the_stored_key_takes_effect() {
+    let (_server, mut client) = swept(Server::builder());
+    let stored = stored_key(&mut client);
+    call!(client, "HSET", stored, "dlq", "edited");
+    exhaust_one(&mut client);
+    eventually("the new queue is used", || client.run("XLEN edited") == 1);
+    assert_eq!(client.run("XLEN dlq"), EXHAUSTED);
+    assert_eq!(client.run(GET)["dlq"], "edited");
+}
+
+#[test]
+fn a_damaged_or_newer_stored_key_is_reported_left_alone_and_not_applied() {
+    let edits = [
+        "HSET @ version 2",
+        "HDEL @ version",
+        "HSET @ rate never",
+        "HSET @ group other",
+        "SET @ text",
+    ];
+    let servers = edits.map(|edit| {
+        let (server, mut client) = swept(Server::builder());
+        let stored = stored_key(&mut client);
+        client.run(edit.replace('@', &stored));
+        exhaust_one(&mut client);
+        let digest = client.run("DEBUG DIGEST");
+        client.run("SAVE");
+        (server, stored, digest)
+    });
+    for (mut server, stored, digest) in servers {
+        let name = stored.rsplit(':').next().expect("a suffix")[..8].to_owned();
+        server.wait_for_log(&name);
+        let mut client = server.client();
+        eventually("it is held up", || client.stat("policies_held_up") == 1);
+        assert_eq!(client.run("DEBUG DIGEST"), digest);
+
+        server.restart();
+        let mut client = server.client();
+        client.await_discovery();
+        assert_eq!(client.stat("unreadable_state_keys"), 1);
+        assert_mentions(&client.fail(GET), &["STREAM.POLICY DEL"]);
+        assert_eq!(client.run("STREAM.POLICY LIST").items().len(), 0);
+        assert_eq!(client.run("DEBUG DIGEST"), digest);
+
+        assert_eq!(client.run("STREAM.POLICY DEL s g"), 1);
+        client.run(SWEEPING);
+        await_letters(&mut client, EXHAUSTED + 1);
+    }
+}
+
+#[test]
+fn an_edit_that_makes_the_stream_its_own_queue_is_not_applied() {
+    let (_server, mut client) = swept(Server::builder());
+    let (stored, length) = (stored_key(&mut client), client.run("XLEN s"));
+    call!(client, "HSET", stored, "dlq", "s");
+    exhaust_one(&mut client);
+    await_held_up(&mut client);
+    assert_eq!(client.run("XLEN s"), length);
+}
+
+#[test]
+fn it_ends_with_its_stored_key() {
+    let evict = "PEXPIRE @ 9000000, CONFIG SET maxmemory 1, EXISTS @, CONFIG SET maxmemory 0";
+    let servers = ["DEL @", evict, "FLUSHDB", "FLUSHALL ASYNC"].map(|steps| {
+        let (server, mut client) = swept(Server::builder().config("maxmemory-policy volatile-lru"));
+        let stored = stored_key(&mut client);
+        for step in steps.split(',') {
+            client.run(step.replace('@', &stored));
+        }
+        assert_eq!(call!(client, "EXISTS", stored), 0, "{steps}");
+        call!(
+            client,
+            "RESTORE",
+            "s",
+            0,
+            queue(BACKLOG).payload(),
+            "REPLACE"
+        );
+        (server, client, steps)
+    });
+    for (server, mut client, steps) in servers {
+        eventually("the policy has ended", || client.stat("policies") == 0);
+        let_ticks_pass(&mut client);
+        assert_eq!(client.pending("s", "g"), BACKLOG, "{steps}");
+        assert!(client.run(GET).is_nil());
+        assert!(steps.starts_with("FLUSH") || server.log().contains("has ended"));
+    }
+}
