@@ -2,7 +2,11 @@
 
 pub mod callers;
 pub mod cases;
+pub mod cli;
 pub mod jobs;
+pub mod letters;
 pub mod persistence;
 pub mod python;
 pub mod queue;
+pub mod refusals;
+pub mod scene;

@@ -1,0 +1,250 @@
+//! `STREAM.DOCTOR` and `STREAM.AUDIT`, and that no inspection changes anything.
+
+use testkit::fixture::{Group, Rdb, Stream, incident};
+use testkit::{Client, Reply, Server, call, cmd};
+
+use crate::support::cli::paste;
+use crate::support::jobs::{JobControl, assert_mentions, writes};
+use crate::support::queue::{HOUR_MS, SIZE, queue, serving};
+use crate::support::refusals::{assert_refused, everything};
+use crate::support::scene::{READ, Scene, findings};
+
+/// Between them, these have every finding but `sample-unreliable`.
+fn troubles(name: &[u8]) -> [Stream; 4] {
+    let working = Scene::default().consumer([name, b"+"].concat(), 0);
+    let failing = working.clone().holding(READ - 150..READ, 1000, 3);
+    let mixed = (working.clone().holding([500], HOUR_MS, 9))
+        .stopped(name, 0..9, HOUR_MS)
+        .trimmed(3)
+        .undelivered(500, HOUR_MS)
+        .consumers("pod-", 150, HOUR_MS);
+    let incident = working.holding(0..READ, HOUR_MS, 1).trimmed(READ - 241);
+    [
+        mixed.stream(name),
+        failing.stream(name),
+        Scene::default().undelivered(9, HOUR_MS).stream(name),
+        incident.stream(name).group(Group::new("\0")),
+    ]
+}
+
+fn suggestions(report: &str) -> Vec<&str> {
+    let is_command = |line: &&str| line.starts_with("STREAM.") || line.starts_with("PERSIST ");
+    let indented = report.lines().filter(|line| line.starts_with("       "));
+    indented.map(str::trim_start).filter(is_command).collect()
+}
+
+#[test]
+fn every_suggestion_pastes_into_redis_cli_whatever_the_names_and_destroys_nothing() {
+    let names: [&[u8]; 4] = [
+        b"orders",
+        b"a b\"c'd\\ $(x) `y`",
+        b"x\r\nFLUSHALL\n\x1b[2J\0\xff",
+        b"WAIT",
+    ];
+    let server = Server::builder().module_args("stall-warning-ms 2 guard off");
+    let server = server.config("lazyfree-lazy-expire no").start();
+    let mut client = server.client();
+    for name in names {
+        let mut reports = String::new();
+        for stream in troubles(name) {
+            client.run("FLUSHALL");
+            stream.restore(&mut client, name);
+            call!(client, "EXPIRE", name, 9999);
+            let before = everything(&mut client);
+            let report = call!(client, "STREAM.DOCTOR", name).text();
+            assert!(
+                report
+                    .bytes()
+                    .all(|byte| matches!(byte, b'\n' | b' '..=b'~'))
+            );
+            for command in suggestions(&report) {
+                let shown = paste(&server, command);
+                // A mangled name would make a deletion answer nil, or match nothing.
+                if command.contains(" DRYRUN") {
+                    let after_field = shown.split("\"affected\"").nth(1).expect("a job record");
+                    let affected = after_field.lines().nth(1).expect("a value");
+                    let has_none = command.contains("GROUP") && !command.contains("CONSUMER");
+                    assert_eq!(affected.ends_with(" 0"), has_none, "{command}\n{shown}");
+                } else if command.contains("PENDINGSCAN") {
+                    assert!(!shown.contains("empty"), "{command}\n{shown}");
+                } else if command.starts_with("PERSIST") {
+                    assert_eq!(call!(client, "TTL", name), -1);
+                }
+            }
+            assert!(everything(&mut client) == before, "{report}");
+            reports += &report;
+        }
+        let codes = "never-acked dead-consumer downstream-failing poison orphans abandoned-group \
+            consumer-leak falling-behind del-would-stall unlink-would-stall expiry-would-stall";
+        assert_mentions(&reports, &Vec::from_iter(codes.split(' ')));
+        assert!(suggestions(&reports).len() >= 12);
+    }
+}
+
+#[test]
+fn the_report_splits_the_backlog_draws_histograms_and_fits_a_terminal() {
+    let (server, mut client) = serving(&incident(100_000));
+    client.pipeline(["XADD s * a 1", "XADD s * a 1", "XADD s * a 1"]);
+    let report = client.run("STREAM.DOCTOR s").text();
+    let words = report.split_whitespace().collect::<Vec<_>>().join(" ");
+    let parts = ["undelivered 3 ", "pending 100,000 ", "XACK", "#####"];
+    assert_mentions(&words, &parts);
+    assert_mentions(
+        &words,
+        &["never-acked", "orphans", "STREAM.SAFEDEL s DRYRUN"],
+    );
+    assert!(report.lines().all(|line| line.len() <= 80), "{report}");
+    let shown = paste(&server, "HELLO 3\nSTREAM.DOCTOR s");
+    assert!(shown.lines().any(|line| line == "Findings"), "{shown}");
+}
+
+#[test]
+fn the_report_says_so_when_there_is_nothing_to_do() {
+    let (_server, mut client) = serving(&Scene::busy().stream("g"));
+    client.run("XADD plain * a 1");
+    for (command, verdict) in [
+        ("STREAM.DOCTOR s", "healthy"),
+        ("STREAM.DOCTOR", "healthy"),
+        ("STREAM.DOCTOR plain", "no consumer groups"),
+    ] {
+        let report = client.run(command).text();
+        assert!(report.contains(verdict) && suggestions(&report).is_empty());
+    }
+    client.run("SELECT 1");
+    assert_mentions(&client.run("STREAM.DOCTOR").text(), &["no stream"]);
+}
+
+/// Streams of falling danger among many strings, and one more in another database.
+fn database() -> Server {
+    let dead = Scene::busy().stopped("gone", 0..5, HOUR_MS);
+    let rdb = Rdb::builder()
+        .strings("text:", 30_000)
+        .stream(
+            "eu:healthy",
+            &Scene::busy().holding(0..99, 0, 1).stream("g"),
+        )
+        .stream("us:dead", &dead.stream("g"))
+        .stream("eu:large", &incident(90_000))
+        .stream("us:largest", &incident(120_000))
+        .database(1)
+        .stream("elsewhere", &dead.stream("g"));
+    Server::builder().rdb(&rdb.finish()).start()
+}
+
+fn keys(audit: &Reply) -> String {
+    let keys = audit.items().iter().map(|record| record["key"].text());
+    keys.collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn the_audit_ranks_the_groups_of_this_database() {
+    let server = database();
+    let mut client = server.client().resp3();
+    let audit = client.run("STREAM.AUDIT");
+    assert_eq!(keys(&audit), "us:largest eu:large us:dead eu:healthy");
+    let fields = "key group length pending consumer-count del-stall-estimate-ms findings";
+    assert_eq!(audit[0].names().join(" "), fields);
+    let stats = client.run("STREAM.PENDINGSTATS us:largest stlm");
+    for name in fields.split(' ').skip(1) {
+        assert_eq!(audit[0][name], stats[name], "{name}");
+    }
+    assert_eq!(findings(&audit[0]), "never-acked orphans del-would-stall");
+    for (options, expected) in [
+        ("TOP 1", "us:largest"),
+        ("MATCH eu:*", "eu:large eu:healthy"),
+        ("top 1 match ??:[dh]*", "us:dead"),
+        ("MATCH text:*", ""),
+    ] {
+        let audit = client.run(format!("STREAM.AUDIT {options}"));
+        assert_eq!(keys(&audit), expected);
+    }
+
+    let report = client.run("STREAM.DOCTOR").text();
+    let places = ["us:largest", "eu:large", "us:dead"].map(|key| report.find(key));
+    assert!(places[0].is_some() && places.is_sorted(), "{report}");
+    assert!(!report.contains("eu:healthy") && !report.contains("elsewhere"));
+    let refusal = client.atomically(["STREAM.AUDIT"]);
+    assert_mentions(refusal[0].error().expect("it cannot wait"), &["MULTI"]);
+    client.run("SELECT 1");
+    assert_eq!(keys(&client.run("STREAM.AUDIT")), "elsewhere");
+}
+
+#[test]
+fn a_stream_being_deleted_is_not_reported() {
+    let (_server, mut client) = serving(&queue(SIZE));
+    client.start_paused("STREAM.SAFEDEL s");
+    assert_eq!(keys(&client.run("STREAM.AUDIT")), "");
+}
+
+#[test]
+fn neither_shows_a_key_that_the_caller_may_not_read() {
+    let (server, mut admin) = serving(&queue(20));
+    admin.pipeline(["COPY s secret", "ACL SETUSER eu on nopass +@all ~s"]);
+    let mut client = server.client();
+    client.run("AUTH eu any");
+    assert!(client.fail("STREAM.DOCTOR secret").starts_with("NOPERM"));
+    for command in ["STREAM.AUDIT", "STREAM.DOCTOR"] {
+        let answer = format!("{:?}", client.ask(command));
+        assert!(!answer.contains("secret"), "{answer}");
+        assert!(answer.contains("other") || !admin.has_acl_checks());
+    }
+}
+
+#[test]
+fn bad_input_to_an_inspection_is_named() {
+    let (_server, mut client) = serving(&queue(20));
+    client.run("SET text 1");
+    let table = "\
+        PENDINGSTATS s none | NOGROUP | none
+        PENDINGSTATS none g | NOGROUP | none
+        PENDINGSTATS none | ERR | none
+        PENDINGSTATS text | WRONGTYPE
+        PENDINGSTATS s g IDLE -1 | ERR | IDLE
+        PENDINGSTATS s g EXACT EXACT | ERR | EXACT
+        PENDINGSTATS s g CONSUMERS many | ERR | CONSUMERS
+        PENDINGSCAN s none 0 | NOGROUP | none
+        PENDINGSCAN s none 0 RANGE 9 3 | NOGROUP | none
+        PENDINGSCAN text g 0 | WRONGTYPE
+        PENDINGSCAN s g next | ERR | next
+        PENDINGSCAN s g 0 COUNT 0 | ERR | COUNT
+        DOCTOR none | ERR | none
+        DOCTOR text | WRONGTYPE
+        DOCTOR s g | ERR
+        AUDIT TOP 0 | ERR | TOP
+        AUDIT MATCH | ERR | MATCH";
+    assert_refused(&mut client, table);
+}
+
+/// `XINFO STREAM FULL` with its times, the replication offset and the count of writes.
+fn state(client: &mut Client) -> (Reply, i64, i64) {
+    let offset = client.info("replication").int("master_repl_offset");
+    (client.stream_full("s"), offset, writes(client))
+}
+
+#[test]
+fn no_inspection_changes_any_state() {
+    let server = Server::builder().config("repl-ping-replica-period 3600");
+    let server = server.start();
+    let _replica = server.plain_replica();
+    let mut client = server.client();
+    queue(SIZE).restore(&mut client, "s");
+    client.pipeline(["XTRIM s MINID 300", "STREAM.DLQ ADD s dlq g why 400"]);
+    let before = state(&mut client);
+    client.run("WATCH s dlq");
+    for command in [
+        "PENDINGSTATS s",
+        "PENDINGSTATS s g",
+        "PENDINGSTATS s g EXACT",
+        "PENDINGSCAN s g 0 ORPHANS",
+        "PENDINGSCAN s g 0 CONSUMER nobody",
+        "DOCTOR s",
+        "DOCTOR",
+        "AUDIT",
+        "DLQ LIST dlq",
+        "DLQ STATS dlq",
+    ] {
+        client.run(format!("STREAM.{command}"));
+        assert!(state(&mut client) == before, "{command}");
+    }
+    assert!(!client.atomically([cmd!("PING")]).is_nil());
+}

@@ -1,0 +1,203 @@
+//! Pastes the commands of docs/runbook.md into `redis-cli`, each section on the trouble that it is for.
+
+use std::fs;
+
+use testkit::fixture::{Group, Stream};
+use testkit::{Client, Server, eventually, paths};
+
+use crate::support::cli::paste;
+use crate::support::jobs::{JobControl, assert_mentions};
+use crate::support::queue::HOUR_MS;
+use crate::support::scene::{READ, Scene, findings};
+
+struct Section {
+    heading: String,
+    commands: Vec<String>,
+}
+
+fn sections() -> Vec<Section> {
+    let text = fs::read_to_string(paths::repository().join("docs/runbook.md"));
+    let (mut sections, mut in_block) = (Vec::<Section>::new(), false);
+    for line in text.expect("the runbook").lines().map(str::trim) {
+        if line.starts_with("```") {
+            assert_eq!(line, if in_block { "```" } else { "```redis" });
+            in_block = !in_block;
+        } else if in_block {
+            let section = sections.last_mut().expect("a heading");
+            section.commands.push(line.into());
+        } else if line.starts_with('#') {
+            sections.push(Section {
+                heading: line.trim_start_matches(['#', ' ']).into(),
+                commands: Vec::new(),
+            });
+        }
+    }
+    sections
+}
+
+/// A server with the trouble, and one section's commands.
+struct Drill {
+    server: Server,
+    client: Client,
+    commands: Vec<String>,
+}
+
+impl Drill {
+    fn given(&mut self, stream: Stream) {
+        stream.restore(&mut self.client, "orders");
+    }
+
+    fn given_group(&mut self, scene: Scene, expected_findings: &str) {
+        self.given(scene.stream("billing"));
+        assert_eq!(self.findings(), expected_findings);
+    }
+
+    fn findings(&mut self) -> String {
+        findings(&self.client.run("STREAM.PENDINGSTATS orders billing"))
+    }
+
+    fn pending(&mut self) -> i64 {
+        self.client.pending("orders", "billing")
+    }
+
+    fn follow(&self) -> String {
+        paste(&self.server, &self.commands.join("\n"))
+    }
+}
+
+fn incident() -> Scene {
+    let old = Scene::busy().holding(0..READ - 30, HOUR_MS, 1);
+    old.trimmed(READ - 241)
+}
+
+fn diagnose(drill: &mut Drill) {
+    drill.given_group(incident(), "never-acked orphans");
+    assert_mentions(&drill.follow(), &["never-acked", "orphans"]);
+    assert_eq!(drill.pending(), READ as i64);
+}
+
+fn purge(drill: &mut Drill) {
+    drill.given_group(incident(), "never-acked orphans");
+    drill.follow();
+    assert_eq!((drill.pending(), &*drill.findings()), (30, ""));
+}
+
+fn backlog(drill: &mut Drill) {
+    drill.given_group(Scene::busy().undelivered(5000, HOUR_MS), "falling-behind");
+    drill.follow();
+    assert_eq!(drill.client.run("XLEN orders"), 5030);
+    assert_eq!(drill.findings(), "falling-behind");
+}
+
+fn poison(drill: &mut Drill) {
+    drill.given_group(Scene::busy().holding(5..8, HOUR_MS, 9), "poison");
+    drill.follow();
+    assert_eq!(drill.client.run("XLEN {orders}:dlq"), 3);
+    assert_eq!(drill.findings(), "");
+}
+
+fn dead_consumer(drill: &mut Drill) {
+    let scene = Scene::busy().stopped("worker-4", 0..40, HOUR_MS);
+    drill.given_group(scene, "dead-consumer");
+    drill.follow();
+    let own = (drill.client).run("XREADGROUP GROUP billing worker-1 STREAMS orders 0");
+    assert_eq!(own[0][1].items().len(), 50);
+    assert_eq!((drill.pending(), &*drill.findings()), (70, ""));
+}
+
+fn dead_letters(drill: &mut Drill) {
+    drill.given(Scene::working().holding(0..25, 0, 1).stream("billing"));
+    let sweep = "STREAM.DLQ SWEEP orders {orders}:dlq billing MAXDELIVERIES 1 IDLE 0";
+    drill.client.complete(sweep);
+    drill.follow();
+    assert_eq!(drill.client.run("XLEN {orders}:dlq"), 0);
+    assert_eq!(drill.client.run("XLEN orders"), READ as i64 + 25);
+}
+
+fn delete(drill: &mut Drill) {
+    let silent = Scene::default().stopped("worker-1", 0..READ, HOUR_MS);
+    drill.given(silent.stream("billing").group(Group::new("audit")));
+    drill.client.run("EXPIRE orders 9999");
+    assert_mentions(&drill.follow(), &["expiry-would-stall"]);
+    eventually("nothing is left", || drill.client.run("DBSIZE") == 0);
+}
+
+fn slow_command(drill: &mut Drill) {
+    drill.given(incident().stream("billing"));
+    drill.client.pipeline([
+        "CONFIG SET slowlog-log-slower-than 0",
+        "XPENDING orders billing IDLE 999999999 - + 1",
+    ]);
+    let expected = [
+        "XPENDING",
+        "safestream_longest_slice_cpu_us",
+        "del-would-stall",
+    ];
+    assert_mentions(&drill.follow(), &expected);
+}
+
+fn threshold(drill: &mut Drill) {
+    drill.given_group(Scene::busy(), "");
+    assert_mentions(&drill.follow(), &["idle-ms", "stuck"]);
+}
+
+fn roll_back(drill: &mut Drill) {
+    drill.client.pipeline([
+        "XGROUP CREATE orders billing $ MKSTREAM",
+        "XADD orders 1700000000000-0 order 1001",
+        "XADD orders 1700000000000-1 order 1002",
+        "XREADGROUP GROUP billing worker-1 STREAMS orders >",
+        "XCLAIM orders billing worker-1 0 1700000000000-0 1700000000000-1 IDLE 90000 JUSTID",
+    ]);
+    drill.follow();
+    assert_eq!(drill.client.run("XLEN {orders}:claims"), 2);
+    let rows = drill.client.run("XPENDING orders billing - + 9 worker-1");
+    assert!(rows.items().iter().map(|row| row[3].int()).eq([2, 2]));
+}
+
+#[test]
+fn every_sections_commands_run_and_cure_its_trouble() {
+    let setup = Server::builder().module_args("stall-warning-ms 1");
+    for Section { heading, commands } in sections() {
+        let scenario: fn(&mut Drill) = match &*heading {
+            "Start here" | "Pending entries are piling up" => diagnose,
+            "Consumers never acknowledge" => purge,
+            "An ordinary backlog" => backlog,
+            "A few messages keep failing" => poison,
+            "A consumer has died" => dead_consumer,
+            "Dead letters are arriving" => dead_letters,
+            "A key would stall the server" => delete,
+            "A slow command was logged" => slow_command,
+            "Choosing an idle threshold" => threshold,
+            "Rolling a takeover back" => roll_back,
+            _ if commands.is_empty() => continue,
+            _ => panic!("no scenario runs the commands under {heading:?}"),
+        };
+        println!("{heading}");
+        // A small key stands in for one that would stall.
+        let server = match heading.contains("stall") || heading.contains("slow") {
+            true => setup.start(),
+            false => Server::start(),
+        };
+        scenario(&mut Drill {
+            client: server.client(),
+            server,
+            commands,
+        });
+    }
+}
+
+#[test]
+fn the_headings_that_alerts_link_to_are_there() {
+    let sections = sections();
+    for linked in [
+        "Pending entries are piling up",
+        "A consumer has died",
+        "Dead letters are arriving",
+        "A key would stall the server",
+        "A slow command was logged",
+    ] {
+        let is_it = |section: &Section| section.heading == linked && !section.commands.is_empty();
+        assert!(sections.iter().any(is_it), "{linked}");
+    }
+}
