@@ -226,15 +226,18 @@ pub fn wait_until_quiet(client: &mut Client) {
     });
 }
 
-/// The median time that the server spends in a command, from its slow log.
+/// The median time that the server spends in a command, without the client's time to read a long reply.
 pub fn time_in_server(client: &mut Client, command: &str) -> Duration {
-    client.run("CONFIG SET slowlog-log-slower-than 0");
-    let mut times: Vec<i64> = (0..21)
-        .map(|_| {
-            client.run(command);
-            client.run("SLOWLOG GET 1")[0][2].int()
-        })
-        .collect();
+    let name = command.split(' ').next().unwrap_or_default().to_lowercase();
+    let mut total_after_call = || {
+        client.run(command);
+        let total = client
+            .info("commandstats")
+            .part(&format!("cmdstat_{name}"), "usec");
+        total.expect("the server counts the command")
+    };
+    let totals: Vec<i64> = (0..22).map(|_| total_after_call()).collect();
+    let mut times: Vec<i64> = totals.windows(2).map(|pair| pair[1] - pair[0]).collect();
     times.sort_unstable();
     Duration::from_micros(times[times.len() / 2] as u64)
 }

@@ -26,7 +26,7 @@ const DAYS: f64 = 7.0;
 const DAY_MS: f64 = 86_400_000.0;
 const ORPHAN_SHARE: f64 = 0.65;
 const STUCK_SHARE: f64 = 0.3;
-/// The sample is random, so the worst of several is judged.
+/// Samples may differ, so the worst of several is judged.
 const SAMPLES: usize = 20;
 
 /// When, as a share of the week, the given share of all entries had arrived.

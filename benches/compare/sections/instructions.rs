@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, process};
 
-use testkit::fixture::{self, Rdb};
+use testkit::fixture::{self, Group, Rdb, Stream};
 use testkit::{Client, Command, Server, ServerBuilder, call, cmd, paths};
 
 use super::Section;
@@ -46,9 +46,11 @@ struct Setup {
 }
 
 fn judge(_: &Fixtures, report: &mut Report) {
+    // The stream is in the file, because creating a group would set the module scanning during the counts.
+    let events = || Rdb::builder().stream("events", &Stream::new().group(Group::new("readers")));
     // Both key counts leave room in the server's hash table for the workloads' keys: a resize would blur the counts.
-    let strings = server_from(&Rdb::builder().strings("other:", 1100).finish());
-    let streams = server_from(&with_healthy_streams(Rdb::builder(), 10_000).finish());
+    let strings = server_from(&events().strings("other:", 1100).finish());
+    let streams = server_from(&with_healthy_streams(events(), 10_000).finish());
     let empty_filter = build_empty_filter();
     // The monitor works by the clock, which callgrind slows: its cost is measured in the policy section.
     let ours = |server: &ServerBuilder| server.clone().module_args("monitor-interval-ms 0");
@@ -160,7 +162,6 @@ fn count(setup: &Setup) -> Counts {
             "done"
         );
     }
-    client.run("XGROUP CREATE events readers $ MKSTREAM");
     // Each lookup moves on the rehashing that loading left unfinished.
     call!(client, "EXISTS", vec!["missing"; 10_000]);
     // A first batch of each takes the costs that are paid once.

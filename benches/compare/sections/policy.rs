@@ -12,7 +12,7 @@ use crate::data::{
     CONSUMER, Data, Fixtures, GROUP, HEALTHY_STREAMS, KEY, MAX_DELIVERIES, healthy_key, server_from,
 };
 use crate::in_parallel;
-use crate::measure::time_in_server;
+use crate::measure::{time_in_server, wait_until_quiet};
 use crate::report::{Report, finding, percent};
 
 pub const SECTION: Section = Section {
@@ -38,6 +38,9 @@ fn judge(fixtures: &Fixtures, report: &mut Report) {
         server_from(&with_incident.finish()),
     ];
     let servers = in_parallel(&setups, |setup| setup.start());
+    servers
+        .iter()
+        .for_each(|server| wait_until_quiet(&mut server.client()));
     let keys = count(fixtures.size(Data::Strings));
     let mut client = servers[2].client();
     client.pipeline((0..HEALTHY_STREAMS).map(|index| policy(&healthy_key(index))));
