@@ -4,6 +4,7 @@ use testkit::{Cluster, Reply, Server, call, cmd, now_ms};
 
 use crate::support::jobs::JobControl;
 use crate::support::letters::{HEADER, buried_numbers, contents, failing, payload};
+use crate::support::persistence::Files;
 use crate::support::queue::{HOUR_MS, pending_numbers, queue, serving};
 use crate::support::refusals::assert_refused;
 
@@ -213,7 +214,7 @@ fn a_record_dead_lettered_a_second_time_unwraps_one_layer_at_a_time() {
 
 #[test]
 fn the_record_and_the_acknowledgement_are_one_transaction_in_the_aof() {
-    let setup = Server::builder().config("appendonly yes\nappendfsync always");
+    let setup = Files::AofOfCommands.on(Server::builder());
     for way in WAYS {
         let mut server = setup.start();
         let mut client = server.client();

@@ -4,6 +4,7 @@ use testkit::{Client, Server, call, cmd, eventually};
 
 use crate::support::jobs::{JobControl, assert_mentions};
 use crate::support::letters::{buried_numbers, bury_all, contents, failing, numbers_up_to};
+use crate::support::persistence::Files;
 use crate::support::queue::{pending_numbers, queue, serving};
 use crate::support::refusals::{assert_refused, everything};
 
@@ -179,7 +180,7 @@ fn a_redrive_that_keeps_its_records_does_not_run_beside_another() {
 
 #[test]
 fn a_redrive_that_is_cancelled_or_killed_sends_each_record_once() {
-    let mut server = Server::builder().config("appendonly yes").start();
+    let mut server = Files::AofWithPreamble.on(Server::builder()).start();
     let mut client = server.client();
     failing(2 * SIZE).restore(&mut client, "s");
     bury_all(&mut client);

@@ -5,6 +5,7 @@ use testkit::{Id, Server, call};
 
 use crate::support::jobs::{JobControl, assert_mentions, slow};
 use crate::support::letters::{buried_numbers, contents, failing, numbers_up_to};
+use crate::support::persistence::Files;
 use crate::support::queue::{backlog, pending_numbers, queue, serving};
 use crate::support::refusals::everything;
 
@@ -148,7 +149,7 @@ fn large_payloads_shrink_a_slice_to_one_entry() {
 
 #[test]
 fn a_sweep_killed_mid_way_goes_on_after_the_restart() {
-    let mut server = Server::builder().config("appendonly yes").start();
+    let mut server = Files::AofWithPreamble.on(Server::builder()).start();
     let mut client = server.client();
     failing(SIZE).restore(&mut client, "s");
     let job = client.start_paused(format!("{SWEEP} MAXDELIVERIES 1 IDLE 0 COUNT 2500"));

@@ -306,7 +306,11 @@ impl Run {
 fn start(server: &Server, seed: u64) -> Run {
     let mut client = server.client();
     client.run("FLUSHALL");
-    client.pipeline(GROUPS.map(|group| format!("XGROUP CREATE s {group} 0 MKSTREAM")));
+    for group in GROUPS {
+        call!(client, "XGROUP", "CREATE", "s", group, 0, "MKSTREAM");
+        // Valkey does not replicate a consumer that an empty read creates.
+        client.pipeline(CONSUMERS.map(|name| format!("XGROUP CREATECONSUMER s {group} {name}")));
+    }
     Run {
         client,
         random: SmallRng::seed_from_u64(seed),

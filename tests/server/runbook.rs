@@ -158,6 +158,7 @@ fn roll_back(drill: &mut Drill) {
 #[test]
 fn every_sections_commands_run_and_cure_its_trouble() {
     let setup = Server::builder().module_args("stall-warning-ms 1");
+    let setup = setup.config("lazyfree-lazy-expire no");
     for Section { heading, commands } in sections() {
         let scenario: fn(&mut Drill) = match &*heading {
             "Start here" | "Pending entries are piling up" => diagnose,
