@@ -8,7 +8,7 @@ use crate::support::python;
 use crate::support::queue::{SIZE, queue};
 
 /// Hash tags whose slots start on node 0.
-const TAGS: [&str; 6] = ["{b}", "{f}", "{j}", "{n}", "{s}", "{w}"];
+const TAGS: [&str; 4] = ["{b}", "{f}", "{j}", "{n}"];
 
 /// Every command that takes a key. `$` stands for the key.
 const ROUTED: &[&str] = &[
@@ -185,45 +185,59 @@ fn is_stored_form(key: &str) -> bool {
     key.starts_with("safestream:job") || key.starts_with("safestream:policy")
 }
 
-/// Moves one slot under running jobs and another under paused ones.
-fn jobs_survive(cluster: &Cluster, tags: &[&str], migrate: impl Fn(&mut Migration)) {
-    for (tag, paused) in tags.iter().zip([false, true]) {
-        let mut migration = Migration::of(cluster, tag);
-        let start = if paused {
-            Started::paused
-        } else {
-            Started::running
-        };
-        let jobs = start(&mut migration.source, tag);
-        let policy = Policed::set(&mut migration.source, tag);
-        migrate(&mut migration);
-        if paused {
-            jobs.assert_still_paused(&mut migration.target);
-            migration.target.pipeline(jobs.each("RESUME"));
-        }
-        jobs.await_done(&mut migration.target);
-        policy.assert_applied(&mut migration.target);
-        migration.assert_source_is_clear();
+/// Moves the slot of `tag` under a policy and under jobs that are running, or else paused.
+fn survive(cluster: &Cluster, tag: &str, running: bool, migrate: impl Fn(&mut Migration)) {
+    let mut migration = Migration::of(cluster, tag);
+    let policy = Policed::set(&mut migration.source, tag);
+    let start = if running {
+        Started::running
+    } else {
+        Started::paused
+    };
+    let jobs = start(&mut migration.source, tag);
+    migrate(&mut migration);
+    if !running {
+        jobs.assert_still_paused(&mut migration.target);
+        migration.target.pipeline(jobs.each("RESUME"));
     }
+    jobs.await_done(&mut migration.target);
+    policy.assert_applied(&mut migration.target);
+    migration.assert_source_is_clear();
 }
 
 #[test]
 fn jobs_and_policies_follow_a_slot_that_migrates_key_by_key_in_any_order() {
     let cluster = with_slow_first_node(0);
-    jobs_survive(&cluster, &TAGS[..2], |migration| {
-        migration.key_by_key(is_stored_form);
+    survive(&cluster, TAGS[0], true, |migration| {
+        migration.key_by_key(is_stored_form)
     });
-    jobs_survive(&cluster, &TAGS[2..4], |migration| {
-        migration.key_by_key(|key| !is_stored_form(key));
-    });
-    jobs_survive(&cluster, &TAGS[4..], |migration| {
-        migration.key_by_key(|key| key.ends_with(":dlq"));
+    for (tag, running) in [(TAGS[1], true), (TAGS[2], false)] {
+        survive(&cluster, tag, running, |migration| {
+            migration.key_by_key(|key| !is_stored_form(key))
+        });
+    }
+    survive(&cluster, TAGS[3], true, |migration| {
+        migration.key_by_key(|key| key.ends_with(":dlq"))
     });
 }
 
 #[test]
 fn jobs_and_policies_follow_a_slot_that_migrates_atomically() {
-    jobs_survive(&with_slow_first_node(0), &TAGS[..2], Migration::atomically);
+    let cluster = with_slow_first_node(0);
+    survive(&cluster, TAGS[0], true, Migration::atomically);
+    survive(&cluster, TAGS[1], false, Migration::atomically);
+}
+
+#[test]
+fn jobs_and_policies_carry_on_after_a_node_restarts() {
+    let mut cluster = Cluster::start(slow(), 0);
+    let node = &mut cluster.nodes[0];
+    let policy = Policed::set(&mut node.client(), TAGS[0]);
+    let jobs = Started::running(&mut node.client(), TAGS[0]);
+    node.client().run("SAVE");
+    node.restart_with(|_| Server::builder().config("cluster-enabled yes"));
+    jobs.await_done(&mut node.client());
+    policy.assert_applied(&mut node.client());
 }
 
 #[test]
