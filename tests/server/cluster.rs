@@ -195,6 +195,12 @@ fn survive(cluster: &Cluster, tag: &str, running: bool, migrate: impl Fn(&mut Mi
         Started::paused
     };
     let jobs = start(&mut migration.source, tag);
+    // In a cluster, a pause from a script is stored by the next tick.
+    eventually("the stored forms are up to date", || {
+        let stored = migration.source.state_keys("job");
+        let is_paused = |key| call!(migration.source, "HGET", key, "paused") == "1";
+        stored.iter().map(is_paused).all(|paused| paused != running)
+    });
     migrate(&mut migration);
     if !running {
         jobs.assert_still_paused(&mut migration.target);

@@ -6,6 +6,12 @@ use crate::support::cases::cases;
 use crate::support::jobs::JobControl;
 use crate::support::queue::{SIZE, queue, serving};
 
+const MOVE_AND_COPY: &str = "
+    redis.call('SET', 'e', 1)
+    redis.call('COPY', 'e', 'f', 'DB', 2)
+    redis.call('MOVE', 'e', 2)
+    return redis.call('KEYS', '*')";
+
 #[track_caller]
 fn assert_selected(client: &mut Client, db: u32) {
     let info = client.run("CLIENT INFO").text();
@@ -59,9 +65,43 @@ fn a_bystanders_move_or_copy_leaves_its_database_selected() {
         bystander.atomically(commands);
         assert_selected(&mut bystander, 1);
         assert_eq!(bystander.run("KEYS *").texts(), ["here"]);
+        assert_eq!(call!(bystander, "EVAL", MOVE_AND_COPY, 0).texts(), ["here"]);
+        assert_selected(&mut bystander, 1);
     };
     let job = client.start_paused("STREAM.PURGE s g ALL");
     move_and_copy();
     client.finish(&job);
     move_and_copy();
+}
+
+#[test]
+fn a_move_or_copy_reaches_replicas_natively_and_misplaces_nothing_there() {
+    let (primary, mut client) = serving(&queue(SIZE));
+    let replicas = [primary.replica(), primary.plain_replica()];
+    client.start_paused("STREAM.PURGE s g ALL");
+    // A job makes the module listen to keyspace events, and a replica can have only a dry run.
+    let mut watching = replicas[0].client();
+    watching.run("CONFIG SET replica-read-only no");
+    watching.start_paused("STREAM.PURGE s g ALL DRYRUN");
+
+    client.pipeline([
+        "SELECT 1",
+        "SET a 1",
+        "COPY a b DB 2",
+        "MOVE a 2",
+        "SET here 1",
+    ]);
+    client.atomically(["SET c 1", "COPY c d DB 2", "MOVE c 2", "SET there 1"]);
+    call!(client, "EVAL", MOVE_AND_COPY, 0);
+    client.run("SET last 1");
+    for replica in &replicas {
+        replica.catch_up_with(&primary);
+        let mut copy = replica.client();
+        for (db, keys) in [(1, "here last there"), (2, "a b c d e f")] {
+            call!(copy, "SELECT", db);
+            let mut found = copy.run("KEYS *").texts();
+            found.sort();
+            assert_eq!(found.join(" "), keys);
+        }
+    }
 }
