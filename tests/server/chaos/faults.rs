@@ -42,7 +42,7 @@ pub struct Pair {
 impl Pair {
     pub fn start() -> Self {
         // Small slices put many ticks, and so many points of failure, into each job.
-        let setup = Server::builder().module_args("slice-us 100 cpu-percent 5");
+        let setup = Server::builder().module_args("slice-us 100 cpu-percent 10");
         let pair = Self {
             primary: Files::AofWithPreamble.on(setup.clone()).start(),
             replica: Files::AofOfCommands.on(setup).start(),

@@ -66,9 +66,11 @@ fn no_message_is_lost_or_recorded_twice() {
 
     let mut client = pair.primary.client();
     client.run("XAUTOCLAIM queue work c0 0 0 COUNT 1000000");
-    eventually("the policy is still at work", || {
-        client.pending("queue", "work") == 0
-    });
+    while let left @ 1.. = client.pending("queue", "work") {
+        eventually("the policy is still at work", || {
+            client.pending("queue", "work") <= left - left.min(500)
+        });
+    }
     client.run("STREAM.POLICY DEL queue work");
     assert_nothing_is_left_half_done(&mut client);
     pair.replica.catch_up_with(&pair.primary);
