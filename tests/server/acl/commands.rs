@@ -71,15 +71,11 @@ const CALLS: &[(&str, &str)] = &[
     ),
     ("stream.policy get app:s other", ""),
     ("stream.policy del app:s other", "-xgroup|delconsumer"),
-    ("stream.guard.del del app:s app:dlq", "-del"),
-    (
-        "stream.guard.xgroup xgroup destroy app:s g",
-        "-xgroup|destroy",
-    ),
-    (
-        "stream.guard.xpending xpending app:s g idle 1 - + 1",
-        "-xpending",
-    ),
+    ("stream.guard.del app:s app:dlq", "-del"),
+    ("stream.guard.unlink app:s app:dlq", "-unlink"),
+    ("stream.guard.copy app:s app:t db 1", "-copy"),
+    ("stream.guard.xgroup destroy app:s g", "-xgroup|destroy"),
+    ("stream.guard.xpending app:s g idle 1 - + 1", "-xpending"),
 ];
 
 /// One of the [`CALLS`], with what the module's table says of its command.
@@ -91,6 +87,11 @@ struct Case {
 }
 
 impl Case {
+    /// Only Valkey needs this stand-in, and Redis 6.2 refuses it to everyone.
+    fn is_absent(&self, admin: &mut Client) -> bool {
+        self.name == "stream.guard.copy" && !admin.has_acl_checks()
+    }
+
     fn keys(&self) -> Vec<&'static str> {
         self.line
             .split(' ')
@@ -133,7 +134,11 @@ fn assert_denied(server: &Server, rules: &str, case: &Case) {
     let mut user = login(server, "app", rules);
     let before = (writes(&mut admin), admin.stat("jobs_started"));
     for route in Route::ALL {
-        route.assert_denied(&mut user, case.line);
+        if case.is_absent(&mut admin) {
+            route.fail(&mut user, case.line);
+        } else {
+            route.assert_denied(&mut user, case.line);
+        }
     }
     assert_eq!(
         (writes(&mut admin), admin.stat("jobs_started")),

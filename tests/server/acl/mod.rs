@@ -1,6 +1,7 @@
 //! No command, job, policy, listing or metric takes a user beyond their ACL rules.
 
 mod commands;
+mod databases;
 mod listings;
 mod ownership;
 

@@ -12,10 +12,12 @@ pub const STEERING: [&str; 3] = ["stream.job resume", "stream.job pause", "strea
 #[test]
 fn a_job_on_a_key_beyond_the_users_patterns_looks_like_no_job() {
     let (server, mut admin) = start();
-    let mut user = login(&server, "app", "~app:* +@all");
-    for (key, dlq) in [("secret:s", "app:dlq"), ("app:s", "secret:dlq")] {
+    let jobs = [("secret:s", "app:dlq"), ("app:s", "secret:dlq")].map(|(key, dlq)| {
         let sweep = lasting_sweep(&mut admin, key, dlq);
-        let job = admin.start_paused(sweep);
+        admin.start_paused(sweep)
+    });
+    let mut user = login(&server, "app", "~app:* +@all");
+    for job in jobs {
         let id = job["id"].text();
         for command in READING.iter().chain(&STEERING) {
             for route in Route::ALL {

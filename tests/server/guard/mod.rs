@@ -2,6 +2,7 @@
 
 mod arrivals;
 mod cluster;
+mod copying;
 mod differential;
 mod modes;
 mod protect;

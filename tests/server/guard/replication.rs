@@ -99,7 +99,7 @@ fn a_replica_slices_idle_scans_and_still_refuses_writes() {
     replica.catch_up_with(&primary);
     let mut reader = replica.client();
     assert_eq!(reader.run(IDLE_SCAN).items().len(), 0);
-    for command in ["DEL s", DESTROY, "STREAM.GUARD.DEL DEL s"] {
+    for command in ["DEL s", DESTROY, "STREAM.GUARD.DEL s"] {
         assert_mentions(&reader.fail(command), &["READONLY"]);
     }
     assert_eq!(interventions(&mut reader), [1, 0, 0]);

@@ -6,11 +6,7 @@ use crate::support::jobs::writes;
 
 /// Each native command, and the same sent straight to the module's stand-in for it.
 fn spellings(command: &str) -> [String; 2] {
-    let name = command.split(' ').next().expect("a name");
-    [
-        command.into(),
-        format!("STREAM.GUARD.{} {command}", name.replace("UNLINK", "DEL")),
-    ]
+    [command.into(), format!("STREAM.GUARD.{command}")]
 }
 
 #[test]
@@ -137,12 +133,10 @@ fn the_stand_ins_run_no_other_command() {
     plant(&mut client, "s");
     let before = writes(&mut client);
     for command in [
-        "STREAM.GUARD.DEL FLUSHALL SYNC",
-        "STREAM.GUARD.DEL RENAME s t",
-        "STREAM.GUARD.DEL XGROUP DESTROY s g",
-        "STREAM.GUARD.XGROUP XGROUP SETID s g 0",
-        "STREAM.GUARD.XGROUP DEL a b s",
-        "STREAM.GUARD.XPENDING DEL a s",
+        "STREAM.GUARD.XGROUP SETID s g 0",
+        "STREAM.GUARD.XGROUP CREATE s h 0",
+        "STREAM.GUARD.XGROUP DESTROY s g extra",
+        "STREAM.GUARD.XPENDING s g - + 10",
     ] {
         client.fail(command);
     }

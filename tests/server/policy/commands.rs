@@ -92,7 +92,13 @@ fn list_shows_the_policies_of_this_database_whatever_their_names() {
     assert!(listed.items().iter().all(|record| record["alert"] == 0));
     assert_eq!(client.stat("policies"), 5);
 
-    let replica = server.replica();
+    // Redis 6.2 takes every subcommand for a write.
+    let writable = if client.is_at_least(7, 0) {
+        ""
+    } else {
+        "replica-read-only no"
+    };
+    let replica = server.replica_from(Server::builder().config(writable));
     let copies = replica.client().run("STREAM.POLICY LIST");
     assert!(
         copies

@@ -135,6 +135,7 @@ fn a_queue_that_cannot_take_records_holds_the_policy_up_and_loses_nothing() {
 #[test]
 fn nothing_is_written_during_a_pause() {
     let (primary, mut client) = serving(&queue(BACKLOG));
+    client.run("CONFIG SET repl-ping-replica-period 3600");
     let replica = primary.plain_replica();
     client.atomically([
         &format!("{SWEEPING} REAP 1 ALERT 1"),

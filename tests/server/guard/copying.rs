@@ -1,0 +1,78 @@
+//! `COPY … DB`, which on Valkey goes through a stand-in once the module has had a long job.
+
+use super::*;
+use crate::support::callers::Route;
+use crate::support::persistence::Files;
+use crate::support::queue::{SIZE, queue};
+
+fn subscribe(client: &mut Client) {
+    queue(SIZE).restore(client, "work");
+    let job = client.start_paused("STREAM.SAFEDEL work");
+    client.finish(&job);
+}
+
+/// Copies and moves by every route, each followed by a write that shows the selected database.
+fn copy_around(client: &mut Client) -> Vec<Reply> {
+    let mut replies = Vec::new();
+    client.run("SELECT 1");
+    for (number, route) in Route::ALL.into_iter().enumerate() {
+        for command in [
+            "SET a# 1",
+            "COPY a# b# DB 2",
+            "COPY a# b# db 2",
+            "COPY a# b# REPLACE DB 2",
+            "COPY none b# DB 2",
+            "COPY a# a# DB 1",
+            "COPY a# b# DB 99",
+            "COPY a# b# DB",
+            "MOVE a# 3",
+        ] {
+            replies.push(route.ask(client, command.replace('#', &number.to_string())));
+            client.run("INCR here");
+        }
+    }
+    let script = "redis.call('COPY', 'here', 'c', 'DB', 4) redis.call('INCR', 'here')
+        redis.call('SELECT', 4) redis.call('MOVE', 'c', 5) return redis.call('INCR', 'there')";
+    replies.push(testkit::call!(client, "EVAL", script, 0));
+    replies.push(client.run("INCR here"));
+    replies
+}
+
+fn digest(server: &Server) -> Reply {
+    server.client().run("DEBUG DIGEST")
+}
+
+#[test]
+fn replies_and_data_match_a_plain_servers_here_on_a_replica_and_from_the_aof() {
+    let plain = Server::builder().without_module().start();
+    let [mut primary, mut replica] =
+        [(); 2].map(|()| Files::AofOfCommands.on(guard("protect")).start());
+    subscribe(&mut primary.client());
+    subscribe(&mut replica.client());
+    testkit::call!(replica.client(), "REPLICAOF", "127.0.0.1", primary.port());
+    replica.catch_up_with(&primary);
+
+    assert_eq!(
+        copy_around(&mut primary.client()),
+        copy_around(&mut plain.client())
+    );
+    replica.catch_up_with(&primary);
+    assert_eq!(
+        [digest(&primary), digest(&replica)],
+        [digest(&plain), digest(&plain)]
+    );
+    replica.kill();
+    primary.restart_with(ServerBuilder::without_module);
+    assert_eq!(digest(&primary), digest(&plain));
+}
+
+#[test]
+fn a_dangerous_copy_is_still_known() {
+    let (_server, mut client) = settled(guard("refuse").module_args("monitor-interval-ms 0"));
+    subscribe(&mut client);
+    plant(&mut client, "s");
+    assert_refused(&back_to_back(
+        &mut client,
+        &["COPY s t DB 4", "SELECT 4", "DEL t"],
+    ));
+}
