@@ -156,9 +156,12 @@ fn count(setup: &Setup) -> Counts {
         .start();
     let mut client = server.client().timeout(PATIENCE);
     if setup.after_a_job {
-        fixture::incident(10_000).restore(&mut client, "doomed");
+        // Under callgrind a slice takes only a few entries.
+        fixture::incident(500).restore(&mut client, "doomed");
+        let job = call!(client, "STREAM.SAFEDEL", "doomed");
+        assert_ne!(job["state"], "done", "the job outlives its command");
         assert_eq!(
-            call!(client, "STREAM.SAFEDEL", "doomed", "WAIT")["state"],
+            call!(client, "STREAM.JOB", "WAIT", job["id"])["state"],
             "done"
         );
     }
