@@ -172,6 +172,8 @@ fn count(setup: &Setup) -> Counts {
         .iter()
         .for_each(|workload| send(&mut client, workload, 1));
     wait_until_quiet(&mut client);
+    // Redis 6.2 refuses this, and there a slow cron has to do.
+    client.ask("DEBUG PAUSE-CRON 1");
     client.run("LASTSAVE");
     std::array::from_fn(|index| {
         send(&mut client, &WORKLOADS[index], BATCHES);
