@@ -1,6 +1,6 @@
 //! What `protect` makes of each dangerous command.
 
-use testkit::fixture::Group;
+use testkit::fixture::{Group, INCIDENT_GROUP, incident};
 use testkit::{Reply, Server, call, eventually, now_ms};
 
 use super::*;
@@ -18,7 +18,7 @@ fn slow_guard() -> (Server, Client) {
 #[test]
 fn the_default_settings_free_the_incident_in_the_background() {
     let (_server, mut client) = settled(Server::builder());
-    testkit::fixture::incident(20_000).restore(&mut client, "s");
+    incident(20_000).restore(&mut client, "s");
     assert_frees_lazily(&mut client, 1, |client| assert_eq!(client.run("DEL s"), 1));
     assert_eq!(interventions(&mut client), [1, 0, 0]);
 }
@@ -264,9 +264,13 @@ fn an_idle_scan_gives_the_native_reply() {
 #[test]
 fn an_idle_scan_lets_others_be_served_and_never_answers_for_a_new_stream() {
     let (server, mut client) = slow_guard();
-    replace(&mut client, "s", &holding(10 * SIZE));
-    let (mut caller, _) = blocked_on(&server, IDLE_SCAN);
-    client.atomically(["DEL s", "XGROUP CREATE s g 0 MKSTREAM"]);
+    replace(&mut client, "s", &incident(100_000));
+    let scan = format!("XPENDING s {INCIDENT_GROUP} IDLE {} - + 10", i64::MAX);
+    let (mut caller, _) = blocked_on(&server, scan);
+    client.atomically([
+        "DEL s",
+        &format!("XGROUP CREATE s {INCIDENT_GROUP} 0 MKSTREAM"),
+    ]);
     let answer = caller.read();
     assert!(answer.error().is_some(), "{answer:?}");
     assert_eq!(client.stat("waiting_clients"), 0);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use testkit::fixture::Group;
+use testkit::fixture::{Group, INCIDENT_GROUP, incident};
 use testkit::{call, now_ms};
 
 use super::*;
@@ -276,12 +276,15 @@ fn an_alert_is_logged_and_published_once_for_each_crossing() {
 fn a_huge_group_does_not_starve_a_small_one() {
     let server = Server::builder().module_args("cpu-percent 5").start();
     let mut client = server.client();
-    queue(100_000).restore(&mut client, "huge");
+    incident(100_000).restore(&mut client, "huge");
     queue(BACKLOG).restore(&mut client, "s");
     client.pipeline([
-        "STREAM.POLICY SET huge g DLQ heap MAXDELIVERIES 1 IDLE 1 RATE 1000000",
+        &format!("STREAM.POLICY SET huge {INCIDENT_GROUP} DLQ heap MAXDELIVERIES 1 IDLE 1 ORPHANS RATE 1000000"),
         SWEEPING,
     ]);
     await_letters(&mut client, EXHAUSTED);
-    assert!(client.pending("huge", "g") > 50_000);
+    assert!(client.pending("huge", INCIDENT_GROUP) > 50_000);
+    eventually("the huge one is served too", || {
+        client.run("EXISTS heap") == 1
+    });
 }
