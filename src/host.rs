@@ -121,7 +121,8 @@ pub trait Host {
     fn log(&self, level: Level, message: &str);
     fn publish(&self, channel: &[u8], message: &[u8]);
 
-    /// Whether the server can answer the two questions below. Redis 6.2 cannot.
+    /// Whether the server can answer the two questions below, which are about the selected database.
+    /// Redis 6.2 cannot.
     fn checks_acls(&self) -> bool;
     fn user_may_run(&self, user: &[u8], command: &[&[u8]]) -> bool;
     fn user_may_read(&self, user: &[u8], key: &[u8]) -> bool;

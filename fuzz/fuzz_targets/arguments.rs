@@ -26,7 +26,7 @@ fuzz_target!(|input: &[u8]| {
     let words: Vec<&[u8]> = text
         .split(|&byte| byte == b' ')
         .map(|word| match word {
-            [byte @ 0x80..] if !labels.is_empty() => {
+            [byte @ 0x80..=0xff] if !labels.is_empty() => {
                 labels[usize::from(*byte) % labels.len()].as_bytes()
             }
             _ => word,

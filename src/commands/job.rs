@@ -71,14 +71,18 @@ pub static CANCEL: Command = Command {
 fn list(call: &mut Call) -> Result<Answer> {
     let visibility = Visibility::of(call.host, &call.caller.user())?;
     let records = call.runtime.jobs.list().into_iter();
-    let visible = records.filter(|record| visibility.shows_all(call.host, &record.needs));
+    let visible = records.filter(|record| {
+        call.host.select(record.db) && visibility.shows_all(call.host, &record.needs)
+    });
     Ok(Value::array(visible.map(|record| record.to_value(call.host.now_ms()))).into())
 }
 
-/// A job that the caller may not see gets the same answer as one that does not exist.
+/// A job that the caller may not see gets the same answer as one that does not exist. It leaves
+/// the job's database selected, which is where rights to the job count.
 fn find(call: &Call) -> Result<Record> {
     let (id, user) = (call.args.bytes("id")?, call.caller.user());
     let may_see = |record: &&Record| {
+        call.host.select(record.db);
         let is_own =
             matches!(&user, User::Named(name) if record.origin.user.as_ref() == Some(name));
         (is_own && (!call.host.checks_acls() || call.require(&record.needs).is_ok()))

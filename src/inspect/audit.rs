@@ -1,6 +1,6 @@
 //! `STREAM.AUDIT`, and `STREAM.DOCTOR` without a key: a sliced scan for the worst groups.
 
-use super::{Options, Rounds, Stats, doctor, glob};
+use super::{Effort, Options, Rounds, Stats, doctor, glob};
 use crate::access::Visibility;
 use crate::error::{Result, refuse};
 use crate::host::{Host, KeyType, ScanCursor};
@@ -104,6 +104,7 @@ impl Query for Audit {
                     consumers,
                     ..Options::default()
                 },
+                Effort::AUDIT,
             ) {
                 self.rank(rounds.key(), stats);
             }

@@ -52,14 +52,13 @@ pub struct Evidence {
     /// Entries that are stuck after a single delivery.
     pub stuck_once: u64,
     /// The entries that live consumers hold, and how many of those are stuck after one delivery.
-    pub live: (u64, u64),
-    /// Most of the list is being retried, and most of the latest deliveries are in it.
-    pub new_messages_fail: bool,
+    pub live_held: u64,
+    pub live_stuck_once: u64,
+    /// There are several live consumers, and each holds a retried entry.
+    pub all_live_retry: bool,
+    /// Nearly all of the latest deliveries are still pending.
+    pub nothing_gets_through: bool,
     pub sample_is_reliable: bool,
-}
-
-pub fn is_mostly_retried(stats: &Stats) -> bool {
-    stats.retried >= MANY_RETRIED && stats.retried * 2 >= stats.pending
 }
 
 pub fn judge(stats: &Stats, evidence: &Evidence, of_key: &[Finding]) -> Vec<Finding> {
@@ -70,8 +69,18 @@ pub fn judge(stats: &Stats, evidence: &Evidence, of_key: &[Finding]) -> Vec<Find
     let undelivered_waits = stats
         .oldest_undelivered_age_ms()
         .is_some_and(|age| age >= stats.stuck_after_ms);
-    let is_abandoned =
-        crowd.is_some() && !has_live_consumer && (stats.stuck > 0 || undelivered_waits);
+    // On a capped stream the backlog stays young, however long the group has been left behind.
+
+    let is_overrun = stats.undelivered.count >= MANY.max(stats.length) && stats.consumer_count > 0;
+    let is_abandoned = crowd.is_some()
+        && !has_live_consumer
+        && (stats.stuck > 0 || undelivered_waits || is_overrun);
+    let is_failing = evidence.nothing_gets_through
+        && stats.retried * 2 >= stats.pending
+        && (stats.retried >= MANY_RETRIED || evidence.all_live_retry);
+    // A few failures that nobody retries are no habit.
+    let is_forgetting = is_most(evidence.live_stuck_once, evidence.live_held)
+        && (evidence.nothing_gets_through || evidence.live_stuck_once * 10 >= stats.length);
     // A list that has outgrown its stream shows the habit even with no consumer left to watch.
     let has_outgrown = |times: u64, untried: u64| {
         !has_dead_consumer
@@ -82,16 +91,10 @@ pub fn judge(stats: &Stats, evidence: &Evidence, of_key: &[Finding]) -> Vec<Find
         || (stats.pending >= HOARD && has_outgrown(10, stats.delivered_once()));
 
     let of_group = [
-        (
-            Finding::NeverAcked,
-            is_most(evidence.live.1, evidence.live.0) || is_hoarding,
-        ),
+        (Finding::NeverAcked, is_forgetting || is_hoarding),
         (Finding::DeadConsumer, has_dead_consumer),
-        (Finding::DownstreamFailing, evidence.new_messages_fail),
-        (
-            Finding::Poison,
-            stats.poison > 0 && !evidence.new_messages_fail,
-        ),
+        (Finding::DownstreamFailing, is_failing),
+        (Finding::Poison, stats.poison > 0 && !is_failing),
         (Finding::Orphans, stats.orphans > 0),
         (Finding::AbandonedGroup, is_abandoned),
         (

@@ -21,4 +21,4 @@ pub use findings::Finding;
 pub use rounds::Rounds;
 pub use scan::scan_page;
 pub use stats::{Severity, Stats};
-pub use survey::{Options, survey_group, survey_key};
+pub use survey::{Effort, Options, survey_group, survey_key};

@@ -49,14 +49,19 @@ impl Rounds {
     }
 
     /// `None` if that group has gone meanwhile.
-    pub fn next_group(&mut self, host: &dyn Host, options: Options) -> Option<Stats> {
+    pub fn next_group(
+        &mut self,
+        host: &dyn Host,
+        options: Options,
+        effort: Effort,
+    ) -> Option<Stats> {
         let (stream, info) = (
             Stream::new(host, &self.key),
             self.facts.groups.get(self.next)?,
         );
         self.next += 1;
         unnoticed(stream, || {
-            survey(stream, &self.facts, info, options, Effort::LIGHT).ok()
+            survey(stream, &self.facts, info, options, effort).ok()
         })
     }
 }

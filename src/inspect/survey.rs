@@ -1,6 +1,6 @@
 //! Gathers the statistics of one group.
 
-use super::findings::{self, Evidence};
+use super::findings::{self, Evidence, RETRIED_DELIVERIES};
 use super::key_facts::KeyFacts;
 use super::sample::sample;
 use super::stats::{ConsumerStats, Crowd, Stats};
@@ -15,8 +15,7 @@ use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-/// The sample is trusted while its own estimate of the total is this close to the true one.
-const RELIABLE_RATIO: RangeInclusive<f64> = 0.7..=1.4;
+const OLDEST_LOOKED_AT: usize = 32;
 /// A listed consumer with fewer sampled entries than this has its own list looked at.
 const THIN_SHARE: u64 = 12;
 const THIN_SHARES_TOPPED_UP: usize = 10;
@@ -46,6 +45,8 @@ pub struct Effort {
     draws: usize,
     consumers: u64,
     entries_counted: u64,
+    /// A sample is trusted while its own estimate of the total is within this factor of the truth.
+    tolerance: f64,
 }
 
 impl Effort {
@@ -56,14 +57,21 @@ impl Effort {
         draws: 400,
         consumers: u64::MAX,
         entries_counted: 10_000,
+        tolerance: 1.2,
     };
     /// For the background: within a slice.
     pub const LIGHT: Effort = Effort {
         read_whole: 200,
         strata: 10,
         draws: 40,
-        consumers: 300,
+        consumers: 1000,
         entries_counted: 1000,
+        tolerance: 1.5,
+    };
+    /// For a scan that somebody asked for, which must not overlook a leak of consumer names.
+    pub const AUDIT: Effort = Effort {
+        consumers: u64::MAX,
+        ..Self::LIGHT
     };
 }
 
@@ -76,6 +84,7 @@ pub struct Survey {
     pub tally: Tally,
     /// The total as the sample saw it; `None` if every entry was read.
     sampled_total: Option<f64>,
+    tolerance: f64,
 }
 
 impl Survey {
@@ -105,6 +114,7 @@ impl Survey {
             )?,
             consumers,
             sampled_total: None,
+            tolerance: effort.tolerance,
         })
     }
 
@@ -168,45 +178,73 @@ impl Survey {
                 .map(|all| Crowd::of(all, self.options.stuck_after_ms)),
             findings: Vec::new(),
         };
+        if !stats.exact {
+            self.look_at_oldest(group, &mut stats)?;
+        }
+        let live = self.live_shares();
+        let live_sum = |of: fn(&Share) -> u64| scale(live.iter().map(of).sum());
         let evidence = Evidence {
             stuck_once: scale(tally.all.stuck_once),
-            live: self.live_share(),
-            new_messages_fail: findings::is_mostly_retried(&stats)
+            live_held: live_sum(|share| share.examined),
+            live_stuck_once: live_sum(|share| share.stuck_once),
+            all_live_retry: live.len() > 1
+                && live
+                    .iter()
+                    .all(|share| share.max_deliveries >= RETRIED_DELIVERIES),
+            // Only the rules about stuck and retried entries ask.
+            nothing_gets_through: stats.stuck + stats.retried > 0
                 && self.recent_deliveries_are_pending(group)?,
-            sample_is_reliable: self
-                .sampled_total
-                .is_none_or(|total| RELIABLE_RATIO.contains(&(total / self.info.pending as f64))),
+            sample_is_reliable: self.sampled_total.is_none_or(|total| {
+                (total / self.info.pending as f64).ln().abs() <= self.tolerance.ln()
+            }),
         };
         stats.findings = findings::judge(&stats, &evidence, &facts.findings);
         Ok(stats)
     }
 
-    /// What the consumers that were seen lately hold, and how much of it is stuck untried.
-    fn live_share(&self) -> (u64, u64) {
+    /// A sample misses rarities, but poison and orphans are nearly always the oldest entries.
+    fn look_at_oldest(&self, group: Group, stats: &mut Stats) -> Result<()> {
+        let mut oldest = Tally::new(self.options.stuck_after_ms, &[])?;
+        group.peek(Id::MIN..=Id::MAX, OLDEST_LOOKED_AT, None, |rows| {
+            oldest.add(group.stream, rows)
+        })?;
+        stats.stuck = stats.stuck.max(oldest.all.stuck);
+        stats.poison = stats.poison.max(oldest.poison);
+        stats.orphans = stats.orphans.max(oldest.orphans);
+        Ok(())
+    }
+
+    /// Of each consumer that was seen lately.
+    fn live_shares(&self) -> Vec<Share> {
         let live = self
             .consumers
             .iter()
             .flatten()
             .filter(|consumer| consumer.idle_ms < self.options.stuck_after_ms);
-        let shares = live.filter_map(|consumer| self.tally.by_consumer.get(&consumer.name));
-        let (held, stuck_once) = shares.fold((0, 0), |sum, share| {
-            (sum.0 + share.examined, sum.1 + share.stuck_once)
-        });
-        (self.scale(held), self.scale(stuck_once))
+        live.map(|consumer| {
+            self.tally
+                .by_consumer
+                .get(&consumer.name)
+                .copied()
+                .unwrap_or_default()
+        })
+        .collect()
     }
 
     fn recent_deliveries_are_pending(&self, group: Group) -> Result<bool> {
-        let position = self.undelivered.position;
-        let recent = group.stream.count_up_to(
-            Id::MIN..=position,
-            Direction::NewestFirst,
-            RECENT_DELIVERIES,
+        // Consumers that retry what they hold read no further, so no more than that can be pending.
+        let (position, wanted) = (
+            self.undelivered.position,
+            RECENT_DELIVERIES.min(self.info.pending),
         );
+        let recent = group
+            .stream
+            .count_up_to(Id::MIN..=position, Direction::NewestFirst, wanted);
         let Some(oldest) = recent.last else {
             return Ok(true);
         };
         group.peek(oldest..=position, recent.count as usize, None, |rows| {
-            rows.len() as u64 * 2 >= recent.count
+            rows.len() as u64 * 4 >= recent.count * 3
         })
     }
 
@@ -289,7 +327,7 @@ pub fn survey_key(stream: Stream) -> Result<Vec<Stats>> {
     let generous = Deadline::after(Duration::from_millis(5));
     let each = facts.groups.iter().map(|info| {
         let effort = if generous.is_due() {
-            Effort::LIGHT
+            Effort::AUDIT
         } else {
             Effort::FULL
         };

@@ -4,7 +4,7 @@ mod series;
 
 use crate::access::Visibility;
 use crate::host::{Db, Host};
-use crate::inspect::{Finding, Options, Rounds, Severity, Stats};
+use crate::inspect::{Effort, Finding, Options, Rounds, Severity, Stats};
 use crate::pace::Deadline;
 use crate::scheduler::Place;
 use crate::stream::Stream;
@@ -169,6 +169,7 @@ impl Monitor {
                     consumers: 0,
                     ..Options::default()
                 },
+                Effort::LIGHT,
             ) {
                 pass.figures.add(place.db, &place.key, &stats);
             }
@@ -232,7 +233,7 @@ impl Monitor {
             .worst
             .values()
             .rev()
-            .filter(|series| visibility.shows(host, series.key()))
+            .filter(|series| host.select(series.db()) && visibility.shows(host, series.key()))
         {
             series.push_to(&mut pairs, now_ms);
         }

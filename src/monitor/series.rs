@@ -93,6 +93,10 @@ impl Series {
         }
     }
 
+    pub fn db(&self) -> Db {
+        self.id.0
+    }
+
     pub fn key(&self) -> &[u8] {
         &self.id.1
     }

@@ -61,12 +61,23 @@ impl Breakdown {
     fn count(&mut self, name: &[u8]) {
         if let Some(count) = self.counts.get_mut(name) {
             *count += 1;
-        } else if self.counts.len() < TRACKED_NAMES && self.bytes < TRACKED_BYTES {
-            self.bytes += name.len();
-            self.counts.insert(name.to_vec(), 1);
-        } else {
-            self.overflowed = true;
+            return;
         }
+        if self.counts.len() >= TRACKED_NAMES || self.bytes >= TRACKED_BYTES {
+            self.forget_rarer_half();
+        }
+        self.bytes += name.len();
+        self.counts.insert(name.to_vec(), 1);
+    }
+
+    /// A common name survives this, however many rare ones came before it.
+    fn forget_rarer_half(&mut self) {
+        let mut counts: Vec<_> = self.counts.drain().collect();
+        counts.sort_unstable_by_key(|(_, count)| Reverse(*count));
+        counts.truncate(counts.len() / 2);
+        self.bytes = counts.iter().map(|(name, _)| name.len()).sum();
+        self.counts.extend(counts);
+        self.overflowed = true;
     }
 
     fn largest(&self) -> Value {

@@ -2,9 +2,10 @@
 
 use super::context::Context;
 use super::string::OwnedString;
+use super::valkey::{self, Verdict};
 use super::{OK, blocking};
 use crate::access;
-use crate::host::{Caller, Host, User, Waiter};
+use crate::host::{Caller, Db, Host, User, Waiter};
 use crate::text::printable;
 use redis_module::raw::{self, RedisModuleClientInfo, RedisModuleUser};
 use std::ffi::{CStr, c_int};
@@ -15,7 +16,7 @@ pub fn is_supported() -> bool {
 }
 
 /// False if the user has been deleted, or the server cannot check.
-fn check(user: &[u8], allows: impl FnOnce(*mut RedisModuleUser) -> Option<c_int>) -> bool {
+fn check(user: &[u8], allows: impl FnOnce(*mut RedisModuleUser) -> Option<bool>) -> bool {
     let name = OwnedString::new(user);
     // SAFETY: the handle is used and freed before anything could delete the user.
     unsafe {
@@ -26,29 +27,41 @@ fn check(user: &[u8], allows: impl FnOnce(*mut RedisModuleUser) -> Option<c_int>
         };
         let verdict = allows(user);
         api!(RedisModule_FreeModuleUser)(user);
-        verdict == Some(OK)
+        verdict == Some(true)
     }
 }
 
-pub fn may_run(user: &[u8], command: &[&[u8]]) -> bool {
-    let mut words: Vec<_> = command.iter().map(|word| OwnedString::new(word)).collect();
+fn strings(words: &[&[u8]]) -> Vec<OwnedString> {
+    words.iter().map(|word| OwnedString::new(word)).collect()
+}
+
+pub fn may_run(user: &[u8], db: Db, command: &[&[u8]]) -> bool {
+    let mut words = strings(command);
     // SAFETY: the user is valid, and `OwnedString` is transparent.
     check(user, |user| unsafe {
+        if let Some(verdict) = valkey::check_in_database(user, db, &mut words) {
+            return Some(verdict == Verdict::Allowed);
+        }
         let run = optional_api!(RedisModule_ACLCheckCommandPermissions)?;
-        Some(run(user, words.as_mut_ptr().cast(), words.len() as c_int))
+        Some(run(user, words.as_mut_ptr().cast(), words.len() as c_int) == OK)
     })
 }
 
-pub fn may_read(user: &[u8], key: &[u8]) -> bool {
-    let key = OwnedString::new(key);
+pub fn may_read(user: &[u8], db: Db, key: &[u8]) -> bool {
+    let mut probe = strings(&[b"XLEN", key]);
     // SAFETY: the user and the key are valid.
     check(user, |user| unsafe {
         let access = optional_api!(RedisModule_ACLCheckKeyPermissions)?;
-        Some(access(
+        let has_key = access(
             user,
-            key.raw(),
+            probe[1].raw(),
             raw::REDISMODULE_CMD_KEY_ACCESS as c_int,
-        ))
+        ) == OK;
+        // The check on a key knows no database, and the user need not have the probe's command.
+        Some(
+            has_key
+                && valkey::check_in_database(user, db, &mut probe) != Some(Verdict::WrongDatabase),
+        )
     })
 }
 

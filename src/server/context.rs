@@ -214,10 +214,10 @@ impl Host for Context {
     }
 
     fn user_may_run(&self, user: &[u8], command: &[&[u8]]) -> bool {
-        acl::may_run(user, command)
+        acl::may_run(user, self.db(), command)
     }
 
     fn user_may_read(&self, user: &[u8], key: &[u8]) -> bool {
-        acl::may_read(user, key)
+        acl::may_read(user, self.db(), key)
     }
 }

@@ -1,8 +1,8 @@
 //! Direct looks at keys: type, stream entries, the key space, eviction standing.
 
-use super::OK;
 use super::context::Context;
 use super::string::{OwnedString, bytes_of};
+use super::{OK, valkey};
 use crate::host::{Db, Direction, Entry, EntryVisitor, KeyInfo, KeyType, ScanCursor};
 use crate::shield::shielded;
 use crate::stream::Id;
@@ -17,6 +17,8 @@ use std::ptr::null_mut;
 
 /// Hash buckets for each call of [`scan`].
 const BUCKETS_PER_SCAN: usize = 16;
+
+const LRU_TOLERANCE_MS: u64 = 5000;
 
 /// From 7.2 a key can be opened with no side effects at all.
 pub fn looks_leave_no_trace() -> bool {
@@ -226,8 +228,16 @@ pub fn unnoticed(context: &Context, key: &[u8], reads: &mut dyn FnMut()) {
     if let Some(key) = OpenKey::new(context, key) {
         // SAFETY: the handle is open, and both values came from the server.
         unsafe {
-            api!(RedisModule_SetLRU)(key.0, idle_ms);
             api!(RedisModule_SetLFU)(key.0, frequency);
+            // The first that reads back right; at worst the key counts as just used.
+            for attempt in [idle_ms, valkey::misread_as(idle_ms), 0] {
+                let mut stored_ms = -1;
+                api!(RedisModule_SetLRU)(key.0, attempt);
+                api!(RedisModule_GetLRU)(key.0, &mut stored_ms);
+                if stored_ms.abs_diff(idle_ms) <= LRU_TOLERANCE_MS {
+                    break;
+                }
+            }
         }
     }
 }

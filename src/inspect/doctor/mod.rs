@@ -103,7 +103,14 @@ impl Report {
             .iter()
             .filter(|&&finding| key_findings || !is_about_key(finding))
             .collect();
-        if findings.is_empty() {
+        if findings.is_empty() && stats.stuck > 0 {
+            self.paragraph(2, "No known pattern, but some entries are stuck. Nothing delivers a pending entry again by itself: a consumer has to take it over, with STREAM.RECLAIM. To see them:");
+            let (key, group) = (argument(key), argument(&stats.group));
+            self.line(format!(
+                "       STREAM.PENDINGSCAN {key} {group} 0 IDLE {} COUNT 10",
+                stats.stuck_after_ms
+            ));
+        } else if findings.is_empty() {
             self.line("  None: this group looks healthy.");
         }
         for (index, &&finding) in findings.iter().enumerate() {
@@ -236,7 +243,7 @@ pub fn report_on_database(db: Db, groups_seen: u64, worst: &[(Bytes, Stats)]) ->
     let mut report = Report::new();
     let troubled: Vec<_> = worst
         .iter()
-        .filter(|(_, stats)| !stats.findings.is_empty())
+        .filter(|(_, stats)| !stats.findings.is_empty() || stats.stuck > 0)
         .collect();
     report.heading(format!(
         "Consumer groups checked in database {db}: {}.",
