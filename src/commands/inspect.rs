@@ -6,9 +6,8 @@ use super::grammar::{Arg, KeyUse, flag, integer, key, pattern, text};
 use super::{Access, Call, Command};
 use crate::error::{Result, refuse};
 use crate::host::Answer;
-use crate::inspect::{self, Audit, AuditForm, ExactStats, Options, Stats};
-use crate::stream::Stream;
-use crate::value::Value;
+use crate::inspect::{self, Audit, ExactStats, Form, KeySurvey, Options};
+use crate::scheduler::Query;
 
 const DEFAULT_COUNT: u64 = 100;
 const MAX_COUNT: u64 = 10_000;
@@ -45,8 +44,7 @@ pub static PENDINGSTATS: Command = Command {
 
 fn pendingstats(call: &mut Call) -> Result<Answer> {
     if !call.args.has("group") {
-        let groups = inspect::survey_key(call.stream("key")?)?;
-        return Ok(Value::array(groups.iter().map(Stats::to_value)).into());
+        return survey_key(call, Form::Records);
     }
     let (group, default) = (call.group()?, Options::default());
     let options = Options {
@@ -66,6 +64,15 @@ fn pendingstats(call: &mut Call) -> Result<Answer> {
         );
     }
     Ok(inspect::survey_group(group, options)?.to_value().into())
+}
+
+fn survey_key(call: &mut Call, form: Form) -> Result<Answer> {
+    let stream = call.stream("key")?;
+    let mut survey = KeySurvey::new(stream, form)?;
+    if survey.has_few_groups() {
+        return survey.unfinished(call.host).map(Answer::Now);
+    }
+    call.run_query(survey, Some((stream.key, None)))
 }
 
 pub static PENDINGSCAN: Command = Command {
@@ -98,8 +105,8 @@ pub static DOCTOR: Command = Command {
     complexity: "O(1) for each group; without a key, O(N) in the keys, in slices",
     args: &[key("key", KeyUse::Read).optional()],
     run: |call| match call.args.optional("key") {
-        Some(key) => inspect::report_on_key(Stream::new(call.host, key)).map(Answer::Now),
-        None => audit(call, AuditForm::Report, GROUPS_IN_REPORT),
+        Some(_) => survey_key(call, Form::Report),
+        None => audit(call, Form::Report, GROUPS_IN_REPORT),
     },
     ..PENDINGSTATS
 };
@@ -117,12 +124,12 @@ pub static AUDIT: Command = Command {
             .args
             .optional_number("TOP", 1..=MAX_TOP)?
             .unwrap_or(DEFAULT_TOP);
-        audit(call, AuditForm::Records, top as usize)
+        audit(call, Form::Records, top as usize)
     },
     ..PENDINGSTATS
 };
 
-fn audit(call: &mut Call, form: AuditForm, top: usize) -> Result<Answer> {
+fn audit(call: &mut Call, form: Form, top: usize) -> Result<Answer> {
     let pattern = call.args.optional("MATCH");
     if pattern.is_some_and(|pattern| pattern.len() > MAX_PATTERN_BYTES) {
         refuse!("the MATCH pattern is longer than the limit of {MAX_PATTERN_BYTES} bytes");

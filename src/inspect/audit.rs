@@ -1,6 +1,6 @@
 //! `STREAM.AUDIT`, and `STREAM.DOCTOR` without a key: a sliced scan for the worst groups.
 
-use super::{Effort, Options, Rounds, Stats, doctor, glob};
+use super::{Effort, Form, Options, Rounds, Stats, doctor, glob};
 use crate::access::Visibility;
 use crate::error::{Result, refuse};
 use crate::host::{Host, KeyType, ScanCursor};
@@ -10,14 +10,8 @@ use crate::stored::PREFIX;
 use crate::stream::Stream;
 use crate::value::{Bytes, Value, record};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum AuditForm {
-    Records,
-    Report,
-}
-
 pub struct Audit {
-    form: AuditForm,
+    form: Form,
     pattern: Option<Bytes>,
     top: usize,
     visibility: Visibility,
@@ -31,12 +25,7 @@ pub struct Audit {
 }
 
 impl Audit {
-    pub fn new(
-        form: AuditForm,
-        pattern: Option<&[u8]>,
-        top: usize,
-        visibility: Visibility,
-    ) -> Self {
+    pub fn new(form: Form, pattern: Option<&[u8]>, top: usize, visibility: Visibility) -> Self {
         Self {
             form,
             pattern: pattern.map(<[u8]>::to_vec),
@@ -73,7 +62,7 @@ impl Audit {
     }
 
     fn answer(&self, host: &dyn Host) -> Value {
-        if self.form == AuditForm::Report {
+        if self.form == Form::Report {
             return doctor::report_on_database(host.db(), self.groups_seen, &self.worst);
         }
         Value::array(self.worst.iter().map(|(key, stats)| {
@@ -93,7 +82,7 @@ impl Audit {
 impl Query for Audit {
     fn step(&mut self, host: &dyn Host, _deadline: Deadline) -> Result<Option<Value>> {
         if let Some(mut rounds) = self.current.take() {
-            let consumers = if self.form == AuditForm::Report {
+            let consumers = if self.form == Form::Report {
                 Options::default().consumers
             } else {
                 0

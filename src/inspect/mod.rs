@@ -6,6 +6,7 @@ mod exact;
 mod findings;
 mod glob;
 mod key_facts;
+mod key_survey;
 mod rounds;
 mod sample;
 mod scan;
@@ -14,11 +15,18 @@ mod survey;
 mod tally;
 mod undelivered;
 
-pub use audit::{Audit, AuditForm};
-pub use doctor::report_on_key;
+pub use audit::Audit;
 pub use exact::ExactStats;
 pub use findings::Finding;
+pub use key_survey::KeySurvey;
 pub use rounds::Rounds;
 pub use scan::scan_page;
 pub use stats::{Severity, Stats};
-pub use survey::{Effort, Options, survey_group, survey_key};
+pub use survey::{Effort, Options, survey_group};
+
+/// Whom an answer is for: a program or a person.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Records,
+    Report,
+}

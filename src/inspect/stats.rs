@@ -85,6 +85,13 @@ impl Stats {
         self.findings.contains(&finding)
     }
 
+    /// A poor sample is no fault of the group's.
+    pub fn is_troubled(&self) -> bool {
+        self.findings
+            .iter()
+            .any(|&finding| finding != Finding::SampleUnreliable)
+    }
+
     pub fn severity(&self) -> Severity {
         let stall_ms = if self.has(Finding::DelWouldStall) {
             self.del_stall_ms
@@ -93,7 +100,7 @@ impl Stats {
         };
         (
             stall_ms,
-            !self.findings.is_empty(),
+            self.is_troubled(),
             self.pending,
             self.undelivered.estimate,
         )

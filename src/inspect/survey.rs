@@ -8,12 +8,10 @@ use super::tally::{Share, Tally};
 use super::undelivered::Undelivered;
 use crate::error::Result;
 use crate::host::Direction;
-use crate::pace::Deadline;
 use crate::settings;
 use crate::stream::{ConsumerInfo, Group, GroupInfo, Id, Stream};
 use std::cmp::Reverse;
 use std::ops::RangeInclusive;
-use std::time::Duration;
 
 const OLDEST_LOOKED_AT: usize = 32;
 /// A listed consumer with fewer sampled entries than this has its own list looked at.
@@ -319,19 +317,4 @@ pub fn find_group(group: Group) -> Result<(KeyFacts, GroupInfo)> {
 pub fn survey_group(group: Group, options: Options) -> Result<Stats> {
     let (facts, info) = find_group(group)?;
     survey(group.stream, &facts, &info, options, Effort::FULL)
-}
-
-/// Every group, in name order. Once the first few have used their time, the rest get less.
-pub fn survey_key(stream: Stream) -> Result<Vec<Stats>> {
-    let facts = KeyFacts::read(stream)?;
-    let generous = Deadline::after(Duration::from_millis(5));
-    let each = facts.groups.iter().map(|info| {
-        let effort = if generous.is_due() {
-            Effort::AUDIT
-        } else {
-            Effort::FULL
-        };
-        survey(stream, &facts, info, Options::default(), effort)
-    });
-    each.collect()
 }

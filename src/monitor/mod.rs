@@ -45,7 +45,7 @@ impl Figures {
         totals.groups += 1;
         totals.pending += stats.pending;
         totals.undelivered += stats.undelivered.estimate;
-        totals.with_findings += u64::from(!stats.findings.is_empty());
+        totals.with_findings += u64::from(stats.is_troubled());
         totals.would_stall += u64::from(stats.has(Finding::DelWouldStall));
         totals.largest_pending = totals.largest_pending.max(stats.pending);
         self.worst.insert(

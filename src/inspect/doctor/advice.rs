@@ -60,7 +60,8 @@ pub fn on(finding: Finding, key_name: &[u8], stats: &Stats) -> Advice {
                 "A consumer has stopped while others work",
                 format!(
                     "{} holds {} entries and was last seen {} ago. Nobody else gets them until they are claimed. \
-                     Silent consumers that hold entries: {}. Check that it is really gone: a message that it is still working on would run twice.",
+                     Silent consumers that hold entries: {}. Check that it is really gone: a message that it is still working on would run twice. \
+                     A handover drops the entries whose message is gone, and counts them.",
                     shown(&dead.name),
                     count(dead.pending),
                     duration(dead.idle_ms),
@@ -101,10 +102,11 @@ pub fn on(finding: Finding, key_name: &[u8], stats: &Stats) -> Advice {
         Finding::Orphans => advice(
             "Pending entries have lost their message",
             format!(
-                "The messages of {} pending entries were trimmed or deleted before they were acknowledged. Nobody can process them now; they only take memory.",
+                "The messages of {} pending entries were trimmed or deleted before they were acknowledged. \
+                 If the consumers do acknowledge, those messages were never processed: the stream's cap is too tight. Nobody can process them now.",
                 count(stats.orphans)
             ),
-            &[("To drop them", format!("STREAM.PURGE {key} {group} ORPHANS DRYRUN WAIT"))],
+            &[("To list their IDs", format!("STREAM.PENDINGSCAN {key} {group} 0 ORPHANS COUNT 10")), ("To drop them", format!("STREAM.PURGE {key} {group} ORPHANS DRYRUN WAIT"))],
         ),
         Finding::AbandonedGroup => advice(
             "Nobody reads this group",

@@ -4,10 +4,8 @@ mod advice;
 
 use super::key_facts::KeyFacts;
 use super::tally::{BUCKETS, Distribution};
-use super::{Finding, Stats, survey_key};
-use crate::error::Result;
+use super::{Finding, Stats};
 use crate::host::Db;
-use crate::stream::Stream;
 use crate::text::{argument, count, duration, shown, size};
 use crate::value::{Bytes, Value};
 use std::cmp::Reverse;
@@ -217,15 +215,14 @@ impl Report {
     }
 }
 
-pub fn report_on_key(stream: Stream) -> Result<Value> {
-    let (mut groups, mut report) = (survey_key(stream)?, Report::new());
+pub fn report_on_key(key: &[u8], facts: &KeyFacts, groups: &mut [Stats]) -> Value {
+    let mut report = Report::new();
     groups.sort_by_key(|stats| Reverse(stats.severity()));
     for (index, stats) in groups.iter().take(GROUPS_SHOWN).enumerate() {
-        report.group(stream.key, stats, index == 0);
+        report.group(key, stats, index == 0);
     }
     if groups.is_empty() {
-        let facts = KeyFacts::read(stream)?;
-        report.heading(format!("== Stream {} ==", shown(stream.key)));
+        report.heading(format!("== Stream {} ==", shown(key)));
         let (length, stall) = (count(facts.length), duration(facts.del_stall_ms));
         report.paragraph(0, &format!("It holds {length} entries and has no consumer groups, so nothing is pending. DEL would take about {stall}."));
     } else if groups.len() > GROUPS_SHOWN {
@@ -233,9 +230,9 @@ pub fn report_on_key(stream: Stream) -> Result<Value> {
             "These are the worst {GROUPS_SHOWN} of {} groups. For all of them:",
             groups.len()
         ));
-        report.line(format!("  STREAM.PENDINGSTATS {}", argument(stream.key)));
+        report.line(format!("  STREAM.PENDINGSTATS {}", argument(key)));
     }
-    Ok(report.finish())
+    report.finish()
 }
 
 /// `worst` is most dangerous first.
@@ -243,7 +240,7 @@ pub fn report_on_database(db: Db, groups_seen: u64, worst: &[(Bytes, Stats)]) ->
     let mut report = Report::new();
     let troubled: Vec<_> = worst
         .iter()
-        .filter(|(_, stats)| !stats.findings.is_empty() || stats.stuck > 0)
+        .filter(|(_, stats)| stats.is_troubled() || stats.stuck > 0)
         .collect();
     report.heading(format!(
         "Consumer groups checked in database {db}: {}.",
