@@ -28,6 +28,12 @@ fn jobs_and_metrics_of_a_forbidden_database_are_closed() {
         .error()
         .is_none();
     assert_eq!((listed, steered), ([!is_confined; 2], !is_confined));
+
+    if admin.has_acl_checks() {
+        admin.run("ACL SETUSER app -@all +stream.metrics");
+        let scraped = format!("{:?}", user.run("STREAM.METRICS"));
+        assert_eq!(scraped.contains("secret"), !is_confined);
+    }
 }
 
 #[test]
@@ -44,5 +50,32 @@ fn a_confined_user_works_in_their_database_and_copies_into_no_other() {
             is_confined,
             "{route:?}: {copied:?}"
         );
+    }
+}
+
+#[test]
+fn checking_rights_in_another_database_leaves_the_caller_in_theirs() {
+    let (server, mut admin) = start();
+    admin.pipeline(["SET home 1", "SELECT 1"]);
+    let sweep = lasting_sweep(&mut admin, "s", "dlq");
+    let id = admin.start_paused(sweep)["id"].text();
+    eventually("the monitor has seen it", || admin.stat("streams") == 1);
+    let mut user = server.client();
+    let script = "redis.pcall(unpack(ARGV)) return redis.call('EXISTS', 'home')";
+    for line in [
+        "STREAM.METRICS",
+        "STREAM.JOB LIST",
+        "STREAM.JOB INFO @",
+        "STREAM.JOB PAUSE @",
+    ] {
+        let line = line.replace('@', &id);
+        assert_eq!(user.pipeline([&line, "EXISTS home"])[1], 1, "{line}");
+        assert_eq!(user.atomically([&line, "EXISTS home"])[1], 1, "{line}");
+        assert_eq!(
+            user.run(cmd!("EVAL", script, 0, testkit::Command::from(&line))),
+            1,
+            "{line}"
+        );
+        assert_eq!(user.run("EXISTS home"), 1, "{line}");
     }
 }
