@@ -1,11 +1,11 @@
 //! `STREAM.PENDINGSTATS` where it is exact. `sampling` covers the rest.
 
-use testkit::fixture::{Group, incident};
+use testkit::fixture::{Group, Stream, incident};
 use testkit::{Client, Reply, Server, call, eventually, now_ms};
 
 use crate::support::jobs::{JobControl, assert_mentions, blocked_on, let_ticks_pass, slow};
 use crate::support::letters::failing;
-use crate::support::queue::{HOUR_MS, SIZE, UNREAD, entries, id, queue, serving};
+use crate::support::queue::{HOUR_MS, SIZE, UNREAD, backlog, entries, id, queue, serving};
 
 const FIELDS: &str = "group length pending consumer-count oldest-id newest-id oldest-age-ms \
     undelivered undelivered-exact exact examined stuck orphans released idle-ms deliveries \
@@ -93,6 +93,21 @@ fn without_a_group_it_answers_for_each_and_what_is_unknown_is_nil() {
     assert!(empty["idle-ms"]["p50"].is_nil() && empty["deliveries"]["max"].is_nil());
     client.run("XADD plain * a 1");
     assert!(client.run("STREAM.PENDINGSTATS plain").items().is_empty());
+}
+
+#[test]
+fn a_stream_with_many_groups_is_surveyed_in_slices() {
+    let groups = (0..300).map(|n| backlog(&format!("g{n:03}"), 300));
+    let (_server, mut client) = serving(&groups.fold(entries(300), Stream::group));
+    for command in ["STREAM.PENDINGSTATS s", "STREAM.DOCTOR s"] {
+        let before = client.stat("slices");
+        let answer = client.run(command);
+        assert!(client.stat("slices") - before >= 10, "{command}");
+        match answer {
+            Reply::Array(all) => assert_eq!(all.len(), 300),
+            report => assert_mentions(&report.text(), &["of 300 groups"]),
+        }
+    }
 }
 
 #[test]
