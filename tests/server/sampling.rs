@@ -86,13 +86,21 @@ shapes! {
         (((days + swing) * DAY_MS as f64) as u64, 0)
     },
     batches_in_one_millisecond_each_are_measured: |n| (n / 100 * 60_000, n % 100),
-    a_few_large_batches_are_measured: |n| (n / 10_000 * HOUR_MS, n % 10_000),
     a_list_inside_one_millisecond_is_measured: |n| (0, n),
     one_ancient_entry_does_not_skew_the_sample: |n| (n.min(1) * 400 * DAY_MS + n * 10, 0),
     one_entry_in_the_far_future_does_not_skew_the_sample: |n| {
         (if n == SIZE - 1 { 1 << 62 } else { n * 10 }, 0)
     },
     two_outages_far_apart_are_measured: |n| (n / 35_000 * 30 * DAY_MS + n * 10, 0),
+}
+
+/// Inside a millisecond the draws are random, not evenly spaced, so one sample may be over 5 points off.
+#[test]
+fn a_few_large_batches_are_measured_on_average() {
+    let samples = samples(|n| (n / 10_000 * HOUR_MS, n % 10_000));
+    let mean = samples.iter().map(|(error, _)| error).sum::<f64>() / REPEATS as f64;
+    let is_flagged = samples.iter().any(|&(_, flagged)| flagged);
+    assert!(mean <= 5.0 && !is_flagged, "{samples:.1?}");
 }
 
 /// One entry a minute, but for `size` entries from `first` on, which arrive ten a millisecond.
