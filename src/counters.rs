@@ -83,3 +83,19 @@ pub fn count_dead_letters(db: Db, key: &[u8], group: &[u8], entries: u64) {
         });
     }
 }
+
+pub fn forget_groups(db: Db, key: &[u8], is_gone: impl Fn(&[u8]) -> bool) {
+    with_dead_letters(|counts| {
+        let from_first = counts
+            .range((db, key.to_vec(), Bytes::new())..)
+            .map(|(id, _)| id);
+        let of_stream = from_first.take_while(|id| id.0 == db && id.1 == key);
+        for id in of_stream
+            .filter(|id| is_gone(&id.2))
+            .cloned()
+            .collect::<Vec<_>>()
+        {
+            counts.remove(&id);
+        }
+    });
+}

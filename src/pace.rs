@@ -39,7 +39,9 @@ impl Pacer {
 
     pub fn page_size(&self, deadline: Deadline, largest: usize) -> usize {
         let fitting = self.nanos_per_item.map_or(Self::FIRST_PAGE, |cost| {
-            (deadline.remaining().as_nanos() / u128::from(cost.max(1))) as usize
+            // A turn whose fixed costs have used up a very short slice must still get somewhere.
+            (deadline.remaining().max(deadline.margin * 2).as_nanos() / u128::from(cost.max(1)))
+                as usize
         });
         fitting.min(largest).max(1)
     }

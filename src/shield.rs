@@ -5,13 +5,15 @@ use crate::error::{Error, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Runs `work`. The panic hook has logged the cause by the time this returns the error.
+#[inline(always)]
 pub fn shielded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
-        PANICS.add(1);
-        Err(Error::new(
-            "internal error in safestream; the server log has the details, please report it",
-        ))
-    })
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(caught()))
+}
+
+#[cold]
+fn caught() -> Error {
+    PANICS.add(1);
+    Error::new("internal error in safestream; the server log has the details, please report it")
 }
 
 /// Fault injection, in debug builds only: `STREAM.FAULT site` makes that site panic once.

@@ -72,13 +72,24 @@ impl Default for Guard {
 }
 
 impl Guard {
+    /// For a command whose arguments are all keys.
+    #[inline(always)]
+    pub fn names_a_suspect(&self, words: &impl Words) -> bool {
+        // Not `any`, which the compiler does not inline here; every `DEL` pays for this loop.
+        for index in 1..words.count() {
+            if self.suspects.may_contain(words.word(index)) {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Whether the command deserves [`Guard::inspect`]. This runs for every command that could
     /// matter, so it calls nothing in the server.
-    #[inline]
     pub fn is_suspicious(&self, native: Native, words: &impl Words) -> bool {
         let is_suspect = |index| self.suspects.may_contain(words.word(index));
         match native {
-            Native::Delete => (1..words.count()).any(is_suspect),
+            Native::Delete => self.names_a_suspect(words),
             Native::Pending => words.word(3).eq_ignore_ascii_case(b"IDLE") && is_suspect(1),
             Native::Group if words.word(1).eq_ignore_ascii_case(b"CREATE") => {
                 self.note_created(words.word(2));

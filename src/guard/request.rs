@@ -19,7 +19,7 @@ pub enum Native {
 
 impl Native {
     /// This runs for every command that the server gets.
-    #[inline]
+    #[inline(always)]
     pub fn of(name: &[u8]) -> Option<Self> {
         // Setting this bit lowers a letter, and turns no other byte into one.
         let is = |lower: &[u8]| {

@@ -1,4 +1,5 @@
-//! The names that may belong to a stream with groups, in any database: one bit for each hash.
+//! The names that may belong to a stream with groups, in any database: a Bloom filter of two bits a
+//! name.
 //! It may say yes wrongly, which costs a lookup, but never no. A `DEL` of any other name pays
 //! only for the hash.
 
@@ -30,25 +31,26 @@ impl Default for Suspects {
 }
 
 impl Suspects {
-    #[inline]
-    fn bit(&self, name: &[u8]) -> (&Cell<u64>, u64) {
+    #[inline(always)]
+    fn bits(&self, name: &[u8]) -> (&Cell<u64>, u64) {
         let mut hasher = FixedState::default().build_hasher();
         hasher.write(name);
-        let index = hasher.finish() % BITS;
-        (&self.words[index as usize / 64], 1 << (index % 64))
+        let hash = hasher.finish();
+        let mask = (1 << (hash % 64)) | (1 << (hash >> 58));
+        (&self.words[(hash >> 6) as usize % WORDS], mask)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn may_contain(&self, name: &[u8]) -> bool {
-        let (word, mask) = self.bit(name);
-        word.get() & mask != 0 || !self.is_complete.get()
+        let (word, mask) = self.bits(name);
+        word.get() & mask == mask || !self.is_complete.get()
     }
 
     pub fn insert(&self, name: &[u8]) {
-        let (word, mask) = self.bit(name);
-        let was_clear = word.replace(word.get() | mask) & mask == 0;
+        let (word, mask) = self.bits(name);
+        let added = mask & !word.replace(word.get() | mask);
         self.set_bits
-            .set(self.set_bits.get() + u64::from(was_clear));
+            .set(self.set_bits.get() + u64::from(added.count_ones()));
     }
 
     pub fn set_complete(&self, is_complete: bool) {
@@ -64,7 +66,7 @@ impl Suspects {
         let is_stale = self
             .needed_bits
             .get()
-            .is_some_and(|needed| self.set_bits.get() > needed + BITS / 16);
+            .is_some_and(|needed| self.set_bits.get() > needed + BITS / 8);
         if is_stale {
             self.words.iter().for_each(|word| word.set(0));
             self.set_bits.set(0);
@@ -93,7 +95,7 @@ mod tests {
             names("key", 10_000)
                 .filter(|name| suspects.may_contain(name))
                 .count()
-                < 200
+                < 40
         );
         assert!(!suspects.clear_if_stale());
 

@@ -44,6 +44,13 @@ impl Rounds {
         &self.key
     }
 
+    pub fn has_group(&self, name: &[u8]) -> bool {
+        self.facts
+            .groups
+            .binary_search_by(|info| info.name[..].cmp(name))
+            .is_ok()
+    }
+
     pub fn is_over(&self) -> bool {
         self.next >= self.facts.groups.len()
     }

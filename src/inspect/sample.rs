@@ -10,9 +10,11 @@ use rand::{Rng, SeedableRng};
 use std::ops::RangeInclusive;
 
 /// A stratum with no more entries than this is simply listed.
-const FEW: usize = 6;
+const FEW: usize = 12;
+/// Enough to tell how closely the sequence numbers of a crowded millisecond follow each other.
+const FEW_WHEN_CROWDED: usize = 5;
 /// A density is measured over at least this many entries and distinct positions.
-const MEASURED_ENTRIES: f64 = 12.0;
+const MEASURED_ENTRIES: f64 = 10.0;
 const MEASURED_POSITIONS: usize = 3;
 /// Enough to close in on one millisecond anywhere among all IDs.
 const ZOOMS: usize = 14;
@@ -128,35 +130,58 @@ pub fn sample(
 }
 
 impl Sampler<'_> {
-    fn list(&self, ids: RangeInclusive<Id>) -> Result<Vec<Id>> {
-        self.group.peek(ids, FEW + 1, None, |rows| {
-            rows.iter().map(|row| row.id).collect()
-        })
+    /// The first IDs from `first` to `last`: `few` and, if there are more, one more.
+    fn list(&self, first: u64, last: u64, few: usize) -> Result<Vec<Id>> {
+        self.group
+            .peek(self.axis.ids(first, last), few + 1, None, |rows| {
+                rows.iter().map(|row| row.id).collect()
+            })
     }
 
     /// Cuts crowded spans again until there are enough of them, so that one old entry far from
     /// the rest does not leave everything else in a single stratum.
-    fn stratify(&mut self, whole: Span, wanted: usize) -> Result<Vec<Stratum>> {
-        let (mut strata, mut crowded) = (Vec::new(), vec![whole]);
-        for _ in 0..ZOOMS {
-            if crowded.len() * 2 > wanted || crowded.iter().all(|span| span.width() == 1) {
+    fn stratify(&mut self, whole: Span, mut wanted: usize) -> Result<Vec<Stratum>> {
+        let (mut strata, mut crowded) = (
+            Vec::new(),
+            vec![(whole, self.list(whole.first, whole.last, FEW)?)],
+        );
+        for round in 0..ZOOMS {
+            if crowded.len() * 2 > wanted || crowded.iter().all(|(span, _)| span.width() == 1) {
                 break;
             }
-            let parts = wanted / crowded.len();
+            // The first cut is coarse. Where it shows batches, each measurement takes many calls
+            // but covers many entries, so fewer strata do.
+            let parts = if round == 0 {
+                wanted / 4
+            } else {
+                wanted / crowded.len()
+            }
+            .max(2);
             for span in std::mem::take(&mut crowded)
                 .into_iter()
-                .flat_map(|span| span.split(parts))
+                .flat_map(|(span, _)| span.split(parts))
             {
-                match &self.list(self.axis.ids(span.first, span.last))?[..] {
-                    ids if ids.len() > FEW => crowded.push(span),
+                match self.list(span.first, span.last, FEW)? {
+                    ids if ids.len() > FEW => crowded.push((span, ids)),
                     ids => strata.extend(ids.iter().map(|&id| self.single(id))),
                 }
             }
+            let is_batch = |ids: &[Id]| self.distinct_positions(ids) <= MEASURED_POSITIONS;
+            if round == 0
+                && crowded.iter().filter(|(_, ids)| is_batch(ids)).count() * 2 > crowded.len()
+            {
+                wanted /= 3;
+            }
         }
-        for span in crowded {
-            strata.push(self.measure(span)?);
+        for (span, ids) in crowded {
+            strata.push(self.measure(span, ids)?);
         }
         Ok(strata)
+    }
+
+    fn distinct_positions(&self, ids: &[Id]) -> usize {
+        ids.chunk_by(|a, b| self.axis.position(*a) == self.axis.position(*b))
+            .count()
     }
 
     fn single(&self, id: Id) -> Stratum {
@@ -171,17 +196,26 @@ impl Sampler<'_> {
         }
     }
 
-    fn measure(&mut self, span: Span) -> Result<Stratum> {
+    /// `listed` is the span's first IDs.
+    fn measure(&mut self, span: Span, listed: Vec<Id>) -> Result<Stratum> {
+        let mut listed = Some(listed);
         let (mut count, mut positions, mut from) = (0.0, 0, Some(span.first));
         let (mut lowest, mut highest) = (u64::MAX, 0);
         while let Some(start) = from
             && (count < MEASURED_ENTRIES || positions < MEASURED_POSITIONS)
         {
-            let ids = self.list(self.axis.ids(start, span.last))?;
+            let few = if listed.is_some() {
+                FEW
+            } else {
+                FEW_WHEN_CROWDED
+            };
+            let ids = listed
+                .take()
+                .map_or_else(|| self.list(start, span.last, few), Ok)?;
             (lowest, highest) = ids.iter().fold((lowest, highest), |(low, high), id| {
                 (low.min(id.seq), high.max(id.seq))
             });
-            let Some(&beyond) = ids.get(FEW) else {
+            let Some(&beyond) = ids.get(few) else {
                 (count, from) = (count + ids.len() as f64, None);
                 break;
             };
@@ -191,11 +225,11 @@ impl Sampler<'_> {
             if whole.is_empty() {
                 let (top, next) = self.end_of_millisecond(ids[0], beyond, span)?;
                 count +=
-                    (top - ids[0].seq) as f64 * FEW as f64 / (beyond.seq - ids[0].seq) as f64 + 1.0;
+                    (top - ids[0].seq) as f64 * few as f64 / (beyond.seq - ids[0].seq) as f64 + 1.0;
                 (positions, from, highest) = (positions + 1, next, highest.max(top));
             } else {
                 count += whole.len() as f64;
-                positions += whole.chunk_by(|a, b| position(a) == position(b)).count();
+                positions += self.distinct_positions(whole);
                 from = Some(position(&beyond));
             }
         }

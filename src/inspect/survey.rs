@@ -51,8 +51,8 @@ impl Effort {
     /// For a command: a few milliseconds at most.
     pub const FULL: Effort = Effort {
         read_whole: 2000,
-        strata: 48,
-        draws: 400,
+        strata: 192,
+        draws: 300,
         consumers: u64::MAX,
         entries_counted: 10_000,
         tolerance: 1.2,
@@ -60,7 +60,7 @@ impl Effort {
     /// For the background: within a slice.
     pub const LIGHT: Effort = Effort {
         read_whole: 200,
-        strata: 10,
+        strata: 24,
         draws: 40,
         consumers: 1000,
         entries_counted: 1000,

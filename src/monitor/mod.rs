@@ -190,8 +190,11 @@ impl Monitor {
                 std::mem::replace(is_known, true),
             ),
         );
-        match rounds {
-            Some(_) => pass.figures.totals.streams += 1,
+        match &rounds {
+            Some(rounds) => {
+                pass.figures.totals.streams += 1;
+                counters::forget_groups(place.db, &place.key, |group| !rounds.has_group(group));
+            }
             None => drop(self.streams.remove(&place)),
         }
         pass.current = Some((place, rounds));

@@ -290,10 +290,10 @@ impl Keeper {
         let (group, Some(unseen_ms)) = (self.policy.target(shift.host), self.policy.reap_ms) else {
             return Ok(None);
         };
-        let consumers = group.require()?.consumers;
-        if consumers == 0 || self.observing_since.elapsed() < Duration::from_millis(unseen_ms) {
-            return Ok(None);
+        if self.observing_since.elapsed() < Duration::from_millis(unseen_ms) {
+            return group.require_exists().map(|()| None);
         }
+        let consumers = group.require()?.consumers;
         if consumers > settings::MAX_CONSUMERS.get() {
             refuse!(
                 "reaping would have to list {} consumers in one step of about {} ms; raise max-consumers for a while to accept that",
@@ -322,10 +322,13 @@ impl Keeper {
     fn trim(&mut self, shift: &mut Shift) -> Result<Option<Duration>> {
         // Taken out, so that any failure starts the next trim afresh.
         let unfinished = self.trimmer.take();
-        clear_to_write(shift, &self.place, &self.policy, Effect::Remove)?;
-        let stream = self.policy.target(shift.host).stream;
+        let group = self.policy.target(shift.host);
+        group.require_exists()?;
+        let (stream, deadline) = (group.stream, shift.deadline);
+        let may_remove =
+            || clear_to_write(shift, &self.place, &self.policy, Effect::Remove).map(|()| true);
         let mut trimmer = unfinished.unwrap_or_else(|| Trimmer::new(stream));
-        if trimmer.page(stream, shift.deadline, false, &mut self.activity.trimmed)? {
+        if trimmer.page(stream, deadline, &mut self.activity.trimmed, may_remove)? {
             return Ok(None);
         }
         self.trimmer = Some(trimmer);

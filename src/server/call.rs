@@ -7,6 +7,10 @@ use crate::host::{Reply, missing_command};
 use redis_module::raw::RedisModuleCallReply;
 use std::ffi::{CStr, c_int};
 
+/// In a call up to this long, an argument that the last call had in the same place is not made
+/// again. Most of a dead-letter record repeats that way.
+const REUSED_ARGUMENTS: usize = 64;
+
 struct CallReply(*mut RedisModuleCallReply);
 
 impl AsRef<[u8]> for CallReply {
@@ -35,7 +39,25 @@ impl Context {
         format: &CStr,
         args: &[&[u8]],
     ) -> std::result::Result<CallReply, c_int> {
-        let strings: Vec<OwnedString> = args.iter().map(|arg| OwnedString::new(arg)).collect();
+        // Taken out for the call, in case that comes back into the module.
+        let mut strings = self.last_arguments.take();
+        strings.truncate(if args.len() <= REUSED_ARGUMENTS {
+            args.len()
+        } else {
+            0
+        });
+        for (string, arg) in strings
+            .iter_mut()
+            .zip(args)
+            .filter(|(string, arg)| string.bytes() != **arg)
+        {
+            *string = OwnedString::new(arg);
+        }
+        strings.extend(
+            args[strings.len()..]
+                .iter()
+                .map(|arg| OwnedString::new(arg)),
+        );
         // SAFETY: `v` takes an array of strings and its length, and `OwnedString` is transparent.
         let reply = unsafe {
             api!(RedisModule_Call)(
@@ -49,6 +71,7 @@ impl Context {
         if reply.is_null() {
             return Err(std::io::Error::last_os_error().raw_os_error().unwrap_or(0));
         }
+        self.last_arguments.set(strings);
         Ok(CallReply(reply))
     }
 

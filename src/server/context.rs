@@ -22,6 +22,7 @@ pub struct Context {
     /// Kept here, because inside `EXEC` Valkey 9.1 answers the transaction's, whatever is selected.
     selected: Cell<Db>,
     leaves_in: Db,
+    pub(super) last_arguments: Cell<Vec<OwnedString>>,
 }
 
 impl Context {
@@ -34,6 +35,7 @@ impl Context {
             raw,
             selected: Cell::new(db),
             leaves_in: db,
+            last_arguments: Cell::default(),
         }
     }
 

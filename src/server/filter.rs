@@ -74,7 +74,7 @@ impl Words for Filtered {
         unsafe { api!(RedisModule_CommandFilterArgsCount)(self.0) as usize }
     }
 
-    #[inline]
+    #[inline(always)]
     fn word(&self, index: usize) -> &[u8] {
         // SAFETY: the filter context is valid, and an index past the end gives null.
         unsafe {
@@ -87,18 +87,22 @@ impl Words for Filtered {
 unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
     let mut command = Filtered(filter);
     let _ = shielded(|| {
-        if let Some(native) = Native::of(command.word(0))
-            && let Some(module) = module::get()
-            && module.guard.is_suspicious(native, &command)
-        {
-            inspect(module, &mut command);
+        match (Native::of(command.word(0)), module::get()) {
+            // By far the commonest, and nearly always dismissed here.
+            (Some(Native::Delete), Some(module)) if !module.guard.names_a_suspect(&command) => {}
+            (Some(native), Some(module)) => inspect(module, native, &mut command),
+            _ => {}
         }
         Ok(())
     });
 }
 
 #[cold]
-fn inspect(module: &module::Module, command: &mut Filtered) {
+#[inline(never)]
+fn inspect(module: &module::Module, native: Native, command: &mut Filtered) {
+    if !module.guard.is_suspicious(native, command) {
+        return;
+    }
     fault::site("filter");
     // SAFETY: the detached context has a client and lives as long as the module.
     let context = unsafe { Context::new(module.detached) };

@@ -41,13 +41,14 @@ impl Trimmer {
         }
     }
 
-    /// True when nothing more can go.
+    /// True when nothing more can go. `may_remove` is asked only if there is something to remove;
+    /// on false, that is just counted.
     pub fn page(
         &mut self,
         stream: Stream,
         deadline: Deadline,
-        dry_run: bool,
         counts: &mut Counts,
+        may_remove: impl FnOnce() -> Result<bool>,
     ) -> Result<bool> {
         let started = Instant::now();
         let Some(ids) = self.remaining.clone() else {
@@ -96,6 +97,7 @@ impl Trimmer {
         let Some(kept_from) = last.and_then(Id::next) else {
             return Ok(true);
         };
+        let dry_run = !may_remove()?;
         let removed = if dry_run {
             count
         } else {
@@ -169,9 +171,9 @@ impl Task for Trim {
 
     fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
         let stream = Stream::new(turn.host, &self.key);
-        let finished =
-            self.trimmer
-                .page(stream, turn.deadline, turn.origin.dry_run, turn.counts)?;
+        let finished = self.trimmer.page(stream, turn.deadline, turn.counts, || {
+            Ok(!turn.origin.dry_run)
+        })?;
         Ok(Flow::done_if(finished))
     }
 }
