@@ -38,7 +38,8 @@ pub fn shown(name: &[u8]) -> String {
 /// One argument of a suggested command, which `redis-cli` reads back as exactly these bytes.
 pub fn argument(bytes: &[u8]) -> String {
     let bare = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-.:/@+={}".contains(byte);
-    if !bytes.is_empty() && bytes.iter().all(bare) {
+    // A shell expands `{1..3}`.
+    if !bytes.is_empty() && bytes.iter().all(bare) && !bytes.windows(2).any(|pair| pair == b"..") {
         printable(bytes)
     } else {
         quoted(bytes)
@@ -100,6 +101,7 @@ mod tests {
     #[test]
     fn arguments_are_inert_in_redis_cli_and_in_a_shell() {
         assert_eq!(argument(b"{orders}:dlq"), "{orders}:dlq");
+        assert_eq!(argument(b"{1..3}"), "\"{1..3}\"");
         assert_eq!(argument(b""), "\"\"");
         assert_eq!(argument(b"a b\n$(x)\"\\"), r#""a b\x0a\x24(x)\x22\x5c""#);
     }

@@ -114,13 +114,16 @@ pub fn sample(
     let mut next = random.random::<f64>() * total / draws as f64;
     for stratum in &strata {
         while drawn < draws && next < before + stratum.mass {
-            let sequence = random.random_range(stratum.sequences.clone());
-            sampler.draw(
-                stratum,
+            let (fraction, (low, high)) = (
                 (next - before) / stratum.mass,
-                sequence,
-                &mut visit,
-            )?;
+                stratum.sequences.clone().into_inner(),
+            );
+            // Within a single millisecond, the sequence numbers are what is spread evenly.
+            let sequence = match stratum.span.width() {
+                1 => low + (((high - low) as f64 * fraction) as u64).min(high - low),
+                _ => random.random_range(low..=high),
+            };
+            sampler.draw(stratum, fraction, sequence, &mut visit)?;
             drawn += 1;
             next = (drawn as f64 + random.random::<f64>()) * total / draws as f64;
         }

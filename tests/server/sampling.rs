@@ -92,15 +92,7 @@ shapes! {
         (if n == SIZE - 1 { 1 << 62 } else { n * 10 }, 0)
     },
     two_outages_far_apart_are_measured: |n| (n / 35_000 * 30 * DAY_MS + n * 10, 0),
-}
-
-/// Inside a millisecond the draws are random, not evenly spaced, so one sample may be over 5 points off.
-#[test]
-fn a_few_large_batches_are_measured_on_average() {
-    let samples = samples(|n| (n / 10_000 * HOUR_MS, n % 10_000));
-    let mean = samples.iter().map(|(error, _)| error).sum::<f64>() / REPEATS as f64;
-    let is_flagged = samples.iter().any(|&(_, flagged)| flagged);
-    assert!(mean <= 5.0 && !is_flagged, "{samples:.1?}");
+    a_few_large_batches_are_measured: |n| (n / 10_000 * HOUR_MS, n % 10_000),
 }
 
 /// One entry a minute, but for `size` entries from `first` on, which arrive ten a millisecond.
