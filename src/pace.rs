@@ -1,5 +1,6 @@
 //! Time limits for one turn, and page sizes and rates that respect them.
 
+use crate::settings;
 use std::time::{Duration, Instant};
 
 /// The moment by which a turn must give the main thread back.
@@ -14,7 +15,7 @@ impl Deadline {
     pub fn after(span: Duration) -> Self {
         Self {
             at: Instant::now() + span,
-            margin: span / 10,
+            margin: span / 5,
         }
     }
 
@@ -25,12 +26,20 @@ impl Deadline {
     pub fn is_due(self) -> bool {
         self.remaining() <= self.margin
     }
+
+    /// Whether to break off in the middle of a page, which wastes reading the rest of it.
+    pub fn is_overrun(self) -> bool {
+        Instant::now() > self.at + self.margin
+    }
 }
 
 /// Sizes pages from the measured cost of the previous ones.
 #[derive(Clone, Debug, Default)]
 pub struct Pacer {
-    nanos_per_item: Option<u64>,
+    /// Sums that halve with each page. Weighting by size keeps the fixed cost of a short page
+    /// from shrinking the next.
+    nanos: f64,
+    items: f64,
 }
 
 impl Pacer {
@@ -38,19 +47,24 @@ impl Pacer {
     const FIRST_PAGE: usize = 32;
 
     pub fn page_size(&self, deadline: Deadline, largest: usize) -> usize {
-        let fitting = self.nanos_per_item.map_or(Self::FIRST_PAGE, |cost| {
-            // A turn whose fixed costs have used up a very short slice must still get somewhere.
-            (deadline.remaining().max(deadline.margin * 2).as_nanos() / u128::from(cost.max(1)))
-                as usize
-        });
-        fitting.min(largest).max(1)
+        if self.items == 0.0 {
+            return Self::FIRST_PAGE.min(largest);
+        }
+        // A turn whose fixed costs have used up a very short slice must still get somewhere.
+        let time = deadline.remaining().max(deadline.margin * 2) - deadline.margin / 4;
+        ((time.as_nanos() as f64 * self.items / self.nanos) as usize).clamp(1, largest)
     }
 
-    /// A higher cost is believed at once, a lower one by halves.
     pub fn record(&mut self, items: usize, since: Instant) {
-        let cost = since.elapsed().as_nanos() as u64 / items.max(1) as u64;
-        let smoothed = self.nanos_per_item.map_or(cost, |old| old.midpoint(cost));
-        self.nanos_per_item = Some(cost.max(smoothed));
+        let took = since.elapsed();
+        // A page that took far too long is believed at once.
+        let kept = if took > settings::slice() * 2 {
+            0.0
+        } else {
+            0.5
+        };
+        self.nanos = self.nanos * kept + took.as_nanos() as f64;
+        self.items = self.items * kept + items.max(1) as f64;
     }
 }
 

@@ -125,7 +125,7 @@ impl Job {
         let outcome = loop {
             let left = ends.saturating_sub(host.thread_cpu_time());
             match self.step(host, Deadline::after(left)) {
-                Ok(Flow::More) if host.thread_cpu_time() + settings::slice() / 10 < ends => {}
+                Ok(Flow::More) if host.thread_cpu_time() + settings::slice() / 5 < ends => {}
                 outcome => break outcome,
             }
         };

@@ -156,7 +156,7 @@ impl<'a> DeadLetters<'a> {
                 }
             }
             recorded.push(entry.id.text());
-            if deadline.is_some_and(Deadline::is_due) {
+            if deadline.is_some_and(Deadline::is_overrun) {
                 break;
             }
         }

@@ -310,7 +310,7 @@ impl Task for Redrive {
                 Verdict::Skip => turn.counts.skip(1),
                 Verdict::Send(_)
                     if sent.len() as u64 == allowance
-                        || (handled > 0 && turn.deadline.is_due()) =>
+                        || (handled > 0 && turn.deadline.is_overrun()) =>
                 {
                     break;
                 }

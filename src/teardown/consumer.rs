@@ -147,7 +147,7 @@ fn take_page(
         turn.counts.advance(run.len() as u64, taken);
         *turn.counts.orphans_dropped.get_or_insert(0) += if orphans { taken } else { 0 };
         handled += run.len();
-        if turn.deadline.is_due() {
+        if turn.deadline.is_overrun() {
             break;
         }
     }

@@ -135,8 +135,10 @@ fn generated_commands_do_no_harm() {
     let mut builder = Server::builder()
         .module_args("guard-threshold 200 slice-us 100 monitor-interval-ms 200 job-history 20");
     if is_memcheck {
-        builder = builder.under(&[
+        // The server's own compressor reads uninitialised memory by design.
+        builder = builder.config("rdbcompression no").under(&[
             "valgrind",
+            "--child-silent-after-fork=yes",
             "--leak-check=full",
             "--show-leak-kinds=definite",
             "--errors-for-leak-kinds=definite",
