@@ -49,6 +49,7 @@ counters! {
     BUSY_US "busy_us",
     LONGEST_SLICE_US "longest_slice_us",
     LONGEST_SLICE_CPU_US "longest_slice_cpu_us",
+    LONG_SLICES "long_slices",
     DEAD_LETTERED "dead_lettered",
     REDRIVEN "redriven",
     GUARD_PROTECTED "guard_protected",

@@ -32,6 +32,8 @@ pub struct Row {
     /// The module's own counters, which are 0 on a server without it.
     pub module_peak_memory: u64,
     pub longest_slice_cpu: Duration,
+    pub slices: u64,
+    pub long_slices: u64,
 }
 
 impl Row {
@@ -181,6 +183,8 @@ fn one(fixtures: &Fixtures, server: &Server, operation: &'static Operation) -> R
             _ => (after.int("used_memory_peak") - before.int("used_memory")) as u64,
         },
         module_peak_memory: module("safestream_memory_peak_bytes"),
+        slices: module("safestream_slices"),
+        long_slices: module("safestream_long_slices"),
         longest_slice_cpu: Duration::from_micros(module("safestream_longest_slice_cpu_us")),
     }
 }

@@ -15,7 +15,7 @@ use crate::value::{Value, record};
 use std::time::{Duration, Instant};
 
 /// Between two sweeps of a pending list.
-const SWEEP_PERIOD: Duration = Duration::from_millis(1500);
+const SWEEP_PERIOD: Duration = Duration::from_millis(1700);
 /// A long list rests this many times as long as its sweep worked.
 const SWEEP_REST_FACTOR: u32 = 20;
 /// Before a duty that is held up tries again.

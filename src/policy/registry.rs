@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 const MAX_POLICIES: usize = 10_000;
 /// Reviews come once a second, or with many policies at this pace overall.
-const REVIEW_SPACING: Duration = Duration::from_millis(10);
+const REVIEW_SPACING: Duration = Duration::from_millis(15);
 const REVIEW_PERIOD: Duration = Duration::from_secs(1);
 
 type Ticket = u64;

@@ -183,6 +183,7 @@ impl Runtime {
             let ended = Instant::now();
             self.budget.settle(ended, ended - started, percent);
             counters::SLICES.add(1);
+            counters::LONG_SLICES.add(u64::from(cpu > settings::slice() * 2));
             counters::BUSY_US.add((ended - started).as_micros() as u64);
             counters::LONGEST_SLICE_US.raise_to((ended - started).as_micros() as u64);
             counters::LONGEST_SLICE_CPU_US.raise_to(cpu.as_micros() as u64);

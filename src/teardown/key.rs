@@ -120,6 +120,7 @@ impl Task for DeleteKey {
             return Ok(false);
         };
         let too_many_groups = stream.info()?.groups > MAX_LISTED_GROUPS;
+        // Then the pending entries are not even counted, and `total` stays unknown.
         if too_many_groups && !turn.origin.dry_run && self.safeguards.if_idle_ms.is_none() {
             return self.unlink(turn.host, &key).map(|()| true);
         }

@@ -158,15 +158,12 @@ pub const SLICES: Section = Section {
             let row = report.rows.iter().max_by_key(|row| row.longest_slice_cpu)?;
             let longest = Some(row.longest_slice_cpu).filter(|longest| !longest.is_zero())?;
             let limit = Duration::from_millis(1);
-            let over = report
-                .rows
-                .iter()
-                .filter(|row| row.longest_slice_cpu > limit)
-                .count();
+            let over: u64 = report.rows.iter().map(|row| row.long_slices).sum();
+            let all: u64 = report.rows.iter().map(|row| row.slices).sum();
             finding(
                 over == 0,
                 format!(
-                    "{} at worst ({}), {over} rows over",
+                    "{} at worst ({}), {over} of {all} slices over",
                     time(longest),
                     row.operation.name
                 ),
