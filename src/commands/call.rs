@@ -4,7 +4,7 @@ use super::args::Args;
 use crate::access::{self, Visibility};
 use crate::error::{Result, refuse};
 use crate::host::{Answer, Caller, Host};
-use crate::jobs::{Record, Report, Task};
+use crate::jobs::{Record, Report, Subject, Task};
 use crate::pace::Deadline;
 use crate::runtime::Runtime;
 use crate::scheduler::Query;
@@ -111,7 +111,7 @@ impl<'a> Call<'a> {
     pub fn run_query(
         &mut self,
         mut query: impl Query + 'static,
-        target: Option<(&[u8], Option<&[u8]>)>,
+        target: Option<Subject>,
     ) -> Result<Answer> {
         let (db, can_wait) = (self.host.db(), self.can_wait_for_query());
         let slices = if can_wait { 1 } else { SLICES_WITHOUT_WAITING };
@@ -124,7 +124,8 @@ impl<'a> Call<'a> {
             return query.unfinished(self.host).map(Answer::Now);
         }
         self.require_waiting_room()?;
-        let watch = target.map(|(key, group)| self.runtime.watchlist.watch(self.host, key, group));
+        let watch = target
+            .map(|Subject { key, group }| self.runtime.watchlist.watch(self.host, key, group));
         self.runtime
             .queries
             .add(Box::new(query), db, self.caller.wait(), watch);

@@ -8,7 +8,7 @@ use crate::counters::{Counter, GUARD_PROTECTED, GUARD_REFUSED, GUARD_WARNED};
 use crate::error::{Code, Error, Result, refuse};
 use crate::guard::{Action, COPY_COMMAND, Hazard, IdleScan, Request, delete_in_background};
 use crate::host::{Answer, User, require_command};
-use crate::jobs::{Record, Report, State, Task};
+use crate::jobs::{Record, Report, State, Subject, Task};
 use crate::settings::{self, GuardMode};
 use crate::stream::{Stream, Walk};
 use crate::teardown::{DeleteConsumer, DeleteGroup, Safeguards};
@@ -205,7 +205,7 @@ fn protect(call: &mut Call, request: &Request) -> Result<Option<Answer>> {
             return call
                 .run_query(
                     IdleScan::new(group, *idle_ms, *count, walk),
-                    Some((key, Some(group.name))),
+                    Some(Subject::group(key, group.name)),
                 )
                 .map(Some);
         }

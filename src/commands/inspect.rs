@@ -7,6 +7,7 @@ use super::{Access, Call, Command};
 use crate::error::{Result, refuse};
 use crate::host::Answer;
 use crate::inspect::{self, Audit, ExactStats, Form, KeySurvey, Options};
+use crate::jobs::Subject;
 use crate::scheduler::Query;
 
 const DEFAULT_COUNT: u64 = 100;
@@ -60,7 +61,7 @@ fn pendingstats(call: &mut Call) -> Result<Answer> {
     if call.args.has("EXACT") {
         return call.run_query(
             ExactStats::new(group, options)?,
-            Some((group.stream.key, Some(group.name))),
+            Some(Subject::group(group.stream.key, group.name)),
         );
     }
     Ok(inspect::survey_group(group, options)?.to_value().into())
@@ -72,7 +73,7 @@ fn survey_key(call: &mut Call, form: Form) -> Result<Answer> {
     if survey.has_few_groups() {
         return survey.unfinished(call.host).map(Answer::Now);
     }
-    call.run_query(survey, Some((stream.key, None)))
+    call.run_query(survey, Some(Subject::key(stream.key)))
 }
 
 pub static PENDINGSCAN: Command = Command {

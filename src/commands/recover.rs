@@ -8,6 +8,7 @@ use super::{Access, Call, Command};
 use crate::access::Right;
 use crate::error::{Result, refuse};
 use crate::host::Answer;
+use crate::jobs::Subject;
 use crate::pace::Pacer;
 use crate::recovery::{
     self, DEFAULT_REASON, DeadLetters, Delivery, QueueStats, Quota, Reclaim, Redrive, Rule,
@@ -165,7 +166,7 @@ pub static STATS: Command = Command {
     run: |call| {
         let queue = call.stream("dlq")?;
         call.require(&[Right::ReadEntries.on(queue.key)])?;
-        call.run_query(QueueStats::new(queue)?, Some((queue.key, None)))
+        call.run_query(QueueStats::new(queue)?, Some(Subject::key(queue.key)))
     },
     ..LIST
 };

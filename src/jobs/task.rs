@@ -17,6 +17,19 @@ pub struct Subject<'a> {
     pub group: Option<&'a [u8]>,
 }
 
+impl<'a> Subject<'a> {
+    pub fn key(key: &'a [u8]) -> Self {
+        Self { key, group: None }
+    }
+
+    pub fn group(key: &'a [u8], group: &'a [u8]) -> Self {
+        Self {
+            key,
+            group: Some(group),
+        }
+    }
+}
+
 /// The facts about a job that never change.
 #[derive(Clone, Debug)]
 pub struct Origin {

@@ -218,10 +218,7 @@ impl Task for Redrive {
     }
 
     fn subject(&self) -> Subject<'_> {
-        Subject {
-            key: &self.key,
-            group: Some(&self.group),
-        }
+        Subject::group(&self.key, &self.group)
     }
 
     fn needs(&self) -> Vec<Need> {
@@ -351,13 +348,7 @@ impl Task for Redrive {
     }
 
     fn targets(&self) -> Vec<Subject<'_>> {
-        vec![
-            self.subject(),
-            Subject {
-                key: &self.queue,
-                group: None,
-            },
-        ]
+        vec![self.subject(), Subject::key(&self.queue)]
     }
 
     /// A record that one job keeps would be sent again by another.

@@ -172,10 +172,7 @@ impl Task for Sweep {
     }
 
     fn subject(&self) -> Subject<'_> {
-        Subject {
-            key: &self.key,
-            group: Some(&self.group),
-        }
+        Subject::group(&self.key, &self.group)
     }
 
     fn needs(&self) -> Vec<Need> {

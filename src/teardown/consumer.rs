@@ -160,10 +160,7 @@ impl Task for DeleteConsumer {
     }
 
     fn subject(&self) -> Subject<'_> {
-        Subject {
-            key: &self.key,
-            group: Some(&self.group),
-        }
+        Subject::group(&self.key, &self.group)
     }
 
     fn needs(&self) -> Vec<Need> {

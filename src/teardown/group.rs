@@ -61,10 +61,7 @@ impl Task for DeleteGroup {
     }
 
     fn subject(&self) -> Subject<'_> {
-        Subject {
-            key: &self.key,
-            group: Some(&self.group),
-        }
+        Subject::group(&self.key, &self.group)
     }
 
     fn needs(&self) -> Vec<Need> {

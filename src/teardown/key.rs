@@ -97,10 +97,7 @@ impl Task for DeleteKey {
     }
 
     fn subject(&self) -> Subject<'_> {
-        Subject {
-            key: &self.key,
-            group: None,
-        }
+        Subject::key(&self.key)
     }
 
     fn needs(&self) -> Vec<Need> {
@@ -173,10 +170,7 @@ impl Task for DeleteKey {
     }
 
     fn targets(&self) -> Vec<Subject<'_>> {
-        vec![Subject {
-            key: &self.trash,
-            group: None,
-        }]
+        vec![Subject::key(&self.trash)]
     }
 
     fn has_let_go(&self) -> bool {

@@ -144,10 +144,7 @@ impl Task for Trim {
     }
 
     fn subject(&self) -> Subject<'_> {
-        Subject {
-            key: &self.key,
-            group: None,
-        }
+        Subject::key(&self.key)
     }
 
     fn needs(&self) -> Vec<Need> {

@@ -157,7 +157,6 @@ pub const SLICES: Section = Section {
         report.target("no slice over 1 ms of thread CPU time", |report| {
             let row = report.rows.iter().max_by_key(|row| row.longest_slice_cpu)?;
             let longest = Some(row.longest_slice_cpu).filter(|longest| !longest.is_zero())?;
-            let limit = Duration::from_millis(1);
             let over: u64 = report.rows.iter().map(|row| row.long_slices).sum();
             let all: u64 = report.rows.iter().map(|row| row.slices).sum();
             finding(
