@@ -1,7 +1,5 @@
 //! The targets that can be read off the table.
 
-use std::time::Duration;
-
 use testkit::Server;
 use testkit::report::{bytes, time};
 
