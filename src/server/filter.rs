@@ -71,14 +71,14 @@ impl Words for Filtered {
     #[inline]
     fn count(&self) -> usize {
         // SAFETY: the filter context is valid.
-        unsafe { api!(RedisModule_CommandFilterArgsCount)(self.0) as usize }
+        unsafe { unchecked_api!(RedisModule_CommandFilterArgsCount)(self.0) as usize }
     }
 
     #[inline(always)]
     fn word(&self, index: usize) -> &[u8] {
         // SAFETY: the filter context is valid, and an index past the end gives null.
         unsafe {
-            let word = api!(RedisModule_CommandFilterArgGet)(self.0, index as c_int);
+            let word = unchecked_api!(RedisModule_CommandFilterArgGet)(self.0, index as c_int);
             if word.is_null() { &[] } else { bytes_of(word) }
         }
     }

@@ -16,6 +16,14 @@ macro_rules! api {
     };
 }
 
+/// Like `api!`, without its check, for the filter's path through every command. Only for
+/// functions that every server with the filter has. Use inside `unsafe`.
+macro_rules! unchecked_api {
+    ($name:ident) => {
+        optional_api!($name).unwrap_unchecked()
+    };
+}
+
 /// A function that only some servers have. Use inside `unsafe`.
 macro_rules! optional_api {
     ($name:ident) => {

@@ -50,9 +50,10 @@ impl Drop for OwnedString {
 #[inline]
 pub unsafe fn bytes_of<'a>(string: *const RedisModuleString) -> &'a [u8] {
     let mut length = 0;
-    // SAFETY: the server answers a pointer to `length` bytes inside `string`.
+    // SAFETY: a server that made a string has this function, which answers
+    // a pointer to `length` bytes inside `string`.
     unsafe {
-        let start = api!(RedisModule_StringPtrLen)(string, &mut length);
+        let start = unchecked_api!(RedisModule_StringPtrLen)(string, &mut length);
         std::slice::from_raw_parts(start.cast(), length)
     }
 }

@@ -8,7 +8,7 @@ use crate::value::Bytes;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
-/// Keeps a page's reply within the server's 16 KiB static buffer, and its entries in the
+/// Keeps a page's reply within one of the server's 16 KiB blocks, and its entries in the
 /// processor's cache between the read and the action.
 const LARGEST_PAGE: usize = 256;
 
