@@ -41,9 +41,11 @@ fn meddle(mut client: Client, stop: &AtomicBool) {
 
 /// Answers how many commands it sent, and how many of those were refused.
 fn send(client: &mut Client, generator: &mut Generator, commands: u64) -> (u64, u64) {
+    // Valkey 9.1.0, module or not, leaves a half-received command behind a blocking one unread.
+    let depth = if client.is_valkey() { 1 } else { PIPELINE };
     let (mut sent, mut refused) = (0, 0);
     while sent < commands {
-        let batch: Vec<_> = (0..PIPELINE).flat_map(|_| generator.next()).collect();
+        let batch: Vec<_> = (0..depth).flat_map(|_| generator.next()).collect();
         for words in &batch {
             client.send(Command(words.clone()));
         }
