@@ -184,10 +184,10 @@ pub fn missing_command(command: &CStr) -> Error {
     ))
 }
 
-pub fn require_command(host: &dyn Host, command: &CStr) -> Result<()> {
-    if host.has_command(command) {
-        Ok(())
-    } else {
-        Err(missing_command(command))
+/// Refuses work, before it changes anything, on a server that lacks one of its commands.
+pub fn require_commands(host: &dyn Host, commands: &[&CStr]) -> Result<()> {
+    match commands.iter().find(|command| !host.has_command(command)) {
+        Some(command) => Err(missing_command(command)),
+        None => Ok(()),
     }
 }

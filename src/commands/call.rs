@@ -4,10 +4,10 @@ use super::args::Args;
 use crate::access::{self, Visibility};
 use crate::error::{Result, refuse};
 use crate::host::{Answer, Caller, Host};
-use crate::jobs::{Record, Report, Subject, Task};
+use crate::jobs::{Record, Report, Task};
 use crate::pace::Deadline;
 use crate::runtime::Runtime;
-use crate::scheduler::Query;
+use crate::scheduler::{Query, Subject};
 use crate::stream::{Group, Stream};
 use crate::value::Value;
 use crate::{settings, stored};
@@ -124,8 +124,7 @@ impl<'a> Call<'a> {
             return query.unfinished(self.host).map(Answer::Now);
         }
         self.require_waiting_room()?;
-        let watch = target
-            .map(|Subject { key, group }| self.runtime.watchlist.watch(self.host, key, group));
+        let watch = target.map(|target| self.runtime.watchlist.watch(self.host, target));
         self.runtime
             .queries
             .add(Box::new(query), db, self.caller.wait(), watch);

@@ -1,27 +1,14 @@
 //! `STREAM.SAFEDEL`, `STREAM.PURGE` and `STREAM.TRIM`.
 
-use super::args::{ANY, Args};
+use super::args::ANY;
 use super::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, text};
+use super::options::{DRYRUN, FILTER, WAIT, filter};
 use super::{Access, Call, Command};
 use crate::error::Result;
 use crate::host::Answer;
-use crate::stream::Filter;
+use crate::stream::Stream;
 use crate::teardown::{DeleteConsumer, DeleteGroup, DeleteKey, Purge, Safeguards, Trim};
 
-pub const DRYRUN: Arg = flag("DRYRUN").optional();
-pub const WAIT: Arg = flag("WAIT").optional();
-pub const FILTER: Arg = block(
-    "filter",
-    &[
-        text("name").after("CONSUMER").optional(),
-        integer("ms").after("IDLE").optional(),
-        integer("n").after("MINDELIVERIES").optional(),
-        block("range", &[text("start"), text("end")])
-            .after("RANGE")
-            .optional(),
-        flag("ORPHANS").optional(),
-    ],
-);
 const CONSUMER_SCOPE: Arg = block(
     "consumer-scope",
     &[
@@ -58,11 +45,13 @@ fn safedel(call: &mut Call) -> Result<Answer> {
         if_idle_ms: args.optional_number("IFIDLE", ANY)?,
         force: args.has("FORCE"),
     };
-    match (args.optional("GROUP"), args.optional("CONSUMER")) {
+    let group = args
+        .optional("GROUP")
+        .map(|name| Stream::new(call.host, key).group(name).into());
+    match (group, args.optional("CONSUMER")) {
         (None, _) => call.start_job(DeleteKey::new(key, safeguards, args.has("LAZYFREE"))),
-        (Some(group), None) => call.start_job(DeleteGroup::new(key, group, safeguards)),
+        (Some(group), None) => call.start_job(DeleteGroup::new(group, safeguards)),
         (Some(group), Some(consumer)) => call.start_job(DeleteConsumer::new(
-            key,
             group,
             consumer,
             args.optional("HANDOVER"),
@@ -84,14 +73,7 @@ pub static PURGE: Command = Command {
         DRYRUN,
         WAIT,
     ],
-    run: |call| {
-        let group = call.group()?;
-        call.start_job(Purge::new(
-            group.stream.key,
-            group.name,
-            filter(&call.args)?,
-        ))
-    },
+    run: |call| call.start_job(Purge::new(call.group()?.into(), filter(&call.args)?)),
 };
 
 pub static TRIM: Command = Command {
@@ -103,13 +85,3 @@ pub static TRIM: Command = Command {
     args: &[key("key", KeyUse::Remove), DRYRUN, WAIT],
     run: |call| call.start_job(Trim::new(call.args.bytes("key")?)),
 };
-
-pub fn filter(args: &Args) -> Result<Filter> {
-    Ok(Filter {
-        consumer: args.optional("CONSUMER").map(<[u8]>::to_vec),
-        idle_ms: args.optional_number("IDLE", ANY)?,
-        min_deliveries: args.optional_number("MINDELIVERIES", ANY)?,
-        range: args.range("RANGE")?,
-        orphans: args.has("ORPHANS"),
-    })
-}

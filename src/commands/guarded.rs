@@ -7,9 +7,10 @@ use crate::access;
 use crate::counters::{Counter, GUARD_PROTECTED, GUARD_REFUSED, GUARD_WARNED};
 use crate::error::{Code, Error, Result, refuse};
 use crate::guard::{Action, COPY_COMMAND, Hazard, IdleScan, Request, delete_in_background};
-use crate::host::{Answer, User, require_command};
-use crate::jobs::{Record, Report, State, Subject, Task};
+use crate::host::{Answer, User, require_commands};
+use crate::jobs::{Record, Report, State, Task};
 use crate::settings::{self, GuardMode};
+
 use crate::stream::{Stream, Walk};
 use crate::teardown::{DeleteConsumer, DeleteGroup, Safeguards};
 use crate::text::shown;
@@ -101,7 +102,7 @@ fn native_words<'a>(call: &Call<'a>, command: &'a CStr) -> Vec<&'a [u8]> {
 
 /// Redis 6.2 can tell only whether the command exists.
 fn require_native_right(call: &Call, command: &CStr, description: &str) -> Result<()> {
-    require_command(call.host, command)?;
+    require_commands(call.host, &[command])?;
     match call.caller.user() {
         User::Named(name)
             if call.host.checks_acls()
@@ -178,7 +179,10 @@ fn run_natively(call: &Call, request: &Request) -> Result<Answer> {
 
 /// `None` where the command has to run as it always did.
 fn protect(call: &mut Call, request: &Request) -> Result<Option<Answer>> {
-    let (key, no_conditions) = (request.keys()[0], Safeguards::default());
+    let (stream, no_conditions) = (
+        Stream::new(call.host, request.keys()[0]),
+        Safeguards::default(),
+    );
     let (task, report): (Box<dyn Task>, Report) = match &request.action {
         Action::Del | Action::Unlink => {
             return Ok(Some(
@@ -193,7 +197,7 @@ fn protect(call: &mut Call, request: &Request) -> Result<Option<Answer>> {
             count,
             consumer,
         } => {
-            let group = Stream::new(call.host, key).group(group);
+            let group = stream.group(group);
             // Up to the newest entry of this moment, so that it ends under any traffic.
             let newest = group
                 .pending_range(&group.require()?)?
@@ -205,7 +209,7 @@ fn protect(call: &mut Call, request: &Request) -> Result<Option<Answer>> {
             return call
                 .run_query(
                     IdleScan::new(group, *idle_ms, *count, walk),
-                    Some(Subject::group(key, group.name)),
+                    Some(group.into()),
                 )
                 .map(Some);
         }
@@ -213,13 +217,12 @@ fn protect(call: &mut Call, request: &Request) -> Result<Option<Answer>> {
             refuse!("it would have to wait, which it cannot in MULTI or a script")
         }
         Action::Destroy { group } => (
-            Box::new(DeleteGroup::new(key, group, no_conditions)),
+            Box::new(DeleteGroup::new(stream.group(group).into(), no_conditions)),
             destroyed,
         ),
         Action::DeleteConsumer { group, consumer } => (
             Box::new(DeleteConsumer::new(
-                key,
-                group,
+                stream.group(group).into(),
                 consumer,
                 None,
                 no_conditions,

@@ -1,31 +1,19 @@
 //! `STREAM.PENDINGSTATS`, `STREAM.PENDINGSCAN`, `STREAM.DOCTOR` and `STREAM.AUDIT`.
 
-use super::args::{ANY, Args};
-use super::delete::{FILTER, filter};
-use super::grammar::{Arg, KeyUse, flag, integer, key, pattern, text};
+use super::args::ANY;
+use super::grammar::{KeyUse, flag, integer, key, pattern, text};
+use super::options::{COUNT, FILTER, filter, page_count};
 use super::{Access, Call, Command};
 use crate::error::{Result, refuse};
 use crate::host::Answer;
 use crate::inspect::{self, Audit, ExactStats, Form, KeySurvey, Options};
-use crate::jobs::Subject;
-use crate::scheduler::Query;
+use crate::scheduler::{Query, Subject};
 
-const DEFAULT_COUNT: u64 = 100;
-const MAX_COUNT: u64 = 10_000;
 const MAX_CONSUMERS_LISTED: u64 = 10_000;
 const DEFAULT_TOP: u64 = 20;
 const MAX_TOP: u64 = 1000;
 const MAX_PATTERN_BYTES: usize = 1024;
 const GROUPS_IN_REPORT: usize = 5;
-
-pub const COUNT: Arg = integer("n").after("COUNT").optional();
-
-/// The `COUNT` of a command that answers one page.
-pub fn page_count(args: &Args) -> Result<usize> {
-    Ok(args
-        .optional_number("COUNT", 1..=MAX_COUNT)?
-        .unwrap_or(DEFAULT_COUNT) as usize)
-}
 
 pub static PENDINGSTATS: Command = Command {
     name: "stream.pendingstats",
@@ -59,10 +47,7 @@ fn pendingstats(call: &mut Call) -> Result<Answer> {
             .map_or(default.consumers, |n| n as usize),
     };
     if call.args.has("EXACT") {
-        return call.run_query(
-            ExactStats::new(group, options)?,
-            Some(Subject::group(group.stream.key, group.name)),
-        );
+        return call.run_query(ExactStats::new(group, options)?, Some(group.into()));
     }
     Ok(inspect::survey_group(group, options)?.to_value().into())
 }

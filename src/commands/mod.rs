@@ -8,6 +8,7 @@ mod guarded;
 mod help;
 mod inspect;
 mod job;
+mod options;
 mod policy;
 mod recover;
 

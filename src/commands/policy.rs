@@ -2,11 +2,11 @@
 
 use super::args::{ANY, POSITIVE};
 use super::grammar::{KeyUse, block, flag, integer, key, text};
-use super::recover::{IDLE, MAX_DELIVERIES, ORPHANS, QUEUE, RATE, rule};
+use super::options::{IDLE, MAX_DELIVERIES, ORPHANS, QUEUE, RATE, rule};
 use super::{Access, Call, Command};
 use crate::access::{Right, Visibility};
 use crate::error::{Code, Result, refuse};
-use crate::host::{Answer, Level};
+use crate::host::{Answer, Level, require_commands};
 use crate::policy::{DeadLetterRule, Listing, Policy};
 use crate::recovery::{DeadLetters, require_memory};
 use crate::stored;
@@ -164,7 +164,7 @@ fn set(call: &mut Call) -> Result<Answer> {
         refuse!("policies run on the primary only; send this command there");
     }
     stored::refuse_reserved(group.stream.key)?;
-    stored::require_commands(call.host, &[])?;
+    require_commands(call.host, stored::COMMANDS)?;
     group.require_exists()?;
     if let Some(rule) = &policy.dead_letters {
         DeadLetters::new(group, &rule.queue).require_queue()?;

@@ -1,19 +1,21 @@
 //! `STREAM.RECLAIM` and `STREAM.DLQ`.
 
 use super::args::{ANY, Args, POSITIVE, parse_id};
-use super::delete::{DRYRUN, WAIT};
 use super::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, text};
-use super::inspect::{COUNT, page_count};
+use super::options::{
+    COUNT, DRYRUN, IDLE, MAX_DELIVERIES, ORPHANS, QUEUE, RATE, WAIT, page_count, rule,
+};
+
 use super::{Access, Call, Command};
 use crate::access::Right;
 use crate::error::{Result, refuse};
 use crate::host::Answer;
-use crate::jobs::Subject;
-use crate::pace::Pacer;
+
 use crate::recovery::{
-    self, DEFAULT_REASON, DeadLetters, Delivery, QueueStats, Quota, Reclaim, Redrive, Rule,
+    self, DEFAULT_REASON, DeadLetters, Delivery, QueueStats, Quota, Reclaim, Redrive, RedriveOrder,
     Selection, Sweep,
 };
+use crate::scheduler::Subject;
 use crate::stream::{Id, Stream};
 
 const MAX_IDS: usize = 1000;
@@ -22,11 +24,6 @@ const MAX_REASON_BYTES: usize = 4096;
 const SOURCE: Arg = key("key", KeyUse::ReadWrite);
 const CURSOR: Arg = text("id").after("CURSOR").optional();
 const REASON: Arg = text("text").after("REASON");
-pub const QUEUE: Arg = key("dlq", KeyUse::Append);
-pub const MAX_DELIVERIES: Arg = integer("n").after("MAXDELIVERIES");
-pub const IDLE: Arg = integer("ms").after("IDLE");
-pub const ORPHANS: Arg = flag("ORPHANS").optional();
-pub const RATE: Arg = integer("per-second").after("RATE").optional();
 
 pub static RECLAIM: Command = Command {
     name: "stream.reclaim",
@@ -117,12 +114,11 @@ pub static SWEEP: Command = Command {
     ],
     run: |call| {
         let args = &call.args;
-        let (key, queue, group) = (args.bytes("key")?, args.bytes("dlq")?, args.bytes("group")?);
+
         let reason = reason(args, "REASON")?.unwrap_or(DEFAULT_REASON);
         call.start_job(Sweep::new(
-            key,
-            queue,
-            group,
+            call.group()?.into(),
+            args.bytes("dlq")?,
             rule(args)?,
             reason,
             quota(args)?,
@@ -200,10 +196,9 @@ pub static REDRIVE: Command = Command {
 
 fn redrive(call: &mut Call) -> Result<Answer> {
     let args = &call.args;
-    call.start_job(Redrive {
+    let order = RedriveOrder {
         queue: args.bytes("dlq")?.to_vec(),
-        key: args.bytes("key")?.to_vec(),
-        group: args.bytes("group")?.to_vec(),
+        target: call.group()?.into(),
         selection: match (reason(args, "REASON")?, args.all("IDS")) {
             (Some(reason), _) => Selection::Reason(reason.to_vec()),
             (None, [_, given @ ..]) => Selection::ids(ids("IDS", given)?),
@@ -215,18 +210,8 @@ fn redrive(call: &mut Call) -> Result<Answer> {
             None => Delivery::Append,
         },
         keep: args.has("KEEP"),
-        quota: quota(args)?,
-        remaining: None,
-        pacer: Pacer::default(),
-    })
-}
-
-pub fn rule(args: &Args) -> Result<Rule> {
-    Ok(Rule {
-        max_deliveries: args.number("MAXDELIVERIES", POSITIVE)?,
-        idle_ms: args.number("IDLE", ANY)?,
-        orphans: args.has("ORPHANS"),
-    })
+    };
+    call.start_job(Redrive::new(order, quota(args)?))
 }
 
 fn quota(args: &Args) -> Result<Quota> {

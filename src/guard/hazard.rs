@@ -2,7 +2,7 @@
 
 use super::request::{Action, Request};
 use crate::error::{Error, Result};
-use crate::host::{Db, Host, require_command};
+use crate::host::{Db, Host, require_commands};
 use crate::settings;
 use crate::stream::cost::Costs;
 use crate::stream::{Group, GroupInfo, Id, Stream};
@@ -93,11 +93,7 @@ impl Hazard {
 
 fn held_by(group: Group, info: &GroupInfo, consumer: &[u8]) -> Result<u64> {
     if info.consumers <= CONSUMERS_LISTED {
-        return Ok(group
-            .consumers()?
-            .iter()
-            .find(|found| found.name == consumer)
-            .map_or(0, |found| found.pending));
+        return Ok(group.consumer(consumer)?.map_or(0, |found| found.pending));
     }
     let listed = group
         .pending(Id::MIN..=Id::MAX, ENTRIES_LISTED as usize, Some(consumer))?
@@ -112,9 +108,7 @@ fn held_by(group: Group, info: &GroupInfo, consumer: &[u8]) -> Result<u64> {
 
 /// `DEL` or `UNLINK`, key by key in order, with the dangerous streams freed in the background.
 pub fn delete_in_background(host: &dyn Host, request: &Request) -> Result<u64> {
-    for command in [c"UNLINK", c"XGROUP"] {
-        require_command(host, command)?;
-    }
+    require_commands(host, &[c"UNLINK", c"XGROUP"])?;
     let mut deleted = 0;
     for &key in request.keys() {
         deleted += if Hazard::of(host, request, key).is_some() {

@@ -4,12 +4,11 @@ use crate::error::{Result, refuse};
 use crate::host::Host;
 use crate::pace::Deadline;
 use crate::scheduler::Query;
-use crate::stream::{Group, Row, Stream, Walk};
-use crate::value::{Bytes, Value};
+use crate::stream::{Group, GroupName, Row, Walk};
+use crate::value::Value;
 
 pub struct IdleScan {
-    key: Bytes,
-    group: Bytes,
+    target: GroupName,
     idle_ms: u64,
     count: usize,
     walk: Walk,
@@ -19,8 +18,7 @@ pub struct IdleScan {
 impl IdleScan {
     pub fn new(group: Group, idle_ms: u64, count: u64, walk: Walk) -> Self {
         Self {
-            key: group.stream.key.to_vec(),
-            group: group.name.to_vec(),
+            target: group.into(),
             idle_ms,
             count: count as usize,
             walk,
@@ -41,16 +39,12 @@ fn native_row(row: &Row) -> Value {
 
 impl Query for IdleScan {
     fn step(&mut self, host: &dyn Host, deadline: Deadline) -> Result<Option<Value>> {
-        self.walk.page(
-            Stream::new(host, &self.key).group(&self.group),
-            deadline,
-            |page| {
-                let idle = page.iter().filter(|row| row.is_idle_for(self.idle_ms));
-                self.rows
-                    .extend(idle.take(self.count - self.rows.len()).map(native_row));
-                Ok(page.len())
-            },
-        )?;
+        self.walk.page(self.target.on(host), deadline, |page| {
+            let idle = page.iter().filter(|row| row.is_idle_for(self.idle_ms));
+            self.rows
+                .extend(idle.take(self.count - self.rows.len()).map(native_row));
+            Ok(page.len())
+        })?;
         let is_finished = self.walk.is_over() || self.rows.len() == self.count;
         Ok(is_finished.then(|| Value::Array(std::mem::take(&mut self.rows))))
     }

@@ -7,15 +7,14 @@ use crate::error::{Result, refuse};
 use crate::host::{Direction, Host};
 use crate::pace::Deadline;
 use crate::scheduler::Query;
-use crate::stream::{Group, Id, Stream, Walk};
-use crate::value::{Bytes, Value};
+use crate::stream::{Group, GroupName, Id, Walk};
+use crate::value::Value;
 use std::ops::RangeInclusive;
 
 const ENTRIES_PER_STEP: u64 = 1000;
 
 pub struct ExactStats {
-    key: Bytes,
-    group: Bytes,
+    target: GroupName,
     facts: KeyFacts,
     survey: Survey,
     walk: Walk,
@@ -42,8 +41,7 @@ impl ExactStats {
                 Some(oldest..=group.stream.last_in(oldest..=Id::MAX)?)
             });
         Ok(Self {
-            key: group.stream.key.to_vec(),
-            group: group.name.to_vec(),
+            target: group.into(),
             facts,
             survey,
             walk,
@@ -54,7 +52,7 @@ impl ExactStats {
 
 impl Query for ExactStats {
     fn step(&mut self, host: &dyn Host, deadline: Deadline) -> Result<Option<Value>> {
-        let group = Stream::new(host, &self.key).group(&self.group);
+        let group = self.target.on(host);
         if !self.walk.is_over() {
             self.walk.page(group, deadline, |rows| {
                 self.survey.tally.add(group.stream, rows);

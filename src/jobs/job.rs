@@ -50,7 +50,7 @@ impl Job {
         if !self.task.has_let_go() {
             let targets = self.task.targets().into_iter();
             self.watches = targets
-                .map(|target| watchlist.watch(host, target.key, target.group))
+                .map(|target| watchlist.watch(host, target))
                 .collect();
         }
     }

@@ -10,5 +10,5 @@ mod waiting;
 pub use record::{Counts, Record, State};
 pub use registry::{Control, Jobs};
 pub use stored_form::{Restore, StoredJob, state_key};
-pub use task::{Flow, Origin, Subject, Task, Turn};
+pub use task::{Claim, Flow, Origin, Task, Turn};
 pub use waiting::Report;

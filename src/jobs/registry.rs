@@ -4,7 +4,7 @@ use super::job::Job;
 use super::waiting::{Report, Waiting};
 use super::{Counts, Origin, Record, Restore, State, StoredJob, Task, state_key};
 use crate::error::{Code, Error, Result, refuse};
-use crate::host::{Caller, Host, Level, User, Waiter};
+use crate::host::{Caller, Host, Level, User, Waiter, require_commands};
 use crate::pace::Deadline;
 use crate::scheduler::{Gate, Watchlist};
 use crate::stream::slot;
@@ -94,7 +94,7 @@ impl Jobs {
             job.home() == db && job.state_key == key && job.record.origin.dry_run == dry_run
         };
         if !dry_run && !self.active.iter().any(|job| same(&job)) {
-            stored::require_commands(host, &[])?;
+            require_commands(host, stored::COMMANDS)?;
             if stored::exists(host, &key)? {
                 self.adopt(host, &key)
                     .map_err(|error| unreadable(&key, &error))?;
@@ -140,14 +140,16 @@ impl Jobs {
                 "{limit} jobs are under way, which is the max-jobs setting; see STREAM.JOB LIST and try again when one has ended"
             );
         }
-        let Some((claim, exclusive)) = task.exclusive_claim().filter(|_| !dry_run) else {
+        let Some(claim) = task.claim().filter(|_| !dry_run) else {
             return Ok(());
         };
         let rival = self.active.iter().find(|job| {
-            let clashes = |(other, alone)| other == claim && (alone || exclusive);
             job.home() == host.db()
                 && !job.record.origin.dry_run
-                && job.task.exclusive_claim().is_some_and(clashes)
+                && job
+                    .task
+                    .claim()
+                    .is_some_and(|other| claim.clashes_with(&other))
         });
         match rival {
             Some(job) => refuse!(

@@ -5,30 +5,10 @@ use crate::access::Need;
 use crate::error::Result;
 use crate::host::Host;
 use crate::pace::Deadline;
-use crate::scheduler::{Effect, Place};
+use crate::scheduler::{Effect, Place, Subject};
 use crate::stored::Fields;
 use crate::value::Bytes;
 use std::time::Duration;
-
-/// What a job was started for.
-#[derive(Clone, Copy)]
-pub struct Subject<'a> {
-    pub key: &'a [u8],
-    pub group: Option<&'a [u8]>,
-}
-
-impl<'a> Subject<'a> {
-    pub fn key(key: &'a [u8]) -> Self {
-        Self { key, group: None }
-    }
-
-    pub fn group(key: &'a [u8], group: &'a [u8]) -> Self {
-        Self {
-            key,
-            group: Some(group),
-        }
-    }
-}
 
 /// The facts about a job that never change.
 #[derive(Clone, Debug)]
@@ -65,6 +45,19 @@ impl Flow {
     }
 }
 
+/// Entries that a job works on, where a second job on them could do harm.
+pub struct Claim {
+    /// Equal for jobs on the same entries.
+    pub entries: String,
+    pub is_exclusive: bool,
+}
+
+impl Claim {
+    pub fn clashes_with(&self, other: &Claim) -> bool {
+        self.entries == other.entries && (self.is_exclusive || other.is_exclusive)
+    }
+}
+
 pub trait Task {
     /// The name of the stored form. The part before any `-` is the record's `kind`.
     fn form(&self) -> &'static str;
@@ -98,8 +91,7 @@ pub trait Task {
     fn release(&mut self, _host: &dyn Host, _place: &Place) -> Result<()> {
         Ok(())
     }
-    /// What no two jobs may work on at once if either says `true`.
-    fn exclusive_claim(&self) -> Option<(String, bool)> {
+    fn claim(&self) -> Option<Claim> {
         None
     }
 }

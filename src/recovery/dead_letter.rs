@@ -3,7 +3,7 @@
 use super::record::{HEADER, INTACT, LOST};
 use crate::access::{Need, Right};
 use crate::error::{Code, Result, refuse};
-use crate::host::{Host, require_command};
+use crate::host::{Host, require_commands};
 use crate::pace::Deadline;
 use crate::stream::{Group, Id, Row, Stream, slot};
 use crate::text::{shown, size};
@@ -128,7 +128,7 @@ impl<'a> DeadLetters<'a> {
     pub fn require_queue(self) -> Result<()> {
         require_partner(self.source.stream, self.queue, "dead-letter queue")?;
         // Without it, records would be written for entries that stay pending.
-        require_command(self.queue.host, c"XACK")
+        require_commands(self.queue.host, &[c"XACK"])
     }
 
     /// Refuses unless `entries` records can be written now.

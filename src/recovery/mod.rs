@@ -12,7 +12,7 @@ pub use browse::{QueueStats, list};
 pub use dead_letter::{DeadLetters, needs, require_memory};
 pub use quota::Quota;
 pub use reclaim::Reclaim;
-pub use redrive::{Delivery, Redrive, Selection};
+pub use redrive::{Delivery, Redrive, RedriveOrder, Selection};
 pub use sweep::{DEFAULT_REASON, Rule, Sweep, Sweeper};
 
 /// Payload bytes in one page of a job: about a quarter of a slice's worth of `XADD`.

@@ -4,7 +4,7 @@ use super::dead_letter::{DeadLetters, Room, Taken, needs, require_memory, requir
 use super::{DEFAULT_REASON, REPLY_BYTES};
 use crate::access::{Need, Right};
 use crate::error::{Result, refuse};
-use crate::host::{Direction, require_command};
+use crate::host::{Direction, require_commands};
 use crate::settings;
 use crate::stream::{Group, Id, Row, Stream, Walk};
 use crate::value::{Value, record};
@@ -127,16 +127,14 @@ impl Reclaim<'_> {
         }
         if let Some((letters, _)) = self.dead_letters {
             letters.require_queue()?;
-            require_command(letters.queue.host, c"XCLAIM")?;
+            require_commands(letters.queue.host, &[c"XCLAIM"])?;
         }
         if let Some(log) = self.log {
             require_partner(self.group.stream, log, "log")?;
             self.dead_letters.map_or(Ok(()), |(letters, _)| {
                 require_partner(letters.queue, log, "log")
             })?;
-            [c"XADD", c"XTRIM"]
-                .into_iter()
-                .try_for_each(|command| require_command(log.host, command))?;
+            require_commands(log.host, &[c"XADD", c"XTRIM"])?;
         }
         Ok(())
     }

@@ -4,11 +4,11 @@ use super::dead_letter::{DeadLetters, Room, needs, take};
 use super::{PAGE_BYTES, Quota};
 use crate::access::Need;
 use crate::error::Result;
-use crate::jobs::{Counts, Flow, Subject, Task, Turn};
+use crate::jobs::{Counts, Flow, Task, Turn};
 use crate::pace::Deadline;
-use crate::scheduler::Effect;
+use crate::scheduler::{Effect, Subject};
 use crate::stored::Fields;
-use crate::stream::{Row, Stream, Walk};
+use crate::stream::{GroupName, Row, Walk};
 use crate::value::Bytes;
 
 pub const DEFAULT_REASON: &[u8] = b"max-deliveries";
@@ -116,9 +116,8 @@ impl Sweeper<'_> {
 }
 
 pub struct Sweep {
-    key: Bytes,
+    target: GroupName,
     queue: Bytes,
-    group: Bytes,
     rule: Rule,
     reason: Bytes,
     quota: Quota,
@@ -128,18 +127,10 @@ pub struct Sweep {
 impl Sweep {
     pub const FORM: &str = "sweep";
 
-    pub fn new(
-        key: &[u8],
-        queue: &[u8],
-        group: &[u8],
-        rule: Rule,
-        reason: &[u8],
-        quota: Quota,
-    ) -> Self {
+    pub fn new(target: GroupName, queue: &[u8], rule: Rule, reason: &[u8], quota: Quota) -> Self {
         Self {
-            key: key.to_vec(),
+            target,
             queue: queue.to_vec(),
-            group: group.to_vec(),
             rule,
             reason: reason.to_vec(),
             quota,
@@ -148,15 +139,9 @@ impl Sweep {
     }
 
     pub fn restore(fields: &Fields) -> Result<Self> {
-        let (key, queue, group) = (
-            fields.bytes("key")?,
-            fields.bytes("dlq")?,
-            fields.bytes("group")?,
-        );
         let mut task = Self::new(
-            key,
-            queue,
-            group,
+            fields.group_name()?,
+            fields.bytes("dlq")?,
             Rule::restore(fields)?,
             fields.bytes("reason")?,
             Quota::restore(fields)?,
@@ -172,11 +157,11 @@ impl Task for Sweep {
     }
 
     fn subject(&self) -> Subject<'_> {
-        Subject::group(&self.key, &self.group)
+        (&self.target).into()
     }
 
     fn needs(&self) -> Vec<Need> {
-        needs(&self.key, &self.queue)
+        needs(&self.target.key, &self.queue)
     }
 
     fn effect(&self) -> Effect {
@@ -195,7 +180,7 @@ impl Task for Sweep {
     }
 
     fn begin(&mut self, turn: &mut Turn) -> Result<bool> {
-        let group = Stream::new(turn.host, &self.key).group(&self.group);
+        let group = self.target.on(turn.host);
         let letters = DeadLetters::new(group, &self.queue);
         letters.require_queue()?;
         let info = group.require()?;
@@ -211,10 +196,7 @@ impl Task for Sweep {
 
     fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
         let sweeper = Sweeper {
-            letters: DeadLetters::new(
-                Stream::new(turn.host, &self.key).group(&self.group),
-                &self.queue,
-            ),
+            letters: DeadLetters::new(self.target.on(turn.host), &self.queue),
             rule: self.rule,
             takes_overdue: false,
             reason: &self.reason,

@@ -9,4 +9,4 @@ mod watch;
 pub use budget::{Budget, Wake};
 pub use gate::{Effect, Gate};
 pub use queries::{Queries, Query};
-pub use watch::{Loss, Place, Watch, Watchlist};
+pub use watch::{Loss, Place, Subject, Watch, Watchlist};

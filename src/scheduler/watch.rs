@@ -3,7 +3,7 @@
 
 use crate::error::Code;
 use crate::host::{Db, Host};
-use crate::stream::Stream;
+use crate::stream::{Group, GroupName, Stream};
 use crate::value::Bytes;
 use foldhash::HashMap;
 use std::cell::{Cell, RefCell};
@@ -13,6 +13,37 @@ use std::rc::{Rc, Weak};
 pub struct Place {
     pub db: Db,
     pub key: Bytes,
+}
+
+/// The key, and perhaps the group, that some work is about.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub key: &'a [u8],
+    pub group: Option<&'a [u8]>,
+}
+
+impl<'a> Subject<'a> {
+    pub fn key(key: &'a [u8]) -> Self {
+        Self { key, group: None }
+    }
+}
+
+impl<'a> From<Group<'a>> for Subject<'a> {
+    fn from(group: Group<'a>) -> Self {
+        Self {
+            key: group.stream.key,
+            group: Some(group.name),
+        }
+    }
+}
+
+impl<'a> From<&'a GroupName> for Subject<'a> {
+    fn from(name: &'a GroupName) -> Self {
+        Self {
+            key: &name.key,
+            group: Some(&name.group),
+        }
+    }
 }
 
 /// In rising order of precedence.
@@ -89,7 +120,7 @@ pub struct Watchlist {
 
 impl Watchlist {
     /// Watches a key of the selected database.
-    pub fn watch(&self, host: &dyn Host, key: &[u8], group: Option<&[u8]>) -> Watch {
+    pub fn watch(&self, host: &dyn Host, Subject { key, group }: Subject) -> Watch {
         host.subscribe_to_keyspace();
         let target = Rc::new(Target {
             home: Cell::new(host.db()),

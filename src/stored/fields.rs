@@ -1,7 +1,7 @@
 //! The named values of a stored hash. They are plain text, so an operator can read them.
 
 use crate::error::{Error, Result};
-use crate::stream::Id;
+use crate::stream::{GroupName, Id};
 use crate::text::parse_number;
 use crate::value::Strings;
 use std::ops::RangeInclusive;
@@ -68,6 +68,13 @@ impl Fields {
 
     pub fn bytes(&self, name: &str) -> Result<&[u8]> {
         self.optional(name).ok_or_else(|| damaged(name))
+    }
+
+    pub fn group_name(&self) -> Result<GroupName> {
+        Ok(GroupName {
+            key: self.bytes("key")?.to_vec(),
+            group: self.bytes("group")?.to_vec(),
+        })
     }
 
     pub fn number(&self, name: &str) -> Result<u64> {

@@ -11,9 +11,13 @@ use crate::stream::slot;
 use crate::text::shown;
 use crate::value::Bytes;
 use sha2::{Digest, Sha256};
+use std::ffi::CStr;
 
 pub const PREFIX: &str = "safestream:";
 pub const VERSION: u64 = 1;
+
+/// What keeping a stored form takes.
+pub const COMMANDS: &[&CStr] = &[c"EXISTS", c"HGETALL", c"HSET", c"UNLINK"];
 
 /// No stored form comes near this, so a larger hash is not read at all.
 const MAX_FIELDS: u64 = 64;
@@ -114,14 +118,6 @@ pub fn update(host: &dyn Host, key: &[u8], fields: &Fields) -> Result<()> {
 
 pub fn remove(host: &dyn Host, key: &[u8]) -> Result<()> {
     host.write(c"UNLINK", &[key]).map(drop)
-}
-
-/// Refuses work, before it changes anything, on a server that lacks one of its commands.
-pub fn require_commands(host: &dyn Host, commands: &[&std::ffi::CStr]) -> Result<()> {
-    let own = [c"EXISTS", c"HGETALL", c"HSET", c"UNLINK"];
-    own.iter()
-        .chain(commands)
-        .try_for_each(|command| crate::host::require_command(host, command))
 }
 
 #[cfg(test)]

@@ -3,8 +3,8 @@
 use super::resp::{Malformed, Node};
 use super::{Id, Row, Stream, read_rows};
 use crate::error::{Code, Error, Result};
-use crate::host::Reply;
-use crate::text::{argument, shown};
+use crate::host::{Host, Reply};
+use crate::text::shown;
 use crate::value::Bytes;
 use std::ops::RangeInclusive;
 
@@ -12,6 +12,28 @@ use std::ops::RangeInclusive;
 pub struct Group<'a> {
     pub stream: Stream<'a>,
     pub name: &'a [u8],
+}
+
+/// Which group is meant, for work that outlives one call.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct GroupName {
+    pub key: Bytes,
+    pub group: Bytes,
+}
+
+impl GroupName {
+    pub fn on<'a>(&'a self, host: &'a dyn Host) -> Group<'a> {
+        Stream::new(host, &self.key).group(&self.group)
+    }
+}
+
+impl From<Group<'_>> for GroupName {
+    fn from(group: Group) -> Self {
+        Self {
+            key: group.stream.key.to_vec(),
+            group: group.name.to_vec(),
+        }
+    }
 }
 
 /// One row of `XINFO GROUPS`.
@@ -63,11 +85,6 @@ impl Group<'_> {
         ))
     }
 
-    /// The key and the group as arguments of a suggested command.
-    pub fn arguments(self) -> (String, String) {
-        (argument(self.stream.key), argument(self.name))
-    }
-
     /// `None` if the key or the group does not exist.
     pub fn find(self) -> Result<Option<GroupInfo>> {
         if self.stream.find()?.is_none() {
@@ -104,6 +121,14 @@ impl Group<'_> {
                 })
             })
             .collect()
+    }
+
+    /// As costly as [`Group::consumers`].
+    pub fn consumer(self, name: &[u8]) -> Result<Option<ConsumerInfo>> {
+        Ok(self
+            .consumers()?
+            .into_iter()
+            .find(|consumer| consumer.name == name))
     }
 
     /// `XPENDING`, never with `IDLE`: that form bounds the reply but not the walk.

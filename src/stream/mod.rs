@@ -12,7 +12,7 @@ mod walk;
 
 pub use entries::Counted;
 pub use filter::Filter;
-pub use group::{ConsumerInfo, Group, GroupInfo};
+pub use group::{ConsumerInfo, Group, GroupInfo, GroupName};
 pub use id::{Id, IdText};
 pub use key::{Stream, StreamInfo};
 pub use walk::{Row, Walk, examined_per_call, read_rows};

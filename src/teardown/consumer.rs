@@ -4,17 +4,18 @@
 use super::Safeguards;
 use crate::access::{Need, Right};
 use crate::error::{Result, refuse};
-use crate::jobs::{Flow, Record, Subject, Task, Turn};
-use crate::stored::{self, Fields};
-use crate::stream::{Group, GroupInfo, Id, Row, Stream, Walk};
+use crate::host::require_commands;
+use crate::jobs::{Flow, Record, Task, Turn};
+use crate::scheduler::Subject;
+use crate::stored::Fields;
+use crate::stream::{Group, GroupInfo, GroupName, Id, Row, Walk};
 use crate::text::shown;
 use crate::value::Bytes;
 
 const OUTRUN: &str = "read on during its deletion; it keeps what it read since, and so stays";
 
 pub struct DeleteConsumer {
-    key: Bytes,
-    group: Bytes,
+    target: GroupName,
     consumer: Bytes,
     heir: Option<Bytes>,
     safeguards: Safeguards,
@@ -25,15 +26,13 @@ impl DeleteConsumer {
     pub const FORM: &str = "safedel-consumer";
 
     pub fn new(
-        key: &[u8],
-        group: &[u8],
+        target: GroupName,
         consumer: &[u8],
         heir: Option<&[u8]>,
         safeguards: Safeguards,
     ) -> Self {
         Self {
-            key: key.to_vec(),
-            group: group.to_vec(),
+            target,
             consumer: consumer.to_vec(),
             heir: heir.map(<[u8]>::to_vec),
             safeguards,
@@ -42,14 +41,9 @@ impl DeleteConsumer {
     }
 
     pub fn restore(fields: &Fields) -> Result<Self> {
-        let (key, group, consumer) = (
-            fields.bytes("key")?,
-            fields.bytes("group")?,
-            fields.bytes("consumer")?,
-        );
+        let consumer = fields.bytes("consumer")?;
         let mut task = Self::new(
-            key,
-            group,
+            fields.group_name()?,
             consumer,
             fields.optional("handover"),
             Safeguards::default(),
@@ -75,14 +69,11 @@ impl DeleteConsumer {
     /// Whether the consumer exists, setting the job's total where that can be known.
     fn find(&self, group: Group, info: &GroupInfo, turn: &mut Turn) -> Result<bool> {
         if self.safeguards.if_idle_ms.is_some() || Safeguards::default().allows(info) {
-            let consumers = self.safeguards.list_consumers(group, info)?;
-            let Some(found) = consumers
-                .iter()
-                .find(|consumer| consumer.name == self.consumer)
-            else {
+            self.safeguards.allow_listing(info)?;
+            let Some(found) = group.consumer(&self.consumer)? else {
                 return Ok(false);
             };
-            self.safeguards.require_idle(group, found)?;
+            self.safeguards.require_idle(group, &found)?;
             turn.counts.total = Some(found.pending);
             return Ok(true);
         }
@@ -160,12 +151,15 @@ impl Task for DeleteConsumer {
     }
 
     fn subject(&self) -> Subject<'_> {
-        Subject::group(&self.key, &self.group)
+        (&self.target).into()
     }
 
     fn needs(&self) -> Vec<Need> {
-        let claim = self.heir.as_ref().map(|_| Right::Claim.on(&self.key));
-        [Right::DeleteConsumer.on(&self.key)]
+        let claim = self
+            .heir
+            .as_ref()
+            .map(|_| Right::Claim.on(&self.target.key));
+        [Right::DeleteConsumer.on(&self.target.key)]
             .into_iter()
             .chain(claim)
             .collect()
@@ -184,18 +178,18 @@ impl Task for DeleteConsumer {
         if self.heir.as_ref() == Some(&self.consumer) {
             refuse!("HANDOVER names the consumer that is being deleted; name another");
         }
-        let group = Stream::new(turn.host, &self.key).group(&self.group);
+        let group = self.target.on(turn.host);
         let Some(info) = group.find()? else {
             return Ok(false);
         };
-        stored::require_commands(turn.host, &[c"XGROUP", c"XACK"])?;
+        require_commands(turn.host, &[c"XGROUP", c"XACK"])?;
         self.walk = Walk::new(group.pending_range(&info)?, Some(&self.consumer));
         turn.counts.orphans_dropped = self.heir.as_ref().map(|_| 0);
         self.find(group, &info, turn)
     }
 
     fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
-        let group = Stream::new(turn.host, &self.key).group(&self.group);
+        let group = self.target.on(turn.host);
         let now_ms = turn.host.now_ms();
         let heir = self.heir.as_deref();
         self.walk.page(group, turn.deadline, |page| {

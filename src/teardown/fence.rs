@@ -58,7 +58,7 @@ pub fn true_position(group: Group, info: &GroupInfo) -> Option<Id> {
     if !is_fenced(info) {
         return Some(info.position);
     }
-    let deletion = DeleteGroup::new(group.stream.key, group.name, Safeguards::default());
+    let deletion = DeleteGroup::new(group.into(), Safeguards::default());
     let fields = stored::load(group.stream.host, &state_key(&deletion)).ok()??;
     Some(Fence::restore(&fields).ok()?.position)
 }

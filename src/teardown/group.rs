@@ -4,16 +4,14 @@ use super::fence::{Fence, is_fenced};
 use super::{FREED_AT_ONCE, Safeguards, drain_page};
 use crate::access::{Need, Right};
 use crate::error::{Code, Result, refuse};
-use crate::host::Host;
-use crate::jobs::{Flow, Subject, Task, Turn};
-use crate::scheduler::Place;
-use crate::stored::{self, Fields};
-use crate::stream::{Group, GroupInfo, Stream, Walk, cost};
-use crate::value::Bytes;
+use crate::host::{Host, require_commands};
+use crate::jobs::{Flow, Task, Turn};
+use crate::scheduler::{Place, Subject};
+use crate::stored::Fields;
+use crate::stream::{Group, GroupInfo, GroupName, Stream, Walk, cost};
 
 pub struct DeleteGroup {
-    key: Bytes,
-    group: Bytes,
+    target: GroupName,
     safeguards: Safeguards,
     /// `None` if `begin` left nothing to do.
     fence: Option<Fence>,
@@ -23,10 +21,9 @@ pub struct DeleteGroup {
 impl DeleteGroup {
     pub const FORM: &str = "safedel-group";
 
-    pub fn new(key: &[u8], group: &[u8], safeguards: Safeguards) -> Self {
+    pub fn new(target: GroupName, safeguards: Safeguards) -> Self {
         Self {
-            key: key.to_vec(),
-            group: group.to_vec(),
+            target,
             safeguards,
             fence: None,
             walk: Walk::everything(),
@@ -34,11 +31,7 @@ impl DeleteGroup {
     }
 
     pub fn restore(fields: &Fields) -> Result<Self> {
-        let mut task = Self::new(
-            fields.bytes("key")?,
-            fields.bytes("group")?,
-            Safeguards::default(),
-        );
+        let mut task = Self::new(fields.group_name()?, Safeguards::default());
         task.fence = Some(Fence::restore(fields)?);
         Ok(task)
     }
@@ -61,11 +54,11 @@ impl Task for DeleteGroup {
     }
 
     fn subject(&self) -> Subject<'_> {
-        Subject::group(&self.key, &self.group)
+        (&self.target).into()
     }
 
     fn needs(&self) -> Vec<Need> {
-        vec![Right::DestroyGroup.on(&self.key)]
+        vec![Right::DestroyGroup.on(&self.target.key)]
     }
 
     fn progress(&self, fields: &mut Fields) {
@@ -75,7 +68,7 @@ impl Task for DeleteGroup {
     }
 
     fn begin(&mut self, turn: &mut Turn) -> Result<bool> {
-        let group = Stream::new(turn.host, &self.key).group(&self.group);
+        let group = self.target.on(turn.host);
         let Some(info) = group.find()? else {
             return Ok(false);
         };
@@ -85,7 +78,7 @@ impl Task for DeleteGroup {
         turn.counts.total = Some(info.pending);
         if !turn.origin.dry_run {
             if info.pending > FREED_AT_ONCE {
-                stored::require_commands(turn.host, &[c"XPENDING", c"XACK"])?;
+                require_commands(turn.host, &[c"XPENDING", c"XACK"])?;
                 self.fence = Some(Fence::raise(group, &info)?);
                 return Ok(true);
             }
@@ -99,7 +92,7 @@ impl Task for DeleteGroup {
         if self.fence.is_none() {
             return Ok(Flow::Done);
         }
-        let group = Stream::new(turn.host, &self.key).group(&self.group);
+        let group = self.target.on(turn.host);
         if turn.repositioned {
             require_fenced(group)?;
         }
@@ -119,7 +112,7 @@ impl Task for DeleteGroup {
     }
 
     fn release(&mut self, host: &dyn Host, place: &Place) -> Result<()> {
-        let group = Stream::new(host, &place.key).group(&self.group);
+        let group = Stream::new(host, &place.key).group(&self.target.group);
         match (self.fence, group.find()) {
             (Some(fence), Ok(Some(info))) if is_fenced(&info) => fence.lift(group),
             (_, Err(error)) if !error.is(Code::WrongType) => Err(error),

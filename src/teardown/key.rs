@@ -5,10 +5,10 @@ use super::lazyfree::{self, Backlog};
 use super::{FREED_AT_ONCE, Safeguards, drain_page};
 use crate::access::{Need, Right};
 use crate::error::Result;
-use crate::host::Host;
-use crate::jobs::{Flow, Subject, Task, Turn};
-use crate::scheduler::Place;
-use crate::stored::{self, Fields, Kind};
+use crate::host::{Host, require_commands};
+use crate::jobs::{Flow, Task, Turn};
+use crate::scheduler::{Place, Subject};
+use crate::stored::{Fields, Kind};
 use crate::stream::{GroupInfo, Stream, Walk};
 use crate::text::printable;
 use crate::value::Bytes;
@@ -68,7 +68,7 @@ impl DeleteKey {
 
     fn move_to_trash(&mut self, stream: Stream, groups: &[GroupInfo], job_id: &str) -> Result<()> {
         let host = stream.host;
-        stored::require_commands(
+        require_commands(
             host,
             &[c"RENAME", c"PERSIST", c"XGROUP", c"XPENDING", c"XACK"],
         )?;

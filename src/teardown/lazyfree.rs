@@ -1,7 +1,7 @@
 //! Makes the server free a stream on its background thread, whatever the groups look like.
 
 use crate::error::Result;
-use crate::host::{Host, require_command};
+use crate::host::{Host, require_commands};
 use crate::stored::PREFIX;
 use crate::stream::cost::{LAZYFREE_THRESHOLD, unlink_effort};
 use crate::stream::{GroupInfo, Stream};
@@ -20,7 +20,7 @@ pub fn pad(stream: Stream, groups: &[GroupInfo]) -> Result<()> {
 
 /// Removes the key now, and has its memory freed in the background.
 pub fn unlink(stream: Stream, groups: &[GroupInfo]) -> Result<()> {
-    require_command(stream.host, c"UNLINK")?;
+    require_commands(stream.host, &[c"UNLINK"])?;
     if unlink_effort(groups) <= LAZYFREE_THRESHOLD {
         pad(stream, groups)?;
     }

@@ -48,9 +48,8 @@ impl Safeguards {
         Ok(())
     }
 
-    fn list_consumers(self, group: Group, info: &GroupInfo) -> Result<Vec<ConsumerInfo>> {
-        self.refuse_stall(info, "checking", cost::list_consumers_ms(info.consumers))?;
-        group.consumers()
+    fn allow_listing(self, info: &GroupInfo) -> Result<()> {
+        self.refuse_stall(info, "checking", cost::list_consumers_ms(info.consumers))
     }
 
     fn require_idle(self, group: Group, consumer: &ConsumerInfo) -> Result<()> {
@@ -69,8 +68,9 @@ impl Safeguards {
         if self.if_idle_ms.is_none() {
             return Ok(());
         }
-        let consumers = self.list_consumers(group, info)?;
-        consumers
+        self.allow_listing(info)?;
+        group
+            .consumers()?
             .iter()
             .try_for_each(|consumer| self.require_idle(group, consumer))
     }

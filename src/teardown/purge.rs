@@ -2,17 +2,17 @@
 
 use crate::access::{Need, Right};
 use crate::error::Result;
-use crate::jobs::{Flow, Subject, Task, Turn};
-use crate::stored::{self, Fields};
-use crate::stream::{Filter, Group, GroupInfo, Row, Stream, Walk};
-use crate::value::Bytes;
+use crate::host::require_commands;
+use crate::jobs::{Flow, Task, Turn};
+use crate::scheduler::Subject;
+use crate::stored::Fields;
+use crate::stream::{Filter, Group, GroupInfo, GroupName, Row, Walk};
 
 /// Listing more consumers than this is not worth a progress figure.
 const CONSUMERS_WORTH_LISTING: u64 = 1000;
 
 pub struct Purge {
-    key: Bytes,
-    group: Bytes,
+    target: GroupName,
     filter: Filter,
     walk: Walk,
 }
@@ -20,10 +20,9 @@ pub struct Purge {
 impl Purge {
     pub const FORM: &str = "purge";
 
-    pub fn new(key: &[u8], group: &[u8], filter: Filter) -> Self {
+    pub fn new(target: GroupName, filter: Filter) -> Self {
         Self {
-            key: key.to_vec(),
-            group: group.to_vec(),
+            target,
             filter,
             walk: Walk::default(),
         }
@@ -37,7 +36,7 @@ impl Purge {
             range: fields.range("range")?,
             orphans: fields.flag("orphans")?,
         };
-        let mut task = Self::new(fields.bytes("key")?, fields.bytes("group")?, filter);
+        let mut task = Self::new(fields.group_name()?, filter);
         task.walk = task.filter.walk(fields.range("remaining")?);
         Ok(task)
     }
@@ -47,13 +46,7 @@ impl Purge {
         Ok(match (&self.filter.range, &self.filter.consumer) {
             (None, None) => Some(info.pending),
             (None, Some(name)) if info.consumers <= CONSUMERS_WORTH_LISTING => {
-                let consumers = group.consumers()?;
-                Some(
-                    consumers
-                        .iter()
-                        .find(|consumer| consumer.name == *name)
-                        .map_or(0, |found| found.pending),
-                )
+                Some(group.consumer(name)?.map_or(0, |found| found.pending))
             }
             _ => None,
         })
@@ -66,11 +59,11 @@ impl Task for Purge {
     }
 
     fn subject(&self) -> Subject<'_> {
-        Subject::group(&self.key, &self.group)
+        (&self.target).into()
     }
 
     fn needs(&self) -> Vec<Need> {
-        vec![Right::Acknowledge.on(&self.key)]
+        vec![Right::Acknowledge.on(&self.target.key)]
     }
 
     fn options(&self, fields: &mut Fields) {
@@ -86,16 +79,16 @@ impl Task for Purge {
     }
 
     fn begin(&mut self, turn: &mut Turn) -> Result<bool> {
-        let group = Stream::new(turn.host, &self.key).group(&self.group);
+        let group = self.target.on(turn.host);
         let info = group.require()?;
-        stored::require_commands(turn.host, &[c"XACK"])?;
+        require_commands(turn.host, &[c"XACK"])?;
         self.walk = self.filter.walk(group.pending_range(&info)?);
         turn.counts.total = self.total(group, &info)?;
         Ok(true)
     }
 
     fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
-        let group = Stream::new(turn.host, &self.key).group(&self.group);
+        let group = self.target.on(turn.host);
         let (now_ms, started_ms) = (turn.host.now_ms(), turn.origin.started_ms);
         // The walk ends at the newest ID of the start, but a rewound group delivers below that.
         let is_new = |row: &Row| row.deliveries == 1 && row.delivered_ms(now_ms) > Some(started_ms);

@@ -3,10 +3,11 @@
 use super::true_position;
 use crate::access::{Need, Right};
 use crate::error::Result;
-use crate::host::Direction;
-use crate::jobs::{Counts, Flow, Subject, Task, Turn};
+use crate::host::{Direction, require_commands};
+use crate::jobs::{Counts, Flow, Task, Turn};
 use crate::pace::{Deadline, Pacer};
-use crate::stored::{self, Fields};
+use crate::scheduler::Subject;
+use crate::stored::Fields;
 use crate::stream::{Counted, Id, Stream};
 use crate::value::Bytes;
 use std::ops::RangeInclusive;
@@ -160,7 +161,7 @@ impl Task for Trim {
         let Some(found) = stream.find()? else {
             return Ok(false);
         };
-        stored::require_commands(turn.host, &[c"XINFO", c"XPENDING", c"XTRIM"])?;
+        require_commands(turn.host, &[c"XINFO", c"XPENDING", c"XTRIM"])?;
         turn.counts.total = Some(found.length);
         self.trimmer = Trimmer::new(stream);
         Ok(true)

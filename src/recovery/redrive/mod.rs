@@ -1,0 +1,209 @@
+//! `STREAM.DLQ REDRIVE`: sends dead letters back, each together with the removal of its record.
+
+mod order;
+
+pub use order::{Delivery, RedriveOrder, Selection};
+
+use super::Quota;
+use super::dead_letter::{require_memory, require_partner};
+use crate::access::Need;
+use crate::counters;
+use crate::error::Result;
+use crate::host::require_commands;
+use crate::jobs::{Claim, Flow, Task, Turn};
+use crate::pace::Pacer;
+use crate::scheduler::{Effect, Subject};
+use crate::stored::{self, Fields};
+use crate::stream::{Id, Stream};
+use order::Verdict;
+use std::ops::RangeInclusive;
+use std::time::Instant;
+
+const LARGEST_PAGE: usize = 256;
+
+pub struct Redrive {
+    order: RedriveOrder,
+    quota: Quota,
+    /// It ends at the newest record of the start, so messages that fail again are not chased.
+    remaining: Option<RangeInclusive<Id>>,
+    pacer: Pacer,
+}
+
+impl Redrive {
+    pub const FORM: &str = "redrive";
+
+    pub fn new(order: RedriveOrder, quota: Quota) -> Self {
+        Self {
+            order,
+            quota,
+            remaining: None,
+            pacer: Pacer::default(),
+        }
+    }
+
+    pub fn restore(fields: &Fields) -> Result<Self> {
+        Ok(Self {
+            remaining: fields.range("remaining")?,
+            ..Self::new(RedriveOrder::restore(fields)?, Quota::restore(fields)?)
+        })
+    }
+}
+
+/// `ids` are ascending, and are neighbours in the queue if `unbroken`.
+fn remove_records(queue: Stream, ids: &[Id], unbroken: bool) -> Result<()> {
+    let (Some(&first), Some(&last)) = (ids.first(), ids.last()) else {
+        return Ok(());
+    };
+    let texts: Vec<_> = ids.iter().map(|id| id.text()).collect();
+    let texts = || texts.iter().map(|id| &**id);
+    // Otherwise the queue's own groups would be left with orphans.
+    for info in queue.groups()?.iter().filter(|info| info.pending > 0) {
+        queue.group(&info.name).acknowledge(texts())?;
+    }
+    match last.next() {
+        // One trim is far cheaper than a deletion for each.
+        Some(kept) if unbroken && queue.first_in(Id::MIN..=Id::MAX) == Some(first) => {
+            queue.trim_before(kept).map(drop)
+        }
+        _ => queue
+            .host
+            .write(
+                c"XDEL",
+                &[queue.key].into_iter().chain(texts()).collect::<Vec<_>>(),
+            )
+            .map(drop),
+    }
+}
+
+impl Task for Redrive {
+    fn form(&self) -> &'static str {
+        Self::FORM
+    }
+
+    fn subject(&self) -> Subject<'_> {
+        (&self.order.target).into()
+    }
+
+    fn needs(&self) -> Vec<Need> {
+        self.order.needs()
+    }
+
+    fn effect(&self) -> Effect {
+        Effect::Add
+    }
+
+    fn options(&self, fields: &mut Fields) {
+        self.order.store(fields);
+        self.quota.store(fields);
+    }
+
+    fn progress(&self, fields: &mut Fields) {
+        fields.put_range("remaining", self.remaining.clone());
+    }
+
+    fn begin(&mut self, turn: &mut Turn) -> Result<bool> {
+        let group = self.order.target.on(turn.host);
+        let (stream, queue) = (group.stream, Stream::new(turn.host, &self.order.queue));
+        require_partner(stream, queue, "dead-letter queue")?;
+        require_commands(turn.host, &[c"XACK", c"XDEL", c"XTRIM"])?;
+        self.order.require_audience(group)?;
+        require_memory(turn.host)?;
+        if !matches!(self.order.delivery, Delivery::To(_)) {
+            stream.require_room(1)?;
+        }
+        if turn.origin.dry_run {
+            self.quota.lift_rate();
+        }
+        self.remaining = Some(Id::MIN..=queue.last_in(Id::MIN..=Id::MAX).unwrap_or(Id::MIN));
+        turn.counts.total = Some(match &self.order.selection {
+            Selection::Ids(ids) => ids.len() as u64,
+            _ => queue.find()?.map_or(0, |found| found.length),
+        });
+        turn.counts.skip(0);
+        Ok(true)
+    }
+
+    fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
+        let Some(ids) = self.remaining.clone() else {
+            return Ok(Flow::Done);
+        };
+        let (started, dry_run) = (Instant::now(), turn.origin.dry_run);
+        let (group, queue) = (
+            self.order.target.on(turn.host),
+            Stream::new(turn.host, &self.order.queue),
+        );
+        self.order.require_audience(group)?;
+        // Fails if the queue has migrated ahead of the stream, rather than finding it empty.
+        stored::exists(turn.host, queue.key)?;
+        let allowance = self.quota.allowance(turn.counts);
+        let (page, is_last) = self.order.read_page(
+            queue,
+            ids.clone(),
+            self.pacer.page_size(turn.deadline, LARGEST_PAGE),
+        );
+
+        let (mut sent, mut handled, mut outcome) = (Vec::new(), 0, Ok(()));
+        for (id, verdict) in &page {
+            match verdict {
+                Verdict::Unrelated => {}
+                Verdict::Skip => turn.counts.skip(1),
+                Verdict::Send(_)
+                    if sent.len() as u64 == allowance
+                        || (handled > 0 && turn.deadline.is_overrun()) =>
+                {
+                    break;
+                }
+                Verdict::Send(record) => match self.order.send(group, record, dry_run) {
+                    Ok(true) => sent.push(*id),
+                    Ok(false) => turn.counts.skip(1),
+                    Err(error) => {
+                        outcome = Err(error);
+                        break;
+                    }
+                },
+            }
+            handled += 1;
+        }
+        turn.counts.advance(handled as u64, sent.len() as u64);
+        self.remaining = match page.get(handled) {
+            Some((next, _)) => Some(*next..=*ids.end()),
+            None => page
+                .last()
+                .filter(|_| !is_last)
+                .and_then(|(last, _)| Some(last.next()?..=*ids.end())),
+        };
+        if !dry_run {
+            counters::REDRIVEN.add(sent.len() as u64);
+            if !self.order.keep {
+                remove_records(
+                    queue,
+                    &sent,
+                    sent.len() == handled && !matches!(self.order.selection, Selection::Ids(_)),
+                )?;
+            }
+        }
+        self.pacer.record(handled, started);
+        outcome.map(|()| {
+            self.quota
+                .flow(turn.counts, sent.len() as u64, self.remaining.is_none())
+        })
+    }
+
+    fn targets(&self) -> Vec<Subject<'_>> {
+        vec![self.subject(), Subject::key(&self.order.queue)]
+    }
+
+    /// A record that one job keeps would be sent again by another.
+    fn claim(&self) -> Option<Claim> {
+        let RedriveOrder {
+            queue,
+            target,
+            keep,
+            ..
+        } = &self.order;
+        Some(Claim {
+            entries: stored::digest([&queue[..], &target.key, &target.group]),
+            is_exclusive: *keep,
+        })
+    }
+}

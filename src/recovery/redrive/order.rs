@@ -1,0 +1,199 @@
+//! Which records a redrive takes, and how it sends each back.
+
+use crate::access::{Need, Right};
+use crate::error::{Result, refuse};
+use crate::host::Entry;
+use crate::recovery::PAGE_BYTES;
+use crate::recovery::record::Record;
+use crate::stored::Fields;
+use crate::stream::{Group, GroupName, Id, Stream};
+use crate::teardown::is_fenced;
+use crate::text::shown;
+use crate::value::Bytes;
+use std::ops::{ControlFlow, RangeInclusive};
+
+pub enum Selection {
+    All,
+    Reason(Bytes),
+    /// Record IDs, ascending.
+    Ids(Vec<Id>),
+}
+
+impl Selection {
+    pub fn ids(mut ids: Vec<Id>) -> Self {
+        ids.sort_unstable();
+        ids.dedup();
+        Selection::Ids(ids)
+    }
+}
+
+pub enum Delivery {
+    /// Appends, as long as that reaches no other group.
+    Append,
+    Fanout,
+    /// Makes the original entry pending for this consumer.
+    To(Bytes),
+}
+
+pub enum Verdict {
+    /// Somebody else's record, or one with another reason.
+    Unrelated,
+    Skip,
+    Send(Record),
+}
+
+/// What the user asked for.
+pub struct RedriveOrder {
+    pub queue: Bytes,
+    pub target: GroupName,
+    pub selection: Selection,
+    pub delivery: Delivery,
+    pub keep: bool,
+}
+
+impl RedriveOrder {
+    pub(super) fn restore(fields: &Fields) -> Result<Self> {
+        Ok(Self {
+            queue: fields.bytes("dlq")?.to_vec(),
+            target: fields.group_name()?,
+            selection: match (fields.optional("reason"), fields.optional("ids")) {
+                (Some(reason), _) => Selection::Reason(reason.to_vec()),
+                (None, Some(_)) => Selection::ids(fields.ids("ids")?),
+                (None, None) => Selection::All,
+            },
+            delivery: match fields.optional("to") {
+                Some(consumer) => Delivery::To(consumer.to_vec()),
+                None if fields.flag("fanout")? => Delivery::Fanout,
+                None => Delivery::Append,
+            },
+            keep: fields.flag("keep")?,
+        })
+    }
+
+    pub(super) fn store(&self, fields: &mut Fields) {
+        fields.put("dlq", &self.queue[..]);
+        match &self.selection {
+            Selection::All => {}
+            Selection::Reason(reason) => fields.put("reason", &reason[..]),
+            Selection::Ids(ids) => fields.put_ids("ids", ids.iter().copied()),
+        }
+        match &self.delivery {
+            Delivery::To(consumer) => fields.put("to", &consumer[..]),
+            other => fields.put_flag("fanout", matches!(other, Delivery::Fanout)),
+        }
+        fields.put_flag("keep", self.keep);
+    }
+
+    pub(super) fn needs(&self) -> Vec<Need> {
+        let send = if matches!(self.delivery, Delivery::To(_)) {
+            Right::Claim
+        } else {
+            Right::Append
+        };
+        let remove = (!self.keep).then(|| Right::DeleteEntries.on(&self.queue));
+        [
+            Right::ReadEntries.on(&self.queue),
+            send.on(&self.target.key),
+        ]
+        .into_iter()
+        .chain(remove)
+        .collect()
+    }
+
+    /// Asked before every page: a group may be created at any time.
+    pub(super) fn require_audience(&self, group: Group) -> Result<()> {
+        group.require_exists()?;
+        for info in group.stream.groups()? {
+            if info.name == self.target.group && is_fenced(&info) {
+                refuse!(
+                    "group {} is being deleted, so it would never get these messages",
+                    shown(&self.target.group)
+                );
+            }
+            if info.name != self.target.group && matches!(self.delivery, Delivery::Append) {
+                refuse!(
+                    "appending to {} would deliver these messages to group {} again; add FANOUT to accept that, or TO consumer to reach this group alone",
+                    shown(&self.target.key),
+                    shown(&info.name)
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn judge(&self, entry: Option<&mut dyn Entry>) -> Verdict {
+        let Some((mut record, entry)) = entry.and_then(|entry| Some((Record::read(entry)?, entry)))
+        else {
+            return Verdict::Skip;
+        };
+        let is_mine = record.source() == self.target.key && record.group() == self.target.group;
+        match &self.selection {
+            Selection::Reason(reason) if record.reason() != reason => Verdict::Unrelated,
+            Selection::All | Selection::Reason(_) if !is_mine => Verdict::Unrelated,
+            _ if !is_mine || !record.is_intact() => Verdict::Skip,
+            _ => {
+                record.read_payload(entry);
+                Verdict::Send(record)
+            }
+        }
+    }
+
+    /// Up to `size` entries from `ids`, and whether those are the last.
+    pub(super) fn read_page(
+        &self,
+        queue: Stream,
+        ids: RangeInclusive<Id>,
+        size: usize,
+    ) -> (Vec<(Id, Verdict)>, bool) {
+        let (mut page, mut bytes, mut is_last) = (Vec::with_capacity(size), 0, true);
+        let mut add = |id, entry: Option<&mut dyn Entry>| {
+            if page.len() == size || bytes >= PAGE_BYTES {
+                is_last = false;
+                return ControlFlow::Break(());
+            }
+            let verdict = self.judge(entry);
+            if let Verdict::Send(record) = &verdict {
+                bytes += record.weight();
+            }
+            page.push((id, verdict));
+            ControlFlow::Continue(())
+        };
+        if let Selection::Ids(wanted) = &self.selection {
+            let wanted = &wanted[wanted.partition_point(|id| id < ids.start())..];
+            let mut each = wanted.iter();
+            queue.look_up(wanted, |entry| {
+                each.next().map_or(ControlFlow::Break(()), |&id| {
+                    add(id, entry.filter(|_| id <= *ids.end()))
+                })
+            });
+        } else {
+            queue.visit(ids, |entry| add(entry.id(), Some(entry)));
+        }
+        (page, is_last)
+    }
+
+    /// False if the record cannot be redriven.
+    pub(super) fn send(&self, group: Group, record: &Record, dry_run: bool) -> Result<bool> {
+        let Delivery::To(consumer) = &self.delivery else {
+            return if dry_run {
+                Ok(true)
+            } else {
+                group.stream.append(record.payload()).map(|_| true)
+            };
+        };
+        let id = record.source_id;
+        let mut is_original = false;
+        group.stream.visit(id..=id, |entry| {
+            is_original = entry.payload().iter().eq(record.payload());
+            ControlFlow::Break(())
+        });
+        // A pending entry is in somebody's hands already.
+        if !is_original || group.first_pending(id..=id)?.is_some() {
+            return Ok(false);
+        }
+        if !dry_run {
+            group.claim(consumer, [&*id.text()], &[b"FORCE", b"RETRYCOUNT", b"0"])?;
+        }
+        Ok(true)
+    }
+}
