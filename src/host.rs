@@ -78,7 +78,13 @@ pub trait Entry {
 pub type EntryVisitor<'a> = dyn FnMut(&mut dyn Entry) -> ControlFlow<()> + 'a;
 
 /// One section of `INFO`, as a lookup by field name.
-pub type InfoFields = Box<dyn Fn(&str) -> Option<String>>;
+pub trait Info {
+    fn text(&self, field: &str) -> Option<String>;
+
+    fn number(&self, field: &str) -> Option<u64> {
+        self.text(field)?.parse().ok()
+    }
+}
 
 /// A position in a database's key space, opaque to the logic.
 #[derive(Default)]
@@ -113,7 +119,7 @@ pub trait Host {
     fn subscribe_to_keyspace(&self);
 
     fn status(&self) -> Status;
-    fn info(&self, section: &CStr) -> InfoFields;
+    fn info(&self, section: &CStr) -> Box<dyn Info>;
     /// Unix time, never later than the clock that the next native command measures idle times by.
     fn now_ms(&self) -> u64;
     fn thread_cpu_time(&self) -> Duration;

@@ -47,7 +47,8 @@ impl<'a> Call<'a> {
             );
         }
         let limit = settings::MAX_WAITERS.get();
-        if self.runtime.waiters() as u64 >= limit {
+        self.runtime.forget_gone_waiters();
+        if self.runtime.waiters() >= limit {
             refuse!(
                 "{limit} clients are waiting on safestream, which is the max-waiters setting; try again shortly"
             );

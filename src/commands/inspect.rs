@@ -35,7 +35,7 @@ fn pendingstats(call: &mut Call) -> Result<Answer> {
     if !call.args.has("group") {
         return survey_key(call, Form::Records);
     }
-    let (group, default) = (call.group()?, Options::default());
+    let (group, default) = (call.group()?, Options::DEFAULT);
     let options = Options {
         stuck_after_ms: call
             .args

@@ -89,9 +89,7 @@ pub static ADD: Command = Command {
             letters.source.stream.key,
             letters.queue.key,
         ))?;
-        letters
-            .add(&ids, reason.unwrap_or_default())
-            .map(Answer::Now)
+        recovery::add(letters, &ids, reason.unwrap_or_default()).map(Answer::Now)
     },
 };
 

@@ -84,9 +84,10 @@ impl Guard {
         false
     }
 
-    /// Whether the command deserves [`Guard::inspect`]. This runs for every command that could
-    /// matter, so it calls nothing in the server.
-    pub fn is_suspicious(&self, native: Native, words: &impl Words) -> bool {
+    /// Notes the names that the command gives to streams, and answers whether it deserves
+    /// [`Guard::inspect`]. This runs for every command that could matter, so it calls nothing in
+    /// the server.
+    pub fn screen(&self, native: Native, words: &impl Words) -> bool {
         let is_suspect = |index| self.suspects.may_contain(words.word(index));
         match native {
             Native::Delete => self.names_a_suspect(words),

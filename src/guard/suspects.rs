@@ -1,7 +1,6 @@
-//! The names that may belong to a stream with groups, in any database: a Bloom filter of two bits a
-//! name.
-//! It may say yes wrongly, which costs a lookup, but never no. A `DEL` of any other name pays
-//! only for the hash.
+//! The names that may belong to a stream with groups, in any database: a Bloom filter of two bits
+//! a name. It may say yes wrongly, which costs a lookup, but never no. A `DEL` of any other name
+//! pays only for the hash.
 
 use foldhash::fast::FixedState;
 use std::cell::Cell;

@@ -3,9 +3,9 @@
 use super::{Effort, Form, Options, Rounds, Stats, doctor, glob};
 use crate::access::Visibility;
 use crate::error::{Result, refuse};
-use crate::host::{Host, KeyType, ScanCursor};
+use crate::host::{Host, KeyType};
 use crate::pace::Deadline;
-use crate::scheduler::Query;
+use crate::scheduler::{KeyScan, Query};
 use crate::stored::PREFIX;
 use crate::stream::Stream;
 use crate::value::{Bytes, Value, record};
@@ -15,9 +15,7 @@ pub struct Audit {
     pattern: Option<Bytes>,
     top: usize,
     visibility: Visibility,
-    /// `None` once the scan is over.
-    cursor: Option<ScanCursor>,
-    unvisited: Vec<Bytes>,
+    streams: KeyScan,
     current: Option<Rounds>,
     groups_seen: u64,
     /// Most dangerous first.
@@ -31,8 +29,7 @@ impl Audit {
             pattern: pattern.map(<[u8]>::to_vec),
             top,
             visibility,
-            cursor: Some(ScanCursor::default()),
-            unvisited: Vec::new(),
+            streams: KeyScan::of_database(),
             current: None,
             groups_seen: 0,
             worst: Vec::new(),
@@ -82,35 +79,20 @@ impl Audit {
 impl Query for Audit {
     fn step(&mut self, host: &dyn Host, _deadline: Deadline) -> Result<Option<Value>> {
         if let Some(mut rounds) = self.current.take() {
-            let consumers = if self.form == Form::Report {
-                Options::default().consumers
-            } else {
-                0
+            let options = match self.form {
+                Form::Report => Options::DEFAULT,
+                Form::Records => Options::WITHOUT_CONSUMERS,
             };
-            if let Some(stats) = rounds.next_group(
-                host,
-                Options {
-                    consumers,
-                    ..Options::default()
-                },
-                Effort::AUDIT,
-            ) {
+            if let Some(stats) = rounds.next_group(host, options, Effort::AUDIT) {
                 self.rank(rounds.key(), stats);
             }
             self.current = Some(rounds).filter(|rounds| !rounds.is_over());
-        } else if let Some(key) = self.unvisited.pop() {
-            if self.is_wanted(host, &key) {
-                self.current = Rounds::begin(Stream::new(host, &key), false);
-            }
-        } else if let Some(cursor) = &mut self.cursor {
-            let more = host.scan(cursor, &mut |key, kind| {
-                if kind == KeyType::Stream {
-                    self.unvisited.push(key.to_vec());
-                }
-            });
-            self.cursor.take_if(|_| !more);
-        } else {
+        } else if self.streams.is_over() {
             return Ok(Some(self.answer(host)));
+        } else if let Some(key) = self.streams.step(host, |_, kind| kind == KeyType::Stream)
+            && self.is_wanted(host, &key)
+        {
+            self.current = Rounds::begin(Stream::new(host, &key), false);
         }
         Ok(None)
     }

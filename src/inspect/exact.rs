@@ -1,8 +1,8 @@
 //! `STREAM.PENDINGSTATS … EXACT`: reads every pending entry, and counts every undelivered one.
 
-use super::Options;
 use super::key_facts::KeyFacts;
-use super::survey::{Effort, Survey, find_group};
+use super::survey::{Survey, find_group};
+use super::{Effort, Options};
 use crate::error::{Result, refuse};
 use crate::host::{Direction, Host};
 use crate::pace::Deadline;

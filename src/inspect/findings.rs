@@ -70,7 +70,6 @@ pub fn judge(stats: &Stats, evidence: &Evidence, of_key: &[Finding]) -> Vec<Find
         .oldest_undelivered_age_ms()
         .is_some_and(|age| age >= stats.stuck_after_ms);
     // On a capped stream the backlog stays young, however long the group has been left behind.
-
     let is_overrun = stats.undelivered.count >= MANY.max(stats.length) && stats.consumer_count > 0;
     let is_abandoned = crowd.is_some()
         && !has_live_consumer

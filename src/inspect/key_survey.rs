@@ -55,7 +55,7 @@ impl Query for KeySurvey {
             Stream::new(host, &self.key),
             &self.facts,
             info,
-            Options::default(),
+            Options::DEFAULT,
             effort,
         ) {
             Ok(stats) => self.surveyed.push(stats),

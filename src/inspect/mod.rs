@@ -2,6 +2,7 @@
 
 mod audit;
 mod doctor;
+mod effort;
 mod exact;
 mod findings;
 mod glob;
@@ -16,13 +17,14 @@ mod tally;
 mod undelivered;
 
 pub use audit::Audit;
+pub use effort::{Effort, Options};
 pub use exact::ExactStats;
 pub use findings::Finding;
 pub use key_survey::KeySurvey;
 pub use rounds::Rounds;
 pub use scan::scan_page;
 pub use stats::{Severity, Stats};
-pub use survey::{Effort, Options, survey_group};
+pub use survey::survey_group;
 
 /// Whom an answer is for: a program or a person.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,8 +1,8 @@
 //! Surveys a stream's groups lightly, one a step, for work that visits many streams.
 
 use super::key_facts::KeyFacts;
-use super::survey::{Effort, survey};
-use super::{Options, Stats};
+use super::survey::survey;
+use super::{Effort, Options, Stats};
 use crate::host::Host;
 use crate::stream::Stream;
 use crate::value::Bytes;

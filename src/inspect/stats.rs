@@ -77,8 +77,15 @@ pub struct Stats {
     pub findings: Vec<Finding>,
 }
 
-/// Orders groups by danger: the stall that deleting them risks, then any finding, then size.
-pub type Severity = (u64, bool, u64, u64);
+/// Orders groups by danger, field by field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Severity {
+    /// 0 unless it is long enough for a finding.
+    stall_ms: u64,
+    is_troubled: bool,
+    pending: u64,
+    undelivered: u64,
+}
 
 impl Stats {
     pub fn has(&self, finding: Finding) -> bool {
@@ -98,12 +105,12 @@ impl Stats {
         } else {
             0
         };
-        (
+        Severity {
             stall_ms,
-            self.is_troubled(),
-            self.pending,
-            self.undelivered.estimate,
-        )
+            is_troubled: self.is_troubled(),
+            pending: self.pending,
+            undelivered: self.undelivered.estimate,
+        }
     }
 
     pub fn delivered_once(&self) -> u64 {

@@ -6,6 +6,7 @@ use super::sample::sample;
 use super::stats::{ConsumerStats, Crowd, Stats};
 use super::tally::{Share, Tally};
 use super::undelivered::Undelivered;
+use super::{Effort, Options};
 use crate::error::Result;
 use crate::host::Direction;
 use crate::settings;
@@ -19,59 +20,6 @@ const THIN_SHARE: u64 = 12;
 const THIN_SHARES_TOPPED_UP: usize = 10;
 /// How many of the latest deliveries tell whether new messages still get through.
 const RECENT_DELIVERIES: u64 = 100;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Options {
-    pub stuck_after_ms: u64,
-    pub consumers: usize,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            stuck_after_ms: 60_000,
-            consumers: 10,
-        }
-    }
-}
-
-/// How much one survey may read.
-#[derive(Clone, Copy, Debug)]
-pub struct Effort {
-    pub read_whole: u64,
-    strata: usize,
-    draws: usize,
-    consumers: u64,
-    entries_counted: u64,
-    /// A sample is trusted while its own estimate of the total is within this factor of the truth.
-    tolerance: f64,
-}
-
-impl Effort {
-    /// For a command: a few milliseconds at most.
-    pub const FULL: Effort = Effort {
-        read_whole: 2000,
-        strata: 192,
-        draws: 300,
-        consumers: u64::MAX,
-        entries_counted: 10_000,
-        tolerance: 1.2,
-    };
-    /// For the background: within a slice.
-    pub const LIGHT: Effort = Effort {
-        read_whole: 200,
-        strata: 24,
-        draws: 40,
-        consumers: 1000,
-        entries_counted: 1000,
-        tolerance: 1.5,
-    };
-    /// For a scan that somebody asked for, which must not overlook a leak of consumer names.
-    pub const AUDIT: Effort = Effort {
-        consumers: u64::MAX,
-        ..Self::LIGHT
-    };
-}
 
 pub struct Survey {
     info: GroupInfo,

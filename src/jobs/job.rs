@@ -1,7 +1,7 @@
 //! The life of one job: its turns, its checkpoints and its end.
 
 use super::{Flow, Record, State, Task, Turn, stored_form};
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
 use crate::host::{Db, Host, Level};
 use crate::pace::Deadline;
 use crate::scheduler::{Effect, Gate, Loss, Place, Watch, Watchlist};
@@ -13,6 +13,19 @@ use std::time::{Duration, Instant};
 /// How soon a held job asks again.
 const RETRY: Duration = Duration::from_millis(10);
 
+#[derive(Clone, PartialEq, Eq)]
+enum Ending {
+    Done,
+    Cancelled,
+    Failed(String),
+}
+
+impl From<Error> for Ending {
+    fn from(error: Error) -> Self {
+        Ending::Failed(error.message().into())
+    }
+}
+
 pub struct Job {
     pub record: Record,
     pub task: Box<dyn Task>,
@@ -22,7 +35,7 @@ pub struct Job {
     /// A pause or a resumption has yet to reach the stored form.
     unsaved: bool,
     /// The end that is decided, while the gate holds its last writes back.
-    ending: Option<(State, Option<String>)>,
+    ending: Option<Ending>,
     watches: Vec<Watch>,
     not_before: Instant,
 }
@@ -73,6 +86,16 @@ impl Job {
         (!self.is_at_rest()).then_some(self.not_before)
     }
 
+    /// Whether this is the job, and not its dry run, whose stored form is `state_key` in `db`.
+    pub fn is_stored_at(&self, db: Db, state_key: &[u8]) -> bool {
+        !self.record.origin.dry_run && self.is_for(db, state_key)
+    }
+
+    /// Whether it was started by the request that `state_key` stands for.
+    pub fn is_for(&self, db: Db, state_key: &[u8]) -> bool {
+        self.home() == db && self.state_key == state_key
+    }
+
     pub fn set_paused(&mut self, paused: bool) {
         if paused == (self.record.state == State::Paused) {
             return;
@@ -92,7 +115,7 @@ impl Job {
     }
 
     pub fn cancel(&mut self) {
-        self.ending.get_or_insert((State::Cancelled, None));
+        self.ending.get_or_insert(Ending::Cancelled);
     }
 
     pub fn turn<'a>(
@@ -155,27 +178,28 @@ impl Job {
         self.conclude(host, outcome);
     }
 
+    fn changes_data(&self) -> bool {
+        !self.record.origin.dry_run && !self.task.has_let_go()
+    }
+
     fn effect(&self, of_writes: Effect) -> Effect {
-        if self.record.origin.dry_run || self.task.has_let_go() {
-            Effect::Read
-        } else {
+        if self.changes_data() {
             of_writes
+        } else {
+            Effect::Read
         }
     }
 
     /// Records a decided end or pause, as soon as the server allows writes at all.
     pub fn settle(&mut self, host: &dyn Host, gate: &mut Gate) {
         host.select(self.home());
-        match self.loss() {
+        if let Some(loss) = self.loss() {
+            let failure = Ending::Failed(loss.describe().into());
             // The stored form went with the data, or has just been loaded again with it.
-            Some(Loss::Flushed) => {
-                return self.end(host, State::Failed, Some(Loss::Flushed.describe().into()));
+            if loss == Loss::Flushed {
+                return self.end(host, failure);
             }
-            Some(loss) => drop(
-                self.ending
-                    .get_or_insert((State::Failed, Some(loss.describe().into()))),
-            ),
-            None => {}
+            self.ending.get_or_insert(failure);
         }
         if !self.is_unsettled() {
             return;
@@ -193,28 +217,28 @@ impl Job {
         match outcome {
             Ok(Flow::More) => {}
             Ok(Flow::Wait(reason, span)) => self.wait(reason, span),
-            Ok(Flow::Done) => self.ending = Some((State::Done, None)),
+            Ok(Flow::Done) => self.ending = Some(Ending::Done),
             Err(error) if error.is(Code::TryAgain) && self.stored => self.wait("cluster", RETRY),
-            Err(error) => self.ending = Some((State::Failed, Some(error.message().into()))),
+            Err(error) => self.ending = Some(error.into()),
         }
         if self.task.has_let_go() {
-            self.watches.truncate(0);
+            self.watches.clear();
         }
         self.record_state(host);
     }
 
     fn record_state(&mut self, host: &dyn Host) {
         let written = shielded(|| match self.ending {
-            Some((state, _)) => self.wind_up(host, state),
+            Some(_) => self.wind_up(host),
             None => self.checkpoint(host),
         });
         host.select(self.home());
         match (written, self.ending.clone()) {
             (Err(error), _) if error.is(Code::TryAgain) && self.stored => self.follow_slot(host),
             (Ok(()), None) => self.unsaved = false,
-            (Err(error), None) => self.ending = Some((State::Failed, Some(error.message().into()))),
-            (Ok(()), Some((state, error))) => self.end(host, state, error),
-            (Err(error), Some(_)) => self.end(host, State::Failed, Some(error.message().into())),
+            (Err(error), None) => self.ending = Some(error.into()),
+            (Ok(()), Some(ending)) => self.end(host, ending),
+            (Err(error), Some(_)) => self.end(host, error.into()),
         }
     }
 
@@ -232,7 +256,7 @@ impl Job {
 
     /// Ends the job here without a write, leaving its stored form to whoever has it now.
     pub fn hand_over(&mut self, host: &dyn Host, why: &str) {
-        self.end(host, State::Failed, Some(why.into()));
+        self.end(host, Ending::Failed(why.into()));
     }
 
     /// The key may have been evicted or deleted. Checking before the work also proves that the
@@ -255,7 +279,7 @@ impl Job {
     }
 
     fn checkpoint(&mut self, host: &dyn Host) -> Result<()> {
-        if self.record.origin.dry_run || self.task.has_let_go() {
+        if !self.changes_data() {
             self.remove_state_key(host)
         } else if self.stored && host.key_info(&self.state_key).is_some() {
             stored::update(
@@ -268,31 +292,33 @@ impl Job {
         }
     }
 
-    fn wind_up(&mut self, host: &dyn Host, state: State) -> Result<()> {
-        if state != State::Done && !self.record.origin.dry_run && !self.task.has_let_go() {
-            let targets = self.task.targets();
-            if self.stored {
-                // `MIGRATE` looks like `DEL` from here, but makes these calls fail.
-                let keys = targets
-                    .iter()
-                    .map(|target| target.key)
-                    .chain([&self.state_key[..]]);
-                for key in keys {
-                    stored::exists(host, key)?;
-                }
-            }
-            let place = match (self.watches.first(), targets.first()) {
-                (Some(watch), _) => watch.place(),
-                (None, target) => Place {
-                    db: self.home(),
-                    key: target.map_or(Vec::new(), |t| t.key.to_vec()),
-                },
-            };
-            host.select(place.db);
-            self.task.release(host, &place)?;
-            host.select(self.home());
+    fn wind_up(&mut self, host: &dyn Host) -> Result<()> {
+        if self.ending != Some(Ending::Done) && self.changes_data() {
+            self.release(host)?;
         }
         self.remove_state_key(host)
+    }
+
+    fn release(&mut self, host: &dyn Host) -> Result<()> {
+        let targets = self.task.targets();
+        if self.stored {
+            // `MIGRATE` looks like `DEL` from here, but makes these calls fail.
+            for key in targets
+                .iter()
+                .map(|target| target.key)
+                .chain([&self.state_key[..]])
+            {
+                stored::exists(host, key)?;
+            }
+        }
+        let place = match (self.watches.first(), targets.first()) {
+            (Some(watch), _) => watch.place(),
+            (None, target) => Place::new(self.home(), target.map_or(&[], |target| target.key)),
+        };
+        host.select(place.db);
+        self.task.release(host, &place)?;
+        host.select(self.home());
+        Ok(())
     }
 
     fn remove_state_key(&mut self, host: &dyn Host) -> Result<()> {
@@ -308,16 +334,18 @@ impl Job {
         self.not_before = Instant::now() + span;
     }
 
-    fn end(&mut self, host: &dyn Host, state: State, error: Option<String>) {
+    fn end(&mut self, host: &dyn Host, ending: Ending) {
+        let (state, counter, level) = match ending {
+            Ending::Done => (State::Done, &counters::JOBS_DONE, Level::Notice),
+            Ending::Cancelled => (State::Cancelled, &counters::JOBS_CANCELLED, Level::Notice),
+            Ending::Failed(cause) => {
+                self.record.error = Some(cause);
+                (State::Failed, &counters::JOBS_FAILED, Level::Warning)
+            }
+        };
         self.record.state = state;
-        self.record.error = error;
         self.record.waiting_for = None;
         self.record.ended_ms = Some(host.now_ms());
-        let (counter, level) = match state {
-            State::Done => (&counters::JOBS_DONE, Level::Notice),
-            State::Cancelled => (&counters::JOBS_CANCELLED, Level::Notice),
-            _ => (&counters::JOBS_FAILED, Level::Warning),
-        };
         counter.add(1);
         host.log(level, &self.record.log_line(state.word()));
     }

@@ -4,7 +4,7 @@ use super::job::Job;
 use super::waiting::{Report, Waiting};
 use super::{Counts, Origin, Record, Restore, State, StoredJob, Task, state_key};
 use crate::error::{Code, Error, Result, refuse};
-use crate::host::{Caller, Host, Level, User, Waiter, require_commands};
+use crate::host::{Caller, Host, Level, Waiter, require_commands};
 use crate::pace::Deadline;
 use crate::scheduler::{Gate, Watchlist};
 use crate::stream::slot;
@@ -77,44 +77,22 @@ impl Jobs {
             refuse!("jobs run on the primary only; send this command there");
         }
         let (db, key) = (host.db(), state_key(&*task));
-        // A job whose target has gone must not be mistaken for this request's.
-        // Only in this slot: from 7.4 a command's calls look in its own slot, whatever the key.
-        let is_near = |job: &Job| slot::of(&job.state_key) == slot::of(&key);
-        for job in self
-            .active
-            .iter_mut()
-            .filter(|job| job.is_unsettled() && is_near(job))
-        {
-            job.settle(host, gate);
-        }
-        self.retire_ended(host);
+        self.settle_near(host, gate, &key);
         host.select(db);
-
-        let same = |job: &&Job| {
-            job.home() == db && job.state_key == key && job.record.origin.dry_run == dry_run
-        };
-        if !dry_run && !self.active.iter().any(|job| same(&job)) {
+        if !dry_run && !self.active.iter().any(|job| job.is_stored_at(db, &key)) {
             require_commands(host, stored::COMMANDS)?;
             if stored::exists(host, &key)? {
                 self.adopt(host, &key)
                     .map_err(|error| unreadable(&key, &error))?;
             }
         }
+        let same = |job: &&Job| job.is_for(db, &key) && job.record.origin.dry_run == dry_run;
         if let Some(job) = self.active.iter().find(same) {
             return Ok(Some(job.record.clone()));
         }
         self.require_room(host, &*task, dry_run)?;
 
-        let origin = Origin {
-            id: format!("{:016x}", host.random_seed()),
-            started_ms: host.now_ms(),
-            started_by: caller.describe(),
-            user: match caller.user() {
-                User::Named(name) => Some(name),
-                User::Internal | User::Unknown => None,
-            },
-            dry_run,
-        };
+        let origin = Origin::new(host, caller, dry_run);
         let record = Record::new(origin, db, &*task, State::Running, Counts::default());
         let mut job = Job::new(record, task, key, false);
         let (task, mut turn) = job.turn(host, Deadline::after(settings::slice()));
@@ -131,6 +109,17 @@ impl Jobs {
         self.active.push_back(job);
         self.retire_ended(host);
         Ok(Some(record))
+    }
+
+    /// Ends the jobs whose target has gone, so that none is mistaken for a new request's. Only in
+    /// the slot of `key`: from 7.4 a command's calls look in its own slot, whatever they name.
+    fn settle_near(&mut self, host: &dyn Host, gate: &mut Gate, key: &[u8]) {
+        for job in &mut self.active {
+            if job.is_unsettled() && slot::of(&job.state_key) == slot::of(key) {
+                job.settle(host, gate);
+            }
+        }
+        self.retire_ended(host);
     }
 
     fn require_room(&self, host: &dyn Host, task: &dyn Task, dry_run: bool) -> Result<()> {
@@ -162,10 +151,11 @@ impl Jobs {
 
     /// Takes up the job stored at `key` in the selected database, unless it is known already.
     pub fn adopt(&mut self, host: &dyn Host, key: &[u8]) -> Result<()> {
-        let known = |job: &Job| {
-            job.home() == host.db() && job.state_key == key && !job.record.origin.dry_run
-        };
-        if self.active.iter().any(known) {
+        if self
+            .active
+            .iter()
+            .any(|job| job.is_stored_at(host.db(), key))
+        {
             return Ok(());
         }
         let Some(fields) = stored::load(host, key)? else {

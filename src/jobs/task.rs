@@ -3,7 +3,7 @@
 use super::Counts;
 use crate::access::Need;
 use crate::error::Result;
-use crate::host::Host;
+use crate::host::{Caller, Host, User};
 use crate::pace::Deadline;
 use crate::scheduler::{Effect, Place, Subject};
 use crate::stored::Fields;
@@ -19,6 +19,21 @@ pub struct Origin {
     /// For Redis 6.2, where a restricted user controls only their own jobs.
     pub user: Option<Bytes>,
     pub dry_run: bool,
+}
+
+impl Origin {
+    pub fn new(host: &dyn Host, caller: &dyn Caller, dry_run: bool) -> Self {
+        Self {
+            id: format!("{:016x}", host.random_seed()),
+            started_ms: host.now_ms(),
+            started_by: caller.describe(),
+            user: match caller.user() {
+                User::Named(name) => Some(name),
+                User::Internal | User::Unknown => None,
+            },
+            dry_run,
+        }
+    }
 }
 
 /// What a task works with during one call.

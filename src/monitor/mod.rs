@@ -3,13 +3,14 @@
 mod series;
 
 use crate::access::Visibility;
+use crate::counters::{self, dead_letters};
 use crate::host::{Db, Host};
 use crate::inspect::{Effort, Finding, Options, Rounds, Severity, Stats};
 use crate::pace::Deadline;
 use crate::scheduler::Place;
+use crate::settings;
 use crate::stream::Stream;
 use crate::value::{Strings, Value};
-use crate::{counters, settings};
 use series::Series;
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
@@ -40,7 +41,7 @@ struct Figures {
 }
 
 impl Figures {
-    fn add(&mut self, db: Db, key: &[u8], stats: &Stats) {
+    fn add(&mut self, stream: &Place, stats: &Stats) {
         let totals = &mut self.totals;
         totals.groups += 1;
         totals.pending += stats.pending;
@@ -50,7 +51,7 @@ impl Figures {
         totals.largest_pending = totals.largest_pending.max(stats.pending);
         self.worst.insert(
             (stats.severity(), totals.groups),
-            Series::new(db, key, stats),
+            Series::new(stream, stats),
         );
         while self.worst.len() as u64 > settings::METRICS_MAX_GROUPS.get() {
             self.worst.pop_first();
@@ -100,12 +101,7 @@ impl Monitor {
     pub fn include(&mut self, db: Db, key: &[u8]) {
         if interval().is_some() {
             let known = self.streams.len();
-            self.streams
-                .entry(Place {
-                    db,
-                    key: key.to_vec(),
-                })
-                .or_insert(false);
+            self.streams.entry(Place::new(db, key)).or_insert(false);
             self.has_news |= self.streams.len() > known;
         }
     }
@@ -147,14 +143,7 @@ impl Monitor {
         self.last_started = Some(pass.started);
         self.rested = Instant::now() + (pass.cost + now.elapsed()) * REST_FACTOR;
         self.figures = pass.figures;
-        counters::with_dead_letters(|counts| {
-            counts.retain(|(db, key, _), _| {
-                self.streams.contains_key(&Place {
-                    db: *db,
-                    key: key.clone(),
-                })
-            });
-        });
+        dead_letters::retain_streams(|stream| self.streams.contains_key(stream));
     }
 
     /// False when the pass is over.
@@ -163,15 +152,9 @@ impl Monitor {
             && !rounds.is_over()
         {
             host.select(place.db);
-            if let Some(stats) = rounds.next_group(
-                host,
-                Options {
-                    consumers: 0,
-                    ..Options::default()
-                },
-                Effort::LIGHT,
-            ) {
-                pass.figures.add(place.db, &place.key, &stats);
+            if let Some(stats) = rounds.next_group(host, Options::WITHOUT_CONSUMERS, Effort::LIGHT)
+            {
+                pass.figures.add(place, &stats);
             }
             return true;
         }
@@ -183,17 +166,15 @@ impl Monitor {
             return false;
         };
         host.select(place.db);
-        let (place, rounds) = (
-            place.clone(),
-            Rounds::begin(
-                Stream::new(host, &place.key),
-                std::mem::replace(is_known, true),
-            ),
+        let place = place.clone();
+        let rounds = Rounds::begin(
+            Stream::new(host, &place.key),
+            std::mem::replace(is_known, true),
         );
         match &rounds {
             Some(rounds) => {
                 pass.figures.totals.streams += 1;
-                counters::forget_groups(place.db, &place.key, |group| !rounds.has_group(group));
+                dead_letters::retain_groups(&place, |group| rounds.has_group(group));
             }
             None => drop(self.streams.remove(&place)),
         }
@@ -224,20 +205,14 @@ impl Monitor {
     ) -> Value {
         let strings = 2 * series::PER_GROUP * (self.figures.worst.len() + 4);
         let mut pairs = Strings::with_capacity(strings, strings * 24);
-        let totals = counters::ALL
-            .iter()
-            .map(|counter| (counter.name, counter.get()));
-        for (name, value) in gauges.iter().copied().chain(totals) {
+
+        for (name, value) in gauges.iter().copied().chain(counters::totals()) {
             series::push_pair(&mut pairs, name, b"", value);
         }
         let now_ms = host.now_ms();
-        for series in self
-            .figures
-            .worst
-            .values()
-            .rev()
-            .filter(|series| host.select(series.db()) && visibility.shows(host, series.key()))
-        {
+        for series in self.figures.worst.values().rev().filter(|series| {
+            host.select(series.stream.db) && visibility.shows(host, &series.stream.key)
+        }) {
             series.push_to(&mut pairs, now_ms);
         }
         Value::StringMap(pairs)

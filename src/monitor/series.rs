@@ -1,10 +1,10 @@
 //! One group's metrics, named `<metric>|<db>|<stream>|<group>`.
 
-use crate::counters::{self, GroupId};
-use crate::host::Db;
+use crate::counters::dead_letters;
 use crate::inspect::{Finding, Stats};
+use crate::scheduler::Place;
 use crate::stored;
-use crate::value::Strings;
+use crate::value::{Bytes, Strings};
 use std::fmt::Write;
 
 const MEASURED: usize = 17;
@@ -13,7 +13,8 @@ pub const PER_GROUP: usize = MEASURED + 2;
 const LABEL_BYTES: usize = 128;
 
 pub struct Series {
-    id: GroupId,
+    pub stream: Place,
+    group: Bytes,
     labels: String,
     taken_ms: u64,
     /// An unknown figure is left out of the answer.
@@ -43,15 +44,21 @@ pub fn push_pair(pairs: &mut Strings, name: &str, labels: &[u8], value: u64) {
 }
 
 impl Series {
-    pub fn new(db: Db, key: &[u8], stats: &Stats) -> Self {
+    pub fn new(stream: &Place, stats: &Stats) -> Self {
         let (idle, deliveries, crowd) = (
             stats.idle.quantiles,
             stats.deliveries.quantiles,
             stats.crowd.as_ref(),
         );
         Self {
-            id: (db, key.to_vec(), stats.group.clone()),
-            labels: format!("|{db}|{}|{}", label(key), label(&stats.group)),
+            stream: stream.clone(),
+            group: stats.group.clone(),
+            labels: format!(
+                "|{}|{}|{}",
+                stream.db,
+                label(&stream.key),
+                label(&stats.group)
+            ),
             taken_ms: stats.taken_ms,
             values: [
                 ("pending", Some(stats.pending)),
@@ -93,19 +100,12 @@ impl Series {
         }
     }
 
-    pub fn db(&self) -> Db {
-        self.id.0
-    }
-
-    pub fn key(&self) -> &[u8] {
-        &self.id.1
-    }
-
     pub fn push_to(&self, pairs: &mut Strings, now_ms: u64) {
-        let dead_lettered =
-            counters::with_dead_letters(|counts| counts.get(&self.id).copied().unwrap_or(0));
         let live = [
-            ("dead_lettered", dead_lettered),
+            (
+                "dead_lettered",
+                dead_letters::get(&self.stream, &self.group),
+            ),
             ("figures_age_ms", now_ms.saturating_sub(self.taken_ms)),
         ];
         for (name, value) in self

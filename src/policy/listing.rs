@@ -3,9 +3,9 @@
 use super::{Policies, Policy};
 use crate::access::Visibility;
 use crate::error::{Result, refuse};
-use crate::host::{Host, ScanCursor};
+use crate::host::Host;
 use crate::pace::Deadline;
-use crate::scheduler::Query;
+use crate::scheduler::{KeyScan, Query};
 use crate::stored::Kind;
 use crate::value::{Bytes, Value};
 use std::cell::RefCell;
@@ -15,9 +15,7 @@ use std::rc::Rc;
 pub struct Listing {
     policies: Rc<RefCell<Policies>>,
     visibility: Visibility,
-    /// `Some` while the key space is being searched.
-    cursor: Option<ScanCursor>,
-    unread: Vec<Bytes>,
+    state_keys: KeyScan,
     /// By key and group.
     records: BTreeMap<(Bytes, Bytes), Value>,
 }
@@ -30,16 +28,15 @@ impl Listing {
         are_all_known: bool,
         visibility: Visibility,
     ) -> Self {
-        let unread = if are_all_known {
-            policies.borrow().state_keys(host.db())
+        let state_keys = if are_all_known {
+            KeyScan::of_known(policies.borrow().state_keys(host.db()))
         } else {
-            Vec::new()
+            KeyScan::of_database()
         };
         Self {
             policies,
             visibility,
-            cursor: (!are_all_known).then(ScanCursor::default),
-            unread,
+            state_keys,
             records: BTreeMap::new(),
         }
     }
@@ -54,23 +51,20 @@ impl Listing {
 
 impl Query for Listing {
     fn step(&mut self, host: &dyn Host, _deadline: Deadline) -> Result<Option<Value>> {
-        if let Some(state_key) = self.unread.pop() {
+        if self.state_keys.is_over() {
+            return Ok(Some(Value::array(
+                std::mem::take(&mut self.records).into_values(),
+            )));
+        }
+        if let Some(state_key) = self
+            .state_keys
+            .step(host, |key, _| Kind::of(key) == Some(Kind::Policy))
+        {
             // One that cannot be read is reported by the log and by `GET`.
             let found = self.policies.borrow_mut().adopt(host, &state_key);
             if let Ok(Some(policy)) = found {
                 self.add(host, policy);
             }
-        } else if let Some(cursor) = &mut self.cursor {
-            let more = host.scan(cursor, &mut |key, _| {
-                if Kind::of(key) == Some(Kind::Policy) {
-                    self.unread.push(key.to_vec());
-                }
-            });
-            self.cursor.take_if(|_| !more);
-        } else {
-            return Ok(Some(Value::array(
-                std::mem::take(&mut self.records).into_values(),
-            )));
         }
         Ok(None)
     }

@@ -42,13 +42,6 @@ impl Default for Policies {
     }
 }
 
-fn place_of(host: &dyn Host, state_key: &[u8]) -> Place {
-    Place {
-        db: host.db(),
-        key: state_key.to_vec(),
-    }
-}
-
 impl Policies {
     pub fn count(&self) -> usize {
         self.keepers.len()
@@ -106,7 +99,7 @@ impl Policies {
         let policy = Policy::load(host, state_key)?;
         if let Some(policy) = policy.clone().filter(|_| !host.status().replica) {
             // It may have come with a slot only a moment ago.
-            self.apply(place_of(host, state_key), policy, Instant::now());
+            self.apply(Place::new(host.db(), state_key), policy, Instant::now());
         }
         Ok(policy)
     }
@@ -137,7 +130,7 @@ impl Policies {
     }
 
     pub fn set(&mut self, host: &dyn Host, policy: Policy) -> Result<()> {
-        let place = place_of(host, &policy.state_key());
+        let place = Place::new(host.db(), &policy.state_key());
         if self.count() >= MAX_POLICIES && !self.tickets.contains_key(&place) {
             refuse!(
                 "this server has {MAX_POLICIES} policies, which is the limit; delete some first"
@@ -150,7 +143,7 @@ impl Policies {
 
     /// Whether there was one, readable or not.
     pub fn delete(&mut self, host: &dyn Host, key: &[u8], group: &[u8]) -> Result<bool> {
-        let place = place_of(host, &Policy::state_key_for(key, group));
+        let place = Place::new(host.db(), &Policy::state_key_for(key, group));
         let existed = stored::exists(host, &place.key)?;
         stored::remove(host, &place.key)?;
         self.remove(&place);

@@ -1,82 +1,15 @@
 //! Dead-lettering: append the record, and only then acknowledge.
 
 use super::record::{HEADER, INTACT, LOST};
+use super::take::Taken;
 use crate::access::{Need, Right};
 use crate::error::{Code, Result, refuse};
 use crate::host::{Host, require_commands};
 use crate::pace::Deadline;
-use crate::stream::{Group, Id, Row, Stream, slot};
-use crate::text::{shown, size};
-use crate::value::{Bytes, Strings, Value};
+use crate::stream::{Group, Id, Stream, slot};
+use crate::text::shown;
+use crate::value::Strings;
 use crate::{counters, stored};
-use std::ops::ControlFlow;
-
-/// `STREAM.DLQ ADD` is all or nothing, so it cannot be sliced; this bounds its stall.
-const MAX_ADD_BYTES: usize = 64 << 20;
-
-/// A pending entry that is about to be dead-lettered or claimed.
-pub struct Taken {
-    pub id: Id,
-    pub owner: Option<Bytes>,
-    pub deliveries: u64,
-    pub delivered_ms: Option<u64>,
-    /// `None` for an orphan.
-    pub payload: Option<Strings>,
-}
-
-/// How much [`take`] may still gather. The entry that crosses `bytes` is the last.
-pub struct Room {
-    pub entries: usize,
-    pub bytes: usize,
-}
-
-impl Room {
-    pub fn is_full(&self) -> bool {
-        self.entries == 0 || self.bytes == 0
-    }
-}
-
-/// Reads the payloads of the rows of `page` that are `candidates` and, knowing whether each is an
-/// orphan, `wanted`. Also answers how many rows it got through before `room` ran out.
-pub fn take(
-    stream: Stream,
-    page: &[Row],
-    candidate: impl Fn(&Row) -> bool,
-    mut wanted: impl FnMut(&Row, bool) -> bool,
-    room: &mut Room,
-) -> (Vec<Taken>, usize) {
-    let ids: Vec<Id> = page
-        .iter()
-        .filter(|row| candidate(row))
-        .map(|row| row.id)
-        .collect();
-    let mut rows = page.iter().enumerate().filter(|(_, row)| candidate(row));
-    let (mut taken, mut handled) = (Vec::with_capacity(ids.len()), page.len());
-    let now_ms = stream.host.now_ms();
-    stream.look_up(&ids, |entry| {
-        let Some((index, row)) = rows.next().filter(|(_, row)| wanted(row, entry.is_none())) else {
-            return ControlFlow::Continue(());
-        };
-        let payload = entry.map(|entry| entry.payload());
-        room.entries = room.entries.saturating_sub(1);
-        room.bytes = room
-            .bytes
-            .saturating_sub(payload.as_ref().map_or(0, Strings::weight));
-        taken.push(Taken {
-            id: row.id,
-            owner: row.owner().map(<[u8]>::to_vec),
-            deliveries: row.deliveries,
-            delivered_ms: row.delivered_ms(now_ms),
-            payload,
-        });
-        if room.is_full() {
-            handled = index + 1;
-            return ControlFlow::Break(());
-        }
-        ControlFlow::Continue(())
-    });
-    (taken, handled)
-}
 
 /// The rights that moving entries from `key` to `queue` takes.
 pub fn needs(key: &[u8], queue: &[u8]) -> Vec<Need> {
@@ -161,12 +94,7 @@ impl<'a> DeadLetters<'a> {
             }
         }
         self.source.acknowledge(recorded.iter().map(|id| &**id))?;
-        counters::count_dead_letters(
-            self.queue.host.db(),
-            self.source.stream.key,
-            self.source.name,
-            recorded.len() as u64,
-        );
+        counters::dead_letters::add(self.source, recorded.len() as u64);
         outcome
     }
 
@@ -195,47 +123,5 @@ impl<'a> DeadLetters<'a> {
             .flat_map(|(name, value)| [name, value]);
         self.queue
             .append(header.chain(entry.payload.iter().flat_map(Strings::iter)))
-    }
-
-    /// `STREAM.DLQ ADD`: for each ID its record's ID, or nil if it was not pending.
-    pub fn add(self, ids: &[Id], reason: &[u8]) -> Result<Value> {
-        self.require_queue()?;
-        let mut room = Room {
-            entries: usize::MAX,
-            bytes: MAX_ADD_BYTES,
-        };
-        let mut entries: Vec<Taken> = Vec::new();
-        let mut is_taken = Vec::with_capacity(ids.len());
-        for &id in ids {
-            let before = entries.len();
-            if entries.iter().all(|entry| entry.id != id) {
-                self.source.peek(id..=id, 1, None, |rows| {
-                    entries
-                        .extend(take(self.source.stream, rows, |_| true, |_, _| true, &mut room).0);
-                })?;
-            }
-            is_taken.push(entries.len() > before);
-            if room.is_full() && entries.len() > 1 {
-                refuse!(
-                    "these entries hold more than {} together; pass fewer IDs in one call",
-                    size(MAX_ADD_BYTES as u64)
-                );
-            }
-        }
-        let mut records = Vec::new();
-        if !entries.is_empty() {
-            self.require_room(entries.len())?;
-            self.bury(
-                entries.iter().map(|entry| (entry, reason)),
-                None,
-                &mut records,
-            )?;
-        }
-        let mut records = records.into_iter();
-        Ok(Value::array(
-            is_taken
-                .into_iter()
-                .map(|taken| if taken { records.next() } else { None }),
-        ))
     }
 }

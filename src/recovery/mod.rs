@@ -1,5 +1,6 @@
 //! Recovering failed messages: dead-lettering, looking at the queue, redriving and reclaiming.
 
+mod add;
 mod browse;
 mod dead_letter;
 mod quota;
@@ -7,7 +8,9 @@ mod reclaim;
 mod record;
 mod redrive;
 mod sweep;
+mod take;
 
+pub use add::add;
 pub use browse::{QueueStats, list};
 pub use dead_letter::{DeadLetters, needs, require_memory};
 pub use quota::Quota;

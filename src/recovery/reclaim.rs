@@ -1,6 +1,7 @@
 //! `STREAM.RECLAIM`: decides about every entry first, checks that all of it can be done, then acts.
 
-use super::dead_letter::{DeadLetters, Room, Taken, needs, require_memory, require_partner, take};
+use super::dead_letter::{DeadLetters, needs, require_memory, require_partner};
+use super::take::{Room, Taken, take};
 use super::{DEFAULT_REASON, REPLY_BYTES};
 use crate::access::{Need, Right};
 use crate::error::{Result, refuse};

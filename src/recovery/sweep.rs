@@ -1,6 +1,7 @@
 //! `STREAM.DLQ SWEEP`, and the walk behind it that policies use too.
 
-use super::dead_letter::{DeadLetters, Room, needs, take};
+use super::dead_letter::{DeadLetters, needs};
+use super::take::{Room, take};
 use super::{PAGE_BYTES, Quota};
 use crate::access::Need;
 use crate::error::Result;

@@ -158,7 +158,7 @@ impl Discovery {
         } else {
             &[]
         };
-        let calls = |field: &&str| Some(stats(field)?.split(',').next()?.to_owned());
+        let calls = |field: &&str| Some(stats.text(field)?.split(',').next()?.to_owned());
         let counts = Some(
             ARRIVALS
                 .iter()

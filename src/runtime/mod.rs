@@ -95,11 +95,14 @@ impl Runtime {
         }
     }
 
-    /// The clients blocked on the module.
-    pub fn waiters(&mut self) -> usize {
+    pub fn forget_gone_waiters(&mut self) {
         self.jobs.forget_gone_waiters();
         self.queries.forget_gone_waiters();
-        self.jobs.waiters() + self.queries.len()
+    }
+
+    /// The clients blocked on the module.
+    pub fn waiters(&self) -> u64 {
+        (self.jobs.waiters() + self.queries.len()) as u64
     }
 
     /// Whether a scan has found every stream and stored key since the data was loaded.
@@ -136,7 +139,7 @@ impl Runtime {
 
     /// Upkeep, at the pace of the server's cron.
     pub fn tidy(&mut self, host: &dyn Host) {
-        self.waiters();
+        self.forget_gone_waiters();
         self.watchlist.forget_ended();
         self.jobs.check_paused(host);
         let was_monitoring =
@@ -281,10 +284,7 @@ impl Runtime {
         let own = [
             ("jobs_running", jobs(|state| state != State::Paused)),
             ("jobs_paused", jobs(|state| state == State::Paused)),
-            (
-                "waiting_clients",
-                (self.jobs.waiters() + self.queries.len()) as u64,
-            ),
+            ("waiting_clients", self.waiters()),
             ("discovery_complete", self.discovery.is_complete().into()),
             ("unreadable_state_keys", self.discovery.unreadable()),
             ("policies", policies.count() as u64),

@@ -61,17 +61,16 @@ fn cached<T: Copy>(slot: &mut Option<(Instant, T)>, kept: Duration, read: impl F
     }
 }
 
-fn number(text: Option<String>) -> Option<u64> {
-    text?.parse().ok()
-}
-
 impl Health {
     fn read(host: &dyn Host) -> Self {
         let replication = host.info(c"replication");
         // The field is there only while the server enforces the setting.
-        let too_few_replicas = number(replication("min_slaves_good_slaves"))
-            .is_some_and(|good| good < number(config(host, "min-replicas-to-write")).unwrap_or(1));
-        let has_replicas = number(replication("connected_slaves")).is_some_and(|count| count > 0);
+        let too_few_replicas = replication
+            .number("min_slaves_good_slaves")
+            .is_some_and(|good| good < required_replicas(host).unwrap_or(1));
+        let has_replicas = replication
+            .number("connected_slaves")
+            .is_some_and(|count| count > 0);
         Self {
             hold: if disk_is_failing(host) {
                 Some("disk")
@@ -85,10 +84,14 @@ impl Health {
     }
 }
 
+fn required_replicas(host: &dyn Host) -> Option<u64> {
+    config(host, "min-replicas-to-write")?.parse().ok()
+}
+
 /// The conditions under which the server answers a client's write with `MISCONF`.
 fn disk_is_failing(host: &dyn Host) -> bool {
     let persistence = host.info(c"persistence");
-    let is = |field, value: &str| persistence(field).is_some_and(|found| found == value);
+    let is = |field, value: &str| persistence.text(field).is_some_and(|found| found == value);
     (is("aof_enabled", "1") && is("aof_last_write_status", "err"))
         || (is("rdb_last_bgsave_status", "err")
             && config(host, "stop-writes-on-bgsave-error").is_none_or(|stop| stop == "yes")
@@ -117,8 +120,8 @@ fn smallest_replica_buffer(limits: &str) -> Option<u64> {
 
 fn replica_hold(host: &dyn Host, limit: u64) -> Option<&'static str> {
     let replication = host.info(c"replication");
-    let sent = number(replication("master_repl_offset"))?;
-    let mut replicas = (0..).map_while(|index| replication(&format!("slave{index}")));
+    let sent = replication.number("master_repl_offset")?;
+    let mut replicas = (0..).map_while(|index| replication.text(&format!("slave{index}")));
     replicas.find_map(|line| {
         let field = |name| line.split(',').find_map(|pair| pair.strip_prefix(name));
         // Until it is online, everything written piles up in the replica's buffer.

@@ -3,10 +3,12 @@
 
 mod budget;
 mod gate;
+mod key_scan;
 mod queries;
 mod watch;
 
 pub use budget::{Budget, Wake};
 pub use gate::{Effect, Gate};
+pub use key_scan::KeyScan;
 pub use queries::{Queries, Query};
 pub use watch::{Loss, Place, Subject, Watch, Watchlist};

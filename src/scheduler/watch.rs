@@ -15,6 +15,15 @@ pub struct Place {
     pub key: Bytes,
 }
 
+impl Place {
+    pub fn new(db: Db, key: &[u8]) -> Self {
+        Self {
+            db,
+            key: key.to_vec(),
+        }
+    }
+}
+
 /// The key, and perhaps the group, that some work is about.
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {

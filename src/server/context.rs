@@ -1,11 +1,10 @@
 //! The server as a [`Host`], for the length of one entry point.
 
 use super::string::OwnedString;
-use super::{OK, acl, events, keys, module};
+use super::{OK, acl, events, iterator, keys, module, scan};
 use crate::error::Result;
 use crate::host::{
-    Db, Direction, EntryVisitor, Host, InfoFields, KeyInfo, KeyType, Level, Reply, ScanCursor,
-    Status,
+    Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyType, Level, Reply, ScanCursor, Status,
 };
 use crate::stream::Id;
 use crate::text::printable;
@@ -75,8 +74,8 @@ pub unsafe fn log(context: *mut RedisModuleCtx, level: Level, message: &str) {
 
 struct InfoSection(*mut RedisModuleServerInfoData);
 
-impl InfoSection {
-    fn field(&self, name: &str) -> Option<String> {
+impl Info for InfoSection {
+    fn text(&self, name: &str) -> Option<String> {
         let name = CString::new(name).ok()?;
         // SAFETY: the value belongs to the section, and is copied before that is freed.
         unsafe {
@@ -102,9 +101,9 @@ impl Host for Context {
         let Some(module) = module::get().filter(|_| command == c"COPY") else {
             return self.call(command, args, true);
         };
-        module.origin.set(Some(self.db()));
+        module.sender_db.set(Some(self.db()));
         let reply = self.call(command, args, true);
-        module.origin.set(None);
+        module.sender_db.set(None);
         reply
     }
 
@@ -136,11 +135,11 @@ impl Host for Context {
         direction: Direction,
         visit: &mut EntryVisitor,
     ) {
-        keys::entries(self, key, ids, direction, visit);
+        iterator::entries(self, key, ids, direction, visit);
     }
 
     fn scan(&self, cursor: &mut ScanCursor, visit: &mut dyn FnMut(&[u8], KeyType)) -> bool {
-        keys::scan(self, cursor, visit)
+        scan::scan(self, cursor, visit)
     }
 
     fn unnoticed(&self, key: &[u8], reads: &mut dyn FnMut()) {
@@ -165,11 +164,11 @@ impl Host for Context {
         }
     }
 
-    fn info(&self, section: &CStr) -> InfoFields {
+    fn info(&self, section: &CStr) -> Box<dyn Info> {
         // SAFETY: without a context the section is ours to free.
         let section =
             InfoSection(unsafe { api!(RedisModule_GetServerInfo)(null_mut(), section.as_ptr()) });
-        Box::new(move |name| section.field(name))
+        Box::new(section)
     }
 
     fn now_ms(&self) -> u64 {

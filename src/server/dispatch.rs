@@ -1,7 +1,7 @@
 //! The entry point of every command.
 
 use super::context::Context;
-use super::registration::key_flags;
+use super::description::key_flags;
 use super::string::words_of;
 use super::{OK, module, reply};
 use crate::commands::{self, args::Args};

@@ -40,7 +40,7 @@ pub fn subscribe_to_server(context: &Context) -> Result<()> {
 
 pub fn subscribe_to_keyspace(context: &Context) {
     if let Some(module) = module::get().filter(|module| !module.subscribed.replace(true)) {
-        module.origin.start(context);
+        module.sender_db.start(context);
         // SAFETY: the context is valid; unloading ends the subscription.
         unsafe {
             api!(RedisModule_SubscribeToKeyspaceEvents)(
@@ -145,15 +145,15 @@ unsafe extern "C" fn on_keyspace_event(
 ) -> c_int {
     let _ = shielded(|| {
         let Some(module) = module::get()
-            .filter(|module| !module.watchlist.is_empty() || module.origin.is_needed())
+            .filter(|module| !module.watchlist.is_empty() || module.sender_db.is_needed())
         else {
             return Ok(());
         };
         // SAFETY: the context has a client, and both strings are valid during this call.
         let (mut context, event, key) =
             unsafe { (Context::new(context), CStr::from_ptr(event), bytes_of(key)) };
-        if module.origin.is_needed() {
-            module.origin.repair(&mut context, event.to_bytes(), key);
+        if module.sender_db.is_needed() {
+            module.sender_db.repair(&mut context, event.to_bytes(), key);
         }
         fault::site("keyspace");
         if module.watchlist.notice(&context, event.to_bytes(), key) {

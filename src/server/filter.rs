@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use super::string::{OwnedString, bytes_of};
-use super::{acl, keys, module};
+use super::{caller, keys, module};
 use crate::guard::{Native, Words};
 use crate::runtime::Event;
 use crate::settings::{self, GuardMode};
@@ -100,7 +100,7 @@ unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
 #[cold]
 #[inline(never)]
 fn inspect(module: &module::Module, native: Native, command: &mut Filtered) {
-    if !module.guard.is_suspicious(native, command) {
+    if !module.guard.screen(native, command) {
         return;
     }
     fault::site("filter");
@@ -109,7 +109,7 @@ fn inspect(module: &module::Module, native: Native, command: &mut Filtered) {
     let words: Vec<_> = (0..command.count())
         .map(|index| command.word(index))
         .collect();
-    let address = || acl::listed_address(&context, command.client_id()?);
+    let address = || caller::listed_address(&context, command.client_id()?);
     let client = || address().unwrap_or_else(|| "an unknown client".into());
     let redirect = module.guard.inspect(&context, &words, client);
     if !keys::looks_leave_no_trace() {

@@ -124,7 +124,7 @@ fn set_options(context: &Context) {
 unsafe fn release() {
     // SAFETY: the caller's promise.
     unsafe { module::uninstall() };
-    counters::with_dead_letters(std::mem::take);
+    counters::dead_letters::clear();
     drop(std::panic::take_hook());
 }
 

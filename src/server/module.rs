@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use super::timer::Timer;
-use super::valkey::Origin;
+use super::valkey::SenderDb;
 use crate::error::{Error, Result};
 use crate::guard::Guard;
 use crate::host::Host;
@@ -32,7 +32,7 @@ pub struct Module {
     pub gone_clients: RefCell<HashSet<*mut RedisModuleBlockedClient>>,
     pub timer: Timer,
     pub subscribed: Cell<bool>,
-    pub origin: Origin,
+    pub sender_db: SenderDb,
     /// For the callbacks that are given no context.
     pub detached: *mut RedisModuleCtx,
 }
@@ -48,7 +48,7 @@ pub fn install(context: &Context) -> &'static Module {
         gone_clients: RefCell::default(),
         timer: Timer::default(),
         subscribed: Cell::new(false),
-        origin: Origin::default(),
+        sender_db: SenderDb::default(),
         // SAFETY: the context is valid; `uninstall` frees the result.
         detached: unsafe { api!(RedisModule_GetDetachedThreadSafeContext)(context.raw()) },
     }));

@@ -83,12 +83,12 @@ pub fn misread_as(idle_ms: i64) -> i64 {
 /// subscription would cause that, so it puts the client back. Where a handler gets a spare
 /// client instead, the repair does nothing.
 #[derive(Default)]
-pub struct Origin {
+pub struct SenderDb {
     is_needed: Cell<bool>,
     db: Cell<Option<Db>>,
 }
 
-impl Origin {
+impl SenderDb {
     /// To be called with the subscription to keyspace events.
     pub fn start(&self, context: &Context) {
         if is_valkey() && !self.is_needed.replace(true) {

@@ -50,11 +50,7 @@ impl Backlog {
 
     fn read(host: &dyn Host) -> (u64, u64) {
         let memory = host.info(c"memory");
-        let number = |field| {
-            memory(field)
-                .and_then(|text| text.parse().ok())
-                .unwrap_or(0)
-        };
+        let number = |field| memory.number(field).unwrap_or(0);
         (
             number("lazyfreed_objects"),
             number("lazyfree_pending_objects"),

@@ -1,0 +1,61 @@
+//! `STREAM.DLQ ADD`.
+
+use super::DeadLetters;
+use super::take::{Room, Taken, take};
+use crate::error::{Result, refuse};
+use crate::stream::Id;
+use crate::text::size;
+use crate::value::Value;
+
+/// The command is all or nothing, so it cannot be sliced; this bounds its stall.
+const MAX_ADD_BYTES: usize = 64 << 20;
+
+/// Answers for each ID its record's ID, or nil if it was not pending.
+pub fn add(letters: DeadLetters, ids: &[Id], reason: &[u8]) -> Result<Value> {
+    letters.require_queue()?;
+    let mut room = Room {
+        entries: usize::MAX,
+        bytes: MAX_ADD_BYTES,
+    };
+    let mut entries: Vec<Taken> = Vec::new();
+    let mut is_taken = Vec::with_capacity(ids.len());
+    for &id in ids {
+        let before = entries.len();
+        if entries.iter().all(|entry| entry.id != id) {
+            letters.source.peek(id..=id, 1, None, |rows| {
+                entries.extend(
+                    take(
+                        letters.source.stream,
+                        rows,
+                        |_| true,
+                        |_, _| true,
+                        &mut room,
+                    )
+                    .0,
+                );
+            })?;
+        }
+        is_taken.push(entries.len() > before);
+        if room.is_full() && entries.len() > 1 {
+            refuse!(
+                "these entries hold more than {} together; pass fewer IDs in one call",
+                size(MAX_ADD_BYTES as u64)
+            );
+        }
+    }
+    let mut records = Vec::new();
+    if !entries.is_empty() {
+        letters.require_room(entries.len())?;
+        letters.bury(
+            entries.iter().map(|entry| (entry, reason)),
+            None,
+            &mut records,
+        )?;
+    }
+    let mut records = records.into_iter();
+    Ok(Value::array(
+        is_taken
+            .into_iter()
+            .map(|taken| if taken { records.next() } else { None }),
+    ))
+}
