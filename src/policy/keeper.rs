@@ -1,9 +1,10 @@
 //! Applies one policy. Each duty has its own clock, so a long sweep does not delay an alert.
 
+use super::activity::{Activity, DUTIES, Duty};
 use super::{EVENTS_CHANNEL, Policy};
 use crate::error::{Code, Error, Result, refuse};
 use crate::host::{Host, Level};
-use crate::jobs::Counts;
+
 use crate::pace::{Deadline, Throttle};
 use crate::recovery::{DEFAULT_REASON, DeadLetters, Sweeper};
 use crate::scheduler::{Effect, Gate, Place};
@@ -11,7 +12,7 @@ use crate::settings;
 use crate::stream::{Walk, cost};
 use crate::teardown::{Trimmer, is_fenced};
 use crate::text::{argument, count, shown};
-use crate::value::{Value, record};
+
 use std::time::{Duration, Instant};
 
 /// Between two sweeps of a pending list.
@@ -22,64 +23,11 @@ const SWEEP_REST_FACTOR: u32 = 20;
 const RETRY: Duration = Duration::from_millis(250);
 const RATE_BURST: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Duty {
-    /// Reads the stored form again, raises alerts, and starts the two below.
-    Review,
-    Reap,
-    Trim,
-    Sweep,
-}
-
-const DUTIES: [Duty; 4] = [Duty::Review, Duty::Reap, Duty::Trim, Duty::Sweep];
-
 pub struct Shift<'a> {
     pub host: &'a dyn Host,
     pub gate: &'a mut Gate,
     pub deadline: Deadline,
     pub review_period: Duration,
-}
-
-/// What a policy has done on this server since it was loaded or promoted.
-#[derive(Default)]
-pub struct Activity {
-    swept: Counts,
-    trimmed: Counts,
-    reaped: u64,
-    is_alerting: bool,
-    is_rate_limited: bool,
-    held_up: [Option<String>; DUTIES.len()],
-}
-
-impl Activity {
-    pub fn held_up(&self) -> Option<&str> {
-        let by_rate = self
-            .is_rate_limited
-            .then_some("dead-lettering is at its rate limit");
-        self.held_up.iter().find_map(Option::as_deref).or(by_rate)
-    }
-}
-
-/// The record of `STREAM.POLICY GET`. `activity` is `None` where the policy is not being applied.
-pub fn describe(policy: &Policy, activity: Option<&Activity>) -> Value {
-    let letters = policy.dead_letters.as_ref();
-    record! {
-        "key" => &policy.key[..],
-        "group" => &policy.group[..],
-        "dlq" => letters.map(|letters| &letters.queue[..]),
-        "max-deliveries" => letters.map(|letters| letters.rule.max_deliveries),
-        "idle-ms" => letters.map(|letters| letters.rule.idle_ms),
-        "orphans" => letters.map(|letters| letters.rule.orphans),
-        "rate" => letters.map(|letters| letters.effective_rate()),
-        "reap-ms" => policy.reap_ms,
-        "trim" => policy.trim,
-        "alert" => policy.alert,
-        "dead-lettered" => activity.map(|done| done.swept.affected),
-        "reaped" => activity.map(|done| done.reaped),
-        "trimmed" => activity.map(|done| done.trimmed.affected),
-        "alerting" => activity.map(|done| done.is_alerting),
-        "held-up" => activity.map_or(Some("policies run on the primary only"), Activity::held_up),
-    }
 }
 
 pub struct Keeper {
@@ -166,29 +114,17 @@ impl Keeper {
             None => {
                 self.is_removed = true;
                 let (key, group) = (shown(&self.policy.key), shown(&self.policy.group));
-                shift.host.log(Level::Warning, &format!("the policy for key {key} group {group} has ended: its stored key was deleted, evicted or migrated"));
+                let message = format!(
+                    "the policy for key {key} group {group} has ended: \
+                     its stored key was deleted, evicted or migrated"
+                );
+                shift.host.log(Level::Warning, &message);
                 return Ok(());
             }
             Some(policy) if policy != self.policy => self.replace(policy),
             Some(_) => {}
         }
-        if let Some(limit) = self.policy.alert {
-            let pending = self.policy.target(shift.host).require()?.pending;
-            if std::mem::replace(&mut self.activity.is_alerting, pending > limit)
-                != (pending > limit)
-            {
-                let event = if pending > limit {
-                    "pending-above"
-                } else {
-                    "pending-below"
-                };
-                self.announce(
-                    shift.host,
-                    event,
-                    &format!("pending={pending} limit={limit}"),
-                );
-            }
-        }
+        self.check_alert(shift.host)?;
         let (policy, now) = (&self.policy, Instant::now());
         for (duty, is_wanted) in [
             (Duty::Reap, policy.reap_ms.is_some()),
@@ -197,6 +133,23 @@ impl Keeper {
         ] {
             let due = &mut self.due[duty as usize];
             *due = due.or(is_wanted.then_some(now));
+        }
+        Ok(())
+    }
+
+    fn check_alert(&mut self, host: &dyn Host) -> Result<()> {
+        let Some(limit) = self.policy.alert else {
+            return Ok(());
+        };
+        let pending = self.policy.target(host).require()?.pending;
+        let is_above = pending > limit;
+        if std::mem::replace(&mut self.activity.is_alerting, is_above) != is_above {
+            let event = if is_above {
+                "pending-above"
+            } else {
+                "pending-below"
+            };
+            self.announce(host, event, &format!("pending={pending} limit={limit}"));
         }
         Ok(())
     }

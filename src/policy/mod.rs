@@ -1,5 +1,6 @@
 //! Policies: what the server does for a group by itself.
 
+mod activity;
 mod keeper;
 mod listing;
 mod registry;

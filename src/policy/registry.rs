@@ -1,7 +1,8 @@
 //! The policies that this server applies, in the order that they are due.
 
 use super::Policy;
-use super::keeper::{Keeper, Shift, describe};
+use super::activity::describe;
+use super::keeper::{Keeper, Shift};
 use crate::error::{Code, Error, Result, refuse};
 use crate::host::{Db, Host};
 use crate::pace::Deadline;

@@ -2,6 +2,7 @@
 //! moves something is suggested with `DRYRUN`.
 
 use crate::inspect::findings::{POISON_DELIVERIES, RETRIED_DELIVERIES};
+use crate::inspect::stats::Crowd;
 use crate::inspect::{Finding, Stats};
 use crate::stream::slot;
 use crate::text::{argument, count, duration, shown};
@@ -11,6 +12,21 @@ pub struct Advice {
     pub evidence: String,
     /// What for, and the command.
     pub steps: Vec<(&'static str, String)>,
+}
+
+impl Advice {
+    fn new(title: &'static str, evidence: String) -> Self {
+        Self {
+            title,
+            evidence,
+            steps: Vec::new(),
+        }
+    }
+
+    fn step(mut self, purpose: &'static str, command: String) -> Self {
+        self.steps.push((purpose, command));
+        self
+    }
 }
 
 /// A name for the stream's dead-letter queue that is in its cluster slot.
@@ -23,137 +39,248 @@ fn queue_for(key: &[u8]) -> Vec<u8> {
 }
 
 pub fn on(finding: Finding, key_name: &[u8], stats: &Stats) -> Advice {
-    let (key, group) = (argument(key_name), argument(&stats.group));
-    let (pending, stuck, limit_ms) = (
-        count(stats.pending),
-        count(stats.stuck),
-        stats.stuck_after_ms,
-    );
-    let (limit, stall) = (duration(limit_ms), duration(stats.del_stall_ms));
-    let waited = duration(stats.oldest_undelivered_age_ms().unwrap_or(0));
-    let crowd = stats.crowd.clone().unwrap_or_default();
-    let safedel = (
-        "To delete the stream without a stall",
-        format!("STREAM.SAFEDEL {key} DRYRUN WAIT"),
-    );
-    let advice = |title, evidence, steps: &[(&'static str, String)]| Advice {
-        title,
-        evidence,
-        steps: steps.to_vec(),
+    let case = Case {
+        stats,
+        key_name,
+        key: argument(key_name),
+        group: argument(&stats.group),
+        limit_ms: stats.stuck_after_ms,
     };
-
     match finding {
-        Finding::NeverAcked => advice(
-            "Consumers do not acknowledge what they read",
-            format!(
-                "Of {pending} pending entries, {} were delivered once and never heard of again, and {stuck} have waited {limit} or more. \
-                 Make the consumers call XACK once a message is handled (or read with NOACK), or the list will grow until memory runs out.", count(stats.delivered_once())
-            ),
-            &[("If those messages were in fact handled, drop them", format!("STREAM.PURGE {key} {group} IDLE {limit_ms} DRYRUN WAIT"))],
-        ),
-        Finding::DeadConsumer => {
-            let (Some(dead), Some(heir)) = (&crowd.largest_dead, &crowd.heir) else {
-                return advice("A consumer has stopped", String::new(), &[]);
-            };
-            let (name, heir) = (argument(&dead.name), argument(&heir.name));
-            advice(
-                "A consumer has stopped while others work",
-                format!(
-                    "{} holds {} entries and was last seen {} ago. Nobody else gets them until they are claimed. \
-                     Silent consumers that hold entries: {}. Check that it is really gone: a message that it is still working on would run twice. \
-                     A handover drops the entries whose message is gone, and counts them.",
-                    shown(&dead.name),
-                    count(dead.pending),
-                    duration(dead.idle_ms),
-                    count(crowd.dead)
-                ),
-                &[
-                    ("To see what it holds", format!("STREAM.PENDINGSCAN {key} {group} 0 CONSUMER {name} COUNT 10")),
-                    (
-                        "To give that to a live consumer, which must then read its own pending entries",
-                        format!("STREAM.SAFEDEL {key} GROUP {group} CONSUMER {name} HANDOVER {heir} IFIDLE {limit_ms} DRYRUN WAIT"),
-                    ),
-                ],
+        Finding::NeverAcked => case.never_acked(),
+        Finding::DeadConsumer => case.dead_consumer(),
+        Finding::DownstreamFailing => case.downstream_failing(),
+        Finding::Poison => case.poison(),
+        Finding::Orphans => case.orphans(),
+        Finding::AbandonedGroup => case.abandoned_group(),
+        Finding::ConsumerLeak => case.consumer_leak(),
+        Finding::FallingBehind => case.falling_behind(),
+        Finding::DelWouldStall => case.del_would_stall(),
+        Finding::UnlinkWouldStall => case.unlink_would_stall(),
+        Finding::ExpiryWouldStall => case.expiry_would_stall(),
+        Finding::SampleUnreliable => case.sample_unreliable(),
+    }
+}
+
+struct Case<'a> {
+    stats: &'a Stats,
+    key_name: &'a [u8],
+    /// These two are quoted for a command.
+    key: String,
+    group: String,
+    /// The idle time that makes an entry stuck.
+    limit_ms: u64,
+}
+
+impl Case<'_> {
+    /// A command on this group.
+    fn command(&self, name: &str, options: &str) -> String {
+        let command = format!("{name} {} {} {options}", self.key, self.group);
+        command.trim_end().to_owned()
+    }
+
+    fn scan(&self, filter: &str) -> String {
+        self.command("STREAM.PENDINGSCAN", &format!("0 {filter} COUNT 10"))
+    }
+
+    fn purge(&self, filter: &str) -> String {
+        self.command("STREAM.PURGE", &format!("{filter} DRYRUN WAIT"))
+    }
+
+    /// Deletes the group, or the part of it that `scope` names, if that is silent.
+    fn delete_if_idle(&self, scope: &str) -> String {
+        let (key, group, limit_ms) = (&self.key, &self.group, self.limit_ms);
+        format!("STREAM.SAFEDEL {key} GROUP {group} {scope}IFIDLE {limit_ms} DRYRUN WAIT")
+    }
+
+    fn never_acked(&self) -> Advice {
+        let evidence = format!(
+            "Of {} pending entries, {} were delivered once and never heard of again, and {} have \
+             waited {} or more. Make the consumers call XACK once a message is handled (or read \
+             with NOACK), or the list will grow until memory runs out.",
+            count(self.stats.pending),
+            count(self.stats.delivered_once()),
+            count(self.stats.stuck),
+            duration(self.limit_ms)
+        );
+        Advice::new("Consumers do not acknowledge what they read", evidence).step(
+            "If those messages were in fact handled, drop them",
+            self.purge(&format!("IDLE {}", self.limit_ms)),
+        )
+    }
+
+    fn dead_consumer(&self) -> Advice {
+        const TITLE: &str = "A consumer has stopped while others work";
+        let Some(Crowd {
+            largest_dead: Some(dead),
+            heir: Some(heir),
+            dead: silent,
+            ..
+        }) = &self.stats.crowd
+        else {
+            return Advice::new(TITLE, String::new());
+        };
+        let evidence = format!(
+            "{} holds {} entries and was last seen {} ago. Nobody else gets them until they are \
+             claimed. Silent consumers that hold entries: {}. Check that it is really gone: a \
+             message that it is still working on would run twice. A handover drops the entries \
+             whose message is gone, and counts them.",
+            shown(&dead.name),
+            count(dead.pending),
+            duration(dead.idle_ms),
+            count(*silent)
+        );
+        let (name, heir) = (argument(&dead.name), argument(&heir.name));
+        Advice::new(TITLE, evidence)
+            .step(
+                "To see what it holds",
+                self.scan(&format!("CONSUMER {name}")),
             )
-        }
-        Finding::DownstreamFailing => advice(
-            "Nearly every message is failing",
+            .step(
+                "To give that to a live consumer, which must then read its own pending entries",
+                self.delete_if_idle(&format!("CONSUMER {name} HANDOVER {heir} ")),
+            )
+    }
+
+    fn downstream_failing(&self) -> Advice {
+        let evidence = format!(
+            "{} of {} pending entries were delivered {RETRIED_DELIVERIES} times or more, and new \
+             ones are not getting through either. Something that all consumers depend on is down. \
+             Claiming or dead-lettering will not help: read the consumers' logs and fix that first.",
+            count(self.stats.retried),
+            count(self.stats.pending)
+        );
+        Advice::new("Nearly every message is failing", evidence).step(
+            "To see the retried entries",
+            self.scan(&format!("MINDELIVERIES {RETRIED_DELIVERIES}")),
+        )
+    }
+
+    fn poison(&self) -> Advice {
+        let evidence = format!(
+            "Entries delivered {POISON_DELIVERIES} times or more, while others get through: {}. \
+             The fault is probably in those messages.",
+            count(self.stats.poison)
+        );
+        let sweep = format!(
+            "STREAM.DLQ SWEEP {} {} {} MAXDELIVERIES {POISON_DELIVERIES} IDLE {} DRYRUN WAIT",
+            self.key,
+            argument(&queue_for(self.key_name)),
+            self.group,
+            self.limit_ms
+        );
+        Advice::new("A few messages fail again and again", evidence)
+            .step(
+                "To list them",
+                self.scan(&format!("MINDELIVERIES {POISON_DELIVERIES}")),
+            )
+            .step("To set them aside in a dead-letter queue", sweep)
+    }
+
+    fn orphans(&self) -> Advice {
+        let evidence = format!(
+            "The messages of {} pending entries were trimmed or deleted before they were \
+             acknowledged. If the consumers do acknowledge, those messages were never processed: \
+             the stream's cap is too tight. Nobody can process them now.",
+            count(self.stats.orphans)
+        );
+        Advice::new("Pending entries have lost their message", evidence)
+            .step("To list their IDs", self.scan("ORPHANS"))
+            .step("To drop them", self.purge("ORPHANS"))
+    }
+
+    fn abandoned_group(&self) -> Advice {
+        let evidence = format!(
+            "No consumer was seen in the last {}, and work is waiting: {} stuck and {} undelivered \
+             entries. Start the consumers if the group is needed. (Before Redis 7.2, a consumer \
+             that polls and gets nothing does not count as seen.)",
+            duration(self.limit_ms),
+            count(self.stats.stuck),
+            count(self.stats.undelivered.estimate)
+        );
+        Advice::new("Nobody reads this group", evidence)
+            .step("If it is not needed, delete it", self.delete_if_idle(""))
+    }
+
+    fn consumer_leak(&self) -> Advice {
+        let leaked = self.stats.crowd.as_ref().map(|crowd| {
             format!(
-                "{} of {pending} pending entries were delivered {RETRIED_DELIVERIES} times or more, and new ones are not getting through either. \
-                 Something that all consumers depend on is down. Claiming or dead-lettering will not help: read the consumers' logs and fix that first.",
-                count(stats.retried)
-            ),
-            &[("To see the retried entries", format!("STREAM.PENDINGSCAN {key} {group} 0 MINDELIVERIES {RETRIED_DELIVERIES} COUNT 10"))],
-        ),
-        Finding::Poison => advice(
-            "A few messages fail again and again",
-            format!("Entries delivered {POISON_DELIVERIES} times or more, while others get through: {}. The fault is probably in those messages.", count(stats.poison)),
-            &[
-                ("To list them", format!("STREAM.PENDINGSCAN {key} {group} 0 MINDELIVERIES {POISON_DELIVERIES} COUNT 10")),
-                (
-                    "To set them aside in a dead-letter queue",
-                    format!(
-                        "STREAM.DLQ SWEEP {key} {} {group} MAXDELIVERIES {POISON_DELIVERIES} IDLE {limit_ms} DRYRUN WAIT",
-                        argument(&queue_for(key_name))
-                    ),
-                ),
-            ],
-        ),
-        Finding::Orphans => advice(
-            "Pending entries have lost their message",
-            format!(
-                "The messages of {} pending entries were trimmed or deleted before they were acknowledged. \
-                 If the consumers do acknowledge, those messages were never processed: the stream's cap is too tight. Nobody can process them now.",
-                count(stats.orphans)
-            ),
-            &[("To list their IDs", format!("STREAM.PENDINGSCAN {key} {group} 0 ORPHANS COUNT 10")), ("To drop them", format!("STREAM.PURGE {key} {group} ORPHANS DRYRUN WAIT"))],
-        ),
-        Finding::AbandonedGroup => advice(
-            "Nobody reads this group",
-            format!(
-                "No consumer was seen in the last {limit}, and work is waiting: {stuck} stuck and {} undelivered entries. \
-                 Start the consumers if the group is needed. (Before Redis 7.2, a consumer that polls and gets nothing does not count as seen.)",
-                count(stats.undelivered.estimate)
-            ),
-            &[("If it is not needed, delete it", format!("STREAM.SAFEDEL {key} GROUP {group} IFIDLE {limit_ms} DRYRUN WAIT"))],
-        ),
-        Finding::ConsumerLeak => advice(
-            "Consumer names pile up",
-            format!(
-                "The group has {} consumers{}. Usually each restart picks a new name, and the server never forgets one. Give the consumers stable names.",
-                count(stats.consumer_count),
-                stats.crowd.as_ref().map_or(String::new(), |crowd| format!(", and {} of them hold nothing and are silent", count(crowd.leaked)))
-            ),
-            &[("To have empty ones removed after a day, see what policy the group has, then add REAP 86400000 with STREAM.POLICY SET", format!("STREAM.POLICY GET {key} {group}"))],
-        ),
-        Finding::FallingBehind => advice(
-            "Consumers do not keep up",
-            format!(
-                "{} entries have not been handed to any consumer, and the oldest has waited {waited}. They are not stuck, and claiming will not help: add consumers or make them faster.",
-                count(stats.undelivered.estimate)
-            ),
-            &[("To watch \"undelivered\" fall", format!("STREAM.PENDINGSTATS {key} {group}"))],
-        ),
-        Finding::DelWouldStall => advice(
+                ", and {} of them hold nothing and are silent",
+                count(crowd.leaked)
+            )
+        });
+        let evidence = format!(
+            "The group has {} consumers{}. Usually each restart picks a new name, and the server \
+             never forgets one. Give the consumers stable names.",
+            count(self.stats.consumer_count),
+            leaked.unwrap_or_default()
+        );
+        Advice::new("Consumer names pile up", evidence).step(
+            "To have empty ones removed after a day, see what policy the group has, then add \
+             REAP 86400000 with STREAM.POLICY SET",
+            self.command("STREAM.POLICY GET", ""),
+        )
+    }
+
+    fn falling_behind(&self) -> Advice {
+        let evidence = format!(
+            "{} entries have not been handed to any consumer, and the oldest has waited {}. They \
+             are not stuck, and claiming will not help: add consumers or make them faster.",
+            count(self.stats.undelivered.estimate),
+            duration(self.stats.oldest_undelivered_age_ms().unwrap_or(0))
+        );
+        Advice::new("Consumers do not keep up", evidence).step(
+            "To watch \"undelivered\" fall",
+            self.command("STREAM.PENDINGSTATS", ""),
+        )
+    }
+
+    fn del_would_stall(&self) -> Advice {
+        let evidence = format!(
+            "An unguarded DEL would keep every other client waiting for about {}.",
+            duration(self.stats.del_stall_ms)
+        );
+        Advice::new(
             "Deleting this key in one go would freeze the server",
-            format!("An unguarded DEL would keep every other client waiting for about {stall}."),
-            &[safedel],
-        ),
-        Finding::UnlinkWouldStall => advice(
-            "UNLINK is no safer than DEL here",
-            format!("The server judges a stream's size by its first group by name. That one holds little, so it would free this key in the foreground: about {stall}."),
-            &[("To delete the stream in the background", format!("STREAM.SAFEDEL {key} LAZYFREE DRYRUN WAIT"))],
-        ),
-        Finding::ExpiryWouldStall => advice(
-            "The key's expiry will freeze the server",
-            format!("The key has a time to live, and would be freed in the foreground when that runs out: about {stall}."),
-            &[("To take the time to live off", format!("PERSIST {key}"))],
-        ),
-        Finding::SampleUnreliable => advice(
-            "The sampled figures may be wrong",
-            "The entries came in bursts that the sample could not account for. The pending count is exact all the same.".into(),
-            &[("To read every entry, without stalling the server", format!("STREAM.PENDINGSTATS {key} {group} EXACT"))],
-        ),
+            evidence,
+        )
+        .step(
+            "To delete the stream without a stall",
+            format!("STREAM.SAFEDEL {} DRYRUN WAIT", self.key),
+        )
+    }
+
+    fn unlink_would_stall(&self) -> Advice {
+        let evidence = format!(
+            "The server judges a stream's size by its first group by name. That one holds little, \
+             so it would free this key in the foreground: about {}.",
+            duration(self.stats.del_stall_ms)
+        );
+        Advice::new("UNLINK is no safer than DEL here", evidence).step(
+            "To delete the stream in the background",
+            format!("STREAM.SAFEDEL {} LAZYFREE DRYRUN WAIT", self.key),
+        )
+    }
+
+    fn expiry_would_stall(&self) -> Advice {
+        let evidence = format!(
+            "The key has a time to live, and would be freed in the foreground when that runs out: \
+             about {}.",
+            duration(self.stats.del_stall_ms)
+        );
+        Advice::new("The key's expiry will freeze the server", evidence).step(
+            "To take the time to live off",
+            format!("PERSIST {}", self.key),
+        )
+    }
+
+    fn sample_unreliable(&self) -> Advice {
+        let evidence = "The entries came in bursts that the sample could not account for. \
+                        The pending count is exact all the same.";
+        Advice::new("The sampled figures may be wrong", evidence.into()).step(
+            "To read every entry, without stalling the server",
+            self.command("STREAM.PENDINGSTATS", "EXACT"),
+        )
     }
 }
 
