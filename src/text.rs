@@ -68,6 +68,15 @@ pub fn count(number: u64) -> String {
     }
 }
 
+/// `1 entry`, `1,234 entries`.
+pub fn entries(number: u64) -> String {
+    format!(
+        "{} {}",
+        count(number),
+        if number == 1 { "entry" } else { "entries" }
+    )
+}
+
 /// Milliseconds in the largest unit that fits.
 pub fn duration(ms: u64) -> String {
     const UNITS: [(u64, &str); 4] = [

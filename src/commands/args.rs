@@ -66,7 +66,7 @@ impl<'a> Args<'a> {
             };
             let Some(option) = grammar::find(grammar, &is_it) else {
                 refuse!(
-                    "unknown option {}; the syntax is: {}",
+                    "unknown option {}; the arguments are: {}",
                     shown(word),
                     grammar::syntax(grammar)
                 );

@@ -43,14 +43,16 @@ impl<'a> Call<'a> {
     pub fn require_waiting_room(&mut self) -> Result<()> {
         if !self.caller.can_wait() {
             refuse!(
-                "WAIT cannot be used in MULTI or a script; leave it out and ask STREAM.JOB INFO later"
+                "WAIT cannot be used in MULTI or a script; leave it out and ask STREAM.JOB INFO \
+                 later"
             );
         }
         let limit = settings::MAX_WAITERS.get();
         self.runtime.forget_gone_waiters();
         if self.runtime.waiters() >= limit {
             refuse!(
-                "{limit} clients are waiting on safestream, which is the max-waiters setting; try again shortly"
+                "{limit} clients are waiting on safestream, which is the max-waiters setting; \
+                 try again shortly"
             );
         }
         Ok(())
@@ -101,7 +103,8 @@ impl<'a> Call<'a> {
     pub fn visibility_for_scan(&self) -> Result<Visibility> {
         if self.is_cluster_replica() {
             refuse!(
-                "a cluster replica does not let a module read across keys; send this command to each primary"
+                "a cluster replica does not let a module read across keys; send this command to \
+                 each primary"
             );
         }
         Visibility::of(self.host, &self.caller.user())

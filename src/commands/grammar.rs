@@ -123,6 +123,15 @@ impl Arg {
 }
 
 pub fn syntax(args: &[Arg]) -> String {
+    // What follows an optional value can be given only after it.
+    if let Some(place) = args
+        .iter()
+        .position(|arg| arg.is_positional() && arg.optional)
+        && place + 1 < args.len()
+    {
+        let (head, rest) = (syntax(&args[..=place]), syntax(&args[place + 1..]));
+        return format!("{} {rest}]", head.strip_suffix(']').unwrap_or(&head));
+    }
     let written = args.iter().map(|arg| match arg.shape {
         _ if arg.optional => format!("[{}]", arg.bare_syntax()),
         Shape::OneOf(_) => format!("({})", arg.bare_syntax()),

@@ -143,9 +143,14 @@ fn run(call: &mut Call, native: &'static CStr) -> Result<Answer> {
     if !call.host.checks_acls() && !access::is_unrestricted(call.host, &call.caller.user()) {
         report(call, &GUARD_REFUSED, "refused");
         return Err(Code::NoPerm.with(format!(
-            "safestream guards this {}, and on this server cannot check a restricted user's right to it. Use {}",
+            "safestream guards this {}, and on this server cannot check a restricted user's \
+             right to it. Use {}",
             request.describe(),
-            request.safe_command(hazard.as_ref().map_or(request.keys()[0], |hazard| &hazard.key))
+            request.safe_command(
+                hazard
+                    .as_ref()
+                    .map_or(request.keys()[0], |hazard| &hazard.key)
+            )
         )));
     }
 

@@ -4,9 +4,11 @@ use super::args::ANY;
 use super::grammar::{KeyUse, flag, integer, key, pattern, text};
 use super::options::{COUNT, FILTER, filter, page_count};
 use super::{Access, Call, Command};
+use crate::access::Visibility;
 use crate::error::{Result, refuse};
 use crate::host::Answer;
 use crate::inspect::{self, Audit, ExactStats, Form, KeySurvey, Options};
+use crate::jobs::Record;
 use crate::scheduler::{Query, Subject};
 
 const MAX_CONSUMERS_LISTED: u64 = 10_000;
@@ -55,7 +57,7 @@ fn pendingstats(call: &mut Call) -> Result<Answer> {
 fn survey_key(call: &mut Call, form: Form) -> Result<Answer> {
     let stream = call.stream("key")?;
     let mut survey = KeySurvey::new(stream, form)?;
-    if survey.has_few_groups() {
+    if survey.is_short() {
         return survey.unfinished(call.host).map(Answer::Now);
     }
     call.run_query(survey, Some(Subject::key(stream.key)))
@@ -90,12 +92,33 @@ pub static DOCTOR: Command = Command {
     summary: "Explains in plain words what is wrong with a stream, or with the worst ones.",
     complexity: "O(1) for each group; without a key, O(N) in the keys, in slices",
     args: &[key("key", KeyUse::Read).optional()],
-    run: |call| match call.args.optional("key") {
-        Some(_) => survey_key(call, Form::Report),
-        None => audit(call, Form::Report, GROUPS_IN_REPORT),
-    },
+    run: doctor,
     ..PENDINGSTATS
 };
+
+fn doctor(call: &mut Call) -> Result<Answer> {
+    let key = call.args.optional("key");
+    let visibility = Visibility::of(call.host, &call.caller.user()).ok();
+    let is_relevant = |job: &&Record| {
+        job.db == call.host.db()
+            && key.is_none_or(|key| job.key == key)
+            && visibility
+                .as_ref()
+                .is_some_and(|sees| sees.shows_all(call.host, &job.needs))
+    };
+    let form = Form::Report(
+        call.runtime
+            .jobs
+            .active()
+            .filter(is_relevant)
+            .cloned()
+            .collect(),
+    );
+    match key {
+        Some(_) => survey_key(call, form),
+        None => audit(call, form, GROUPS_IN_REPORT),
+    }
+}
 
 pub static AUDIT: Command = Command {
     name: "stream.audit",

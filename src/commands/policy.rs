@@ -156,7 +156,8 @@ fn set(call: &mut Call) -> Result<Answer> {
         .any(|option| args.has(option))
     {
         refuse!(
-            "a policy needs at least one of DLQ, REAP, TRIM and ALERT; STREAM.POLICY DEL removes one"
+            "a policy needs at least one of DLQ, REAP, TRIM and ALERT; STREAM.POLICY DEL removes \
+             one"
         );
     }
     call.require(&policy.needs())?;

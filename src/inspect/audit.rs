@@ -59,8 +59,8 @@ impl Audit {
     }
 
     fn answer(&self, host: &dyn Host) -> Value {
-        if self.form == Form::Report {
-            return doctor::report_on_database(host.db(), self.groups_seen, &self.worst);
+        if let Form::Report(jobs) = &self.form {
+            return doctor::report_on_database(host.db(), self.groups_seen, &self.worst, jobs);
         }
         Value::array(self.worst.iter().map(|(key, stats)| {
             record! {
@@ -80,7 +80,7 @@ impl Query for Audit {
     fn step(&mut self, host: &dyn Host, _deadline: Deadline) -> Result<Option<Value>> {
         if let Some(mut rounds) = self.current.take() {
             let options = match self.form {
-                Form::Report => Options::DEFAULT,
+                Form::Report(_) => Options::DEFAULT,
                 Form::Records => Options::WITHOUT_CONSUMERS,
             };
             if let Some(stats) = rounds.next_group(host, options, Effort::AUDIT) {
@@ -99,7 +99,8 @@ impl Query for Audit {
 
     fn unfinished(&mut self, _host: &dyn Host) -> Result<Value> {
         refuse!(
-            "scanning a database this large has to wait, which it cannot in MULTI or a script; send the command by itself"
+            "scanning a database this large has to wait, which it cannot in MULTI or a script; \
+             send the command by itself"
         )
     }
 }

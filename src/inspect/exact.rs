@@ -78,7 +78,8 @@ impl Query for ExactStats {
 
     fn unfinished(&mut self, _host: &dyn Host) -> Result<Value> {
         refuse!(
-            "EXACT has to wait for a group this large, which it cannot in MULTI, in a script or on a cluster replica; leave it out for a sample"
+            "EXACT has to wait for a group this large, which it cannot in MULTI, in a script or \
+             on a cluster replica; leave it out for a sample"
         )
     }
 }

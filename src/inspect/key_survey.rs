@@ -32,17 +32,26 @@ impl KeySurvey {
         })
     }
 
-    pub fn has_few_groups(&self) -> bool {
+    fn has_few_groups(&self) -> bool {
         self.facts.groups.len() <= FEW_GROUPS
+    }
+
+    /// Whether all of it costs about as much as one group's sample.
+    pub fn is_short(&self) -> bool {
+        let groups = self.facts.groups.iter();
+        let large = groups.filter(|info| info.pending > Effort::LIGHT.read_whole);
+        self.has_few_groups() && large.count() <= 1
     }
 }
 
 impl Query for KeySurvey {
     fn step(&mut self, host: &dyn Host, _deadline: Deadline) -> Result<Option<Value>> {
         let Some(info) = self.facts.groups.get(self.next) else {
-            return Ok(Some(match self.form {
+            return Ok(Some(match &self.form {
                 Form::Records => Value::array(self.surveyed.iter().map(Stats::to_value)),
-                Form::Report => doctor::report_on_key(&self.key, &self.facts, &mut self.surveyed),
+                Form::Report(jobs) => {
+                    doctor::report_on_key(&self.key, &self.facts, &mut self.surveyed, jobs)
+                }
             }));
         };
         self.next += 1;

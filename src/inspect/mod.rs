@@ -27,8 +27,8 @@ pub use stats::{Severity, Stats};
 pub use survey::survey_group;
 
 /// Whom an answer is for: a program or a person.
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
     Records,
-    Report,
+    /// With the jobs under way to mention.
+    Report(Vec<crate::jobs::Record>),
 }

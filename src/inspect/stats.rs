@@ -59,6 +59,8 @@ pub struct Stats {
     /// Unix time of these figures.
     pub taken_ms: u64,
     pub undelivered: Undelivered,
+    /// Its position is the largest ID, as during its deletion.
+    pub is_fenced: bool,
     pub exact: bool,
     pub examined: u64,
     pub stuck_after_ms: u64,
@@ -130,7 +132,8 @@ impl Stats {
     pub fn why_no_consumers(&self) -> Option<String> {
         self.consumers.is_none().then(|| {
             format!(
-                "listing {} consumers would hold the server for about {} ms; the max-consumers setting is the limit",
+                "listing {} consumers would hold the server for about {} ms; the max-consumers \
+                 setting is the limit",
                 count(self.consumer_count),
                 cost::list_consumers_ms(self.consumer_count)
             )

@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::host::Direction;
 use crate::settings;
 use crate::stream::{ConsumerInfo, Group, GroupInfo, Id, Stream};
+use crate::teardown::is_fenced;
 use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
@@ -101,6 +102,7 @@ impl Survey {
             range: self.range.clone(),
             taken_ms: now_ms,
             undelivered: self.undelivered,
+            is_fenced: is_fenced(&self.info),
             exact: self.sampled_total.is_none(),
             examined: tally.all.examined,
             stuck_after_ms: self.options.stuck_after_ms,
@@ -157,6 +159,8 @@ impl Survey {
         stats.stuck = stats.stuck.max(oldest.all.stuck);
         stats.poison = stats.poison.max(oldest.poison);
         stats.orphans = stats.orphans.max(oldest.orphans);
+        stats.idle.widen_to(&oldest.idle);
+        stats.deliveries.widen_to(&oldest.deliveries);
         Ok(())
     }
 

@@ -36,6 +36,13 @@ pub struct Distribution {
 }
 
 impl Distribution {
+    /// Takes in the extremes of values that are no fair part of the sample.
+    pub fn widen_to(&mut self, others: &Spread) {
+        if let Some(Quantiles { min, max, .. }) = &mut self.quantiles {
+            (*min, *max) = (others.min.min(*min), others.max.max(*max));
+        }
+    }
+
     pub fn quantiles_value(&self) -> Value {
         let of = |pick: fn(Quantiles) -> u64| self.quantiles.map(pick);
         record! {

@@ -99,7 +99,7 @@ impl Record {
         self.pace_from = (Instant::now(), self.counts.examined);
     }
 
-    fn kind(&self) -> &'static str {
+    pub fn kind(&self) -> &'static str {
         self.form.split('-').next().unwrap_or(self.form)
     }
 

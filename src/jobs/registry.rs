@@ -126,7 +126,8 @@ impl Jobs {
         let limit = settings::MAX_JOBS.get();
         if self.active.len() as u64 >= limit {
             refuse!(
-                "{limit} jobs are under way, which is the max-jobs setting; see STREAM.JOB LIST and try again when one has ended"
+                "{limit} jobs are under way, which is the max-jobs setting; see STREAM.JOB LIST \
+                 and try again when one has ended"
             );
         }
         let Some(claim) = task.claim().filter(|_| !dry_run) else {
@@ -142,7 +143,8 @@ impl Jobs {
         });
         match rival {
             Some(job) => refuse!(
-                "job {} is working on the same entries, and both together could handle one twice; wait for it or cancel it",
+                "job {} is working on the same entries, and both together could handle one \
+                 twice; wait for it or cancel it",
                 job.record.origin.id
             ),
             None => Ok(()),
@@ -319,7 +321,8 @@ fn unreadable(key: &[u8], cause: &Error) -> Error {
         return cause.clone();
     }
     Error::new(format!(
-        "the stored job {} is in the way and cannot be read: {}; an administrator can inspect and remove it",
+        "the stored job {} is in the way and cannot be read: {}; an administrator can inspect \
+         and remove it",
         shown(key),
         cause.message()
     ))

@@ -249,7 +249,8 @@ impl Keeper {
         let consumers = group.require()?.consumers;
         if consumers > settings::MAX_CONSUMERS.get() {
             refuse!(
-                "reaping would have to list {} consumers in one step of about {} ms; raise max-consumers for a while to accept that",
+                "reaping would have to list {} consumers in one step of about {} ms; raise \
+                 max-consumers for a while to accept that",
                 count(consumers),
                 cost::list_consumers_ms(consumers)
             );

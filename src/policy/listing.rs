@@ -71,7 +71,8 @@ impl Query for Listing {
 
     fn unfinished(&mut self, _host: &dyn Host) -> Result<Value> {
         refuse!(
-            "listing the policies here has to wait, which it cannot in MULTI or a script; send the command by itself"
+            "listing the policies here has to wait, which it cannot in MULTI or a script; send \
+             the command by itself"
         )
     }
 }

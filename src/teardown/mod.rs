@@ -40,7 +40,8 @@ impl Safeguards {
     fn refuse_stall(self, info: &GroupInfo, doing: &str, estimate_ms: u64) -> Result<()> {
         if !self.allows(info) {
             refuse!(
-                "group {} has {} consumers, and {doing} them is one step that would stall the server for about {estimate_ms} ms; add FORCE to accept that",
+                "group {} has {} consumers, and {doing} them is one step that would stall the \
+                 server for about {estimate_ms} ms; add FORCE to accept that",
                 shown(&info.name),
                 count(info.consumers)
             );
@@ -55,7 +56,8 @@ impl Safeguards {
     fn require_idle(self, group: Group, consumer: &ConsumerInfo) -> Result<()> {
         match self.if_idle_ms {
             Some(required) if consumer.idle_ms < required => refuse!(
-                "consumer {} of group {} was seen {} ms ago, within IFIDLE {required}; stop it first",
+                "consumer {} of group {} was seen {} ms ago, within IFIDLE {required}; stop it \
+                 first",
                 shown(&consumer.name),
                 shown(group.name),
                 consumer.idle_ms

@@ -5,7 +5,7 @@ use crate::inspect::findings::{POISON_DELIVERIES, RETRIED_DELIVERIES};
 use crate::inspect::stats::Crowd;
 use crate::inspect::{Finding, Stats};
 use crate::stream::slot;
-use crate::text::{argument, count, duration, shown};
+use crate::text::{argument, count, duration, entries, shown};
 
 pub struct Advice {
     pub title: &'static str,
@@ -73,6 +73,16 @@ struct Case<'a> {
 }
 
 impl Case<'_> {
+    /// A count that may have been scaled up from a sample.
+    fn about(&self, number: u64) -> String {
+        let hedge = if self.stats.exact || number == 0 {
+            ""
+        } else {
+            "about "
+        };
+        format!("{hedge}{}", count(number))
+    }
+
     /// A command on this group.
     fn command(&self, name: &str, options: &str) -> String {
         let command = format!("{name} {} {} {options}", self.key, self.group);
@@ -99,14 +109,18 @@ impl Case<'_> {
              waited {} or more. Make the consumers call XACK once a message is handled (or read \
              with NOACK), or the list will grow until memory runs out.",
             count(self.stats.pending),
-            count(self.stats.delivered_once()),
-            count(self.stats.stuck),
+            self.about(self.stats.delivered_once()),
+            self.about(self.stats.stuck),
             duration(self.limit_ms)
         );
-        Advice::new("Consumers do not acknowledge what they read", evidence).step(
-            "If those messages were in fact handled, drop them",
-            self.purge(&format!("IDLE {}", self.limit_ms)),
-        )
+        let purpose = if self.stats.has(Finding::Poison) {
+            "First set the failing messages aside (see below), or this drops them too. \
+             If the rest were in fact handled, drop them"
+        } else {
+            "If those messages were in fact handled, drop them"
+        };
+        Advice::new("Consumers do not acknowledge what they read", evidence)
+            .step(purpose, self.purge(&format!("IDLE {}", self.limit_ms)))
     }
 
     fn dead_consumer(&self) -> Advice {
@@ -121,12 +135,12 @@ impl Case<'_> {
             return Advice::new(TITLE, String::new());
         };
         let evidence = format!(
-            "{} holds {} entries and was last seen {} ago. Nobody else gets them until they are \
+            "{} holds {} and was last seen {} ago. Nobody else gets them until they are \
              claimed. Silent consumers that hold entries: {}. Check that it is really gone: a \
              message that it is still working on would run twice. A handover drops the entries \
              whose message is gone, and counts them.",
             shown(&dead.name),
-            count(dead.pending),
+            entries(dead.pending),
             duration(dead.idle_ms),
             count(*silent)
         );
@@ -144,11 +158,11 @@ impl Case<'_> {
 
     fn downstream_failing(&self) -> Advice {
         let evidence = format!(
-            "{} of {} pending entries were delivered {RETRIED_DELIVERIES} times or more, and new \
+            "Of {} pending entries, {} were delivered {RETRIED_DELIVERIES} times or more, and new \
              ones are not getting through either. Something that all consumers depend on is down. \
              Claiming or dead-lettering will not help: read the consumers' logs and fix that first.",
-            count(self.stats.retried),
-            count(self.stats.pending)
+            count(self.stats.pending),
+            self.about(self.stats.retried)
         );
         Advice::new("Nearly every message is failing", evidence).step(
             "To see the retried entries",
@@ -160,7 +174,7 @@ impl Case<'_> {
         let evidence = format!(
             "Entries delivered {POISON_DELIVERIES} times or more, while others get through: {}. \
              The fault is probably in those messages.",
-            count(self.stats.poison)
+            self.about(self.stats.poison)
         );
         let sweep = format!(
             "STREAM.DLQ SWEEP {} {} {} MAXDELIVERIES {POISON_DELIVERIES} IDLE {} DRYRUN WAIT",
@@ -182,7 +196,7 @@ impl Case<'_> {
             "The messages of {} pending entries were trimmed or deleted before they were \
              acknowledged. If the consumers do acknowledge, those messages were never processed: \
              the stream's cap is too tight. Nobody can process them now.",
-            count(self.stats.orphans)
+            self.about(self.stats.orphans)
         );
         Advice::new("Pending entries have lost their message", evidence)
             .step("To list their IDs", self.scan("ORPHANS"))
@@ -195,7 +209,7 @@ impl Case<'_> {
              entries. Start the consumers if the group is needed. (Before Redis 7.2, a consumer \
              that polls and gets nothing does not count as seen.)",
             duration(self.limit_ms),
-            count(self.stats.stuck),
+            self.about(self.stats.stuck),
             count(self.stats.undelivered.estimate)
         );
         Advice::new("Nobody reads this group", evidence)
@@ -223,9 +237,14 @@ impl Case<'_> {
     }
 
     fn falling_behind(&self) -> Advice {
+        let remedy = if self.stats.has(Finding::DownstreamFailing) {
+            "first stop the failures"
+        } else {
+            "add consumers or make them faster"
+        };
         let evidence = format!(
             "{} entries have not been handed to any consumer, and the oldest has waited {}. They \
-             are not stuck, and claiming will not help: add consumers or make them faster.",
+             are not stuck, and claiming will not help: {remedy}.",
             count(self.stats.undelivered.estimate),
             duration(self.stats.oldest_undelivered_age_ms().unwrap_or(0))
         );

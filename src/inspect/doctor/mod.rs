@@ -6,13 +6,15 @@ use super::key_facts::KeyFacts;
 use super::tally::{BUCKETS, Distribution};
 use super::{Finding, Stats};
 use crate::host::Db;
-use crate::text::{argument, count, duration, shown, size};
+use crate::jobs::Record;
+use crate::text::{argument, count, duration, entries, shown, size};
 use crate::value::{Bytes, Value};
 use std::cmp::Reverse;
 
 const WIDTH: usize = 78;
 const BAR_WIDTH: f64 = 30.0;
 const GROUPS_SHOWN: usize = 10;
+const JOBS_SHOWN: usize = 10;
 const CONSUMERS_SHOWN: usize = 5;
 const IDLE_LABELS: [&str; BUCKETS] = [
     "up to 1 s",
@@ -33,12 +35,24 @@ const DELIVERY_LABELS: [&str; BUCKETS] = [
     "over 100",
 ];
 
+const FENCED: &str = "This group gets no new messages: its position is the largest ID, which is \
+    how STREAM.SAFEDEL holds a group that it is deleting. STREAM.JOB LIST on the primary shows \
+    that job, and cancelling it gives the position back. If there is none, set one with XGROUP SETID.";
+const STUCK_WITHOUT_PATTERN: &str = "No known pattern, but some entries are stuck. Nothing \
+    delivers a pending entry again by itself: a consumer has to take it over, with \
+    STREAM.RECLAIM. To see them:";
+const ABOUT_DRY_RUNS: &str = "A command with DRYRUN changes nothing: \"affected\" in its answer \
+    is what it would do. Leave DRYRUN out to do it.";
+
 struct Report(String);
 
 impl Report {
     /// In RESP2 `redis-cli` prints line breaks only for the commands that it knows.
-    fn new() -> Self {
-        Self("(All on one line? Type HELLO 3 first, or use redis-cli --raw.)\n".into())
+    fn new(jobs: &[Record]) -> Self {
+        let mut report =
+            Self("(All on one line? Type HELLO 3 first, or use redis-cli --raw.)\n".into());
+        report.jobs(jobs);
+        report
     }
 
     fn line(&mut self, line: impl AsRef<str>) {
@@ -63,6 +77,36 @@ impl Report {
         self.line(format!("{:indent$}{line}", ""));
     }
 
+    /// A paused job keeps its memory, or its group's fence, until somebody remembers it.
+    fn jobs(&mut self, jobs: &[Record]) {
+        if jobs.is_empty() {
+            return;
+        }
+        self.heading(format!(
+            "Jobs under way: {} (see STREAM.JOB LIST)",
+            jobs.len()
+        ));
+        for job in jobs.iter().take(JOBS_SHOWN) {
+            let group = job
+                .group
+                .as_deref()
+                .map(|name| format!(", group {}", shown(name)));
+            let cause = job
+                .waiting_for
+                .map(|cause| format!(", waiting for {cause}"));
+            let line = format!(
+                "{} {} on {}{}: {}{}",
+                job.origin.id,
+                job.kind(),
+                shown(&job.key),
+                group.unwrap_or_default(),
+                job.state.word(),
+                cause.unwrap_or_default()
+            );
+            self.paragraph(2, &line);
+        }
+    }
+
     /// `key_findings` is false where another group of the stream has shown them already.
     fn group(&mut self, key: &[u8], stats: &Stats, key_findings: bool) {
         self.heading(format!(
@@ -70,6 +114,9 @@ impl Report {
             shown(key),
             shown(&stats.group)
         ));
+        if stats.is_fenced {
+            self.paragraph(0, FENCED);
+        }
         self.backlog(stats);
         if stats.pending > 0 {
             let basis = if stats.exact {
@@ -89,34 +136,7 @@ impl Report {
             );
         }
         self.consumers(stats);
-        self.heading("Findings");
-        let is_about_key = |finding| {
-            matches!(
-                finding,
-                Finding::DelWouldStall | Finding::UnlinkWouldStall | Finding::ExpiryWouldStall
-            )
-        };
-        let findings: Vec<_> = stats
-            .findings
-            .iter()
-            .filter(|&&finding| key_findings || !is_about_key(finding))
-            .collect();
-        if findings.is_empty() && stats.stuck > 0 {
-            self.paragraph(2, "No known pattern, but some entries are stuck. Nothing delivers a pending entry again by itself: a consumer has to take it over, with STREAM.RECLAIM. To see them:");
-            let (key, group) = (argument(key), argument(&stats.group));
-            self.line(format!(
-                "       STREAM.PENDINGSCAN {key} {group} 0 IDLE {} COUNT 10",
-                stats.stuck_after_ms
-            ));
-        } else if findings.is_empty() {
-            self.line("  None: this group looks healthy.");
-        }
-        for (index, &&finding) in findings.iter().enumerate() {
-            if index > 0 {
-                self.line("");
-            }
-            self.advice(index + 1, finding, advice::on(finding, key, stats));
-        }
+        self.findings(key, stats, key_findings);
     }
 
     fn backlog(&mut self, stats: &Stats) {
@@ -128,8 +148,8 @@ impl Report {
             )
         };
         self.heading(format!(
-            "Backlog (the stream itself holds {} entries)",
-            count(stats.length)
+            "Backlog (the stream itself holds {})",
+            entries(stats.length)
         ));
         let stuck = format!("pending for {} or more", duration(stats.stuck_after_ms));
         for (name, figure, meaning) in [
@@ -154,7 +174,11 @@ impl Report {
         }
         if let Some(age_ms) = stats.oldest_age_ms() {
             let (memory, age) = (size(stats.memory_estimate), duration(age_ms));
-            self.paragraph(2, &format!("The server remembers each pending entry until it is acknowledged. These take about {memory}, and the oldest was added {age} ago."));
+            let cost = format!(
+                "The server remembers each pending entry until it is acknowledged. \
+                 These take about {memory}, and the oldest was added {age} ago."
+            );
+            self.paragraph(2, &cost);
         }
     }
 
@@ -168,9 +192,9 @@ impl Report {
         };
         self.heading(title);
         let total: u64 = counts.iter().sum();
-        for (label, &entries) in labels.iter().zip(&counts).take(last + 1).skip(first) {
-            let bar = "#".repeat((entries as f64 * BAR_WIDTH / total as f64).ceil() as usize);
-            self.line(format!("  {label:<13}{:>12}  {bar}", count(entries)));
+        for (label, &within) in labels.iter().zip(&counts).take(last + 1).skip(first) {
+            let bar = "#".repeat((within as f64 * BAR_WIDTH / total as f64).ceil() as usize);
+            self.line(format!("  {label:<13}{:>12}  {bar}", count(within)));
         }
     }
 
@@ -197,6 +221,37 @@ impl Report {
         }
     }
 
+    fn findings(&mut self, key: &[u8], stats: &Stats, key_findings: bool) {
+        self.heading("Findings");
+        let is_about_key = |finding| {
+            matches!(
+                finding,
+                Finding::DelWouldStall | Finding::UnlinkWouldStall | Finding::ExpiryWouldStall
+            )
+        };
+        let findings: Vec<_> = stats
+            .findings
+            .iter()
+            .filter(|&&finding| key_findings || !is_about_key(finding))
+            .collect();
+        if findings.is_empty() && stats.stuck > 0 {
+            self.paragraph(2, STUCK_WITHOUT_PATTERN);
+            let (key, group) = (argument(key), argument(&stats.group));
+            self.line(format!(
+                "       STREAM.PENDINGSCAN {key} {group} 0 IDLE {} COUNT 10",
+                stats.stuck_after_ms
+            ));
+        } else if findings.is_empty() {
+            self.line("  None: this group looks healthy.");
+        }
+        for (index, &&finding) in findings.iter().enumerate() {
+            if index > 0 {
+                self.line("");
+            }
+            self.advice(index + 1, finding, advice::on(finding, key, stats));
+        }
+    }
+
     fn advice(&mut self, number: usize, finding: Finding, advice: advice::Advice) {
         self.line(format!("  {number}. {} [{}]", advice.title, finding.code()));
         self.paragraph(5, &advice.evidence);
@@ -209,22 +264,26 @@ impl Report {
     fn finish(mut self) -> Value {
         if self.0.contains(" DRYRUN") {
             self.line("");
-            self.paragraph(0, "A command with DRYRUN changes nothing: \"affected\" in its answer is what it would do. Leave DRYRUN out to do it.");
+            self.paragraph(0, ABOUT_DRY_RUNS);
         }
         Value::Report(self.0)
     }
 }
 
-pub fn report_on_key(key: &[u8], facts: &KeyFacts, groups: &mut [Stats]) -> Value {
-    let mut report = Report::new();
+pub fn report_on_key(key: &[u8], facts: &KeyFacts, groups: &mut [Stats], jobs: &[Record]) -> Value {
+    let mut report = Report::new(jobs);
     groups.sort_by_key(|stats| Reverse(stats.severity()));
     for (index, stats) in groups.iter().take(GROUPS_SHOWN).enumerate() {
         report.group(key, stats, index == 0);
     }
     if groups.is_empty() {
         report.heading(format!("== Stream {} ==", shown(key)));
-        let (length, stall) = (count(facts.length), duration(facts.del_stall_ms));
-        report.paragraph(0, &format!("It holds {length} entries and has no consumer groups, so nothing is pending. DEL would take about {stall}."));
+        let (length, stall) = (entries(facts.length), duration(facts.del_stall_ms));
+        let verdict = format!(
+            "It holds {length} and has no consumer groups, so nothing is pending. \
+             DEL would take about {stall}."
+        );
+        report.paragraph(0, &verdict);
     } else if groups.len() > GROUPS_SHOWN {
         report.heading(format!(
             "These are the worst {GROUPS_SHOWN} of {} groups. For all of them:",
@@ -236,8 +295,13 @@ pub fn report_on_key(key: &[u8], facts: &KeyFacts, groups: &mut [Stats]) -> Valu
 }
 
 /// `worst` is most dangerous first.
-pub fn report_on_database(db: Db, groups_seen: u64, worst: &[(Bytes, Stats)]) -> Value {
-    let mut report = Report::new();
+pub fn report_on_database(
+    db: Db,
+    groups_seen: u64,
+    worst: &[(Bytes, Stats)],
+    jobs: &[Record],
+) -> Value {
+    let mut report = Report::new(jobs);
     let troubled: Vec<_> = worst
         .iter()
         .filter(|(_, stats)| stats.is_troubled() || stats.stuck > 0)

@@ -112,7 +112,8 @@ impl RedriveOrder {
             }
             if info.name != self.target.group && matches!(self.delivery, Delivery::Append) {
                 refuse!(
-                    "appending to {} would deliver these messages to group {} again; add FANOUT to accept that, or TO consumer to reach this group alone",
+                    "appending to {} would deliver these messages to group {} again; add FANOUT \
+                     to accept that, or TO consumer to reach this group alone",
                     shown(&self.target.key),
                     shown(&info.name)
                 );
