@@ -3,7 +3,8 @@
 use testkit::fixture::Group;
 use testkit::{Server, call, cmd, fail};
 
-use crate::support::jobs::{JobControl, assert_mentions};
+use crate::support::checks::assert_mentions;
+use crate::support::jobs::JobControl;
 use crate::support::queue::{entries, queue, serving};
 
 /// A command without its `STREAM.`, the error's code, and what the error must name.

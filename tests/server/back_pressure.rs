@@ -7,7 +7,8 @@ use testkit::fixture::incident;
 use testkit::{Client, Server, call, eventually};
 
 use crate::support::cases::Started;
-use crate::support::jobs::{JobControl, let_ticks_pass, slow, writes};
+use crate::support::checks::{let_ticks_pass, writes};
+use crate::support::jobs::{JobControl, slow};
 use crate::support::persistence::Files;
 use crate::support::queue::{SIZE, id, queue};
 

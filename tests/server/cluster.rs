@@ -3,7 +3,8 @@
 use testkit::{Client, Cluster, Reply, Server, ServerBuilder, call, cmd, eventually};
 
 use crate::support::cases::Started;
-use crate::support::jobs::{JobControl, let_ticks_pass, slow};
+use crate::support::checks::let_ticks_pass;
+use crate::support::jobs::{JobControl, slow};
 use crate::support::python;
 use crate::support::queue::{SIZE, queue};
 

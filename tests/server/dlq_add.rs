@@ -1,12 +1,12 @@
 //! `STREAM.DLQ ADD`, and what holds for every way of dead-lettering.
 
-use testkit::{Cluster, Reply, Server, call, cmd, now_ms};
+use testkit::{Cluster, Reply, Server, call, cmd, eventually, now_ms};
 
+use crate::support::checks::assert_refused;
 use crate::support::jobs::JobControl;
-use crate::support::letters::{HEADER, buried_numbers, contents, failing, payload};
+use crate::support::letters::{HEADER, buried_numbers, contents, payload};
 use crate::support::persistence::Files;
-use crate::support::queue::{HOUR_MS, pending_numbers, queue, serving};
-use crate::support::refusals::assert_refused;
+use crate::support::queue::{HOUR_MS, failing, pending_numbers, queue, serving};
 
 /// Every command that dead-letters, with `DEST` for its queue.
 const WAYS: [&str; 3] = [
@@ -220,7 +220,7 @@ fn the_record_and_the_acknowledgement_are_one_transaction_in_the_aof() {
         let mut client = server.client();
         queue(10).restore(&mut client, "s");
         client.run(format!("STREAM.{}", way.replace("DEST", "dlq")));
-        testkit::eventually("no job runs", || client.state_keys("job").is_empty());
+        eventually("no job runs", || client.state_keys("job").is_empty());
         let expected = ["s", "dlq"].map(|key| client.snapshot(key));
 
         let paths = ["appendonly.aof", "appendonlydir/appendonly.aof.1.incr.aof"];

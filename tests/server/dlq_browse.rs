@@ -3,8 +3,9 @@
 use testkit::{Client, Reply, Server, call, cmd, now_ms};
 
 use crate::support::jobs::JobControl;
-use crate::support::letters::{bury_all, failing, pages};
-use crate::support::queue::{SIZE, queue, serving};
+use crate::support::letters::bury_all;
+use crate::support::paging::pages;
+use crate::support::queue::{SIZE, failing, queue, serving};
 
 /// Two foreign entries, then records: 8 `slow` and 12 `bad` from `g`, 4 `bad` from `other`,
 /// and 1 `bad` from group `g` of `t`.

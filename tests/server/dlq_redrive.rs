@@ -2,11 +2,11 @@
 
 use testkit::{Client, Server, call, cmd, eventually};
 
-use crate::support::jobs::{JobControl, assert_mentions};
-use crate::support::letters::{buried_numbers, bury_all, contents, failing, numbers_up_to};
+use crate::support::checks::{assert_mentions, assert_refused, everything};
+use crate::support::jobs::JobControl;
+use crate::support::letters::{buried_numbers, bury_all, contents};
 use crate::support::persistence::Files;
-use crate::support::queue::{pending_numbers, queue, serving};
-use crate::support::refusals::{assert_refused, everything};
+use crate::support::queue::{failing, numbers_up_to, pending_numbers, queue, serving};
 
 const REDRIVE: &str = "STREAM.DLQ REDRIVE dlq s g";
 const SIZE: i64 = 3000;

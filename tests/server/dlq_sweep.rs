@@ -1,13 +1,13 @@
 //! `STREAM.DLQ SWEEP`.
 
 use testkit::fixture::{Entry, INCIDENT_LENGTH, Stream, incident};
-use testkit::{Id, Server, call};
+use testkit::{Command, Id, Server, call, eventually};
 
-use crate::support::jobs::{JobControl, assert_mentions, slow};
-use crate::support::letters::{buried_numbers, contents, failing, numbers_up_to};
+use crate::support::checks::{assert_mentions, everything};
+use crate::support::jobs::{JobControl, slow};
+use crate::support::letters::{buried_numbers, contents};
 use crate::support::persistence::Files;
-use crate::support::queue::{backlog, pending_numbers, queue, serving};
-use crate::support::refusals::everything;
+use crate::support::queue::{backlog, failing, numbers_up_to, pending_numbers, queue, serving};
 
 const SWEEP: &str = "STREAM.DLQ SWEEP s dlq g";
 const SIZE: i64 = 3000;
@@ -122,7 +122,7 @@ fn a_server_out_of_memory_mid_way_holds_the_job_until_there_is_room() {
     let job = client.start_paused(format!("{SWEEP} MAXDELIVERIES 1 IDLE 0"));
     client.run("CONFIG SET maxmemory 1");
     client.job("RESUME", &job);
-    testkit::eventually("the job is held", || {
+    eventually("the job is held", || {
         !client.job("INFO", &job)["waiting-for"].is_nil()
     });
     let held = client.job("INFO", &job);
@@ -170,7 +170,7 @@ fn an_entry_refused_as_fatal_is_dead_lettered_and_never_delivered_again() {
             client.run("XNACK s g FATAL IDS 1 2");
         } else {
             // The nearest that an older server comes to it.
-            let claim = testkit::Command::from("XCLAIM s g bob 0 2 IDLE 99000000 RETRYCOUNT");
+            let claim = Command::from("XCLAIM s g bob 0 2 IDLE 99000000 RETRYCOUNT");
             call!(client, claim, i64::MAX, "JUSTID");
         }
         let without_queue = client.run("STREAM.RECLAIM s g carol 99000000");

@@ -3,10 +3,10 @@
 use testkit::fixture::{Group, Rdb, Stream, incident};
 use testkit::{Client, Reply, Server, call, cmd};
 
+use crate::support::checks::{assert_mentions, assert_refused, everything, writes};
 use crate::support::cli::paste;
-use crate::support::jobs::{JobControl, assert_mentions, writes};
+use crate::support::jobs::JobControl;
 use crate::support::queue::{HOUR_MS, SIZE, queue, serving};
-use crate::support::refusals::{assert_refused, everything};
 use crate::support::scene::{READ, Scene, findings};
 
 /// Between them, these have every finding but `sample-unreliable`.

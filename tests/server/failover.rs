@@ -2,8 +2,10 @@
 
 use testkit::{Sentinels, Server, call, eventually};
 
+use crate::support::callers::blocked_on;
 use crate::support::cases::Started;
-use crate::support::jobs::{JobControl, assert_mentions, blocked_on, let_ticks_pass, slow, writes};
+use crate::support::checks::{assert_mentions, let_ticks_pass, writes};
+use crate::support::jobs::{JobControl, slow};
 
 #[test]
 fn a_replica_leaves_jobs_alone_until_it_is_promoted() {

@@ -1,8 +1,9 @@
 //! Each finding on a stream that has the condition, and on streams that nearly have it.
 
 use testkit::fixture::{Group, incident};
-use testkit::{Client, Server};
+use testkit::{Client, Server, eventually};
 
+use crate::support::checks::let_ticks_pass;
 use crate::support::queue::{HOUR_MS, serving};
 use crate::support::scene::{JUST_NOW, READ, Scene, findings};
 
@@ -181,10 +182,10 @@ fn unlink_would_stall_exactly_where_the_server_frees_in_the_foreground() {
         let foretold = stalls(&mut client).contains("unlink");
         let before = client.info("memory").int("lazyfreed_objects");
         client.run("UNLINK s");
-        testkit::eventually("the background thread is idle", || {
+        eventually("the background thread is idle", || {
             client.info("memory").int("lazyfree_pending_objects") == 0
         });
-        crate::support::jobs::let_ticks_pass(&mut client);
+        let_ticks_pass(&mut client);
         let in_foreground = client.info("memory").int("lazyfreed_objects") == before;
         assert_eq!(foretold, in_foreground, "{empty_groups} empty groups");
         verdicts.push(foretold);

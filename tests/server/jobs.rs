@@ -4,7 +4,8 @@ use testkit::fixture::incident;
 use testkit::{Reply, Server, cmd};
 
 use crate::support::cases::{Started, cases};
-use crate::support::jobs::{JobControl, assert_mentions, slow, writes};
+use crate::support::checks::{assert_mentions, writes};
+use crate::support::jobs::{JobControl, slow};
 use crate::support::queue::{SIZE, queue, serving};
 
 const PURGE: &str = "STREAM.PURGE s g ALL";

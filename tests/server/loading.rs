@@ -3,8 +3,10 @@
 use testkit::fixture::incident;
 use testkit::{Client, Command, Server, cmd, eventually, paths};
 
+use crate::support::callers::blocked_on;
 use crate::support::cases::Started;
-use crate::support::jobs::{JobControl, assert_mentions, blocked_on, slow};
+use crate::support::checks::assert_mentions;
+use crate::support::jobs::{JobControl, slow};
 use crate::support::python;
 use crate::support::queue::{SIZE, queue, serving};
 

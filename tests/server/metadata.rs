@@ -2,7 +2,7 @@
 
 use testkit::{Command, Reply, Server, call, cmd};
 
-use crate::support::jobs::assert_mentions;
+use crate::support::checks::assert_mentions;
 
 /// A call of each command, and its keys.
 const CALLS: &[(&str, &[&str])] = &[

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use testkit::fixture::{Entry, Group, Pending, Stream};
 use testkit::{
-    Client, Id, Server, ServerBuilder, call, eventually, eventually_some, now_ms, paths,
+    Client, Id, Reply, Server, ServerBuilder, call, eventually, eventually_some, now_ms, paths,
 };
 
 use crate::support::callers::Route;
-use crate::support::jobs::{JobControl, let_ticks_pass, writes};
+use crate::support::checks::{let_ticks_pass, writes};
+use crate::support::jobs::JobControl;
 use crate::support::queue::{HOUR_MS, UNREAD, backlog, entries, queue};
 
 type Metrics = BTreeMap<String, i64>;
@@ -20,9 +21,8 @@ fn brisk() -> ServerBuilder {
 fn metrics_by(route: Route, client: &mut Client) -> Metrics {
     let reply = route.run(client, "STREAM.METRICS");
     let pairs = reply.pairs();
-    let read = |(name, value): &(&testkit::Reply, &testkit::Reply)| {
-        (name.text(), value.text().parse().expect("a number"))
-    };
+    let read =
+        |(name, value): &(&Reply, &Reply)| (name.text(), value.text().parse().expect("a number"));
     let metrics: Metrics = pairs.iter().map(read).collect();
     assert_eq!(metrics.len(), pairs.len(), "a name is repeated");
     metrics

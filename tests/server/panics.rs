@@ -2,7 +2,9 @@
 
 use testkit::{Client, Reply, Server, call, eventually};
 
-use crate::support::jobs::{JobControl, assert_mentions, blocked_on};
+use crate::support::callers::blocked_on;
+use crate::support::checks::assert_mentions;
+use crate::support::jobs::JobControl;
 use crate::support::queue::{SIZE, id, queue};
 
 const DELETE: &str = "STREAM.SAFEDEL s GROUP g";

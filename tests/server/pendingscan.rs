@@ -2,8 +2,8 @@
 
 use testkit::{Client, Reply, call};
 
-use crate::support::letters::{failing, numbers, numbers_up_to, pages};
-use crate::support::queue::{HOUR_MS, SIZE, id, queue, serving};
+use crate::support::paging::pages;
+use crate::support::queue::{HOUR_MS, SIZE, failing, id, numbers, numbers_up_to, queue, serving};
 
 fn scan(client: &mut Client, options: &str) -> Vec<Reply> {
     pages(|cursor| client.run(format!("STREAM.PENDINGSCAN s g {cursor} {options}")))

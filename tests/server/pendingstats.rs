@@ -1,11 +1,12 @@
 //! `STREAM.PENDINGSTATS` where it is exact. `sampling` covers the rest.
 
 use testkit::fixture::{Group, Stream, incident};
-use testkit::{Client, Reply, Server, call, eventually, now_ms};
+use testkit::{Client, Reply, Server, call, cmd, eventually, fail, now_ms};
 
-use crate::support::jobs::{JobControl, assert_mentions, blocked_on, let_ticks_pass, slow};
-use crate::support::letters::failing;
-use crate::support::queue::{HOUR_MS, SIZE, UNREAD, backlog, entries, id, queue, serving};
+use crate::support::callers::blocked_on;
+use crate::support::checks::{assert_mentions, let_ticks_pass};
+use crate::support::jobs::{JobControl, slow};
+use crate::support::queue::{HOUR_MS, SIZE, UNREAD, backlog, entries, failing, id, queue, serving};
 
 const FIELDS: &str = "group length pending consumer-count oldest-id newest-id oldest-age-ms \
     undelivered undelivered-exact exact examined stuck orphans released idle-ms deliveries \
@@ -210,7 +211,7 @@ fn released_entries_and_the_largest_count_distort_nothing_else() {
         ));
         0
     };
-    client.run(testkit::cmd!("XCLAIM", "s", "g", "", 0, 4, "IDLE", HOUR_MS));
+    client.run(cmd!("XCLAIM", "s", "g", "", 0, 4, "IDLE", HOUR_MS));
     let found = stats(&mut client, "IDLE 99000000");
     assert_eq!(
         figures(&found, "pending released stuck"),
@@ -254,7 +255,7 @@ fn the_default_answers_in_a_script_in_multi_and_on_a_replica_but_exact_cannot_wa
         assert_eq!(figures(&found, "pending exact"), [5 * SIZE, 0]);
     }
     assert_eq!(stats(&mut replica.client(), "EXACT")["examined"], 5 * SIZE);
-    let refusal = testkit::fail!(client, "EVAL", script, 1, "s", "g", "EXACT");
+    let refusal = fail!(client, "EVAL", script, 1, "s", "g", "EXACT");
     assert_mentions(&refusal, &["EXACT", "script"]);
     let small = call!(client, "EVAL", script, 1, "s", "other", "EXACT");
     assert_eq!(small["examined"], 4);

@@ -5,10 +5,12 @@ use std::thread;
 use testkit::fixture::{Group, Pending, incident};
 use testkit::{Client, Reply, Server, cmd, now_ms};
 
-use crate::support::jobs::writes;
-use crate::support::letters::{buried_numbers, contents, failing, numbers, numbers_up_to, pages};
-use crate::support::queue::{HOUR_MS, SIZE, entries, id, pending_numbers, queue, serving};
-use crate::support::refusals::assert_refused;
+use crate::support::checks::{assert_refused, writes};
+use crate::support::letters::{buried_numbers, contents};
+use crate::support::paging::pages;
+use crate::support::queue::{
+    HOUR_MS, SIZE, entries, failing, id, numbers, numbers_up_to, pending_numbers, queue, serving,
+};
 
 fn reclaim(client: &mut Client, rest: &str) -> Reply {
     client.run(format!("STREAM.RECLAIM s g {rest}"))

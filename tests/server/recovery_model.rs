@@ -10,7 +10,8 @@ use rand::{Rng, SeedableRng};
 use testkit::{Client, Id, Reply, Server, Snapshot, call};
 
 use crate::support::jobs::JobControl;
-use crate::support::letters::{contents, pages, payload};
+use crate::support::letters::{contents, payload};
+use crate::support::paging::pages;
 use crate::support::queue::HOUR_MS;
 
 const GROUPS: [&str; 2] = ["a", "b"];

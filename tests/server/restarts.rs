@@ -4,7 +4,8 @@ use testkit::fixture::{Group, Rdb};
 use testkit::{Server, ServerBuilder, call, eventually};
 
 use crate::support::cases::Started;
-use crate::support::jobs::{JobControl, let_ticks_pass, slow};
+use crate::support::checks::let_ticks_pass;
+use crate::support::jobs::{JobControl, slow};
 use crate::support::persistence::Files;
 use crate::support::queue::{SIZE, queue};
 

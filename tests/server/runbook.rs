@@ -5,8 +5,9 @@ use std::fs;
 use testkit::fixture::{Group, Stream};
 use testkit::{Client, Server, eventually, paths};
 
+use crate::support::checks::assert_mentions;
 use crate::support::cli::paste;
-use crate::support::jobs::{JobControl, assert_mentions};
+use crate::support::jobs::JobControl;
 use crate::support::queue::HOUR_MS;
 use crate::support::scene::{READ, Scene, findings};
 

@@ -2,7 +2,8 @@
 
 use testkit::{Client, Id, Reply, call, eventually, now_ms};
 
-use crate::support::jobs::{JobControl, assert_mentions};
+use crate::support::checks::assert_mentions;
+use crate::support::jobs::JobControl;
 use crate::support::queue::{SIZE, id, queue, serving};
 
 const DELETE: &str = "STREAM.SAFEDEL s GROUP g CONSUMER alice";

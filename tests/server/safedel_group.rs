@@ -3,7 +3,9 @@
 use testkit::fixture::Group;
 use testkit::{Server, call, now_ms};
 
-use crate::support::jobs::{JobControl, assert_mentions, blocked_on};
+use crate::support::callers::blocked_on;
+use crate::support::checks::assert_mentions;
+use crate::support::jobs::JobControl;
 use crate::support::queue::{SIZE, entries, id, queue, serving};
 
 const DELETE: &str = "STREAM.SAFEDEL s GROUP g";

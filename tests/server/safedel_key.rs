@@ -3,7 +3,8 @@
 use testkit::fixture::{Group, Stream, incident};
 use testkit::{Client, Server, call, eventually, now_ms};
 
-use crate::support::jobs::{JobControl, assert_mentions};
+use crate::support::checks::assert_mentions;
+use crate::support::jobs::JobControl;
 use crate::support::queue::{SIZE, backlog, entries, queue, serving};
 
 fn lazyfreed(client: &mut Client) -> i64 {

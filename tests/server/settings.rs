@@ -2,7 +2,7 @@
 
 use testkit::{Client, Server, call, fail};
 
-use crate::support::jobs::assert_mentions;
+use crate::support::checks::assert_mentions;
 
 /// Each name with its default, another valid value, and an invalid one.
 const SETTINGS: [[&str; 4]; 9] = [

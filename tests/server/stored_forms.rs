@@ -3,7 +3,8 @@
 use testkit::{Client, Command, Reply, Server, call, cmd, eventually, now_ms};
 
 use crate::support::cases::{Started, cases};
-use crate::support::jobs::{JobControl, assert_mentions, let_ticks_pass};
+use crate::support::checks::{assert_mentions, let_ticks_pass};
+use crate::support::jobs::JobControl;
 use crate::support::queue::{SIZE, pending_numbers, queue, serving};
 
 /// Jobs as release 0.1 stores them, a key with its fields on each line: one for each of `cases`,

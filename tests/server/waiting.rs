@@ -2,7 +2,9 @@
 
 use testkit::{Server, call, cmd, eventually, fail};
 
-use crate::support::jobs::{JobControl, assert_mentions, blocked_on};
+use crate::support::callers::blocked_on;
+use crate::support::checks::assert_mentions;
+use crate::support::jobs::JobControl;
 use crate::support::queue::{SIZE, queue, serving};
 
 const PURGE: &str = "STREAM.PURGE s g ALL";

@@ -5,7 +5,7 @@ use testkit::{Command, call, cmd};
 
 use super::*;
 use crate::support::callers::{Route, login};
-use crate::support::jobs::writes;
+use crate::support::checks::writes;
 
 /// Calls that name keys, each with the ACL rules that take away a native right it stands for.
 /// The keys are the words that start with `app:`.

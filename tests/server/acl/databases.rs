@@ -1,6 +1,6 @@
 //! Valkey 9.1 can confine a user to some databases. Elsewhere a user reaches them all.
 
-use testkit::{cmd, eventually};
+use testkit::{Command, cmd, eventually};
 
 use super::*;
 use crate::support::callers::{Route, login};
@@ -72,7 +72,7 @@ fn checking_rights_in_another_database_leaves_the_caller_in_theirs() {
         assert_eq!(user.pipeline([&line, "EXISTS home"])[1], 1, "{line}");
         assert_eq!(user.atomically([&line, "EXISTS home"])[1], 1, "{line}");
         assert_eq!(
-            user.run(cmd!("EVAL", script, 0, testkit::Command::from(&line))),
+            user.run(cmd!("EVAL", script, 0, Command::from(&line))),
             1,
             "{line}"
         );

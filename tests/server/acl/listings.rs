@@ -1,6 +1,6 @@
 //! Commands that look across keys.
 
-use testkit::eventually;
+use testkit::{Reply, eventually};
 
 use super::*;
 use crate::support::callers::{Route, login};
@@ -17,7 +17,7 @@ fn shown(route: Route, client: &mut Client, command: &str) -> String {
     let reply = route.run(client, command);
     // The debug form of a long string is cut short.
     match &reply {
-        testkit::Reply::Bytes(_) => reply.text(),
+        Reply::Bytes(_) => reply.text(),
         _ => format!("{reply:?}"),
     }
 }

@@ -4,7 +4,7 @@ use testkit::{Command, cmd};
 
 use super::*;
 use crate::support::callers::{Route, login};
-use crate::support::jobs::writes;
+use crate::support::checks::writes;
 
 pub const READING: [&str; 2] = ["stream.job info", "stream.job wait"];
 pub const STEERING: [&str; 3] = ["stream.job resume", "stream.job pause", "stream.job cancel"];

@@ -6,7 +6,7 @@ mod generator;
 use generator::{Generator, KEYS};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
-use testkit::{Client, Command, Reply, Server, call, eventually, fixture};
+use testkit::{Client, Command, Reply, Server, call, cmd, eventually, fixture};
 
 const ROUNDS: u64 = 4;
 const PIPELINE: usize = 50;
@@ -33,7 +33,7 @@ fn meddle(mut client: Client, stop: &AtomicBool) {
             } else {
                 ["PAUSE", "RESUME"][turn % 2]
             };
-            client.ask(testkit::cmd!("STREAM.JOB", verb, job["id"]));
+            client.ask(cmd!("STREAM.JOB", verb, job["id"]));
         }
         std::thread::sleep(Duration::from_millis(10));
     }

@@ -2,7 +2,7 @@
 
 use testkit::{Server, eventually};
 
-use crate::support::jobs::let_ticks_pass;
+use crate::support::checks::let_ticks_pass;
 use crate::support::persistence::Files;
 
 #[derive(Clone, Copy, Debug)]

@@ -11,7 +11,8 @@ use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use testkit::{Client, Server, call, eventually};
 
-use crate::support::jobs::{JobControl, assert_mentions};
+use crate::support::checks::assert_mentions;
+use crate::support::jobs::JobControl;
 use census::{Census, Place};
 use faults::{Fault, Pair};
 

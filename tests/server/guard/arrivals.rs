@@ -1,10 +1,11 @@
 //! The guard knows a dangerous stream however it came. In `refuse` a miss shows in the reply.
 
 use testkit::fixture::Rdb;
-use testkit::{call, paths};
+use testkit::{call, cmd, paths};
 
 use super::*;
 use crate::support::callers::Route;
+use crate::support::checks::let_ticks_pass;
 use crate::support::persistence::Files;
 
 /// With the monitor off, nothing but the guard looks at the streams.
@@ -83,7 +84,7 @@ fn renamed_or_moved_earlier_in_the_same_transaction_or_script() {
     }
     plant(&mut client, "a");
     let script = "redis.call('RENAME', 'a', 'b') return redis.pcall('DEL', 'b')";
-    assert_refused(&client.ask(testkit::cmd!("EVAL", script, 0)));
+    assert_refused(&client.ask(cmd!("EVAL", script, 0)));
 }
 
 #[test]
@@ -164,7 +165,7 @@ fn still_known_after_a_flood_of_short_lived_names() {
     let flood = "for n = 1, 80000 do redis.pcall('XGROUP', 'CREATE', 'gone:' .. n) end";
     call!(client, "EVAL", flood, 0);
     assert_refused(&client.ask("DEL s"));
-    crate::support::jobs::let_ticks_pass(&mut client);
+    let_ticks_pass(&mut client);
     client.await_discovery();
     assert_refused(&client.ask("DEL s"));
 }

@@ -4,7 +4,7 @@ use testkit::Cluster;
 
 use super::*;
 use crate::support::callers::Route;
-use crate::support::jobs::assert_mentions;
+use crate::support::checks::assert_mentions;
 
 #[test]
 fn guarded_commands_keep_their_routing_and_their_replies() {

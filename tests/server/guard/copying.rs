@@ -1,5 +1,7 @@
 //! `COPY … DB`, which on Valkey goes through a stand-in once the module has had a long job.
 
+use testkit::call;
+
 use super::*;
 use crate::support::callers::Route;
 use crate::support::persistence::Files;
@@ -33,7 +35,7 @@ fn copy_around(client: &mut Client) -> Vec<Reply> {
     }
     let script = "redis.call('COPY', 'here', 'c', 'DB', 4) redis.call('INCR', 'here')
         redis.call('SELECT', 4) redis.call('MOVE', 'c', 5) return redis.call('INCR', 'there')";
-    replies.push(testkit::call!(client, "EVAL", script, 0));
+    replies.push(call!(client, "EVAL", script, 0));
     replies.push(client.run("INCR here"));
     replies
 }
@@ -49,7 +51,7 @@ fn replies_and_data_match_a_plain_servers_here_on_a_replica_and_from_the_aof() {
         [(); 2].map(|()| Files::AofOfCommands.on(guard("protect")).start());
     subscribe(&mut primary.client());
     subscribe(&mut replica.client());
-    testkit::call!(replica.client(), "REPLICAOF", "127.0.0.1", primary.port());
+    call!(replica.client(), "REPLICAOF", "127.0.0.1", primary.port());
     replica.catch_up_with(&primary);
 
     assert_eq!(

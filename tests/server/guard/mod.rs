@@ -10,7 +10,7 @@ mod replication;
 mod rights;
 
 use testkit::fixture::{Group, Stream};
-use testkit::{Client, Reply, Server, ServerBuilder, eventually};
+use testkit::{Client, Reply, Server, ServerBuilder, call, eventually};
 
 use crate::support::jobs::JobControl;
 use crate::support::queue::{HOUR_MS, backlog, entries};
@@ -50,7 +50,7 @@ fn plant(client: &mut Client, key: &str) {
 }
 
 fn replace(client: &mut Client, key: &str, stream: &Stream) {
-    testkit::call!(client, "RESTORE", key, 0, stream.payload(), "REPLACE");
+    call!(client, "RESTORE", key, 0, stream.payload(), "REPLACE");
 }
 
 /// How many values the background thread has freed, once it has no more to do.

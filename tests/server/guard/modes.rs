@@ -6,7 +6,7 @@ use testkit::call;
 
 use super::*;
 use crate::support::callers::{Route, login};
-use crate::support::jobs::{assert_mentions, writes};
+use crate::support::checks::{assert_mentions, writes};
 
 fn guard_lines(server: &Server) -> Vec<String> {
     let log = server.log();

@@ -1,11 +1,11 @@
 //! What `protect` makes of each dangerous command.
 
 use testkit::fixture::{Group, INCIDENT_GROUP, incident};
-use testkit::{Reply, Server, call, eventually, now_ms};
+use testkit::{Command, Reply, Server, call, eventually, now_ms};
 
 use super::*;
-use crate::support::callers::{Route, heard, listener};
-use crate::support::jobs::{assert_mentions, blocked_on};
+use crate::support::callers::{Route, blocked_on, heard, listener};
+use crate::support::checks::assert_mentions;
 use crate::support::queue::{HOUR_MS, SIZE};
 
 /// A guarded command over [`SIZE`] entries lasts for seconds here.
@@ -287,10 +287,7 @@ fn a_script_can_make_long_calls_around_a_guarded_one() {
         return redis.call('EXISTS', unpack(keys))";
     for command in GUARDED {
         plant(&mut client, "s");
-        assert_eq!(
-            call!(client, "EVAL", script, 0, testkit::Command::from(command)),
-            0
-        );
+        assert_eq!(call!(client, "EVAL", script, 0, Command::from(command)), 0);
     }
     assert_eq!(interventions(&mut client), [2, 2, 1]);
 }

@@ -1,10 +1,10 @@
 //! What the guard sends to replicas and the AOF, and what it does with commands from them.
 
-use testkit::{call, cmd};
+use testkit::{Snapshot, call, cmd};
 
 use super::*;
 use crate::support::callers::{Route, login};
-use crate::support::jobs::{assert_mentions, let_ticks_pass};
+use crate::support::checks::{assert_mentions, let_ticks_pass};
 use crate::support::persistence::Files;
 
 const KEYS: [&str; 5] = ["a", "b", "c", "d", "e"];
@@ -25,7 +25,7 @@ fn destroy_and_recreate(client: &mut Client) {
     client.atomically(["DEL e", "XADD e 1-1 n 1"]);
 }
 
-fn state(server: &Server) -> [Option<testkit::Snapshot>; 5] {
+fn state(server: &Server) -> [Option<Snapshot>; 5] {
     let mut client = server.client();
     KEYS.map(|key| client.snapshot(key))
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::support::callers::{Route, login};
-use crate::support::jobs::writes;
+use crate::support::checks::writes;
 
 /// Each native command, and the same sent straight to the module's stand-in for it.
 fn spellings(command: &str) -> [String; 2] {

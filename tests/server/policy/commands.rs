@@ -4,7 +4,7 @@ use testkit::{call, cmd};
 
 use super::*;
 use crate::support::callers::Route;
-use crate::support::jobs::{assert_mentions, writes};
+use crate::support::checks::{assert_mentions, writes};
 use crate::support::queue::serving;
 
 #[test]

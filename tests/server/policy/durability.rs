@@ -3,8 +3,9 @@
 use testkit::{ServerBuilder, call};
 
 use super::*;
-use crate::support::jobs::{assert_mentions, let_ticks_pass, writes};
+use crate::support::checks::{assert_mentions, let_ticks_pass, writes};
 use crate::support::persistence::Files;
+use crate::support::queue::serving;
 
 #[test]
 fn a_policy_survives_a_restart_from_each_kind_of_file() {
@@ -76,7 +77,7 @@ fn a_policy_moves_to_the_new_primary_in_a_planned_failover() {
 fn a_demoted_primary_stops_applying_at_once() {
     let unreachable = Server::builder().without_module().start();
     unreachable.freeze();
-    let (_server, mut client) = crate::support::queue::serving(&queue(10_000));
+    let (_server, mut client) = serving(&queue(10_000));
     client.run("STREAM.POLICY SET s g DLQ dlq MAXDELIVERIES 1 IDLE 1");
     await_held_up(&mut client);
     call!(client, "REPLICAOF", "127.0.0.1", unreachable.port());

@@ -7,7 +7,7 @@ use testkit::{call, now_ms};
 
 use super::*;
 use crate::support::callers::{heard, listener};
-use crate::support::jobs::{assert_mentions, let_ticks_pass};
+use crate::support::checks::{assert_mentions, let_ticks_pass};
 use crate::support::queue::{HOUR_MS, backlog, entries, pending_numbers, serving};
 
 const EVENTS: &str = "safestream:events";

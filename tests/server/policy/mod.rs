@@ -5,7 +5,7 @@ mod durability;
 mod duties;
 mod targets;
 
-use testkit::{Client, Reply, Server, eventually, eventually_some};
+use testkit::{Client, Reply, Server, ServerBuilder, eventually, eventually_some};
 
 use crate::support::jobs::JobControl;
 use crate::support::queue::queue;
@@ -17,7 +17,7 @@ const EXHAUSTED: i64 = 4;
 const GET: &str = "STREAM.POLICY GET s g";
 
 /// A server whose policy on group `g` of `s` has made its first sweep.
-fn swept(setup: testkit::ServerBuilder) -> (Server, Client) {
+fn swept(setup: ServerBuilder) -> (Server, Client) {
     let server = setup.start();
     let mut client = server.client();
     queue(BACKLOG).restore(&mut client, "s");

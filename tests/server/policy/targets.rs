@@ -3,7 +3,8 @@
 use testkit::call;
 
 use super::*;
-use crate::support::jobs::{assert_mentions, let_ticks_pass};
+use crate::support::checks::{assert_mentions, let_ticks_pass};
+use crate::support::queue::serving;
 
 #[test]
 fn it_is_held_up_while_its_names_are_missing_and_applies_to_what_takes_them() {
@@ -39,7 +40,7 @@ fn it_is_held_up_while_its_names_are_missing_and_applies_to_what_takes_them() {
 
 #[test]
 fn it_does_not_follow_a_renamed_stream_and_can_be_deleted_without_one() {
-    let (_server, mut client) = crate::support::queue::serving(&queue(BACKLOG));
+    let (_server, mut client) = serving(&queue(BACKLOG));
     client.atomically([SWEEPING, "RENAME s t"]);
     await_held_up(&mut client);
     assert_eq!(client.pending("t", "g"), BACKLOG);

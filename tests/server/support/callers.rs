@@ -1,6 +1,6 @@
 //! Who sends a command, and by which route.
 
-use testkit::{Client, Command, Reply, Server, call, cmd};
+use testkit::{Client, Command, Reply, Server, call, cmd, eventually};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Route {
@@ -87,4 +87,17 @@ pub fn heard(listener: &mut Client) -> Vec<String> {
         .take_while(|message| message[0] == "pmessage")
         .map(|message| message.texts()[2..].join(" "))
         .collect()
+}
+
+/// A connection that has sent `command` and is blocked on it, with its client ID.
+#[track_caller]
+pub fn blocked_on(server: &Server, command: impl Into<Command>) -> (Client, i64) {
+    let (mut client, mut observer) = (server.client(), server.client());
+    let id = client.run("CLIENT ID").int();
+    client.send(command);
+    eventually("the client is blocked", || {
+        let line = call!(observer, "CLIENT", "LIST", "ID", id).text();
+        line.contains(" flags=b ")
+    });
+    (client, id)
 }

@@ -130,35 +130,3 @@ impl JobControl for Client {
         names.collect()
     }
 }
-
-#[track_caller]
-pub fn assert_mentions(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "no {part:?} in {text:?}");
-    }
-}
-
-/// A connection that has sent `command` and is blocked on it, with its client ID.
-#[track_caller]
-pub fn blocked_on(server: &Server, command: impl Into<Command>) -> (Client, i64) {
-    let (mut client, mut observer) = (server.client(), server.client());
-    let id = client.run("CLIENT ID").int();
-    client.send(command);
-    eventually("the client is blocked", || {
-        let line = call!(observer, "CLIENT", "LIST", "ID", id).text();
-        line.contains(" flags=b ")
-    });
-    (client, id)
-}
-
-/// Lets the server's timers and cron fire, before a check that they changed nothing.
-pub fn let_ticks_pass(client: &mut Client) {
-    assert!(client.run("XREAD BLOCK 150 STREAMS nothing $").is_nil());
-}
-
-/// A count that every write raises.
-pub fn writes(client: &mut Client) -> i64 {
-    client
-        .info("persistence")
-        .int("rdb_changes_since_last_save")
-}

@@ -2,11 +2,12 @@
 
 pub mod callers;
 pub mod cases;
+pub mod checks;
 pub mod cli;
 pub mod jobs;
 pub mod letters;
+pub mod paging;
 pub mod persistence;
 pub mod python;
 pub mod queue;
-pub mod refusals;
 pub mod scene;

@@ -1,7 +1,7 @@
 //! The stream that most tests of jobs work on. Entry `n` has the ID `n-0`.
 
 use testkit::fixture::{Entry, Group, Pending, Stream};
-use testkit::{Client, Id, Server, now_ms};
+use testkit::{Client, Id, Reply, Server, now_ms};
 
 /// Many slices of work, yet below the guard's threshold.
 pub const SIZE: i64 = 10_000;
@@ -41,6 +41,11 @@ pub fn queue(count: i64) -> Stream {
         .group(backlog("other", 4))
 }
 
+/// A stream whose only group, `g`, has every entry pending as in [`backlog`].
+pub fn failing(count: i64) -> Stream {
+    entries(count).group(backlog("g", count))
+}
+
 /// Group `g` has read and acknowledged `count` entries.
 pub fn consumed(count: i64) -> Stream {
     entries(count + UNREAD).group(Group::new("g").last_delivered(id(count)))
@@ -54,9 +59,20 @@ pub fn serving(stream: &Stream) -> (Server, Client) {
     (server, client)
 }
 
+/// The entry numbers in a list of IDs, or of rows that start with one.
+pub fn numbers(list: &Reply) -> Vec<i64> {
+    let number = |item: &Reply| match item {
+        Reply::Array(row) => row[0].id().ms as i64,
+        id => id.id().ms as i64,
+    };
+    list.items().iter().map(number).collect()
+}
+
+pub fn numbers_up_to(last: i64, holds: impl Fn(i64) -> bool) -> Vec<i64> {
+    (1..=last).filter(|&n| holds(n)).collect()
+}
+
 /// The numbers of the entries pending in group `g` of `s`.
 pub fn pending_numbers(client: &mut Client) -> Vec<i64> {
-    let rows = client.run("XPENDING s g - + 1000000");
-    let numbers = rows.items().iter().map(|row| row[0].id().ms as i64);
-    numbers.collect()
+    numbers(&client.run("XPENDING s g - + 1000000"))
 }

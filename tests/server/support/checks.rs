@@ -1,10 +1,27 @@
-//! Showing that a command changed nothing.
+//! Showing what a reply says, and that nothing changed.
 
 use std::collections::BTreeMap;
 
 use testkit::{Client, Reply, call};
 
-use super::jobs::assert_mentions;
+#[track_caller]
+pub fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in {text:?}");
+    }
+}
+
+/// Lets the server's timers and cron fire, before a check that they changed nothing.
+pub fn let_ticks_pass(client: &mut Client) {
+    assert!(client.run("XREAD BLOCK 150 STREAMS nothing $").is_nil());
+}
+
+/// A count that every write raises.
+pub fn writes(client: &mut Client) -> i64 {
+    client
+        .info("persistence")
+        .int("rdb_changes_since_last_save")
+}
 
 /// Every key of the database, serialized. A stream's form includes its groups and their times.
 pub fn everything(client: &mut Client) -> BTreeMap<Vec<u8>, Reply> {
