@@ -11,6 +11,8 @@ pub struct Id {
 }
 
 impl Id {
+    pub const MAX: Self = Self::new(u64::MAX, u64::MAX);
+
     pub const fn new(ms: u64, seq: u64) -> Self {
         Self { ms, seq }
     }

@@ -5,7 +5,7 @@ use testkit::{Server, call, cmd, fail};
 
 use crate::support::checks::assert_mentions;
 use crate::support::jobs::JobControl;
-use crate::support::queue::{entries, queue, serving};
+use crate::support::queue::{entries, queue, serving, serving_from};
 
 /// A command without its `STREAM.`, the error's code, and what the error must name.
 const REFUSED: &str = "\
@@ -121,9 +121,10 @@ fn names_are_arbitrary_bytes_in_records_errors_the_log_and_stored_forms() {
 
 #[test]
 fn a_server_that_lacks_a_needed_command_refuses_before_any_change() {
-    let server = Server::builder().config("rename-command XACK \"\"").start();
-    let mut client = server.client();
-    queue(2000).restore(&mut client, "s");
+    let (_server, mut client) = serving_from(
+        Server::builder().config("rename-command XACK \"\""),
+        &queue(2000),
+    );
     let before = client.stream_full("s");
     for rest in ["SAFEDEL s", "SAFEDEL s GROUP g", "PURGE s g ALL"] {
         assert_mentions(&client.fail(format!("STREAM.{rest}")), &["XACK"]);

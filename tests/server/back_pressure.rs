@@ -10,7 +10,7 @@ use crate::support::cases::Started;
 use crate::support::checks::{let_ticks_pass, writes};
 use crate::support::jobs::{JobControl, slow};
 use crate::support::persistence::Files;
-use crate::support::queue::{SIZE, id, queue};
+use crate::support::queue::{SIZE, id, queue, serving_from};
 
 /// Resumes the jobs, which must all say that they wait for `reason`, and do no work.
 fn assert_held(client: &mut Client, jobs: &Started, reason: &str) {
@@ -85,9 +85,8 @@ fn client_pause_holds_jobs() {
 
 #[test]
 fn a_cancellation_during_a_pause_takes_effect_after_it() {
-    let server = Files::AofWithPreamble.on(Server::builder()).start();
-    let mut client = server.client();
-    queue(SIZE).restore(&mut client, "s");
+    let (_server, mut client) =
+        serving_from(Files::AofWithPreamble.on(Server::builder()), &queue(SIZE));
     let job = client.start_paused("STREAM.SAFEDEL s GROUP g");
     client.run("CLIENT PAUSE 600000 WRITE");
     let before = writes(&mut client);

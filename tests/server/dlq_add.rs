@@ -1,12 +1,12 @@
 //! `STREAM.DLQ ADD`, and what holds for every way of dead-lettering.
 
-use testkit::{Cluster, Reply, Server, call, cmd, eventually, now_ms};
+use testkit::{Cluster, Id, Reply, Server, call, cmd, eventually, now_ms};
 
 use crate::support::checks::assert_refused;
 use crate::support::jobs::JobControl;
 use crate::support::letters::{HEADER, buried_numbers, contents, payload};
 use crate::support::persistence::Files;
-use crate::support::queue::{HOUR_MS, failing, pending_numbers, queue, serving};
+use crate::support::queue::{HOUR_MS, failing, pending_numbers, queue, serving, serving_from};
 
 /// Every command that dead-letters, with `DEST` for its queue.
 const WAYS: [&str; 3] = [
@@ -79,7 +79,7 @@ fn an_orphan_is_recorded_as_lost() {
 fn a_destination_that_cannot_take_the_record_leaves_the_entry_pending() {
     let (_server, mut client) = serving(&queue(10));
     client.run("SET text 1");
-    call!(client, "XADD", "full", format!("{0}-{0}", u64::MAX), "a", 1);
+    call!(client, "XADD", "full", Id::MAX, "a", 1);
     assert_refused(&mut client, &each_way("text", "WRONGTYPE"));
     assert_refused(&mut client, &each_way("s", "ERR | itself"));
     assert_refused(&mut client, &each_way("full", "ERR | full | ID"));
@@ -214,11 +214,9 @@ fn a_record_dead_lettered_a_second_time_unwraps_one_layer_at_a_time() {
 
 #[test]
 fn the_record_and_the_acknowledgement_are_one_transaction_in_the_aof() {
-    let setup = Files::AofOfCommands.on(Server::builder());
     for way in WAYS {
-        let mut server = setup.start();
-        let mut client = server.client();
-        queue(10).restore(&mut client, "s");
+        let setup = Files::AofOfCommands.on(Server::builder());
+        let (mut server, mut client) = serving_from(setup, &queue(10));
         client.run(format!("STREAM.{}", way.replace("DEST", "dlq")));
         eventually("no job runs", || client.state_keys("job").is_empty());
         let expected = ["s", "dlq"].map(|key| client.snapshot(key));

@@ -1,12 +1,14 @@
 //! `STREAM.DLQ REDRIVE`.
 
-use testkit::{Client, Server, call, cmd, eventually};
+use testkit::{Client, Id, Server, call, cmd, eventually};
 
 use crate::support::checks::{assert_mentions, assert_refused, everything};
 use crate::support::jobs::JobControl;
 use crate::support::letters::{buried_numbers, bury_all, contents};
 use crate::support::persistence::Files;
-use crate::support::queue::{failing, numbers_up_to, pending_numbers, queue, serving};
+use crate::support::queue::{
+    failing, numbers_up_to, pending_numbers, queue, serving, serving_from,
+};
 
 const REDRIVE: &str = "STREAM.DLQ REDRIVE dlq s g";
 const SIZE: i64 = 3000;
@@ -180,9 +182,10 @@ fn a_redrive_that_keeps_its_records_does_not_run_beside_another() {
 
 #[test]
 fn a_redrive_that_is_cancelled_or_killed_sends_each_record_once() {
-    let mut server = Files::AofWithPreamble.on(Server::builder()).start();
-    let mut client = server.client();
-    failing(2 * SIZE).restore(&mut client, "s");
+    let (mut server, mut client) = serving_from(
+        Files::AofWithPreamble.on(Server::builder()),
+        &failing(2 * SIZE),
+    );
     bury_all(&mut client);
     let cancelled = client.start_paused(format!("{REDRIVE} ALL"));
     client.job("CANCEL", &cancelled);
@@ -240,6 +243,6 @@ fn a_stream_that_cannot_take_the_message_leaves_the_record() {
     client.run("CONFIG SET maxmemory 1");
     assert_refused(&mut client, "DLQ REDRIVE dlq s g ALL | OOM");
     client.run("CONFIG SET maxmemory 0");
-    call!(client, "XADD", "s", format!("{0}-{0}", u64::MAX), "a", 1);
+    call!(client, "XADD", "s", Id::MAX, "a", 1);
     assert_refused(&mut client, "DLQ REDRIVE dlq s g ALL | ERR | ID");
 }

@@ -7,7 +7,9 @@ use crate::support::checks::{assert_mentions, everything};
 use crate::support::jobs::{JobControl, slow};
 use crate::support::letters::{buried_numbers, contents};
 use crate::support::persistence::Files;
-use crate::support::queue::{backlog, failing, numbers_up_to, pending_numbers, queue, serving};
+use crate::support::queue::{
+    backlog, failing, numbers_up_to, pending_numbers, queue, serving, serving_from,
+};
 
 const SWEEP: &str = "STREAM.DLQ SWEEP s dlq g";
 const SIZE: i64 = 3000;
@@ -149,9 +151,8 @@ fn large_payloads_shrink_a_slice_to_one_entry() {
 
 #[test]
 fn a_sweep_killed_mid_way_goes_on_after_the_restart() {
-    let mut server = Files::AofWithPreamble.on(Server::builder()).start();
-    let mut client = server.client();
-    failing(SIZE).restore(&mut client, "s");
+    let (mut server, mut client) =
+        serving_from(Files::AofWithPreamble.on(Server::builder()), &failing(SIZE));
     let job = client.start_paused(format!("{SWEEP} MAXDELIVERIES 1 IDLE 0 COUNT 2500"));
     server.restart();
     let mut client = server.client();

@@ -6,7 +6,7 @@ use testkit::{Reply, Server, cmd};
 use crate::support::cases::{Started, cases};
 use crate::support::checks::{assert_mentions, writes};
 use crate::support::jobs::{JobControl, slow};
-use crate::support::queue::{SIZE, queue, serving};
+use crate::support::queue::{SIZE, queue, serving, serving_from};
 
 const PURGE: &str = "STREAM.PURGE s g ALL";
 const FIELDS: &str = "id kind state db key group total examined affected elapsed-ms eta-ms \
@@ -44,9 +44,8 @@ fn the_record_has_its_fields_in_order_in_both_protocols() {
 
 #[test]
 fn work_that_fits_one_slice_is_done_inside_the_command() {
-    let server = Server::builder().module_args("slice-us 20000").start();
-    let mut client = server.client();
-    queue(20).restore(&mut client, "s");
+    let (_server, mut client) =
+        serving_from(Server::builder().module_args("slice-us 20000"), &queue(20));
     for command in [
         "STREAM.SAFEDEL s GROUP g CONSUMER alice HANDOVER bob",
         PURGE,
@@ -61,9 +60,7 @@ fn work_that_fits_one_slice_is_done_inside_the_command() {
 
 #[test]
 fn a_running_job_shows_progress_and_a_paused_one_stands_still() {
-    let server = slow().start();
-    let mut client = server.client();
-    incident(200_000).restore(&mut client, "s");
+    let (_server, mut client) = serving_from(slow(), &incident(200_000));
     queue(300).restore(&mut client, "clock");
     let job = client.run("STREAM.PURGE s stlm ALL");
     assert_eq!(job["state"], "running");
@@ -163,9 +160,8 @@ fn a_small_job_is_not_starved_by_large_ones_and_those_advance_together() {
 
 #[test]
 fn max_jobs_refuses_a_new_job_but_not_a_repeat() {
-    let server = Server::builder().module_args("max-jobs 1").start();
-    let mut client = server.client();
-    queue(SIZE).restore(&mut client, "s");
+    let (_server, mut client) =
+        serving_from(Server::builder().module_args("max-jobs 1"), &queue(SIZE));
     let job = client.start_paused(PURGE);
     assert_mentions(&client.fail("STREAM.SAFEDEL s"), &["ERR ", "max-jobs"]);
     assert_eq!(client.run(PURGE)["id"], job["id"]);
@@ -175,9 +171,8 @@ fn max_jobs_refuses_a_new_job_but_not_a_repeat() {
 
 #[test]
 fn the_history_keeps_the_newest_ended_jobs_and_every_live_one() {
-    let server = Server::builder().module_args("job-history 3").start();
-    let mut client = server.client();
-    queue(SIZE).restore(&mut client, "s");
+    let (_server, mut client) =
+        serving_from(Server::builder().module_args("job-history 3"), &queue(SIZE));
     let live = client.start_paused(PURGE);
     let ended = [(); 5].map(|()| client.complete("STREAM.PURGE s other ALL"));
     let listed = client.run("STREAM.JOB LIST");

@@ -8,7 +8,7 @@ use crate::support::cases::Started;
 use crate::support::checks::assert_mentions;
 use crate::support::jobs::{JobControl, slow};
 use crate::support::python;
-use crate::support::queue::{SIZE, queue, serving};
+use crate::support::queue::{SIZE, queue, serving, serving_from};
 
 const UNLOAD: &str = "MODULE UNLOAD safestream";
 
@@ -53,9 +53,7 @@ fn a_refused_load_leaves_the_server_sound_and_a_later_one_works() {
 
 #[test]
 fn unloading_is_refused_while_a_job_runs() {
-    let server = slow().start();
-    let mut client = server.client();
-    incident(200_000).restore(&mut client, "s");
+    let (_server, mut client) = serving_from(slow(), &incident(200_000));
     let job = client.run("STREAM.SAFEDEL s");
     for _ in 0..20 {
         client.fail(UNLOAD);

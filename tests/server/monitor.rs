@@ -10,7 +10,7 @@ use testkit::{
 use crate::support::callers::Route;
 use crate::support::checks::{let_ticks_pass, writes};
 use crate::support::jobs::JobControl;
-use crate::support::queue::{HOUR_MS, UNREAD, backlog, entries, queue};
+use crate::support::queue::{HOUR_MS, UNREAD, backlog, entries, queue, serving_from};
 
 type Metrics = BTreeMap<String, i64>;
 
@@ -146,11 +146,10 @@ fn a_groups_figures_are_those_of_its_data() {
 
 #[test]
 fn jobs_interventions_dead_letters_and_stalls_are_counted() {
-    let server = brisk()
-        .module_args("guard refuse stall-warning-ms 1")
-        .start();
-    let mut client = server.client();
-    queue(30_000).restore(&mut client, "s");
+    let (_server, mut client) = serving_from(
+        brisk().module_args("guard refuse stall-warning-ms 1"),
+        &queue(30_000),
+    );
     client.run("STREAM.DLQ ADD s dlq g test 1 2 3");
     client.fail("DEL s");
     client.start_paused("STREAM.PURGE s g ALL DRYRUN");
@@ -267,11 +266,10 @@ fn the_cap_keeps_the_worst_groups_and_says_how_many_are_left_out() {
 
 #[test]
 fn an_interval_of_zero_turns_it_off() {
-    let server = Server::builder()
-        .module_args("monitor-interval-ms 0")
-        .start();
-    let mut client = server.client();
-    queue(8).restore(&mut client, "s");
+    let (_server, mut client) = serving_from(
+        Server::builder().module_args("monitor-interval-ms 0"),
+        &queue(8),
+    );
     client.await_discovery();
     let_ticks_pass(&mut client);
     assert_eq!(metrics(&mut client)["groups"], 0);

@@ -1,6 +1,6 @@
 //! `STREAM.PENDINGSCAN`.
 
-use testkit::{Client, Reply, call};
+use testkit::{Client, Id, Reply, call};
 
 use crate::support::paging::pages;
 use crate::support::queue::{HOUR_MS, SIZE, failing, id, numbers, numbers_up_to, queue, serving};
@@ -85,7 +85,7 @@ fn an_entry_pending_throughout_is_returned_once_while_the_list_changes() {
 #[test]
 fn the_cursor_ends_at_the_largest_id() {
     let (_server, mut client) = serving(&failing(1));
-    call!(client, "XADD", "s", format!("{0}-{0}", u64::MAX), "a", 1);
+    call!(client, "XADD", "s", Id::MAX, "a", 1);
     client.run("XREADGROUP GROUP g bob STREAMS s >");
     assert_eq!(found(&scan(&mut client, "COUNT 1")).len(), 2);
 }

@@ -1,6 +1,6 @@
 //! `STREAM.PURGE`.
 
-use testkit::{Client, call, cmd, eventually, now_ms};
+use testkit::{Client, Id, call, cmd, eventually, now_ms};
 
 use crate::support::jobs::JobControl;
 use crate::support::queue::{SIZE, UNREAD, id, pending_numbers, queue, serving};
@@ -74,8 +74,7 @@ fn entries_first_delivered_after_the_command_are_never_touched() {
 #[test]
 fn the_largest_id_ends_the_walk() {
     let (_server, mut client) = serving(&queue(4));
-    let largest = format!("{0}-{0}", u64::MAX);
-    call!(client, "XADD", "s", largest, "a", 1);
+    call!(client, "XADD", "s", Id::MAX, "a", 1);
     client.run("XREADGROUP GROUP g bob STREAMS s >");
     client.complete("STREAM.PURGE s g ALL");
     assert_eq!(client.pending("s", "g"), 0);

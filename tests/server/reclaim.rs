@@ -10,6 +10,7 @@ use crate::support::letters::{buried_numbers, contents};
 use crate::support::paging::pages;
 use crate::support::queue::{
     HOUR_MS, SIZE, entries, failing, id, numbers, numbers_up_to, pending_numbers, queue, serving,
+    serving_from,
 };
 
 fn reclaim(client: &mut Client, rest: &str) -> Reply {
@@ -182,10 +183,8 @@ fn a_released_entry_is_claimed_at_once_and_has_no_previous_owner() {
 
 #[test]
 fn the_log_names_each_id_with_its_owners_and_keeps_the_configured_span() {
-    let server = Server::builder().module_args("log-retention-ms 3600000");
-    let server = server.start();
-    let mut client = server.client();
-    failing(2).restore(&mut client, "s");
+    let setup = Server::builder().module_args("log-retention-ms 3600000");
+    let (_server, mut client) = serving_from(setup, &failing(2));
     for (minutes_ago, note) in [(61, "expired"), (50, "kept")] {
         let id = now_ms() - minutes_ago * 60_000;
         client.run(cmd!("XADD", "log", id, "note", note));

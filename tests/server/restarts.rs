@@ -7,7 +7,7 @@ use crate::support::cases::Started;
 use crate::support::checks::let_ticks_pass;
 use crate::support::jobs::{JobControl, slow};
 use crate::support::persistence::Files;
-use crate::support::queue::{SIZE, queue};
+use crate::support::queue::{SIZE, queue, serving_from};
 
 #[test]
 fn running_jobs_carry_on_after_a_kill() {
@@ -79,9 +79,7 @@ fn a_half_deleted_stream_is_safe_to_unlink_without_the_module() {
 #[test]
 fn a_group_deletion_can_still_be_cancelled_after_a_restart() {
     for files in Files::ALL {
-        let mut server = files.on(Server::builder()).start();
-        let mut client = server.client();
-        queue(SIZE).restore(&mut client, "s");
+        let (mut server, mut client) = serving_from(files.on(Server::builder()), &queue(SIZE));
         let before = client.run("XINFO GROUPS s")[0].clone();
         let job = client.start_paused("STREAM.SAFEDEL s GROUP g");
         files.write(&mut client);

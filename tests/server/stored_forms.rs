@@ -1,11 +1,11 @@
 //! Stored forms: those of version 1 stay readable, and others are reported and left alone.
 
-use testkit::{Client, Command, Reply, Server, call, cmd, eventually, now_ms};
+use testkit::{Client, Command, Id, Reply, Server, call, cmd, eventually, now_ms};
 
 use crate::support::cases::{Started, cases};
 use crate::support::checks::{assert_mentions, let_ticks_pass};
 use crate::support::jobs::JobControl;
-use crate::support::queue::{SIZE, pending_numbers, queue, serving};
+use crate::support::queue::{SIZE, pending_numbers, queue, serving, serving_from};
 
 /// Jobs as release 0.1 stores them, a key with its fields on each line: one for each of `cases`,
 /// then two with every option. Never edit these: servers in the field hold such keys.
@@ -46,15 +46,13 @@ fn every_kind_of_job_of_version_1_is_picked_up_and_finishes() {
         });
     let jobs = Started(jobs.collect());
     call!(client, "RENAME", "Key", TRASH);
-    client.run(format!("XGROUP SETID Group g {0}-{0}", u64::MAX));
+    client.run(format!("XGROUP SETID Group g {}", Id::MAX));
     jobs.await_done(&mut load_module(&mut server));
 }
 
 #[test]
 fn options_and_cursors_of_version_1_keep_their_meaning() {
-    let mut server = Server::builder().without_module().start();
-    let mut client = server.client();
-    queue(SIZE).restore(&mut client, "s");
+    let (mut server, mut client) = serving_from(Server::builder().without_module(), &queue(SIZE));
     let lines = VERSION_1.lines().skip(cases("").len());
     let jobs: Vec<_> = lines.map(|line| write_by_hand(&mut client, line)).collect();
 
@@ -72,9 +70,7 @@ fn options_and_cursors_of_version_1_keep_their_meaning() {
 
 #[test]
 fn a_policy_of_version_1_is_picked_up_and_applied() {
-    let mut server = Server::builder().without_module().start();
-    let mut client = server.client();
-    queue(4).restore(&mut client, "s");
+    let (mut server, mut client) = serving_from(Server::builder().without_module(), &queue(4));
     call!(client, "HSET", POLICY, Command::from(POLICY_FIELDS));
 
     let mut client = load_module(&mut server);
@@ -134,9 +130,7 @@ fn a_damaged_or_newer_job_is_reported_and_left_alone() {
 
 #[test]
 fn a_newer_policy_is_reported_and_not_applied() {
-    let mut server = Server::builder().without_module().start();
-    let mut client = server.client();
-    queue(4).restore(&mut client, "s");
+    let (mut server, mut client) = serving_from(Server::builder().without_module(), &queue(4));
     call!(
         client,
         "HSET",

@@ -5,7 +5,7 @@ use testkit::{Server, call, cmd, eventually, fail};
 use crate::support::callers::blocked_on;
 use crate::support::checks::assert_mentions;
 use crate::support::jobs::JobControl;
-use crate::support::queue::{SIZE, queue, serving};
+use crate::support::queue::{SIZE, queue, serving, serving_from};
 
 const PURGE: &str = "STREAM.PURGE s g ALL";
 const PURGE_AND_WAIT: &str = "STREAM.PURGE s g ALL WAIT";
@@ -66,9 +66,8 @@ fn waiting_in_a_transaction_or_a_script_is_refused_before_anything_starts() {
 
 #[test]
 fn a_waiter_that_leaves_frees_its_place_and_the_job_goes_on() {
-    let server = Server::builder().module_args("max-waiters 1").start();
-    let mut client = server.client();
-    queue(SIZE).restore(&mut client, "s");
+    let (server, mut client) =
+        serving_from(Server::builder().module_args("max-waiters 1"), &queue(SIZE));
     let job = client.start_paused(PURGE);
     for way in ["disconnect", "kill", "TIMEOUT", "ERROR"] {
         let (mut waiter, id) = blocked_on(&server, PURGE_AND_WAIT);

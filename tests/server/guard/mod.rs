@@ -10,7 +10,7 @@ mod replication;
 mod rights;
 
 use testkit::fixture::{Group, Stream};
-use testkit::{Client, Reply, Server, ServerBuilder, call, eventually};
+use testkit::{Client, Reply, Server, ServerBuilder, eventually};
 
 use crate::support::jobs::JobControl;
 use crate::support::queue::{HOUR_MS, backlog, entries};
@@ -46,11 +46,7 @@ fn holding(pending: i64) -> Stream {
 
 /// Puts a dangerous stream at `key`, in place of whatever is there.
 fn plant(client: &mut Client, key: &str) {
-    replace(client, key, &holding(PENDING));
-}
-
-fn replace(client: &mut Client, key: &str, stream: &Stream) {
-    call!(client, "RESTORE", key, 0, stream.payload(), "REPLACE");
+    holding(PENDING).replace(client, key);
 }
 
 /// How many values the background thread has freed, once it has no more to do.

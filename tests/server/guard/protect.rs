@@ -11,7 +11,7 @@ use crate::support::queue::{HOUR_MS, SIZE};
 /// A guarded command over [`SIZE`] entries lasts for seconds here.
 fn slow_guard() -> (Server, Client) {
     let (server, mut client) = settled(guard("protect").module_args("slice-us 50 cpu-percent 5"));
-    replace(&mut client, "s", &holding(SIZE));
+    holding(SIZE).replace(&mut client, "s");
     (server, client)
 }
 
@@ -80,7 +80,7 @@ fn the_threshold_counts_pending_entries_and_consumers_of_all_groups() {
         (entries(1).group(crowd(20_000)), 1),
         (spread, 1),
     ] {
-        replace(&mut client, "s", &stream);
+        stream.replace(&mut client, "s");
         assert_frees_lazily(&mut client, lazily, |client| {
             assert_eq!(client.run("DEL s"), 1)
         });
@@ -181,7 +181,7 @@ fn xgroup_is_refused_where_the_caller_cannot_wait_or_the_job_needs_force() {
     assert!(client.snapshot("s") == before);
 
     let crowd = Group::new("g").consumers("c", 2000, now_ms());
-    replace(&mut client, "s", &entries(1).group(crowd));
+    entries(1).group(crowd).replace(&mut client, "s");
     assert_mentions(
         &client.fail(DESTROY),
         &["STREAM.SAFEDEL s GROUP g", "FORCE"],
@@ -264,7 +264,7 @@ fn an_idle_scan_gives_the_native_reply() {
 #[test]
 fn an_idle_scan_lets_others_be_served_and_never_answers_for_a_new_stream() {
     let (server, mut client) = slow_guard();
-    replace(&mut client, "s", &incident(100_000));
+    incident(100_000).replace(&mut client, "s");
     let scan = format!("XPENDING s {INCIDENT_GROUP} IDLE {} - + 10", i64::MAX);
     let (mut caller, _) = blocked_on(&server, scan);
     client.atomically([

@@ -8,7 +8,7 @@ mod targets;
 use testkit::{Client, Reply, Server, ServerBuilder, eventually, eventually_some};
 
 use crate::support::jobs::JobControl;
-use crate::support::queue::queue;
+use crate::support::queue::{queue, serving_from};
 
 /// Of the entries of `queue(BACKLOG)`, the [`EXHAUSTED`] ones have had five deliveries.
 const SWEEPING: &str = "STREAM.POLICY SET s g DLQ dlq MAXDELIVERIES 5 IDLE 60000";
@@ -18,9 +18,7 @@ const GET: &str = "STREAM.POLICY GET s g";
 
 /// A server whose policy on group `g` of `s` has made its first sweep.
 fn swept(setup: ServerBuilder) -> (Server, Client) {
-    let server = setup.start();
-    let mut client = server.client();
-    queue(BACKLOG).restore(&mut client, "s");
+    let (server, mut client) = serving_from(setup, &queue(BACKLOG));
     client.run(SWEEPING);
     await_letters(&mut client, EXHAUSTED);
     (server, client)

@@ -23,14 +23,7 @@ fn it_is_held_up_while_its_names_are_missing_and_applies_to_what_takes_them() {
     for (_, client) in &mut servers {
         await_held_up(client);
         assert_eq!(client.run("STREAM.POLICY LIST").items().len(), 1);
-        call!(
-            client,
-            "RESTORE",
-            "s",
-            0,
-            queue(BACKLOG).payload(),
-            "REPLACE"
-        );
+        queue(BACKLOG).replace(client, "s");
     }
     for (_, client) in &mut servers {
         await_letters(client, 2 * EXHAUSTED);
@@ -132,14 +125,7 @@ fn it_ends_with_its_stored_key() {
             client.run(step.replace('@', &stored));
         }
         assert_eq!(call!(client, "EXISTS", stored), 0, "{steps}");
-        call!(
-            client,
-            "RESTORE",
-            "s",
-            0,
-            queue(BACKLOG).payload(),
-            "REPLACE"
-        );
+        queue(BACKLOG).replace(&mut client, "s");
         (server, client, steps)
     });
     for (server, mut client, steps) in servers {

@@ -1,7 +1,7 @@
 //! The stream that most tests of jobs work on. Entry `n` has the ID `n-0`.
 
 use testkit::fixture::{Entry, Group, Pending, Stream};
-use testkit::{Client, Id, Reply, Server, now_ms};
+use testkit::{Client, Id, Reply, Server, ServerBuilder, now_ms};
 
 /// Many slices of work, yet below the guard's threshold.
 pub const SIZE: i64 = 10_000;
@@ -53,7 +53,12 @@ pub fn consumed(count: i64) -> Stream {
 
 /// A default server with `stream` under the key `s`.
 pub fn serving(stream: &Stream) -> (Server, Client) {
-    let server = Server::start();
+    serving_from(Server::builder(), stream)
+}
+
+/// [`serving`] with another setup.
+pub fn serving_from(setup: ServerBuilder, stream: &Stream) -> (Server, Client) {
+    let server = setup.start();
     let mut client = server.client();
     stream.restore(&mut client, "s");
     (server, client)
