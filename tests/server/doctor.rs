@@ -3,6 +3,7 @@
 use testkit::fixture::{Group, Rdb, Stream, incident};
 use testkit::{Client, Reply, Server, call, cmd};
 
+use crate::support::callers::login;
 use crate::support::checks::{assert_mentions, assert_refused, everything, writes};
 use crate::support::cli::paste;
 use crate::support::jobs::JobControl;
@@ -179,9 +180,8 @@ fn a_stream_being_deleted_is_not_reported() {
 #[test]
 fn neither_shows_a_key_that_the_caller_may_not_read() {
     let (server, mut admin) = serving(&queue(20));
-    admin.pipeline(["COPY s secret", "ACL SETUSER eu on nopass +@all ~s"]);
-    let mut client = server.client();
-    client.run("AUTH eu any");
+    admin.run("COPY s secret");
+    let mut client = login(&server, "eu", "~s +@all");
     assert!(client.fail("STREAM.DOCTOR secret").starts_with("NOPERM"));
     for command in ["STREAM.AUDIT", "STREAM.DOCTOR"] {
         let answer = format!("{:?}", client.ask(command));

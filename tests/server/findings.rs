@@ -1,9 +1,10 @@
 //! Each finding on a stream that has the condition, and on streams that nearly have it.
 
 use testkit::fixture::{Group, incident};
-use testkit::{Client, Server, eventually};
+use testkit::{Client, Server};
 
 use crate::support::checks::let_ticks_pass;
+use crate::support::memory::{await_lazyfree, lazyfreed};
 use crate::support::queue::{HOUR_MS, serving};
 use crate::support::scene::{JUST_NOW, READ, Scene, findings};
 
@@ -180,13 +181,11 @@ fn unlink_would_stall_exactly_where_the_server_frees_in_the_foreground() {
         incident(10_000).restore(&mut client, "s");
         client.pipeline((0..empty_groups).map(|n| format!("XGROUP CREATE s a{n} $")));
         let foretold = stalls(&mut client).contains("unlink");
-        let before = client.info("memory").int("lazyfreed_objects");
+        let before = lazyfreed(&mut client);
         client.run("UNLINK s");
-        eventually("the background thread is idle", || {
-            client.info("memory").int("lazyfree_pending_objects") == 0
-        });
+        await_lazyfree(&mut client);
         let_ticks_pass(&mut client);
-        let in_foreground = client.info("memory").int("lazyfreed_objects") == before;
+        let in_foreground = lazyfreed(&mut client) == before;
         assert_eq!(foretold, in_foreground, "{empty_groups} empty groups");
         verdicts.push(foretold);
     }

@@ -3,6 +3,7 @@
 use testkit::fixture::incident;
 use testkit::{Reply, Server, cmd};
 
+use crate::support::callers::login;
 use crate::support::cases::{Started, cases};
 use crate::support::checks::{assert_mentions, writes};
 use crate::support::jobs::{JobControl, slow};
@@ -187,8 +188,8 @@ fn the_history_keeps_the_newest_ended_jobs_and_every_live_one() {
 
 #[test]
 fn starts_and_ends_are_logged_with_the_caller() {
-    let (server, mut client) = serving(&queue(SIZE));
-    client.pipeline(["ACL SETUSER ops on nopass ~* &* +@all", "AUTH ops any"]);
+    let (server, _) = serving(&queue(SIZE));
+    let mut client = login(&server, "ops", "~* &* +@all");
     let ended = client.complete("STREAM.SAFEDEL s GROUP g");
     let caller = ended["started-by"].text();
     assert_mentions(&caller, &["ops", "127.0.0.1"]);

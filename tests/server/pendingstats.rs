@@ -6,6 +6,7 @@ use testkit::{Client, Reply, Server, call, cmd, eventually, fail, now_ms};
 use crate::support::callers::blocked_on;
 use crate::support::checks::{assert_mentions, let_ticks_pass};
 use crate::support::jobs::{JobControl, slow};
+use crate::support::memory::used_memory;
 use crate::support::queue::{HOUR_MS, SIZE, UNREAD, backlog, entries, failing, id, queue, serving};
 
 const FIELDS: &str = "group length pending consumer-count oldest-id newest-id oldest-age-ms \
@@ -234,8 +235,7 @@ fn the_memory_estimate_is_within_a_factor_of_two() {
     let (_server, mut client) = serving(&entries(1));
     let stream = incident(100_000).rdb("s");
     let loaded = Server::builder().rdb(&stream).start();
-    let used = |client: &mut Client| client.info("memory").int("used_memory");
-    let real = used(&mut loaded.client()) - used(&mut client);
+    let real = used_memory(&mut loaded.client()) - used_memory(&mut client);
     let found = loaded.client().run("STREAM.PENDINGSTATS s stlm");
     assert!((real / 2..real * 2).contains(&found["memory-estimate"].int()));
     assert!(found["del-stall-estimate-ms"].int() > 0);

@@ -1,7 +1,8 @@
 //! `STREAM.PURGE`.
 
-use testkit::{Client, Id, call, cmd, eventually, now_ms};
+use testkit::{Client, Id, call, cmd};
 
+use crate::support::checks::let_the_clock_move;
 use crate::support::jobs::JobControl;
 use crate::support::queue::{SIZE, UNREAD, id, pending_numbers, queue, serving};
 
@@ -60,8 +61,7 @@ fn entries_first_delivered_after_the_command_are_never_touched() {
     let (_server, mut client) = serving(&queue(SIZE));
     call!(client, "XACK", "s", "g", id(SIZE - 5));
     let job = client.start_paused("STREAM.PURGE s g ALL");
-    let started = now_ms();
-    eventually("the clock moves on", || now_ms() > started + 2);
+    let_the_clock_move();
     client.run("XREADGROUP GROUP g bob STREAMS s >");
     call!(client, "XGROUP", "SETID", "s", "g", id(SIZE - 6));
     client.run("XREADGROUP GROUP g bob COUNT 1 STREAMS s >");

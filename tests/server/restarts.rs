@@ -6,6 +6,7 @@ use testkit::{Server, ServerBuilder, call, eventually};
 use crate::support::cases::Started;
 use crate::support::checks::let_ticks_pass;
 use crate::support::jobs::{JobControl, slow};
+use crate::support::memory::lazyfreed;
 use crate::support::persistence::Files;
 use crate::support::queue::{SIZE, queue, serving_from};
 
@@ -72,7 +73,7 @@ fn a_half_deleted_stream_is_safe_to_unlink_without_the_module() {
     assert_eq!(call!(client, "UNLINK", client.state_keys("")), 2);
     assert_eq!(client.run("DBSIZE"), 0);
     eventually("the background thread frees it", || {
-        client.info("memory").int("lazyfreed_objects") == 1
+        lazyfreed(&mut client) == 1
     });
 }
 

@@ -1,8 +1,8 @@
 //! `STREAM.SAFEDEL key GROUP group CONSUMER name`.
 
-use testkit::{Client, Id, Reply, call, eventually, now_ms};
+use testkit::{Client, Id, Reply, call};
 
-use crate::support::checks::assert_mentions;
+use crate::support::checks::{assert_mentions, let_the_clock_move};
 use crate::support::jobs::JobControl;
 use crate::support::queue::{SIZE, id, queue, serving};
 
@@ -58,8 +58,7 @@ fn a_consumer_that_reads_on_keeps_what_it_read_and_stays() {
     for options in ["", "HANDOVER bob"] {
         let (_server, mut client) = serving(&queue(SIZE));
         let job = client.start_paused(format!("{DELETE} {options}"));
-        let started = now_ms();
-        eventually("the clock moves on", || now_ms() > started + 2);
+        let_the_clock_move();
         client.run("XREADGROUP GROUP g alice COUNT 1 STREAMS s >");
         call!(client, "XCLAIM", "s", "g", "alice", 0, id(SIZE - 2));
 

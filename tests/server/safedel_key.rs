@@ -1,15 +1,12 @@
 //! `STREAM.SAFEDEL key`.
 
 use testkit::fixture::{Group, Stream, incident};
-use testkit::{Client, Server, call, eventually, now_ms};
+use testkit::{Server, call, eventually, now_ms};
 
 use crate::support::checks::assert_mentions;
 use crate::support::jobs::JobControl;
+use crate::support::memory::{lazyfreed, used_memory};
 use crate::support::queue::{SIZE, backlog, entries, queue, serving};
-
-fn lazyfreed(client: &mut Client) -> i64 {
-    client.info("memory").int("lazyfreed_objects")
-}
 
 #[test]
 fn the_name_is_free_at_once_and_a_new_stream_under_it_is_left_alone() {
@@ -32,14 +29,13 @@ fn the_name_is_free_at_once_and_a_new_stream_under_it_is_left_alone() {
 fn the_memory_is_back_when_the_job_ends_and_the_module_used_little() {
     let server = Server::start();
     let mut client = server.client();
-    let used = |client: &mut Client| client.info("memory").int("used_memory");
-    let empty = used(&mut client);
+    let empty = used_memory(&mut client);
     incident(200_000).restore(&mut server.client(), "s");
-    let full = used(&mut client);
+    let full = used_memory(&mut client);
     let own = client.stat("memory_peak_bytes");
 
     assert_eq!(client.complete("STREAM.SAFEDEL s")["affected"], 200_000);
-    assert!(used(&mut client) - empty < (full - empty) / 10);
+    assert!(used_memory(&mut client) - empty < (full - empty) / 10);
     assert!(client.stat("memory_peak_bytes") - own < 1 << 20);
     assert!(client.stat("slices") > 20);
 }

@@ -5,6 +5,9 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use safestream::commands::TABLE;
 use safestream::commands::grammar::{Arg, Shape};
+use testkit::Command;
+
+use crate::support::callers::in_script;
 
 pub type Words = Vec<Vec<u8>>;
 
@@ -78,8 +81,6 @@ const NATIVE: [&str; 25] = [
 /// The natives from here on undo the state that makes commands interesting, so they are rare.
 const FIRST_DESTRUCTIVE: usize = 9;
 
-const SCRIPT: &str = "return redis.pcall(unpack(ARGV))";
-
 pub struct Generator {
     random: SmallRng,
     /// `RESTORE` payloads of streams too large for one slice.
@@ -107,13 +108,7 @@ impl Generator {
                 self.command(),
                 plain("EXEC"),
             ],
-            1 => vec![
-                [
-                    vec!["EVAL".into(), SCRIPT.into(), "0".into()],
-                    self.command(),
-                ]
-                .concat(),
-            ],
+            1 => vec![in_script(Command(self.command())).0],
             _ => vec![self.command()],
         }
     }

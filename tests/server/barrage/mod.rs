@@ -8,12 +8,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use testkit::{Client, Command, Reply, Server, call, cmd, eventually, fixture};
 
+use crate::support::env::number_from_env;
+use crate::support::jobs::JobControl;
+use crate::support::memory::await_lazyfree;
+
 const ROUNDS: u64 = 4;
 const PIPELINE: usize = 50;
-
-fn number_from_env(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().expect("a number"))
-}
 
 fn is_active(job: &Reply) -> bool {
     ["queued", "running", "paused"].contains(&job["state"].text().as_str())
@@ -111,13 +111,11 @@ fn memory_when_empty(client: &mut Client) -> [i64; 2] {
     client.run("FLUSHALL");
     client.run("SLOWLOG RESET");
     eventually("the monitor has nothing left", || {
-        client.info("safestream").int("safestream_groups") == 0
+        client.stat("groups") == 0
     });
-    eventually("the background thread is done", || {
-        client.info("memory").int("lazyfree_pending_objects") == 0
-    });
+    await_lazyfree(client);
     let memory = client.info("memory");
-    let own = client.info("safestream").int("safestream_memory_bytes");
+    let own = client.stat("memory_bytes");
     [
         own,
         memory.int("used_memory")

@@ -3,7 +3,7 @@
 use testkit::{Server, eventually};
 
 use crate::support::checks::let_ticks_pass;
-use crate::support::persistence::Files;
+use crate::support::persistence::{Files, is_rewriting_aof};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -97,8 +97,7 @@ impl Pair {
         });
         self.replica.catch_up_with(&self.primary);
         eventually("the replica has written its AOF", || {
-            let info = client.info("persistence");
-            info.int("aof_rewrite_in_progress") + info.int("aof_rewrite_scheduled") == 0
+            !is_rewriting_aof(&client.info("persistence"))
         });
     }
 }

@@ -12,13 +12,10 @@ use rand::{Rng, SeedableRng};
 use testkit::{Client, Server, call, eventually};
 
 use crate::support::checks::assert_mentions;
+use crate::support::env::number_from_env;
 use crate::support::jobs::JobControl;
 use census::{Census, Place};
 use faults::{Fault, Pair};
-
-fn from_env(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().expect("a number"))
-}
 
 #[track_caller]
 fn check(server: &Server) -> Census {
@@ -40,8 +37,8 @@ fn assert_nothing_is_left_half_done(client: &mut Client) {
 
 #[test]
 fn no_message_is_lost_or_recorded_twice() {
-    let seed = from_env("SEED", 1);
-    let count = from_env("FAULTS", Fault::ALL.len() as u64) as usize;
+    let seed = number_from_env("SEED", 1);
+    let count = number_from_env("FAULTS", Fault::ALL.len() as u64) as usize;
     let mut random = SmallRng::seed_from_u64(seed);
     let mut faults: Vec<_> = Fault::ALL.into_iter().cycle().take(count).collect();
     faults.shuffle(&mut random);

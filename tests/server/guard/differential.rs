@@ -2,10 +2,10 @@
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use testkit::{Command, call, cmd};
+use testkit::{Command, call};
 
 use super::*;
-use crate::support::callers::{heard, listener, login};
+use crate::support::callers::{heard, in_script, listener, login};
 
 const SEEDS: [u64; 2] = [1, 2];
 const STEPS: usize = 1500;
@@ -82,7 +82,7 @@ fn draw(random: &mut SmallRng, step: usize, payload: &[u8]) -> Command {
     });
     let command = Command(words.collect());
     match random.random_ratio(1, 6) {
-        true => cmd!("EVAL", "return redis.pcall(unpack(ARGV))", 0, command),
+        true => in_script(command),
         false => command,
     }
 }

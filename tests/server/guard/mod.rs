@@ -13,6 +13,7 @@ use testkit::fixture::{Group, Stream};
 use testkit::{Client, Reply, Server, ServerBuilder, eventually};
 
 use crate::support::jobs::JobControl;
+use crate::support::memory::{await_lazyfree, lazyfreed};
 use crate::support::queue::{HOUR_MS, backlog, entries};
 
 const THRESHOLD: i64 = 500;
@@ -51,10 +52,8 @@ fn plant(client: &mut Client, key: &str) {
 
 /// How many values the background thread has freed, once it has no more to do.
 fn freed_lazily(client: &mut Client) -> i64 {
-    eventually("the background thread is idle", || {
-        client.info("memory").int("lazyfree_pending_objects") == 0
-    });
-    client.info("memory").int("lazyfreed_objects")
+    await_lazyfree(client);
+    lazyfreed(client)
 }
 
 /// Runs `delete`, which must hand exactly `count` values to the background thread.

@@ -5,6 +5,7 @@ use testkit::{Snapshot, call, cmd};
 use super::*;
 use crate::support::callers::{Route, login};
 use crate::support::checks::{assert_mentions, let_ticks_pass};
+use crate::support::memory::used_memory;
 use crate::support::persistence::Files;
 
 const KEYS: [&str; 5] = ["a", "b", "c", "d", "e"];
@@ -148,7 +149,7 @@ fn looking_at_an_expired_key_for_a_command_that_never_runs_does_not_crash_an_evi
                 "XGROUP CREATE s g 0 MKSTREAM",
                 "PEXPIRE s 1",
             ]);
-            let limit = client.info("memory").int("used_memory") + (1 << 20);
+            let limit = used_memory(&mut client) + (1 << 20);
             call!(client, "CONFIG", "SET", "maxmemory", limit);
             client.run("DEBUG SLEEP 0.005");
 

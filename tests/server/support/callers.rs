@@ -19,9 +19,7 @@ impl Route {
         let command = command.into();
         match self {
             Self::Direct => client.ask(command),
-            Self::Script => {
-                client.ask(cmd!("EVAL", "return redis.pcall(unpack(ARGV))", 0, command))
-            }
+            Self::Script => client.ask(in_script(command)),
             Self::Multi => {
                 client.run("MULTI");
                 let queued = client.ask(command);
@@ -60,6 +58,11 @@ impl Route {
         let is_denial = marks.iter().any(|mark| error.contains(mark));
         assert!(is_denial, "{self:?} {command:?}: {error}");
     }
+}
+
+/// A script that runs `command` and answers its reply or its error.
+pub fn in_script(command: Command) -> Command {
+    cmd!("EVAL", "return redis.pcall(unpack(ARGV))", 0, command)
 }
 
 /// A connection of the user `name`, who now has exactly these ACL rules.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use testkit::{Client, Reply, call};
+use testkit::{Client, Reply, call, eventually, now_ms};
 
 #[track_caller]
 pub fn assert_mentions(text: &str, parts: &[&str]) {
@@ -14,6 +14,12 @@ pub fn assert_mentions(text: &str, parts: &[&str]) {
 /// Lets the server's timers and cron fire, before a check that they changed nothing.
 pub fn let_ticks_pass(client: &mut Client) {
     assert!(client.run("XREAD BLOCK 150 STREAMS nothing $").is_nil());
+}
+
+/// Puts what happens next in a later millisecond than all that has happened.
+pub fn let_the_clock_move() {
+    let started = now_ms();
+    eventually("the clock moves on", || now_ms() > started + 2);
 }
 
 /// A count that every write raises.

@@ -1,6 +1,6 @@
 //! The three forms in which a server keeps its data.
 
-use testkit::{Client, ServerBuilder, eventually};
+use testkit::{Client, Info, ServerBuilder, eventually};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Files {
@@ -32,7 +32,11 @@ impl Files {
         eventually("the rewrite is over", || {
             let info = client.info("persistence");
             assert_eq!(info.text("aof_last_bgrewrite_status"), "ok");
-            info.int("aof_rewrite_in_progress") + info.int("aof_rewrite_scheduled") == 0
+            !is_rewriting_aof(&info)
         });
     }
+}
+
+pub fn is_rewriting_aof(info: &Info) -> bool {
+    info.int("aof_rewrite_in_progress") + info.int("aof_rewrite_scheduled") > 0
 }
