@@ -1,18 +1,17 @@
-//! Bad input and awkward names for the delete and job commands.
+//! Bad input and awkward names.
 
 use testkit::fixture::Group;
 use testkit::{Server, call, cmd, fail};
 
-use crate::support::checks::assert_mentions;
+use crate::support::checks::{assert_mentions, assert_refused};
 use crate::support::jobs::JobControl;
 use crate::support::queue::{entries, queue, serving, serving_from};
 
-/// A command without its `STREAM.`, the error's code, and what the error must name.
-const REFUSED: &str = "\
+const BAD_DELETIONS_AND_JOBS: &str = "\
 SAFEDEL | ERR | arguments
-SAFEDEL text | WRONGTYPE |
-SAFEDEL text GROUP g | WRONGTYPE |
-SAFEDEL text GROUP g CONSUMER c DRYRUN | WRONGTYPE |
+SAFEDEL text | WRONGTYPE
+SAFEDEL text GROUP g | WRONGTYPE
+SAFEDEL text GROUP g CONSUMER c DRYRUN | WRONGTYPE
 SAFEDEL s NOW | ERR | NOW
 SAFEDEL s GROUP | ERR | GROUP
 SAFEDEL s GROUP g GROUP g | ERR | GROUP
@@ -31,7 +30,7 @@ PURGE s g | ERR | ALL
 PURGE s g WAIT | ERR | ALL
 PURGE s none ALL | NOGROUP | none
 PURGE none g ALL | NOGROUP | none
-PURGE text g ALL | WRONGTYPE |
+PURGE text g ALL | WRONGTYPE
 PURGE s g ALL ORPHANS | ERR | ORPHANS
 PURGE s g IDLE 1 IDLE 1 | ERR | IDLE
 PURGE s g IDLE soon | ERR | IDLE
@@ -41,29 +40,94 @@ PURGE s g RANGE 1-x + | ERR | 1-x
 PURGE s g RANGE - 1-2-3 | ERR | 1-2-3
 PURGE s g RANGE first + | ERR | first
 PURGE s g RANGE 18446744073709551616 + | ERR | 18446744073709551616
-TRIM text | WRONGTYPE |
+TRIM text | WRONGTYPE
 TRIM s MAXLEN 0 | ERR | MAXLEN
 JOB | ERR | arguments
 JOB STOP 1 | ERR | STOP
-JOB INFO | ERR |
-JOB LIST all | ERR |
+JOB INFO | ERR
+JOB LIST all | ERR
 JOB WAIT 1 TIMEOUT -1 | ERR | TIMEOUT";
 
 #[test]
-fn a_refusal_has_the_right_code_names_the_cause_and_changes_nothing() {
+fn bad_input_to_a_deletion_or_a_job_is_named_and_changes_nothing() {
     let (_server, mut client) = serving(&queue(20));
     client.run("SET text 1");
     let before = client.stream_full("s");
-    for row in REFUSED.lines() {
-        let parts: Vec<_> = row.split('|').map(str::trim).collect();
-        let error = client.fail(format!("STREAM.{}", parts[0]));
-        let code = error.split(' ').next();
-        assert_eq!(code, Some(parts[1]), "{row}: {error}");
-        assert_mentions(&error, &[parts[2]]);
-    }
+    assert_refused(&mut client, BAD_DELETIONS_AND_JOBS);
     assert_eq!(client.stream_full("s"), before);
     assert_eq!(client.run("DBSIZE"), 2);
     assert_eq!(client.stat("jobs_started"), 0);
+}
+
+const BAD_RECOVERIES: &str = "\
+DLQ ADD s dlq g why 1 2 1-x 3 | ERR | 1-x
+DLQ ADD s dlq g why 1 + | ERR | +
+DLQ ADD s dlq g why | ERR
+DLQ ADD s dlq none why 1 | NOGROUP | none
+DLQ ADD none dlq g why 1 | NOGROUP | none
+DLQ ADD text dlq g why 1 | WRONGTYPE
+DLQ SWEEP s dlq g MAXDELIVERIES 3 ORPHANS DRYRUN | ERR | IDLE
+DLQ SWEEP s dlq g IDLE 3 ORPHANS DRYRUN | ERR | MAXDELIVERIES
+DLQ SWEEP s dlq g MAXDELIVERIES 0 IDLE 0 | ERR | MAXDELIVERIES
+DLQ SWEEP s dlq g MAXDELIVERIES 1 IDLE 0 RATE 0 | ERR | RATE
+DLQ SWEEP s dlq none MAXDELIVERIES 1 IDLE 0 | NOGROUP | none
+DLQ LIST text | WRONGTYPE
+DLQ LIST dlq CURSOR soon | ERR | soon
+DLQ LIST dlq COUNT 0 | ERR | COUNT
+DLQ STATS text | WRONGTYPE
+DLQ REDRIVE dlq s g FANOUT | ERR | ALL
+DLQ REDRIVE dlq s g ALL REASON why FANOUT | ERR | REASON
+DLQ REDRIVE dlq s g ALL TO bob FANOUT | ERR | FANOUT
+DLQ REDRIVE dlq s g FANOUT IDS 2 1 | ERR | IDS
+DLQ REDRIVE dlq s g IDS 2 1 1-x FANOUT | ERR | 1-x
+DLQ REDRIVE dlq s none ALL FANOUT | NOGROUP | none
+DLQ REDRIVE dlq none g ALL | NOGROUP | none
+DLQ REDRIVE text s g ALL FANOUT | WRONGTYPE
+DLQ REDRIVE s s g ALL FANOUT | ERR | itself
+DLQ EMPTY dlq | ERR | EMPTY
+RECLAIM s none carol 0 | NOGROUP | none
+RECLAIM text g carol 0 | WRONGTYPE
+RECLAIM s g carol -1 | ERR | min-idle-ms
+RECLAIM s g carol 0 DLQ dlq | ERR | MAXDELIVERIES
+RECLAIM s g carol 0 MAXDELIVERIES 3 | ERR | DLQ
+RECLAIM s g carol 0 FROM a FROM b | ERR | FROM
+RECLAIM s g carol 100 BACKOFF 99 | ERR | BACKOFF
+RECLAIM s g carol 0 LOG text | WRONGTYPE
+RECLAIM s g carol 0 LOG s | ERR | log
+RECLAIM s g carol 0 DLQ dlq MAXDELIVERIES 3 LOG dlq | ERR | log
+RECLAIM s g carol 0 DLQ dlq MAXDELIVERIES 3 LOG text | WRONGTYPE";
+
+#[test]
+fn bad_input_to_a_recovery_is_named_and_changes_nothing() {
+    let (_server, mut client) = serving(&queue(10));
+    client.pipeline(["SET text 1", "STREAM.DLQ ADD s dlq g why 9"]);
+    assert_refused(&mut client, BAD_RECOVERIES);
+}
+
+const BAD_INSPECTIONS: &str = "\
+PENDINGSTATS s none | NOGROUP | none
+PENDINGSTATS none g | NOGROUP | none
+PENDINGSTATS none | ERR | none
+PENDINGSTATS text | WRONGTYPE
+PENDINGSTATS s g IDLE -1 | ERR | IDLE
+PENDINGSTATS s g EXACT EXACT | ERR | EXACT
+PENDINGSTATS s g CONSUMERS many | ERR | CONSUMERS
+PENDINGSCAN s none 0 | NOGROUP | none
+PENDINGSCAN s none 0 RANGE 9 3 | NOGROUP | none
+PENDINGSCAN text g 0 | WRONGTYPE
+PENDINGSCAN s g next | ERR | next
+PENDINGSCAN s g 0 COUNT 0 | ERR | COUNT
+DOCTOR none | ERR | none
+DOCTOR text | WRONGTYPE
+DOCTOR s g | ERR
+AUDIT TOP 0 | ERR | TOP
+AUDIT MATCH | ERR | MATCH";
+
+#[test]
+fn bad_input_to_an_inspection_is_named_and_changes_nothing() {
+    let (_server, mut client) = serving(&queue(20));
+    client.run("SET text 1");
+    assert_refused(&mut client, BAD_INSPECTIONS);
 }
 
 #[test]

@@ -110,51 +110,6 @@ fn a_destination_in_another_slot_is_refused_and_a_tagged_one_works() {
     assert_eq!(client.run("XLEN {s}:dlq"), 1);
 }
 
-const REFUSED: &str = "\
-DLQ ADD s dlq g why 1 2 1-x 3 | ERR | 1-x
-DLQ ADD s dlq g why 1 + | ERR | +
-DLQ ADD s dlq g why | ERR
-DLQ ADD s dlq none why 1 | NOGROUP | none
-DLQ ADD none dlq g why 1 | NOGROUP | none
-DLQ ADD text dlq g why 1 | WRONGTYPE
-DLQ SWEEP s dlq g MAXDELIVERIES 3 ORPHANS DRYRUN | ERR | IDLE
-DLQ SWEEP s dlq g IDLE 3 ORPHANS DRYRUN | ERR | MAXDELIVERIES
-DLQ SWEEP s dlq g MAXDELIVERIES 0 IDLE 0 | ERR | MAXDELIVERIES
-DLQ SWEEP s dlq g MAXDELIVERIES 1 IDLE 0 RATE 0 | ERR | RATE
-DLQ SWEEP s dlq none MAXDELIVERIES 1 IDLE 0 | NOGROUP | none
-DLQ LIST text | WRONGTYPE
-DLQ LIST dlq CURSOR soon | ERR | soon
-DLQ LIST dlq COUNT 0 | ERR | COUNT
-DLQ STATS text | WRONGTYPE
-DLQ REDRIVE dlq s g FANOUT | ERR | ALL
-DLQ REDRIVE dlq s g ALL REASON why FANOUT | ERR | REASON
-DLQ REDRIVE dlq s g ALL TO bob FANOUT | ERR | FANOUT
-DLQ REDRIVE dlq s g FANOUT IDS 2 1 | ERR | IDS
-DLQ REDRIVE dlq s g IDS 2 1 1-x FANOUT | ERR | 1-x
-DLQ REDRIVE dlq s none ALL FANOUT | NOGROUP | none
-DLQ REDRIVE dlq none g ALL | NOGROUP | none
-DLQ REDRIVE text s g ALL FANOUT | WRONGTYPE
-DLQ REDRIVE s s g ALL FANOUT | ERR | itself
-DLQ EMPTY dlq | ERR | EMPTY
-RECLAIM s none carol 0 | NOGROUP | none
-RECLAIM text g carol 0 | WRONGTYPE
-RECLAIM s g carol -1 | ERR | min-idle-ms
-RECLAIM s g carol 0 DLQ dlq | ERR | MAXDELIVERIES
-RECLAIM s g carol 0 MAXDELIVERIES 3 | ERR | DLQ
-RECLAIM s g carol 0 FROM a FROM b | ERR | FROM
-RECLAIM s g carol 100 BACKOFF 99 | ERR | BACKOFF
-RECLAIM s g carol 0 LOG text | WRONGTYPE
-RECLAIM s g carol 0 LOG s | ERR | log
-RECLAIM s g carol 0 DLQ dlq MAXDELIVERIES 3 LOG dlq | ERR | log
-RECLAIM s g carol 0 DLQ dlq MAXDELIVERIES 3 LOG text | WRONGTYPE";
-
-#[test]
-fn bad_input_is_named_and_changes_nothing() {
-    let (_server, mut client) = serving(&queue(10));
-    client.pipeline(["SET text 1", "STREAM.DLQ ADD s dlq g why 9"]);
-    assert_refused(&mut client, REFUSED);
-}
-
 #[test]
 fn payloads_and_names_come_back_byte_for_byte() {
     let every_byte: Vec<u8> = (0..=255).collect();

@@ -1,10 +1,10 @@
-//! `STREAM.DOCTOR` and `STREAM.AUDIT`, and that no inspection changes anything.
+//! `STREAM.DOCTOR` and `STREAM.AUDIT`.
 
 use testkit::fixture::{Group, Rdb, Stream, incident};
-use testkit::{Client, Reply, Server, call, cmd};
+use testkit::{Reply, Server, call};
 
 use crate::support::callers::login;
-use crate::support::checks::{assert_mentions, assert_refused, everything, writes};
+use crate::support::checks::{assert_mentions, everything};
 use crate::support::cli::paste;
 use crate::support::jobs::JobControl;
 use crate::support::queue::{HOUR_MS, SIZE, queue, serving};
@@ -188,63 +188,4 @@ fn neither_shows_a_key_that_the_caller_may_not_read() {
         assert!(!answer.contains("secret"), "{answer}");
         assert!(answer.contains("other") || !admin.has_acl_checks());
     }
-}
-
-#[test]
-fn bad_input_to_an_inspection_is_named() {
-    let (_server, mut client) = serving(&queue(20));
-    client.run("SET text 1");
-    let table = "\
-        PENDINGSTATS s none | NOGROUP | none
-        PENDINGSTATS none g | NOGROUP | none
-        PENDINGSTATS none | ERR | none
-        PENDINGSTATS text | WRONGTYPE
-        PENDINGSTATS s g IDLE -1 | ERR | IDLE
-        PENDINGSTATS s g EXACT EXACT | ERR | EXACT
-        PENDINGSTATS s g CONSUMERS many | ERR | CONSUMERS
-        PENDINGSCAN s none 0 | NOGROUP | none
-        PENDINGSCAN s none 0 RANGE 9 3 | NOGROUP | none
-        PENDINGSCAN text g 0 | WRONGTYPE
-        PENDINGSCAN s g next | ERR | next
-        PENDINGSCAN s g 0 COUNT 0 | ERR | COUNT
-        DOCTOR none | ERR | none
-        DOCTOR text | WRONGTYPE
-        DOCTOR s g | ERR
-        AUDIT TOP 0 | ERR | TOP
-        AUDIT MATCH | ERR | MATCH";
-    assert_refused(&mut client, table);
-}
-
-/// `XINFO STREAM FULL` with its times, the replication offset and the count of writes.
-fn state(client: &mut Client) -> (Reply, i64, i64) {
-    let offset = client.info("replication").int("master_repl_offset");
-    (client.stream_full("s"), offset, writes(client))
-}
-
-#[test]
-fn no_inspection_changes_any_state() {
-    let server = Server::builder().config("repl-ping-replica-period 3600");
-    let server = server.start();
-    let _replica = server.plain_replica();
-    let mut client = server.client();
-    queue(SIZE).restore(&mut client, "s");
-    client.pipeline(["XTRIM s MINID 300", "STREAM.DLQ ADD s dlq g why 400"]);
-    let before = state(&mut client);
-    client.run("WATCH s dlq");
-    for command in [
-        "PENDINGSTATS s",
-        "PENDINGSTATS s g",
-        "PENDINGSTATS s g EXACT",
-        "PENDINGSCAN s g 0 ORPHANS",
-        "PENDINGSCAN s g 0 CONSUMER nobody",
-        "DOCTOR s",
-        "DOCTOR",
-        "AUDIT",
-        "DLQ LIST dlq",
-        "DLQ STATS dlq",
-    ] {
-        client.run(format!("STREAM.{command}"));
-        assert!(state(&mut client) == before, "{command}");
-    }
-    assert!(!client.atomically([cmd!("PING")]).is_nil());
 }

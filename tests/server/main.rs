@@ -28,6 +28,7 @@ mod pendingscan;
 mod pendingstats;
 mod policy;
 mod purge;
+mod read_only;
 mod reclaim;
 mod recovery_model;
 mod restarts;
