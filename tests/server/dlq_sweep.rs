@@ -1,9 +1,9 @@
 //! `STREAM.DLQ SWEEP`.
 
 use testkit::fixture::{Entry, INCIDENT_LENGTH, Stream, incident};
-use testkit::{Command, Id, Server, call, eventually};
+use testkit::{Command, Id, Server, call};
 
-use crate::support::checks::{assert_mentions, everything};
+use crate::support::checks::everything;
 use crate::support::jobs::{JobControl, slow};
 use crate::support::letters::{buried_numbers, contents};
 use crate::support::persistence::Files;
@@ -124,11 +124,7 @@ fn a_server_out_of_memory_mid_way_holds_the_job_until_there_is_room() {
     let job = client.start_paused(format!("{SWEEP} MAXDELIVERIES 1 IDLE 0"));
     client.run("CONFIG SET maxmemory 1");
     client.job("RESUME", &job);
-    eventually("the job is held", || {
-        !client.job("INFO", &job)["waiting-for"].is_nil()
-    });
-    let held = client.job("INFO", &job);
-    assert_mentions(&held["waiting-for"].text(), &["memory"]);
+    let held = client.await_field(&job, "waiting-for", "memory");
     assert_eq!(held["affected"], job["affected"]);
     client.run("CONFIG SET maxmemory 0");
     assert_eq!(client.finish(&job)["affected"], SIZE);

@@ -13,8 +13,7 @@ fn plain() -> ServerBuilder {
 fn a_caught_panic_in_the_log_fails_the_test() {
     let server = plain().start();
     call!(server.client(), "DEBUG", "LOG", "caught a panic");
-    let mut server = Some(server);
-    assert!(catch_unwind(AssertUnwindSafe(|| drop(server.take()))).is_err());
+    assert!(catch_unwind(AssertUnwindSafe(|| drop(server))).is_err());
 }
 
 #[test]

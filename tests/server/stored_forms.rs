@@ -76,19 +76,17 @@ fn a_policy_of_version_1_is_picked_up_and_applied() {
     let mut client = load_module(&mut server);
     eventually("it dead-letters", || client.run("XLEN d") == 1);
     let policy = client.run("STREAM.POLICY GET s other");
-    let fields = [
-        "max-deliveries",
-        "idle-ms",
-        "orphans",
-        "rate",
-        "reap-ms",
-        "trim",
-        "alert",
-    ];
-    assert_eq!(
-        fields.map(|name| policy[name].int()),
-        [5, 1000, 1, 500, 60_000, 1, 99]
-    );
+    for (name, value) in [
+        ("max-deliveries", 5),
+        ("idle-ms", 1000),
+        ("orphans", 1),
+        ("rate", 500),
+        ("reap-ms", 60_000),
+        ("trim", 1),
+        ("alert", 99),
+    ] {
+        assert_eq!(policy[name], value, "{name}");
+    }
 }
 
 #[test]

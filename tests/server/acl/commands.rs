@@ -222,9 +222,9 @@ fn a_user_who_may_not_write_can_read_and_no_more() {
                 || !(rules.contains(family) || family.contains("guard"))
             {
                 let mut user = login(&server, "app", rules);
-                Route::ALL
-                    .iter()
-                    .for_each(|route| drop(route.run(&mut user, case.line)));
+                for route in Route::ALL {
+                    route.run(&mut user, case.line);
+                }
             }
         }
     }

@@ -21,12 +21,12 @@ fn crowded_file() -> Rdb {
 
 /// In database 5, both before the scan has found the stream and after.
 fn assert_known_after(client: &mut Client, arrival: &[&str]) {
-    assert_refused(&back_to_back(
+    assert_guard_refused(&back_to_back(
         client,
         &[arrival, &["SELECT 5", "DEL s"]].concat(),
     ));
     client.await_discovery();
-    assert_refused(&client.ask("DEL s"));
+    assert_guard_refused(&client.ask("DEL s"));
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn filled_a_moment_ago() {
         // A look that finds it harmless must not be remembered.
         client.run(format!("XPENDING {key} g IDLE 1 - + 1"));
         let read = format!("XREADGROUP GROUP g c STREAMS {key} >");
-        assert_refused(&back_to_back(&mut client, &[&read, &format!("DEL {key}")]));
+        assert_guard_refused(&back_to_back(&mut client, &[&read, &format!("DEL {key}")]));
     }
 }
 
@@ -65,7 +65,7 @@ fn restored_renamed_copied_moved_or_swapped() {
         call!(client, "RESTORE", key, 0, dump);
         let steps: Vec<_> = journey.iter().map(|step| step.replace('@', &key)).collect();
         let steps: Vec<_> = steps.iter().map(String::as_str).collect();
-        assert_refused(&back_to_back(&mut client, &steps));
+        assert_guard_refused(&back_to_back(&mut client, &steps));
     }
 }
 
@@ -80,11 +80,11 @@ fn renamed_or_moved_earlier_in_the_same_transaction_or_script() {
     for journey in journeys {
         client.pipeline(["FLUSHALL", "SELECT 0"]);
         plant(&mut client, "s");
-        assert_refused(&client.atomically(journey)[2]);
+        assert_guard_refused(&client.atomically(journey)[2]);
     }
     plant(&mut client, "a");
     let script = "redis.call('RENAME', 'a', 'b') return redis.pcall('DEL', 'b')";
-    assert_refused(&client.ask(cmd!("EVAL", script, 0)));
+    assert_guard_refused(&client.ask(cmd!("EVAL", script, 0)));
 }
 
 #[test]
@@ -155,7 +155,7 @@ fn replicated_to_a_server_that_is_then_promoted() {
     replica.catch_up_with(&primary);
     assert_known_after(&mut client, &["REPLICAOF NO ONE"]);
     client.run("SELECT 0");
-    assert_refused(&client.ask("DEL streamed"));
+    assert_guard_refused(&client.ask("DEL streamed"));
 }
 
 #[test]
@@ -164,8 +164,8 @@ fn still_known_after_a_flood_of_short_lived_names() {
     plant(&mut client, "s");
     let flood = "for n = 1, 80000 do redis.pcall('XGROUP', 'CREATE', 'gone:' .. n) end";
     call!(client, "EVAL", flood, 0);
-    assert_refused(&client.ask("DEL s"));
+    assert_guard_refused(&client.ask("DEL s"));
     let_ticks_pass(&mut client);
     client.await_discovery();
-    assert_refused(&client.ask("DEL s"));
+    assert_guard_refused(&client.ask("DEL s"));
 }

@@ -7,7 +7,7 @@ use crate::support::callers::Route;
 use crate::support::persistence::Files;
 use crate::support::queue::{SIZE, queue};
 
-fn subscribe(client: &mut Client) {
+fn run_a_long_job(client: &mut Client) {
     queue(SIZE).restore(client, "work");
     let job = client.start_paused("STREAM.SAFEDEL work");
     client.finish(&job);
@@ -49,8 +49,8 @@ fn replies_and_data_match_a_plain_servers_here_on_a_replica_and_from_the_aof() {
     let plain = Server::builder().without_module().start();
     let [mut primary, mut replica] =
         [(); 2].map(|()| Files::AofOfCommands.on(guard("protect")).start());
-    subscribe(&mut primary.client());
-    subscribe(&mut replica.client());
+    run_a_long_job(&mut primary.client());
+    run_a_long_job(&mut replica.client());
     call!(replica.client(), "REPLICAOF", "127.0.0.1", primary.port());
     replica.catch_up_with(&primary);
 
@@ -71,9 +71,9 @@ fn replies_and_data_match_a_plain_servers_here_on_a_replica_and_from_the_aof() {
 #[test]
 fn a_dangerous_copy_is_still_known() {
     let (_server, mut client) = settled(guard("refuse").module_args("monitor-interval-ms 0"));
-    subscribe(&mut client);
+    run_a_long_job(&mut client);
     plant(&mut client, "s");
-    assert_refused(&back_to_back(
+    assert_guard_refused(&back_to_back(
         &mut client,
         &["COPY s t DB 4", "SELECT 4", "DEL t"],
     ));

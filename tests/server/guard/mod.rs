@@ -101,7 +101,7 @@ fn back_to_back(client: &mut Client, commands: &[&str]) -> Reply {
 }
 
 #[track_caller]
-fn assert_refused(reply: &Reply) {
+fn assert_guard_refused(reply: &Reply) {
     let is_refusal = reply
         .error()
         .is_some_and(|error| error.contains("STREAM.SAFEDEL"));

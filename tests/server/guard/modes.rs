@@ -168,7 +168,7 @@ fn the_mode_and_threshold_change_at_run_time_where_the_server_has_module_setting
             &mut client,
             &["CONFIG SET safestream.guard refuse", &format!("DEL {key}")],
         );
-        assert_refused(&reply);
+        assert_guard_refused(&reply);
         client.await_discovery();
         client.run("CONFIG SET safestream.guard off");
     }

@@ -57,7 +57,7 @@ fn a_restricted_user_is_protected_where_acls_can_be_checked_and_refused_elsewher
         if client.has_acl_checks() {
             assert_frees_lazily(&mut user, 1, |user| assert_eq!(route.run(user, "DEL s"), 1));
         } else {
-            assert_refused(&route.ask(&mut user, "DEL s"));
+            assert_guard_refused(&route.ask(&mut user, "DEL s"));
             assert_eq!(client.pending("s", "g"), PENDING);
         }
     }
@@ -122,7 +122,7 @@ fn del_never_stalls_on_a_server_that_lacks_a_command_the_guard_uses() {
             settled(guard("protect").config(format!("rename-command {name} \"\"")));
         plant(&mut client, "s");
         client.run("SET text 1");
-        assert_refused(&client.ask("DEL text s"));
+        assert_guard_refused(&client.ask("DEL text s"));
         assert_eq!(client.run("EXISTS text s"), 2);
     }
 }

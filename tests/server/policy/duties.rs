@@ -116,7 +116,7 @@ fn a_queue_that_cannot_take_records_holds_the_policy_up_and_loses_nothing() {
         ("SET dlq text", "dlq", "DEL dlq"),
         (
             "XADD dlq 18446744073709551615-18446744073709551615 n 1",
-            "",
+            "ID",
             "DEL dlq",
         ),
         ("CONFIG SET maxmemory 1", "memory", "CONFIG SET maxmemory 0"),

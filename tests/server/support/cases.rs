@@ -24,6 +24,21 @@ pub enum Kind {
     RedriveKeep,
 }
 
+impl Kind {
+    /// In the order of the lines of `stored_forms_v1.txt`.
+    const ALL: [Self; 9] = [
+        Self::Key,
+        Self::Group,
+        Self::Consumer,
+        Self::Handover,
+        Self::Purge,
+        Self::Trim,
+        Self::Sweep,
+        Self::Redrive,
+        Self::RedriveKeep,
+    ];
+}
+
 #[derive(Clone, Debug)]
 pub struct Case {
     pub kind: Kind,
@@ -32,24 +47,11 @@ pub struct Case {
 
 /// Every kind, on keys that start with `prefix`.
 pub fn cases(prefix: &str) -> Vec<Case> {
-    use Kind::*;
     let case = |kind| Case {
         kind,
         key: format!("{prefix}{kind:?}"),
     };
-    [
-        Key,
-        Group,
-        Consumer,
-        Handover,
-        Purge,
-        Trim,
-        Sweep,
-        Redrive,
-        RedriveKeep,
-    ]
-    .map(case)
-    .into()
+    Kind::ALL.map(case).into()
 }
 
 /// Dead letters from group `g` of `source`, whose payloads are numbered from 1.
