@@ -82,11 +82,6 @@ impl ServerBuilder {
         self.config(format!("replicaof 127.0.0.1 {}", primary.port()))
     }
 
-    pub fn binary(mut self, binary: impl Into<PathBuf>) -> Self {
-        self.binary = binary.into();
-        self
-    }
-
     /// Runs the server under a program that keeps its process ID, such as valgrind.
     pub fn under(mut self, program_and_args: &[&str]) -> Self {
         self.wrapper = program_and_args.iter().map(ToString::to_string).collect();
