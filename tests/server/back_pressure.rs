@@ -71,6 +71,28 @@ fn every_kind_waits_for_a_lagging_replica_until_it_is_gone() {
 }
 
 #[test]
+fn a_replica_that_is_still_syncing_holds_jobs() {
+    // The primary puts the copy off for as long as this delay stands.
+    let delay = "repl-diskless-sync yes\nrepl-diskless-sync-delay 600";
+    let primary = Server::builder().config(delay).start();
+    let mut client = primary.client();
+    let replica = Server::builder()
+        .without_module()
+        .replica_of(&primary)
+        .start();
+    eventually("the replica waits for its copy", || {
+        client.info("replication").0.contains("state=wait_bgsave")
+    });
+    let jobs = Started::paused(&mut client, "");
+    assert_held(&mut client, &jobs, "replica-sync");
+
+    client.run("CONFIG SET repl-diskless-sync-delay 0");
+    jobs.await_done(&mut client);
+    jobs.assert_same_on(&replica, &primary);
+    assert_eq!(client.info("stats").int("sync_full"), 1);
+}
+
+#[test]
 fn client_pause_holds_jobs() {
     let primary = Files::AofWithPreamble.on(Server::builder()).start();
     let replica = primary.plain_replica();
