@@ -66,6 +66,33 @@ fn a_refused_set_leaves_the_old_policy() {
 }
 
 #[test]
+fn a_server_at_its_limit_refuses_a_new_policy_in_any_database_but_not_a_replacement() {
+    const LIMIT: i64 = 10_000;
+    let server = Server::start();
+    let mut client = server.client();
+    client.pipeline((1..=LIMIT).map(|n| format!("XGROUP CREATE s{n} g $ MKSTREAM")));
+    client.pipeline((1..=LIMIT).map(|n| format!("STREAM.POLICY SET s{n} g ALERT 1")));
+    assert_eq!(client.stat("policies"), LIMIT);
+
+    let one_more = "STREAM.POLICY SET s g ALERT 1";
+    for db in [1, 0] {
+        call!(client, "SELECT", db);
+        client.run("XGROUP CREATE s g $ MKSTREAM");
+        let before = writes(&mut client);
+        assert_mentions(&client.fail(one_more), &["ERR ", "10000 policies"]);
+        assert_eq!(writes(&mut client), before);
+        assert!(client.run(GET).is_nil());
+    }
+    assert_eq!(client.run("STREAM.POLICY SET s1 g ALERT 2")["alert"], 1);
+    assert_eq!(client.run("STREAM.POLICY GET s1 g")["alert"], 2);
+
+    assert_eq!(client.run("STREAM.POLICY DEL s1 g"), 1);
+    assert!(client.run(one_more).is_nil());
+    assert_eq!(client.stat("policies"), LIMIT);
+    assert_eq!(client.state_keys("policy").len() as i64, LIMIT);
+}
+
+#[test]
 fn list_shows_the_policies_of_this_database_whatever_their_names() {
     let server = Server::start();
     let mut client = server.client();
