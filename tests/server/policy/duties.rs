@@ -1,4 +1,4 @@
-//! Dead-lettering, reaping and alerts, for consumers that use only native commands.
+//! Dead-lettering, reaping, trimming and alerts, for consumers that use only native commands.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,7 @@ use testkit::{call, now_ms};
 use super::*;
 use crate::support::callers::{heard, listener};
 use crate::support::checks::{assert_mentions, let_ticks_pass};
-use crate::support::queue::{HOUR_MS, backlog, entries, pending_numbers, serving};
+use crate::support::queue::{HOUR_MS, backlog, consumed, entries, id, pending_numbers, serving};
 
 const EVENTS: &str = "safestream:events";
 
@@ -237,6 +237,22 @@ fn reaping_is_held_up_by_more_consumers_than_one_step_may_list() {
     client.run("STREAM.POLICY SET s g REAP 1");
     assert_mentions(&await_held_up(&mut client), &["max-consumers"]);
     assert_eq!(consumer_names(&mut client).len(), 11);
+}
+
+#[test]
+fn trimming_stops_at_what_any_group_still_needs_and_goes_on_once_it_is_released() {
+    let (_server, mut client) =
+        serving(&consumed(500).group(Group::new("slow").last_delivered(id(200))));
+    client.run("STREAM.POLICY SET s g TRIM");
+    for (change, trimmed) in [("PING", 200), ("XGROUP DESTROY s slow", 500)] {
+        client.run(change);
+        eventually("it trims", || client.run(GET)["trimmed"].int() >= trimmed);
+        assert_eq!(client.run(GET)["trimmed"], trimmed);
+        assert_eq!(
+            client.run("XRANGE s - + COUNT 1")[0][0].id(),
+            id(trimmed + 1)
+        );
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! `STREAM.POLICY`, but for its trimming and for clusters.
+//! `STREAM.POLICY`, but for clusters.
 
 mod commands;
 mod durability;
