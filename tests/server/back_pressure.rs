@@ -7,9 +7,10 @@ use testkit::fixture::incident;
 use testkit::{Client, Server, call, eventually};
 
 use crate::support::cases::Started;
-use crate::support::jobs::{JobControl, let_ticks_pass, slow, writes};
+use crate::support::checks::{let_ticks_pass, writes};
+use crate::support::jobs::{JobControl, slow};
 use crate::support::persistence::Files;
-use crate::support::queue::{SIZE, id, queue};
+use crate::support::queue::{SIZE, id, queue, serving_from};
 
 /// Resumes the jobs, which must all say that they wait for `reason`, and do no work.
 fn assert_held(client: &mut Client, jobs: &Started, reason: &str) {
@@ -70,6 +71,28 @@ fn every_kind_waits_for_a_lagging_replica_until_it_is_gone() {
 }
 
 #[test]
+fn a_replica_that_is_still_syncing_holds_jobs() {
+    // The primary puts the copy off for as long as this delay stands.
+    let delay = "repl-diskless-sync yes\nrepl-diskless-sync-delay 600";
+    let primary = Server::builder().config(delay).start();
+    let mut client = primary.client();
+    let replica = Server::builder()
+        .without_module()
+        .replica_of(&primary)
+        .start();
+    eventually("the replica waits for its copy", || {
+        client.info("replication").0.contains("state=wait_bgsave")
+    });
+    let jobs = Started::paused(&mut client, "");
+    assert_held(&mut client, &jobs, "replica-sync");
+
+    client.run("CONFIG SET repl-diskless-sync-delay 0");
+    jobs.await_done(&mut client);
+    jobs.assert_same_on(&replica, &primary);
+    assert_eq!(client.info("stats").int("sync_full"), 1);
+}
+
+#[test]
 fn client_pause_holds_jobs() {
     let primary = Files::AofWithPreamble.on(Server::builder()).start();
     let replica = primary.plain_replica();
@@ -84,9 +107,8 @@ fn client_pause_holds_jobs() {
 
 #[test]
 fn a_cancellation_during_a_pause_takes_effect_after_it() {
-    let server = Files::AofWithPreamble.on(Server::builder()).start();
-    let mut client = server.client();
-    queue(SIZE).restore(&mut client, "s");
+    let (_server, mut client) =
+        serving_from(Files::AofWithPreamble.on(Server::builder()), &queue(SIZE));
     let job = client.start_paused("STREAM.SAFEDEL s GROUP g");
     client.run("CLIENT PAUSE 600000 WRITE");
     let before = writes(&mut client);

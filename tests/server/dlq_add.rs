@@ -1,12 +1,12 @@
 //! `STREAM.DLQ ADD`, and what holds for every way of dead-lettering.
 
-use testkit::{Cluster, Reply, Server, call, cmd, now_ms};
+use testkit::{Cluster, Id, Reply, Server, call, cmd, eventually, now_ms};
 
+use crate::support::checks::assert_refused;
 use crate::support::jobs::JobControl;
-use crate::support::letters::{HEADER, buried_numbers, contents, failing, payload};
+use crate::support::letters::{HEADER, buried_numbers, contents, payload};
 use crate::support::persistence::Files;
-use crate::support::queue::{HOUR_MS, pending_numbers, queue, serving};
-use crate::support::refusals::assert_refused;
+use crate::support::queue::{HOUR_MS, failing, pending_numbers, queue, serving, serving_from};
 
 /// Every command that dead-letters, with `DEST` for its queue.
 const WAYS: [&str; 3] = [
@@ -79,7 +79,7 @@ fn an_orphan_is_recorded_as_lost() {
 fn a_destination_that_cannot_take_the_record_leaves_the_entry_pending() {
     let (_server, mut client) = serving(&queue(10));
     client.run("SET text 1");
-    call!(client, "XADD", "full", format!("{0}-{0}", u64::MAX), "a", 1);
+    call!(client, "XADD", "full", Id::MAX, "a", 1);
     assert_refused(&mut client, &each_way("text", "WRONGTYPE"));
     assert_refused(&mut client, &each_way("s", "ERR | itself"));
     assert_refused(&mut client, &each_way("full", "ERR | full | ID"));
@@ -108,51 +108,6 @@ fn a_destination_in_another_slot_is_refused_and_a_tagged_one_works() {
     assert_refused(&mut client, "RECLAIM s g carol 0 LOG log | CROSSSLOT");
     client.run("STREAM.DLQ ADD s {s}:dlq g why 1");
     assert_eq!(client.run("XLEN {s}:dlq"), 1);
-}
-
-const REFUSED: &str = "\
-DLQ ADD s dlq g why 1 2 1-x 3 | ERR | 1-x
-DLQ ADD s dlq g why 1 + | ERR | +
-DLQ ADD s dlq g why | ERR
-DLQ ADD s dlq none why 1 | NOGROUP | none
-DLQ ADD none dlq g why 1 | NOGROUP | none
-DLQ ADD text dlq g why 1 | WRONGTYPE
-DLQ SWEEP s dlq g MAXDELIVERIES 3 ORPHANS DRYRUN | ERR | IDLE
-DLQ SWEEP s dlq g IDLE 3 ORPHANS DRYRUN | ERR | MAXDELIVERIES
-DLQ SWEEP s dlq g MAXDELIVERIES 0 IDLE 0 | ERR | MAXDELIVERIES
-DLQ SWEEP s dlq g MAXDELIVERIES 1 IDLE 0 RATE 0 | ERR | RATE
-DLQ SWEEP s dlq none MAXDELIVERIES 1 IDLE 0 | NOGROUP | none
-DLQ LIST text | WRONGTYPE
-DLQ LIST dlq CURSOR soon | ERR | soon
-DLQ LIST dlq COUNT 0 | ERR | COUNT
-DLQ STATS text | WRONGTYPE
-DLQ REDRIVE dlq s g FANOUT | ERR | ALL
-DLQ REDRIVE dlq s g ALL REASON why FANOUT | ERR | REASON
-DLQ REDRIVE dlq s g ALL TO bob FANOUT | ERR | FANOUT
-DLQ REDRIVE dlq s g FANOUT IDS 2 1 | ERR | IDS
-DLQ REDRIVE dlq s g IDS 2 1 1-x FANOUT | ERR | 1-x
-DLQ REDRIVE dlq s none ALL FANOUT | NOGROUP | none
-DLQ REDRIVE dlq none g ALL | NOGROUP | none
-DLQ REDRIVE text s g ALL FANOUT | WRONGTYPE
-DLQ REDRIVE s s g ALL FANOUT | ERR | itself
-DLQ EMPTY dlq | ERR | EMPTY
-RECLAIM s none carol 0 | NOGROUP | none
-RECLAIM text g carol 0 | WRONGTYPE
-RECLAIM s g carol -1 | ERR | min-idle-ms
-RECLAIM s g carol 0 DLQ dlq | ERR | MAXDELIVERIES
-RECLAIM s g carol 0 MAXDELIVERIES 3 | ERR | DLQ
-RECLAIM s g carol 0 FROM a FROM b | ERR | FROM
-RECLAIM s g carol 100 BACKOFF 99 | ERR | BACKOFF
-RECLAIM s g carol 0 LOG text | WRONGTYPE
-RECLAIM s g carol 0 LOG s | ERR | log
-RECLAIM s g carol 0 DLQ dlq MAXDELIVERIES 3 LOG dlq | ERR | log
-RECLAIM s g carol 0 DLQ dlq MAXDELIVERIES 3 LOG text | WRONGTYPE";
-
-#[test]
-fn bad_input_is_named_and_changes_nothing() {
-    let (_server, mut client) = serving(&queue(10));
-    client.pipeline(["SET text 1", "STREAM.DLQ ADD s dlq g why 9"]);
-    assert_refused(&mut client, REFUSED);
 }
 
 #[test]
@@ -214,13 +169,11 @@ fn a_record_dead_lettered_a_second_time_unwraps_one_layer_at_a_time() {
 
 #[test]
 fn the_record_and_the_acknowledgement_are_one_transaction_in_the_aof() {
-    let setup = Files::AofOfCommands.on(Server::builder());
     for way in WAYS {
-        let mut server = setup.start();
-        let mut client = server.client();
-        queue(10).restore(&mut client, "s");
+        let setup = Files::AofOfCommands.on(Server::builder());
+        let (mut server, mut client) = serving_from(setup, &queue(10));
         client.run(format!("STREAM.{}", way.replace("DEST", "dlq")));
-        testkit::eventually("no job runs", || client.state_keys("job").is_empty());
+        eventually("no job runs", || client.state_keys("job").is_empty());
         let expected = ["s", "dlq"].map(|key| client.snapshot(key));
 
         let paths = ["appendonly.aof", "appendonlydir/appendonly.aof.1.incr.aof"];

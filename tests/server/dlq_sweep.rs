@@ -1,13 +1,15 @@
 //! `STREAM.DLQ SWEEP`.
 
 use testkit::fixture::{Entry, INCIDENT_LENGTH, Stream, incident};
-use testkit::{Id, Server, call};
+use testkit::{Command, Id, Server, call};
 
-use crate::support::jobs::{JobControl, assert_mentions, slow};
-use crate::support::letters::{buried_numbers, contents, failing, numbers_up_to};
+use crate::support::checks::everything;
+use crate::support::jobs::{JobControl, slow};
+use crate::support::letters::{buried_numbers, contents};
 use crate::support::persistence::Files;
-use crate::support::queue::{backlog, pending_numbers, queue, serving};
-use crate::support::refusals::everything;
+use crate::support::queue::{
+    backlog, failing, numbers_up_to, pending_numbers, queue, serving, serving_from,
+};
 
 const SWEEP: &str = "STREAM.DLQ SWEEP s dlq g";
 const SIZE: i64 = 3000;
@@ -122,11 +124,7 @@ fn a_server_out_of_memory_mid_way_holds_the_job_until_there_is_room() {
     let job = client.start_paused(format!("{SWEEP} MAXDELIVERIES 1 IDLE 0"));
     client.run("CONFIG SET maxmemory 1");
     client.job("RESUME", &job);
-    testkit::eventually("the job is held", || {
-        !client.job("INFO", &job)["waiting-for"].is_nil()
-    });
-    let held = client.job("INFO", &job);
-    assert_mentions(&held["waiting-for"].text(), &["memory"]);
+    let held = client.await_field(&job, "waiting-for", "memory");
     assert_eq!(held["affected"], job["affected"]);
     client.run("CONFIG SET maxmemory 0");
     assert_eq!(client.finish(&job)["affected"], SIZE);
@@ -149,9 +147,8 @@ fn large_payloads_shrink_a_slice_to_one_entry() {
 
 #[test]
 fn a_sweep_killed_mid_way_goes_on_after_the_restart() {
-    let mut server = Files::AofWithPreamble.on(Server::builder()).start();
-    let mut client = server.client();
-    failing(SIZE).restore(&mut client, "s");
+    let (mut server, mut client) =
+        serving_from(Files::AofWithPreamble.on(Server::builder()), &failing(SIZE));
     let job = client.start_paused(format!("{SWEEP} MAXDELIVERIES 1 IDLE 0 COUNT 2500"));
     server.restart();
     let mut client = server.client();
@@ -170,7 +167,7 @@ fn an_entry_refused_as_fatal_is_dead_lettered_and_never_delivered_again() {
             client.run("XNACK s g FATAL IDS 1 2");
         } else {
             // The nearest that an older server comes to it.
-            let claim = testkit::Command::from("XCLAIM s g bob 0 2 IDLE 99000000 RETRYCOUNT");
+            let claim = Command::from("XCLAIM s g bob 0 2 IDLE 99000000 RETRYCOUNT");
             call!(client, claim, i64::MAX, "JUSTID");
         }
         let without_queue = client.run("STREAM.RECLAIM s g carol 99000000");

@@ -3,6 +3,8 @@
 use testkit::fixture::{Group, incident};
 use testkit::{Client, Server};
 
+use crate::support::checks::let_ticks_pass;
+use crate::support::memory::{await_lazyfree, lazyfreed};
 use crate::support::queue::{HOUR_MS, serving};
 use crate::support::scene::{JUST_NOW, READ, Scene, findings};
 
@@ -179,13 +181,11 @@ fn unlink_would_stall_exactly_where_the_server_frees_in_the_foreground() {
         incident(10_000).restore(&mut client, "s");
         client.pipeline((0..empty_groups).map(|n| format!("XGROUP CREATE s a{n} $")));
         let foretold = stalls(&mut client).contains("unlink");
-        let before = client.info("memory").int("lazyfreed_objects");
+        let before = lazyfreed(&mut client);
         client.run("UNLINK s");
-        testkit::eventually("the background thread is idle", || {
-            client.info("memory").int("lazyfree_pending_objects") == 0
-        });
-        crate::support::jobs::let_ticks_pass(&mut client);
-        let in_foreground = client.info("memory").int("lazyfreed_objects") == before;
+        await_lazyfree(&mut client);
+        let_ticks_pass(&mut client);
+        let in_foreground = lazyfreed(&mut client) == before;
         assert_eq!(foretold, in_foreground, "{empty_groups} empty groups");
         verdicts.push(foretold);
     }

@@ -4,9 +4,11 @@ use testkit::fixture::{Group, Rdb};
 use testkit::{Server, ServerBuilder, call, eventually};
 
 use crate::support::cases::Started;
-use crate::support::jobs::{JobControl, let_ticks_pass, slow};
+use crate::support::checks::let_ticks_pass;
+use crate::support::jobs::{JobControl, slow};
+use crate::support::memory::lazyfreed;
 use crate::support::persistence::Files;
-use crate::support::queue::{SIZE, queue};
+use crate::support::queue::{SIZE, queue, serving_from};
 
 #[test]
 fn running_jobs_carry_on_after_a_kill() {
@@ -71,16 +73,14 @@ fn a_half_deleted_stream_is_safe_to_unlink_without_the_module() {
     assert_eq!(call!(client, "UNLINK", client.state_keys("")), 2);
     assert_eq!(client.run("DBSIZE"), 0);
     eventually("the background thread frees it", || {
-        client.info("memory").int("lazyfreed_objects") == 1
+        lazyfreed(&mut client) == 1
     });
 }
 
 #[test]
 fn a_group_deletion_can_still_be_cancelled_after_a_restart() {
     for files in Files::ALL {
-        let mut server = files.on(Server::builder()).start();
-        let mut client = server.client();
-        queue(SIZE).restore(&mut client, "s");
+        let (mut server, mut client) = serving_from(files.on(Server::builder()), &queue(SIZE));
         let before = client.run("XINFO GROUPS s")[0].clone();
         let job = client.start_paused("STREAM.SAFEDEL s GROUP g");
         files.write(&mut client);

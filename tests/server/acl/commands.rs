@@ -5,7 +5,7 @@ use testkit::{Command, call, cmd};
 
 use super::*;
 use crate::support::callers::{Route, login};
-use crate::support::jobs::writes;
+use crate::support::checks::writes;
 
 /// Calls that name keys, each with the ACL rules that take away a native right it stands for.
 /// The keys are the words that start with `app:`.
@@ -222,9 +222,9 @@ fn a_user_who_may_not_write_can_read_and_no_more() {
                 || !(rules.contains(family) || family.contains("guard"))
             {
                 let mut user = login(&server, "app", rules);
-                Route::ALL
-                    .iter()
-                    .for_each(|route| drop(route.run(&mut user, case.line)));
+                for route in Route::ALL {
+                    route.run(&mut user, case.line);
+                }
             }
         }
     }

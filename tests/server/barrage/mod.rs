@@ -6,14 +6,14 @@ mod generator;
 use generator::{Generator, KEYS};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
-use testkit::{Client, Command, Reply, Server, call, eventually, fixture};
+use testkit::{Client, Command, Reply, Server, call, cmd, eventually, fixture};
+
+use crate::support::env::number_from_env;
+use crate::support::jobs::JobControl;
+use crate::support::memory::await_lazyfree;
 
 const ROUNDS: u64 = 4;
 const PIPELINE: usize = 50;
-
-fn number_from_env(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().expect("a number"))
-}
 
 fn is_active(job: &Reply) -> bool {
     ["queued", "running", "paused"].contains(&job["state"].text().as_str())
@@ -33,7 +33,7 @@ fn meddle(mut client: Client, stop: &AtomicBool) {
             } else {
                 ["PAUSE", "RESUME"][turn % 2]
             };
-            client.ask(testkit::cmd!("STREAM.JOB", verb, job["id"]));
+            client.ask(cmd!("STREAM.JOB", verb, job["id"]));
         }
         std::thread::sleep(Duration::from_millis(10));
     }
@@ -111,13 +111,11 @@ fn memory_when_empty(client: &mut Client) -> [i64; 2] {
     client.run("FLUSHALL");
     client.run("SLOWLOG RESET");
     eventually("the monitor has nothing left", || {
-        client.info("safestream").int("safestream_groups") == 0
+        client.stat("groups") == 0
     });
-    eventually("the background thread is done", || {
-        client.info("memory").int("lazyfree_pending_objects") == 0
-    });
+    await_lazyfree(client);
     let memory = client.info("memory");
-    let own = client.info("safestream").int("safestream_memory_bytes");
+    let own = client.stat("memory_bytes");
     [
         own,
         memory.int("used_memory")

@@ -1,11 +1,13 @@
 //! `COPY … DB`, which on Valkey goes through a stand-in once the module has had a long job.
 
+use testkit::call;
+
 use super::*;
 use crate::support::callers::Route;
 use crate::support::persistence::Files;
 use crate::support::queue::{SIZE, queue};
 
-fn subscribe(client: &mut Client) {
+fn run_a_long_job(client: &mut Client) {
     queue(SIZE).restore(client, "work");
     let job = client.start_paused("STREAM.SAFEDEL work");
     client.finish(&job);
@@ -33,7 +35,7 @@ fn copy_around(client: &mut Client) -> Vec<Reply> {
     }
     let script = "redis.call('COPY', 'here', 'c', 'DB', 4) redis.call('INCR', 'here')
         redis.call('SELECT', 4) redis.call('MOVE', 'c', 5) return redis.call('INCR', 'there')";
-    replies.push(testkit::call!(client, "EVAL", script, 0));
+    replies.push(call!(client, "EVAL", script, 0));
     replies.push(client.run("INCR here"));
     replies
 }
@@ -47,9 +49,9 @@ fn replies_and_data_match_a_plain_servers_here_on_a_replica_and_from_the_aof() {
     let plain = Server::builder().without_module().start();
     let [mut primary, mut replica] =
         [(); 2].map(|()| Files::AofOfCommands.on(guard("protect")).start());
-    subscribe(&mut primary.client());
-    subscribe(&mut replica.client());
-    testkit::call!(replica.client(), "REPLICAOF", "127.0.0.1", primary.port());
+    run_a_long_job(&mut primary.client());
+    run_a_long_job(&mut replica.client());
+    call!(replica.client(), "REPLICAOF", "127.0.0.1", primary.port());
     replica.catch_up_with(&primary);
 
     assert_eq!(
@@ -69,9 +71,9 @@ fn replies_and_data_match_a_plain_servers_here_on_a_replica_and_from_the_aof() {
 #[test]
 fn a_dangerous_copy_is_still_known() {
     let (_server, mut client) = settled(guard("refuse").module_args("monitor-interval-ms 0"));
-    subscribe(&mut client);
+    run_a_long_job(&mut client);
     plant(&mut client, "s");
-    assert_refused(&back_to_back(
+    assert_guard_refused(&back_to_back(
         &mut client,
         &["COPY s t DB 4", "SELECT 4", "DEL t"],
     ));

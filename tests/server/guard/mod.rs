@@ -13,6 +13,7 @@ use testkit::fixture::{Group, Stream};
 use testkit::{Client, Reply, Server, ServerBuilder, eventually};
 
 use crate::support::jobs::JobControl;
+use crate::support::memory::{await_lazyfree, lazyfreed};
 use crate::support::queue::{HOUR_MS, backlog, entries};
 
 const THRESHOLD: i64 = 500;
@@ -46,19 +47,13 @@ fn holding(pending: i64) -> Stream {
 
 /// Puts a dangerous stream at `key`, in place of whatever is there.
 fn plant(client: &mut Client, key: &str) {
-    replace(client, key, &holding(PENDING));
-}
-
-fn replace(client: &mut Client, key: &str, stream: &Stream) {
-    testkit::call!(client, "RESTORE", key, 0, stream.payload(), "REPLACE");
+    holding(PENDING).replace(client, key);
 }
 
 /// How many values the background thread has freed, once it has no more to do.
 fn freed_lazily(client: &mut Client) -> i64 {
-    eventually("the background thread is idle", || {
-        client.info("memory").int("lazyfree_pending_objects") == 0
-    });
-    client.info("memory").int("lazyfreed_objects")
+    await_lazyfree(client);
+    lazyfreed(client)
 }
 
 /// Runs `delete`, which must hand exactly `count` values to the background thread.
@@ -106,7 +101,7 @@ fn back_to_back(client: &mut Client, commands: &[&str]) -> Reply {
 }
 
 #[track_caller]
-fn assert_refused(reply: &Reply) {
+fn assert_guard_refused(reply: &Reply) {
     let is_refusal = reply
         .error()
         .is_some_and(|error| error.contains("STREAM.SAFEDEL"));

@@ -1,10 +1,11 @@
 //! What the guard sends to replicas and the AOF, and what it does with commands from them.
 
-use testkit::{call, cmd};
+use testkit::{Snapshot, call, cmd};
 
 use super::*;
 use crate::support::callers::{Route, login};
-use crate::support::jobs::{assert_mentions, let_ticks_pass};
+use crate::support::checks::{assert_mentions, let_ticks_pass};
+use crate::support::memory::used_memory;
 use crate::support::persistence::Files;
 
 const KEYS: [&str; 5] = ["a", "b", "c", "d", "e"];
@@ -25,7 +26,7 @@ fn destroy_and_recreate(client: &mut Client) {
     client.atomically(["DEL e", "XADD e 1-1 n 1"]);
 }
 
-fn state(server: &Server) -> [Option<testkit::Snapshot>; 5] {
+fn state(server: &Server) -> [Option<Snapshot>; 5] {
     let mut client = server.client();
     KEYS.map(|key| client.snapshot(key))
 }
@@ -148,7 +149,7 @@ fn looking_at_an_expired_key_for_a_command_that_never_runs_does_not_crash_an_evi
                 "XGROUP CREATE s g 0 MKSTREAM",
                 "PEXPIRE s 1",
             ]);
-            let limit = client.info("memory").int("used_memory") + (1 << 20);
+            let limit = used_memory(&mut client) + (1 << 20);
             call!(client, "CONFIG", "SET", "maxmemory", limit);
             client.run("DEBUG SLEEP 0.005");
 

@@ -1,14 +1,14 @@
-//! `STREAM.POLICY`, but for its trimming and for clusters.
+//! `STREAM.POLICY`, but for clusters.
 
 mod commands;
 mod durability;
 mod duties;
 mod targets;
 
-use testkit::{Client, Reply, Server, eventually, eventually_some};
+use testkit::{Client, Reply, Server, ServerBuilder, eventually, eventually_some};
 
 use crate::support::jobs::JobControl;
-use crate::support::queue::queue;
+use crate::support::queue::{queue, serving_from};
 
 /// Of the entries of `queue(BACKLOG)`, the [`EXHAUSTED`] ones have had five deliveries.
 const SWEEPING: &str = "STREAM.POLICY SET s g DLQ dlq MAXDELIVERIES 5 IDLE 60000";
@@ -17,10 +17,8 @@ const EXHAUSTED: i64 = 4;
 const GET: &str = "STREAM.POLICY GET s g";
 
 /// A server whose policy on group `g` of `s` has made its first sweep.
-fn swept(setup: testkit::ServerBuilder) -> (Server, Client) {
-    let server = setup.start();
-    let mut client = server.client();
-    queue(BACKLOG).restore(&mut client, "s");
+fn swept(setup: ServerBuilder) -> (Server, Client) {
+    let (server, mut client) = serving_from(setup, &queue(BACKLOG));
     client.run(SWEEPING);
     await_letters(&mut client, EXHAUSTED);
     (server, client)

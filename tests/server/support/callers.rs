@@ -1,6 +1,6 @@
 //! Who sends a command, and by which route.
 
-use testkit::{Client, Command, Reply, Server, call, cmd};
+use testkit::{Client, Command, Reply, Server, call, cmd, eventually};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Route {
@@ -19,9 +19,7 @@ impl Route {
         let command = command.into();
         match self {
             Self::Direct => client.ask(command),
-            Self::Script => {
-                client.ask(cmd!("EVAL", "return redis.pcall(unpack(ARGV))", 0, command))
-            }
+            Self::Script => client.ask(in_script(command)),
             Self::Multi => {
                 client.run("MULTI");
                 let queued = client.ask(command);
@@ -62,6 +60,11 @@ impl Route {
     }
 }
 
+/// A script that runs `command` and answers its reply or its error.
+pub fn in_script(command: Command) -> Command {
+    cmd!("EVAL", "return redis.pcall(unpack(ARGV))", 0, command)
+}
+
 /// A connection of the user `name`, who now has exactly these ACL rules.
 #[track_caller]
 pub fn login(server: &Server, name: &str, rules: &str) -> Client {
@@ -87,4 +90,17 @@ pub fn heard(listener: &mut Client) -> Vec<String> {
         .take_while(|message| message[0] == "pmessage")
         .map(|message| message.texts()[2..].join(" "))
         .collect()
+}
+
+/// A connection that has sent `command` and is blocked on it, with its client ID.
+#[track_caller]
+pub fn blocked_on(server: &Server, command: impl Into<Command>) -> (Client, i64) {
+    let (mut client, mut observer) = (server.client(), server.client());
+    let id = client.run("CLIENT ID").int();
+    client.send(command);
+    eventually("the client is blocked", || {
+        let line = call!(observer, "CLIENT", "LIST", "ID", id).text();
+        line.contains(" flags=b ")
+    });
+    (client, id)
 }

@@ -2,11 +2,14 @@
 
 pub mod callers;
 pub mod cases;
+pub mod checks;
 pub mod cli;
+pub mod env;
 pub mod jobs;
 pub mod letters;
+pub mod memory;
+pub mod paging;
 pub mod persistence;
 pub mod python;
 pub mod queue;
-pub mod refusals;
 pub mod scene;
