@@ -4,6 +4,7 @@ import { createClient } from "redis";
 
 const [KEY, DLQ] = ["example", "{example}:dlq"];
 const [port, RESP] = process.argv.slice(2).map(Number);
+if (!RESP) throw new Error("usage: node client.mjs PORT PROTOCOL");
 const client = await createClient({ socket: { host: "127.0.0.1", port }, RESP }).connect();
 
 // Answers a record, which is a map in RESP3 and a flat list in RESP2.
@@ -14,6 +15,7 @@ async function call(...command) {
 }
 
 // Alice reads three messages and acknowledges none.
+await client.del([KEY, DLQ]);
 await client.xGroupCreate(KEY, "billing", "$", { MKSTREAM: true });
 for (const order of ["1", "2", "3"]) await client.xAdd(KEY, order, { order });
 await client.xReadGroup("billing", "alice", { key: KEY, id: ">" });

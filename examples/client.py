@@ -5,6 +5,8 @@ import sys
 import redis
 
 KEY, DLQ = "example", "{example}:dlq"
+if len(sys.argv) != 3:
+    sys.exit(__doc__)
 port, protocol = map(int, sys.argv[1:])
 client = redis.Redis("127.0.0.1", port, protocol=protocol, decode_responses=True)
 
@@ -16,6 +18,7 @@ def call(*command):
 
 
 # Alice reads three messages and acknowledges none.
+client.delete(KEY, DLQ)
 client.xgroup_create(KEY, "billing", mkstream=True)
 for order in range(1, 4):
     client.xadd(KEY, {"order": order}, id=order)

@@ -26,6 +26,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let server = &mut client.get_connection()?;
 
     // Alice reads three messages and acknowledges none.
+    cmd("DEL").arg((KEY, DLQ)).exec(server)?;
     let create = ("CREATE", KEY, "billing", "$", "MKSTREAM");
     cmd("XGROUP").arg(create).exec(server)?;
     for order in 1..=3 {

@@ -115,6 +115,11 @@ class Worker:
             except (redis.ConnectionError, redis.TimeoutError) as error:
                 report(f"waiting for the server: {error}")
                 stopping.wait(1)
+            except redis.ResponseError as error:
+                if not str(error).startswith(("NOGROUP", "UNBLOCKED")):
+                    raise
+                report("the stream or the group was deleted; joining again")
+                stopping.wait(1)
 
 
 def report(line):

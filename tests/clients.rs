@@ -16,6 +16,8 @@ fn assert_runs(example: impl Fn() -> Command) {
     let mut client = server.client();
     client.run("CONFIG SET slowlog-log-slower-than 0");
     for protocol in ["2", "3"] {
+        // What an interrupted run leaves behind.
+        client.run("XGROUP CREATE example billing $ MKSTREAM");
         client.run("SLOWLOG RESET");
         let output = example()
             .args([&server.port().to_string(), protocol])

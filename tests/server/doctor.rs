@@ -1,7 +1,7 @@
 //! `STREAM.DOCTOR` and `STREAM.AUDIT`.
 
 use testkit::fixture::{Group, Rdb, Stream, incident};
-use testkit::{Reply, Server, call};
+use testkit::{Client, Reply, Server, call};
 
 use crate::support::callers::login;
 use crate::support::checks::{assert_mentions, everything};
@@ -113,6 +113,65 @@ fn the_report_says_so_when_there_is_nothing_to_do() {
     }
     client.run("SELECT 1");
     assert_mentions(&client.run("STREAM.DOCTOR").text(), &["no stream"]);
+}
+
+fn report_words(client: &mut Client, command: &str) -> String {
+    let report = client.run(command).text();
+    report.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn the_report_names_a_paused_deletion_and_the_fence_that_it_holds() {
+    let (server, mut client) = serving(&queue(SIZE));
+    client.pipeline(["COPY s secret", "ACL SETUSER eu on nopass +@all ~s"]);
+    assert!(!report_words(&mut client, "STREAM.DOCTOR s").contains("no new messages"));
+    client.start_paused("STREAM.SAFEDEL s GROUP g");
+    client.start_paused("STREAM.SAFEDEL secret");
+
+    let of_group = r#"safedel on "s", group "g": paused"#;
+    let report = report_words(&mut client, "STREAM.DOCTOR s");
+    assert_mentions(
+        &report,
+        &["Jobs under way: 1 ", of_group, "no new messages"],
+    );
+    let report = report_words(&mut client, "STREAM.DOCTOR");
+    assert_mentions(&report, &[of_group, r#"safedel on "secret": paused"#]);
+
+    let mut restricted = server.client();
+    restricted.run("AUTH eu any");
+    assert!(!format!("{:?}", restricted.ask("STREAM.DOCTOR")).contains("secret"));
+    client.run("SELECT 1");
+    assert!(!report_words(&mut client, "STREAM.DOCTOR").contains("Jobs"));
+}
+
+#[test]
+fn a_sampled_report_hedges_its_counts_and_warns_before_a_purge_drops_poison() {
+    let (_server, mut client) = serving(&incident(100_000));
+    client.run("XADD fresh 1 a 1");
+    let stream = Scene::busy().holding(1..READ - 30, HOUR_MS, 1);
+    stream
+        .holding([0], HOUR_MS, 9)
+        .stream("g")
+        .restore(&mut client, "mixed");
+
+    assert_mentions(
+        &report_words(&mut client, "STREAM.DOCTOR s"),
+        &["about 100,000 were delivered once"],
+    );
+    let report = report_words(&mut client, "STREAM.DOCTOR mixed");
+    assert_mentions(
+        &report,
+        &["[poison]", "First set the failing messages aside"],
+    );
+    let stats = client.run("STREAM.PENDINGSTATS mixed g");
+    assert!(
+        stats["exact"] == 0 && stats["deliveries"]["max"] == 9,
+        "{stats:?}"
+    );
+    assert_mentions(
+        &report_words(&mut client, "STREAM.DOCTOR fresh"),
+        &["1 entry and"],
+    );
 }
 
 /// Streams of falling danger among many strings, and one more in another database.

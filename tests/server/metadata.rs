@@ -48,6 +48,7 @@ fn help_lists_every_registered_command_and_subcommand() {
     let server = Server::start();
     for mut client in [server.client(), server.client().resp3()] {
         let help = client.run("STREAM.HELP").texts().join("\n");
+        assert_mentions(&help, &["key [group [EXACT] [IDLE ms] [CONSUMERS n]]"]);
         let commands = client.run("COMMAND");
         let names = commands
             .items()

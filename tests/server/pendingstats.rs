@@ -113,6 +113,36 @@ fn a_stream_with_many_groups_is_surveyed_in_slices() {
 }
 
 #[test]
+fn several_large_groups_are_surveyed_a_slice_at_a_time() {
+    let server = Server::builder()
+        .module_args("slice-us 50 monitor-interval-ms 0")
+        .start();
+    let mut client = server.client();
+    client.pipeline((1..=3000).map(|id| format!("XADD s {id} a 1")));
+    for group in ["a", "b", "c"] {
+        client.run(format!("XGROUP CREATE s {group} 0"));
+        client.run(format!("XREADGROUP GROUP {group} worker STREAMS s >"));
+    }
+
+    let before = client.stat("slices");
+    let records = client.run("STREAM.PENDINGSTATS s");
+    assert!(client.stat("slices") >= before + 2);
+    assert!(
+        records
+            .items()
+            .iter()
+            .map(|record| record["pending"].int())
+            .eq([3000; 3])
+    );
+    assert_eq!(
+        client.atomically(["STREAM.PENDINGSTATS s"])[0]
+            .items()
+            .len(),
+        3
+    );
+}
+
+#[test]
 fn stuck_means_a_minute_unless_idle_says_otherwise() {
     let (_server, mut client) = serving(&failing(3));
     client.pipeline([

@@ -149,6 +149,7 @@ fn roll_back(drill: &mut Drill) {
         "XADD orders 1700000000000-1 order 1002",
         "XREADGROUP GROUP billing worker-1 STREAMS orders >",
         "XCLAIM orders billing worker-1 0 1700000000000-0 1700000000000-1 IDLE 90000 JUSTID",
+        "STREAM.RECLAIM orders billing worker-2 60000 FROM worker-1 LOG {orders}:claims",
     ]);
     drill.follow();
     assert_eq!(drill.client.run("XLEN {orders}:claims"), 2);
@@ -201,5 +202,17 @@ fn the_headings_that_alerts_link_to_are_there() {
     ] {
         let is_it = |section: &Section| section.heading == linked && !section.commands.is_empty();
         assert!(sections.iter().any(is_it), "{linked}");
+    }
+}
+
+#[test]
+fn no_block_holds_a_dry_run_and_the_real_command() {
+    let text = fs::read_to_string(paths::repository().join("docs/runbook.md"));
+    let text = text.expect("the runbook");
+    let blocks = text.split("```").skip(1).step_by(2);
+    let with_dry_run: Vec<_> = blocks.filter(|block| block.contains("DRYRUN")).collect();
+    assert!(!with_dry_run.is_empty());
+    for block in with_dry_run {
+        assert!(block.trim_end().ends_with("DRYRUN WAIT"), "{block}");
     }
 }

@@ -93,3 +93,16 @@ fn a_second_worker_takes_over_charges_nothing_twice_and_sets_the_poison_aside() 
     second.await_line("already charged 1003");
     assert_eq!(client.run("GET {orders}:revenue"), "321");
 }
+
+#[test]
+fn a_worker_outlives_the_deletion_of_its_stream() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.run("XADD orders * order 1001 cents 1");
+    let mut worker = Worker::start(&server, "worker-1", "--idle-ms 500");
+    worker.await_line("charged 1001");
+    client.complete("STREAM.SAFEDEL orders");
+    worker.await_line("the stream or the group was deleted; joining again");
+    client.run("XADD orders * order 1002 cents 1");
+    worker.await_line("charged 1002");
+}
