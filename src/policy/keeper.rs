@@ -124,7 +124,10 @@ impl Keeper {
             Some(policy) if policy != self.policy => self.replace(policy),
             Some(_) => {}
         }
-        self.check_alert(shift.host)?;
+        match self.policy.alert {
+            Some(limit) => self.check_alert(shift.host, limit)?,
+            None => self.policy.target(shift.host).require_exists()?,
+        }
         let (policy, now) = (&self.policy, Instant::now());
         for (duty, is_wanted) in [
             (Duty::Reap, policy.reap_ms.is_some()),
@@ -137,10 +140,7 @@ impl Keeper {
         Ok(())
     }
 
-    fn check_alert(&mut self, host: &dyn Host) -> Result<()> {
-        let Some(limit) = self.policy.alert else {
-            return Ok(());
-        };
+    fn check_alert(&mut self, host: &dyn Host, limit: u64) -> Result<()> {
         let pending = self.policy.target(host).require()?.pending;
         let is_above = pending > limit;
         if std::mem::replace(&mut self.activity.is_alerting, is_above) != is_above {
@@ -244,7 +244,7 @@ impl Keeper {
             return Ok(None);
         };
         if self.observing_since.elapsed() < Duration::from_millis(unseen_ms) {
-            return group.require_exists().map(|()| None);
+            return Ok(None);
         }
         let consumers = group.require()?.consumers;
         if consumers > settings::MAX_CONSUMERS.get() {
@@ -276,9 +276,7 @@ impl Keeper {
     fn trim(&mut self, shift: &mut Shift) -> Result<Option<Duration>> {
         // Taken out, so that any failure starts the next trim afresh.
         let unfinished = self.trimmer.take();
-        let group = self.policy.target(shift.host);
-        group.require_exists()?;
-        let (stream, deadline) = (group.stream, shift.deadline);
+        let (stream, deadline) = (self.policy.target(shift.host).stream, shift.deadline);
         let may_remove =
             || clear_to_write(shift, &self.place, &self.policy, Effect::Remove).map(|()| true);
         let mut trimmer = unfinished.unwrap_or_else(|| Trimmer::new(stream));

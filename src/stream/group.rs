@@ -215,7 +215,8 @@ impl Group<'_> {
         let ids = ids.into_iter();
         let mut args = Vec::with_capacity(2 + ids.size_hint().1.unwrap_or(0));
         args.extend([self.stream.key, self.name]);
-        ids.for_each(|id| args.push(id));
+        // The server reads `5` as `5-0`, a little faster and with less to replicate.
+        ids.for_each(|id| args.push(id.strip_suffix(b"-0").unwrap_or(id)));
         if args.len() == 2 {
             return Ok(0);
         }

@@ -1,7 +1,7 @@
 //! `STREAM.SAFEDEL key GROUP group`: fences the group, drains it, then destroys it.
 
 use super::fence::{Fence, is_fenced};
-use super::{FREED_AT_ONCE, Safeguards, drain_page};
+use super::{FREED_AT_ONCE, Safeguards};
 use crate::access::{Need, Right};
 use crate::error::{Code, Result, refuse};
 use crate::host::{Host, require_commands};
@@ -97,7 +97,11 @@ impl Task for DeleteGroup {
             require_fenced(group)?;
         }
         if !self.walk.is_over() {
-            drain_page(&mut self.walk, group, turn)?;
+            let drained = self.walk.page(group, turn.deadline, |rows| {
+                group.acknowledge(rows.iter().map(|row| row.id_text))?;
+                Ok(rows.len())
+            })? as u64;
+            turn.counts.advance(drained, drained);
             return Ok(Flow::More);
         }
         // `XCLAIM … FORCE` can add entries behind the walk, fence or not.

@@ -2,14 +2,14 @@
 //! the consumers and entries to the server's background thread.
 
 use super::lazyfree::{self, Backlog};
-use super::{FREED_AT_ONCE, Safeguards, drain_page};
+use super::{FREED_AT_ONCE, Safeguards};
 use crate::access::{Need, Right};
 use crate::error::Result;
 use crate::host::{Host, require_commands};
 use crate::jobs::{Flow, Task, Turn};
 use crate::scheduler::{Place, Subject};
 use crate::stored::{Fields, Kind};
-use crate::stream::{GroupInfo, Stream, Walk};
+use crate::stream::{Group, GroupInfo, Stream, Walk};
 use crate::text::printable;
 use crate::value::Bytes;
 use std::time::Duration;
@@ -20,6 +20,30 @@ const SMALL_BODY: u64 = 1000;
 /// background thread whole, which the number of its groups guarantees.
 const MAX_LISTED_GROUPS: u64 = 1000;
 const FREEING_POLL: Duration = Duration::from_millis(5);
+
+/// jemalloc returns a free run of 8 MiB to the kernel at once, in the thread that completes the
+/// run, and that takes milliseconds. One entry in this many is left for the background thread, so
+/// that no run gets so long.
+const SPARED_ONE_IN: usize = 16_384;
+
+struct Drain {
+    walk: Walk,
+    since_spared: usize,
+}
+
+impl Drain {
+    fn page(&mut self, group: Group, turn: &mut Turn) -> Result<()> {
+        self.walk
+            .page(group, turn.deadline, |rows| {
+                let spared = usize::from(self.since_spared >= SPARED_ONE_IN);
+                let drained = group.acknowledge(rows.iter().skip(spared).map(|row| row.id_text))?;
+                turn.counts.advance(drained, drained);
+                self.since_spared = self.since_spared % SPARED_ONE_IN + rows.len();
+                Ok(rows.len())
+            })
+            .map(drop)
+    }
+}
 
 enum Phase {
     /// The groups that still hold entries; `None` until they are listed.
@@ -33,7 +57,7 @@ pub struct DeleteKey {
     lazyfree: bool,
     trash: Bytes,
     phase: Phase,
-    walk: Walk,
+    drain: Drain,
 }
 
 impl DeleteKey {
@@ -46,7 +70,10 @@ impl DeleteKey {
             lazyfree,
             trash: Bytes::new(),
             phase: Phase::Draining(None),
-            walk: Walk::everything(),
+            drain: Drain {
+                walk: Walk::everything(),
+                since_spared: 0,
+            },
         }
     }
 
@@ -157,13 +184,18 @@ impl Task for DeleteKey {
             Phase::Draining(unlisted @ None) => *unlisted = Some(holding_entries(trash.groups()?)),
             Phase::Draining(Some(groups)) => match groups.last() {
                 Some(name) => {
-                    drain_page(&mut self.walk, trash.group(name), turn)?;
-                    if self.walk.is_over() {
+                    self.drain.page(trash.group(name), turn)?;
+                    if self.drain.walk.is_over() {
                         groups.pop();
-                        self.walk = Walk::everything();
+
+                        self.drain.walk = Walk::everything();
                     }
                 }
-                None => self.unlink(turn.host, &self.trash.clone())?,
+                None => {
+                    let spared = trash.groups()?.iter().map(|group| group.pending).sum();
+                    self.unlink(turn.host, &self.trash.clone())?;
+                    turn.counts.advance(spared, spared);
+                }
             },
         }
         Ok(Flow::More)

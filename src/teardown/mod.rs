@@ -16,9 +16,9 @@ pub use purge::Purge;
 pub use trim::{Trim, Trimmer};
 
 use crate::error::{Result, refuse};
-use crate::jobs::Turn;
+
 use crate::settings;
-use crate::stream::{ConsumerInfo, Group, GroupInfo, Walk, cost};
+use crate::stream::{ConsumerInfo, Group, GroupInfo, cost};
 use crate::text::{count, shown};
 
 /// Up to this many pending entries and consumers are freed by the native command, well within
@@ -76,14 +76,4 @@ impl Safeguards {
             .iter()
             .try_for_each(|consumer| self.require_idle(group, consumer))
     }
-}
-
-/// Acknowledges the next page of `walk`, whatever is in it.
-fn drain_page(walk: &mut Walk, group: Group, turn: &mut Turn) -> Result<()> {
-    let drained = walk.page(group, turn.deadline, |rows| {
-        group.acknowledge(rows.iter().map(|row| row.id_text))?;
-        Ok(rows.len())
-    })? as u64;
-    turn.counts.advance(drained, drained);
-    Ok(())
 }
