@@ -4,9 +4,11 @@
 //!
 //! - `operations/` says what can be measured, `peers/` holds the loops that users would write instead,
 //!   and `measure` turns an operation into a row of the table.
+//! - `duel` compares the CPU time of two operations more closely than their rows can.
 //! - `sections/` says which rows each target needs, and measures the targets that need more than a row.
 
 mod data;
+mod duel;
 mod measure;
 mod operations;
 mod peers;

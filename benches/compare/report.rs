@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use testkit::report::{bytes, count, figure, time};
 
+use crate::data::Fixtures;
 use crate::measure::Row;
 use crate::operations::Operation;
+use crate::{attempt, duel};
 
 /// Whether a target was met, and the figures that say so.
 pub struct Finding {
@@ -117,16 +119,20 @@ impl Report {
         );
     }
 
-    pub fn costs_at_most(&mut self, share: f64, ours: &Operation, peer: &Operation) {
+    pub fn costs_at_most(
+        &mut self,
+        fixtures: &Fixtures,
+        share: f64,
+        ours: &Operation,
+        peer: &Operation,
+    ) {
         let target = format!(
             "{}: CPU an entry at most {share} times that of {}",
             ours.name, peer.name
         );
         self.target(target, |report| {
-            let (ours, peer) = (
-                report.row(ours)?.cpu_ns_per_entry(),
-                report.row(peer)?.cpu_ns_per_entry(),
-            );
+            let rows = [report.row(ours)?, report.row(peer)?];
+            let [ours, peer] = attempt(|| duel::cpu_ns_per_entry(fixtures, rows))?;
             let figures = format!(
                 "{} times ({ours:.0} ns against {peer:.0} ns)",
                 figure(ours / peer)

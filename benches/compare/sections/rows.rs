@@ -28,7 +28,7 @@ pub const DELETE: Section = Section {
         &XTRIM,
         &TRIM,
     ],
-    judge: |_, report| {
+    judge: |fixtures, report| {
         for (ours, native) in [
             (&SAFEDEL, &DEL),
             (&SAFEDEL_GROUP, &DESTROY),
@@ -39,7 +39,7 @@ pub const DELETE: Section = Section {
         }
         report.keeps_p99(&PURGE);
         for teardown in [&SAFEDEL, &SAFEDEL_GROUP, &PURGE] {
-            report.costs_at_most(0.7, teardown, &LUA_LOOP);
+            report.costs_at_most(fixtures, 0.7, teardown, &LUA_LOOP);
         }
         report.target("the module's own memory under 1 MiB a job", |report| {
             let jobs = [&SAFEDEL, &SAFEDEL_GROUP, &SAFEDEL_CONSUMER, &PURGE];
@@ -116,8 +116,8 @@ pub const INSPECT: Section = Section {
         &CLIENT_AUDIT,
         &AUDIT,
     ],
-    judge: |_, report| {
-        report.costs_at_most(0.7, &EXACT, &LUA_STATISTICS);
+    judge: |fixtures, report| {
+        report.costs_at_most(fixtures, 0.7, &EXACT, &LUA_STATISTICS);
         for ours in [&EXACT, &PENDINGSCAN, &AUDIT] {
             report.keeps_p99(ours);
         }
@@ -138,12 +138,12 @@ pub const RECOVER: Section = Section {
         &XAUTOCLAIM,
         &RECLAIM,
     ],
-    judge: |_, report| {
+    judge: |fixtures, report| {
         for (ours, lua) in [(&SWEEP, &LUA_SWEEP), (&REDRIVE, &LUA_REDRIVE)] {
-            report.costs_at_most(0.7, ours, lua);
+            report.costs_at_most(fixtures, 0.7, ours, lua);
             report.keeps_p99(ours);
         }
-        report.costs_at_most(1.5, &RECLAIM, &XCLAIM);
+        report.costs_at_most(fixtures, 1.5, &RECLAIM, &XCLAIM);
     },
 };
 
@@ -173,5 +173,5 @@ pub const SCALE: Section = Section {
     name: "scale",
     about: "a teardown's cost at ten times the size (make bench SECTIONS=scale)",
     operations: &[&SAFEDEL, &SAFEDEL_TENFOLD],
-    judge: |_, report| report.costs_at_most(1.25, &SAFEDEL_TENFOLD, &SAFEDEL),
+    judge: |fixtures, report| report.costs_at_most(fixtures, 1.25, &SAFEDEL_TENFOLD, &SAFEDEL),
 };
