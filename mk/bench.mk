@@ -1,6 +1,7 @@
 # Measurements. docs/performance.md explains them. Each fails if a target is missed.
 
-COMPARE = $(WITH_RELEASE) cargo bench --quiet --bench compare
+# Built apart, because its dependencies have other features and would have the library rebuilt each time.
+COMPARE = $(WITH_RELEASE) cargo bench --quiet --target-dir $(dir $(LIBRARY))../bench --bench compare
 
 .PHONY: bench profile drill incident
 

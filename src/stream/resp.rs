@@ -27,8 +27,29 @@ impl<'a> Reader<'a> {
     }
 
     /// A line of `marker` and a number, which is `None` for -1.
-    #[inline]
+    #[inline(always)]
     fn header(&mut self, marker: u8) -> Read<Option<u64>> {
+        // Most are lengths and counts of one or two digits.
+        let (number, rest) = match *self.0 {
+            [first, ones @ b'0'..=b'9', b'\r', _, ref rest @ ..] if first == marker => {
+                (ones - b'0', rest)
+            }
+            [
+                first,
+                tens @ b'0'..=b'9',
+                ones @ b'0'..=b'9',
+                b'\r',
+                _,
+                ref rest @ ..,
+            ] if first == marker => ((tens - b'0') * 10 + (ones - b'0'), rest),
+            _ => return self.long_header(marker),
+        };
+        self.0 = rest;
+        Ok(Some(number.into()))
+    }
+
+    #[inline]
+    fn long_header(&mut self, marker: u8) -> Read<Option<u64>> {
         let rest = match self.0 {
             [first, b'-', b'1', b'\r', b'\n', rest @ ..] if *first == marker => {
                 self.0 = rest;
