@@ -40,6 +40,27 @@ fn the_memory_is_back_when_the_job_ends_and_the_module_used_little() {
     assert!(client.stat("slices") > 20);
 }
 
+#[test]
+fn a_few_entries_are_spared_for_the_background_thread() {
+    let server = Server::builder().module_args("cpu-percent 5").start();
+    let mut client = server.client();
+    incident(400_000).restore(&mut client, "s");
+    let oldest = client.run("XPENDING s stlm - + 20000");
+    let job = client.run("STREAM.SAFEDEL s");
+    eventually("the job is past those", || {
+        call!(client, "STREAM.JOB", "INFO", job["id"])["examined"].int() > 20_000
+    });
+    let affected = call!(client, "STREAM.JOB", "PAUSE", job["id"])["affected"].int();
+
+    let trash = &client.run("KEYS safestream:trash:*")[0];
+    let spared = call!(client, "XPENDING", trash, "stlm", "-", oldest[19_999][0], 9);
+    assert_eq!(spared.items().len(), 1);
+    assert_eq!(
+        call!(client, "XPENDING", trash, "stlm")[0],
+        400_000 - affected
+    );
+}
+
 /// Each shape but the last makes a plain `UNLINK` free on the main thread.
 fn awkward_shapes() -> [Stream; 3] {
     let crowd = Group::new("g").consumers("idle-", 50_000, now_ms());
