@@ -21,6 +21,15 @@ pub fn finding(met: bool, figures: String) -> Option<Finding> {
     Some(Finding { met, figures })
 }
 
+/// Judges two costs in nanoseconds for each entry.
+pub fn cpu_within(share: f64, [ours, peer]: [f64; 2]) -> Option<Finding> {
+    let ratio = figure(ours / peer);
+    finding(
+        ours <= share * peer,
+        format!("{ratio} times ({ours:.0} ns against {peer:.0} ns)"),
+    )
+}
+
 struct Verdict {
     section: &'static str,
     target: String,
@@ -132,12 +141,7 @@ impl Report {
         );
         self.target(target, |report| {
             let rows = [report.row(ours)?, report.row(peer)?];
-            let [ours, peer] = attempt(|| duel::cpu_ns_per_entry(fixtures, rows))?;
-            let figures = format!(
-                "{} times ({ours:.0} ns against {peer:.0} ns)",
-                figure(ours / peer)
-            );
-            finding(ours <= share * peer, figures)
+            cpu_within(share, attempt(|| duel::cpu_ns_per_entry(fixtures, rows))?)
         });
     }
 

@@ -1,13 +1,14 @@
 //! The targets that can be read off the table.
 
 use testkit::Server;
-use testkit::report::{bytes, time};
+use testkit::report::{bytes, count, time};
 
 use super::Section;
+use crate::measure::Row;
 use crate::operations::delete::*;
 use crate::operations::inspect::*;
 use crate::operations::recover::*;
-use crate::report::{Report, finding};
+use crate::report::{Report, cpu_within, finding, table};
 
 pub const DELETE: Section = Section {
     name: "delete",
@@ -152,6 +153,7 @@ pub const SLICES: Section = Section {
     about: "the longest slice in any row of the run",
     operations: &[&SAFEDEL],
     judge: |_, report| {
+        report.details.push(slices_table(&report.rows));
         report.target("no slice over 1 ms of thread CPU time", |report| {
             let row = report.rows.iter().max_by_key(|row| row.longest_slice_cpu)?;
             let longest = Some(row.longest_slice_cpu).filter(|longest| !longest.is_zero())?;
@@ -169,9 +171,31 @@ pub const SLICES: Section = Section {
     },
 };
 
+fn slices_table(rows: &[Row]) -> String {
+    let header = ["Slices, in thread CPU time", "all", "over 1 ms", "longest"];
+    let lines = rows.iter().filter(|row| row.slices > 0).map(|row| {
+        vec![
+            format!("  {}", row.operation.name),
+            count(row.slices),
+            count(row.long_slices),
+            time(row.longest_slice_cpu),
+        ]
+    });
+    let header = header.map(String::from).to_vec();
+    table(&[header].into_iter().chain(lines).collect::<Vec<_>>())
+}
+
 pub const SCALE: Section = Section {
     name: "scale",
     about: "a teardown's cost at ten times the size (make bench SECTIONS=scale)",
     operations: &[&SAFEDEL, &SAFEDEL_TENFOLD],
-    judge: |fixtures, report| report.costs_at_most(fixtures, 1.25, &SAFEDEL_TENFOLD, &SAFEDEL),
+    judge: |_, report| {
+        report.target(
+            "CPU an entry at ten times the size within 1.25 times",
+            |report| {
+                let (large, usual) = (report.row(&SAFEDEL_TENFOLD)?, report.row(&SAFEDEL)?);
+                cpu_within(1.25, [large, usual].map(Row::cpu_ns_per_entry))
+            },
+        );
+    },
 };
