@@ -10,7 +10,6 @@ use crate::guard::{Action, COPY_COMMAND, Hazard, IdleScan, Request, delete_in_ba
 use crate::host::{Answer, User, require_commands};
 use crate::jobs::{Record, Report, State, Task};
 use crate::settings::{self, GuardMode};
-
 use crate::stream::{Stream, Walk};
 use crate::teardown::{DeleteConsumer, DeleteGroup, Safeguards};
 use crate::text::shown;

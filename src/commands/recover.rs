@@ -5,12 +5,10 @@ use super::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, text};
 use super::options::{
     COUNT, DRYRUN, IDLE, MAX_DELIVERIES, ORPHANS, QUEUE, RATE, WAIT, page_count, rule,
 };
-
 use super::{Access, Call, Command};
 use crate::access::Right;
 use crate::error::{Result, refuse};
 use crate::host::Answer;
-
 use crate::recovery::{
     self, DEFAULT_REASON, DeadLetters, Delivery, QueueStats, Quota, Reclaim, Redrive, RedriveOrder,
     Selection, Sweep,

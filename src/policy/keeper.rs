@@ -4,7 +4,6 @@ use super::activity::{Activity, DUTIES, Duty};
 use super::{EVENTS_CHANNEL, Policy};
 use crate::error::{Code, Error, Result, refuse};
 use crate::host::{Host, Level};
-
 use crate::pace::{Deadline, Throttle};
 use crate::recovery::{DEFAULT_REASON, DeadLetters, Sweeper};
 use crate::scheduler::{Effect, Gate, Place};
@@ -12,7 +11,6 @@ use crate::settings;
 use crate::stream::{Walk, cost};
 use crate::teardown::{Trimmer, is_fenced};
 use crate::text::{argument, count, shown};
-
 use std::time::{Duration, Instant};
 
 /// Between two sweeps of a pending list.

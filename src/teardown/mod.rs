@@ -16,7 +16,6 @@ pub use purge::Purge;
 pub use trim::{Trim, Trimmer};
 
 use crate::error::{Result, refuse};
-
 use crate::settings;
 use crate::stream::{ConsumerInfo, Group, GroupInfo, cost};
 use crate::text::{count, shown};

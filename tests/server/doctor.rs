@@ -123,7 +123,7 @@ fn report_words(client: &mut Client, command: &str) -> String {
 #[test]
 fn the_report_names_a_paused_deletion_and_the_fence_that_it_holds() {
     let (server, mut client) = serving(&queue(SIZE));
-    client.pipeline(["COPY s secret", "ACL SETUSER eu on nopass +@all ~s"]);
+    client.run("COPY s secret");
     assert!(!report_words(&mut client, "STREAM.DOCTOR s").contains("no new messages"));
     client.start_paused("STREAM.SAFEDEL s GROUP g");
     client.start_paused("STREAM.SAFEDEL secret");
@@ -137,6 +137,7 @@ fn the_report_names_a_paused_deletion_and_the_fence_that_it_holds() {
     let report = report_words(&mut client, "STREAM.DOCTOR");
     assert_mentions(&report, &[of_group, r#"safedel on "secret": paused"#]);
 
+    client.run("ACL SETUSER eu on nopass +@all ~s");
     let mut restricted = server.client();
     restricted.run("AUTH eu any");
     assert!(!format!("{:?}", restricted.ask("STREAM.DOCTOR")).contains("secret"));
