@@ -95,6 +95,8 @@ pub trait Host {
     fn read(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply>;
     /// Runs a native command and passes it on to replicas and the AOF.
     fn write(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply>;
+    /// How many arguments [`Host::write`] has been given in this entry point.
+    fn arguments_written(&self) -> u64;
     /// Whether a command that takes arguments exists under this name.
     fn has_command(&self, command: &CStr) -> bool;
 

@@ -8,21 +8,21 @@ use testkit::Server;
 
 use crate::data::{Fixtures, PATIENCE};
 use crate::in_parallel;
-use crate::measure::{self, Row};
+use crate::measure;
+use crate::operations::Operation;
 
-/// One turn of each together.
-const ROUND: Duration = Duration::from_millis(300);
+const SHORTER_TURN: Duration = Duration::from_millis(100);
 
-/// Runs both rows' operations again, and answers the nanoseconds for each entry of each.
-pub fn cpu_ns_per_entry(fixtures: &Fixtures, rows: [&Row; 2]) -> [f64; 2] {
-    let servers = in_parallel(&rows, |row| measure::start(fixtures, row.operation));
-    // Turns as unequal as the wall times, so that both end together.
-    let both = rows[0].wall + rows[1].wall;
-    let turns = rows.map(|row| ROUND.mul_f64(row.wall.div_duration_f64(both)));
+/// Answers the nanoseconds for each entry of each operation. Their turns are in the proportion of
+/// the numbers beside them, which should be that of their wall times, so that both end together.
+pub fn cpu_ns_per_entry(fixtures: &Fixtures, sides: [(&Operation, f64); 2]) -> [f64; 2] {
+    let servers = in_parallel(&sides, |(operation, _)| measure::start(fixtures, operation));
+    let shorter = sides[0].1.min(sides[1].1);
+    let turns = sides.map(|(_, length)| SHORTER_TURN.mul_f64(length / shorter));
     thread::scope(|scope| {
         let runs = [0, 1].map(|side| {
-            let (server, row) = (&servers[side], rows[side]);
-            scope.spawn(move || run(fixtures, server, row))
+            let (server, (operation, _)) = (&servers[side], sides[side]);
+            scope.spawn(move || run(fixtures, server, operation))
         });
         while !runs.iter().all(|run| run.is_finished()) {
             for side in [0, 1].into_iter().filter(|&side| !runs[side].is_finished()) {
@@ -35,7 +35,7 @@ pub fn cpu_ns_per_entry(fixtures: &Fixtures, rows: [&Row; 2]) -> [f64; 2] {
     })
 }
 
-fn run(fixtures: &Fixtures, server: &Server, Row { operation, .. }: &Row) -> f64 {
+fn run(fixtures: &Fixtures, server: &Server, operation: &Operation) -> f64 {
     let mut client = server.client().timeout(PATIENCE);
     let size = fixtures.size(operation.data);
     let entries = (operation.prepare)(&mut client, size);

@@ -127,7 +127,7 @@ pub fn start(fixtures: &Fixtures, operation: &Operation) -> Server {
 /// Makes the server produce its replication stream, without a replica that would compete for the cores.
 ///
 /// Asking to sync creates the backlog, and leaving before the sync's delay is over spares the fork.
-fn count_replication(server: &Server) {
+pub fn count_replication(server: &Server) {
     let mut client = server.client();
     client.pipeline([
         "CONFIG SET repl-diskless-sync yes",

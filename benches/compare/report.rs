@@ -141,7 +141,8 @@ impl Report {
         );
         self.target(target, |report| {
             let rows = [report.row(ours)?, report.row(peer)?];
-            cpu_within(share, attempt(|| duel::cpu_ns_per_entry(fixtures, rows))?)
+            let sides = rows.map(|row| (row.operation, row.wall.as_secs_f64()));
+            cpu_within(share, attempt(|| duel::cpu_ns_per_entry(fixtures, sides))?)
         });
     }
 

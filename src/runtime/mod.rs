@@ -15,6 +15,7 @@ use crate::policy::Policies;
 use crate::scheduler::{Budget, Gate, Queries, Wake, Watchlist};
 use crate::shield::{fault, shielded};
 use crate::stored::Kind;
+use crate::stream::cost;
 use crate::text::shown;
 use crate::{counters, settings};
 use discovery::{Discovery, Found};
@@ -184,7 +185,9 @@ impl Runtime {
             self.share_slice(host, Deadline::after(settings::slice()));
             let cpu = host.thread_cpu_time().saturating_sub(cpu_before);
             let ended = Instant::now();
-            self.budget.settle(ended, ended - started, percent);
+            let replication = cost::replication(host.arguments_written());
+            self.budget
+                .settle(ended, ended - started + replication, percent);
             counters::SLICES.add(1);
             counters::LONG_SLICES.add(u64::from(cpu > settings::slice() * 2));
             counters::BUSY_US.add((ended - started).as_micros() as u64);

@@ -21,6 +21,7 @@ pub struct Context {
     /// Kept here, because inside `EXEC` Valkey 9.1 answers the transaction's, whatever is selected.
     selected: Cell<Db>,
     leaves_in: Db,
+    arguments_written: Cell<u64>,
     pub(super) last_arguments: Cell<Vec<OwnedString>>,
 }
 
@@ -34,6 +35,7 @@ impl Context {
             raw,
             selected: Cell::new(db),
             leaves_in: db,
+            arguments_written: Cell::new(0),
             last_arguments: Cell::default(),
         }
     }
@@ -98,6 +100,8 @@ impl Host for Context {
     }
 
     fn write(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply> {
+        self.arguments_written
+            .update(|count| count + args.len() as u64);
         let Some(module) = module::get().filter(|_| command == c"COPY") else {
             return self.call(command, args, true);
         };
@@ -105,6 +109,10 @@ impl Host for Context {
         let reply = self.call(command, args, true);
         module.sender_db.set(None);
         reply
+    }
+
+    fn arguments_written(&self) -> u64 {
+        self.arguments_written.get()
     }
 
     fn has_command(&self, command: &CStr) -> bool {

@@ -3,12 +3,14 @@
 
 use super::GroupInfo;
 use crate::host::Host;
+use std::time::Duration;
 
 /// The server frees a key in the background only when its estimate of the work exceeds this.
 pub const LAZYFREE_THRESHOLD: u64 = 64;
 
 const CONSUMER_FREE_NS: u64 = 100;
 const CONSUMER_LIST_NS: u64 = 300;
+const ARGUMENT_REPLICATION_NS: u64 = 40;
 /// Entries are freed by the node, a hundred at a time.
 const ENTRY_FREE_NS: u64 = 2;
 
@@ -74,6 +76,12 @@ pub fn free_consumers_ms(consumers: u64) -> u64 {
 
 pub fn list_consumers_ms(consumers: u64) -> u64 {
     to_ms(consumers * CONSUMER_LIST_NS).max(1)
+}
+
+/// The server passes a tick's writes on to replicas and the AOF after the tick has returned, where
+/// the module cannot time it.
+pub fn replication(arguments: u64) -> Duration {
+    Duration::from_nanos(arguments * ARGUMENT_REPLICATION_NS)
 }
 
 /// The groups' part of the server's estimate for `UNLINK`. It takes the first group by name

@@ -1,6 +1,7 @@
 //! `STREAM.SAFEDEL key`: moves the stream out of the way, drains its pending lists, and leaves
 //! the consumers and entries to the server's background thread.
 
+use super::drain::Drain;
 use super::lazyfree::{self, Backlog};
 use super::{FREED_AT_ONCE, Safeguards};
 use crate::access::{Need, Right};
@@ -9,7 +10,7 @@ use crate::host::{Host, require_commands};
 use crate::jobs::{Flow, Task, Turn};
 use crate::scheduler::{Place, Subject};
 use crate::stored::{Fields, Kind};
-use crate::stream::{Group, GroupInfo, Stream, Walk};
+use crate::stream::{GroupInfo, Stream};
 use crate::text::printable;
 use crate::value::Bytes;
 use std::time::Duration;
@@ -20,30 +21,6 @@ const SMALL_BODY: u64 = 1000;
 /// background thread whole, which the number of its groups guarantees.
 const MAX_LISTED_GROUPS: u64 = 1000;
 const FREEING_POLL: Duration = Duration::from_millis(5);
-
-/// jemalloc returns a free run of 8 MiB to the kernel at once, in the thread that completes the
-/// run, and that takes milliseconds. One entry in this many is left for the background thread, so
-/// that no run gets so long.
-const SPARED_ONE_IN: usize = 16_384;
-
-struct Drain {
-    walk: Walk,
-    since_spared: usize,
-}
-
-impl Drain {
-    fn page(&mut self, group: Group, turn: &mut Turn) -> Result<()> {
-        self.walk
-            .page(group, turn.deadline, |rows| {
-                let spared = usize::from(self.since_spared >= SPARED_ONE_IN);
-                let drained = group.acknowledge(rows.iter().skip(spared).map(|row| row.id_text))?;
-                turn.counts.advance(drained, drained);
-                self.since_spared = self.since_spared % SPARED_ONE_IN + rows.len();
-                Ok(rows.len())
-            })
-            .map(drop)
-    }
-}
 
 enum Phase {
     /// The groups that still hold entries; `None` until they are listed.
@@ -70,10 +47,7 @@ impl DeleteKey {
             lazyfree,
             trash: Bytes::new(),
             phase: Phase::Draining(None),
-            drain: Drain {
-                walk: Walk::everything(),
-                since_spared: 0,
-            },
+            drain: Drain::new(),
         }
     }
 
@@ -185,10 +159,10 @@ impl Task for DeleteKey {
             Phase::Draining(Some(groups)) => match groups.last() {
                 Some(name) => {
                     self.drain.page(trash.group(name), turn)?;
-                    if self.drain.walk.is_over() {
+                    if self.drain.is_over() {
                         groups.pop();
 
-                        self.drain.walk = Walk::everything();
+                        self.drain = Drain::new();
                     }
                 }
                 None => {

@@ -1,6 +1,7 @@
 //! Removing things without a stall: keys, groups, consumers, pending entries and old entries.
 
 mod consumer;
+mod drain;
 mod fence;
 mod group;
 mod key;

@@ -4,6 +4,7 @@ use testkit::Server;
 use testkit::report::{bytes, count, time};
 
 use super::Section;
+use crate::duel;
 use crate::measure::Row;
 use crate::operations::delete::*;
 use crate::operations::inspect::*;
@@ -188,14 +189,12 @@ fn slices_table(rows: &[Row]) -> String {
 pub const SCALE: Section = Section {
     name: "scale",
     about: "a teardown's cost at ten times the size (make bench SECTIONS=scale)",
-    operations: &[&SAFEDEL, &SAFEDEL_TENFOLD],
-    judge: |_, report| {
+    operations: &[],
+    judge: |fixtures, report| {
+        let costs = duel::cpu_ns_per_entry(fixtures, [(&SAFEDEL_TENFOLD, 10.0), (&SAFEDEL, 1.0)]);
         report.target(
             "CPU an entry at ten times the size within 1.25 times",
-            |report| {
-                let (large, usual) = (report.row(&SAFEDEL_TENFOLD)?, report.row(&SAFEDEL)?);
-                cpu_within(1.25, [large, usual].map(Row::cpu_ns_per_entry))
-            },
+            |_| cpu_within(1.25, costs),
         );
     },
 };

@@ -10,6 +10,7 @@ use testkit::{Command, Server, call, cmd};
 use super::Section;
 use crate::attempt;
 use crate::data::{Data, Fixtures, GROUP, KEY};
+use crate::measure::count_replication;
 use crate::operations::recover::{redrive, sweep};
 use crate::report::{Report, finding, percent};
 
@@ -22,7 +23,7 @@ pub const SECTION: Section = Section {
 
 /// Short windows with the job running and paused take turns, so that the machine's drift falls on both.
 const WINDOW: Duration = Duration::from_millis(60);
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 31;
 const REQUEST: &[u8] = b"*2\r\n$3\r\nGET\r\n$5\r\nprobe\r\n";
 const REPLY: &[u8] = b"$5\r\nvalue\r\n";
 
@@ -68,6 +69,7 @@ struct Rates {
 
 /// For each load, the median of the rounds that the job outlasted.
 fn rates(server: &Server, command: Command) -> [Rates; LOADS.len()] {
+    count_replication(server);
     let mut client = server.client();
     client.run("SET probe value");
     let mut loads = LOADS.map(|(_, connections, depth)| Load::connect(server, connections, depth));
