@@ -9,6 +9,7 @@
 
 mod data;
 mod duel;
+mod machine;
 mod measure;
 mod operations;
 mod peers;
@@ -25,7 +26,8 @@ use testkit::Server;
 use testkit::report::{count, size, time};
 
 use data::Fixtures;
-use report::Report;
+use machine::CoreTime;
+use report::{Report, percent};
 
 fn main() -> ExitCode {
     // `cargo test --all-targets` runs benchmarks too, without this flag.
@@ -39,7 +41,7 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    let start = Instant::now();
+    let (start, cores) = (Instant::now(), CoreTime::now());
     let fixtures = Fixtures::new(size("PENDING", 5_000_000));
     let mut report = Report::new(describe_run(&fixtures));
 
@@ -57,7 +59,11 @@ fn main() -> ExitCode {
     for section in left_out {
         report.not_run(section.name, section.about);
     }
-    println!("{report}\nThe run took {}.", time(start.elapsed()));
+    println!(
+        "{report}\nThe run took {}. The host took {} of the time that the cores wanted to run.",
+        time(start.elapsed()),
+        percent(CoreTime::now().stolen_share_since(cores))
+    );
     if report.all_met() {
         ExitCode::SUCCESS
     } else {

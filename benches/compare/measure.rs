@@ -1,6 +1,5 @@
 //! Runs operations on fresh servers and measures each in the same way.
 
-use std::fs;
 use std::ops::RangeInclusive;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -9,6 +8,7 @@ use testkit::report::{bytes, time};
 use testkit::{Client, Latencies, Probe, Server, eventually, eventually_within};
 
 use crate::data::{Fixtures, PATIENCE};
+use crate::machine::available_memory;
 use crate::operations::Operation;
 use crate::{attempt, in_parallel};
 
@@ -244,13 +244,4 @@ pub fn time_in_server(client: &mut Client, command: &str) -> Duration {
     let mut times: Vec<i64> = totals.windows(2).map(|pair| pair[1] - pair[0]).collect();
     times.sort_unstable();
     Duration::from_micros(times[times.len() / 2] as u64)
-}
-
-fn available_memory() -> u64 {
-    let meminfo = fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let line = meminfo
-        .lines()
-        .find_map(|line| line.strip_prefix("MemAvailable:"));
-    let kib = line.and_then(|line| line.split_whitespace().next()?.parse::<u64>().ok());
-    kib.expect("/proc/meminfo has MemAvailable") * 1024
 }
