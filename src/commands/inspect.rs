@@ -106,14 +106,8 @@ fn doctor(call: &mut Call) -> Result<Answer> {
                 .as_ref()
                 .is_some_and(|sees| sees.shows_all(call.host, &job.needs))
     };
-    let form = Form::Report(
-        call.runtime
-            .jobs
-            .active()
-            .filter(is_relevant)
-            .cloned()
-            .collect(),
-    );
+    let jobs = call.runtime.jobs.active().filter(is_relevant);
+    let form = Form::Report(jobs.cloned().collect());
     match key {
         Some(_) => survey_key(call, form),
         None => audit(call, form, GROUPS_IN_REPORT),

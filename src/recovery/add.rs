@@ -23,16 +23,9 @@ pub fn add(letters: DeadLetters, ids: &[Id], reason: &[u8]) -> Result<Value> {
         let before = entries.len();
         if entries.iter().all(|entry| entry.id != id) {
             letters.source.peek(id..=id, 1, None, |rows| {
-                entries.extend(
-                    take(
-                        letters.source.stream,
-                        rows,
-                        |_| true,
-                        |_, _| true,
-                        &mut room,
-                    )
-                    .0,
-                );
+                let stream = letters.source.stream;
+                let (taken, _) = take(stream, rows, |_| true, |_, _| true, &mut room);
+                entries.extend(taken);
             })?;
         }
         is_taken.push(entries.len() > before);

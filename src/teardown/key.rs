@@ -161,7 +161,6 @@ impl Task for DeleteKey {
                     self.drain.page(trash.group(name), turn)?;
                     if self.drain.is_over() {
                         groups.pop();
-
                         self.drain = Drain::new();
                     }
                 }
