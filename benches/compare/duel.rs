@@ -16,6 +16,8 @@ const SHORTER_TURN: Duration = Duration::from_millis(100);
 /// Answers the nanoseconds for each entry of each operation. Their turns are in the proportion of
 /// the numbers beside them, which should be that of their wall times, so that both end together.
 pub fn cpu_ns_per_entry(fixtures: &Fixtures, sides: [(&Operation, f64); 2]) -> [f64; 2] {
+    let sizes = sides.map(|(operation, _)| fixtures.size(operation.data));
+    measure::require_memory(sizes.iter().sum());
     let servers = in_parallel(&sides, |(operation, _)| measure::start(fixtures, operation));
     let shorter = sides[0].1.min(sides[1].1);
     let turns = sides.map(|(_, length)| SHORTER_TURN.mul_f64(length / shorter));

@@ -54,12 +54,7 @@ pub fn all(fixtures: &Fixtures, operations: impl Iterator<Item = &'static Operat
         .iter()
         .map(|operation| fixtures.size(operation.data));
     let (largest, available) = (sizes.max().unwrap_or(0), available_memory());
-    let needed = largest * BYTES_PER_ENTRY.start();
-    assert!(
-        needed < available,
-        "this size needs {} of memory or more: lower PENDING",
-        bytes(needed)
-    );
+    require_memory(largest);
     // Loading takes most of the time, so two servers load at once where memory allows.
     let fits_twice = 2 * largest * BYTES_PER_ENTRY.end() < available;
     let mut rows = Vec::new();
@@ -92,6 +87,15 @@ pub fn all(fixtures: &Fixtures, operations: impl Iterator<Item = &'static Operat
         )
     });
     rows
+}
+
+pub fn require_memory(entries: u64) {
+    let needed = entries * BYTES_PER_ENTRY.start();
+    assert!(
+        needed < available_memory(),
+        "this size needs {} of memory or more: lower PENDING",
+        bytes(needed)
+    );
 }
 
 /// The operations for each server: any that only read, then at most one that uses the data up.

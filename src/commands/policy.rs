@@ -144,8 +144,7 @@ fn set(call: &mut Call) -> Result<Answer> {
         })
     };
     let policy = Policy {
-        key: group.stream.key.to_vec(),
-        group: group.name.to_vec(),
+        target: group.into(),
         dead_letters: args.optional("DLQ").map(dead_letters).transpose()?,
         reap_ms: args.optional_number("REAP", POSITIVE)?,
         trim: args.has("TRIM"),

@@ -110,7 +110,6 @@ pub static SWEEP: Command = Command {
     ],
     run: |call| {
         let args = &call.args;
-
         let reason = reason(args, "REASON")?.unwrap_or(DEFAULT_REASON);
         call.start_job(Sweep::new(
             call.group()?.into(),

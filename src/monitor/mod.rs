@@ -205,7 +205,6 @@ impl Monitor {
     ) -> Value {
         let strings = 2 * series::PER_GROUP * (self.figures.worst.len() + 4);
         let mut pairs = Strings::with_capacity(strings, strings * 24);
-
         for (name, value) in gauges.iter().copied().chain(counters::totals()) {
             series::push_pair(&mut pairs, name, b"", value);
         }

@@ -40,8 +40,8 @@ impl Activity {
 pub fn describe(policy: &Policy, activity: Option<&Activity>) -> Value {
     let letters = policy.dead_letters.as_ref();
     record! {
-        "key" => &policy.key[..],
-        "group" => &policy.group[..],
+        "key" => &policy.target.key[..],
+        "group" => &policy.target.group[..],
         "dlq" => letters.map(|letters| &letters.queue[..]),
         "max-deliveries" => letters.map(|letters| letters.rule.max_deliveries),
         "idle-ms" => letters.map(|letters| letters.rule.idle_ms),

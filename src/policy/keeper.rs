@@ -111,7 +111,10 @@ impl Keeper {
         match stored.map_err(|cause| self.unreadable(shift.host, &cause))? {
             None => {
                 self.is_removed = true;
-                let (key, group) = (shown(&self.policy.key), shown(&self.policy.group));
+                let (key, group) = (
+                    shown(&self.policy.target.key),
+                    shown(&self.policy.target.group),
+                );
                 let message = format!(
                     "the policy for key {key} group {group} has ended: \
                      its stored key was deleted, evicted or migrated"
@@ -124,7 +127,7 @@ impl Keeper {
         }
         match self.policy.alert {
             Some(limit) => self.check_alert(shift.host, limit)?,
-            None => self.policy.target(shift.host).require_exists()?,
+            None => self.policy.target.on(shift.host).require_exists()?,
         }
         let (policy, now) = (&self.policy, Instant::now());
         for (duty, is_wanted) in [
@@ -139,7 +142,7 @@ impl Keeper {
     }
 
     fn check_alert(&mut self, host: &dyn Host, limit: u64) -> Result<()> {
-        let pending = self.policy.target(host).require()?.pending;
+        let pending = self.policy.target.on(host).require()?.pending;
         let is_above = pending > limit;
         if std::mem::replace(&mut self.activity.is_alerting, is_above) != is_above {
             let event = if is_above {
@@ -174,8 +177,8 @@ impl Keeper {
     fn announce(&self, host: &dyn Host, event: &str, details: &str) {
         let (db, key, group) = (
             self.place.db,
-            argument(&self.policy.key),
-            argument(&self.policy.group),
+            argument(&self.policy.target.key),
+            argument(&self.policy.target.group),
         );
         let message = format!("{event} db={db} key={key} group={group} {details}");
         host.log(Level::Warning, &message);
@@ -191,7 +194,7 @@ impl Keeper {
         let (_, throttle) = self
             .throttle
             .get_or_insert_with(|| (rate, Throttle::new(rate, RATE_BURST)));
-        let letters = DeadLetters::new(self.policy.target(shift.host), &rule.queue);
+        let letters = DeadLetters::new(self.policy.target.on(shift.host), &rule.queue);
         let sweeper = Sweeper {
             letters,
             rule: rule.rule,
@@ -238,7 +241,8 @@ impl Keeper {
 
     /// Lists and deletes in one tick, so a consumer cannot read in between.
     fn reap(&mut self, shift: &mut Shift) -> Result<Option<Duration>> {
-        let (group, Some(unseen_ms)) = (self.policy.target(shift.host), self.policy.reap_ms) else {
+        let (group, Some(unseen_ms)) = (self.policy.target.on(shift.host), self.policy.reap_ms)
+        else {
             return Ok(None);
         };
         if self.observing_since.elapsed() < Duration::from_millis(unseen_ms) {
@@ -274,7 +278,7 @@ impl Keeper {
     fn trim(&mut self, shift: &mut Shift) -> Result<Option<Duration>> {
         // Taken out, so that any failure starts the next trim afresh.
         let unfinished = self.trimmer.take();
-        let (stream, deadline) = (self.policy.target(shift.host).stream, shift.deadline);
+        let (stream, deadline) = (self.policy.target.on(shift.host).stream, shift.deadline);
         let may_remove =
             || clear_to_write(shift, &self.place, &self.policy, Effect::Remove).map(|()| true);
         let mut trimmer = unfinished.unwrap_or_else(|| Trimmer::new(stream));
@@ -294,7 +298,7 @@ fn clear_to_write(shift: &mut Shift, place: &Place, policy: &Policy, effect: Eff
     if Policy::load(shift.host, &place.key)?.as_ref() != Some(policy) {
         refuse!("the stored policy has changed");
     }
-    let info = policy.target(shift.host).require()?;
+    let info = policy.target.on(shift.host).require()?;
     if is_fenced(&info) {
         refuse!("the group is being deleted");
     }

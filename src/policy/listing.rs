@@ -7,7 +7,8 @@ use crate::host::Host;
 use crate::pace::Deadline;
 use crate::scheduler::{KeyScan, Query};
 use crate::stored::Kind;
-use crate::value::{Bytes, Value};
+use crate::stream::GroupName;
+use crate::value::Value;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -16,8 +17,7 @@ pub struct Listing {
     policies: Rc<RefCell<Policies>>,
     visibility: Visibility,
     state_keys: KeyScan,
-    /// By key and group.
-    records: BTreeMap<(Bytes, Bytes), Value>,
+    records: BTreeMap<GroupName, Value>,
 }
 
 impl Listing {
@@ -44,7 +44,7 @@ impl Listing {
     fn add(&mut self, host: &dyn Host, policy: Policy) {
         if self.visibility.shows_all(host, &policy.needs()) {
             let record = self.policies.borrow().describe(host.db(), &policy);
-            self.records.insert((policy.key, policy.group), record);
+            self.records.insert(policy.target, record);
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::host::Host;
 use crate::recovery::{self, Rule};
 use crate::settings;
 use crate::stored::{self, Fields, Kind};
-use crate::stream::{Group, Stream};
+use crate::stream::GroupName;
 use crate::value::Bytes;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,8 +27,7 @@ impl DeadLetterRule {
 /// It belongs to the names: it waits while the group is missing, and applies to a new one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Policy {
-    pub key: Bytes,
-    pub group: Bytes,
+    pub target: GroupName,
     pub dead_letters: Option<DeadLetterRule>,
     pub reap_ms: Option<u64>,
     pub trim: bool,
@@ -41,31 +40,30 @@ impl Policy {
     }
 
     pub fn state_key(&self) -> Bytes {
-        Self::state_key_for(&self.key, &self.group)
-    }
-
-    pub fn target<'a>(&'a self, host: &'a dyn Host) -> Group<'a> {
-        Stream::new(host, &self.key).group(&self.group)
+        Self::state_key_for(&self.target.key, &self.target.group)
     }
 
     /// The rights to everything that it will do.
     pub fn needs(&self) -> Vec<Need> {
-        let mut needs = vec![Right::Acknowledge.on(&self.key)];
+        let mut needs = vec![Right::Acknowledge.on(&self.target.key)];
         needs.extend(
             self.dead_letters
                 .iter()
-                .flat_map(|rule| recovery::needs(&self.key, &rule.queue)),
+                .flat_map(|rule| recovery::needs(&self.target.key, &rule.queue)),
         );
-        needs.extend(self.reap_ms.map(|_| Right::DeleteConsumer.on(&self.key)));
-        needs.extend(self.trim.then(|| Right::Trim.on(&self.key)));
+        needs.extend(
+            self.reap_ms
+                .map(|_| Right::DeleteConsumer.on(&self.target.key)),
+        );
+        needs.extend(self.trim.then(|| Right::Trim.on(&self.target.key)));
         needs.extend(self.alert.map(|_| Right::Publish.on(EVENTS_CHANNEL)));
         needs
     }
 
     pub fn to_fields(&self) -> Fields {
         let mut fields = Fields::default();
-        fields.put("key", &self.key[..]);
-        fields.put("group", &self.group[..]);
+        fields.put("key", &self.target.key[..]);
+        fields.put("group", &self.target.group[..]);
         if let Some(DeadLetterRule { queue, rule, rate }) = &self.dead_letters {
             fields.put("dlq", &queue[..]);
             rule.store(&mut fields);
@@ -86,8 +84,7 @@ impl Policy {
             })
         };
         let policy = Self {
-            key: fields.bytes("key")?.to_vec(),
-            group: fields.bytes("group")?.to_vec(),
+            target: fields.group_name()?,
             dead_letters: fields.optional("dlq").map(dead_letters).transpose()?,
             reap_ms: fields.optional_positive("reap")?,
             trim: fields.flag("trim")?,

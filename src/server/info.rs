@@ -33,7 +33,6 @@ unsafe extern "C" fn on_info(info: *mut RedisModuleInfoCtx, for_crash_report: c_
         // In a crash the state may be damaged, and this may be another thread.
         let module = module::get().filter(|_| for_crash_report == 0);
         let gauges = module.and_then(|module| Some(module.runtime.try_borrow().ok()?.gauges()));
-
         for (name, value) in gauges.into_iter().flatten().chain(counters::totals()) {
             add(name, value.to_string());
         }

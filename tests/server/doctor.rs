@@ -137,9 +137,7 @@ fn the_report_names_a_paused_deletion_and_the_fence_that_it_holds() {
     let report = report_words(&mut client, "STREAM.DOCTOR");
     assert_mentions(&report, &[of_group, r#"safedel on "secret": paused"#]);
 
-    client.run("ACL SETUSER eu on nopass +@all ~s");
-    let mut restricted = server.client();
-    restricted.run("AUTH eu any");
+    let mut restricted = login(&server, "eu", "~s +@all");
     assert!(!format!("{:?}", restricted.ask("STREAM.DOCTOR")).contains("secret"));
     client.run("SELECT 1");
     assert!(!report_words(&mut client, "STREAM.DOCTOR").contains("Jobs"));

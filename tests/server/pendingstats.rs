@@ -7,7 +7,9 @@ use crate::support::callers::blocked_on;
 use crate::support::checks::{assert_mentions, let_ticks_pass};
 use crate::support::jobs::{JobControl, slow};
 use crate::support::memory::used_memory;
-use crate::support::queue::{HOUR_MS, SIZE, UNREAD, backlog, entries, failing, id, queue, serving};
+use crate::support::queue::{
+    HOUR_MS, SIZE, UNREAD, backlog, entries, failing, id, queue, serving, serving_from,
+};
 
 const FIELDS: &str = "group length pending consumer-count oldest-id newest-id oldest-age-ms \
     undelivered undelivered-exact exact examined stuck orphans released idle-ms deliveries \
@@ -114,16 +116,12 @@ fn a_stream_with_many_groups_is_surveyed_in_slices() {
 
 #[test]
 fn several_large_groups_are_surveyed_a_slice_at_a_time() {
-    let server = Server::builder()
-        .module_args("slice-us 50 monitor-interval-ms 0")
-        .start();
-    let mut client = server.client();
-    client.pipeline((1..=3000).map(|id| format!("XADD s {id} a 1")));
-    for group in ["a", "b", "c"] {
-        client.run(format!("XGROUP CREATE s {group} 0"));
-        client.run(format!("XREADGROUP GROUP {group} worker STREAMS s >"));
-    }
-
+    let setup = Server::builder().module_args("slice-us 50 monitor-interval-ms 0");
+    let groups = ["a", "b", "c"].map(|name| backlog(name, 3000));
+    let (_server, mut client) = serving_from(
+        setup,
+        &groups.into_iter().fold(entries(3000), Stream::group),
+    );
     let before = client.stat("slices");
     let records = client.run("STREAM.PENDINGSTATS s");
     assert!(client.stat("slices") >= before + 2);

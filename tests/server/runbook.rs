@@ -16,10 +16,13 @@ struct Section {
     commands: Vec<String>,
 }
 
+fn runbook() -> String {
+    fs::read_to_string(paths::repository().join("docs/runbook.md")).expect("the runbook")
+}
+
 fn sections() -> Vec<Section> {
-    let text = fs::read_to_string(paths::repository().join("docs/runbook.md"));
     let (mut sections, mut in_block) = (Vec::<Section>::new(), false);
-    for line in text.expect("the runbook").lines().map(str::trim) {
+    for line in runbook().lines().map(str::trim) {
         if line.starts_with("```") {
             assert_eq!(line, if in_block { "```" } else { "```redis" });
             in_block = !in_block;
@@ -207,8 +210,7 @@ fn the_headings_that_alerts_link_to_are_there() {
 
 #[test]
 fn no_block_holds_a_dry_run_and_the_real_command() {
-    let text = fs::read_to_string(paths::repository().join("docs/runbook.md"));
-    let text = text.expect("the runbook");
+    let text = runbook();
     let blocks = text.split("```").skip(1).step_by(2);
     let with_dry_run: Vec<_> = blocks.filter(|block| block.contains("DRYRUN")).collect();
     assert!(!with_dry_run.is_empty());

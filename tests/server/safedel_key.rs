@@ -6,7 +6,7 @@ use testkit::{Server, call, eventually, now_ms};
 use crate::support::checks::assert_mentions;
 use crate::support::jobs::JobControl;
 use crate::support::memory::{lazyfreed, used_memory};
-use crate::support::queue::{SIZE, backlog, entries, queue, serving};
+use crate::support::queue::{SIZE, backlog, entries, queue, serving, serving_from};
 
 #[test]
 fn the_name_is_free_at_once_and_a_new_stream_under_it_is_left_alone() {
@@ -42,15 +42,14 @@ fn the_memory_is_back_when_the_job_ends_and_the_module_used_little() {
 
 #[test]
 fn a_few_entries_are_spared_for_the_background_thread() {
-    let server = Server::builder().module_args("cpu-percent 5").start();
-    let mut client = server.client();
-    incident(400_000).restore(&mut client, "s");
+    let setup = Server::builder().module_args("cpu-percent 5");
+    let (_server, mut client) = serving_from(setup, &incident(400_000));
     let oldest = client.run("XPENDING s stlm - + 20000");
     let job = client.run("STREAM.SAFEDEL s");
     eventually("the job is past those", || {
-        call!(client, "STREAM.JOB", "INFO", job["id"])["examined"].int() > 20_000
+        client.job("INFO", &job)["examined"].int() > 20_000
     });
-    let affected = call!(client, "STREAM.JOB", "PAUSE", job["id"])["affected"].int();
+    let affected = client.job("PAUSE", &job)["affected"].int();
 
     let trash = &client.run("KEYS safestream:trash:*")[0];
     let spared = call!(client, "XPENDING", trash, "stlm", "-", oldest[19_999][0], 9);

@@ -1,6 +1,7 @@
 //! For each finding: what it means, the evidence, and what to type next. Whatever removes or
 //! moves something is suggested with `DRYRUN`.
 
+use super::hedged;
 use crate::inspect::findings::{POISON_DELIVERIES, RETRIED_DELIVERIES};
 use crate::inspect::stats::Crowd;
 use crate::inspect::{Finding, Stats};
@@ -75,12 +76,7 @@ struct Case<'a> {
 impl Case<'_> {
     /// A count that may have been scaled up from a sample.
     fn about(&self, number: u64) -> String {
-        let hedge = if self.stats.exact || number == 0 {
-            ""
-        } else {
-            "about "
-        };
-        format!("{hedge}{}", count(number))
+        hedged("about ", self.stats.exact, number)
     }
 
     /// A command on this group.

@@ -44,6 +44,12 @@ const STUCK_WITHOUT_PATTERN: &str = "No known pattern, but some entries are stuc
 const ABOUT_DRY_RUNS: &str = "A command with DRYRUN changes nothing: \"affected\" in its answer \
     is what it would do. Leave DRYRUN out to do it.";
 
+/// A count, with `hedge` before it if it is an estimate.
+fn hedged(hedge: &str, is_exact: bool, number: u64) -> String {
+    let hedge = if is_exact || number == 0 { "" } else { hedge };
+    format!("{hedge}{}", count(number))
+}
+
 struct Report(String);
 
 impl Report {
@@ -140,13 +146,7 @@ impl Report {
     }
 
     fn backlog(&mut self, stats: &Stats) {
-        let about = |is_exact: bool, number| {
-            format!(
-                "{}{}",
-                if is_exact || number == 0 { "" } else { "~" },
-                count(number)
-            )
-        };
+        let about = |is_exact, number| hedged("~", is_exact, number);
         self.heading(format!(
             "Backlog (the stream itself holds {})",
             entries(stats.length)
