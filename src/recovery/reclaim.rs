@@ -220,11 +220,10 @@ impl Reclaim<'_> {
         let limit = LOG_TRIM_STEP + 2 * (claimed.len() + buried.len()) as u64;
         match log
             .count_up_to(expired, Direction::OldestFirst, limit)
-            .last
-            .and_then(Id::next)
+            .count
         {
-            Some(kept) => log.trim_before(kept).map(drop),
-            None => Ok(()),
+            0 => Ok(()),
+            count => log.trim_oldest(count).map(drop),
         }
     }
 }

@@ -87,10 +87,14 @@ impl<'a> Stream<'a> {
         Ok(self.host.write(c"XADD", &args)?.reader().id()?)
     }
 
-    /// Removes exactly the entries before `id`, and counts them. The caller bounds how many.
-    pub fn trim_before(self, id: Id) -> Result<u64> {
+    /// Removes exactly the oldest `count` entries. The caller bounds how many.
+    ///
+    /// Never `MINID`: up to Redis 6.2.6 that removes too much when neighbouring IDs are 25 days
+    /// apart, and after an `XDEL` it can leave an empty node that Redis 8.8 refuses to load.
+    pub fn trim_oldest(self, count: u64) -> Result<u64> {
+        let kept = self.require()?.length.saturating_sub(count).to_string();
         self.host
-            .write(c"XTRIM", &[self.key, b"MINID", &id.text()])?
+            .write(c"XTRIM", &[self.key, b"MAXLEN", kept.as_bytes()])?
             .count()
     }
 }

@@ -102,11 +102,11 @@ impl Trimmer {
         let removed = if dry_run {
             count
         } else {
-            stream.trim_before(kept_from)?
+            stream.trim_oldest(count)?
         };
         counts.advance(removed, removed);
         self.pacer.record(count as usize, started);
-        // A real trim takes everything before its bound, so it must always look from the very
+        // A real trim takes the oldest entries, so it must always look from the very
         // start: under a policy the stream may have been replaced since the last page.
         let from = if dry_run { kept_from } else { Id::MIN };
         self.remaining = (kept_from <= *ids.end()).then_some(from..=*ids.end());

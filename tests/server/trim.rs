@@ -1,10 +1,10 @@
 //! `STREAM.TRIM`.
 
 use testkit::fixture::Group;
-use testkit::{Client, Id, call};
+use testkit::{Client, Id, Server, call, now_ms};
 
 use crate::support::jobs::JobControl;
-use crate::support::queue::{SIZE, UNREAD, backlog, consumed, entries, id, serving};
+use crate::support::queue::{HOUR_MS, SIZE, UNREAD, backlog, consumed, entries, id, serving};
 
 const LONG: i64 = 100_000;
 
@@ -94,4 +94,29 @@ fn a_group_that_is_being_deleted_holds_entries_from_its_saved_position() {
     assert_eq!(client.complete("STREAM.TRIM s")["blocked-by"], "doomed");
     client.job("CANCEL", &deletion);
     assert_eq!(first(&mut client), id(SIZE + 101));
+}
+
+/// Up to Redis 6.2.6, `XTRIM MINID` would take all four.
+#[test]
+fn entries_weeks_apart_are_trimmed_exactly() {
+    let server = Server::start();
+    let mut client = server.client();
+    let now = now_ms();
+    let ids = [now - 30 * 24 * HOUR_MS, now - 3, now - 2, now - 1];
+    client.run("XGROUP CREATE s g 0 MKSTREAM");
+    client.pipeline(ids.map(|ms| format!("XADD s {ms} n 1")));
+    client.run("XREADGROUP GROUP g w COUNT 2 STREAMS s >");
+    call!(client, "XACK", "s", "g", ids[0]);
+    assert_eq!(client.complete("STREAM.TRIM s")["affected"], 1);
+    assert_eq!(client.run("XLEN s"), 3);
+}
+
+/// `XTRIM MINID` would leave a node with no entries, and Redis 8.8 refuses to load one.
+#[test]
+fn a_trim_up_to_a_deleted_entry_leaves_a_file_that_loads() {
+    let (_server, mut client) = serving(&entries(3).group(Group::new("g").last_delivered(id(3))));
+    client.run("XDEL s 3");
+    assert_eq!(client.complete("STREAM.TRIM s")["affected"], 2);
+    assert_eq!(client.run("XINFO STREAM s")["radix-tree-keys"], 0);
+    client.run("DEBUG RELOAD");
 }

@@ -51,7 +51,7 @@ impl Redrive {
 
 /// `ids` are ascending, and are neighbours in the queue if `unbroken`.
 fn remove_records(queue: Stream, ids: &[Id], unbroken: bool) -> Result<()> {
-    let (Some(&first), Some(&last)) = (ids.first(), ids.last()) else {
+    let Some(&first) = ids.first() else {
         return Ok(());
     };
     let texts: Vec<_> = ids.iter().map(|id| id.text()).collect();
@@ -60,19 +60,12 @@ fn remove_records(queue: Stream, ids: &[Id], unbroken: bool) -> Result<()> {
     for info in queue.groups()?.iter().filter(|info| info.pending > 0) {
         queue.group(&info.name).acknowledge(texts())?;
     }
-    match last.next() {
-        // One trim is far cheaper than a deletion for each.
-        Some(kept) if unbroken && queue.first_in(Id::MIN..=Id::MAX) == Some(first) => {
-            queue.trim_before(kept).map(drop)
-        }
-        _ => queue
-            .host
-            .write(
-                c"XDEL",
-                &[queue.key].into_iter().chain(texts()).collect::<Vec<_>>(),
-            )
-            .map(drop),
+    // One trim is far cheaper than a deletion for each.
+    if unbroken && queue.first_in(Id::MIN..=Id::MAX) == Some(first) {
+        return queue.trim_oldest(ids.len() as u64).map(drop);
     }
+    let args: Vec<_> = [queue.key].into_iter().chain(texts()).collect();
+    queue.host.write(c"XDEL", &args).map(drop)
 }
 
 impl Task for Redrive {
