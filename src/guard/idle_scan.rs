@@ -33,7 +33,7 @@ fn native_row(row: &Row) -> Value {
         row.id.into(),
         row.consumer.into(),
         idle,
-        row.deliveries.into(),
+        Value::Integer(row.deliveries.cast_signed()),
     ])
 }
 

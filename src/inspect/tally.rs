@@ -178,7 +178,7 @@ impl Tally {
             self.all.add(row, self.stuck_after_ms);
             self.retried += u64::from((RETRIED_DELIVERIES..Row::FATAL).contains(&row.deliveries));
             self.poison += u64::from(row.deliveries >= POISON_DELIVERIES);
-            self.deliveries.add(row.deliveries);
+            self.deliveries.add(row.deliveries.min(Row::FATAL));
             match row.idle_ms {
                 Some(idle_ms) => self.idle.add(idle_ms),
                 None => self.released += 1,

@@ -89,6 +89,20 @@ impl<'a> Reader<'a> {
         self.header(b':')?.ok_or(Malformed)
     }
 
+    /// An unsigned count that the server prints as signed, so that from 2^63 it looks negative.
+    #[inline]
+    pub fn wrapping_count(&mut self) -> Read<u64> {
+        match self.0 {
+            [b':', b'-', ..] => self.integer().map(i64::cast_unsigned),
+            _ => self.count(),
+        }
+    }
+
+    fn integer(&mut self) -> Read<i64> {
+        let digits = std::str::from_utf8(self.line()?).map_err(|_| Malformed)?;
+        digits.parse().map_err(|_| Malformed)
+    }
+
     /// A count where the server writes -1 for "none".
     #[inline]
     pub fn optional_count(&mut self) -> Read<Option<u64>> {
@@ -128,10 +142,8 @@ impl<'a> Reader<'a> {
         match self.0.first() {
             Some(b'$') => Ok(self.optional_bytes()?.map_or(Node::Nil, Node::Bytes)),
             Some(b'+') => self.line().map(Node::Bytes),
-            Some(b':') => {
-                let digits = std::str::from_utf8(self.line()?).map_err(|_| Malformed)?;
-                digits.parse().map(Node::Integer).map_err(|_| Malformed)
-            }
+            Some(b':') => self.integer().map(Node::Integer),
+
             Some(b'*') if depth > 0 => {
                 let length = self.array()?;
                 let mut items = Vec::with_capacity(length.min(64));
@@ -240,6 +252,10 @@ mod tests {
             Ok(i64::MAX as u64)
         );
         assert_eq!(Reader::new(b":-1\r\n").optional_count(), Ok(None));
+        assert_eq!(
+            Reader::new(b":-9223372036854775808\r\n").wrapping_count(),
+            Ok(1 << 63)
+        );
         assert_eq!(
             Reader::new(b":99999999999999999999\r\n").count(),
             Err(Malformed)

@@ -32,7 +32,7 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    /// The count that `XNACK … FATAL` sets.
+    /// The count that `XNACK … FATAL` sets. Before Redis 8.8 a claim can raise a count beyond it.
     pub const FATAL: u64 = i64::MAX as u64;
 
     pub fn owner(&self) -> Option<&'a [u8]> {
@@ -63,7 +63,7 @@ pub fn read_rows(mut reply: Reader<'_>) -> std::result::Result<Vec<Row<'_>>, Mal
             id_text,
             consumer: reply.bytes()?,
             idle_ms: reply.optional_count()?,
-            deliveries: reply.count()?,
+            deliveries: reply.wrapping_count()?,
         });
     }
     Ok(rows)

@@ -12,6 +12,7 @@ mod dlq_browse;
 mod dlq_redrive;
 mod dlq_sweep;
 mod doctor;
+mod extreme_counts;
 mod failover;
 mod findings;
 mod fixtures;
