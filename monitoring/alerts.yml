@@ -70,8 +70,11 @@ groups:
           summary: "{{ $labels.instance }} has logged a slow command"
           runbook_url: docs/runbook.md#a-slow-command-was-logged
 
+      # `unless` also covers an exporter that runs without the script, and so has no safestream_up.
       - alert: StreamMetricsMissing
-        expr: safestream_up == 0 and on (job, instance) redis_instance_info{role="master"}
+        expr: |
+          max by (job, instance) (redis_instance_info{role="master"})
+          unless on (job, instance) safestream_up == 1
         for: 10m
         labels:
           severity: warning

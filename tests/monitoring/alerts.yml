@@ -195,3 +195,19 @@ tests:
             exp_annotations:
               summary: The exporter cannot run STREAM.METRICS on a, so no stream there is watched
               runbook_url: docs/monitoring.md#when-metrics-are-missing
+
+  - name: the exporter runs without the script
+    interval: 1m
+    input_series:
+      - *primary
+      - *replica
+    alert_rule_test:
+      - alertname: StreamMetricsMissing
+        eval_time: 9m
+      - alertname: StreamMetricsMissing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: The exporter cannot run STREAM.METRICS on a, so no stream there is watched
+              runbook_url: docs/monitoring.md#when-metrics-are-missing
