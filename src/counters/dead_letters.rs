@@ -2,7 +2,7 @@
 //! forgets the groups that have gone.
 
 use super::DEAD_LETTERED;
-use crate::scheduler::Place;
+use crate::scheduler::{Place, Swap};
 use crate::settings::MONITOR_INTERVAL_MS;
 use crate::stream::Group;
 use crate::value::Bytes;
@@ -46,6 +46,13 @@ pub fn retain_groups(stream: &Place, exists: impl Fn(&[u8]) -> bool) {
     if let Some(groups) = by_stream().get_mut(stream) {
         groups.retain(|group, _| exists(group));
     }
+}
+
+/// Answers every stream that has a count, at its new place.
+pub fn follow(swap: Swap) -> Vec<Place> {
+    let mut counts = by_stream();
+    swap.apply_to(&mut counts);
+    counts.keys().cloned().collect()
 }
 
 pub fn clear() {

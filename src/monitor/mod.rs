@@ -7,7 +7,7 @@ use crate::counters::{self, dead_letters};
 use crate::host::{Db, Host};
 use crate::inspect::{Effort, Finding, Options, Rounds, Severity, Stats};
 use crate::pace::Deadline;
-use crate::scheduler::Place;
+use crate::scheduler::{Place, Swap};
 use crate::settings;
 use crate::stream::Stream;
 use crate::value::{Strings, Value};
@@ -103,6 +103,14 @@ impl Monitor {
             let known = self.streams.len();
             self.streams.entry(Place::new(db, key)).or_insert(false);
             self.has_news |= self.streams.len() > known;
+        }
+    }
+
+    /// A scan finds the swapped streams again. Those with dead-letter counts are listed at once,
+    /// because a pass that ended before that scan would forget their counts.
+    pub fn follow(&mut self, swap: Swap) {
+        for stream in dead_letters::follow(swap) {
+            self.include(stream.db, &stream.key);
         }
     }
 

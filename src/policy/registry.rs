@@ -6,7 +6,7 @@ use super::keeper::{Keeper, Shift};
 use crate::error::{Code, Error, Result, refuse};
 use crate::host::{Db, Host};
 use crate::pace::Deadline;
-use crate::scheduler::{Gate, Place};
+use crate::scheduler::{Gate, Place, Swap};
 use crate::shield::shielded;
 use crate::stored;
 use crate::text::shown;
@@ -68,6 +68,14 @@ impl Policies {
         let stays = |place: &Place| db.is_some_and(|db| db != place.db);
         self.keepers.retain(|_, keeper| stays(&keeper.place));
         self.tickets.retain(|place, _| stays(place));
+    }
+
+    /// Policies move with their data, and keep their totals, alerts and waits.
+    pub fn follow(&mut self, swap: Swap) {
+        swap.apply_to(&mut self.tickets);
+        for keeper in self.keepers.values_mut() {
+            keeper.place.db = swap.apply(keeper.place.db);
+        }
     }
 
     fn remove(&mut self, place: &Place) {

@@ -12,7 +12,7 @@ use crate::jobs::{Jobs, State};
 use crate::monitor::{self, Monitor};
 use crate::pace::Deadline;
 use crate::policy::Policies;
-use crate::scheduler::{Budget, Gate, Queries, Wake, Watchlist};
+use crate::scheduler::{Budget, Gate, Queries, Swap, Wake, Watchlist};
 use crate::shield::{fault, shielded};
 use crate::stored::Kind;
 use crate::stream::cost;
@@ -39,7 +39,7 @@ pub enum Event {
     Demoted,
     /// `None` stands for every database.
     Flushed(Option<Db>),
-    Swapped,
+    Swapped(Swap),
     /// The guard was off, so streams may have come and gone unseen.
     Unwatched,
 }
@@ -124,8 +124,13 @@ impl Runtime {
                 );
                 self.policies.take();
             }
-            Event::Loaded | Event::Promoted | Event::Swapped => {
+            Event::Loaded | Event::Promoted => {
                 self.policies.take();
+                self.rescan();
+            }
+            Event::Swapped(swap) => {
+                self.policies.borrow_mut().follow(swap);
+                self.monitor.follow(swap);
                 self.rescan();
             }
             Event::Unwatched => self.rescan(),

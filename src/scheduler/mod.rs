@@ -4,11 +4,13 @@
 mod budget;
 mod gate;
 mod key_scan;
+mod place;
 mod queries;
 mod watch;
 
 pub use budget::{Budget, Wake};
 pub use gate::{Effect, Gate};
 pub use key_scan::KeyScan;
+pub use place::{Place, Swap};
 pub use queries::{Queries, Query};
-pub use watch::{Loss, Place, Subject, Watch, Watchlist};
+pub use watch::{Loss, Subject, Watch, Watchlist};

@@ -1,6 +1,7 @@
 //! Tells work that spans ticks when its target is gone, so that it never acts on another stream
 //! or group that merely has the same name.
 
+use super::{Place, Swap};
 use crate::error::Code;
 use crate::host::{Db, Host};
 use crate::stream::{Group, GroupName, Stream};
@@ -8,21 +9,6 @@ use crate::value::Bytes;
 use foldhash::HashMap;
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
-    pub db: Db,
-    pub key: Bytes,
-}
-
-impl Place {
-    pub fn new(db: Db, key: &[u8]) -> Self {
-        Self {
-            db,
-            key: key.to_vec(),
-        }
-    }
-}
 
 /// The key, and perhaps the group, that some work is about.
 #[derive(Clone, Copy)]
@@ -248,11 +234,10 @@ impl Watchlist {
         }
     }
 
-    pub fn swapped(&self, first: Db, second: Db) {
+    pub fn swapped(&self, swap: Swap) {
         for target in self.all() {
             for db in [&target.home, &target.db] {
-                if first != second && [first, second].contains(&db.get()) {
-                    db.set(first + second - db.get());
+                if db.replace(swap.apply(db.get())) != db.get() {
                     target.lose(Loss::Swapped);
                 }
             }

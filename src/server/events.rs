@@ -6,6 +6,7 @@ use super::{OK, module};
 use crate::error::{Result, refuse};
 use crate::host::Db;
 use crate::runtime::Event;
+use crate::scheduler::Swap;
 use crate::shield::{fault, shielded};
 use redis_module::raw::{
     self, RedisModuleCtx, RedisModuleEvent, RedisModuleFlushInfo, RedisModuleString,
@@ -93,10 +94,9 @@ unsafe fn translate(
         (raw::REDISMODULE_EVENT_SWAPDB, _) => {
             // SAFETY: the caller's promise.
             let swap = unsafe { data.cast::<RedisModuleSwapDbInfo>().as_ref() }?;
-            module
-                .watchlist
-                .swapped(swap.dbnum_first as Db, swap.dbnum_second as Db);
-            Event::Swapped
+            let swap = Swap(swap.dbnum_first as Db, swap.dbnum_second as Db);
+            module.watchlist.swapped(swap);
+            Event::Swapped(swap)
         }
         _ => return None,
     })

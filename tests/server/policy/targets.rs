@@ -3,6 +3,7 @@
 use testkit::call;
 
 use super::*;
+use crate::support::callers::{heard, listener};
 use crate::support::checks::{assert_mentions, let_ticks_pass};
 use crate::support::queue::serving;
 
@@ -135,4 +136,35 @@ fn it_ends_with_its_stored_key() {
         assert!(client.run(GET).is_nil());
         assert!(steps.starts_with("FLUSH") || server.log().contains("has ended"));
     }
+}
+
+#[test]
+fn a_swap_keeps_its_totals_and_does_not_repeat_its_alert() {
+    let (server, mut client) = swept(Server::builder().module_args("monitor-interval-ms 20"));
+    let mut events = listener(&server, "safestream:events");
+    client.run(format!("{SWEEPING} ALERT 1"));
+    eventually("it alerts", || client.run(GET)["alerting"] == 1);
+    for (swap, db) in [("SWAPDB 5 6", 0), ("SWAPDB 0 0", 0), ("SWAPDB 0 3", 3)] {
+        client.pipeline([swap, &format!("SELECT {db}")]);
+        client.await_discovery();
+        let policy = client.run(GET);
+        assert_eq!(policy["dead-lettered"], EXHAUSTED, "{swap}");
+        assert_eq!(policy["alerting"], 1, "{swap}");
+        let metric = format!("dead_lettered|{db}|s|g");
+        let count = eventually_some("the monitor has the group", || {
+            client.run("STREAM.METRICS").get(&metric).map(Reply::text)
+        });
+        assert_eq!(count, EXHAUSTED.to_string(), "{swap}");
+    }
+    assert_eq!(heard(&mut events).len(), 1);
+}
+
+#[test]
+fn swaps_of_other_databases_do_not_put_reaping_off() {
+    let (_server, mut client) = serving_from(Server::builder(), &queue(1));
+    client.run("STREAM.POLICY SET s g REAP 300");
+    eventually("the consumer that holds nothing is reaped", || {
+        client.run("SWAPDB 5 6");
+        client.run("XINFO CONSUMERS s g").items().len() == 1
+    });
 }
