@@ -1,6 +1,7 @@
 //! Applies one policy. Each duty has its own clock, so a long sweep does not delay an alert.
 
 use super::activity::{Activity, DUTIES, Duty};
+use super::sweep_pass::SweepPass;
 use super::{EVENTS_CHANNEL, Policy};
 use crate::error::{Code, Error, Result, refuse};
 use crate::host::{Host, Level};
@@ -8,15 +9,11 @@ use crate::pace::{Deadline, Throttle};
 use crate::recovery::{DEFAULT_REASON, DeadLetters, Sweeper};
 use crate::scheduler::{Effect, Gate, Place};
 use crate::settings;
-use crate::stream::{Walk, cost};
+use crate::stream::cost;
 use crate::teardown::{Trimmer, is_fenced};
 use crate::text::{argument, count, shown};
 use std::time::{Duration, Instant};
 
-/// Between two sweeps of a pending list.
-const SWEEP_PERIOD: Duration = Duration::from_millis(1700);
-/// A long list rests this many times as long as its sweep worked.
-const SWEEP_REST_FACTOR: u32 = 20;
 /// Before a duty that is held up tries again.
 const RETRY: Duration = Duration::from_millis(250);
 const RATE_BURST: Duration = Duration::from_secs(1);
@@ -35,8 +32,7 @@ pub struct Keeper {
     /// Idle times say little before this: polls that got nothing never reached this server.
     observing_since: Instant,
     due: [Option<Instant>; DUTIES.len()],
-    walk: Walk,
-    sweep_cost: Duration,
+    pass: SweepPass,
     /// With the rate that it was made for.
     throttle: Option<(u64, Throttle)>,
     trimmer: Option<Trimmer>,
@@ -51,8 +47,7 @@ impl Keeper {
             activity: Activity::default(),
             observing_since,
             due: [Some(Instant::now()), None, None, None],
-            walk: Walk::everything(),
-            sweep_cost: Duration::ZERO,
+            pass: SweepPass::new(),
             throttle: None,
             trimmer: None,
             is_removed: false,
@@ -204,7 +199,7 @@ impl Keeper {
         };
         let (before, mut is_limited) = (self.activity.swept.affected, false);
         let outcome = sweeper.page(
-            &mut self.walk,
+            &mut self.pass.walk,
             shift.deadline,
             &mut self.activity.swept,
             || {
@@ -214,10 +209,15 @@ impl Keeper {
                 Ok(throttle.allowance())
             },
         );
-        throttle.spend(self.activity.swept.affected - before);
+        let moved = self.activity.swept.affected - before;
+        throttle.spend(moved);
         let refill = throttle.wait();
-        self.sweep_cost += started.elapsed();
         outcome?;
+        if is_limited || moved > 0 {
+            self.pass.found_work(started);
+        } else {
+            self.pass.found_nothing(started.elapsed());
+        }
 
         if is_limited {
             if !std::mem::replace(&mut self.activity.is_rate_limited, true) {
@@ -229,14 +229,11 @@ impl Keeper {
             }
             return Ok(Some(refill));
         }
-        if !self.walk.is_over() {
+        if !self.pass.walk.is_over() {
             return Ok(Some(Duration::ZERO));
         }
-        self.walk.rewind();
         self.activity.is_rate_limited = false;
-        Ok(Some(SWEEP_PERIOD.max(
-            std::mem::take(&mut self.sweep_cost) * SWEEP_REST_FACTOR,
-        )))
+        Ok(Some(self.pass.restart()))
     }
 
     /// Lists and deletes in one tick, so a consumer cannot read in between.

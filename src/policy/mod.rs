@@ -5,6 +5,7 @@ mod keeper;
 mod listing;
 mod registry;
 mod rules;
+mod sweep_pass;
 
 pub use listing::Listing;
 pub use registry::Policies;

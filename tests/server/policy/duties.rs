@@ -304,3 +304,15 @@ fn a_huge_group_does_not_starve_a_small_one() {
         client.run("EXISTS heap") == 1
     });
 }
+
+#[test]
+fn a_sweep_that_is_held_by_its_rate_comes_back_for_an_older_entry() {
+    let (_server, mut client) = serving(&queue(10_000));
+    client.run(format!("{SWEEPING} RATE 10"));
+    assert_mentions(&await_held_up(&mut client), &["rate"]);
+    exhaust_one(&mut client);
+    eventually("the oldest entry is dead-lettered", || {
+        client.run("XPENDING s g 1-0 1-0 1").items().is_empty()
+    });
+    assert_mentions(&await_held_up(&mut client), &["rate"]);
+}
