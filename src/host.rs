@@ -45,8 +45,22 @@ pub struct Status {
     pub loading: bool,
     /// `CLIENT PAUSE`, `FAILOVER` or shutdown: a replicated write would crash the server.
     pub paused: bool,
-    pub out_of_memory: bool,
+    /// At this instant. That alone does not mean that writes are refused.
+    pub over_memory_limit: bool,
+    /// `maxmemory-policy` is not `noeviction`.
+    pub evicts: bool,
     pub cluster: bool,
+}
+
+/// A bug of some server releases that nothing but the version number reveals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ServerFault {
+    /// `WAIT` ignores what was written while its client was blocked on a module.
+    WaitMissesBlockedWrites,
+    /// `UNLINK` crashes on a stream whose groups have all been destroyed.
+    UnlinkNeedsAGroup,
+    /// A module's writes can reach replicas and the AOF in a broken transaction.
+    BrokenTransactions,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -103,6 +117,8 @@ pub trait Host {
     fn db(&self) -> Db;
     /// False if there is no such database. The entry point restores the caller's.
     fn select(&self, db: Db) -> bool;
+    /// The databases that hold a key, in order.
+    fn filled_databases(&self) -> Vec<Db>;
     /// Looks at a key without counting as an access to it.
     fn key_info(&self, key: &[u8]) -> Option<KeyInfo>;
     /// Visits a stream's entries. The visitor must not change the stream.
@@ -121,6 +137,9 @@ pub trait Host {
     fn subscribe_to_keyspace(&self);
 
     fn status(&self) -> Status;
+    /// Used memory as a share of `maxmemory`.
+    fn memory_ratio(&self) -> f32;
+    fn has_fault(&self, fault: ServerFault) -> bool;
     fn info(&self, section: &CStr) -> Box<dyn Info>;
     /// Unix time, never later than the clock that the next native command measures idle times by.
     fn now_ms(&self) -> u64;

@@ -4,7 +4,7 @@ use super::args::Args;
 use crate::access::{self, Visibility};
 use crate::error::{Result, refuse};
 use crate::host::{Answer, Caller, Host};
-use crate::jobs::{Record, Report, Task};
+use crate::jobs::{Purpose, Report, Task, WaitingClient};
 use crate::pace::Deadline;
 use crate::runtime::Runtime;
 use crate::scheduler::{Query, Subject};
@@ -20,10 +20,6 @@ pub struct Call<'a> {
     pub caller: &'a dyn Caller,
     pub runtime: &'a mut Runtime,
     pub args: Args<'a>,
-}
-
-pub fn whole_record(record: &Record, now_ms: u64) -> Result<Value> {
-    Ok(record.to_value(now_ms))
 }
 
 impl<'a> Call<'a> {
@@ -62,8 +58,17 @@ impl<'a> Call<'a> {
     pub fn start_job(&mut self, task: impl Task + 'static) -> Result<Answer> {
         stored::refuse_reserved(task.subject().key)?;
         self.require(&task.needs())?;
-        let (dry_run, wait) = (self.args.has("DRYRUN"), self.args.has("WAIT"));
-        let answer = self.run_job(Box::new(task), dry_run, wait, whole_record)?;
+        let purpose = if self.args.has("DRYRUN") {
+            Purpose::DryRun
+        } else {
+            Purpose::Ordinary
+        };
+        let answer = self.run_job(
+            Box::new(task),
+            purpose,
+            self.args.has("WAIT"),
+            Report::Record,
+        )?;
         Ok(answer.unwrap_or(Answer::Now(Value::Nil)))
     }
 
@@ -71,7 +76,7 @@ impl<'a> Call<'a> {
     pub fn run_job(
         &mut self,
         task: Box<dyn Task>,
-        dry_run: bool,
+        purpose: Purpose,
         wait: bool,
         report: Report,
     ) -> Result<Option<Answer>> {
@@ -79,14 +84,22 @@ impl<'a> Call<'a> {
             self.require_waiting_room()?;
         }
         let Runtime { jobs, gate, .. } = &mut *self.runtime;
-        let Some(record) = jobs.start(self.host, gate, self.caller, task, dry_run)? else {
+        let Some(started) = jobs.start(self.host, gate, self.caller, task, purpose)? else {
             return Ok(None);
         };
+        let (record, affected_before) = (started.record, started.affected_before);
         if wait && !record.state.has_ended() {
-            jobs.wait(&record.origin.id, self.caller.wait(), report, None);
+            jobs.wait(WaitingClient {
+                job: record.origin.id,
+                waiter: self.caller.wait(),
+                report,
+                affected_before,
+                until: None,
+            });
             return Ok(Some(Answer::Later));
         }
-        Ok(Some(report(&record, self.host.now_ms())?.into()))
+        let answer = report.on(&record, affected_before, self.host.now_ms())?;
+        Ok(Some(answer.into()))
     }
 
     pub fn can_wait_for_query(&self) -> bool {

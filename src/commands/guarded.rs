@@ -8,7 +8,7 @@ use crate::counters::{Counter, GUARD_PROTECTED, GUARD_REFUSED, GUARD_WARNED};
 use crate::error::{Code, Error, Result, refuse};
 use crate::guard::{Action, COPY_COMMAND, Hazard, IdleScan, Request, delete_in_background};
 use crate::host::{Answer, User, require_commands};
-use crate::jobs::{Record, Report, State, Task};
+use crate::jobs::{Purpose, Record, Report, State, Task};
 use crate::settings::{self, GuardMode};
 use crate::stream::{Stream, Walk};
 use crate::teardown::{DeleteConsumer, DeleteGroup, Safeguards};
@@ -222,7 +222,7 @@ fn protect(call: &mut Call, request: &Request) -> Result<Option<Answer>> {
         }
         Action::Destroy { group } => (
             Box::new(DeleteGroup::new(stream.group(group).into(), no_conditions)),
-            destroyed,
+            Report::Native(|record, _| native_reply(record, 1)),
         ),
         Action::DeleteConsumer { group, consumer } => (
             Box::new(DeleteConsumer::new(
@@ -231,36 +231,24 @@ fn protect(call: &mut Call, request: &Request) -> Result<Option<Answer>> {
                 None,
                 no_conditions,
             )),
-            consumer_deleted,
+            Report::Native(native_reply),
         ),
     };
     Ok(Some(
-        call.run_job(task, false, true, report)?
+        call.run_job(task, Purpose::StandIn, true, report)?
             .unwrap_or(Value::Integer(0).into()),
     ))
 }
 
-fn destroyed(record: &Record, _now_ms: u64) -> Result<Value> {
-    if record.state == State::Done {
-        Ok(Value::Integer(1))
-    } else {
-        Err(interrupted(record))
-    }
-}
-
-/// A consumer that read on is as if the native command had run and its next read made it anew.
-fn consumer_deleted(record: &Record, _now_ms: u64) -> Result<Value> {
-    if record.state == State::Done || DeleteConsumer::was_outrun(record) {
-        Ok(record.counts.affected.into())
-    } else {
-        Err(interrupted(record))
-    }
-}
-
-fn interrupted(record: &Record) -> Error {
-    let cause = record.error.as_deref().unwrap_or("it was cancelled");
-    Error::new(format!(
+fn native_reply(record: &Record, count: u64) -> Result<Value> {
+    let cause = match record.state {
+        State::Done => return Ok(count.into()),
+        State::Paused => "it was paused; resume or cancel it with STREAM.JOB",
+        _ => record.error.as_deref().unwrap_or("it was cancelled"),
+    };
+    refuse!(
         "this ran as safestream job {}, which stopped after {} entries: {cause}",
-        record.origin.id, record.counts.affected
-    ))
+        record.origin.id,
+        record.counts.affected
+    )
 }

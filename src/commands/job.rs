@@ -1,13 +1,13 @@
 //! `STREAM.JOB`.
 
 use super::args::ANY;
-use super::call::whole_record;
+
 use super::grammar::{integer, text};
 use super::{Access, Call, Command};
 use crate::access::Visibility;
 use crate::error::{Error, Result, refuse};
 use crate::host::{Answer, User};
-use crate::jobs::{Control, Record};
+use crate::jobs::{Control, Record, Report, WaitingClient};
 use crate::runtime::Runtime;
 use crate::text::shown;
 use crate::value::Value;
@@ -109,9 +109,13 @@ fn wait(call: &mut Call) -> Result<Answer> {
         return Ok(record.to_value(call.host.now_ms()).into());
     }
     let until = timeout_ms.and_then(|ms| Instant::now().checked_add(Duration::from_millis(ms)));
-    call.runtime
-        .jobs
-        .wait(&record.origin.id, call.caller.wait(), whole_record, until);
+    call.runtime.jobs.wait(WaitingClient {
+        job: record.origin.id,
+        waiter: call.caller.wait(),
+        report: Report::Record,
+        affected_before: record.counts.affected,
+        until,
+    });
     Ok(Answer::Later)
 }
 

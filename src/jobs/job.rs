@@ -2,7 +2,7 @@
 
 use super::{Flow, Record, State, Task, Turn, stored_form};
 use crate::error::{Code, Error, Result};
-use crate::host::{Db, Host, Level};
+use crate::host::{Caller, Db, Host, Level};
 use crate::pace::Deadline;
 use crate::scheduler::{Effect, Gate, Loss, Place, Watch, Watchlist};
 use crate::shield::{fault, shielded};
@@ -107,6 +107,17 @@ impl Job {
         }
         self.record.waiting_for = None;
         self.unsaved = self.stored;
+    }
+
+    /// A native command now waits for this job. Its caller has the right to resume it, and has
+    /// just asked for the work again.
+    pub fn stand_in(&mut self, host: &dyn Host, caller: &dyn Caller) {
+        self.task.match_native_command();
+        if self.record.state == State::Paused {
+            let event = format!("resumed by the native command of {}", caller.describe());
+            host.log(Level::Notice, &self.record.log_line(&event));
+            self.set_paused(false);
+        }
     }
 
     pub fn check_stored(&mut self, host: &dyn Host) {

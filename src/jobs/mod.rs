@@ -8,7 +8,7 @@ mod task;
 mod waiting;
 
 pub use record::{Counts, Record, State};
-pub use registry::{Control, Jobs};
+pub use registry::{Control, Jobs, Purpose};
 pub use stored_form::{Restore, StoredJob, state_key};
 pub use task::{Claim, Flow, Origin, Task, Turn};
-pub use waiting::Report;
+pub use waiting::{Report, WaitingClient};

@@ -1,10 +1,10 @@
 //! Every job of this server: starting, finding, controlling and taking turns.
 
 use super::job::Job;
-use super::waiting::{Report, Waiting};
+use super::waiting::{Waiting, WaitingClient};
 use super::{Counts, Origin, Record, Restore, State, StoredJob, Task, state_key};
 use crate::error::{Code, Error, Result, refuse};
-use crate::host::{Caller, Host, Level, Waiter, require_commands};
+use crate::host::{Caller, Host, Level, require_commands};
 use crate::pace::Deadline;
 use crate::scheduler::{Gate, Watchlist};
 use crate::stream::slot;
@@ -19,6 +19,20 @@ pub enum Control {
     Pause,
     Resume,
     Cancel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Ordinary,
+    DryRun,
+    /// It replaces a native command, and so must leave exactly what that would.
+    StandIn,
+}
+
+pub struct Started {
+    pub record: Record,
+    /// Above 0 only where an earlier request had started the job.
+    pub affected_before: u64,
 }
 
 pub struct Jobs {
@@ -71,8 +85,9 @@ impl Jobs {
         gate: &mut Gate,
         caller: &dyn Caller,
         task: Box<dyn Task>,
-        dry_run: bool,
-    ) -> Result<Option<Record>> {
+        purpose: Purpose,
+    ) -> Result<Option<Started>> {
+        let dry_run = purpose == Purpose::DryRun;
         if host.status().replica && !dry_run {
             refuse!("jobs run on the primary only; send this command there");
         }
@@ -86,9 +101,15 @@ impl Jobs {
                     .map_err(|error| unreadable(&key, &error))?;
             }
         }
-        let same = |job: &&Job| job.is_for(db, &key) && job.record.origin.dry_run == dry_run;
-        if let Some(job) = self.active.iter().find(same) {
-            return Ok(Some(job.record.clone()));
+        let same = |job: &&mut Job| job.is_for(db, &key) && job.record.origin.dry_run == dry_run;
+        if let Some(job) = self.active.iter_mut().find(same) {
+            if purpose == Purpose::StandIn {
+                job.stand_in(host, caller);
+            }
+            return Ok(Some(Started {
+                record: job.record.clone(),
+                affected_before: job.record.counts.affected,
+            }));
         }
         self.require_room(host, &*task, dry_run)?;
 
@@ -99,6 +120,9 @@ impl Jobs {
         if !task.begin(&mut turn)? {
             return Ok(None);
         }
+        if purpose == Purpose::StandIn {
+            job.stand_in(host, caller);
+        }
         counters::JOBS_STARTED.add(1);
         host.log(Level::Notice, &job.record.log_line("started"));
         job.first_slice(host);
@@ -108,7 +132,10 @@ impl Jobs {
         }
         self.active.push_back(job);
         self.retire_ended(host);
-        Ok(Some(record))
+        Ok(Some(Started {
+            record,
+            affected_before: 0,
+        }))
     }
 
     /// Ends the jobs whose target has gone, so that none is mistaken for a new request's. Only in
@@ -213,7 +240,10 @@ impl Jobs {
             ),
         );
         match control {
-            Control::Pause => job.set_paused(true),
+            Control::Pause => {
+                job.set_paused(true);
+                self.waiting.job_paused(host, &job.record);
+            }
             Control::Resume => job.set_paused(false),
             Control::Cancel => job.cancel(),
         }
@@ -224,14 +254,8 @@ impl Jobs {
         self.retire_ended(host);
     }
 
-    pub fn wait(
-        &mut self,
-        job: &str,
-        waiter: Box<dyn Waiter>,
-        report: Report,
-        until: Option<Instant>,
-    ) {
-        self.waiting.add(job, waiter, report, until);
+    pub fn wait(&mut self, client: WaitingClient) {
+        self.waiting.add(client);
     }
 
     pub fn waiters(&self) -> usize {
@@ -254,7 +278,7 @@ impl Jobs {
                 .map(|job| &job.record)
                 .find(|record| record.origin.id == id)
         };
-        self.waiting.deliver(host.now_ms(), record_of);
+        self.waiting.deliver(host, record_of);
     }
 
     pub fn due(&self) -> Option<Instant> {
@@ -305,7 +329,7 @@ impl Jobs {
             .position(|job| job.record.state.has_ended())
             && let Some(job) = self.active.remove(index)
         {
-            self.waiting.job_ended(&job.record, host.now_ms());
+            self.waiting.job_ended(host, &job.record);
             self.ended.push_back(job.record);
         }
         let excess = self

@@ -90,6 +90,9 @@ pub trait Task {
     /// Checks everything, then makes the changes that must hold when the command returns.
     /// False if there is no such target. An error must leave everything as it was.
     fn begin(&mut self, turn: &mut Turn) -> Result<bool>;
+    /// From now on, be done only once the state is what the native command would leave.
+    fn match_native_command(&mut self) {}
+
     /// One page of work. It is called again until the deadline is due.
     fn step(&mut self, turn: &mut Turn) -> Result<Flow>;
 

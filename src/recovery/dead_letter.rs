@@ -3,9 +3,10 @@
 use super::record::{HEADER, INTACT, LOST};
 use super::take::Taken;
 use crate::access::{Need, Right};
-use crate::error::{Code, Result, refuse};
-use crate::host::{Host, require_commands};
+use crate::error::{Result, refuse};
+use crate::host::require_commands;
 use crate::pace::Deadline;
+use crate::scheduler::require_memory;
 use crate::stream::{Group, Id, Stream, slot};
 use crate::text::shown;
 use crate::value::Strings;
@@ -18,16 +19,6 @@ pub fn needs(key: &[u8], queue: &[u8]) -> Vec<Need> {
         Right::Acknowledge.on(key),
         Right::Append.on(queue),
     ]
-}
-
-/// Inner calls are not held to `maxmemory`.
-pub fn require_memory(host: &dyn Host) -> Result<()> {
-    if host.status().out_of_memory {
-        return Err(Code::Oom.with(
-            "command not allowed when used memory > 'maxmemory'; the entries stay where they are",
-        ));
-    }
-    Ok(())
 }
 
 /// Refuses a second stream, named by `role`, that cannot be used together with `source`.

@@ -12,7 +12,7 @@ mod take;
 
 pub use add::add;
 pub use browse::{QueueStats, list};
-pub use dead_letter::{DeadLetters, needs, require_memory};
+pub use dead_letter::{DeadLetters, needs};
 pub use quota::Quota;
 pub use reclaim::Reclaim;
 pub use redrive::{Delivery, Redrive, RedriveOrder, Selection};

@@ -1,11 +1,12 @@
 //! `STREAM.RECLAIM`: decides about every entry first, checks that all of it can be done, then acts.
 
-use super::dead_letter::{DeadLetters, needs, require_memory, require_partner};
+use super::dead_letter::{DeadLetters, needs, require_partner};
 use super::take::{Room, Taken, take};
 use super::{DEFAULT_REASON, REPLY_BYTES};
 use crate::access::{Need, Right};
 use crate::error::{Result, refuse};
 use crate::host::{Direction, require_commands};
+use crate::scheduler::require_memory;
 use crate::settings;
 use crate::stream::{Group, Id, Row, Stream, Walk};
 use crate::value::{Value, record};

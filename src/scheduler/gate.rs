@@ -1,8 +1,8 @@
 //! Decides whether background work may write. Timers bypass every check that the server makes
 //! for a client, so those checks are made here.
 
+use super::{memory, replicas};
 use crate::host::{Host, config};
-use crate::settings;
 use std::time::{Duration, Instant};
 
 /// `INFO` and `CONFIG GET` cost too much for every tick, so their findings are kept this long.
@@ -43,13 +43,13 @@ impl Gate {
             _ if status.replica => return Some("primary"),
             _ if status.paused => return Some("client-pause"),
             Effect::Bookkeeping => return None,
-            Effect::Add if status.out_of_memory => return Some("memory"),
+            Effect::Add if !memory::has_room_in_background(host) => return Some("memory"),
             Effect::Remove | Effect::Add => {}
         }
         let health = cached(&mut self.health, HEALTH_KEPT, || Health::read(host));
         health.hold.or_else(|| {
             let limit = health.lag_limit?;
-            cached(&mut self.lag, LAG_KEPT, || replica_hold(host, limit))
+            cached(&mut self.lag, LAG_KEPT, || replicas::hold(host, limit))
         })
     }
 }
@@ -71,16 +71,17 @@ impl Health {
         let has_replicas = replication
             .number("connected_slaves")
             .is_some_and(|count| count > 0);
-        Self {
-            hold: if disk_is_failing(host) {
-                Some("disk")
-            } else {
-                too_few_replicas.then_some("min-replicas")
-            },
-            lag_limit: has_replicas
-                .then(|| lag_limit(host))
-                .filter(|&limit| limit > 0),
-        }
+        let lag_limit = has_replicas
+            .then(|| replicas::lag_limit(host))
+            .filter(|&limit| limit > 0);
+        let hold = if disk_is_failing(host) {
+            Some("disk")
+        } else if too_few_replicas {
+            Some("min-replicas")
+        } else {
+            lag_limit.and_then(|limit| replicas::listeners_hold(host, limit))
+        };
+        Self { hold, lag_limit }
     }
 }
 
@@ -96,52 +97,4 @@ fn disk_is_failing(host: &dyn Host) -> bool {
         || (is("rdb_last_bgsave_status", "err")
             && config(host, "stop-writes-on-bgsave-error").is_none_or(|stop| stop == "yes")
             && config(host, "save").is_none_or(|points| !points.is_empty()))
-}
-
-/// The setting, or less where the replicas' output buffers are small.
-fn lag_limit(host: &dyn Host) -> u64 {
-    let buffers = config(host, "client-output-buffer-limit")
-        .and_then(|limits| smallest_replica_buffer(&limits));
-    let setting = settings::MAX_REPLICA_LAG_BYTES.get();
-    buffers.map_or(setting, |bytes| setting.min((bytes / 2).max(1)))
-}
-
-fn smallest_replica_buffer(limits: &str) -> Option<u64> {
-    let mut words = limits
-        .split(' ')
-        .skip_while(|word| !["slave", "replica"].contains(word));
-    words.next()?;
-    words
-        .take(2)
-        .filter_map(|bytes| bytes.parse().ok())
-        .filter(|&bytes| bytes > 0)
-        .min()
-}
-
-fn replica_hold(host: &dyn Host, limit: u64) -> Option<&'static str> {
-    let replication = host.info(c"replication");
-    let sent = replication.number("master_repl_offset")?;
-    let mut replicas = (0..).map_while(|index| replication.text(&format!("slave{index}")));
-    replicas.find_map(|line| {
-        let field = |name| line.split(',').find_map(|pair| pair.strip_prefix(name));
-        // Until it is online, everything written piles up in the replica's buffer.
-        if field("state=") != Some("online") {
-            return Some("replica-sync");
-        }
-        let acknowledged: u64 = field("offset=")?.parse().ok()?;
-        (sent.saturating_sub(acknowledged) > limit).then_some("replica-lag")
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_smaller_of_the_hard_and_soft_limits_counts() {
-        let limits = |replica| format!("normal 0 0 0 slave {replica} pubsub 9 8 60");
-        assert_eq!(smallest_replica_buffer(&limits("400 100 60")), Some(100));
-        assert_eq!(smallest_replica_buffer(&limits("400 0 0")), Some(400));
-        assert_eq!(smallest_replica_buffer(&limits("0 0 0")), None);
-    }
 }

@@ -1,10 +1,11 @@
 //! The server as a [`Host`], for the length of one entry point.
 
 use super::string::OwnedString;
-use super::{OK, acl, events, iterator, keys, module, scan};
+use super::{OK, acl, events, faults, iterator, keys, module, scan};
 use crate::error::Result;
 use crate::host::{
-    Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyType, Level, Reply, ScanCursor, Status,
+    Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyType, Level, Reply, ScanCursor,
+    ServerFault, Status,
 };
 use crate::stream::Id;
 use crate::text::printable;
@@ -132,6 +133,16 @@ impl Host for Context {
         exists
     }
 
+    fn filled_databases(&self) -> Vec<Db> {
+        let selected = self.db();
+        let all = (0..).take_while(|&db| self.select(db));
+        // SAFETY: the context is valid and has a client.
+        let filled = all.filter(|_| unsafe { api!(RedisModule_DbSize)(self.raw) } > 0);
+        let filled = filled.collect();
+        self.select(selected);
+        filled
+    }
+
     fn key_info(&self, key: &[u8]) -> Option<KeyInfo> {
         keys::info(self, key)
     }
@@ -167,9 +178,19 @@ impl Host for Context {
                 != 0,
             // SAFETY: takes no arguments.
             paused: unsafe { api!(RedisModule_AvoidReplicaTraffic)() != 0 },
-            out_of_memory: flags & raw::REDISMODULE_CTX_FLAGS_OOM != 0,
+            over_memory_limit: flags & raw::REDISMODULE_CTX_FLAGS_OOM != 0,
+            evicts: flags & raw::REDISMODULE_CTX_FLAGS_EVICT != 0,
             cluster: flags & raw::REDISMODULE_CTX_FLAGS_CLUSTER != 0,
         }
+    }
+
+    fn memory_ratio(&self) -> f32 {
+        // SAFETY: takes no arguments.
+        unsafe { api!(RedisModule_GetUsedMemoryRatio)() }
+    }
+
+    fn has_fault(&self, fault: ServerFault) -> bool {
+        faults::is_present(fault)
     }
 
     fn info(&self, section: &CStr) -> Box<dyn Info> {

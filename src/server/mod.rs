@@ -2,7 +2,7 @@
 //!
 //! It goes through the crate's `raw` function pointers, because the wrappers above them are not
 //! binary-safe, catch no panic, and call functions that Redis 6.2 lacks. What a server can do is
-//! told by which pointers it filled in, never by its version.
+//! told by which pointers it filled in, never by its version. Only `faults.rs` looks at that.
 //!
 //! The server calls in only while it holds its global lock, which is what makes the state here
 //! safe to share without a lock of its own.
@@ -41,6 +41,7 @@ mod context;
 mod description;
 mod dispatch;
 mod events;
+mod faults;
 mod filter;
 mod info;
 mod iterator;

@@ -5,20 +5,20 @@ use super::Safeguards;
 use crate::access::{Need, Right};
 use crate::error::{Result, refuse};
 use crate::host::require_commands;
-use crate::jobs::{Flow, Record, Task, Turn};
+use crate::jobs::{Flow, Task, Turn};
 use crate::scheduler::Subject;
 use crate::stored::Fields;
 use crate::stream::{Group, GroupInfo, GroupName, Id, Row, Walk};
 use crate::text::shown;
 use crate::value::Bytes;
 
-const OUTRUN: &str = "read on during its deletion; it keeps what it read since, and so stays";
-
 pub struct DeleteConsumer {
     target: GroupName,
     consumer: Bytes,
     heir: Option<Bytes>,
     safeguards: Safeguards,
+    /// Also what the consumer reads during the job, as `XGROUP DELCONSUMER` at its end would.
+    takes_everything: bool,
     walk: Walk,
 }
 
@@ -36,6 +36,7 @@ impl DeleteConsumer {
             consumer: consumer.to_vec(),
             heir: heir.map(<[u8]>::to_vec),
             safeguards,
+            takes_everything: false,
             walk: Walk::default(),
         }
     }
@@ -49,15 +50,8 @@ impl DeleteConsumer {
             Safeguards::default(),
         );
         task.walk = Walk::new(fields.range("remaining")?, Some(consumer));
+        task.takes_everything = fields.optional("takes-everything").is_some();
         Ok(task)
-    }
-
-    /// Whether the job took everything that it was started for, but the consumer has read more.
-    pub fn was_outrun(record: &Record) -> bool {
-        record
-            .error
-            .as_ref()
-            .is_some_and(|error| error.ends_with(OUTRUN))
     }
 
     fn holds_entries(&self, group: Group) -> Result<bool> {
@@ -92,11 +86,12 @@ fn take_page(
     group: Group,
     heir: Option<&[u8]>,
     page: &[Row],
+    cutoff_ms: u64,
     now_ms: u64,
     turn: &mut Turn,
 ) -> Result<usize> {
-    let (dry_run, started_ms) = (turn.origin.dry_run, turn.origin.started_ms);
-    let held_before = |row: &Row| row.delivered_ms(now_ms) <= Some(started_ms);
+    let dry_run = turn.origin.dry_run;
+    let held_before = |row: &Row| row.delivered_ms(now_ms) <= Some(cutoff_ms);
     let Some(heir) = heir else {
         let ids: Vec<_> = page
             .iter()
@@ -172,6 +167,8 @@ impl Task for DeleteConsumer {
 
     fn progress(&self, fields: &mut Fields) {
         fields.put_range("remaining", self.walk.remaining());
+        // A release that does not know this field only drops less.
+        fields.put_number("takes-everything", self.takes_everything.then_some(1));
     }
 
     fn begin(&mut self, turn: &mut Turn) -> Result<bool> {
@@ -188,18 +185,34 @@ impl Task for DeleteConsumer {
         self.find(group, &info, turn)
     }
 
+    fn match_native_command(&mut self) {
+        self.takes_everything = true;
+    }
+
     fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
         let group = self.target.on(turn.host);
         let now_ms = turn.host.now_ms();
         let heir = self.heir.as_deref();
+        let cutoff_ms = if self.takes_everything {
+            u64::MAX
+        } else {
+            turn.origin.started_ms
+        };
         self.walk.page(group, turn.deadline, |page| {
-            take_page(group, heir, page, now_ms, turn)
+            take_page(group, heir, page, cutoff_ms, now_ms, turn)
         })?;
         if !self.walk.is_over() || turn.origin.dry_run {
             return Ok(Flow::done_if(self.walk.is_over()));
         }
         if self.holds_entries(group)? {
-            refuse!("consumer {} {OUTRUN}", shown(&self.consumer));
+            if self.takes_everything {
+                self.walk.rewind();
+                return Ok(Flow::More);
+            }
+            refuse!(
+                "consumer {} read on during its deletion; it keeps what it read since, and so stays",
+                shown(&self.consumer)
+            );
         }
         group.manage("DELCONSUMER", &[&self.consumer])?;
         Ok(Flow::Done)

@@ -1,16 +1,19 @@
 //! Jobs wait whenever the server would hold back or refuse a client's write.
 
 use std::fs;
+use std::io::{self, Write};
+use std::net::TcpStream;
 use std::process::Command;
 
 use testkit::fixture::incident;
-use testkit::{Client, Server, call, eventually};
+use testkit::{Client, Server, call, cmd, eventually};
 
 use crate::support::cases::Started;
 use crate::support::checks::{let_ticks_pass, writes};
 use crate::support::jobs::{JobControl, slow};
+use crate::support::memory::used_memory;
 use crate::support::persistence::Files;
-use crate::support::queue::{SIZE, id, queue, serving_from};
+use crate::support::queue::{SIZE, id, queue, serving, serving_from};
 
 /// Resumes the jobs, which must all say that they wait for `reason`, and do no work.
 fn assert_held(client: &mut Client, jobs: &Started, reason: &str) {
@@ -233,4 +236,62 @@ fn maxmemory_holds_only_the_jobs_that_add_data() {
     assert_held(&mut client, &adding, "memory");
     client.run("CONFIG SET maxmemory 0");
     adding.await_done(&mut client);
+}
+
+/// Connects as `redis-cli --replica` does: it gets every write and acknowledges none.
+fn sync_listener(server: &Server) -> TcpStream {
+    let mut socket = TcpStream::connect(("127.0.0.1", server.port())).expect("a connection");
+    socket.write_all(b"SYNC\r\n").expect("the request is sent");
+    let mut client = server.client();
+    eventually("the listener is online", || {
+        client
+            .info("replication")
+            .0
+            .contains("state=online,offset=0")
+    });
+    socket
+}
+
+#[test]
+fn a_listener_that_never_acknowledges_holds_jobs_only_while_it_does_not_read() {
+    let setup = Server::builder().module_args("max-replica-lag-bytes 100000");
+    let (server, mut client) = serving_from(setup, &queue(SIZE));
+    let mut listener = sync_listener(&server);
+    let jobs = Started::paused(&mut client, "");
+    // More than the sockets between the two can hold.
+    call!(client, "SET", "ballast", vec![0_u8; 32 << 20]);
+    assert_held(&mut client, &jobs, "replica-lag");
+    std::thread::spawn(move || io::copy(&mut listener, &mut io::sink()));
+    jobs.await_done(&mut client);
+    assert_eq!(client.info("replication").int("connected_slaves"), 1);
+}
+
+#[test]
+fn a_server_that_evicts_at_its_limit_takes_dead_letters_until_it_refuses_writes_itself() {
+    let (_server, mut client) = serving(&queue(SIZE));
+    let cache = |n: i64| cmd!("SET", format!("cache:{n}"), vec![0_u8; 10_000], "EX", 9999);
+    client.pipeline((0..1000).map(cache));
+    client.run("CONFIG SET maxmemory-policy volatile-lru");
+    let limit = used_memory(&mut client) - (1 << 20);
+    call!(client, "CONFIG", "SET", "maxmemory", limit);
+    for n in 1..=50 {
+        // The write takes the server over its limit, and nothing is evicted inside a transaction.
+        let add = cmd!("STREAM.DLQ", "ADD", "s", "dlq", "g", "why", n);
+        let set = cmd!("SET", format!("new:{n}"), vec![0_u8; 1000], "EX", 9999);
+        let grow = cmd!("SETRANGE", format!("new:{n}"), 50_000, "x");
+        let replies = client.atomically([set, grow, add]);
+        assert!(replies[2].error().is_none(), "{:?}", replies[2]);
+    }
+    let sweep = client.run("STREAM.DLQ SWEEP s dlq g MAXDELIVERIES 1 IDLE 0");
+    client.await_field(&sweep, "state", "done");
+    assert_eq!(client.run("XLEN dlq"), SIZE);
+
+    client.run("CONFIG SET maxmemory 1");
+    await_refusal(&mut client, "OOM");
+    for command in [
+        "STREAM.DLQ ADD s dlq other why 1",
+        "STREAM.RECLAIM s other bob 0 DLQ dlq MAXDELIVERIES 1",
+    ] {
+        assert!(client.fail(command).starts_with("OOM"));
+    }
 }

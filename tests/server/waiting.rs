@@ -3,7 +3,7 @@
 use testkit::{Server, call, cmd, eventually, fail};
 
 use crate::support::callers::blocked_on;
-use crate::support::checks::assert_mentions;
+use crate::support::checks::{assert_mentions, let_ticks_pass};
 use crate::support::jobs::JobControl;
 use crate::support::queue::{SIZE, queue, serving, serving_from};
 
@@ -99,4 +99,29 @@ fn unblocking_a_waiter_just_as_its_job_ends_gives_it_exactly_one_reply() {
     waiter.read();
     client.complete(PURGE);
     assert_eq!(waiter.run("PING"), "PONG");
+}
+
+/// Before Redis 7.0.12, the server's `WAIT` forgets what was written while its client was blocked.
+#[test]
+fn the_servers_wait_never_vouches_for_a_replica_that_lacks_the_jobs_writes() {
+    let (primary, mut client) = serving(&queue(SIZE));
+    let replica = primary.plain_replica();
+    let job = client.start_paused("STREAM.PURGE s g ALL");
+    let (mut caller, _) = blocked_on(&primary, "STREAM.PURGE s g ALL WAIT");
+    assert_eq!(client.run("WAIT 1 0"), 1);
+    replica.freeze();
+    client.job("RESUME", &job);
+    client.await_field(&job, "state", "done");
+
+    let_ticks_pass(&mut client);
+    if client.stat("waiting_clients") == 0 {
+        assert_eq!(caller.read()["state"], "done");
+        assert_eq!(caller.run("WAIT 1 100"), 0);
+        replica.thaw();
+    } else {
+        replica.thaw();
+        assert_eq!(caller.read()["state"], "done");
+        assert_eq!(replica.client().pending("s", "g"), 0);
+    }
+    assert_eq!(caller.run("WAIT 1 0"), 1);
 }

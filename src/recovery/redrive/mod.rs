@@ -5,14 +5,14 @@ mod order;
 pub use order::{Delivery, RedriveOrder, Selection};
 
 use super::Quota;
-use super::dead_letter::{require_memory, require_partner};
+use super::dead_letter::require_partner;
 use crate::access::Need;
 use crate::counters;
 use crate::error::Result;
 use crate::host::require_commands;
 use crate::jobs::{Claim, Flow, Task, Turn};
 use crate::pace::Pacer;
-use crate::scheduler::{Effect, Subject};
+use crate::scheduler::{Effect, Subject, require_memory};
 use crate::stored::{self, Fields};
 use crate::stream::{Id, Stream};
 use order::Verdict;

@@ -8,13 +8,14 @@ mod modes;
 mod protect;
 mod replication;
 mod rights;
+mod waiting;
 
 use testkit::fixture::{Group, Stream};
 use testkit::{Client, Reply, Server, ServerBuilder, eventually};
 
 use crate::support::jobs::JobControl;
 use crate::support::memory::{await_lazyfree, lazyfreed};
-use crate::support::queue::{HOUR_MS, backlog, entries};
+use crate::support::queue::{HOUR_MS, SIZE, backlog, entries};
 
 const THRESHOLD: i64 = 500;
 const PENDING: i64 = 3000;
@@ -35,6 +36,13 @@ fn settled(setup: ServerBuilder) -> (Server, Client) {
     let server = setup.start();
     let mut client = server.client();
     client.await_discovery();
+    (server, client)
+}
+
+/// A guarded command over [`SIZE`] entries lasts for seconds here.
+fn slow_guard() -> (Server, Client) {
+    let (server, mut client) = settled(guard("protect").module_args("slice-us 50 cpu-percent 5"));
+    holding(SIZE).replace(&mut client, "s");
     (server, client)
 }
 

@@ -8,13 +8,6 @@ use crate::support::callers::{Route, blocked_on, heard, listener};
 use crate::support::checks::assert_mentions;
 use crate::support::queue::{HOUR_MS, SIZE};
 
-/// A guarded command over [`SIZE`] entries lasts for seconds here.
-fn slow_guard() -> (Server, Client) {
-    let (server, mut client) = settled(guard("protect").module_args("slice-us 50 cpu-percent 5"));
-    holding(SIZE).replace(&mut client, "s");
-    (server, client)
-}
-
 #[test]
 fn the_default_settings_free_the_incident_in_the_background() {
     let (_server, mut client) = settled(Server::builder());
