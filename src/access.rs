@@ -138,6 +138,20 @@ pub fn every_user(host: &dyn Host, holds: impl Fn(&[u8]) -> bool) -> bool {
     })
 }
 
+/// A user with a rule such as `+stream.trim`, in a selector or not.
+pub fn user_with_rule_for_module(host: &dyn Host) -> Option<Bytes> {
+    let names_command = |rule: &[u8]| {
+        let rule = rule.strip_prefix(b"(").unwrap_or(rule).to_ascii_lowercase();
+        rule.starts_with(b"+stream.") || rule.starts_with(b"-stream.")
+    };
+    let reply = host.read(c"ACL", &[b"LIST"]).ok()?;
+    reply.reader().strings().ok()?.into_iter().find_map(|line| {
+        let mut words = line.split(|&byte| byte == b' ').skip(1);
+        let name = words.next()?;
+        words.any(names_command).then(|| name.to_vec())
+    })
+}
+
 fn has_flags(host: &dyn Host, user: &[u8], wanted: &[&str]) -> bool {
     let Ok(reply) = host.read(c"ACL", &[b"GETUSER", user]) else {
         return false;

@@ -3,6 +3,7 @@
 use crate::error::{Error, Result};
 use crate::stream::Id;
 use crate::stream::resp::Reader;
+use crate::text::parse_number;
 use crate::value::{Bytes, Strings, Value};
 use std::any::Any;
 use std::ffi::CStr;
@@ -193,6 +194,28 @@ pub enum Answer {
 impl From<Value> for Answer {
     fn from(value: Value) -> Self {
         Answer::Now(value)
+    }
+}
+
+/// One line of `CLIENT LIST`.
+pub struct ListedClient<'a>(&'a [u8]);
+
+impl<'a> ListedClient<'a> {
+    pub fn all(reply: &'a Reply) -> impl Iterator<Item = Self> {
+        let text = reply.reader().bytes().unwrap_or_default();
+        let lines = text.split(|&byte| byte == b'\n');
+        lines.filter(|line| !line.is_empty()).map(Self)
+    }
+
+    /// Empty if there is no such field.
+    pub fn field(&self, name: &str) -> &'a [u8] {
+        let value_of = |pair: &'a [u8]| pair.strip_prefix(name.as_bytes())?.strip_prefix(b"=");
+        let mut pairs = self.0.split(|&byte| byte == b' ');
+        pairs.find_map(value_of).unwrap_or_default()
+    }
+
+    pub fn number(&self, name: &str) -> u64 {
+        parse_number(self.field(name)).unwrap_or(0)
     }
 }
 

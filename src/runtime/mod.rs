@@ -7,7 +7,7 @@ pub use tasks::restore_task;
 
 use crate::error::Result;
 use crate::guard::Guard;
-use crate::host::{Db, Host, Level};
+use crate::host::{Db, Host};
 use crate::jobs::{Jobs, State};
 use crate::monitor::{self, Monitor};
 use crate::pace::Deadline;
@@ -17,7 +17,7 @@ use crate::shield::{fault, shielded};
 use crate::stored::Kind;
 use crate::stream::cost;
 use crate::text::shown;
-use crate::{counters, settings};
+use crate::{access, counters, settings};
 use discovery::{Discovery, Found};
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -301,18 +301,19 @@ impl Runtime {
         own.into_iter().chain(self.monitor.gauges()).collect()
     }
 
-    /// Logs why not, if the module cannot be unloaded now.
-    pub fn may_unload(&self, host: &dyn Host) -> bool {
-        let Some(record) = self.jobs.busy() else {
-            return true;
-        };
-        let (id, key) = (&record.origin.id, shown(&record.key));
-        host.log(
-            Level::Warning,
-            &format!(
-                "not unloading: job {id} on {key} is under way; wait for it, or pause or cancel it"
-            ),
-        );
-        false
+    /// Why the module cannot be unloaded now.
+    pub fn unload_obstacle(&self, host: &dyn Host) -> Option<String> {
+        if let Some(record) = self.jobs.busy() {
+            let (id, key) = (&record.origin.id, shown(&record.key));
+            return Some(format!(
+                "job {id} on {key} is under way; wait for it, or pause or cancel it"
+            ));
+        }
+        let user = access::user_with_rule_for_module(host)?;
+        Some(format!(
+            "the ACL rules of user {} name a STREAM command, and the server would crash on them; \
+             take those rules away first, or restart the server instead",
+            shown(&user)
+        ))
     }
 }

@@ -1,8 +1,7 @@
 //! How far the replicas are behind.
 
-use crate::host::{Host, config};
+use crate::host::{Host, ListedClient, config};
 use crate::settings;
-use crate::text::parse_number;
 
 /// The default `repl-timeout`: a real replica that is silent for longer has been dropped.
 const LONGEST_SILENCE_S: u64 = 60;
@@ -96,10 +95,13 @@ pub fn listeners_hold(host: &dyn Host, limit: u64) -> Option<&'static str> {
     if !Replicas::read(host).all.contains(&Replica::Listener) {
         return None;
     }
+    // The buffer's size counts whole blocks, so it can stay large after everything was sent.
+    let is_behind = |client: &ListedClient| {
+        client.field("events").contains(&b'w') && client.number("omem") > limit
+    };
     let reply = host.read(c"CLIENT", &[b"LIST", b"TYPE", b"replica"]).ok()?;
-    let mut fields = reply.reader().bytes().ok()?.split(|&byte| byte == b' ');
-    fields
-        .any(|field| field.strip_prefix(b"omem=").and_then(parse_number) > Some(limit))
+    ListedClient::all(&reply)
+        .any(|client| is_behind(&client))
         .then_some("replica-lag")
 }
 

@@ -4,7 +4,7 @@ use super::context::Context;
 use super::string::OwnedString;
 use super::{OK, blocking};
 use crate::access;
-use crate::host::{Caller, Host, User, Waiter};
+use crate::host::{Caller, Host, ListedClient, User, Waiter};
 use crate::text::printable;
 use redis_module::raw::{self, RedisModuleClientInfo};
 use std::ffi::CStr;
@@ -17,10 +17,8 @@ pub fn listed_address(host: &dyn Host, client_id: u64) -> Option<String> {
             &[b"LIST", b"ID", client_id.to_string().as_bytes()],
         )
         .ok()?;
-    let mut fields = reply.reader().bytes().ok()?.split(|&byte| byte == b' ');
-    fields
-        .find_map(|field| field.strip_prefix(b"addr="))
-        .map(printable)
+    let client = ListedClient::all(&reply).next()?;
+    Some(printable(client.field("addr")))
 }
 
 /// Cheaper than [`listed_address`].

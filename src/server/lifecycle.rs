@@ -5,7 +5,7 @@ use super::string::words_of;
 use super::valkey::is_valkey;
 use super::{ERR, OK, config, events, filter, info, module, registration};
 use crate::error::{Result, refuse};
-use crate::host::Level;
+use crate::host::{Host, Level, ServerFault};
 use crate::shield::shielded;
 use crate::{counters, settings, stream};
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
@@ -91,6 +91,13 @@ unsafe fn load(context: *mut RedisModuleCtx, arguments: &[&[u8]]) -> Result<()> 
 
     // SAFETY: the loading context has a client.
     let context = unsafe { Context::new(context) };
+    if context.has_fault(ServerFault::BrokenTransactions) {
+        context.log(
+            Level::Warning,
+            "Redis 6.2.1 can pass a module's writes to replicas and the AOF in broken \
+             transactions; upgrade it before you rely on either",
+        );
+    }
     set_options(&context);
     registration::register_commands(&context)?;
     config::register_settings(&context)?;
@@ -136,7 +143,11 @@ pub unsafe extern "C" fn RedisModule_OnUnload(context: *mut RedisModuleCtx) -> c
         // SAFETY: the unloading context has a client.
         let context = unsafe { Context::new(context) };
         if let Some(module) = module::get() {
-            if module.timer.is_relaying() || !module.runtime.borrow().may_unload(&context) {
+            if module.timer.is_relaying() {
+                return Ok(false);
+            }
+            if let Some(obstacle) = module.runtime.borrow().unload_obstacle(&context) {
+                context.log(Level::Warning, &format!("not unloading: {obstacle}"));
                 return Ok(false);
             }
             // Redis 6.2 would unload under a live timer.

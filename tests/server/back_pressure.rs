@@ -28,9 +28,10 @@ fn assert_held(client: &mut Client, jobs: &Started, reason: &str) {
     assert_eq!(writes(client), before);
 }
 
-fn await_refusal(client: &mut Client, code: &str) {
+/// On a connection of its own, because Redis 7.0.0 sends a stray line end after `MISCONF`.
+fn await_refusal(server: &Server, code: &str) {
     eventually("the server refuses writes", || {
-        let reply = client.ask("SET probe 1");
+        let reply = server.client().ask("SET probe 1");
         reply.error().is_some_and(|error| error.starts_with(code))
     });
 }
@@ -172,7 +173,7 @@ fn too_few_replicas_hold_jobs() {
     let mut client = primary.client();
     let jobs = Started::paused(&mut client, "");
     client.run("CONFIG SET min-replicas-to-write 1");
-    await_refusal(&mut client, "NOREPLICAS");
+    await_refusal(&primary, "NOREPLICAS");
     assert_held(&mut client, &jobs, "min-replicas");
     let replica = primary.plain_replica();
     jobs.await_done(&mut client);
@@ -187,7 +188,7 @@ fn a_failed_snapshot_holds_jobs() {
     let obstacle = server.dir().join("dump.rdb");
     fs::create_dir(&obstacle).expect("a directory in the file's place");
     client.run("BGSAVE");
-    await_refusal(&mut client, "MISCONF");
+    await_refusal(&server, "MISCONF");
     assert_held(&mut client, &jobs, "disk");
 
     fs::remove_dir(obstacle).expect("the directory goes");
@@ -213,7 +214,7 @@ fn a_full_disk_under_the_aof_holds_jobs() {
     let mut client = server.client();
     let jobs = Started::paused(&mut client, "");
     limit_file_size(&server, "100000");
-    await_refusal(&mut client, "MISCONF");
+    await_refusal(&server, "MISCONF");
     assert_held(&mut client, &jobs, "disk");
 
     limit_file_size(&server, "unlimited");
@@ -268,7 +269,7 @@ fn a_listener_that_never_acknowledges_holds_jobs_only_while_it_does_not_read() {
 
 #[test]
 fn a_server_that_evicts_at_its_limit_takes_dead_letters_until_it_refuses_writes_itself() {
-    let (_server, mut client) = serving(&queue(SIZE));
+    let (server, mut client) = serving(&queue(SIZE));
     let cache = |n: i64| cmd!("SET", format!("cache:{n}"), vec![0_u8; 10_000], "EX", 9999);
     client.pipeline((0..1000).map(cache));
     client.run("CONFIG SET maxmemory-policy volatile-lru");
@@ -287,7 +288,7 @@ fn a_server_that_evicts_at_its_limit_takes_dead_letters_until_it_refuses_writes_
     assert_eq!(client.run("XLEN dlq"), SIZE);
 
     client.run("CONFIG SET maxmemory 1");
-    await_refusal(&mut client, "OOM");
+    await_refusal(&server, "OOM");
     for command in [
         "STREAM.DLQ ADD s dlq other why 1",
         "STREAM.RECLAIM s other bob 0 DLQ dlq MAXDELIVERIES 1",

@@ -5,7 +5,7 @@ use testkit::{Client, Command, Server, cmd, eventually, paths};
 
 use crate::support::callers::blocked_on;
 use crate::support::cases::Started;
-use crate::support::checks::assert_mentions;
+use crate::support::checks::{assert_mentions, let_ticks_pass};
 use crate::support::jobs::{JobControl, slow};
 use crate::support::python;
 use crate::support::queue::{SIZE, queue, serving, serving_from};
@@ -91,4 +91,26 @@ fn paused_jobs_outlast_an_unload_and_carry_on_after_the_load() {
         jobs.assert_still_paused(&mut client);
     }
     jobs.finish(&mut client);
+}
+
+/// The server aborts on a rule for a command that has gone: from Redis 7.2 at the unload, and
+/// before that when it next describes the user.
+#[test]
+fn unloading_is_refused_while_an_acl_rule_would_crash_the_server() {
+    let server = Server::start();
+    let mut client = server.client();
+    let mut rules = vec!["+stream.trim", "+@all -STREAM.SAFEDEL"];
+    if client.has_acl_checks() {
+        rules.extend(["+stream.dlq|list", "(+stream.trim)"]);
+    }
+    for rule in rules {
+        client.run(format!("ACL SETUSER app reset {rule}"));
+        let_ticks_pass(&mut client);
+        client.fail(UNLOAD);
+    }
+    // Valkey may refuse by itself, before it asks the module.
+    assert!(client.is_valkey() || server.log().contains("user \"app\" name a STREAM command"));
+    client.run("ACL SETUSER app reset +@stream ~+stream.key");
+    unload(&mut client);
+    client.run("ACL LIST");
 }
