@@ -180,6 +180,7 @@ pub static REDRIVE: Command = Command {
         ),
         one_of("delivery", &[text("consumer").after("TO"), flag("FANOUT")]).optional(),
         flag("KEEP").optional(),
+        flag("FORCE").optional(),
         COUNT,
         RATE,
         DRYRUN,
@@ -206,7 +207,7 @@ fn redrive(call: &mut Call) -> Result<Answer> {
         },
         keep: args.has("KEEP"),
     };
-    call.start_job(Redrive::new(order, quota(args)?))
+    call.start_job(Redrive::new(order, quota(args)?, args.has("FORCE")))
 }
 
 fn quota(args: &Args) -> Result<Quota> {

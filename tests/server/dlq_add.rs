@@ -159,11 +159,11 @@ fn a_record_dead_lettered_a_second_time_unwraps_one_layer_at_a_time() {
     assert_eq!(payload(&contents(&mut client, "worse")[0]), record.items());
 
     // The inner header must not make it look like a record from `s`.
-    let direct = client.complete("STREAM.DLQ REDRIVE worse s g ALL");
+    let direct = client.complete("STREAM.DLQ REDRIVE worse s g ALL FORCE");
     assert_eq!(direct["affected"], 0);
     client.complete("STREAM.DLQ REDRIVE worse dlq triage ALL");
     assert_eq!(contents(&mut client, "dlq"), [record]);
-    client.complete("STREAM.DLQ REDRIVE dlq s g ALL");
+    client.complete("STREAM.DLQ REDRIVE dlq s g ALL FORCE");
     assert_eq!(contents(&mut client, "s")[1].items(), ["n", "1"]);
 }
 

@@ -10,7 +10,8 @@ use crate::support::queue::{
     failing, numbers_up_to, pending_numbers, queue, serving, serving_from,
 };
 
-const REDRIVE: &str = "STREAM.DLQ REDRIVE dlq s g";
+/// The fixtures number their own entries.
+const REDRIVE: &str = "STREAM.DLQ REDRIVE dlq s g FORCE";
 const SIZE: i64 = 3000;
 
 fn with_dead_letters(count: i64) -> (Server, Client) {
@@ -174,7 +175,7 @@ fn two_redrives_at_once_send_each_record_once() {
 fn a_redrive_that_keeps_its_records_does_not_run_beside_another() {
     let (_server, mut client) = with_dead_letters(SIZE);
     let job = client.start_paused(format!("{REDRIVE} ALL KEEP"));
-    let refusal = format!("DLQ REDRIVE dlq s g ALL | ERR | {}", job["id"].text());
+    let refusal = format!("DLQ REDRIVE dlq s g ALL FORCE | ERR | {}", job["id"].text());
     assert_refused(&mut client, &refusal);
     client.finish(&job);
     assert_eq!(appended(&mut client), numbers_up_to(SIZE, |_| true));
@@ -245,4 +246,26 @@ fn a_stream_that_cannot_take_the_message_leaves_the_record() {
     client.run("CONFIG SET maxmemory 0");
     call!(client, "XADD", "s", Id::MAX, "a", 1);
     assert_refused(&mut client, "DLQ REDRIVE dlq s g ALL | ERR | ID");
+}
+
+#[test]
+fn appending_is_refused_unless_forced_where_the_producer_numbers_its_own_entries() {
+    let (_server, mut client) = with_dead_letters(2);
+    let refusal = "DLQ REDRIVE dlq s g ALL | ERR | clock | FORCE | TO
+        DLQ REDRIVE dlq s g ALL FANOUT DRYRUN | ERR | FORCE";
+    assert_refused(&mut client, refusal);
+    client.run("XADD s 3-0 n 3");
+    let in_place = client.complete("STREAM.DLQ REDRIVE dlq s g ALL TO bob KEEP");
+    assert_eq!(in_place["affected"], 2);
+
+    client.pipeline(["DEL s", "XGROUP CREATE s g 0 MKSTREAM"]);
+    assert_refused(&mut client, refusal);
+    client.run("XADD s 1541815603606036480-0 n 4");
+    assert_refused(&mut client, refusal);
+
+    client.pipeline(["DEL s", "XADD s * n 5", "XGROUP CREATE s g 0"]);
+    assert_eq!(
+        client.complete("STREAM.DLQ REDRIVE dlq s g ALL")["affected"],
+        2
+    );
 }

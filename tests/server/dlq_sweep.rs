@@ -140,7 +140,7 @@ fn large_payloads_shrink_a_slice_to_one_entry() {
     let sweep = client.start_paused(format!("{SWEEP} MAXDELIVERIES 1 IDLE 0"));
     assert!(client.run("XLEN dlq").int() <= 1);
     assert_eq!(client.finish(&sweep)["affected"], 4);
-    let redrive = client.start_paused("STREAM.DLQ REDRIVE dlq s g ALL");
+    let redrive = client.start_paused("STREAM.DLQ REDRIVE dlq s g ALL FORCE");
     assert!(client.run("XLEN dlq").int() >= 3);
     assert_eq!(client.finish(&redrive)["affected"], 4);
 }

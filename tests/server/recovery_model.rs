@@ -284,7 +284,7 @@ impl Run {
 
     fn redrive_to_all(&mut self, group: usize) {
         let (name, count) = (GROUPS[group], 1 + self.below(12));
-        let command = format!("STREAM.DLQ REDRIVE dlq s {name} ALL FANOUT COUNT {count}");
+        let command = format!("STREAM.DLQ REDRIVE dlq s {name} ALL FANOUT FORCE COUNT {count}");
         self.client.complete(command);
         let is_sent = |letter: &mut Letter| letter.group == group && letter.message.is_some();
         let sent = Vec::from_iter(self.model.letters.extract_if(.., is_sent).take(count));

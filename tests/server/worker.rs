@@ -89,7 +89,7 @@ fn a_second_worker_takes_over_charges_nothing_twice_and_sets_the_poison_aside() 
         "XCLAIM orders billing worker-1 0 3 FORCE",
         "STREAM.DLQ ADD orders {orders}:dlq billing mistake 3",
     ]);
-    client.complete("STREAM.DLQ REDRIVE {orders}:dlq orders billing REASON mistake");
+    client.complete("STREAM.DLQ REDRIVE {orders}:dlq orders billing REASON mistake FORCE");
     second.await_line("already charged 1003");
     assert_eq!(client.run("GET {orders}:revenue"), "321");
 }

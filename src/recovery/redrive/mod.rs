@@ -24,6 +24,8 @@ const LARGEST_PAGE: usize = 256;
 pub struct Redrive {
     order: RedriveOrder,
     quota: Quota,
+    /// Checked once, when the command is given.
+    accepts_own_ids: bool,
     /// It ends at the newest record of the start, so messages that fail again are not chased.
     remaining: Option<RangeInclusive<Id>>,
     pacer: Pacer,
@@ -32,10 +34,11 @@ pub struct Redrive {
 impl Redrive {
     pub const FORM: &str = "redrive";
 
-    pub fn new(order: RedriveOrder, quota: Quota) -> Self {
+    pub fn new(order: RedriveOrder, quota: Quota, accepts_own_ids: bool) -> Self {
         Self {
             order,
             quota,
+            accepts_own_ids,
             remaining: None,
             pacer: Pacer::default(),
         }
@@ -44,7 +47,11 @@ impl Redrive {
     pub fn restore(fields: &Fields) -> Result<Self> {
         Ok(Self {
             remaining: fields.range("remaining")?,
-            ..Self::new(RedriveOrder::restore(fields)?, Quota::restore(fields)?)
+            ..Self::new(
+                RedriveOrder::restore(fields)?,
+                Quota::restore(fields)?,
+                true,
+            )
         })
     }
 }
@@ -103,6 +110,9 @@ impl Task for Redrive {
         require_memory(turn.host)?;
         if !matches!(self.order.delivery, Delivery::To(_)) {
             stream.require_room(1)?;
+            if !self.accepts_own_ids {
+                self.order.require_clock_ids(stream, queue)?;
+            }
         }
         if turn.origin.dry_run {
             self.quota.lift_rate();

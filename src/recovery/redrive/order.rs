@@ -12,6 +12,11 @@ use crate::text::shown;
 use crate::value::Bytes;
 use std::ops::{ControlFlow, RangeInclusive};
 
+/// September 2001, long before there were streams.
+const EARLIEST_CLOCK_MS: u64 = 1_000_000_000_000;
+const LARGEST_CLOCK_SKEW_MS: u64 = 86_400_000;
+const RECORDS_LOOKED_AT: usize = 32;
+
 pub enum Selection {
     All,
     Reason(Bytes),
@@ -120,6 +125,30 @@ impl RedriveOrder {
             }
         }
         Ok(())
+    }
+
+    /// An appended entry gets its ID from the clock. A producer that numbers its own entries would
+    /// find its next ID taken or too small.
+    pub(super) fn require_clock_ids(&self, stream: Stream, queue: Stream) -> Result<()> {
+        // A stream that was made anew has no ID yet, but its dead letters show the old ones.
+        let of_dead_letter = || {
+            let (page, _) = self.read_page(queue, Id::MIN..=Id::MAX, RECORDS_LOOKED_AT);
+            page.into_iter().find_map(|(_, verdict)| match verdict {
+                Verdict::Send(record) => Some(record.source_id),
+                Verdict::Unrelated | Verdict::Skip => None,
+            })
+        };
+        let latest = Some(stream.info()?.last_id).filter(|&id| id != Id::MIN);
+        let clock = EARLIEST_CLOCK_MS..=stream.host.now_ms() + LARGEST_CLOCK_SKEW_MS;
+        match latest.or_else(of_dead_letter) {
+            Some(id) if !clock.contains(&id.ms) => refuse!(
+                "the IDs of {} (such as {id}) do not come from the clock, so its producer's next \
+                 XADD could fail after a redrive; add FORCE to accept that, or TO consumer to \
+                 append nothing",
+                shown(stream.key)
+            ),
+            _ => Ok(()),
+        }
     }
 
     fn judge(&self, entry: Option<&mut dyn Entry>) -> Verdict {

@@ -49,7 +49,7 @@ const CALLS: &[(&str, &str)] = &[
     ("stream.dlq list app:dlq", "-xrange -xreadgroup"),
     ("stream.dlq stats app:dlq", "-xrange -xreadgroup"),
     (
-        "stream.dlq redrive app:dlq app:s g all fanout",
+        "stream.dlq redrive app:dlq app:s g all fanout force",
         "-xadd, -xdel, -xrange -xreadgroup",
     ),
     (

@@ -112,8 +112,8 @@ impl Case {
             Kind::Purge => "STREAM.PURGE $ g MINDELIVERIES 3",
             Kind::Trim => "STREAM.TRIM $",
             Kind::Sweep => "STREAM.DLQ SWEEP $ $:dlq g MAXDELIVERIES 5 IDLE 1000",
-            Kind::Redrive => "STREAM.DLQ REDRIVE $:dlq $ g ALL FANOUT",
-            Kind::RedriveKeep => "STREAM.DLQ REDRIVE $:dlq $ g ALL FANOUT KEEP",
+            Kind::Redrive => "STREAM.DLQ REDRIVE $:dlq $ g ALL FANOUT FORCE",
+            Kind::RedriveKeep => "STREAM.DLQ REDRIVE $:dlq $ g ALL FANOUT FORCE KEEP",
         };
         line.replace('$', &self.key).into()
     }
