@@ -124,18 +124,18 @@ impl Visibility {
 pub fn is_unrestricted(host: &dyn Host, user: &User) -> bool {
     match user {
         User::Internal => true,
-        User::Named(name) => has_flags(host, name, &["allkeys", "allcommands"]),
-        User::Unknown => every_user(host, |name| {
-            is_unrestricted(host, &User::Named(name.to_vec()))
-        }),
+        User::Named(name) => has_every_command(host, name),
+        User::Unknown => {
+            users(host).is_some_and(|users| users.iter().all(|name| has_every_command(host, name)))
+        }
     }
 }
 
-pub fn every_user(host: &dyn Host, holds: impl Fn(&[u8]) -> bool) -> bool {
-    host.read(c"ACL", &[b"USERS"]).is_ok_and(|reply| {
-        let users = reply.reader().strings();
-        users.is_ok_and(|users| users.into_iter().all(holds))
-    })
+/// `None` where `ACL` is renamed away.
+pub fn users(host: &dyn Host) -> Option<Vec<Bytes>> {
+    let reply = host.read(c"ACL", &[b"USERS"]).ok()?;
+    let names = reply.reader().strings().ok()?;
+    Some(names.into_iter().map(<[u8]>::to_vec).collect())
 }
 
 /// A user with a rule such as `+stream.trim`, in a selector or not.
@@ -152,17 +152,22 @@ pub fn user_with_rule_for_module(host: &dyn Host) -> Option<Bytes> {
     })
 }
 
-fn has_flags(host: &dyn Host, user: &[u8], wanted: &[&str]) -> bool {
+/// Redis 6.2 cannot check a user's keys for a module, so there the user needs every key too.
+pub fn has_every_command(host: &dyn Host, user: &[u8]) -> bool {
     let Ok(reply) = host.read(c"ACL", &[b"GETUSER", user]) else {
         return false;
     };
     let Ok(rules) = reply.reader().any() else {
         return false;
     };
+    if host.checks_acls() {
+        return rules.field("commands").bytes() == Ok(b"+@all")
+            && rules.field("selectors").items().is_empty();
+    }
     let flags = rules.field("flags").items();
-    wanted
+    [&b"allkeys"[..], b"allcommands"]
         .iter()
-        .all(|flag| flags.contains(&Node::Bytes(flag.as_bytes())))
+        .all(|flag| flags.contains(&Node::Bytes(flag)))
 }
 
 /// `user@address`, printable.

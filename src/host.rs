@@ -9,8 +9,12 @@ use std::any::Any;
 use std::ffi::CStr;
 use std::ops::{ControlFlow, RangeInclusive};
 use std::time::Duration;
+use std::vec::IntoIter;
 
 pub type Db = u32;
+
+/// What passing one field of an entry adds to [`Host::work_done`].
+pub const FIELD_WORK: u64 = 32;
 
 /// A native command's reply in RESP2, read in place from the server's buffer.
 pub struct Reply(pub Box<dyn AsRef<[u8]>>);
@@ -38,6 +42,14 @@ pub struct KeyInfo {
     /// Entries of a stream, fields of a hash.
     pub length: u64,
     pub expires: bool,
+}
+
+/// Upper bounds on the parts of a stream that the server can only list whole.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub groups: u64,
+    /// Of a consumer that holds many entries. Each of its `XPENDING` rows repeats the name.
+    pub longest_name: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -80,6 +92,8 @@ pub enum Direction {
 pub trait Entry {
     fn id(&self) -> Id;
     fn field_count(&self) -> usize;
+    /// The bytes of the names and values that are left. Only a copy of them tells.
+    fn weigh(&mut self) -> usize;
     /// Appends the next `pairs` names and values, or as many as are left.
     fn read_fields(&mut self, pairs: usize, into: &mut Strings);
 
@@ -112,6 +126,9 @@ pub trait Host {
     fn write(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply>;
     /// How many arguments [`Host::write`] has been given in this entry point.
     fn arguments_written(&self) -> u64;
+    /// A running total of what has been read in this entry point: a unit for each byte of a reply
+    /// or a payload, and [`FIELD_WORK`] for each field passed. A unit is roughly a nanosecond.
+    fn work_done(&self) -> u64;
     /// Whether a command that takes arguments exists under this name.
     fn has_command(&self, command: &CStr) -> bool;
 
@@ -122,6 +139,8 @@ pub trait Host {
     fn filled_databases(&self) -> Vec<Db>;
     /// Looks at a key without counting as an access to it.
     fn key_info(&self, key: &[u8]) -> Option<KeyInfo>;
+    /// What the module knows of a stream without looking at it.
+    fn known_shape(&self, key: &[u8]) -> Option<Shape>;
     /// Visits a stream's entries. The visitor must not change the stream.
     fn entries(
         &self,
@@ -160,7 +179,7 @@ pub trait Host {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum User {
     Named(Bytes),
-    /// The primary, the AOF or another module, none of which ACLs apply to.
+    /// The primary, the AOF or a module that acts for no user, none of which ACLs apply to.
     Internal,
     /// A script on Redis 6.2, which does not tell whose it is.
     Unknown,
@@ -175,8 +194,20 @@ pub trait Caller {
     fn can_wait(&self) -> bool;
     /// Whether the command comes from the primary or the AOF.
     fn is_replicated(&self) -> bool;
+    /// Whether the caller may run this native command. A denial goes to `ACL LOG`. `None` where
+    /// the server cannot say.
+    fn may_run(&self, command: &CStr, args: &[&[u8]]) -> Option<bool>;
+    /// Runs a native command, and gives the client its reply byte for byte.
+    fn pass_on(&self, command: &CStr, args: &[&[u8]], passing: Passing) -> Result<Answer>;
     /// Blocks the client. The command must then answer [`Answer::Later`].
     fn wait(&self) -> Box<dyn Waiter>;
+}
+
+#[derive(Clone, Copy)]
+pub struct Passing {
+    pub is_write: bool,
+    /// From Redis 7.0: the server checks the caller's right to the command.
+    pub checks_rights: bool,
 }
 
 /// A blocked client. Dropping it unanswered gives the client an error.
@@ -184,11 +215,18 @@ pub trait Waiter {
     /// It disconnected, or `CLIENT UNBLOCK` released it.
     fn is_gone(&self) -> bool;
     fn answer(self: Box<Self>, answer: Result<Value>);
+    /// Begins an answer that is written in parts. False if the server cannot take one.
+    fn begin_array(&mut self, length: usize) -> bool;
+    /// Writes items until `must_stop`, and answers whether that was the last. The client gets them
+    /// all once the waiter is dropped.
+    fn write_items(&mut self, items: &mut IntoIter<Value>, must_stop: &dyn Fn() -> bool) -> bool;
 }
 
 pub enum Answer {
     Now(Value),
     Later,
+    /// By [`Caller::pass_on`].
+    Given,
 }
 
 impl From<Value> for Answer {

@@ -13,6 +13,7 @@ mod server;
 
 // What everything shares.
 mod access;
+pub mod catalog;
 mod counters;
 pub mod error;
 mod pace;

@@ -1,5 +1,6 @@
 //! Time limits for one turn, and page sizes and rates that respect them.
 
+use crate::host::Host;
 use crate::settings;
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,16 @@ impl Deadline {
         }
     }
 
+    /// For a page whose fixed cost was `span`: its items get at least as long, or that cost would
+    /// be paid again for every few of them.
+    pub fn at_least(self, span: Duration) -> Self {
+        if span > self.remaining() {
+            Self::after(span)
+        } else {
+            self
+        }
+    }
+
     pub fn remaining(self) -> Duration {
         self.at.saturating_duration_since(Instant::now())
     }
@@ -30,6 +41,32 @@ impl Deadline {
     /// Whether to break off in the middle of a page, which wastes reading the rest of it.
     pub fn is_overrun(self) -> bool {
         Instant::now() > self.at + self.margin
+    }
+}
+
+/// A limit on how much is read, in the units of [`Host::work_done`]. Unlike a deadline, it gives
+/// the same answer on a busy machine.
+#[derive(Clone, Copy)]
+pub struct WorkLimit<'a> {
+    host: &'a dyn Host,
+    reached_at: u64,
+}
+
+impl<'a> WorkLimit<'a> {
+    /// About half a slice.
+    pub const PAGE: u64 = 256 << 10;
+    /// For a command that answers one page.
+    pub const CALL: u64 = 2 << 20;
+
+    pub fn new(host: &'a dyn Host, units: u64) -> Self {
+        Self {
+            host,
+            reached_at: host.work_done().saturating_add(units),
+        }
+    }
+
+    pub fn is_reached(self) -> bool {
+        self.host.work_done() >= self.reached_at
     }
 }
 

@@ -49,6 +49,8 @@ settings! {
     STALL_WARNING_MS "stall-warning-ms" = 10, Range(1, 3_600_000);
     POLICY_DLQ_RATE "policy-dlq-rate" = 100, Range(1, 1_000_000);
     LOG_RETENTION_MS "log-retention-ms" = 7 * DAY_MS, Range(1, 3650 * DAY_MS);
+    /// The most groups of one stream that are listed: the server has no cursor for them either.
+    MAX_GROUPS "max-groups" = 5000, Range(1, 1_000_000_000);
 }
 
 impl Setting {

@@ -7,7 +7,7 @@ use crate::host::{Answer, Caller, Host};
 use crate::jobs::{Purpose, Report, Task, WaitingClient};
 use crate::pace::Deadline;
 use crate::runtime::Runtime;
-use crate::scheduler::{Query, Subject};
+use crate::scheduler::{KeyScan, Query, Subject};
 use crate::stream::{Group, Stream};
 use crate::value::Value;
 use crate::{settings, stored};
@@ -121,6 +121,10 @@ impl<'a> Call<'a> {
             );
         }
         Visibility::of(self.host, &self.caller.user())
+    }
+
+    pub fn key_scan(&self) -> KeyScan {
+        KeyScan::of_database(self.host.status().cluster && !self.caller.can_wait())
     }
 
     /// Runs `query` for a slice, and then in the background while the caller waits. `target` is

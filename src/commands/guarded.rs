@@ -4,10 +4,11 @@
 use super::grammar::{KeyUse, key, text};
 use super::{Access, Call, Command};
 use crate::access;
-use crate::counters::{Counter, GUARD_PROTECTED, GUARD_REFUSED, GUARD_WARNED};
+use crate::catalog::Scope;
+use crate::counters::{GUARD_PROTECTED, GUARD_REFUSED, GUARD_WARNED};
 use crate::error::{Code, Error, Result, refuse};
 use crate::guard::{Action, COPY_COMMAND, Hazard, IdleScan, Request, delete_in_background};
-use crate::host::{Answer, User, require_commands};
+use crate::host::{Answer, Level, Passing, require_commands};
 use crate::jobs::{Purpose, Record, Report, State, Task};
 use crate::settings::{self, GuardMode};
 use crate::stream::{Stream, Walk};
@@ -72,21 +73,8 @@ pub static COPY: Command = Command {
 };
 
 fn copy(call: &mut Call) -> Result<Answer> {
-    // Redis 6.2, which could not check the right to COPY, never needs this command.
-    if !call.host.checks_acls() {
+    if require_native_right(call, c"COPY", "COPY")? == Right::Unchecked {
         return Err(not_for_users());
-    }
-    require_native_right(call, c"COPY", "COPY")?;
-    if call
-        .runtime
-        .guard
-        .suspects
-        .may_contain(call.args.bytes("source")?)
-    {
-        call.runtime
-            .guard
-            .suspects
-            .insert(call.args.bytes("destination")?);
     }
     Ok(Value::from(call.host.write(c"COPY", call.args.words())?.count()?).into())
 }
@@ -95,94 +83,107 @@ fn not_for_users() -> Error {
     Error::new("this command is for the guard's own use; send the native one")
 }
 
-fn native_words<'a>(call: &Call<'a>, command: &'a CStr) -> Vec<&'a [u8]> {
-    [&[command.to_bytes()], call.args.words()].concat()
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Right {
+    Granted,
+    /// The server cannot say: on Redis 6.2, and on 7.0 for a user that another module made.
+    Unchecked,
 }
 
-/// Redis 6.2 can tell only whether the command exists.
-fn require_native_right(call: &Call, command: &CStr, description: &str) -> Result<()> {
+fn require_native_right(call: &Call, command: &CStr, description: &str) -> Result<Right> {
     require_commands(call.host, &[command])?;
-    match call.caller.user() {
-        User::Named(name)
-            if call.host.checks_acls()
-                && !call.host.user_may_run(&name, &native_words(call, command)) =>
-        {
-            Err(Code::NoPerm.with(format!(
-                "user {} has no permissions to run {description} on these keys",
-                shown(&name)
-            )))
-        }
-        _ => Ok(()),
+    match call.caller.may_run(command, call.args.words()) {
+        Some(true) => Ok(Right::Granted),
+        None => Ok(Right::Unchecked),
+        Some(false) => Err(Code::NoPerm.with(format!(
+            "this user has no permissions to run {description} on these keys"
+        ))),
     }
 }
 
 fn run(call: &mut Call, native: &'static CStr) -> Result<Answer> {
-    let words = native_words(call, native);
+    let words = [&[native.to_bytes()], call.args.words()].concat();
     let request = Request::parse(&words).ok_or_else(not_for_users)?;
     if call.caller.is_replicated() {
-        return run_natively(call, &request);
+        return run_natively(call, &request, Right::Granted);
     }
-    require_native_right(call, request.command(), request.describe())?;
-    let hazard = request
-        .keys()
-        .iter()
-        .find_map(|key| Hazard::of(call.host, &request, key));
-    let report = |call: &Call, counter: &Counter, action: &str| {
-        if let Some(hazard) = &hazard {
-            call.runtime.guard.report(
-                call.host,
-                counter,
-                action,
-                &request,
-                hazard,
-                &call.caller.describe(),
-            );
-        }
+    let mut right = require_native_right(call, request.command(), request.describe())?;
+    let is_checked_by_the_call = call.host.checks_acls();
+    if !is_checked_by_the_call && access::is_unrestricted(call.host, &call.caller.user()) {
+        right = Right::Granted;
+    }
+    let hazards = match settings::guard_mode() {
+        GuardMode::Off => Vec::new(),
+        _ => Hazard::of_each_key(call.host, &call.runtime.guard, &request),
     };
-    if !call.host.checks_acls() && !access::is_unrestricted(call.host, &call.caller.user()) {
-        report(call, &GUARD_REFUSED, "refused");
-        return Err(Code::NoPerm.with(format!(
-            "safestream guards this {}, and on this server cannot check a restricted user's \
-             right to it. Use {}",
-            request.describe(),
-            request.safe_command(
-                hazard
-                    .as_ref()
-                    .map_or(request.keys()[0], |hazard| &hazard.key)
-            )
-        )));
-    }
-
-    let outcome = match (settings::guard_mode(), &hazard) {
-        (GuardMode::Off, _) | (_, None) => return run_natively(call, &request),
-        (GuardMode::Warn, _) => None,
-        (GuardMode::Refuse, Some(hazard)) => {
-            Some(Err(hazard.refusal(&request, "the guard is set to refuse")))
+    let Some(hazard) = hazards.iter().flatten().next() else {
+        if right == Right::Unchecked && !is_checked_by_the_call {
+            return Err(cannot_check(&request, request.keys()[0]));
         }
-        (GuardMode::Protect, Some(hazard)) => protect(call, &request)
+        return run_natively(call, &request, right);
+    };
+    let outcome = match (settings::guard_mode(), right) {
+        (GuardMode::Warn, _) if right == Right::Granted || is_checked_by_the_call => None,
+        (_, Right::Unchecked) => Some(Err(cannot_check(&request, &hazard.key))),
+        (GuardMode::Protect, _) => protect(call, &request, &hazards)
             .transpose()
             .map(|outcome| outcome.map_err(|cause| hazard.refusal(&request, cause.message()))),
+        _ => Some(Err(hazard.refusal(&request, "the guard is set to refuse"))),
     };
-    match &outcome {
-        None => report(call, &GUARD_WARNED, "let through"),
-        Some(Ok(_)) => report(call, &GUARD_PROTECTED, "took over"),
-        Some(Err(_)) => report(call, &GUARD_REFUSED, "refused"),
-    }
-    outcome.unwrap_or_else(|| run_natively(call, &request))
+    let (counter, action) = match &outcome {
+        None => (&GUARD_WARNED, "let through"),
+        Some(Ok(_)) => (&GUARD_PROTECTED, "took over"),
+        Some(Err(_)) => (&GUARD_REFUSED, "refused"),
+    };
+    let what = format!(
+        "{action} {} on key {} db {} from {}: {}",
+        request.describe(),
+        shown(&hazard.key),
+        hazard.db,
+        call.caller.describe(),
+        hazard.size()
+    );
+    let warn = |line: &str| call.host.log(Level::Warning, line);
+    call.runtime.guard.report(counter, &what, warn);
+    outcome.unwrap_or_else(|| run_natively(call, &request, right))
 }
 
-fn run_natively(call: &Call, request: &Request) -> Result<Answer> {
-    let (command, args) = (request.command(), call.args.words());
-    let reply = if request.is_write() {
-        call.host.write(command, args)
-    } else {
-        call.host.read(command, args)
-    }?;
-    Ok(Value::from(&reply.reader().any()?).into())
+fn cannot_check(request: &Request, key: &[u8]) -> Error {
+    Code::NoPerm.with(format!(
+        "safestream guards this {}, and on this server cannot check a restricted user's right to \
+         it. Use {}",
+        request.describe(),
+        request.safe_command(key)
+    ))
+}
+
+fn run_natively(call: &Call, request: &Request, right: Right) -> Result<Answer> {
+    let passing = Passing {
+        is_write: request.is_write(),
+        checks_rights: right == Right::Unchecked,
+    };
+    match call
+        .caller
+        .pass_on(request.command(), call.args.words(), passing)
+    {
+        // In a migrating slot a module cannot name a missing key, where a transaction can.
+        Err(error)
+            if error.is(Code::TryAgain)
+                && right == Right::Granted
+                && matches!(request.scope(), Scope::Key) =>
+        {
+            Ok(Value::from(delete_in_background(call.host, request, &[])?).into())
+        }
+        outcome => outcome,
+    }
 }
 
 /// `None` where the command has to run as it always did.
-fn protect(call: &mut Call, request: &Request) -> Result<Option<Answer>> {
+fn protect(
+    call: &mut Call,
+    request: &Request,
+    hazards: &[Option<Hazard>],
+) -> Result<Option<Answer>> {
     let (stream, no_conditions) = (
         Stream::new(call.host, request.keys()[0]),
         Safeguards::default(),
@@ -190,7 +191,7 @@ fn protect(call: &mut Call, request: &Request) -> Result<Option<Answer>> {
     let (task, report): (Box<dyn Task>, Report) = match &request.action {
         Action::Del | Action::Unlink => {
             return Ok(Some(
-                Value::from(delete_in_background(call.host, request)?).into(),
+                Value::from(delete_in_background(call.host, request, hazards)?).into(),
             ));
         }
         Action::IdleScan { .. } if !call.can_wait_for_query() => return Ok(None),
@@ -204,7 +205,7 @@ fn protect(call: &mut Call, request: &Request) -> Result<Option<Answer>> {
             let group = stream.group(group);
             // Up to the newest entry of this moment, so that it ends under any traffic.
             let newest = group
-                .pending_range(&group.require()?)?
+                .pending_range(group.require_size()?)?
                 .map(|pending| *pending.end());
             let walk = Walk::new(
                 newest.map(|newest| *ids.start()..=newest.min(*ids.end())),

@@ -46,7 +46,7 @@ pub static FAULT: Command = Command {
 fn list(prefix: &str) -> Result<Answer> {
     let commands = TABLE
         .iter()
-        .filter(|command| command.name.starts_with(prefix));
+        .filter(|command| command.name.starts_with(prefix) && !command.is_twin_for_scripts());
     let lines = commands.flat_map(|command| {
         let usage = format!("{} {}", command.name.to_uppercase(), syntax(command.args));
         [

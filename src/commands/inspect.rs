@@ -138,5 +138,8 @@ fn audit(call: &mut Call, form: Form, top: usize) -> Result<Answer> {
         refuse!("the MATCH pattern is longer than the limit of {MAX_PATTERN_BYTES} bytes");
     }
     let visibility = call.visibility_for_scan()?;
-    call.run_query(Audit::new(form, pattern, top, visibility), None)
+    call.run_query(
+        Audit::new(form, pattern, top, visibility, call.key_scan()),
+        None,
+    )
 }

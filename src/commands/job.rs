@@ -5,7 +5,7 @@ use super::args::ANY;
 use super::grammar::{integer, text};
 use super::{Access, Call, Command};
 use crate::access::Visibility;
-use crate::error::{Error, Result, refuse};
+use crate::error::{Code, Error, Result, refuse};
 use crate::host::{Answer, User};
 use crate::jobs::{Control, Record, Report, WaitingClient};
 use crate::runtime::Runtime;
@@ -67,6 +67,45 @@ pub static CANCEL: Command = Command {
     run: |call| control(call, Control::Cancel),
     ..CONTROL
 };
+
+const fn for_scripts(name: &'static str, run: fn(&mut Call) -> Result<Answer>) -> Command {
+    Command {
+        name,
+        summary: "Internal: the same without script-, flagged as a write for use in a script.",
+        access: Access::Write,
+        run,
+        ..CONTROL
+    }
+}
+
+pub static SCRIPT_PAUSE: Command =
+    for_scripts("stream.job script-pause", |call| as_twin(call, &PAUSE));
+pub static SCRIPT_RESUME: Command =
+    for_scripts("stream.job script-resume", |call| as_twin(call, &RESUME));
+pub static SCRIPT_CANCEL: Command =
+    for_scripts("stream.job script-cancel", |call| as_twin(call, &CANCEL));
+
+/// The subcommand that stands in for this one in a script; `server/job_filter.rs` says why.
+pub fn twin_for_scripts(subcommand: &[u8]) -> Option<&'static str> {
+    let twins = [&SCRIPT_PAUSE, &SCRIPT_RESUME, &SCRIPT_CANCEL].into_iter();
+    twins.filter_map(|twin| twin.names().1).find(|name| {
+        let original = name.trim_start_matches("script-");
+        subcommand.eq_ignore_ascii_case(original.as_bytes())
+    })
+}
+
+/// The server has checked only the right to the twin.
+fn as_twin(call: &mut Call, original: &Command) -> Result<Answer> {
+    let args = [
+        original.names().1.unwrap_or_default().as_bytes(),
+        call.args.bytes("id")?,
+    ];
+    if call.caller.may_run(c"stream.job", &args) == Some(false) {
+        let name = original.name.to_uppercase();
+        return Err(Code::NoPerm.with(format!("this user has no permissions to run {name}")));
+    }
+    (original.run)(call)
+}
 
 fn list(call: &mut Call) -> Result<Answer> {
     let visibility = Visibility::of(call.host, &call.caller.user())?;

@@ -12,6 +12,8 @@ mod options;
 mod policy;
 mod recover;
 
+pub use job::twin_for_scripts;
+
 use crate::error::{Result, refuse};
 use crate::host::{Answer, Caller, Host};
 use crate::runtime::Runtime;
@@ -73,6 +75,9 @@ pub static TABLE: &[&Command] = &[
     &job::PAUSE,
     &job::RESUME,
     &job::CANCEL,
+    &job::SCRIPT_PAUSE,
+    &job::SCRIPT_RESUME,
+    &job::SCRIPT_CANCEL,
     &help::JOB_HELP,
     &help::HELP,
     &guarded::DEL,
@@ -91,6 +96,10 @@ impl Command {
             Some((family, subcommand)) => (family, Some(subcommand)),
             None => (self.name, None),
         }
+    }
+
+    pub fn is_twin_for_scripts(&self) -> bool {
+        self.name.contains(" script-")
     }
 
     /// How many leading words name the command.

@@ -62,19 +62,8 @@ pub static LIST: Command = Command {
     summary: "Answers the policies of this database.",
     complexity: "O(N) in the policies, in slices",
     args: &[],
-    run: |call| {
-        let visibility = call.visibility_for_scan()?;
-        let are_all_known = call.runtime.knows_every_key() && !call.host.status().replica;
-        call.run_query(
-            Listing::new(
-                call.host,
-                call.runtime.policies.clone(),
-                are_all_known,
-                visibility,
-            ),
-            None,
-        )
-    },
+    run: list,
+
     ..GET
 };
 
@@ -94,6 +83,16 @@ pub static METRICS: Command = Command {
             .into())
     },
 };
+
+fn list(call: &mut Call) -> Result<Answer> {
+    let (visibility, mut state_keys) = (call.visibility_for_scan()?, call.key_scan());
+    let policies = call.runtime.policies.clone();
+    // A replica keeps no policy in memory.
+    if !call.host.status().replica && call.runtime.knows_every_key(call.host) {
+        state_keys.skip_to(policies.borrow().state_keys(call.host.db()));
+    }
+    call.run_query(Listing::new(policies, state_keys, visibility), None)
+}
 
 /// A policy names its dead-letter queue, so it is shown only to those who may see that key.
 fn stored_policy(call: &Call, group: Group) -> Result<Option<Policy>> {

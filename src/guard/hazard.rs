@@ -1,81 +1,113 @@
 //! Whether a native command would stall in the selected database, and for how long.
 
+use super::Guard;
 use super::request::{Action, Request};
 use crate::error::{Error, Result};
 use crate::host::{Db, Host, require_commands};
 use crate::settings;
-use crate::stream::cost::Costs;
-use crate::stream::{Group, GroupInfo, Id, Stream};
+use crate::stream::cost::{self, Costs};
+use crate::stream::{GroupInfo, Groups, Stream};
 use crate::teardown::lazyfree;
 use crate::text::shown;
 use crate::value::Bytes;
 
-/// With more consumers than this, finding one's count in their list would itself be slow.
-const CONSUMERS_LISTED: u64 = 1000;
-/// Then a consumer whose own list is at least this long is taken to hold the group's entries.
-const ENTRIES_LISTED: u64 = 1000;
-
 pub struct Hazard {
     pub db: Db,
     pub key: Bytes,
-    pending: u64,
-    /// Those that the command would free.
-    consumers: u64,
+    parts: Parts,
     stall_ms: u64,
+}
+
+/// What the command would free or walk.
+enum Parts {
+    Counted {
+        pending: u64,
+        consumers: u64,
+    },
+    /// Too many to list, so what they hold is unknown.
+    Groups(u64),
 }
 
 impl Hazard {
     /// `None` below the threshold, and wherever the native command would answer an error.
-    pub fn of(host: &dyn Host, request: &Request, key: &[u8]) -> Option<Self> {
+    fn of(host: &dyn Host, request: &Request, key: &[u8]) -> Option<Self> {
         let (stream, threshold) = (Stream::new(host, key), settings::GUARD_THRESHOLD.get());
         let length = stream.find().ok()??.length;
-        let mut groups = stream.groups().ok()?;
-        if let Action::Destroy { group }
-        | Action::DeleteConsumer { group, .. }
-        | Action::IdleScan { group, .. } = request.action
-        {
-            groups.retain(|info| info.name == group);
-        }
-        if groups.iter().map(GroupInfo::weight).sum::<u64>() < threshold {
-            return None;
-        }
-        let (costs, first) = (Costs::of(host), groups.first()?);
-        let (pending, consumers, stall_ms) = match request.action {
-            Action::Del | Action::Unlink => {
-                let sum = |of: fn(&GroupInfo) -> u64| groups.iter().map(of).sum();
-                (
-                    sum(|info| info.pending),
-                    sum(|info| info.consumers),
-                    costs.del_ms(length, &groups),
-                )
-            }
-            Action::Destroy { .. } => (first.pending, first.consumers, costs.destroy_ms(first)),
-            Action::DeleteConsumer { group, consumer } => {
-                let held = held_by(stream.group(group), first, consumer).ok()?;
-                (held, u64::from(held > 0), costs.delconsumer_ms(held))
-            }
-            Action::IdleScan { .. } => (first.pending, 0, costs.idle_scan_ms(first.pending)),
-        };
-        (pending + consumers >= threshold).then(|| Self {
+        let hazard = |parts, stall_ms| Self {
             db: host.db(),
             key: key.to_vec(),
-            pending,
-            consumers,
+            parts,
             stall_ms,
-        })
+        };
+        let counted = |pending: u64, consumers: u64, stall_ms: &dyn Fn(Costs) -> u64| {
+            (pending + consumers >= threshold).then(|| {
+                hazard(
+                    Parts::Counted { pending, consumers },
+                    stall_ms(Costs::of(host)),
+                )
+            })
+        };
+        match request.action {
+            Action::Del | Action::Unlink => match stream.listable_groups().ok()? {
+                Groups::TooMany(groups) => {
+                    Some(hazard(Parts::Groups(groups), cost::free_groups_ms(groups)))
+                }
+                Groups::Listed(groups) => {
+                    let sum = |of: fn(&GroupInfo) -> u64| groups.iter().map(of).sum();
+                    let (pending, consumers) =
+                        (sum(|info| info.pending), sum(|info| info.consumers));
+                    counted(pending, consumers, &|costs| costs.del_ms(length, &groups))
+                }
+            },
+            Action::Destroy { group } => {
+                let size = stream.group(group).full_size().ok()??;
+                let consumers = size.consumers.unwrap_or(0);
+                counted(size.pending, consumers, &|costs| {
+                    costs.destroy_ms(size.pending, consumers)
+                })
+            }
+            Action::DeleteConsumer { group, consumer } => {
+                let group = stream.group(group);
+                let size = group
+                    .size()
+                    .ok()?
+                    .filter(|size| size.pending + 1 >= threshold)?;
+                let held = group.held_by(consumer, size).ok()?;
+                counted(held, u64::from(held > 0), &|costs| {
+                    costs.delconsumer_ms(held)
+                })
+            }
+            Action::IdleScan { group, .. } => {
+                let pending = stream.group(group).size().ok()??.pending;
+                counted(pending, 0, &|costs| costs.idle_scan_ms(pending))
+            }
+        }
+    }
+
+    /// One for each of the request's keys. It looks only at those that the catalog cannot clear.
+    pub fn of_each_key(host: &dyn Host, guard: &Guard, request: &Request) -> Vec<Option<Self>> {
+        let of = |key| {
+            guard
+                .suspects(request, key)
+                .then(|| Self::of(host, request, key))?
+        };
+        request.keys().iter().copied().map(of).collect()
     }
 
     pub fn size(&self) -> String {
-        let consumers = if self.consumers > 1 {
-            format!(" and {} consumers", self.consumers)
-        } else {
-            String::new()
+        let parts = match self.parts {
+            Parts::Counted {
+                pending,
+                consumers: 0 | 1,
+            } => format!("{pending} pending entries"),
+            Parts::Counted { pending, consumers } => {
+                format!("{pending} pending entries and {consumers} consumers")
+            }
+            Parts::Groups(groups) => {
+                format!("{groups} groups, whose pending entries were not counted")
+            }
         };
-        format!(
-            "{} pending entries{consumers}, an estimated stall of {} ms",
-            self.pending,
-            self.stall_ms.max(1)
-        )
+        format!("{parts}, an estimated stall of {} ms", self.stall_ms.max(1))
     }
 
     pub fn refusal(&self, request: &Request, why: &str) -> Error {
@@ -91,33 +123,20 @@ impl Hazard {
     }
 }
 
-fn held_by(group: Group, info: &GroupInfo, consumer: &[u8]) -> Result<u64> {
-    if info.consumers <= CONSUMERS_LISTED {
-        return Ok(group.consumer(consumer)?.map_or(0, |found| found.pending));
-    }
-    let listed = group
-        .pending(Id::MIN..=Id::MAX, ENTRIES_LISTED as usize, Some(consumer))?
-        .reader()
-        .array()? as u64;
-    Ok(if listed < ENTRIES_LISTED {
-        listed
-    } else {
-        info.pending
-    })
-}
-
-/// `DEL` or `UNLINK`, key by key in order, with the dangerous streams freed in the background.
-pub fn delete_in_background(host: &dyn Host, request: &Request) -> Result<u64> {
+/// `DEL` or `UNLINK`, key by key in order, with the streams that have a hazard freed in the background.
+pub fn delete_in_background(
+    host: &dyn Host,
+    request: &Request,
+    hazards: &[Option<Hazard>],
+) -> Result<u64> {
     require_commands(host, &[c"UNLINK", c"XGROUP"])?;
     let mut deleted = 0;
-    for &key in request.keys() {
-        deleted += if Hazard::of(host, request, key).is_some() {
-            let stream = Stream::new(host, key);
-            lazyfree::unlink(stream, &stream.groups()?).map(|()| 1)?
-        } else if host.key_info(key).is_some() {
-            host.write(request.command(), &[key])?.count()?
-        } else {
-            0
+    for (index, &key) in request.keys().iter().enumerate() {
+        let hazard = hazards.get(index).and_then(Option::as_ref);
+        deleted += match (host.key_info(key), hazard) {
+            (None, _) => 0,
+            (Some(_), Some(_)) => lazyfree::list_and_unlink(Stream::new(host, key)).map(|()| 1)?,
+            (Some(_), None) => host.write(request.command(), &[key])?.count()?,
         };
     }
     Ok(deleted)

@@ -1,47 +1,10 @@
 //! The native commands that the guard knows.
 
+use crate::catalog::{Native, Scope};
 use crate::stream::Id;
 use crate::text::{argument, parse_number};
 use std::ffi::CStr;
 use std::ops::RangeInclusive;
-
-/// A command that can stall on a stream, or give a stream a new name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Native {
-    Delete,
-    Group,
-    Pending,
-    Rename,
-    Copy,
-    Move,
-    Restore,
-}
-
-impl Native {
-    /// This runs for every command that the server gets.
-    #[inline(always)]
-    pub fn of(name: &[u8]) -> Option<Self> {
-        // Setting this bit lowers a letter, and turns no other byte into one.
-        let is = |lower: &[u8]| {
-            name.iter()
-                .zip(lower)
-                .all(|(byte, letter)| byte | 0x20 == *letter)
-        };
-        Some(match name.len() {
-            3 if is(b"del") => Native::Delete,
-            4 if is(b"copy") => Native::Copy,
-            4 if is(b"move") => Native::Move,
-            6 if is(b"unlink") => Native::Delete,
-            6 if is(b"xgroup") => Native::Group,
-            6 if is(b"rename") => Native::Rename,
-            7 if is(b"restore") => Native::Restore,
-            8 if is(b"xpending") => Native::Pending,
-            8 if is(b"renamenx") => Native::Rename,
-            14 if is(b"restore-asking") => Native::Restore,
-            _ => return None,
-        })
-    }
-}
 
 /// A well-formed command that would stall on a large enough stream. Anything else is left to
 /// the server, with its own errors.
@@ -75,12 +38,7 @@ fn positive(text: &[u8]) -> Option<u64> {
 }
 
 impl<'a> Request<'a> {
-    pub fn deleting(keys: &'a [&'a [u8]]) -> Self {
-        Self {
-            keys,
-            action: Action::Del,
-        }
-    }
+    pub const COMMANDS: [&'static CStr; 4] = [c"DEL", c"UNLINK", c"XGROUP", c"XPENDING"];
 
     pub fn parse(words: &'a [&'a [u8]]) -> Option<Self> {
         let is = |word: &[u8], name: &str| word.eq_ignore_ascii_case(name.as_bytes());
@@ -121,6 +79,14 @@ impl<'a> Request<'a> {
 
     pub fn keys(&self) -> &'a [&'a [u8]] {
         self.keys
+    }
+
+    pub fn scope(&self) -> Scope<'a> {
+        match self.action {
+            Action::Del | Action::Unlink => Scope::Key,
+            Action::Destroy { group } | Action::IdleScan { group, .. } => Scope::Group(group),
+            Action::DeleteConsumer { group, consumer } => Scope::Consumer { group, consumer },
+        }
     }
 
     pub fn is_write(&self) -> bool {

@@ -23,13 +23,19 @@ pub struct Audit {
 }
 
 impl Audit {
-    pub fn new(form: Form, pattern: Option<&[u8]>, top: usize, visibility: Visibility) -> Self {
+    pub fn new(
+        form: Form,
+        pattern: Option<&[u8]>,
+        top: usize,
+        visibility: Visibility,
+        streams: KeyScan,
+    ) -> Self {
         Self {
             form,
             pattern: pattern.map(<[u8]>::to_vec),
             top,
             visibility,
-            streams: KeyScan::of_database(),
+            streams,
             current: None,
             groups_seen: 0,
             worst: Vec::new(),
@@ -89,10 +95,10 @@ impl Query for Audit {
             self.current = Some(rounds).filter(|rounds| !rounds.is_over());
         } else if self.streams.is_over() {
             return Ok(Some(self.answer(host)));
-        } else if let Some(key) = self.streams.step(host, |_, kind| kind == KeyType::Stream)
+        } else if let Some(key) = self.streams.step(host, |_, kind| kind == KeyType::Stream)?
             && self.is_wanted(host, &key)
         {
-            self.current = Rounds::begin(Stream::new(host, &key), false);
+            self.current = Rounds::begin(Stream::new(host, &key));
         }
         Ok(None)
     }

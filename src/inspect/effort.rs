@@ -27,6 +27,8 @@ pub struct Effort {
     /// The most that are listed, within the `max-consumers` setting.
     pub consumers: u64,
     pub entries_counted: u64,
+    /// The limit on reading pending rows, and again on looking up their entries.
+    pub work: u64,
     /// A sample is trusted while its own estimate of the total is within this factor of the truth.
     pub tolerance: f64,
 }
@@ -39,6 +41,7 @@ impl Effort {
         draws: 300,
         consumers: u64::MAX,
         entries_counted: 10_000,
+        work: 2 << 20,
         tolerance: 1.2,
     };
     /// For the background: within a slice.
@@ -48,6 +51,7 @@ impl Effort {
         draws: 40,
         consumers: 1000,
         entries_counted: 1000,
+        work: 512 << 10,
         tolerance: 1.5,
     };
     /// For a scan that somebody asked for, which must not overlook a leak of consumer names.
@@ -55,4 +59,9 @@ impl Effort {
         consumers: u64::MAX,
         ..Self::LIGHT
     };
+
+    /// About as many rows as its sample reads.
+    pub fn sampled_rows(self) -> usize {
+        self.strata * 20 + self.draws * 3
+    }
 }

@@ -25,13 +25,20 @@ impl ExactStats {
     /// It covers the IDs of this moment, so that it ends under any traffic.
     pub fn new(group: Group, options: Options) -> Result<Self> {
         let (facts, info) = find_group(group)?;
-        let mut survey = Survey::begin(group, &facts, &info, options, Effort::FULL)?;
-        let mut walk = Walk::new(survey.range.clone(), None);
-        if info.pending <= Effort::FULL.read_whole {
-            // What the default form reads at once is also certain to work in a script.
-            survey = survey.read(group, Effort::FULL)?;
-            walk = Walk::default();
-        }
+        let begin = || Survey::begin(group, &facts, &info, options, Effort::FULL);
+        // What the default form reads at once is also certain to work in a script.
+        let at_once = (info.pending <= Effort::FULL.read_whole)
+            .then(|| begin()?.read(group, Effort::FULL))
+            .transpose()?;
+        let (mut survey, walk) = match at_once.filter(Survey::is_exact) {
+            Some(survey) => (survey, Walk::default()),
+            None => {
+                let survey = begin()?;
+                let walk = Walk::new(survey.range.clone(), None);
+                (survey, walk)
+            }
+        };
+
         let undelivered = &mut survey.undelivered;
         let uncounted = undelivered
             .oldest
@@ -55,8 +62,13 @@ impl Query for ExactStats {
         let group = self.target.on(host);
         if !self.walk.is_over() {
             self.walk.page(group, deadline, |rows| {
-                self.survey.tally.add(group.stream, rows);
-                Ok(rows.len())
+                let ids = rows.iter().map(|row| row.id);
+                let orphaned = group.stream.orphaned(ids, group.stream.page_limit());
+                let orphans = orphaned.iter().filter(|&&is_orphan| is_orphan).count();
+                self.survey
+                    .tally
+                    .add(&rows[..orphaned.len()], orphans as u64);
+                Ok(orphaned.len())
             })?;
         } else if let Some(ids) = self.uncounted.take() {
             let counted =

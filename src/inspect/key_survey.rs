@@ -3,21 +3,27 @@
 use super::key_facts::KeyFacts;
 use super::survey::survey;
 use super::{Effort, Form, Options, Stats, doctor};
-use crate::error::{Code, Result};
+use crate::error::{Code, Result, refuse};
 use crate::host::Host;
 use crate::pace::Deadline;
 use crate::scheduler::Query;
-use crate::stream::Stream;
+use crate::stream::{GroupInfo, Stream};
+use crate::text::count;
 use crate::value::{Bytes, Value};
 
 /// A stream with more groups than this gets the small sample for each.
 const FEW_GROUPS: usize = 8;
+/// For a caller that cannot wait: about 25 ms of pending rows, with each group's fixed cost as rows.
+const MOST_ROWS_AT_ONCE: u64 = 50_000;
+const ROWS_PER_GROUP: u64 = 50;
 
 pub struct KeySurvey {
     form: Form,
     key: Bytes,
     facts: KeyFacts,
     next: usize,
+    /// Only one of these is filled, as the form says.
+    records: Vec<Value>,
     surveyed: Vec<Stats>,
 }
 
@@ -28,6 +34,7 @@ impl KeySurvey {
             key: stream.key.to_vec(),
             facts: KeyFacts::read(stream)?,
             next: 0,
+            records: Vec::new(),
             surveyed: Vec::new(),
         })
     }
@@ -48,7 +55,7 @@ impl Query for KeySurvey {
     fn step(&mut self, host: &dyn Host, _deadline: Deadline) -> Result<Option<Value>> {
         let Some(info) = self.facts.groups.get(self.next) else {
             return Ok(Some(match &self.form {
-                Form::Records => Value::array(self.surveyed.iter().map(Stats::to_value)),
+                Form::Records => Value::Array(std::mem::take(&mut self.records)),
                 Form::Report(jobs) => {
                     doctor::report_on_key(&self.key, &self.facts, &mut self.surveyed, jobs)
                 }
@@ -67,6 +74,7 @@ impl Query for KeySurvey {
             Options::DEFAULT,
             effort,
         ) {
+            Ok(stats) if matches!(self.form, Form::Records) => self.records.push(stats.to_value()),
             Ok(stats) => self.surveyed.push(stats),
             Err(error) if error.is(Code::NoGroup) => {}
             Err(error) => return Err(error),
@@ -74,8 +82,19 @@ impl Query for KeySurvey {
         Ok(None)
     }
 
-    /// These commands are promised to work in scripts, so the rest is done in one go.
+    /// These commands are promised to work in scripts, so the rest is done in one go, within a limit.
     fn unfinished(&mut self, host: &dyn Host) -> Result<Value> {
+        let left = &self.facts.groups[self.next..];
+        let rows = |info: &GroupInfo| {
+            ROWS_PER_GROUP + info.pending.min(Effort::LIGHT.sampled_rows() as u64)
+        };
+        if left.iter().map(rows).sum::<u64>() > MOST_ROWS_AT_ONCE {
+            refuse!(
+                "surveying {} groups has to wait, which it cannot in MULTI, in a script or on a \
+                 cluster replica; send the command by itself, or ask STREAM.PENDINGSTATS about one group",
+                count(self.facts.groups.len() as u64)
+            );
+        }
         loop {
             if let Some(answer) = self.step(host, Deadline::after(Default::default()))? {
                 return Ok(answer);

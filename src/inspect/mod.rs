@@ -8,6 +8,7 @@ mod findings;
 mod glob;
 mod key_facts;
 mod key_survey;
+mod orphans;
 mod rounds;
 mod sample;
 mod scan;

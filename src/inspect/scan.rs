@@ -1,7 +1,7 @@
 //! `STREAM.PENDINGSCAN`.
 
 use crate::error::Result;
-use crate::stream::{Filter, Group, Id, Row};
+use crate::stream::{Filter, Group, Id, Row, rows_before};
 use crate::value::Value;
 use std::ops::RangeInclusive;
 
@@ -17,12 +17,10 @@ pub fn scan_page(
     }
     let mut found = Vec::new();
     walk.for_one_call(group, count, |page| {
-        let matching = filter.select(group.stream, page);
+        let (matching, looked_at) = filter.select(group.stream, page);
         let (returned, left) = matching.split_at(matching.len().min(count - found.len()));
         found.extend(returned.iter().map(|row| row_value(row)));
-        let handled = left.first().map_or(page.len(), |next| {
-            page.partition_point(|row| row.id < next.id)
-        });
+        let handled = rows_before(&page[..looked_at], left.first().map(|next| next.id));
         (handled, found.len() == count)
     })?;
     Ok(Value::Array(vec![

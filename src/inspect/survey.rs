@@ -2,6 +2,7 @@
 
 use super::findings::{self, Evidence, RETRIED_DELIVERIES};
 use super::key_facts::KeyFacts;
+use super::orphans::OrphanCounter;
 use super::sample::sample;
 use super::stats::{ConsumerStats, Crowd, Stats};
 use super::tally::{Share, Tally};
@@ -9,9 +10,10 @@ use super::undelivered::Undelivered;
 use super::{Effort, Options};
 use crate::error::Result;
 use crate::host::Direction;
+use crate::pace::WorkLimit;
 use crate::settings;
-use crate::stream::{ConsumerInfo, Group, GroupInfo, Id, Stream};
-use crate::teardown::is_fenced;
+use crate::stream::{ConsumerInfo, Group, GroupInfo, Id, Stream, rows_within};
+use crate::teardown::{is_fence_label, is_fenced};
 use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
@@ -32,6 +34,12 @@ pub struct Survey {
     /// The total as the sample saw it; `None` if every entry was read.
     sampled_total: Option<f64>,
     tolerance: f64,
+    /// Some entries were too wide to look up, so there may be more orphans.
+    was_cut_short: bool,
+    /// Of a consumer that holds entries.
+    longest_name: usize,
+    /// Among the oldest entries, where the list was sampled.
+    oldest: Option<Tally>,
 }
 
 impl Survey {
@@ -43,18 +51,23 @@ impl Survey {
         options: Options,
         effort: Effort,
     ) -> Result<Self> {
-        let consumers = match info.consumers {
+        let mut consumers = match info.consumers {
             0 => Some(Vec::new()),
             count if count <= effort.consumers.min(settings::MAX_CONSUMERS.get()) => {
                 Some(group.consumers()?)
             }
             _ => None,
         };
+        let mut info = info.clone();
+        if let Some(all) = &mut consumers {
+            all.retain(|consumer| !is_fence_label(&consumer.name));
+            info.consumers = all.len() as u64;
+        }
         Ok(Self {
-            info: info.clone(),
             options,
-            range: group.pending_range(info)?,
-            undelivered: Undelivered::count(group, info, facts.length, effort.entries_counted),
+            range: group.pending_range(info.size())?,
+            longest_name: longest_name(group, consumers.as_deref())?,
+            undelivered: Undelivered::count(group, &info, facts.length, effort.entries_counted),
             tally: Tally::new(
                 options.stuck_after_ms,
                 consumers.as_deref().unwrap_or_default(),
@@ -62,25 +75,54 @@ impl Survey {
             consumers,
             sampled_total: None,
             tolerance: effort.tolerance,
+            was_cut_short: false,
+            oldest: None,
+            info,
         })
     }
 
     pub fn read(mut self, group: Group, effort: Effort) -> Result<Self> {
-        match self.range.clone() {
-            None => {}
-            Some(ids) if self.info.pending <= effort.read_whole => {
-                group.peek(ids, self.info.pending as usize, None, |rows| {
-                    self.tally.add(group.stream, rows)
-                })?
-            }
-            Some(ids) => {
-                self.sampled_total =
-                    Some(sample(group, ids, effort.strata, effort.draws, |rows| {
-                        self.tally.add(group.stream, rows)
-                    })?)
-            }
+        let Some(ids) = self.range.clone() else {
+            return Ok(self);
+        };
+        let mut orphans = OrphanCounter::new(group.stream, effort.work);
+        let affordable = rows_within(effort.work, self.longest_name);
+        let pending = self.info.pending;
+        if pending <= effort.read_whole.min(affordable as u64) {
+            group.peek(ids, pending as usize, None, |rows| {
+                self.tally.add(rows, orphans.count(rows))
+            })?;
+        } else if let Some(effort) = [effort, Effort::LIGHT]
+            .into_iter()
+            .find(|effort| effort.sampled_rows() <= affordable)
+        {
+            let mut oldest = Tally::new(self.options.stuck_after_ms, &[])?;
+            group.peek(ids.clone(), OLDEST_LOOKED_AT, None, |rows| {
+                oldest.add(rows, orphans.count(rows))
+            })?;
+            self.oldest = Some(oldest);
+            self.tolerance = effort.tolerance;
+            self.sampled_total = Some(sample(group, ids, effort.strata, effort.draws, |rows| {
+                self.tally.add(rows, orphans.count(rows))
+            })?);
+        } else {
+            // The oldest entries stand in for a sample, which then shows as unreliable.
+            group.peek(ids, affordable, None, |rows| {
+                self.tally.add(rows, orphans.count(rows))
+            })?;
+            self.sampled_total = Some(0.0);
         }
+        self.was_cut_short = !orphans.is_exact;
         Ok(self)
+    }
+
+    /// Whether every pending entry was read and looked up.
+    pub fn is_exact(&self) -> bool {
+        self.sampled_total.is_none() && !self.was_cut_short
+    }
+
+    fn rows_per_page(&self) -> usize {
+        rows_within(WorkLimit::PAGE, self.longest_name)
     }
 
     /// From a count among the entries examined to one for the whole list.
@@ -103,7 +145,7 @@ impl Survey {
             taken_ms: now_ms,
             undelivered: self.undelivered,
             is_fenced: is_fenced(&self.info),
-            exact: self.sampled_total.is_none(),
+            exact: self.is_exact(),
             examined: tally.all.examined,
             stuck_after_ms: self.options.stuck_after_ms,
             stuck: scale(tally.all.stuck),
@@ -126,8 +168,8 @@ impl Survey {
                 .map(|all| Crowd::of(all, self.options.stuck_after_ms)),
             findings: Vec::new(),
         };
-        if !stats.exact {
-            self.look_at_oldest(group, &mut stats)?;
+        if let Some(oldest) = &self.oldest {
+            include_oldest(oldest, &mut stats);
         }
         let live = self.live_shares();
         let live_sum = |of: fn(&Share) -> u64| scale(live.iter().map(of).sum());
@@ -148,20 +190,6 @@ impl Survey {
         };
         stats.findings = findings::judge(&stats, &evidence, &facts.findings);
         Ok(stats)
-    }
-
-    /// A sample misses rarities, but poison and orphans are nearly always the oldest entries.
-    fn look_at_oldest(&self, group: Group, stats: &mut Stats) -> Result<()> {
-        let mut oldest = Tally::new(self.options.stuck_after_ms, &[])?;
-        group.peek(Id::MIN..=Id::MAX, OLDEST_LOOKED_AT, None, |rows| {
-            oldest.add(group.stream, rows)
-        })?;
-        stats.stuck = stats.stuck.max(oldest.all.stuck);
-        stats.poison = stats.poison.max(oldest.poison);
-        stats.orphans = stats.orphans.max(oldest.orphans);
-        stats.idle.widen_to(&oldest.idle);
-        stats.deliveries.widen_to(&oldest.deliveries);
-        Ok(())
     }
 
     /// Of each consumer that was seen lately.
@@ -185,7 +213,9 @@ impl Survey {
         // Consumers that retry what they hold read no further, so no more than that can be pending.
         let (position, wanted) = (
             self.undelivered.position,
-            RECENT_DELIVERIES.min(self.info.pending),
+            RECENT_DELIVERIES
+                .min(self.info.pending)
+                .min(self.rows_per_page() as u64),
         );
         let recent = group
             .stream
@@ -215,7 +245,7 @@ impl Survey {
                 share = Share::default();
                 group.peek(
                     Id::MIN..=Id::MAX,
-                    2 * THIN_SHARE as usize,
+                    self.rows_per_page().min(2 * THIN_SHARE as usize),
                     Some(&consumer.name),
                     |rows| {
                         rows.iter()
@@ -235,6 +265,29 @@ impl Survey {
         };
         largest.into_iter().map(describe).collect()
     }
+}
+
+/// A sample misses rarities, but poison and orphans are nearly always the oldest entries.
+fn include_oldest(oldest: &Tally, stats: &mut Stats) {
+    stats.stuck = stats.stuck.max(oldest.all.stuck);
+    stats.poison = stats.poison.max(oldest.poison);
+    stats.orphans = stats.orphans.max(oldest.orphans);
+    stats.idle.widen_to(&oldest.idle);
+    stats.deliveries.widen_to(&oldest.deliveries);
+}
+
+/// Where the consumers are not listed, the oldest entry's owner and the catalog have to tell.
+fn longest_name(group: Group, consumers: Option<&[ConsumerInfo]>) -> Result<usize> {
+    let Some(all) = consumers else {
+        let known = group.stream.host.known_shape(group.stream.key);
+        let oldest = group.oldest_owner()?.map_or(0, |name| name.len());
+        return Ok(known.map_or(oldest, |shape| shape.longest_name.max(oldest)));
+    };
+    let holders = all.iter().filter(|consumer| consumer.pending > 0);
+    Ok(holders
+        .map(|consumer| consumer.name.len())
+        .max()
+        .unwrap_or(0))
 }
 
 fn proportion(part: u64, whole: u64, total: u64) -> u64 {

@@ -2,7 +2,7 @@
 
 use super::findings::{POISON_DELIVERIES, RETRIED_DELIVERIES};
 use crate::error::{Error, Result};
-use crate::stream::{ConsumerInfo, Row, Stream};
+use crate::stream::{ConsumerInfo, Row};
 use crate::value::{Bytes, Value, record};
 use foldhash::HashMap;
 use hdrhistogram::Histogram;
@@ -168,12 +168,9 @@ impl Tally {
         })
     }
 
-    pub fn add(&mut self, stream: Stream, rows: &[Row]) {
-        self.orphans += stream
-            .orphaned(rows.iter().map(|row| row.id))
-            .into_iter()
-            .map(u64::from)
-            .sum::<u64>();
+    pub fn add(&mut self, rows: &[Row], orphans: u64) {
+        self.orphans += orphans;
+
         for row in rows {
             self.all.add(row, self.stuck_after_ms);
             self.retried += u64::from((RETRIED_DELIVERIES..Row::FATAL).contains(&row.deliveries));

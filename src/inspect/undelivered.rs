@@ -4,7 +4,9 @@
 //! after a trim has passed the group, and on a replica or a promoted one.
 
 use crate::host::Direction::OldestFirst;
-use crate::stream::{Group, GroupInfo, Id};
+use crate::host::FIELD_WORK;
+use crate::pace::WorkLimit;
+use crate::stream::{Group, GroupInfo, Id, USUAL_FIELDS};
 use crate::teardown::true_position;
 
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +27,7 @@ impl Undelivered {
             group.stream,
             true_position(group, info).unwrap_or(info.position),
         );
+        let work = WorkLimit::new(stream.host, limit * USUAL_FIELDS * FIELD_WORK);
         let oldest = position
             .next()
             .and_then(|next| stream.first_in(next..=Id::MAX));
@@ -38,9 +41,24 @@ impl Undelivered {
         let Some(first) = oldest else {
             return exactly(0);
         };
+        let at_least = |count, most, guess: &dyn Fn() -> u64| Self {
+            count,
+            exact: false,
+            estimate: info
+                .lag
+                .filter(|lag| (count..=most).contains(lag))
+                .unwrap_or_else(|| guess().clamp(count, most)),
+            oldest,
+            position,
+        };
         if stream.first_in(Id::MIN..=position).is_none() {
             return exactly(length);
         }
+        // Those two entries alone were as wide as all that may be counted.
+        if work.is_reached() {
+            return at_least(1, length, &|| 1);
+        }
+
         let ahead = stream.count_up_to(first..=Id::MAX, OldestFirst, limit);
         if ahead.is_all {
             return exactly(ahead.count);
@@ -54,16 +72,6 @@ impl Undelivered {
             let ms_to = |id: Option<Id>| id.map_or(0, |id| id.ms - first.ms) as f64 + 1.0;
             (ahead.count as f64 * ms_to(stream.last_in(first..=Id::MAX)) / ms_to(ahead.last)) as u64
         };
-        let estimate = info
-            .lag
-            .filter(|lag| (ahead.count..=most).contains(lag))
-            .unwrap_or_else(|| by_time().clamp(ahead.count, most));
-        Self {
-            count: ahead.count,
-            exact: false,
-            estimate,
-            oldest,
-            position,
-        }
+        at_least(ahead.count, most, &by_time)
     }
 }

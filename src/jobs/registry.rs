@@ -4,7 +4,7 @@ use super::job::Job;
 use super::waiting::{Waiting, WaitingClient};
 use super::{Counts, Origin, Record, Restore, State, StoredJob, Task, state_key};
 use crate::error::{Code, Error, Result, refuse};
-use crate::host::{Caller, Host, Level, require_commands};
+use crate::host::{Caller, Db, Host, Level, require_commands};
 use crate::pace::Deadline;
 use crate::scheduler::{Gate, Watchlist};
 use crate::stream::slot;
@@ -77,6 +77,13 @@ impl Jobs {
         records.find(|record| record.origin.id.as_bytes() == id)
     }
 
+    /// Whether a job is under way whose stored form is, or should be, `state_key` in `db`.
+    pub fn has_job_at(&self, db: Db, state_key: &[u8]) -> bool {
+        self.active
+            .iter()
+            .any(|job| job.is_stored_at(db, state_key))
+    }
+
     /// Starts `task`, or finds the job that the same request started earlier. `None` if there is
     /// no such target.
     pub fn start(
@@ -94,7 +101,7 @@ impl Jobs {
         let (db, key) = (host.db(), state_key(&*task));
         self.settle_near(host, gate, &key);
         host.select(db);
-        if !dry_run && !self.active.iter().any(|job| job.is_stored_at(db, &key)) {
+        if !dry_run && !self.has_job_at(db, &key) {
             require_commands(host, stored::COMMANDS)?;
             if stored::exists(host, &key)? {
                 self.adopt(host, &key)
@@ -180,11 +187,7 @@ impl Jobs {
 
     /// Takes up the job stored at `key` in the selected database, unless it is known already.
     pub fn adopt(&mut self, host: &dyn Host, key: &[u8]) -> Result<()> {
-        if self
-            .active
-            .iter()
-            .any(|job| job.is_stored_at(host.db(), key))
-        {
+        if self.has_job_at(host.db(), key) {
             return Ok(());
         }
         let Some(fields) = stored::load(host, key)? else {

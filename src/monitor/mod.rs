@@ -12,7 +12,7 @@ use crate::settings;
 use crate::stream::Stream;
 use crate::value::{Strings, Value};
 use series::Series;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::{Duration, Instant};
 
@@ -68,8 +68,7 @@ struct Pass {
 }
 
 pub struct Monitor {
-    /// With whether a pass has seen it.
-    streams: BTreeMap<Place, bool>,
+    streams: BTreeSet<Place>,
     has_news: bool,
     pass: Option<Pass>,
     last_started: Option<Instant>,
@@ -81,7 +80,7 @@ pub struct Monitor {
 impl Default for Monitor {
     fn default() -> Self {
         Self {
-            streams: BTreeMap::new(),
+            streams: BTreeSet::new(),
             has_news: false,
             pass: None,
             last_started: None,
@@ -100,9 +99,7 @@ impl Monitor {
     /// A key that turns out to be no stream with groups is dropped again by the next pass.
     pub fn include(&mut self, db: Db, key: &[u8]) {
         if interval().is_some() {
-            let known = self.streams.len();
-            self.streams.entry(Place::new(db, key)).or_insert(false);
-            self.has_news |= self.streams.len() > known;
+            self.has_news |= self.streams.insert(Place::new(db, key));
         }
     }
 
@@ -151,7 +148,7 @@ impl Monitor {
         self.last_started = Some(pass.started);
         self.rested = Instant::now() + (pass.cost + now.elapsed()) * REST_FACTOR;
         self.figures = pass.figures;
-        dead_letters::retain_streams(|stream| self.streams.contains_key(stream));
+        dead_letters::retain_streams(|stream| self.streams.contains(stream));
     }
 
     /// False when the pass is over.
@@ -170,15 +167,12 @@ impl Monitor {
             .current
             .take()
             .map_or(Unbounded, |(place, _)| Excluded(place));
-        let Some((place, is_known)) = self.streams.range_mut((after, Unbounded)).next() else {
+        let Some(place) = self.streams.range((after, Unbounded)).next().cloned() else {
             return false;
         };
         host.select(place.db);
-        let place = place.clone();
-        let rounds = Rounds::begin(
-            Stream::new(host, &place.key),
-            std::mem::replace(is_known, true),
-        );
+        let rounds = Rounds::begin(Stream::new(host, &place.key));
+
         match &rounds {
             Some(rounds) => {
                 pass.figures.totals.streams += 1;

@@ -10,7 +10,7 @@ use crate::recovery::{DEFAULT_REASON, DeadLetters, Sweeper};
 use crate::scheduler::{Effect, Gate, Place};
 use crate::settings;
 use crate::stream::cost;
-use crate::teardown::{Trimmer, is_fenced};
+use crate::teardown::{Trimmer, has_deletion_job, is_fence_label};
 use crate::text::{argument, count, shown};
 use std::time::{Duration, Instant};
 
@@ -137,7 +137,7 @@ impl Keeper {
     }
 
     fn check_alert(&mut self, host: &dyn Host, limit: u64) -> Result<()> {
-        let pending = self.policy.target.on(host).require()?.pending;
+        let pending = self.policy.target.on(host).require_size()?.pending;
         let is_above = pending > limit;
         if std::mem::replace(&mut self.activity.is_alerting, is_above) != is_above {
             let event = if is_above {
@@ -245,6 +245,7 @@ impl Keeper {
         if self.observing_since.elapsed() < Duration::from_millis(unseen_ms) {
             return Ok(None);
         }
+        let started = Instant::now();
         let consumers = group.require()?.consumers;
         if consumers > settings::MAX_CONSUMERS.get() {
             refuse!(
@@ -254,14 +255,17 @@ impl Keeper {
                 cost::list_consumers_ms(consumers)
             );
         }
-        let started = Instant::now();
         let mut unseen = group.consumers()?;
-        unseen.retain(|consumer| consumer.pending == 0 && consumer.idle_ms >= unseen_ms);
+        unseen.retain(|consumer| {
+            consumer.pending == 0
+                && consumer.idle_ms >= unseen_ms
+                && !is_fence_label(&consumer.name)
+        });
         if !unseen.is_empty() {
             clear_to_write(shift, &self.place, &self.policy, Effect::Remove)?;
         }
-        // The list is paid for again in every tick, so deleting gets at least as long as it took.
-        let deadline = Deadline::after(shift.deadline.remaining().max(started.elapsed()));
+
+        let deadline = shift.deadline.at_least(started.elapsed());
         for consumer in &unseen {
             group.manage("DELCONSUMER", &[&consumer.name])?;
             self.activity.reaped += 1;
@@ -295,8 +299,9 @@ fn clear_to_write(shift: &mut Shift, place: &Place, policy: &Policy, effect: Eff
     if Policy::load(shift.host, &place.key)?.as_ref() != Some(policy) {
         refuse!("the stored policy has changed");
     }
-    let info = policy.target.on(shift.host).require()?;
-    if is_fenced(&info) {
+    let group = policy.target.on(shift.host);
+    group.require_exists()?;
+    if has_deletion_job(group) {
         refuse!("the group is being deleted");
     }
     Ok(())

@@ -21,18 +21,11 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// Unless memory is known to hold every policy, as on a replica it never is, this scans.
     pub fn new(
-        host: &dyn Host,
         policies: Rc<RefCell<Policies>>,
-        are_all_known: bool,
+        state_keys: KeyScan,
         visibility: Visibility,
     ) -> Self {
-        let state_keys = if are_all_known {
-            KeyScan::of_known(policies.borrow().state_keys(host.db()))
-        } else {
-            KeyScan::of_database()
-        };
         Self {
             policies,
             visibility,
@@ -58,7 +51,7 @@ impl Query for Listing {
         }
         if let Some(state_key) = self
             .state_keys
-            .step(host, |key, _| Kind::of(key) == Some(Kind::Policy))
+            .step(host, |key, _| Kind::of(key) == Some(Kind::Policy))?
         {
             // One that cannot be read is reported by the log and by `GET`.
             let found = self.policies.borrow_mut().adopt(host, &state_key);

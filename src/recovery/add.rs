@@ -16,6 +16,7 @@ pub fn add(letters: DeadLetters, ids: &[Id], reason: &[u8]) -> Result<Value> {
     let mut room = Room {
         entries: usize::MAX,
         bytes: MAX_ADD_BYTES,
+        bytes_added_to_each: reason.len(),
     };
     let mut entries: Vec<Taken> = Vec::new();
     let mut is_taken = Vec::with_capacity(ids.len());
@@ -23,8 +24,7 @@ pub fn add(letters: DeadLetters, ids: &[Id], reason: &[u8]) -> Result<Value> {
         let before = entries.len();
         if entries.iter().all(|entry| entry.id != id) {
             letters.source.peek(id..=id, 1, None, |rows| {
-                let stream = letters.source.stream;
-                let (taken, _) = take(stream, rows, |_| true, |_, _| true, &mut room);
+                let (taken, _) = take(letters.source, rows, |_| true, |_, _| true, &mut room);
                 entries.extend(taken);
             })?;
         }

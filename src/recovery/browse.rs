@@ -4,7 +4,7 @@ use super::REPLY_BYTES;
 use super::record::Record;
 use crate::error::Result;
 use crate::host::Host;
-use crate::pace::Deadline;
+use crate::pace::{Deadline, WorkLimit};
 use crate::scheduler::Query;
 use crate::stream::{Id, Stream, examined_per_call};
 use crate::value::{Bytes, Value, record};
@@ -28,8 +28,11 @@ pub fn list(
     queue.find()?;
     let (mut records, mut cursor) = (Vec::new(), Id::MIN);
     let (mut examined, mut bytes) = (0, 0);
+    let limit = WorkLimit::new(queue.host, WorkLimit::CALL);
     queue.visit(ids, |entry| {
-        if records.len() == count || examined == examined_per_call(count) || bytes >= REPLY_BYTES {
+        let has_read_enough =
+            examined == examined_per_call(count) || (examined > 0 && limit.is_reached());
+        if records.len() == count || has_read_enough || bytes >= REPLY_BYTES {
             cursor = entry.id();
             return ControlFlow::Break(());
         }
@@ -136,16 +139,17 @@ impl QueueStats {
 
 impl Query for QueueStats {
     fn step(&mut self, host: &dyn Host, deadline: Deadline) -> Result<Option<Value>> {
-        /// Entries between looks at the clock. A queue shorter than this is always read whole.
+        /// Entries between looks at the clock. A queue shorter than this is read whole,
+        /// unless its records are very large.
         const STRIDE: u64 = 32;
 
         if let Some(ids) = self.remaining.take() {
             let (end, before) = (*ids.end(), self.examined);
-            Stream::new(host, &self.queue).visit(ids, |entry| {
-                if self.examined > before
-                    && self.examined.is_multiple_of(STRIDE)
-                    && deadline.is_due()
-                {
+            let queue = Stream::new(host, &self.queue);
+            let limit = queue.page_limit();
+            queue.visit(ids, |entry| {
+                let is_time_to_look = self.examined.is_multiple_of(STRIDE) || limit.is_reached();
+                if self.examined > before && is_time_to_look && deadline.is_due() {
                     self.remaining = Some(entry.id()..=end);
                     return ControlFlow::Break(());
                 }

@@ -154,11 +154,12 @@ impl Reclaim<'_> {
         let mut room = Room {
             entries: self.count,
             bytes: REPLY_BYTES,
+            bytes_added_to_each: self.consumer.len(),
         };
         let mut taken = Vec::new();
         walk.for_one_call(self.group, self.count, |page| {
             let (more, handled) = take(
-                self.group.stream,
+                self.group,
                 page,
                 |row| row.is_idle_for(self.min_idle_ms),
                 wanted,

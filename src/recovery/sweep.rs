@@ -9,7 +9,7 @@ use crate::jobs::{Counts, Flow, Task, Turn};
 use crate::pace::Deadline;
 use crate::scheduler::{Effect, Subject};
 use crate::stored::Fields;
-use crate::stream::{GroupName, Row, Walk};
+use crate::stream::{GroupName, Row, Walk, rows_before};
 use crate::value::Bytes;
 
 pub const DEFAULT_REASON: &[u8] = b"max-deliveries";
@@ -72,7 +72,7 @@ impl Sweeper<'_> {
         walk.page(source, deadline, |page| {
             let mut passed_over = Vec::new();
             let (taken, reached) = take(
-                source.stream,
+                source,
                 page,
                 |row| {
                     self.is_spent(row) || (self.rule.orphans && row.is_idle_for(self.rule.idle_ms))
@@ -90,6 +90,7 @@ impl Sweeper<'_> {
                 &mut Room {
                     entries: usize::MAX,
                     bytes: PAGE_BYTES,
+                    bytes_added_to_each: self.reason.len(),
                 },
             );
             let allowed = if taken.is_empty() {
@@ -107,7 +108,7 @@ impl Sweeper<'_> {
             };
             let left_from = taken.get(moved).map(|entry| entry.id);
             let is_behind = |id| left_from.is_none_or(|left| id < left);
-            let handled = page[..reached].partition_point(|row| is_behind(row.id));
+            let handled = rows_before(&page[..reached], left_from);
             counts.advance(handled as u64, moved as u64);
             counts.skip(passed_over.partition_point(|&id| is_behind(id)) as u64);
             outcome.map(|()| handled)
@@ -184,13 +185,13 @@ impl Task for Sweep {
         let group = self.target.on(turn.host);
         let letters = DeadLetters::new(group, &self.queue);
         letters.require_queue()?;
-        let info = group.require()?;
+        let size = group.require_size()?;
         letters.require_room(1)?;
         if turn.origin.dry_run {
             self.quota.lift_rate();
         }
-        self.walk = Walk::new(group.pending_range(&info)?, None);
-        turn.counts.total = Some(info.pending);
+        self.walk = Walk::new(group.pending_range(size)?, None);
+        turn.counts.total = Some(size.pending);
         turn.counts.skip(0);
         Ok(true)
     }

@@ -1,6 +1,7 @@
 //! Reads the payloads of the pending entries that are about to be dead-lettered or claimed.
 
-use crate::stream::{Id, Row, Stream};
+use crate::pace::WorkLimit;
+use crate::stream::{Group, Id, Row, rows_before};
 use crate::value::{Bytes, Strings};
 use std::ops::ControlFlow;
 
@@ -17,6 +18,8 @@ pub struct Taken {
 pub struct Room {
     pub entries: usize,
     pub bytes: usize,
+    /// What the caller will write beside each entry, such as a reason.
+    pub bytes_added_to_each: usize,
 }
 
 impl Room {
@@ -26,9 +29,10 @@ impl Room {
 }
 
 /// Reads the payloads of the rows of `page` that are `candidates` and, knowing whether each is an
-/// orphan, `wanted`. Also answers how many rows it got through before `room` ran out.
+/// orphan, `wanted`. Also answers how many rows it got through before `room` ran out, or the
+/// entries that it passed over had cost as much.
 pub fn take(
-    stream: Stream,
+    group: Group,
     page: &[Row],
     candidate: impl Fn(&Row) -> bool,
     mut wanted: impl FnMut(&Row, bool) -> bool,
@@ -39,18 +43,21 @@ pub fn take(
         .filter(|row| candidate(row))
         .map(|row| row.id)
         .collect();
-    let mut rows = page.iter().enumerate().filter(|(_, row)| candidate(row));
-    let (mut taken, mut handled) = (Vec::with_capacity(ids.len()), page.len());
-    let now_ms = stream.host.now_ms();
-    stream.look_up(&ids, |entry| {
-        let Some((index, row)) = rows.next().filter(|(_, row)| wanted(row, entry.is_none())) else {
+    let mut rows = page.iter().filter(|row| candidate(row));
+    let mut taken = Vec::with_capacity(ids.len());
+    let (host, now_ms) = (group.stream.host, group.stream.host.now_ms());
+    let limit = WorkLimit::new(host, WorkLimit::PAGE + room.bytes as u64);
+    let looked_up = group.stream.look_up(&ids, limit, |entry| {
+        let Some(row) = rows.next().filter(|row| wanted(row, entry.is_none())) else {
             return ControlFlow::Continue(());
         };
         let payload = entry.map(|entry| entry.payload());
+        // Every record and every replicated claim repeats the names.
+        let names = group.name_bytes() + row.consumer.len() + room.bytes_added_to_each;
         room.entries = room.entries.saturating_sub(1);
         room.bytes = room
             .bytes
-            .saturating_sub(payload.as_ref().map_or(0, Strings::weight));
+            .saturating_sub(names + payload.as_ref().map_or(0, Strings::weight));
         taken.push(Taken {
             id: row.id,
             owner: row.owner().map(<[u8]>::to_vec),
@@ -59,10 +66,13 @@ pub fn take(
             payload,
         });
         if room.is_full() {
-            handled = index + 1;
             return ControlFlow::Break(());
         }
         ControlFlow::Continue(())
     });
-    (taken, handled)
+    let first_left = match taken.last() {
+        Some(last) if room.is_full() => last.id.next(),
+        _ => ids.get(looked_up).copied(),
+    };
+    (taken, rows_before(page, first_left))
 }

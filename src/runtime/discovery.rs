@@ -4,13 +4,15 @@
 //! full pace when the data is new to this server, and at a trickle when the server's own command
 //! counts show that something may have appeared.
 
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
 use crate::host::{Db, Host, KeyType, Level, ScanCursor};
 use crate::monitor;
 use crate::pace::Deadline;
 use crate::scheduler::Place;
 use crate::stored::Kind;
+use crate::stream::slot;
 use crate::text::shown;
+use crate::value::Bytes;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
@@ -54,7 +56,35 @@ struct Scan {
     pace: Pace,
     db: Db,
     cursor: ScanCursor,
+    /// What the last step of the cursor found, in `db`, and has yet to be looked at.
+    found: Vec<(Found, Bytes)>,
+    is_db_over: bool,
     unreadable: BTreeSet<Place>,
+    has_missed_stored_key: bool,
+}
+
+impl Scan {
+    fn new(pace: Pace) -> Self {
+        Self {
+            pace,
+            db: 0,
+            cursor: ScanCursor::default(),
+            found: Vec::new(),
+            is_db_over: false,
+            unreadable: BTreeSet::new(),
+            has_missed_stored_key: false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Unfinished,
+    /// This node's slots have changed, so keys may have come unseen.
+    StartedOver,
+    Ended {
+        has_read_stored_keys: bool,
+    },
 }
 
 pub struct Discovery {
@@ -94,12 +124,36 @@ impl Discovery {
     pub fn start_over(&mut self) {
         *self = Self {
             unreadable: std::mem::take(&mut self.unreadable),
+            slots: self.slots.take(),
             ..Self::default()
         };
     }
 
     pub fn is_complete(&self) -> bool {
         self.complete
+    }
+
+    /// Whether a stored key that cannot be read lies in the database and slot of `place`.
+    pub fn has_unreadable_near(&self, place: &Place) -> bool {
+        let is_near =
+            |other: &Place| other.db == place.db && slot::of(&other.key) == slot::of(&place.key);
+        self.unreadable.iter().any(is_near)
+    }
+
+    pub fn scan_slowly(&mut self) {
+        self.wanted = self.wanted.max(Some(Pace::Trickle));
+    }
+
+    /// Starts over if this node's slots have changed, and answers whether they have. The scan
+    /// under way would not do: it may have passed the keys that came.
+    pub fn follow_slots(&mut self, host: &dyn Host) -> bool {
+        let slots = host.status().cluster.then(|| own_slots(host)).flatten();
+        let has_changed = slots.is_some() && slots != self.slots;
+        if has_changed {
+            (self.slots, self.complete) = (slots, false);
+            (self.scan, self.wanted, self.next_turn) = (None, Some(Pace::Full), Instant::now());
+        }
+        has_changed
     }
 
     pub fn unreadable(&self) -> u64 {
@@ -114,24 +168,23 @@ impl Discovery {
         }
     }
 
-    pub fn work(&mut self, host: &dyn Host, deadline: Deadline, found: &mut Finder) {
+    pub fn work(&mut self, host: &dyn Host, deadline: Deadline, found: &mut Finder) -> Progress {
         let now = Instant::now();
         if now >= self.next_check {
             self.next_check =
                 now + monitor::interval().map_or(CHECK_EVERY, |interval| interval.min(CHECK_EVERY));
-            self.wanted = self.wanted.max(self.signs_of_change(host));
+            if self.has_signs_of_change(host) {
+                self.scan_slowly();
+            }
+            if self.follow_slots(host) {
+                return Progress::StartedOver;
+            }
         }
         if self.wanted > self.scan.as_ref().map(|scan| scan.pace) {
-            let fresh = |pace| Scan {
-                pace,
-                db: 0,
-                cursor: ScanCursor::default(),
-                unreadable: BTreeSet::new(),
-            };
-            self.scan = self.wanted.take().map(fresh);
+            self.scan = self.wanted.take().map(Scan::new);
         }
         let Some(mut scan) = self.scan.take() else {
-            return;
+            return Progress::Unfinished;
         };
         let deadline = match scan.pace {
             Pace::Full => deadline,
@@ -140,18 +193,24 @@ impl Discovery {
                 Deadline::after(deadline.remaining().min(TRICKLE.0))
             }
         };
-        while self.scan_page(host, &mut scan, found) {
+        while self.step(host, &mut scan, found) {
             if deadline.is_due() {
                 self.scan = Some(scan);
-                return;
+                return Progress::Unfinished;
             }
+        }
+        if self.follow_slots(host) {
+            return Progress::StartedOver;
         }
         self.complete = true;
         self.last_scan = now;
         self.unreadable = scan.unreadable;
+        Progress::Ended {
+            has_read_stored_keys: !scan.has_missed_stored_key,
+        }
     }
 
-    fn signs_of_change(&mut self, host: &dyn Host) -> Option<Pace> {
+    fn has_signs_of_change(&mut self, host: &dyn Host) -> bool {
         let stats = host.info(c"commandstats");
         let relocations = if self.has_seen_streams {
             &RELOCATIONS[..]
@@ -167,57 +226,50 @@ impl Discovery {
                 .collect(),
         );
         let counts_changed = std::mem::replace(&mut self.counts, counts) != self.counts;
-        if host.status().cluster
-            && let slots @ Some(_) = own_slots(host)
-            && std::mem::replace(&mut self.slots, slots) != self.slots
-        {
-            self.complete = false;
-            return Some(Pace::Full);
-        }
-        let is_stale = self.scan.is_none() && self.last_scan.elapsed() > RESCAN_AFTER;
-        (counts_changed || is_stale).then_some(Pace::Trickle)
+        counts_changed || (self.scan.is_none() && self.last_scan.elapsed() > RESCAN_AFTER)
     }
 
-    /// False once every database has been scanned.
-    fn scan_page(&mut self, host: &dyn Host, scan: &mut Scan, found: &mut Finder) -> bool {
+    /// Looks at one key, or moves the cursor on. False once every database has been scanned.
+    fn step(&mut self, host: &dyn Host, scan: &mut Scan, found: &mut Finder) -> bool {
         if !host.select(scan.db) {
             return false;
         }
-        let mut keys = Vec::new();
-        let more = host.scan(
-            &mut scan.cursor,
-            &mut |key, kind| match (Kind::of(key), kind) {
-                (Some(stored), _) => keys.push((Found::Stored(stored), key.to_vec())),
-                (None, KeyType::Stream) => keys.push((Found::Stream, key.to_vec())),
-                (None, _) => {}
-            },
-        );
-        for (what, key) in keys {
+        if let Some((what, key)) = scan.found.pop() {
             self.has_seen_streams |= what == Found::Stream;
-            match found(what, &key) {
-                Ok(()) => {}
-                // Its slot is on the way here, or the cluster is not up yet.
-                Err(error) if error.is(Code::TryAgain) => {
-                    self.wanted = self.wanted.max(Some(Pace::Trickle))
-                }
-                Err(error) => {
-                    let place = Place { db: scan.db, key };
-                    if !self.unreadable.contains(&place) {
-                        let (key, db, cause) = (shown(&place.key), place.db, error.message());
-                        host.log(
-                            Level::Warning,
-                            &format!("leaving the stored key {key} in db {db} alone: {cause}"),
-                        );
-                    }
-                    scan.unreadable.insert(place);
-                }
+            if let Err(error) = found(what, &key) {
+                self.note_failure(host, scan, key, &error);
             }
-        }
-        if !more {
+        } else if std::mem::take(&mut scan.is_db_over) {
             scan.db += 1;
             scan.cursor = ScanCursor::default();
+        } else {
+            scan.is_db_over = !host.scan(&mut scan.cursor, &mut |key, kind| match (
+                Kind::of(key),
+                kind,
+            ) {
+                (Some(stored), _) => scan.found.push((Found::Stored(stored), key.to_vec())),
+                (None, KeyType::Stream) => scan.found.push((Found::Stream, key.to_vec())),
+                (None, _) => {}
+            });
         }
         true
+    }
+
+    fn note_failure(&mut self, host: &dyn Host, scan: &mut Scan, key: Bytes, error: &Error) {
+        // Its slot is on the way here, or the cluster is not up yet.
+        if error.is(Code::TryAgain) {
+            scan.has_missed_stored_key = true;
+            return self.scan_slowly();
+        }
+        let place = Place { db: scan.db, key };
+        if !self.unreadable.contains(&place) {
+            let (key, db, cause) = (shown(&place.key), place.db, error.message());
+            host.log(
+                Level::Warning,
+                &format!("leaving the stored key {key} in db {db} alone: {cause}"),
+            );
+        }
+        scan.unreadable.insert(place);
     }
 }
 

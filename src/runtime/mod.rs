@@ -1,24 +1,27 @@
 //! All of the module's state, and the tick that shares one slice among everything with work to do.
 
 mod discovery;
+mod finds;
 mod tasks;
 
 pub use tasks::restore_task;
 
+use crate::catalog::{Catalog, Measuring};
 use crate::error::Result;
 use crate::guard::Guard;
 use crate::host::{Db, Host};
 use crate::jobs::{Jobs, State};
 use crate::monitor::{self, Monitor};
-use crate::pace::Deadline;
+use crate::pace::{Deadline, Throttle};
 use crate::policy::Policies;
 use crate::scheduler::{Budget, Gate, Queries, Swap, Wake, Watchlist};
 use crate::shield::{fault, shielded};
-use crate::stored::Kind;
+use crate::teardown::Leftovers;
+
 use crate::stream::cost;
 use crate::text::shown;
 use crate::{access, counters, settings};
-use discovery::{Discovery, Found};
+use discovery::Discovery;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -28,7 +31,9 @@ const LONGEST_TIMER: Duration = Duration::from_millis(100);
 /// How long a lane rests after a panic, so that it cannot fill the log.
 const PANIC_REST: Duration = Duration::from_secs(1);
 
-const NEW_STREAMS_PER_CRON: usize = 64;
+/// The guard must know a stream's size before its client's next command, so measurements do not
+/// wait for the budget while they take no more than this many microseconds a second.
+const URGENT_US_PER_SECOND: u64 = 20_000;
 
 /// What happened to the server as a whole.
 #[derive(Clone, Copy, Debug)]
@@ -40,8 +45,6 @@ pub enum Event {
     /// `None` stands for every database.
     Flushed(Option<Db>),
     Swapped(Swap),
-    /// The guard was off, so streams may have come and gone unseen.
-    Unwatched,
 }
 
 /// The kinds of work. They take turns, so that many of one kind cannot starve another.
@@ -51,14 +54,18 @@ enum Lane {
     Queries,
     Policies,
     Discovery,
+    Catalog,
+    Leftovers,
     Monitor,
 }
 
-const LANES: [Lane; 5] = [
+const LANES: [Lane; 7] = [
     Lane::Jobs,
     Lane::Queries,
     Lane::Policies,
     Lane::Discovery,
+    Lane::Catalog,
+    Lane::Leftovers,
     Lane::Monitor,
 ];
 
@@ -73,13 +80,17 @@ pub struct Runtime {
     pub monitor: Monitor,
     is_monitoring: bool,
     discovery: Discovery,
+    catalog: Rc<Catalog>,
+    measuring: Measuring,
+    leftovers: Leftovers,
+    urgent_time: Throttle,
     budget: Budget,
     next_lane: usize,
     resting_until: [Option<Instant>; LANES.len()],
 }
 
 impl Runtime {
-    pub fn new(watchlist: Rc<Watchlist>, guard: Rc<Guard>) -> Self {
+    pub fn new(watchlist: Rc<Watchlist>, guard: Rc<Guard>, catalog: Rc<Catalog>) -> Self {
         Self {
             jobs: Jobs::new(watchlist.clone(), restore_task),
             queries: Queries::default(),
@@ -90,6 +101,10 @@ impl Runtime {
             monitor: Monitor::default(),
             is_monitoring: true,
             discovery: Discovery::default(),
+            measuring: Measuring::new(catalog.clone()),
+            catalog,
+            leftovers: Leftovers::default(),
+            urgent_time: Throttle::new(URGENT_US_PER_SECOND, Duration::from_secs(1)),
             budget: Budget::new(Instant::now()),
             next_lane: 0,
             resting_until: [None; LANES.len()],
@@ -107,7 +122,10 @@ impl Runtime {
     }
 
     /// Whether a scan has found every stream and stored key since the data was loaded.
-    pub fn knows_every_key(&self) -> bool {
+    pub fn knows_every_key(&mut self, host: &dyn Host) -> bool {
+        if self.discovery.follow_slots(host) {
+            self.catalog.lose_track();
+        }
         self.discovery.is_complete()
     }
 
@@ -118,29 +136,35 @@ impl Runtime {
                 "the data was reloaded; a stored job carries on from there",
             ),
             Event::Demoted => {
+                self.leftovers = Leftovers::default();
                 self.jobs.hand_over_all(
                     host,
                     "this server became a replica; the job carries on at the primary",
                 );
                 self.policies.take();
             }
-            Event::Loaded | Event::Promoted => {
+            Event::Loaded => {
                 self.policies.take();
-                self.rescan();
+                self.catalog.lose_track();
+                self.guard.users.read(host);
+                self.discovery.start_over();
+            }
+            Event::Promoted => {
+                self.policies.take();
+                self.discovery.start_over();
             }
             Event::Swapped(swap) => {
                 self.policies.borrow_mut().follow(swap);
                 self.monitor.follow(swap);
-                self.rescan();
+                self.measuring.databases_were_swapped();
+                self.discovery.start_over();
             }
-            Event::Unwatched => self.rescan(),
-            Event::Flushed(db) => self.policies.borrow_mut().forget(db),
+            Event::Flushed(db) => {
+                self.policies.borrow_mut().forget(db);
+                self.catalog.expect_removals();
+                self.discovery.scan_slowly();
+            }
         }
-    }
-
-    fn rescan(&mut self) {
-        self.discovery.start_over();
-        self.guard.suspects.set_complete(false);
     }
 
     /// Upkeep, at the pace of the server's cron.
@@ -153,17 +177,10 @@ impl Runtime {
         if was_monitoring && !self.is_monitoring {
             self.monitor = Monitor::default();
         }
-        if self.guard.suspects.clear_if_stale() || (self.is_monitoring && !was_monitoring) {
-            self.rescan();
+        if self.catalog.take_wants_scan() || (self.is_monitoring && !was_monitoring) {
+            self.discovery.start_over();
         }
-        // The filter is not told the database of a new group's stream.
-        for key in std::iter::from_fn(|| self.guard.take_created()).take(NEW_STREAMS_PER_CRON) {
-            for db in (0..).take_while(|&db| host.select(db)) {
-                if host.key_info(&key).is_some() {
-                    self.monitor.include(db, &key);
-                }
-            }
-        }
+        self.measuring.tidy();
     }
 
     fn due(&self, index: usize) -> Option<Instant> {
@@ -173,6 +190,8 @@ impl Runtime {
             Lane::Policies => self.policies.borrow().due(),
             Lane::Monitor => self.monitor.due(),
             Lane::Discovery => Some(self.discovery.due()),
+            Lane::Catalog => self.measuring.due(),
+            Lane::Leftovers => self.leftovers.due(),
         };
         due.map(|due| self.resting_until[index].map_or(due, |until| until.max(due)))
     }
@@ -184,10 +203,23 @@ impl Runtime {
     pub fn tick(&mut self, host: &dyn Host) {
         let (started, percent) = (Instant::now(), settings::CPU_PERCENT.get());
         self.budget.settle(started, Duration::ZERO, percent);
-        let has_work = self.first_due().is_some_and(|due| due <= started);
-        if has_work && self.budget.rest(percent).is_zero() && !host.status().loading {
-            let cpu_before = host.thread_cpu_time();
-            self.share_slice(host, Deadline::after(settings::slice()));
+        let is_due = |due: Option<Instant>| due.is_some_and(|due| due <= started);
+        let is_urgent = self.has_urgent_work(started);
+        let has_turn = is_due(self.first_due()) && self.budget.rest(percent).is_zero();
+        self.guard
+            .users
+            .read_if_due(host, self.catalog.may_have_open_transaction());
+        if (is_urgent || has_turn) && !host.status().loading {
+            let (cpu_before, deadline) =
+                (host.thread_cpu_time(), Deadline::after(settings::slice()));
+            if is_urgent {
+                self.take_turn(Lane::Catalog as usize, host, deadline);
+                self.urgent_time.spend(started.elapsed().as_micros() as u64);
+            }
+            if has_turn && !(is_urgent && deadline.is_due()) {
+                self.share_slice(host, deadline);
+            }
+
             let cpu = host.thread_cpu_time().saturating_sub(cpu_before);
             let ended = Instant::now();
             let replication = cost::replication(host.arguments_written());
@@ -212,13 +244,24 @@ impl Runtime {
                 continue;
             }
             idle_lanes = 0;
-            if shielded(|| self.work(LANES[index], host, deadline)).is_err() {
-                self.resting_until[index] = Some(Instant::now() + PANIC_REST);
-            }
+            self.take_turn(index, host, deadline);
             if deadline.is_due() {
                 return;
             }
         }
+    }
+
+    fn take_turn(&mut self, index: usize, host: &dyn Host, deadline: Deadline) {
+        if shielded(|| self.work(LANES[index], host, deadline)).is_err() {
+            self.resting_until[index] = Some(Instant::now() + PANIC_REST);
+        }
+    }
+
+    fn has_urgent_work(&mut self, now: Instant) -> bool {
+        let is_resting =
+            self.resting_until[Lane::Catalog as usize].is_some_and(|until| until > now);
+        let is_due = self.measuring.urgent_due().is_some_and(|due| due <= now);
+        is_due && !is_resting && self.urgent_time.allowance() > 0
     }
 
     fn work(&mut self, lane: Lane, host: &dyn Host, deadline: Deadline) -> Result<()> {
@@ -232,36 +275,17 @@ impl Runtime {
                 .work(host, &mut self.gate, deadline),
             Lane::Monitor => self.monitor.work(host, deadline),
             Lane::Discovery => self.discover(host, deadline),
+            Lane::Catalog => self.measure(host, deadline),
+            Lane::Leftovers => self.leftovers.work(host, &mut self.gate, &self.jobs),
         }
         Ok(())
     }
 
-    fn discover(&mut self, host: &dyn Host, deadline: Deadline) {
-        let is_primary = !host.status().replica;
-        self.discovery
-            .work(host, deadline, &mut |found, key| match found {
-                Found::Stream => {
-                    self.guard.suspects.insert(key);
-                    self.monitor.include(host.db(), key);
-                    Ok(())
-                }
-                Found::Stored(Kind::Job) if is_primary => self.jobs.adopt(host, key),
-                Found::Stored(Kind::Policy) if is_primary => {
-                    self.policies.borrow_mut().adopt(host, key).map(drop)
-                }
-                Found::Stored(Kind::Trash) => {
-                    self.guard.suspects.insert(key);
-                    Ok(())
-                }
-                Found::Stored(_) => Ok(()),
-            });
-        self.guard
-            .suspects
-            .set_complete(self.discovery.is_complete());
-    }
-
-    pub fn wake(&self) -> Wake {
+    pub fn wake(&mut self) -> Wake {
         let now = Instant::now();
+        if self.has_urgent_work(now) {
+            return Wake::Promptly;
+        }
         let work = self
             .first_due()
             .filter(|&due| due <= now)

@@ -1,5 +1,6 @@
 //! Finds keys of the selected database for a query, with bounded work in each step.
 
+use crate::error::{Result, refuse};
 use crate::host::{Host, KeyType, ScanCursor};
 use crate::value::Bytes;
 
@@ -7,22 +8,23 @@ pub struct KeyScan {
     /// `None` once the key space has been covered.
     cursor: Option<ScanCursor>,
     found: Vec<Bytes>,
+    /// From Redis 7.4, a transaction or script in a cluster looks every key up in the slot of the
+    /// key that it named, and so misses the others.
+    may_be_bound_to_slot: bool,
 }
 
 impl KeyScan {
-    pub fn of_database() -> Self {
+    pub fn of_database(may_be_bound_to_slot: bool) -> Self {
         Self {
             cursor: Some(ScanCursor::default()),
             found: Vec::new(),
+            may_be_bound_to_slot,
         }
     }
 
-    /// For keys that are known without a scan.
-    pub fn of_known(found: Vec<Bytes>) -> Self {
-        Self {
-            cursor: None,
-            found,
-        }
+    /// For when the keys are known without a scan.
+    pub fn skip_to(&mut self, found: Vec<Bytes>) {
+        (self.cursor, self.found) = (None, found);
     }
 
     pub fn is_over(&self) -> bool {
@@ -34,7 +36,7 @@ impl KeyScan {
         &mut self,
         host: &dyn Host,
         is_wanted: fn(&[u8], KeyType) -> bool,
-    ) -> Option<Bytes> {
+    ) -> Result<Option<Bytes>> {
         if let Some(cursor) = self.cursor.as_mut().filter(|_| self.found.is_empty()) {
             let has_more = host.scan(cursor, &mut |key, kind| {
                 if is_wanted(key, kind) {
@@ -43,6 +45,12 @@ impl KeyScan {
             });
             self.cursor.take_if(|_| !has_more);
         }
-        self.found.pop()
+        match self.found.pop() {
+            Some(key) if self.may_be_bound_to_slot && host.key_info(&key).is_none() => refuse!(
+                "in a cluster, a transaction or script that has named a key sees only that key's \
+                 slot; send this command by itself"
+            ),
+            key => Ok(key),
+        }
     }
 }

@@ -2,12 +2,15 @@
 //! client goes.
 
 use super::Watch;
-use crate::error::{Error, Result};
+use crate::error::{Result, refuse};
 use crate::host::{Db, Host, Waiter};
 use crate::pace::Deadline;
 use crate::shield::{fault, shielded};
 use crate::value::Value;
 use std::collections::VecDeque;
+use std::vec::IntoIter;
+
+const ITEMS_WRITTEN_AT_ONCE: usize = 32;
 
 pub trait Query {
     /// One page of work; the answer once there is one.
@@ -31,6 +34,21 @@ struct Running {
     db: Db,
     waiter: Box<dyn Waiter>,
     watch: Option<Watch>,
+    /// What is left to write of an answer that is a long array.
+    unsent: Option<IntoIter<Value>>,
+}
+
+impl Running {
+    fn compute(&mut self, host: &dyn Host, deadline: Deadline) -> Result<Option<Value>> {
+        host.select(self.db);
+        match self.watch.as_ref().and_then(Watch::loss) {
+            Some(loss) => refuse!("{}; run the command again", loss.describe()),
+            None => shielded(|| {
+                fault::site("query");
+                self.query.run_until(host, deadline)
+            }),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -49,6 +67,7 @@ impl Queries {
             db,
             waiter,
             watch,
+            unsent: None,
         });
     }
 
@@ -73,18 +92,20 @@ impl Queries {
         else {
             return;
         };
-        host.select(running.db);
-        let outcome = match running.watch.as_ref().and_then(Watch::loss) {
-            Some(loss) => Err(Error::new(format!(
-                "{}; run the command again",
-                loss.describe()
-            ))),
-            None => shielded(|| {
-                fault::site("query");
-                running.query.run_until(host, deadline)
-            }),
-        };
-        match outcome.transpose() {
+        if let Some(unsent) = &mut running.unsent {
+            if !running.waiter.write_items(unsent, &|| deadline.is_due()) {
+                self.0.push_back(running);
+            }
+            return;
+        }
+        match running.compute(host, deadline).transpose() {
+            Some(Ok(Value::Array(items)))
+                if items.len() > ITEMS_WRITTEN_AT_ONCE
+                    && running.waiter.begin_array(items.len()) =>
+            {
+                running.unsent = Some(items.into_iter());
+                self.0.push_back(running);
+            }
             Some(answer) => running.waiter.answer(answer),
             None => self.0.push_back(running),
         }

@@ -1,6 +1,7 @@
 //! The server's ACL checks, which exist from 7.0.
 
 use super::OK;
+use super::context::Context;
 use super::string::OwnedString;
 use super::valkey::{self, Verdict};
 use crate::host::Db;
@@ -12,19 +13,18 @@ pub fn is_supported() -> bool {
     unsafe { optional_api!(RedisModule_ACLCheckCommandPermissions).is_some() }
 }
 
-/// False if the user has been deleted, or the server cannot check.
-fn check(user: &[u8], allows: impl FnOnce(*mut RedisModuleUser) -> Option<bool>) -> bool {
+/// `None` if `ACL USERS` does not list the user, or the server cannot check.
+fn check(user: &[u8], allows: impl FnOnce(*mut RedisModuleUser) -> Option<bool>) -> Option<bool> {
     let name = OwnedString::new(user);
     // SAFETY: the handle is used and freed before anything could delete the user.
     unsafe {
-        let found =
-            optional_api!(RedisModule_GetModuleUserFromUserName).map(|find| find(name.raw()));
-        let Some(user) = found.filter(|user| !user.is_null()) else {
-            return false;
-        };
+        let user = optional_api!(RedisModule_GetModuleUserFromUserName)?(name.raw());
+        if user.is_null() {
+            return None;
+        }
         let verdict = allows(user);
         api!(RedisModule_FreeModuleUser)(user);
-        verdict == Some(true)
+        verdict
     }
 }
 
@@ -32,11 +32,12 @@ fn strings(words: &[&[u8]]) -> Vec<OwnedString> {
     words.iter().map(|word| OwnedString::new(word)).collect()
 }
 
-pub fn may_run(user: &[u8], db: Db, command: &[&[u8]]) -> bool {
+/// Without `db`, a limit to some databases is not taken into account.
+pub fn may_run(user: &[u8], db: Option<Db>, command: &[&[u8]]) -> Option<bool> {
     let mut words = strings(command);
     // SAFETY: the user is valid, and `OwnedString` is transparent.
     check(user, |user| unsafe {
-        if let Some(verdict) = valkey::check_in_database(user, db, &mut words) {
+        if let Some(verdict) = db.and_then(|db| valkey::check_in_database(user, db, &mut words)) {
             return Some(verdict == Verdict::Allowed);
         }
         let run = optional_api!(RedisModule_ACLCheckCommandPermissions)?;
@@ -44,7 +45,17 @@ pub fn may_run(user: &[u8], db: Db, command: &[&[u8]]) -> bool {
     })
 }
 
-pub fn may_read(user: &[u8], db: Db, key: &[u8]) -> bool {
+pub fn log_denial(context: &Context, user: &[u8], command: &[u8]) {
+    let command = OwnedString::new(&command.to_ascii_lowercase());
+    // SAFETY: the context has a client, the user is valid, and the server copies the name.
+    check(user, |user| unsafe {
+        let reason = raw::RedisModuleACLLogEntryReason_REDISMODULE_ACL_LOG_CMD;
+        optional_api!(RedisModule_ACLAddLogEntry)?(context.raw(), user, command.raw(), reason);
+        Some(true)
+    });
+}
+
+pub fn may_read(user: &[u8], db: Db, key: &[u8]) -> Option<bool> {
     let mut probe = strings(&[b"XLEN", key]);
     // SAFETY: the user and the key are valid.
     check(user, |user| unsafe {

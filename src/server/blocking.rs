@@ -8,12 +8,14 @@ use crate::shield::{fault, shielded};
 use crate::value::Value;
 use redis_module::raw::{RedisModuleBlockedClient, RedisModuleCtx, RedisModuleString};
 use std::ffi::{c_int, c_void};
+use std::vec::IntoIter;
 
-type Outcome = Result<Value>;
+/// `None` where the answer has been written in parts.
+type Outcome = Option<Result<Value>>;
 
 struct BlockedClient {
     handle: *mut RedisModuleBlockedClient,
-    outcome: Option<Outcome>,
+    outcome: Outcome,
 }
 
 pub fn block(context: &Context) -> Box<dyn Waiter> {
@@ -32,8 +34,21 @@ pub fn block(context: &Context) -> Box<dyn Waiter> {
     };
     Box::new(BlockedClient {
         handle,
-        outcome: None,
+        outcome: Some(Err(Error::new(
+            "safestream could not finish this command; see the server log",
+        ))),
     })
+}
+
+impl BlockedClient {
+    /// What `write` replies is kept by the server, and reaches the client when it is unblocked.
+    fn with_buffer(&self, write: impl FnOnce(*mut RedisModuleCtx)) {
+        // SAFETY: the handle is valid until it is dropped, also after its client has gone.
+        let buffer = unsafe { api!(RedisModule_GetThreadSafeContext)(self.handle) };
+        write(buffer);
+        // SAFETY: the context is ours.
+        unsafe { api!(RedisModule_FreeThreadSafeContext)(buffer) };
+    }
 }
 
 impl Waiter for BlockedClient {
@@ -41,18 +56,39 @@ impl Waiter for BlockedClient {
         module::get().is_some_and(|module| module.gone_clients.borrow().contains(&self.handle))
     }
 
-    fn answer(mut self: Box<Self>, answer: Outcome) {
+    fn answer(mut self: Box<Self>, answer: Result<Value>) {
         self.outcome = Some(answer);
+    }
+
+    fn begin_array(&mut self, length: usize) -> bool {
+        // Redis 6.2 would write the parts in RESP2, whatever the client speaks.
+        if !reply::knows_resp3() {
+            return false;
+        }
+        self.outcome = None;
+        // SAFETY: the context may be replied to.
+        self.with_buffer(|buffer| unsafe { reply::begin_array(buffer, length) });
+        true
+    }
+
+    fn write_items(&mut self, items: &mut IntoIter<Value>, must_stop: &dyn Fn() -> bool) -> bool {
+        self.with_buffer(|buffer| {
+            for item in items.by_ref() {
+                // SAFETY: the context may be replied to, and the array has room for this item.
+                unsafe { reply::send(buffer, Ok(&item)) };
+                if must_stop() {
+                    break;
+                }
+            }
+        });
+        items.len() == 0
     }
 }
 
 impl Drop for BlockedClient {
     fn drop(&mut self) {
-        let outcome = self.outcome.take().unwrap_or_else(|| {
-            Err(Error::new(
-                "safestream could not finish this command; see the server log",
-            ))
-        });
+        let outcome = self.outcome.take();
+
         if let Some(module) = module::get() {
             module.gone_clients.borrow_mut().remove(&self.handle);
         }
@@ -79,7 +115,7 @@ unsafe extern "C" fn on_answer(
     let _ = shielded(|| {
         // SAFETY: the context is this callback's, and its private data is the boxed outcome.
         unsafe {
-            if let Some(outcome) = api!(RedisModule_GetBlockedClientPrivateData)(context)
+            if let Some(Some(outcome)) = api!(RedisModule_GetBlockedClientPrivateData)(context)
                 .cast::<Outcome>()
                 .as_ref()
             {

@@ -3,7 +3,7 @@
 use super::context::Context;
 use super::string::OwnedString;
 use crate::error::{Code, Error, Result};
-use crate::host::{Reply, missing_command};
+use crate::host::{Passing, Reply, missing_command};
 use redis_module::raw::RedisModuleCallReply;
 use std::ffi::{CStr, c_int};
 
@@ -81,9 +81,36 @@ impl Context {
         let reply = self
             .call_raw(command, format, args)
             .map_err(|errno| refusal(command, errno))?;
+        self.add_work(reply.as_ref().len() as u64);
         match reply.as_ref() {
             [b'-', line @ ..] => Err(Error::from_server(line.trim_ascii_end())),
             _ => Ok(Reply(Box::new(reply))),
+        }
+    }
+
+    /// Runs a command and makes its reply, error or not, the reply of this context's command.
+    pub fn call_and_reply(&self, command: &CStr, args: &[&[u8]], passing: Passing) -> Result<()> {
+        let format = match (passing.is_write, passing.checks_rights) {
+            (true, true) => c"!Cv",
+            (true, false) => c"!v",
+            (false, true) => c"Cv",
+            (false, false) => c"v",
+        };
+        let reply = self
+            .call_raw(command, format, args)
+            .map_err(|errno| refusal(command, errno))?;
+        // SAFETY: this is a command's context, which has not replied yet.
+        unsafe { api!(RedisModule_ReplyWithCallReply)(self.raw(), reply.0) };
+        Ok(())
+    }
+
+    /// From 7.2: has the server check the context's user without running the command. That covers
+    /// a user that another module made, and logs a denial.
+    pub fn try_as_user(&self, command: &CStr, args: &[&[u8]]) -> Option<bool> {
+        match self.call_raw(command, c"CDv", args) {
+            Err(libc::EBADF) => None,
+            Err(_) => Some(true),
+            Ok(refusal) => Some(!refusal.as_ref().starts_with(b"-NOPERM")),
         }
     }
 
@@ -92,9 +119,15 @@ impl Context {
         self.call_raw(command, c"v", &[]).err() != Some(libc::ENOENT)
     }
 
-    /// From 7.0. Asking for the user of another module's call would crash the server, and this is
-    /// the one way to tell: a call as that user fails on the user before it fails on the name.
+    /// From 7.0. Asking for the user of a context that has none would crash the server, and a call
+    /// as that user is the one way to tell.
     pub fn has_user(&self) -> bool {
+        // SAFETY: only reads the pointer.
+        let checks_user_first = unsafe { optional_api!(RedisModule_SetContextUser).is_some() };
+        // Before 7.0.6 the command must exist. This one changes nothing, and any user may run it.
+        if !checks_user_first {
+            return self.call_raw(c"HELLO", c"Cv", &[]).is_ok();
+        }
         self.call_raw(c"safestream.no-such-command", c"Cv", &[])
             .err()
             != Some(libc::ENOTSUP)
@@ -104,6 +137,10 @@ impl Context {
 fn refusal(command: &CStr, errno: c_int) -> Error {
     match errno {
         libc::ENOENT => missing_command(command),
+        libc::EACCES => Code::NoPerm.with(format!(
+            "this user has no permissions to run {}",
+            command.to_string_lossy()
+        )),
         libc::EPERM => {
             Code::TryAgain.with("the slot is migrating or is served by another node; try again")
         }

@@ -2,15 +2,17 @@
 
 use super::context::Context;
 use super::string::OwnedString;
-use super::{OK, blocking};
+use super::{OK, acl, blocking};
 use crate::access;
-use crate::host::{Caller, Host, ListedClient, User, Waiter};
+use crate::error::Result;
+use crate::host::{Answer, Caller, Db, Host, ListedClient, Passing, User, Waiter};
 use crate::text::printable;
+use crate::value::Bytes;
 use redis_module::raw::{self, RedisModuleClientInfo};
 use std::ffi::CStr;
 
 /// From `CLIENT LIST`. `None` for a client with no connection, such as a script's.
-pub fn listed_address(host: &dyn Host, client_id: u64) -> Option<String> {
+fn listed_address(host: &dyn Host, client_id: u64) -> Option<String> {
     let reply = host
         .read(
             c"CLIENT",
@@ -21,11 +23,17 @@ pub fn listed_address(host: &dyn Host, client_id: u64) -> Option<String> {
     Some(printable(client.field("addr")))
 }
 
+pub struct Connection {
+    pub address: String,
+    /// `None` in a transaction, whose queued commands may select another.
+    pub db: Option<Db>,
+}
+
 /// Cheaper than [`listed_address`].
 ///
 /// # Safety
 /// The client has a connection: Valkey 9.1 also finds a script's by its ID, and crashes on it.
-unsafe fn address_of(client_id: u64) -> Option<String> {
+pub unsafe fn connection_of(client_id: u64) -> Option<Connection> {
     let mut info = RedisModuleClientInfo {
         version: 1,
         flags: 0,
@@ -41,7 +49,23 @@ unsafe fn address_of(client_id: u64) -> Option<String> {
         }
         CStr::from_ptr(info.addr.as_ptr()).to_string_lossy()
     };
-    Some(format!("{host}:{}", info.port))
+    let is_in_transaction = info.flags & u64::from(raw::REDISMODULE_CLIENTINFO_FLAG_MULTI) != 0;
+    Some(Connection {
+        address: format!("{host}:{}", info.port),
+        db: (!is_in_transaction).then_some(info.db.into()),
+    })
+}
+
+/// `None` for a client with no connection, and for one with no user, such as the primary.
+pub fn user_of_connection(context: &Context, client_id: u64) -> Option<Bytes> {
+    // SAFETY: the context is valid, and the name is ours to free.
+    let name = unsafe {
+        OwnedString::adopt(api!(RedisModule_GetClientUserNameById)(
+            context.raw(),
+            client_id,
+        ))
+    };
+    Some(name?.bytes().to_vec())
 }
 
 impl Context {
@@ -50,28 +74,48 @@ impl Context {
         unsafe { api!(RedisModule_GetClientId)(self.raw()) }
     }
 
-    fn in_script(&self) -> bool {
+    pub fn in_script(&self) -> bool {
         self.flags() & raw::REDISMODULE_CTX_FLAGS_LUA != 0
     }
 }
 
 impl Caller for Context {
     fn user(&self) -> User {
-        // SAFETY: the context is valid, each name is ours to free, and the current user is asked
-        // for only where there is one.
+        if let Some(name) = user_of_connection(self, self.client_id()) {
+            return User::Named(name);
+        }
+        // SAFETY: the context is valid, the name is ours to free, and it is asked for only where
+        // there is a user.
         let name = unsafe {
-            let connected = OwnedString::adopt(api!(RedisModule_GetClientUserNameById)(
-                self.raw(),
-                self.client_id(),
-            ));
             match optional_api!(RedisModule_GetCurrentUserName) {
-                _ if connected.is_some() || !self.in_script() => connected,
                 Some(current) if self.has_user() => OwnedString::adopt(current(self.raw())),
-                Some(_) => None,
-                None => return User::Unknown,
+                None if self.in_script() => return User::Unknown,
+                Some(_) | None => None,
             }
         };
         name.map_or(User::Internal, |name| User::Named(name.bytes().to_vec()))
+    }
+
+    fn may_run(&self, command: &CStr, args: &[&[u8]]) -> Option<bool> {
+        if !acl::is_supported() {
+            return None;
+        }
+        let User::Named(name) = self.user() else {
+            return Some(true);
+        };
+        self.try_as_user(command, args).or_else(|| {
+            let words = [&[command.to_bytes()], args].concat();
+            let is_allowed = acl::may_run(&name, Some(self.db()), &words)?;
+            if !is_allowed {
+                acl::log_denial(self, &name, command.to_bytes());
+            }
+            Some(is_allowed)
+        })
+    }
+
+    fn pass_on(&self, command: &CStr, args: &[&[u8]], passing: Passing) -> Result<Answer> {
+        self.call_and_reply(command, args, passing)
+            .map(|()| Answer::Given)
     }
 
     fn describe(&self) -> String {
@@ -85,7 +129,7 @@ impl Caller for Context {
         };
         let address = if self.can_wait() {
             // SAFETY: only a client with a connection can block.
-            unsafe { address_of(self.client_id()) }
+            unsafe { connection_of(self.client_id()) }.map(|connection| connection.address)
         } else {
             listed_address(self, self.client_id())
         };

@@ -4,8 +4,8 @@ use super::string::OwnedString;
 use super::{OK, acl, events, faults, iterator, keys, module, scan};
 use crate::error::Result;
 use crate::host::{
-    Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyType, Level, Reply, ScanCursor,
-    ServerFault, Status,
+    Caller, Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyType, Level, Reply, ScanCursor,
+    ServerFault, Shape, Status, User,
 };
 use crate::stream::Id;
 use crate::text::printable;
@@ -23,6 +23,7 @@ pub struct Context {
     selected: Cell<Db>,
     leaves_in: Db,
     arguments_written: Cell<u64>,
+    work_done: Cell<u64>,
     pub(super) last_arguments: Cell<Vec<OwnedString>>,
 }
 
@@ -37,12 +38,17 @@ impl Context {
             selected: Cell::new(db),
             leaves_in: db,
             arguments_written: Cell::new(0),
+            work_done: Cell::new(0),
             last_arguments: Cell::default(),
         }
     }
 
     pub fn leave_in(&mut self, db: Db) {
         self.leaves_in = db;
+    }
+
+    pub fn add_work(&self, units: u64) {
+        self.work_done.update(|done| done + units);
     }
 
     pub fn raw(&self) -> *mut RedisModuleCtx {
@@ -103,9 +109,14 @@ impl Host for Context {
     fn write(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply> {
         self.arguments_written
             .update(|count| count + args.len() as u64);
-        let Some(module) = module::get().filter(|_| command == c"COPY") else {
+        let module = module::get();
+        if let Some(module) = module {
+            module.catalog.observe_own(command.to_bytes(), args);
+        }
+        let Some(module) = module.filter(|_| command == c"COPY") else {
             return self.call(command, args, true);
         };
+
         module.sender_db.set(Some(self.db()));
         let reply = self.call(command, args, true);
         module.sender_db.set(None);
@@ -114,6 +125,10 @@ impl Host for Context {
 
     fn arguments_written(&self) -> u64 {
         self.arguments_written.get()
+    }
+
+    fn work_done(&self) -> u64 {
+        self.work_done.get()
     }
 
     fn has_command(&self, command: &CStr) -> bool {
@@ -145,6 +160,10 @@ impl Host for Context {
 
     fn key_info(&self, key: &[u8]) -> Option<KeyInfo> {
         keys::info(self, key)
+    }
+
+    fn known_shape(&self, key: &[u8]) -> Option<Shape> {
+        module::get()?.catalog.shape_of(key)
     }
 
     fn entries(
@@ -244,10 +263,16 @@ impl Host for Context {
     }
 
     fn user_may_run(&self, user: &[u8], command: &[&[u8]]) -> bool {
-        acl::may_run(user, self.db(), command)
+        // A user that another module made has no name to be found by, but may be the caller.
+        let as_caller = || {
+            let name = CString::new(*command.first()?).ok()?;
+            (self.user() == User::Named(user.to_vec()))
+                .then(|| self.try_as_user(&name, &command[1..]))?
+        };
+        acl::may_run(user, Some(self.db()), command).or_else(as_caller) == Some(true)
     }
 
     fn user_may_read(&self, user: &[u8], key: &[u8]) -> bool {
-        acl::may_read(user, self.db(), key)
+        acl::may_read(user, self.db(), key) == Some(true)
     }
 }

@@ -36,7 +36,7 @@ fn run(context: &Context, words: &[&[u8]]) {
         commands::dispatch(context, context, runtime, words)
     });
     let outcome = match &answer {
-        Ok(Answer::Later) => return,
+        Ok(Answer::Later | Answer::Given) => return,
         Ok(Answer::Now(value)) => Ok(value),
         Err(error) => Err(error),
     };

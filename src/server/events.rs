@@ -133,6 +133,10 @@ fn on_cron(context: &Context, module: &module::Module) -> Result<()> {
             runtime.tick(context);
         }
         unsubscribe_if_unneeded(context, module);
+        if runtime.jobs.active().next().is_none() {
+            // SAFETY: no filter runs during the cron.
+            unsafe { module.job_filter.stop(context) };
+        }
         Ok(())
     })
 }

@@ -4,7 +4,7 @@ use super::OK;
 use super::context::Context;
 use super::keys::OpenKey;
 use super::string::OwnedString;
-use crate::host::{Direction, Entry, EntryVisitor};
+use crate::host::{Direction, Entry, EntryVisitor, FIELD_WORK};
 use crate::stream::Id;
 use crate::value::Strings;
 use redis_module::raw::{self, RedisModuleStreamID};
@@ -13,21 +13,14 @@ use std::ops::RangeInclusive;
 use std::ptr::null_mut;
 
 struct CurrentEntry<'a> {
+    context: &'a Context,
     key: &'a OpenKey,
     id: Id,
     field_count: usize,
 }
 
-impl Entry for CurrentEntry<'_> {
-    fn id(&self) -> Id {
-        self.id
-    }
-
-    fn field_count(&self) -> usize {
-        self.field_count
-    }
-
-    fn read_fields(&mut self, pairs: usize, into: &mut Strings) {
+impl CurrentEntry<'_> {
+    fn visit_fields(&mut self, pairs: usize, mut visit: impl FnMut(&[u8])) {
         for _ in 0..pairs.min(self.field_count) {
             let (mut name, mut value) = (null_mut(), null_mut());
             // SAFETY: the iterator is on this entry, and both strings are ours if it succeeds.
@@ -39,10 +32,31 @@ impl Entry for CurrentEntry<'_> {
                 }
                 [OwnedString::adopt(name), OwnedString::adopt(value)]
             };
-            pair.iter()
-                .flatten()
-                .for_each(|string| into.push(string.bytes()));
+            for bytes in pair.iter().flatten().map(OwnedString::bytes) {
+                self.context.add_work(bytes.len() as u64);
+                visit(bytes);
+            }
         }
+    }
+}
+
+impl Entry for CurrentEntry<'_> {
+    fn id(&self) -> Id {
+        self.id
+    }
+
+    fn field_count(&self) -> usize {
+        self.field_count
+    }
+
+    fn weigh(&mut self) -> usize {
+        let mut total = 0;
+        self.visit_fields(usize::MAX, |bytes| total += bytes.len());
+        total
+    }
+
+    fn read_fields(&mut self, pairs: usize, into: &mut Strings) {
+        self.visit_fields(pairs, |bytes| into.push(bytes));
     }
 }
 
@@ -75,7 +89,9 @@ pub fn entries(
     while unsafe { api!(RedisModule_StreamIteratorNextID)(key.raw(), &mut id, &mut field_count) }
         == OK
     {
+        context.add_work(field_count as u64 * FIELD_WORK);
         let mut entry = CurrentEntry {
+            context,
             key: &key,
             id: Id::new(id.ms, id.seq),
             field_count: field_count as usize,

@@ -10,7 +10,7 @@ use std::ffi::c_int;
 const LRU_TOLERANCE_MS: u64 = 5000;
 
 /// From 7.2 a key can be opened with no side effects at all.
-pub fn looks_leave_no_trace() -> bool {
+fn looks_leave_no_trace() -> bool {
     // SAFETY: only reads the pointer.
     unsafe { optional_api!(RedisModule_GetOpenKeyModesAll).is_some() }
 }

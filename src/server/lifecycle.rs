@@ -103,8 +103,10 @@ unsafe fn load(context: *mut RedisModuleCtx, arguments: &[&[u8]]) -> Result<()> 
     config::register_settings(&context)?;
     // What follows cannot fail on a supported server, and arms no timer: older servers keep a
     // failed module's subscriptions and timers, and crash on them.
-    module::install(&context);
+    let module = module::install(&context);
     filter::follow_setting(&context);
+    // A starting server loads its users after its modules.
+    module.guard.users.read_again();
     info::register_section(&context);
     events::subscribe_to_server(&context)
 }

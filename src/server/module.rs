@@ -1,8 +1,11 @@
 //! The loaded module's state, and the frame that entry points run in.
 
 use super::context::Context;
+use super::filtered::Registration;
+use super::job_filter;
 use super::timer::Timer;
 use super::valkey::SenderDb;
+use crate::catalog::Catalog;
 use crate::error::{Error, Result};
 use crate::guard::Guard;
 use crate::host::Host;
@@ -10,7 +13,7 @@ use crate::runtime::{Event, Runtime};
 use crate::scheduler::Watchlist;
 use crate::shield::shielded;
 use foldhash::HashSet;
-use redis_module::raw::{RedisModuleBlockedClient, RedisModuleCommandFilter, RedisModuleCtx};
+use redis_module::raw::{RedisModuleBlockedClient, RedisModuleCtx};
 use std::cell::{Cell, RefCell};
 use std::ptr::null_mut;
 use std::rc::Rc;
@@ -26,8 +29,9 @@ pub struct Module {
     pub runtime: RefCell<Runtime>,
     pub watchlist: Rc<Watchlist>,
     pub guard: Rc<Guard>,
-    /// Null while the guard is off.
-    pub filter: Cell<*mut RedisModuleCommandFilter>,
+    pub catalog: Rc<Catalog>,
+    pub guard_filter: Registration,
+    pub job_filter: Registration,
     pub events: RefCell<Vec<Event>>,
     pub gone_clients: RefCell<HashSet<*mut RedisModuleBlockedClient>>,
     pub timer: Timer,
@@ -38,11 +42,18 @@ pub struct Module {
 }
 
 pub fn install(context: &Context) -> &'static Module {
-    let (watchlist, guard) = (Rc::new(Watchlist::default()), Rc::new(Guard::default()));
+    let (watchlist, catalog) = (Rc::new(Watchlist::default()), Rc::new(Catalog::default()));
+    let guard = Rc::new(Guard::new(context, catalog.clone()));
     let module = Box::leak(Box::new(Module {
-        runtime: RefCell::new(Runtime::new(watchlist.clone(), guard.clone())),
+        runtime: RefCell::new(Runtime::new(
+            watchlist.clone(),
+            guard.clone(),
+            catalog.clone(),
+        )),
         guard,
-        filter: Cell::new(null_mut()),
+        catalog,
+        guard_filter: Registration::default(),
+        job_filter: Registration::default(),
         watchlist,
         events: RefCell::default(),
         gone_clients: RefCell::default(),
@@ -91,6 +102,9 @@ pub fn with_runtime<T>(
         }
         let outcome = shielded(|| work(&mut runtime));
         module.timer.set(context, runtime.wake());
+        if runtime.jobs.active().next().is_some() {
+            job_filter::start(context, module);
+        }
         outcome
     })
 }

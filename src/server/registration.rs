@@ -20,7 +20,14 @@ impl Traits {
             .iter()
             .flat_map(|command| key_args(command))
             .collect();
-        let access = match commands.iter().map(|command| command.access).max() {
+        // A family is registered whole only on Redis 6.2, where no twin for scripts is used.
+        let counts = |command: &&&Command| commands.len() == 1 || !command.is_twin_for_scripts();
+        let access = match commands
+            .iter()
+            .filter(counts)
+            .map(|command| command.access)
+            .max()
+        {
             None | Some(Access::Status) => "readonly allow-stale",
             Some(Access::Control) => "",
             Some(Access::Read) => "readonly",

@@ -18,6 +18,18 @@ pub unsafe fn send(context: *mut RedisModuleCtx, outcome: Result<&Value, &Error>
     }
 }
 
+/// # Safety
+/// As for [`send`], which must then be called for each of the items.
+pub unsafe fn begin_array(context: *mut RedisModuleCtx, length: usize) {
+    Writer(context).array(length);
+}
+
+/// From 7.0.
+pub fn knows_resp3() -> bool {
+    // SAFETY: only reads the pointer.
+    unsafe { optional_api!(RedisModule_ReplyWithMap).is_some() }
+}
+
 fn line(text: &str) -> CString {
     CString::new(printable(text.as_bytes())).unwrap_or_default()
 }

@@ -47,6 +47,13 @@ impl Timer {
         }
     }
 
+    /// Has a tick run after the commands that the server has read, and before it sends their replies.
+    pub fn fire_soon(&self, context: &Context) {
+        if matches!(self.0.get(), State::Idle | State::Armed(..)) {
+            self.arm(context, Duration::ZERO);
+        }
+    }
+
     /// A timer re-armed from its own callback sleeps a millisecond. Going through a one-shot
     /// (from 7.0) gives clients one round of the event loop instead.
     fn relay(&self) -> bool {
@@ -64,7 +71,7 @@ impl Timer {
     fn arm(&self, context: &Context, wait: Duration) {
         let now = Instant::now();
         if let State::Armed(_, due) = self.0.get()
-            && due <= now + wait + MILLISECOND
+            && due <= now + wait + wait.min(MILLISECOND)
             && now < due + OVERDUE
         {
             return;

@@ -1,13 +1,14 @@
 //! What Valkey needs beyond Redis.
 
 use super::context::Context;
-use super::filter::Filtered;
+use super::filtered::{Filtered, Registration};
 use super::string::OwnedString;
-use super::{OK, keys};
-use crate::guard::{COPY_COMMAND, Native, Words};
+use super::{OK, keys, module};
+use crate::catalog::{Native, Words};
+use crate::guard::{COPY_COMMAND, Redirection};
 use crate::host::{Db, Host};
 use crate::shield::shielded;
-use redis_module::raw::{self, RedisModuleCommandFilterCtx, RedisModuleUser};
+use redis_module::raw::{RedisModuleCommandFilterCtx, RedisModuleUser};
 use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
@@ -77,31 +78,27 @@ pub fn misread_as(idle_ms: i64) -> i64 {
 
 /// The database that the running `MOVE` or `COPY` was sent in.
 ///
-/// Valkey 9.1.0 runs keyspace handlers on the client whose command fired the event, after
-/// selecting the event's database, and never selects the old one again. So while any module
+/// Valkey 8.1 to 9.1.0 run keyspace handlers on the client whose command fired the event, after
+/// selecting the event's database, and never select the old one again. So while any module
 /// subscribes, `MOVE` and `COPY … DB` leave their client in the wrong database. This module's
 /// subscription would cause that, so it puts the client back. Where a handler gets a spare
 /// client instead, the repair does nothing.
 #[derive(Default)]
 pub struct SenderDb {
-    is_needed: Cell<bool>,
+    filter: Registration,
     db: Cell<Option<Db>>,
 }
 
 impl SenderDb {
     /// To be called with the subscription to keyspace events.
     pub fn start(&self, context: &Context) {
-        if is_valkey() && !self.is_needed.replace(true) {
-            let flags = raw::REDISMODULE_CMDFILTER_NOSELF as c_int;
-            // SAFETY: the context is valid; unloading removes the filter.
-            unsafe {
-                api!(RedisModule_RegisterCommandFilter)(context.raw(), Some(on_filter), flags)
-            };
+        if is_valkey() {
+            self.filter.start(context, on_filter);
         }
     }
 
     pub fn is_needed(&self) -> bool {
-        self.is_needed.get()
+        self.filter.is_active()
     }
 
     pub fn set(&self, db: Option<Db>) {
@@ -124,15 +121,37 @@ impl SenderDb {
 }
 
 /// No event names the database that a copy comes from, and a filter is not told. So a `COPY`
-/// that names a database goes through a command of the module's, which knows.
+/// that names a database goes through a command of the module's, which knows. A sender who lacks
+/// the right to that is spared it where the connection's database is certain.
 unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
     let _ = shielded(|| {
         // SAFETY: the filter context is valid during this call.
         let mut command = unsafe { Filtered::new(filter) };
-        if Native::of(command.word(0)) == Some(Native::Copy)
-            && (3..command.count()).any(|index| command.word(index).eq_ignore_ascii_case(b"DB"))
-        {
-            command.redirect_to(COPY_COMMAND);
+        let Some(module) = module::get() else {
+            return Ok(());
+        };
+        if Native::of(command.word(0)) != Some(Native::Copy) {
+            return Ok(());
+        }
+        module.sender_db.set(None);
+        if !(3..command.count()).any(|index| command.is(index, "DB")) {
+            return Ok(());
+        }
+        let surroundings = command.surroundings(module);
+        let redirection =
+            module
+                .guard
+                .users
+                .redirection(&surroundings, &command.words(), COPY_COMMAND);
+        match (
+            redirection,
+            surroundings
+                .connection()
+                .and_then(|connection| connection.db),
+        ) {
+            (Redirection::Pointless, _) => {}
+            (Redirection::MayFail, db @ Some(_)) => module.sender_db.set(db),
+            _ => command.replace(0, COPY_COMMAND),
         }
         Ok(())
     });

@@ -10,6 +10,8 @@ pub const LAZYFREE_THRESHOLD: u64 = 64;
 
 const CONSUMER_FREE_NS: u64 = 100;
 const CONSUMER_LIST_NS: u64 = 300;
+const GROUP_FREE_NS: u64 = 300;
+const GROUP_LIST_NS: u64 = 800;
 const ARGUMENT_REPLICATION_NS: u64 = 40;
 /// Entries are freed by the node, a hundred at a time.
 const ENTRY_FREE_NS: u64 = 2;
@@ -57,8 +59,8 @@ impl Costs {
         to_ms(length * ENTRY_FREE_NS + groups.iter().map(group_ns).sum::<u64>())
     }
 
-    pub fn destroy_ms(self, group: &GroupInfo) -> u64 {
-        to_ms(group.pending * self.destroy_ns + group.consumers * CONSUMER_FREE_NS)
+    pub fn destroy_ms(self, pending: u64, consumers: u64) -> u64 {
+        to_ms(pending * self.destroy_ns + consumers * CONSUMER_FREE_NS)
     }
 
     pub fn delconsumer_ms(self, pending: u64) -> u64 {
@@ -76,6 +78,14 @@ pub fn free_consumers_ms(consumers: u64) -> u64 {
 
 pub fn list_consumers_ms(consumers: u64) -> u64 {
     to_ms(consumers * CONSUMER_LIST_NS).max(1)
+}
+
+pub fn free_groups_ms(groups: u64) -> u64 {
+    to_ms(groups * GROUP_FREE_NS).max(1)
+}
+
+pub fn list_groups_ms(groups: u64) -> u64 {
+    to_ms(groups * GROUP_LIST_NS).max(1)
 }
 
 /// The server passes a tick's writes on to replicas and the AOF after the tick has returned, where

@@ -2,6 +2,7 @@
 
 use super::{Id, Stream};
 use crate::host::{Direction, Entry};
+use crate::pace::WorkLimit;
 use std::ops::{ControlFlow, RangeInclusive};
 
 pub struct Counted {
@@ -11,11 +12,13 @@ pub struct Counted {
     pub is_all: bool,
 }
 
-const USUAL_FIELDS: u64 = 8;
+pub const USUAL_FIELDS: u64 = 8;
+/// Stepping past an entry with more fields than this is not worth knowing whether another follows.
+const WIDE_ENTRY: usize = 10_000;
 /// Stepping over more unwanted fields than this costs more than a new seek.
 const SEEK_COST_IN_FIELDS: usize = 64;
 
-impl Stream<'_> {
+impl<'a> Stream<'a> {
     pub fn visit(
         self,
         ids: RangeInclusive<Id>,
@@ -49,6 +52,10 @@ impl Stream<'_> {
             counted.count += 1;
             counted.last = Some(entry.id());
             fields += entry.field_count() as u64;
+            if entry.field_count() > WIDE_ENTRY {
+                counted.is_all = false;
+                return ControlFlow::Break(());
+            }
             ControlFlow::Continue(())
         });
         counted
@@ -63,17 +70,19 @@ impl Stream<'_> {
         found
     }
 
-    /// Looks up ascending `ids` in one merged pass, until `found` breaks.
+    /// Looks up ascending `ids` in one merged pass, until `found` breaks or `limit` is reached.
+    /// Answers how many it got through: at least one.
     pub fn look_up(
         self,
         ids: &[Id],
+        limit: WorkLimit,
         mut found: impl FnMut(Option<&mut dyn Entry>) -> ControlFlow<()>,
-    ) {
-        let mut wanted = ids;
-        let mut stopped = false;
-        while let (Some(&first), Some(&last), false) = (wanted.first(), wanted.last(), stopped) {
-            let mut stepped_over = 0;
-            self.visit(first..=last, |entry| {
+    ) -> usize {
+        let (mut wanted, mut stopped) = (ids, false);
+        while let (Some(&first), false) = (wanted.first(), stopped) {
+            let (mut stepped_over, mut has_more) = (0, false);
+            // With no upper bound, so that the entry which a seek ends on counts as work done.
+            self.visit(first..=Id::MAX, |entry| {
                 let id = entry.id();
                 stepped_over += entry.field_count();
                 while let [next, rest @ ..] = wanted
@@ -84,28 +93,36 @@ impl Stream<'_> {
                     stepped_over = 0;
                     stopped = found(if *next == id { Some(&mut *entry) } else { None }).is_break();
                 }
-                if stopped || stepped_over > SEEK_COST_IN_FIELDS {
+                stopped |= limit.is_reached();
+                has_more = stopped || wanted.is_empty() || stepped_over > SEEK_COST_IN_FIELDS;
+                if has_more {
                     ControlFlow::Break(())
                 } else {
                     ControlFlow::Continue(())
                 }
             });
-            if !stopped && stepped_over <= SEEK_COST_IN_FIELDS {
-                // The stream has nothing more in the range.
-                let _ = wanted.iter().try_for_each(|_| found(None));
-                return;
+            while let ([_, rest @ ..], false) = (wanted, has_more || stopped) {
+                wanted = rest;
+                stopped = found(None).is_break();
             }
         }
+        ids.len() - wanted.len()
     }
 
-    /// For each of the ascending `ids`, whether its payload is gone.
-    pub fn orphaned(self, ids: impl Iterator<Item = Id>) -> Vec<bool> {
+    /// For the leading ones of the ascending `ids`, as far as `limit` allows, whether the payload
+    /// is gone.
+    pub fn orphaned(self, ids: impl Iterator<Item = Id>, limit: WorkLimit) -> Vec<bool> {
         let ids: Vec<Id> = ids.collect();
         let mut orphaned = Vec::with_capacity(ids.len());
-        self.look_up(&ids, |entry| {
+        self.look_up(&ids, limit, |entry| {
             orphaned.push(entry.is_none());
             ControlFlow::Continue(())
         });
         orphaned
+    }
+
+    /// A limit for the lookups of one page of background work.
+    pub fn page_limit(self) -> WorkLimit<'a> {
+        WorkLimit::new(self.host, WorkLimit::PAGE)
     }
 }

@@ -1,6 +1,6 @@
 //! The `<filter>` of `STREAM.PURGE` and `STREAM.PENDINGSCAN`.
 
-use super::{Id, Row, Stream, Walk};
+use super::{Id, Row, Stream, Walk, rows_before};
 use crate::value::Bytes;
 use std::ops::RangeInclusive;
 
@@ -24,17 +24,20 @@ impl Filter {
         Walk::new(narrowed, self.consumer.as_deref())
     }
 
-    /// The rows of a page of [`Filter::walk`] that match.
-    pub fn select<'r, 'a>(&self, stream: Stream, page: &'r [Row<'a>]) -> Vec<&'r Row<'a>> {
+    /// The rows of a page of [`Filter::walk`] that match, and how many of its rows were looked at.
+    pub fn select<'r, 'a>(&self, stream: Stream, page: &'r [Row<'a>]) -> (Vec<&'r Row<'a>>, usize) {
         let mut rows: Vec<&Row> = Vec::with_capacity(page.len());
         rows.extend(page.iter().filter(|row| {
             row.is_idle_for(self.idle_ms.unwrap_or(0))
                 && row.deliveries >= self.min_deliveries.unwrap_or(0)
         }));
-        if self.orphans {
-            let mut orphaned = stream.orphaned(rows.iter().map(|row| row.id)).into_iter();
-            rows.retain(|_| orphaned.next() == Some(true));
+        if !self.orphans {
+            return (rows, page.len());
         }
-        rows
+        let orphaned = stream.orphaned(rows.iter().map(|row| row.id), stream.page_limit());
+        let looked_at = rows_before(page, rows.get(orphaned.len()).map(|row| row.id));
+        let mut orphaned = orphaned.into_iter();
+        rows.retain(|_| orphaned.next() == Some(true));
+        (rows, looked_at)
     }
 }

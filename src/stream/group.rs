@@ -1,9 +1,10 @@
 //! One consumer group.
 
-use super::resp::{Malformed, Node};
-use super::{Id, Row, Stream, read_rows};
+use super::{ConsumerInfo, GroupInfo, GroupSize, Groups, Id, Row, Stream, read_rows, rows_within};
 use crate::error::{Code, Error, Result};
 use crate::host::{Host, Reply};
+use crate::pace::WorkLimit;
+use crate::settings;
 use crate::text::shown;
 use crate::value::Bytes;
 use std::ops::RangeInclusive;
@@ -36,45 +37,13 @@ impl From<Group<'_>> for GroupName {
     }
 }
 
-/// One row of `XINFO GROUPS`.
-#[derive(Clone, Debug)]
-pub struct GroupInfo {
-    pub name: Bytes,
-    pub consumers: u64,
-    pub pending: u64,
-    /// The last ID delivered.
-    pub position: Id,
-    pub entries_read: Option<u64>,
-    /// A hint only: trims, deletions and replication can all leave it wrong.
-    pub lag: Option<u64>,
-}
-
-impl GroupInfo {
-    pub(super) fn read(row: &Node) -> std::result::Result<Self, Malformed> {
-        Ok(Self {
-            name: row.field("name").bytes()?.to_vec(),
-            consumers: row.field("consumers").count()?,
-            pending: row.field("pending").count()?,
-            position: row.field("last-delivered-id").id()?,
-            entries_read: row.field("entries-read").count().ok(),
-            lag: row.field("lag").count().ok(),
-        })
-    }
-
-    /// The objects that destroying the group frees one by one.
-    pub fn weight(&self) -> u64 {
-        self.pending + self.consumers
-    }
-}
-
-/// One row of `XINFO CONSUMERS`.
-#[derive(Clone, Debug)]
-pub struct ConsumerInfo {
-    pub name: Bytes,
-    pub pending: u64,
-    /// Since the consumer was last seen. Before 7.2 an empty poll does not count.
-    pub idle_ms: u64,
-}
+/// Listing up to this many groups is the cheapest way to size one of them.
+const FEW_GROUPS: u64 = 100;
+/// Among more groups, a pending list shorter than this is simply counted.
+const SHORT_LIST: usize = 64;
+const LONG_LIST: usize = 1000;
+/// This many consumers are listed well within a slice.
+pub const QUICKLY_LISTED_CONSUMERS: u64 = 1000;
 
 impl Group<'_> {
     pub fn missing(self) -> Error {
@@ -85,16 +54,71 @@ impl Group<'_> {
         ))
     }
 
-    /// `None` if the key or the group does not exist.
+    /// `None` if the key or the group does not exist. Refuses past the `max-groups` setting.
     pub fn find(self) -> Result<Option<GroupInfo>> {
+        self.find_among(settings::MAX_GROUPS.get())
+    }
+
+    /// Refuses if the stream has more than `limit` groups.
+    pub fn find_among(self, limit: u64) -> Result<Option<GroupInfo>> {
         if self.stream.find()?.is_none() {
             return Ok(None);
         }
-        Ok(self
-            .stream
-            .groups()?
-            .into_iter()
-            .find(|group| group.name == self.name))
+        match self.stream.groups_up_to(limit)? {
+            Groups::Listed(groups) => Ok(self.among(groups)),
+            Groups::TooMany(groups) => Err(self.stream.too_many_groups(groups)),
+        }
+    }
+
+    pub fn among(self, groups: Vec<GroupInfo>) -> Option<GroupInfo> {
+        groups.into_iter().find(|group| group.name == self.name)
+    }
+
+    /// `None` if the key or the group does not exist. It works among any number of groups.
+    pub fn size(self) -> Result<Option<GroupSize>> {
+        self.size_listing(FEW_GROUPS.min(settings::MAX_GROUPS.get()))
+    }
+
+    /// Like [`Group::size`], with the consumers counted wherever the groups may be listed.
+    pub fn full_size(self) -> Result<Option<GroupSize>> {
+        self.size_listing(settings::MAX_GROUPS.get())
+    }
+
+    pub fn require_size(self) -> Result<GroupSize> {
+        self.size()?.ok_or_else(|| self.missing())
+    }
+
+    fn size_listing(self, limit: u64) -> Result<Option<GroupSize>> {
+        if self.stream.find()?.is_none() {
+            return Ok(None);
+        }
+        let groups = match self.stream.groups_up_to(limit)? {
+            Groups::Listed(groups) => return Ok(self.among(groups).map(|info| info.size())),
+            Groups::TooMany(groups) => groups,
+        };
+        let pending = match self.peek(Id::MIN..=Id::MAX, SHORT_LIST, None, |rows| rows.len()) {
+            Err(error) if error.is(Code::NoGroup) => return Ok(None),
+            Err(error) => return Err(error),
+            Ok(rows) if rows < SHORT_LIST => rows as u64,
+            Ok(_) if groups <= settings::MAX_GROUPS.get() => return self.full_size(),
+            Ok(_) => self.summary()?.0,
+        };
+        Ok(Some(GroupSize {
+            pending,
+            consumers: None,
+        }))
+    }
+
+    /// The pending count with the lowest and highest IDs. The server visits every consumer for it.
+    fn summary(self) -> Result<(u64, Option<RangeInclusive<Id>>)> {
+        let Stream { host, key } = self.stream;
+        let reply = host.read(c"XPENDING", &[key, self.name])?;
+        let mut summary = reply.reader();
+        summary.array()?;
+        Ok(match summary.count()? {
+            0 => (0, None),
+            pending => (pending, Some(summary.id()?..=summary.id()?)),
+        })
     }
 
     pub fn require(self) -> Result<GroupInfo> {
@@ -112,14 +136,7 @@ impl Group<'_> {
         let reply = host.read(c"XINFO", &[b"CONSUMERS", key, self.name])?;
         let mut reader = reply.reader();
         (0..reader.array()?)
-            .map(|_| {
-                let row = reader.any()?;
-                Ok(ConsumerInfo {
-                    name: row.field("name").bytes()?.to_vec(),
-                    pending: row.field("pending").count()?,
-                    idle_ms: row.field("idle").count().unwrap_or(0),
-                })
-            })
+            .map(|_| Ok(ConsumerInfo::read(&mut reader)?))
             .collect()
     }
 
@@ -129,6 +146,20 @@ impl Group<'_> {
             .consumers()?
             .into_iter()
             .find(|consumer| consumer.name == name))
+    }
+
+    /// How many entries `consumer` holds. Among too many consumers to list, one that holds a long
+    /// list is taken to hold all of the group's.
+    pub fn held_by(self, consumer: &[u8], size: GroupSize) -> Result<u64> {
+        if size.has_at_most(QUICKLY_LISTED_CONSUMERS) {
+            return Ok(self.consumer(consumer)?.map_or(0, |found| found.pending));
+        }
+        let long = rows_within(WorkLimit::CALL, consumer.len()).min(LONG_LIST);
+        let reply = self.pending(Id::MIN..=Id::MAX, long, Some(consumer))?;
+        Ok(match reply.reader().array()? {
+            listed if listed < long => listed as u64,
+            _ => size.pending,
+        })
     }
 
     /// `XPENDING`, never with `IDLE`: that form bounds the reply but not the walk.
@@ -172,30 +203,29 @@ impl Group<'_> {
         Ok(look(&read_rows(reply.reader())?))
     }
 
+    /// The consumer that holds the oldest pending entry.
+    pub fn oldest_owner(self) -> Result<Option<Bytes>> {
+        self.peek(Id::MIN..=Id::MAX, 1, None, |rows| {
+            Some(rows.first()?.owner()?.to_vec())
+        })
+    }
+
     pub fn first_pending(self, ids: RangeInclusive<Id>) -> Result<Option<Id>> {
         self.peek(ids, 1, None, |rows| rows.first().map(|row| row.id))
     }
 
     /// The lowest and highest pending IDs.
-    pub fn pending_range(self, info: &GroupInfo) -> Result<Option<RangeInclusive<Id>>> {
+    pub fn pending_range(self, size: GroupSize) -> Result<Option<RangeInclusive<Id>>> {
         /// The `XPENDING` summary visits every consumer; past this many, bisection is cheaper.
         const FEW_CONSUMERS: u64 = 500;
 
-        if info.pending == 0 {
+        if size.pending == 0 {
             return Ok(None);
         }
-        if info.consumers <= FEW_CONSUMERS {
-            let reply = self
-                .stream
-                .host
-                .read(c"XPENDING", &[self.stream.key, self.name])?;
-            let mut summary = reply.reader();
-            summary.array()?;
-            if summary.count()? == 0 {
-                return Ok(None);
-            }
-            return Ok(Some(summary.id()?..=summary.id()?));
+        if size.has_at_most(FEW_CONSUMERS) {
+            return Ok(self.summary()?.1);
         }
+
         let Some(oldest) = self.first_pending(Id::MIN..=Id::MAX)? else {
             return Ok(None);
         };
@@ -221,6 +251,11 @@ impl Group<'_> {
             return Ok(0);
         }
         self.stream.host.write(c"XACK", &args)?.count()
+    }
+
+    /// What the names add to each command, and to each record, about this group.
+    pub fn name_bytes(self) -> usize {
+        self.stream.key.len() + self.name.len()
     }
 
     /// One `XCLAIM … JUSTID`. From 7.0 it silently drops an orphan, so `ids` must hold none.

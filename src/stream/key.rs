@@ -1,9 +1,10 @@
 //! One stream key.
 
-use super::{Group, GroupInfo, Id};
+use super::{Group, GroupInfo, Id, cost};
 use crate::error::{Code, Error, Result, refuse};
 use crate::host::{Host, KeyInfo, KeyType};
-use crate::text::shown;
+use crate::settings;
+use crate::text::{count, shown};
 
 #[derive(Clone, Copy)]
 pub struct Stream<'a> {
@@ -12,10 +13,17 @@ pub struct Stream<'a> {
 }
 
 /// The parts of `XINFO STREAM` that the module uses.
+#[derive(Default)]
 pub struct StreamInfo {
     pub groups: u64,
     pub tree_nodes: u64,
     pub last_id: Id,
+}
+
+pub enum Groups {
+    /// In name order.
+    Listed(Vec<GroupInfo>),
+    TooMany(u64),
 }
 
 impl<'a> Stream<'a> {
@@ -46,21 +54,71 @@ impl<'a> Stream<'a> {
     /// Copies the first and last entries, so it is not for loops.
     pub fn info(self) -> Result<StreamInfo> {
         let reply = self.host.read(c"XINFO", &[b"STREAM", self.key])?;
-        let info = reply.reader().any()?;
-        Ok(StreamInfo {
-            groups: info.field("groups").count()?,
-            tree_nodes: info.field("radix-tree-nodes").count()?,
-            last_id: info.field("last-generated-id").id()?,
-        })
+        let mut info = StreamInfo::default();
+        reply.reader().scalar_fields(|name, value| {
+            match name {
+                b"groups" => info.groups = value.count()?,
+                b"radix-tree-nodes" => info.tree_nodes = value.count()?,
+                b"last-generated-id" => info.last_id = value.id()?,
+                _ => {}
+            }
+            Ok(())
+        })?;
+        Ok(info)
     }
 
-    /// In name order, at the cost of one step a group.
+    /// Lists the groups if there are at most `limit`. The server lists them in one step.
+    pub fn groups_up_to(self, limit: u64) -> Result<Groups> {
+        let shape = self.host.known_shape(self.key);
+        if limit < u64::MAX && shape.is_none_or(|shape| shape.groups > limit) {
+            match self.info()?.groups {
+                0 => return Ok(Groups::Listed(Vec::new())),
+                groups if groups > limit => return Ok(Groups::TooMany(groups)),
+                _ => {}
+            }
+        }
+        self.all_groups().map(Groups::Listed)
+    }
+
+    /// Up to the `max-groups` setting.
+    pub fn listable_groups(self) -> Result<Groups> {
+        self.groups_up_to(settings::MAX_GROUPS.get())
+    }
+
+    /// In name order. Refuses past the `max-groups` setting.
     pub fn groups(self) -> Result<Vec<GroupInfo>> {
+        match self.listable_groups()? {
+            Groups::Listed(groups) => Ok(groups),
+            Groups::TooMany(groups) => Err(self.too_many_groups(groups)),
+        }
+    }
+
+    /// However many there are: for work that has checked their number, or must not fail.
+    pub fn all_groups(self) -> Result<Vec<GroupInfo>> {
         let reply = self.host.read(c"XINFO", &[b"GROUPS", self.key])?;
         let mut reader = reply.reader();
         (0..reader.array()?)
-            .map(|_| Ok(GroupInfo::read(&reader.any()?)?))
+            .map(|_| Ok(GroupInfo::read(&mut reader)?))
             .collect()
+    }
+
+    pub fn too_many_groups(self, groups: u64) -> Error {
+        Error::new(format!(
+            "{} has {} groups, and listing them is one step that would stall the server for \
+             about {} ms; raise the max-groups setting to accept that",
+            shown(self.key),
+            count(groups),
+            cost::list_groups_ms(groups)
+        ))
+    }
+
+    /// Runs `look` without counting as a use of the key: a look must not save a cold stream from
+    /// eviction.
+    pub fn unnoticed<T>(self, look: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (mut look, mut found) = (Some(look), None);
+        self.host
+            .unnoticed(self.key, &mut || found = look.take().map(|look| look()));
+        found.unwrap_or_else(|| refuse!("the server did not run a look at a key"))
     }
 
     /// Refuses a destination that `XADD` could not append `entries` to.
@@ -87,12 +145,12 @@ impl<'a> Stream<'a> {
         Ok(self.host.write(c"XADD", &args)?.reader().id()?)
     }
 
-    /// Removes exactly the oldest `count` entries. The caller bounds how many.
+    /// Removes exactly the oldest `entries`. The caller bounds how many.
     ///
     /// Never `MINID`: up to Redis 6.2.6 that removes too much when neighbouring IDs are 25 days
     /// apart, and after an `XDEL` it can leave an empty node that Redis 8.8 refuses to load.
-    pub fn trim_oldest(self, count: u64) -> Result<u64> {
-        let kept = self.require()?.length.saturating_sub(count).to_string();
+    pub fn trim_oldest(self, entries: u64) -> Result<u64> {
+        let kept = self.require()?.length.saturating_sub(entries).to_string();
         self.host
             .write(c"XTRIM", &[self.key, b"MAXLEN", kept.as_bytes()])?
             .count()

@@ -3,7 +3,6 @@
 use super::Id;
 use crate::error::Error;
 use crate::text::parse_number;
-use crate::value::Value;
 
 /// No reply that the module asks for nests deeper.
 const MAX_DEPTH: usize = 8;
@@ -133,6 +132,23 @@ impl<'a> Reader<'a> {
         (0..self.array()?).map(|_| self.bytes()).collect()
     }
 
+    /// Visits a flat array of names and values, without building a tree. It stops at the first
+    /// value that is an array, and then leaves the reader in the middle of the reply.
+    #[inline]
+    pub fn scalar_fields(
+        &mut self,
+        mut visit: impl FnMut(&[u8], Node<'a>) -> Read<()>,
+    ) -> Read<()> {
+        for _ in 0..self.array()? / 2 {
+            let name = self.bytes()?;
+            if self.0.first() == Some(&b'*') {
+                break;
+            }
+            visit(name, self.node(0)?)?;
+        }
+        Ok(())
+    }
+
     /// Any reply as a tree, for the calls that are not in a hot loop.
     pub fn any(&mut self) -> Read<Node<'a>> {
         self.node(MAX_DEPTH)
@@ -142,7 +158,9 @@ impl<'a> Reader<'a> {
         match self.0.first() {
             Some(b'$') => Ok(self.optional_bytes()?.map_or(Node::Nil, Node::Bytes)),
             Some(b'+') => self.line().map(Node::Bytes),
-            Some(b':') => self.integer().map(Node::Integer),
+            Some(b':') => self
+                .wrapping_count()
+                .map(|count| Node::Integer(count.cast_signed())),
 
             Some(b'*') if depth > 0 => {
                 let length = self.array()?;
@@ -210,17 +228,6 @@ impl<'a> Node<'a> {
 
     pub fn id(&self) -> Read<Id> {
         Id::parse(self.bytes()?).ok_or(Malformed)
-    }
-}
-
-impl From<&Node<'_>> for Value {
-    fn from(node: &Node<'_>) -> Self {
-        match node {
-            Node::Nil => Value::Nil,
-            Node::Integer(number) => Value::Integer(*number),
-            Node::Bytes(bytes) => (*bytes).into(),
-            Node::Array(items) => Value::array(items),
-        }
     }
 }
 

@@ -3,16 +3,33 @@
 use super::resp::{Malformed, Reader};
 use super::{Group, Id};
 use crate::error::Result;
-use crate::pace::{Deadline, Pacer};
+use crate::pace::{Deadline, Pacer, WorkLimit};
 use crate::value::Bytes;
 use std::ops::RangeInclusive;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 /// Keeps a page's reply within one of the server's 16 KiB blocks, and its entries in the
 /// processor's cache between the read and the action.
 const LARGEST_PAGE: usize = 256;
 
-const LONGEST_CALL: Duration = Duration::from_millis(20);
+/// An `XPENDING` row without its consumer's name.
+const ROW_BYTES: usize = 64;
+/// The first page where nothing is known of the consumers' names, and how fast pages then grow.
+const CAUTIOUS_PAGE: usize = 4;
+const CAUTIOUS_GROWTH: usize = 8;
+/// A page has at least a row for this many bytes of key and group name. Every call copies those,
+/// and with time alone as the guide, that cost would shrink the page to a single row.
+const NAME_BYTES_PER_ROW: usize = 4096;
+
+/// How many `XPENDING` rows with a consumer's name of this length fit in `bytes`; at least one.
+pub fn rows_within(bytes: u64, name_bytes: usize) -> usize {
+    (bytes as usize / (ROW_BYTES + name_bytes)).max(1)
+}
+
+/// How many rows of `page` come before `id`; all of them if there is none.
+pub fn rows_before(page: &[Row], id: Option<Id>) -> usize {
+    id.map_or(page.len(), |id| page.partition_point(|row| row.id < id))
+}
 
 /// How many entries a command examines at most to find `count` that match.
 pub fn examined_per_call(count: usize) -> usize {
@@ -76,6 +93,9 @@ pub struct Walk {
     remaining: Option<RangeInclusive<Id>>,
     consumer: Option<Bytes>,
     pacer: Pacer,
+    /// The size of the last page, and the longest consumer name on it.
+    last_rows: usize,
+    longest_name: usize,
 }
 
 impl Walk {
@@ -85,6 +105,8 @@ impl Walk {
             remaining: ids.filter(|ids| !ids.is_empty()),
             consumer: consumer.map(<[u8]>::to_vec),
             pacer: Pacer::default(),
+            last_rows: 0,
+            longest_name: 0,
         }
     }
 
@@ -119,7 +141,9 @@ impl Walk {
         act: impl FnOnce(&[Row]) -> Result<usize>,
     ) -> Result<usize> {
         let started = Instant::now();
-        let handled = self.page_of(group, self.pacer.page_size(deadline, LARGEST_PAGE), act)?;
+        let least = (group.name_bytes() / NAME_BYTES_PER_ROW).min(LARGEST_PAGE);
+        let size = self.pacer.page_size(deadline, LARGEST_PAGE).max(least);
+        let handled = self.page_of(group, size, act)?;
         self.pacer.record(handled, started);
         Ok(handled)
     }
@@ -132,11 +156,9 @@ impl Walk {
         count: usize,
         mut act: impl FnMut(&[Row]) -> (usize, bool),
     ) -> Result<()> {
-        // Rows are counted, for answers that do not depend on timing. The deadline is for rows
-        // made costly by huge consumer names.
-        let deadline = Deadline::after(LONGEST_CALL);
+        let limit = WorkLimit::new(group.stream.host, WorkLimit::CALL);
         let (mut left, mut size, mut has_enough) = (examined_per_call(count), count, false);
-        while left > 0 && !has_enough && !self.is_over() && !deadline.is_due() {
+        while left > 0 && !has_enough && !self.is_over() && !limit.is_reached() {
             left -= self.page_of(group, size.min(left).min(LARGEST_PAGE), |rows| {
                 let handled;
                 (handled, has_enough) = act(rows);
@@ -145,6 +167,25 @@ impl Walk {
             size = LARGEST_PAGE;
         }
         Ok(())
+    }
+
+    /// Each row repeats its consumer's name, which can be a megabyte long.
+    fn most_rows(&self, group: Group) -> usize {
+        let known = || {
+            Some(
+                group
+                    .stream
+                    .host
+                    .known_shape(group.stream.key)?
+                    .longest_name,
+            )
+        };
+        let seen = self.longest_name;
+        match self.consumer.as_ref().map(Vec::len).or_else(known) {
+            Some(longest) => rows_within(WorkLimit::PAGE, longest.max(seen)),
+            None => rows_within(WorkLimit::PAGE, seen)
+                .min(CAUTIOUS_PAGE + self.last_rows * CAUTIOUS_GROWTH),
+        }
     }
 
     fn page_of(
@@ -156,10 +197,13 @@ impl Walk {
         let Some(ids) = self.remaining() else {
             return Ok(0);
         };
-        let end = *ids.end();
+        let (end, size) = (*ids.end(), size.min(self.most_rows(group)));
         // One row more than the page tells whether anything follows it.
         let reply = group.pending(ids, size + 1, self.consumer.as_deref())?;
         let rows = read_rows(reply.reader())?;
+        self.last_rows = size;
+        self.longest_name = rows.iter().map(|row| row.consumer.len()).max().unwrap_or(0);
+
         let handled = act(&rows[..rows.len().min(size)])?;
         self.remaining = rows.get(handled).map(|next| next.id..=end);
         Ok(handled)

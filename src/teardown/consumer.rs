@@ -2,20 +2,22 @@
 //! or handing over, then deletes it.
 
 use super::Safeguards;
+use super::handover::Handover;
 use crate::access::{Need, Right};
 use crate::error::{Result, refuse};
 use crate::host::require_commands;
 use crate::jobs::{Flow, Task, Turn};
 use crate::scheduler::Subject;
+use crate::settings;
 use crate::stored::Fields;
-use crate::stream::{Group, GroupInfo, GroupName, Id, Row, Walk};
+use crate::stream::{Group, GroupName, GroupSize, Id, Row, Walk};
 use crate::text::shown;
 use crate::value::Bytes;
 
 pub struct DeleteConsumer {
     target: GroupName,
     consumer: Bytes,
-    heir: Option<Bytes>,
+    handover: Option<Handover>,
     safeguards: Safeguards,
     /// Also what the consumer reads during the job, as `XGROUP DELCONSUMER` at its end would.
     takes_everything: bool,
@@ -34,7 +36,7 @@ impl DeleteConsumer {
         Self {
             target,
             consumer: consumer.to_vec(),
-            heir: heir.map(<[u8]>::to_vec),
+            handover: heir.map(Handover::to),
             safeguards,
             takes_everything: false,
             walk: Walk::default(),
@@ -54,6 +56,10 @@ impl DeleteConsumer {
         Ok(task)
     }
 
+    fn heir(&self) -> Option<&[u8]> {
+        Some(&self.handover.as_ref()?.heir)
+    }
+
     fn holds_entries(&self, group: Group) -> Result<bool> {
         group.peek(Id::MIN..=Id::MAX, 1, Some(&self.consumer), |rows| {
             !rows.is_empty()
@@ -61,83 +67,48 @@ impl DeleteConsumer {
     }
 
     /// Whether the consumer exists, setting the job's total where that can be known.
-    fn find(&self, group: Group, info: &GroupInfo, turn: &mut Turn) -> Result<bool> {
-        if self.safeguards.if_idle_ms.is_some() || Safeguards::default().allows(info) {
-            self.safeguards.allow_listing(info)?;
-            let Some(found) = group.consumer(&self.consumer)? else {
-                return Ok(false);
-            };
-            self.safeguards.require_idle(group, &found)?;
-            turn.counts.total = Some(found.pending);
-            return Ok(true);
+    fn find(&self, group: Group, size: GroupSize, turn: &mut Turn) -> Result<bool> {
+        if self.safeguards.if_idle_ms.is_some() {
+            let info = group.find_among(self.safeguards.most_groups())?;
+            self.safeguards
+                .allow_listing(group.stream, info.as_slice())?;
+        } else if !size.has_at_most(settings::MAX_CONSUMERS.get()) {
+            return self.find_unlisted(group, turn);
         }
+        let Some(found) = group.consumer(&self.consumer)? else {
+            return Ok(false);
+        };
+        self.safeguards.require_idle(group, &found)?;
+        turn.counts.total = Some(found.pending);
+        Ok(true)
+    }
+
+    fn find_unlisted(&self, group: Group, turn: &mut Turn) -> Result<bool> {
         if turn.origin.dry_run || self.holds_entries(group)? {
             return Ok(true);
         }
-        // Too many to list, and it holds nothing: deleting it is the cheap way to find out.
-        group.manage("DELCONSUMER", &[&self.consumer])?;
+        // Creating it is the cheap way to find out whether it exists.
+        let is_new = group.manage("CREATECONSUMER", &[&self.consumer])?.count()? == 1;
+        if is_new {
+            group.manage("DELCONSUMER", &[&self.consumer])?;
+        }
         turn.counts.total = Some(0);
-        Ok(group.require()?.consumers < info.consumers)
+        Ok(!is_new)
     }
 }
 
-/// Deals with the leading rows of one page, and says how many.
-fn take_page(
-    group: Group,
-    heir: Option<&[u8]>,
-    page: &[Row],
-    cutoff_ms: u64,
-    now_ms: u64,
-    turn: &mut Turn,
-) -> Result<usize> {
-    let dry_run = turn.origin.dry_run;
-    let held_before = |row: &Row| row.delivered_ms(now_ms) <= Some(cutoff_ms);
-    let Some(heir) = heir else {
-        let ids: Vec<_> = page
-            .iter()
-            .filter(|row| held_before(row))
-            .map(|row| row.id_text)
-            .collect();
-        turn.counts.advance(page.len() as u64, ids.len() as u64);
-        if !dry_run {
-            group.acknowledge(ids)?;
-        }
-        return Ok(page.len());
-    };
-
-    let orphaned = group.stream.orphaned(page.iter().map(|row| row.id));
-    let rows: Vec<_> = page.iter().zip(orphaned).collect();
-    let mut handled = 0;
-    // One XCLAIM sets one idle time, and with JUSTID leaves the counts alone.
-    let alike = |(a, a_orphaned): &(&Row, bool), (b, b_orphaned): &(&Row, bool)| {
-        a_orphaned == b_orphaned
-            && held_before(a) == held_before(b)
-            && (*a_orphaned || a.idle_ms == b.idle_ms)
-    };
-    for run in rows.chunk_by(alike).flat_map(|run| run.chunks(64)) {
-        let (first, orphans) = run[0];
-        let taken = if held_before(first) {
-            run.len() as u64
-        } else {
-            0
-        };
-        let ids = run.iter().map(|(row, _)| row.id_text);
-        match (taken > 0 && !dry_run, orphans) {
-            (false, _) => {}
-            (true, true) => drop(group.acknowledge(ids)?),
-            (true, false) => {
-                let delivered = first.delivered_ms(now_ms).unwrap_or(0).to_string();
-                group.claim(heir, ids, &[b"TIME", delivered.as_bytes()])?;
-            }
-        }
-        turn.counts.advance(run.len() as u64, taken);
-        *turn.counts.orphans_dropped.get_or_insert(0) += if orphans { taken } else { 0 };
-        handled += run.len();
-        if turn.deadline.is_overrun() {
-            break;
-        }
+/// Drops the rows of one page that were last delivered by `cutoff_ms`.
+fn drop_page(group: Group, page: &[Row], cutoff_ms: u64, turn: &mut Turn) -> Result<usize> {
+    let now_ms = turn.host.now_ms();
+    let held_before = page
+        .iter()
+        .filter(|row| row.delivered_ms(now_ms) <= Some(cutoff_ms));
+    let ids: Vec<_> = held_before.map(|row| row.id_text).collect();
+    turn.counts.advance(page.len() as u64, ids.len() as u64);
+    if !turn.origin.dry_run {
+        group.acknowledge(ids)?;
     }
-    Ok(handled)
+    Ok(page.len())
 }
 
 impl Task for DeleteConsumer {
@@ -151,7 +122,7 @@ impl Task for DeleteConsumer {
 
     fn needs(&self) -> Vec<Need> {
         let claim = self
-            .heir
+            .handover
             .as_ref()
             .map(|_| Right::Claim.on(&self.target.key));
         [Right::DeleteConsumer.on(&self.target.key)]
@@ -162,7 +133,7 @@ impl Task for DeleteConsumer {
 
     fn options(&self, fields: &mut Fields) {
         fields.put("consumer", &self.consumer[..]);
-        fields.put("handover", self.heir.as_deref());
+        fields.put("handover", self.heir());
     }
 
     fn progress(&self, fields: &mut Fields) {
@@ -172,17 +143,17 @@ impl Task for DeleteConsumer {
     }
 
     fn begin(&mut self, turn: &mut Turn) -> Result<bool> {
-        if self.heir.as_ref() == Some(&self.consumer) {
+        if self.heir() == Some(&self.consumer) {
             refuse!("HANDOVER names the consumer that is being deleted; name another");
         }
         let group = self.target.on(turn.host);
-        let Some(info) = group.find()? else {
+        let Some(size) = group.full_size()? else {
             return Ok(false);
         };
         require_commands(turn.host, &[c"XGROUP", c"XACK"])?;
-        self.walk = Walk::new(group.pending_range(&info)?, Some(&self.consumer));
-        turn.counts.orphans_dropped = self.heir.as_ref().map(|_| 0);
-        self.find(group, &info, turn)
+        self.walk = Walk::new(group.pending_range(size)?, Some(&self.consumer));
+        turn.counts.orphans_dropped = self.heir().map(|_| 0);
+        self.find(group, size, turn)
     }
 
     fn match_native_command(&mut self) {
@@ -191,16 +162,17 @@ impl Task for DeleteConsumer {
 
     fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
         let group = self.target.on(turn.host);
-        let now_ms = turn.host.now_ms();
-        let heir = self.heir.as_deref();
+
         let cutoff_ms = if self.takes_everything {
             u64::MAX
         } else {
             turn.origin.started_ms
         };
-        self.walk.page(group, turn.deadline, |page| {
-            take_page(group, heir, page, cutoff_ms, now_ms, turn)
-        })?;
+        self.walk
+            .page(group, turn.deadline, |page| match &mut self.handover {
+                Some(handover) => handover.page(group, page, turn),
+                None => drop_page(group, page, cutoff_ms, turn),
+            })?;
         if !self.walk.is_over() || turn.origin.dry_run {
             return Ok(Flow::done_if(self.walk.is_over()));
         }

@@ -8,7 +8,7 @@ use crate::host::{Host, require_commands};
 use crate::jobs::{Flow, Task, Turn};
 use crate::scheduler::{Place, Subject};
 use crate::stored::Fields;
-use crate::stream::{Group, GroupInfo, GroupName, Stream, Walk, cost};
+use crate::stream::{Group, GroupInfo, GroupName, Groups, Stream, Walk};
 
 pub struct DeleteGroup {
     target: GroupName,
@@ -39,7 +39,7 @@ impl DeleteGroup {
 
 /// A group without the fence is not the one the job was started for, or is wanted again.
 fn require_fenced(group: Group) -> Result<GroupInfo> {
-    let info = group.require()?;
+    let info = group.find_among(u64::MAX)?.ok_or_else(|| group.missing())?;
     if !is_fenced(&info) {
         refuse!("the group was given a new position meanwhile, so it was kept");
     }
@@ -69,22 +69,31 @@ impl Task for DeleteGroup {
 
     fn begin(&mut self, turn: &mut Turn) -> Result<bool> {
         let group = self.target.on(turn.host);
-        let Some(info) = group.find()? else {
+        let Some(size) = group.size()? else {
             return Ok(false);
         };
-        self.safeguards
-            .refuse_stall(&info, "freeing", cost::free_consumers_ms(info.consumers))?;
-        self.safeguards.require_all_idle(group, &info)?;
-        turn.counts.total = Some(info.pending);
-        if !turn.origin.dry_run {
-            if info.pending > FREED_AT_ONCE {
+        turn.counts.total = Some(size.pending);
+        let is_small = size.pending <= FREED_AT_ONCE;
+        // A small group among too many to list goes without knowing its consumers or its position.
+        let info = match group.stream.groups_up_to(self.safeguards.most_groups())? {
+            Groups::Listed(groups) => group.among(groups),
+            Groups::TooMany(_) if is_small && self.safeguards.if_idle_ms.is_none() => None,
+            Groups::TooMany(groups) => return Err(group.stream.too_many_groups(groups)),
+        };
+        if let Some(info) = info {
+            self.safeguards.allow_freeing(&info)?;
+            self.safeguards
+                .require_all_idle(group.stream, std::slice::from_ref(&info))?;
+            if !is_small && !turn.origin.dry_run {
                 require_commands(turn.host, &[c"XPENDING", c"XACK"])?;
-                self.fence = Some(Fence::raise(group, &info)?);
+                self.fence = Some(Fence::raise(group, &info, turn.origin.started_ms)?);
                 return Ok(true);
             }
+        }
+        if !turn.origin.dry_run {
             group.manage("DESTROY", &[])?;
         }
-        turn.counts.advance(info.pending, info.pending);
+        turn.counts.advance(size.pending, size.pending);
         Ok(true)
     }
 
@@ -117,8 +126,9 @@ impl Task for DeleteGroup {
 
     fn release(&mut self, host: &dyn Host, place: &Place) -> Result<()> {
         let group = Stream::new(host, &place.key).group(&self.target.group);
-        match (self.fence, group.find()) {
+        match (self.fence, group.find_among(u64::MAX)) {
             (Some(fence), Ok(Some(info))) if is_fenced(&info) => fence.lift(group),
+            (Some(fence), Ok(Some(_))) => fence.remove_label(group),
             (_, Err(error)) if !error.is(Code::WrongType) => Err(error),
             _ => Ok(()),
         }

@@ -6,13 +6,15 @@ use super::lazyfree::{self, Backlog};
 use super::{FREED_AT_ONCE, Safeguards};
 use crate::access::{Need, Right};
 use crate::error::Result;
-use crate::host::{Host, require_commands};
+use crate::host::{Host, ServerFault, require_commands};
 use crate::jobs::{Flow, Task, Turn};
+use crate::pace::WorkLimit;
 use crate::scheduler::{Place, Subject};
 use crate::stored::{Fields, Kind};
-use crate::stream::{GroupInfo, Stream};
+use crate::stream::{GroupInfo, Groups, Id, Stream};
 use crate::text::printable;
 use crate::value::Bytes;
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 /// Up to this many entries and the key is small enough to need no job.
@@ -84,6 +86,21 @@ impl DeleteKey {
     }
 }
 
+/// Whether the payloads are small enough to be freed on the main thread.
+fn is_light(stream: Stream) -> bool {
+    let limit = WorkLimit::new(stream.host, WorkLimit::CALL);
+    stream.visit(Id::MIN..=Id::MAX, |entry| {
+        if !limit.is_reached() {
+            entry.weigh();
+        }
+        if limit.is_reached() {
+            return ControlFlow::Break(());
+        }
+        ControlFlow::Continue(())
+    });
+    !limit.is_reached()
+}
+
 fn holding_entries(groups: Vec<GroupInfo>) -> Vec<Bytes> {
     groups
         .into_iter()
@@ -117,26 +134,40 @@ impl Task for DeleteKey {
         let Some(found) = stream.find()? else {
             return Ok(false);
         };
-        let too_many_groups = stream.info()?.groups > MAX_LISTED_GROUPS;
-        // Then the pending entries are not even counted, and `total` stays unknown.
-        if too_many_groups && !turn.origin.dry_run && self.safeguards.if_idle_ms.is_none() {
-            return self.unlink(turn.host, &key).map(|()| true);
-        }
-        let groups = stream.groups()?;
-        for info in &groups {
-            self.safeguards
-                .require_all_idle(stream.group(&info.name), info)?;
-        }
+        let needs_groups = turn.origin.dry_run || self.safeguards.if_idle_ms.is_some();
+        let limit = if needs_groups {
+            self.safeguards.most_groups()
+        } else {
+            MAX_LISTED_GROUPS
+        };
+        let groups = match stream.groups_up_to(limit)? {
+            Groups::Listed(groups) => groups,
+            Groups::TooMany(groups) if self.safeguards.if_idle_ms.is_some() => {
+                return Err(stream.too_many_groups(groups));
+            }
+            // The pending entries are not even counted, and `total` stays unknown.
+            Groups::TooMany(_) if turn.origin.dry_run => {
+                self.phase = Phase::Freeing(None);
+                return Ok(true);
+            }
+            Groups::TooMany(_) => return self.unlink(turn.host, &key).map(|()| true),
+        };
+        self.safeguards.require_all_idle(stream, &groups)?;
+
         let pending = groups.iter().map(|group| group.pending).sum();
         let weight: u64 = groups.iter().map(GroupInfo::weight).sum();
         turn.counts.total = Some(pending);
 
+        let has_few_parts = weight <= FREED_AT_ONCE && found.length <= SMALL_BODY;
         if turn.origin.dry_run {
             self.phase = Phase::Freeing(None);
-        } else if weight <= FREED_AT_ONCE && found.length <= SMALL_BODY {
+        } else if has_few_parts && is_light(stream) {
+            if groups.is_empty() && turn.host.has_fault(ServerFault::UnlinkNeedsAGroup) {
+                lazyfree::pad(stream, &groups)?;
+            }
             turn.host.write(c"UNLINK", &[&key])?;
             self.phase = Phase::Freeing(None);
-        } else if self.lazyfree || too_many_groups {
+        } else if has_few_parts || self.lazyfree || groups.len() as u64 > MAX_LISTED_GROUPS {
             lazyfree::unlink(stream, &groups)?;
             self.phase = Phase::Freeing(Backlog::now(turn.host));
         } else {
@@ -155,7 +186,9 @@ impl Task for DeleteKey {
                 return Ok(Flow::Wait("lazyfree", FREEING_POLL));
             }
             Phase::Freeing(_) => return Ok(Flow::Done),
-            Phase::Draining(unlisted @ None) => *unlisted = Some(holding_entries(trash.groups()?)),
+            Phase::Draining(unlisted @ None) => {
+                *unlisted = Some(holding_entries(trash.all_groups()?))
+            }
             Phase::Draining(Some(groups)) => match groups.last() {
                 Some(name) => {
                     self.drain.page(trash.group(name), turn)?;
@@ -165,7 +198,7 @@ impl Task for DeleteKey {
                     }
                 }
                 None => {
-                    let spared = trash.groups()?.iter().map(|group| group.pending).sum();
+                    let spared = trash.all_groups()?.iter().map(|group| group.pending).sum();
                     self.unlink(turn.host, &self.trash.clone())?;
                     turn.counts.advance(spared, spared);
                 }
@@ -185,8 +218,12 @@ impl Task for DeleteKey {
     /// By its own name only: an administrator who renamed it out of the trash wants to keep it.
     fn release(&mut self, host: &dyn Host, place: &Place) -> Result<()> {
         if place.key == self.trash {
-            host.write(c"UNLINK", &[&self.trash])?;
+            return host.write(c"UNLINK", &[&self.trash]).map(drop);
         }
-        Ok(())
+        let kept = Stream::new(host, &place.key);
+        match kept.find() {
+            Ok(Some(_)) => lazyfree::unpad(kept, &kept.all_groups()?).map(drop),
+            Ok(None) | Err(_) => Ok(()),
+        }
     }
 }

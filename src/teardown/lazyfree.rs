@@ -2,20 +2,36 @@
 
 use crate::error::Result;
 use crate::host::{Host, require_commands};
-use crate::stored::PREFIX;
+
 use crate::stream::cost::{LAZYFREE_THRESHOLD, unlink_effort};
-use crate::stream::{GroupInfo, Stream};
+use crate::stream::{GroupInfo, Groups, Stream};
+
+const PAD_PREFIX: &str = "safestream:pad:";
 
 /// Adds empty groups until their number alone takes the server's estimate over its threshold.
 /// They replicate, so a replica without the module frees the key in the background too.
 pub fn pad(stream: Stream, groups: &[GroupInfo]) -> Result<()> {
-    let names = (0..).map(|number| format!("{PREFIX}pad:{number}"));
+    let names = (0..).map(|number| format!("{PAD_PREFIX}{number}"));
     let unused = names.filter(|name| groups.iter().all(|group| group.name != name.as_bytes()));
     let missing = (LAZYFREE_THRESHOLD as usize + 1).saturating_sub(groups.len());
     for name in unused.take(missing) {
         stream.group(name.as_bytes()).manage("CREATE", &[b"$"])?;
     }
     Ok(())
+}
+
+pub fn is_pad(info: &GroupInfo) -> bool {
+    info.name.starts_with(PAD_PREFIX.as_bytes()) && info.weight() == 0
+}
+
+/// Removes the padding from a stream that is kept after all, and counts it. Pad groups have read
+/// nothing that was added after them, so they would block every trim.
+pub fn unpad(stream: Stream, groups: &[GroupInfo]) -> Result<u64> {
+    let mut removed = 0;
+    for pad in groups.iter().filter(|info| is_pad(info)) {
+        removed += stream.group(&pad.name).manage("DESTROY", &[])?.count()?;
+    }
+    Ok(removed)
 }
 
 /// Removes the key now, and has its memory freed in the background.
@@ -25,6 +41,14 @@ pub fn unlink(stream: Stream, groups: &[GroupInfo]) -> Result<()> {
         pad(stream, groups)?;
     }
     stream.host.write(c"UNLINK", &[stream.key]).map(drop)
+}
+
+/// [`unlink`] for a caller that has not listed the groups.
+pub fn list_and_unlink(stream: Stream) -> Result<()> {
+    match stream.groups_up_to(LAZYFREE_THRESHOLD)? {
+        Groups::Listed(groups) => unlink(stream, &groups),
+        Groups::TooMany(_) => stream.host.write(c"UNLINK", &[stream.key]).map(drop),
+    }
 }
 
 /// The background thread's queue as it was at one moment.

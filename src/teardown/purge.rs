@@ -6,10 +6,7 @@ use crate::host::require_commands;
 use crate::jobs::{Flow, Task, Turn};
 use crate::scheduler::Subject;
 use crate::stored::Fields;
-use crate::stream::{Filter, Group, GroupInfo, GroupName, Row, Walk};
-
-/// Listing more consumers than this is not worth a progress figure.
-const CONSUMERS_WORTH_LISTING: u64 = 1000;
+use crate::stream::{Filter, Group, GroupName, GroupSize, QUICKLY_LISTED_CONSUMERS, Row, Walk};
 
 pub struct Purge {
     target: GroupName,
@@ -42,11 +39,11 @@ impl Purge {
     }
 
     /// How many entries the walk will examine, where that is cheap to know.
-    fn total(&self, group: Group, info: &GroupInfo) -> Result<Option<u64>> {
+    fn total(&self, group: Group, size: GroupSize) -> Result<Option<u64>> {
         Ok(match (&self.filter.range, &self.filter.consumer) {
-            (None, None) => Some(info.pending),
-            (None, Some(name)) if info.consumers <= CONSUMERS_WORTH_LISTING => {
-                Some(group.consumer(name)?.map_or(0, |found| found.pending))
+            (None, None) => Some(size.pending),
+            (None, Some(name)) if size.has_at_most(QUICKLY_LISTED_CONSUMERS) => {
+                Some(group.held_by(name, size)?)
             }
             _ => None,
         })
@@ -80,10 +77,10 @@ impl Task for Purge {
 
     fn begin(&mut self, turn: &mut Turn) -> Result<bool> {
         let group = self.target.on(turn.host);
-        let info = group.require()?;
+        let size = group.require_size()?;
         require_commands(turn.host, &[c"XACK"])?;
-        self.walk = self.filter.walk(group.pending_range(&info)?);
-        turn.counts.total = self.total(group, &info)?;
+        self.walk = self.filter.walk(group.pending_range(size)?);
+        turn.counts.total = self.total(group, size)?;
         Ok(true)
     }
 
@@ -93,13 +90,13 @@ impl Task for Purge {
         // The walk ends at the newest ID of the start, but a rewound group delivers below that.
         let is_new = |row: &Row| row.deliveries == 1 && row.delivered_ms(now_ms) > Some(started_ms);
         self.walk.page(group, turn.deadline, |page| {
-            let mut rows = self.filter.select(group.stream, page);
+            let (mut rows, looked_at) = self.filter.select(group.stream, page);
             rows.retain(|row| !is_new(row));
             if !turn.origin.dry_run {
                 group.acknowledge(rows.iter().map(|row| row.id_text))?;
             }
-            turn.counts.advance(page.len() as u64, rows.len() as u64);
-            Ok(page.len())
+            turn.counts.advance(looked_at as u64, rows.len() as u64);
+            Ok(looked_at)
         })?;
         Ok(Flow::done_if(self.walk.is_over()))
     }

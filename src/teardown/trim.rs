@@ -3,17 +3,15 @@
 use super::true_position;
 use crate::access::{Need, Right};
 use crate::error::Result;
-use crate::host::{Direction, require_commands};
+use crate::host::require_commands;
 use crate::jobs::{Counts, Flow, Task, Turn};
-use crate::pace::{Deadline, Pacer};
+use crate::pace::Deadline;
 use crate::scheduler::Subject;
 use crate::stored::Fields;
-use crate::stream::{Counted, Id, Stream};
+use crate::stream::{Id, Stream};
 use crate::value::Bytes;
-use std::ops::RangeInclusive;
+use std::ops::{ControlFlow, RangeInclusive};
 use std::time::Instant;
-
-const LARGEST_PAGE: usize = 2000;
 
 /// Trims page by page. Every page asks every group afresh, so one that was created or rewound a
 /// moment ago holds its entries.
@@ -21,7 +19,6 @@ const LARGEST_PAGE: usize = 2000;
 pub struct Trimmer {
     /// It ends at the newest entry of the start, so that producers cannot keep it going.
     remaining: Option<RangeInclusive<Id>>,
-    pacer: Pacer,
 }
 
 /// The first entry that must stay, and a group that needs it.
@@ -30,15 +27,37 @@ struct Hold {
     group: Bytes,
 }
 
+impl Hold {
+    /// `first` is the stream's oldest entry. `None` if it has no groups.
+    fn find(stream: Stream, first: Id) -> Result<Option<Self>> {
+        let mut hold: Option<Hold> = None;
+        for info in stream.groups()? {
+            let group = stream.group(&info.name);
+            // Where a fenced group stood is not always known. Then everything is kept.
+            let unread = true_position(group, &info)
+                .map_or(first, |position| position.next().unwrap_or(Id::MAX));
+            // Orphans before the first entry hold nothing.
+            let pending = if info.pending > 0 {
+                group.first_pending(first..=Id::MAX)?
+            } else {
+                None
+            };
+            let from = pending.map_or(unread, |pending| pending.min(unread));
+            if hold.as_ref().is_none_or(|hold| from < hold.from) {
+                hold = Some(Hold {
+                    from,
+                    group: info.name,
+                });
+            }
+        }
+        Ok(hold)
+    }
+}
+
 impl Trimmer {
     pub fn new(stream: Stream) -> Self {
-        Self::over(stream.last_in(Id::MIN..=Id::MAX).map(|last| Id::MIN..=last))
-    }
-
-    fn over(remaining: Option<RangeInclusive<Id>>) -> Self {
         Self {
-            remaining,
-            pacer: Pacer::default(),
+            remaining: stream.last_in(Id::MIN..=Id::MAX).map(|last| Id::MIN..=last),
         }
     }
 
@@ -57,55 +76,41 @@ impl Trimmer {
         };
         let Some(first) = stream.first_in(ids.clone()) else {
             // Also how a key looks that is no stream any more, or has left for another node.
-            return stream.groups().map(|_| true);
+            return stream.listable_groups().map(|_| true);
         };
 
-        let mut hold: Option<Hold> = None;
-        for info in stream.groups()? {
-            let group = stream.group(&info.name);
-            // A fence that no job accounts for hides what the group has read: keep everything.
-            let unread = true_position(group, &info)
-                .map_or(first, |position| position.next().unwrap_or(Id::MAX));
-            // Orphans before the first entry hold nothing.
-            let pending = if info.pending > 0 {
-                group.first_pending(first..=Id::MAX)?
-            } else {
-                None
-            };
-            let from = pending.map_or(unread, |pending| pending.min(unread));
-            if hold.as_ref().is_none_or(|hold| from < hold.from) {
-                hold = Some(Hold {
-                    from,
-                    group: info.name,
-                });
-            }
-        }
         // With no group, nobody has said that anything may go.
-        let Some(hold) = hold else {
+        let Some(hold) = Hold::find(stream, first)? else {
             return Ok(true);
         };
         let Some(last_free) = hold.from.previous().filter(|&id| id >= first) else {
             counts.blocked_by = Some(hold.group);
             return Ok(true);
         };
-
-        let size = self.pacer.page_size(deadline, LARGEST_PAGE) as u64;
-        let Counted { count, last, .. } = stream.count_up_to(
-            first..=last_free.min(*ids.end()),
-            Direction::OldestFirst,
-            size,
-        );
-        let Some(kept_from) = last.and_then(Id::next) else {
-            return Ok(true);
-        };
         let dry_run = !may_remove()?;
+        let deadline = deadline.at_least(started.elapsed());
+        let (mut count, mut last) = (0, first);
+        stream.visit(first..=last_free.min(*ids.end()), |entry| {
+            // Freeing a payload takes less time than copying it, so the deadline bounds both.
+            if !dry_run {
+                entry.weigh();
+            }
+            (count, last) = (count + 1, entry.id());
+            if deadline.is_due() {
+                return ControlFlow::Break(());
+            }
+            ControlFlow::Continue(())
+        });
         let removed = if dry_run {
             count
         } else {
             stream.trim_oldest(count)?
         };
         counts.advance(removed, removed);
-        self.pacer.record(count as usize, started);
+        let Some(kept_from) = last.next() else {
+            return Ok(true);
+        };
+
         // A real trim takes the oldest entries, so it must always look from the very
         // start: under a policy the stream may have been replaced since the last page.
         let from = if dry_run { kept_from } else { Id::MIN };
@@ -125,7 +130,7 @@ impl Trim {
     pub fn new(key: &[u8]) -> Self {
         Self {
             key: key.to_vec(),
-            trimmer: Trimmer::over(None),
+            trimmer: Trimmer { remaining: None },
         }
     }
 
@@ -134,7 +139,7 @@ impl Trim {
         let remaining = fields.range("remaining")?.map(|ids| Id::MIN..=*ids.end());
         Ok(Self {
             key: fields.bytes("key")?.to_vec(),
-            trimmer: Trimmer::over(remaining),
+            trimmer: Trimmer { remaining },
         })
     }
 }
@@ -162,6 +167,8 @@ impl Task for Trim {
             return Ok(false);
         };
         require_commands(turn.host, &[c"XINFO", c"XPENDING", c"XTRIM"])?;
+        // Refuses a stream with too many groups now, rather than as a failed job.
+        stream.groups()?;
         turn.counts.total = Some(found.length);
         self.trimmer = Trimmer::new(stream);
         Ok(true)

@@ -271,9 +271,12 @@ fn an_interval_of_zero_turns_it_off() {
         &queue(8),
     );
     client.await_discovery();
-    let_ticks_pass(&mut client);
     assert_eq!(metrics(&mut client)["groups"], 0);
-    assert!(!client.info("commandstats").0.contains("xinfo"));
+    eventually("no stream is looked at while ticks pass", || {
+        client.run("CONFIG RESETSTAT");
+        let_ticks_pass(&mut client);
+        !client.info("commandstats").0.contains("xinfo")
+    });
     if client.is_at_least(7, 0) {
         for (interval, groups) in [(20, 2), (0, 0)] {
             call!(

@@ -67,7 +67,12 @@ fn a_group_that_is_given_a_new_position_meanwhile_is_kept() {
     let (_server, mut client) = serving(&queue(SIZE));
     let job = client.start_paused(DELETE);
     client.run("XGROUP SETID s g 7");
-    let before = client.snapshot("s");
+    let mut before = client.snapshot("s");
+    for group in before.iter_mut().flat_map(|stream| &mut stream.groups) {
+        group
+            .consumers
+            .retain(|name| !name.text().starts_with("safestream:fence:"));
+    }
     assert_eq!(client.outcome(&job)["state"], "failed");
     assert_eq!(client.snapshot("s"), before);
 }

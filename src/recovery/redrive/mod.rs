@@ -14,7 +14,7 @@ use crate::jobs::{Claim, Flow, Task, Turn};
 use crate::pace::Pacer;
 use crate::scheduler::{Effect, Subject, require_memory};
 use crate::stored::{self, Fields};
-use crate::stream::{Id, Stream};
+use crate::stream::{GroupInfo, Id, Stream};
 use order::Verdict;
 use std::ops::RangeInclusive;
 use std::time::Instant;
@@ -57,14 +57,14 @@ impl Redrive {
 }
 
 /// `ids` are ascending, and are neighbours in the queue if `unbroken`.
-fn remove_records(queue: Stream, ids: &[Id], unbroken: bool) -> Result<()> {
+fn remove_records(queue: Stream, readers: &[GroupInfo], ids: &[Id], unbroken: bool) -> Result<()> {
     let Some(&first) = ids.first() else {
         return Ok(());
     };
     let texts: Vec<_> = ids.iter().map(|id| id.text()).collect();
     let texts = || texts.iter().map(|id| &**id);
     // Otherwise the queue's own groups would be left with orphans.
-    for info in queue.groups()?.iter().filter(|info| info.pending > 0) {
+    for info in readers.iter().filter(|info| info.pending > 0) {
         queue.group(&info.name).acknowledge(texts())?;
     }
     // One trim is far cheaper than a deletion for each.
@@ -107,6 +107,7 @@ impl Task for Redrive {
         require_partner(stream, queue, "dead-letter queue")?;
         require_commands(turn.host, &[c"XACK", c"XDEL", c"XTRIM"])?;
         self.order.require_audience(group)?;
+        self.order.readers(queue)?;
         require_memory(turn.host)?;
         if !matches!(self.order.delivery, Delivery::To(_)) {
             stream.require_room(1)?;
@@ -138,11 +139,14 @@ impl Task for Redrive {
         self.order.require_audience(group)?;
         // Fails if the queue has migrated ahead of the stream, rather than finding it empty.
         stored::exists(turn.host, queue.key)?;
+        let readers = self.order.readers(queue)?;
+        // All of that is paid for again with every page, whatever its size.
+        let (deadline, started) = (turn.deadline.at_least(started.elapsed()), Instant::now());
         let allowance = self.quota.allowance(turn.counts);
         let (page, is_last) = self.order.read_page(
             queue,
             ids.clone(),
-            self.pacer.page_size(turn.deadline, LARGEST_PAGE),
+            self.pacer.page_size(deadline, LARGEST_PAGE),
         );
 
         let (mut sent, mut handled, mut outcome) = (Vec::new(), 0, Ok(()));
@@ -151,8 +155,7 @@ impl Task for Redrive {
                 Verdict::Unrelated => {}
                 Verdict::Skip => turn.counts.skip(1),
                 Verdict::Send(_)
-                    if sent.len() as u64 == allowance
-                        || (handled > 0 && turn.deadline.is_overrun()) =>
+                    if sent.len() as u64 == allowance || (handled > 0 && deadline.is_overrun()) =>
                 {
                     break;
                 }
@@ -180,6 +183,7 @@ impl Task for Redrive {
             if !self.order.keep {
                 remove_records(
                     queue,
+                    &readers,
                     &sent,
                     sent.len() == handled && !matches!(self.order.selection, Selection::Ids(_)),
                 )?;

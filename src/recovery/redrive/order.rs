@@ -6,9 +6,9 @@ use crate::host::Entry;
 use crate::recovery::PAGE_BYTES;
 use crate::recovery::record::Record;
 use crate::stored::Fields;
-use crate::stream::{Group, GroupName, Id, Stream};
-use crate::teardown::is_fenced;
-use crate::text::shown;
+use crate::stream::{Group, GroupInfo, GroupName, Groups, Id, Stream};
+use crate::teardown::{has_deletion_job, is_fenced};
+use crate::text::{count, shown};
 use crate::value::Bytes;
 use std::ops::{ControlFlow, RangeInclusive};
 
@@ -16,6 +16,7 @@ use std::ops::{ControlFlow, RangeInclusive};
 const EARLIEST_CLOCK_MS: u64 = 1_000_000_000_000;
 const LARGEST_CLOCK_SKEW_MS: u64 = 86_400_000;
 const RECORDS_LOOKED_AT: usize = 32;
+const GROUPS_LOOKED_AT: u64 = 32;
 
 pub enum Selection {
     All,
@@ -108,23 +109,43 @@ impl RedriveOrder {
     /// Asked before every page: a group may be created at any time.
     pub(super) fn require_audience(&self, group: Group) -> Result<()> {
         group.require_exists()?;
-        for info in group.stream.groups()? {
-            if info.name == self.target.group && is_fenced(&info) {
-                refuse!(
-                    "group {} is being deleted, so it would never get these messages",
-                    shown(&self.target.group)
-                );
+        let is_appending = matches!(self.delivery, Delivery::Append);
+        let (is_being_deleted, other) = match group.stream.groups_up_to(GROUPS_LOOKED_AT)? {
+            Groups::Listed(groups) => {
+                let (own, others): (Vec<_>, _) =
+                    groups.into_iter().partition(|info| info.name == group.name);
+                let other = others
+                    .first()
+                    .map(|info| format!("group {}", shown(&info.name)));
+                (own.iter().any(is_fenced), other)
             }
-            if info.name != self.target.group && matches!(self.delivery, Delivery::Append) {
-                refuse!(
-                    "appending to {} would deliver these messages to group {} again; add FANOUT \
-                     to accept that, or TO consumer to reach this group alone",
-                    shown(&self.target.key),
-                    shown(&info.name)
-                );
-            }
+            Groups::TooMany(groups) => (
+                has_deletion_job(group),
+                Some(format!("{} other groups", count(groups - 1))),
+            ),
+        };
+        if is_being_deleted {
+            refuse!(
+                "group {} is being deleted, so it would never get these messages",
+                shown(group.name)
+            );
         }
-        Ok(())
+        match other {
+            Some(other) if is_appending => refuse!(
+                "appending to {} would deliver these messages to {other} again; add FANOUT to \
+                 accept that, or TO consumer to reach this group alone",
+                shown(group.stream.key)
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    /// The queue's own groups, in which a removed record is acknowledged.
+    pub(super) fn readers(&self, queue: Stream) -> Result<Vec<GroupInfo>> {
+        if self.keep || queue.find()?.is_none() {
+            return Ok(Vec::new());
+        }
+        queue.groups()
     }
 
     /// An appended entry gets its ID from the clock. A producer that numbers its own entries would
@@ -168,7 +189,7 @@ impl RedriveOrder {
         }
     }
 
-    /// Up to `size` entries from `ids`, and whether those are the last.
+    /// Up to `size` entries from `ids`, and whether those are known to be the last.
     pub(super) fn read_page(
         &self,
         queue: Stream,
@@ -176,26 +197,28 @@ impl RedriveOrder {
         size: usize,
     ) -> (Vec<(Id, Verdict)>, bool) {
         let (mut page, mut bytes, mut is_last) = (Vec::with_capacity(size), 0, true);
+        let limit = queue.page_limit();
         let mut add = |id, entry: Option<&mut dyn Entry>| {
-            if page.len() == size || bytes >= PAGE_BYTES {
-                is_last = false;
-                return ControlFlow::Break(());
-            }
             let verdict = self.judge(entry);
             if let Verdict::Send(record) = &verdict {
                 bytes += record.weight();
             }
             page.push((id, verdict));
+            if page.len() == size || bytes >= PAGE_BYTES || limit.is_reached() {
+                is_last = false;
+                return ControlFlow::Break(());
+            }
             ControlFlow::Continue(())
         };
         if let Selection::Ids(wanted) = &self.selection {
             let wanted = &wanted[wanted.partition_point(|id| id < ids.start())..];
             let mut each = wanted.iter();
-            queue.look_up(wanted, |entry| {
+            let looked_up = queue.look_up(wanted, limit, |entry| {
                 each.next().map_or(ControlFlow::Break(()), |&id| {
                     add(id, entry.filter(|_| id <= *ids.end()))
                 })
             });
+            is_last = looked_up == wanted.len();
         } else {
             queue.visit(ids, |entry| add(entry.id(), Some(entry)));
         }

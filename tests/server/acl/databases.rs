@@ -9,7 +9,12 @@ use crate::support::callers::{Route, login};
 fn confined(server: &Server) -> (Client, bool) {
     let user = login(server, "app", "~* &* +@all");
     let rule = server.client().ask("ACL SETUSER app db=0");
-    assert_eq!(rule == "OK", server.client().is_valkey());
+    let version = server.client().info("server");
+    let is_before_9_1 = |version: &str| version < "9.1";
+    assert_eq!(
+        rule == "OK",
+        !version.get("valkey_version").is_none_or(is_before_9_1)
+    );
     (user, rule == "OK")
 }
 

@@ -7,7 +7,14 @@ use crate::support::callers::{Route, login};
 use crate::support::checks::writes;
 
 pub const READING: [&str; 2] = ["stream.job info", "stream.job wait"];
-pub const STEERING: [&str; 3] = ["stream.job resume", "stream.job pause", "stream.job cancel"];
+pub const STEERING: [&str; 6] = [
+    "stream.job script-resume",
+    "stream.job resume",
+    "stream.job script-pause",
+    "stream.job pause",
+    "stream.job cancel",
+    "stream.job script-cancel",
+];
 
 #[test]
 fn a_job_on_a_key_beyond_the_users_patterns_looks_like_no_job() {
@@ -47,7 +54,7 @@ fn a_user_steers_their_own_job_and_an_administrator_any() {
         for by_admin in [false, true] {
             let job = route.run(&mut user, &sweep);
             let client = if by_admin { &mut admin } else { &mut user };
-            for command in [READING[0]].iter().chain(&STEERING[1..]) {
+            for command in ["stream.job info", "stream.job pause", "stream.job cancel"] {
                 route.run(client, cmd!(Command::from(command), job["id"]));
             }
             assert_eq!(client.job("WAIT", &job)["state"], "cancelled");
@@ -104,4 +111,33 @@ fn a_policy_that_uses_a_key_beyond_the_users_patterns_is_closed_to_them() {
     assert_eq!(writes(&mut admin), before);
     let error = user.fail("STREAM.POLICY DEL app:s g");
     assert!(!error.contains("secret"), "{error}");
+}
+
+#[test]
+fn a_read_only_script_reads_a_job_and_cannot_steer_it() {
+    let (_server, mut admin) = start();
+    let sweep = lasting_sweep(&mut admin, "s", "dlq");
+    let job = admin.start_paused(sweep);
+    let body = "return redis.call('STREAM.JOB', ARGV[1], ARGV[2])";
+    let flagged = format!("#!lua flags=no-writes\n{body}");
+    // Redis 6.2 has neither kind of script.
+    let has_read_only_scripts = admin.has_command("EVAL_RO");
+    for script in [cmd!("EVAL_RO", body, 0), cmd!("EVAL", flagged, 0)] {
+        for verb in ["RESUME", "pause", "CANCEL"] {
+            let error = admin.fail(cmd!(script, verb, job["id"]));
+            assert_eq!(
+                error.contains("read-only"),
+                has_read_only_scripts,
+                "{error}"
+            );
+        }
+        let read = admin.ask(cmd!(script, "INFO", job["id"]));
+        assert_eq!(read.error().is_none(), has_read_only_scripts);
+    }
+    assert_eq!(admin.job("INFO", &job)["state"], "paused");
+    assert_eq!(
+        admin.run(cmd!("EVAL", body, 0, "CANCEL", job["id"]))["id"],
+        job["id"]
+    );
+    assert_eq!(admin.job("WAIT", &job)["state"], "cancelled");
 }

@@ -1,0 +1,257 @@
+//! Keeps the catalog true: measures the names that are due, and takes in what scans find.
+
+use super::records::Records;
+use super::size::{NameHash, Size};
+use super::transactions::LONGEST_TRANSACTION;
+use super::{Catalog, HURRIED_TOGETHER, Scope};
+
+use crate::host::{Db, Host, KeyType};
+use crate::pace::{Deadline, WorkLimit};
+use crate::settings::GUARD_THRESHOLD;
+use crate::stream::{Groups, Stream};
+use crate::value::Bytes;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+/// Nothing tells the filter that a large stream has expired or been overwritten, so those are
+/// measured this often, or with many of them this far apart.
+const LARGE_STREAM_PERIOD: Duration = Duration::from_secs(5);
+const LARGE_STREAM_SPACING: Duration = Duration::from_millis(10);
+/// After a measurement of more than a page, a name rests this long for each unit of work.
+const REST_NS_PER_UNIT: u64 = 200;
+const SWEPT_PER_STEP: usize = 64;
+
+/// Is shown each stream with groups that is measured, in its database.
+pub type Onlooker<'a> = dyn FnMut(Stream, &Groups) + 'a;
+
+/// One name's measurement, which with many databases takes several ticks.
+struct Measurement {
+    hash: NameHash,
+    key: Bytes,
+    next_db: Db,
+    size: Size,
+    work: u64,
+    /// Its slot is migrating, or this is a cluster replica.
+    is_unreadable: bool,
+    commands_before: u32,
+}
+
+pub struct Measuring {
+    catalog: Rc<Catalog>,
+    current: Option<Measurement>,
+    /// After a scan, the records that it did not see are measured, which drops them if their
+    /// stream has gone. This is the scan's number, and the last name done.
+    sweep: Option<(u32, Option<NameHash>)>,
+    /// A moment that is always in the past.
+    began: Instant,
+}
+
+impl Measuring {
+    pub fn new(catalog: Rc<Catalog>) -> Self {
+        Self {
+            catalog,
+            current: None,
+            sweep: None,
+            began: Instant::now(),
+        }
+    }
+
+    pub fn tidy(&self) {
+        self.catalog
+            .transactions
+            .borrow_mut()
+            .forget_abandoned(Instant::now());
+    }
+
+    /// When the next measurement is due, sweeps aside.
+    pub fn urgent_due(&self) -> Option<Instant> {
+        let queued = || self.catalog.records.borrow().first_due();
+        let due = self.current.as_ref().map(|_| self.began).or_else(queued);
+        due.filter(|_| self.catalog.is_kept.get())
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        let sweep = self.sweep.filter(|_| self.catalog.is_kept.get());
+        sweep.map(|_| self.began).or_else(|| self.urgent_due())
+    }
+
+    /// The measurement under way may have passed the database that its stream is now in.
+    pub fn databases_were_swapped(&mut self) {
+        if let Some(measurement) = &mut self.current {
+            measurement.next_db = 0;
+        }
+    }
+
+    pub fn work(&mut self, host: &dyn Host, deadline: Deadline, onlooker: &mut Onlooker) {
+        let (started, mut databases) = (Instant::now(), None);
+        let mut deadline = deadline;
+        while let Some(mut measurement) = self.current.take().or_else(|| self.begin()) {
+            let databases = databases.get_or_insert_with(|| {
+                let filled = host.filled_databases();
+                deadline = deadline.at_least(started.elapsed());
+                filled
+            });
+            let first = databases.partition_point(|&db| db < measurement.next_db);
+            for (index, &db) in databases.iter().enumerate().skip(first) {
+                host.select(db);
+                measurement.add(host, onlooker);
+                measurement.next_db = db + 1;
+                if deadline.is_due() && index + 1 < databases.len() {
+                    self.current = Some(measurement);
+                    return;
+                }
+            }
+            self.finish(host, measurement);
+            if deadline.is_due() {
+                return;
+            }
+        }
+        self.sweep_step();
+    }
+
+    fn begin(&self) -> Option<Measurement> {
+        let mut records = self.catalog.records.borrow_mut();
+        let (hash, record) = records.pop_due(Instant::now())?;
+        Some(Measurement {
+            hash,
+            key: record.name.clone(),
+            next_db: 0,
+            size: Size::default(),
+            work: 0,
+            is_unreadable: false,
+            commands_before: record.commands,
+        })
+    }
+
+    fn finish(&self, host: &dyn Host, measurement: Measurement) {
+        let (catalog, name, now) = (&self.catalog, measurement.hash, Instant::now());
+        let may_retry = !host.status().replica;
+        let mut records = catalog.records.borrow_mut();
+        let is_due_again = records.is_scheduled_urgently(name);
+        let Some(record) = records.get_mut(name) else {
+            return;
+        };
+        if measurement.is_unreadable {
+            (record.is_unknown, record.estimate.turnover) = (true, 0);
+            record.scan = catalog.scan.get();
+            records.confirm(name);
+            if may_retry {
+                records.schedule(name, now + LARGE_STREAM_PERIOD);
+            }
+            return;
+        }
+        let is_in_transaction = catalog
+            .transactions
+            .borrow()
+            .may_hold_command_of(record.period);
+        let is_settled = !is_in_transaction && record.commands == measurement.commands_before;
+        let exists = measurement.size.group_count > 0;
+        if is_settled && !exists && !is_due_again {
+            records.remove(name);
+            return catalog.presence.remove(name);
+        }
+        record.estimate.remeasure(measurement.size, is_settled);
+        record.is_unknown &= is_due_again;
+        record.scan = catalog.scan.get();
+        record.rests_until = (measurement.work > WorkLimit::PAGE)
+            .then(|| now + Duration::from_nanos(measurement.work * REST_NS_PER_UNIT));
+        if exists {
+            records.confirm(name);
+        }
+        if !is_settled {
+            records.schedule(name, now + LONGEST_TRANSACTION);
+            let mut unsettled = catalog.unsettled.borrow_mut();
+            if is_in_transaction && unsettled.len() < HURRIED_TOGETHER {
+                unsettled.push(name);
+            }
+        }
+        watch_if_large(&mut records, name);
+    }
+
+    fn sweep_step(&mut self) {
+        let Some((scan, after)) = self.sweep.take() else {
+            return;
+        };
+        let mut records = self.catalog.records.borrow_mut();
+        let next: Vec<_> = (records.after(after).take(SWEPT_PER_STEP))
+            .map(|(name, record)| (name, record.scan < scan))
+            .collect();
+        self.sweep = next.last().map(|&(name, _)| (scan, Some(name)));
+        for (name, _) in next.into_iter().filter(|&(_, was_missed)| was_missed) {
+            records.hurry(name);
+        }
+    }
+
+    /// A stream that a scan has come to. `groups` is `None` where it could not be read.
+    pub fn take_in(&self, stream: Stream, groups: Option<&Groups>) {
+        let catalog = &self.catalog;
+        if !catalog.is_kept.get() || matches!(groups, Some(Groups::Listed(all)) if all.is_empty()) {
+            return;
+        }
+        let size = groups.and_then(|groups| Size::measure(stream, groups).ok());
+        let (name, mut records) = (NameHash::of(stream.key), catalog.records.borrow_mut());
+        catalog.enter(&mut records, stream.key, true);
+        records.confirm(name);
+        let Some(record) = records.get_mut(name) else {
+            return;
+        };
+        let is_first_sight = record.scan < catalog.trusted_from.get();
+        record.scan = catalog.scan.get();
+        match size {
+            None => record.is_unknown = true,
+            // With commands already counted, only a measurement of its own can tell them apart.
+            Some(size) if is_first_sight && record.commands == 0 => record.estimate.measured = size,
+            Some(size) if is_first_sight || record.is_unknown || !record.estimate.covers(&size) => {
+                record.is_unknown = true;
+                records.hurry(name);
+            }
+            Some(_) => {}
+        }
+        watch_if_large(&mut records, name);
+    }
+
+    pub fn scan_ended(&mut self) {
+        let catalog = &self.catalog;
+        self.sweep = Some((catalog.scan.get(), None));
+        catalog.scan.update(|scan| scan + 1);
+        catalog
+            .is_complete
+            .set(catalog.is_kept.get() && !catalog.wants_scan.get());
+    }
+}
+
+fn watch_if_large(records: &mut Records, name: NameHash) {
+    let Some(record) = records.get_mut(name) else {
+        return;
+    };
+    let weight = record.estimate.weight(Scope::Key).likely;
+    record.turnover_limit = weight / 4;
+    if weight >= GUARD_THRESHOLD.get() {
+        let period =
+            LARGE_STREAM_PERIOD.max(LARGE_STREAM_SPACING * records.scheduled().len() as u32);
+        records.schedule(name, Instant::now() + period);
+    }
+}
+
+impl Measurement {
+    /// Adds the stream of this name in the selected database.
+    fn add(&mut self, host: &dyn Host, onlooker: &mut Onlooker) {
+        if host
+            .key_info(&self.key)
+            .is_none_or(|found| found.kind != KeyType::Stream)
+        {
+            return;
+        }
+        let (stream, work_before) = (Stream::new(host, &self.key), host.work_done());
+        let measured = stream.unnoticed(|| {
+            let groups = stream.listable_groups()?;
+            onlooker(stream, &groups);
+            Size::measure(stream, &groups)
+        });
+        match measured {
+            Ok(size) => self.size.merge(size),
+            Err(_) => self.is_unreadable = true,
+        }
+        self.work += host.work_done() - work_before;
+    }
+}

@@ -1,0 +1,243 @@
+//! Which names belong to streams with groups, and how large those are, kept in memory.
+//!
+//! The command filter may not look at keys, so this is all that it knows. Sizes are measured in
+//! ticks, and between measurements are estimated from the commands that the filter sees. The
+//! filter is not told the database, so a record covers its name in all of them.
+//!
+//! The filter and the module's own writes call in at any moment, so no borrow is held across a
+//! call to the server.
+
+mod estimate;
+mod measuring;
+mod native;
+mod presence;
+mod records;
+mod size;
+mod transactions;
+
+pub use estimate::{Scope, Weight};
+pub use measuring::Measuring;
+pub use native::{Native, Words};
+
+use crate::host::Shape;
+use crate::settings::GUARD_THRESHOLD;
+use native::Change;
+use presence::Presence;
+use records::{Record, Records};
+use size::NameHash;
+use std::cell::{Cell, RefCell};
+use std::time::Instant;
+use transactions::Transactions;
+
+/// How many names are measured at once after a transaction or a flush. Others wait their turn.
+const HURRIED_TOGETHER: usize = 1000;
+
+pub struct Catalog {
+    presence: Presence,
+    records: RefCell<Records>,
+    transactions: RefCell<Transactions>,
+    /// Measured while a transaction was open, and to be measured again when none is.
+    unsettled: RefCell<Vec<NameHash>>,
+    /// False while the guard is off: without the filter, nothing keeps the records true.
+    is_kept: Cell<bool>,
+    /// Whether a name with no record is known to be no stream with groups.
+    is_complete: Cell<bool>,
+    wants_scan: Cell<bool>,
+    has_news: Cell<bool>,
+    /// Numbers the scans of the key space. Records from before `trusted_from` describe other data.
+    scan: Cell<u32>,
+    trusted_from: Cell<u32>,
+}
+
+impl Default for Catalog {
+    fn default() -> Self {
+        Self {
+            presence: Presence::default(),
+            records: RefCell::default(),
+            transactions: RefCell::new(Transactions::new(Instant::now())),
+            unsettled: RefCell::default(),
+            is_kept: Cell::new(false),
+            is_complete: Cell::new(false),
+            wants_scan: Cell::new(false),
+            has_news: Cell::new(false),
+            scan: Cell::new(0),
+            trusted_from: Cell::new(0),
+        }
+    }
+}
+
+impl Catalog {
+    pub fn set_kept(&self, is_kept: bool) {
+        self.is_kept.set(is_kept);
+        self.lose_track();
+        self.wants_scan.set(is_kept);
+    }
+
+    /// Streams may have come or changed unseen, so nothing is ruled out until a scan has ended.
+    pub fn lose_track(&self) {
+        self.is_complete.set(false);
+        self.scan.update(|scan| scan + 1);
+        self.trusted_from.set(self.scan.get());
+        self.expect_removals();
+    }
+
+    /// After a flush. The large streams are among those that are due to be measured again.
+    pub fn expect_removals(&self) {
+        let mut records = self.records.borrow_mut();
+        let scheduled: Vec<_> = records.scheduled().take(HURRIED_TOGETHER).collect();
+        for name in scheduled {
+            records.hurry(name);
+        }
+    }
+
+    pub fn take_wants_scan(&self) -> bool {
+        self.wants_scan.take()
+    }
+
+    /// Whether a measurement has become urgent since this was last asked.
+    #[inline]
+    pub fn take_news(&self) -> bool {
+        self.has_news.take()
+    }
+
+    pub fn may_have_open_transaction(&self) -> bool {
+        self.transactions.borrow().any_is_open()
+    }
+
+    #[inline(always)]
+    pub fn may_hold(&self, key: &[u8]) -> bool {
+        self.presence.may_contain(NameHash::of(key)) || !self.is_complete.get()
+    }
+
+    fn is_trusted(&self, record: &Record) -> bool {
+        !record.is_unknown && record.scan >= self.trusted_from.get() && self.is_complete.get()
+    }
+
+    pub fn weight(&self, key: &[u8], scope: Scope) -> Weight {
+        match self.records.borrow().get(NameHash::of(key)) {
+            Some(record) if self.is_trusted(record) => record.estimate.weight(scope),
+            Some(record) => Weight {
+                likely: record.estimate.weight(scope).likely,
+                ..Weight::UNKNOWN
+            },
+            None if self.is_complete.get() => Weight::default(),
+            None => Weight::UNKNOWN,
+        }
+    }
+
+    pub fn shape_of(&self, key: &[u8]) -> Option<Shape> {
+        let records = self.records.borrow();
+        let record = records
+            .get(NameHash::of(key))
+            .filter(|record| self.is_trusted(record))?;
+        Some(Shape {
+            groups: record.estimate.most_groups(),
+            longest_name: record.estimate.measured.longest_name,
+        })
+    }
+
+    /// Has the stream measured before the server next waits for clients.
+    pub fn measure_soon(&self, key: &[u8]) {
+        self.hurry(&mut self.records.borrow_mut(), NameHash::of(key));
+    }
+
+    fn hurry(&self, records: &mut Records, name: NameHash) {
+        if records.hurry(name) {
+            self.has_news.set(true);
+        }
+    }
+
+    /// A command that the module is about to run itself, and that the filter is not shown.
+    pub fn observe_own(&self, name: &[u8], args: &[&[u8]]) {
+        if let Some(native) = Native::of(name).filter(|_| self.is_kept.get()) {
+            self.observe(native, &(name, args));
+        }
+    }
+
+    #[inline]
+    pub fn observe(&self, native: Native, words: &impl Words) {
+        match native {
+            Native::BeginTransaction => self.transactions.borrow_mut().begin(),
+            Native::EndTransaction => self.end_transaction(),
+            _ => native.changes(words, |key, change| self.note(key, change)),
+        }
+    }
+
+    fn end_transaction(&self) {
+        self.transactions.borrow_mut().end();
+        if !self.may_have_open_transaction() {
+            for name in self.unsettled.borrow_mut().drain(..) {
+                self.hurry(&mut self.records.borrow_mut(), name);
+            }
+        }
+    }
+
+    #[inline]
+    fn note(&self, key: &[u8], change: Change) {
+        let name = NameHash::of(key);
+        match change {
+            Change::GroupCreated | Change::Restored { .. } | Change::ArrivedFrom { .. } => {
+                self.note_arrival(key, change);
+            }
+            _ if self.presence.may_contain(name) => self.note_traffic(name, change),
+            _ => {}
+        }
+    }
+
+    fn note_traffic(&self, name: NameHash, change: Change) {
+        let mut records = self.records.borrow_mut();
+        let Some(record) = records.get_mut(name) else {
+            return;
+        };
+        record.commands = record.commands.wrapping_add(1);
+        record.period = self.transactions.borrow().period;
+        record.estimate.apply(change);
+        let is_outdated = match change {
+            Change::Left | Change::GroupAltered => true,
+            _ => record.estimate.turnover >= record.turnover_limit.max(GUARD_THRESHOLD.get() / 2),
+        };
+        if is_outdated {
+            self.hurry(&mut records, name);
+        }
+    }
+
+    #[cold]
+    fn note_arrival(&self, key: &[u8], change: Change) {
+        let name = NameHash::of(key);
+        let mut records = self.records.borrow_mut();
+        let mut bequest = None;
+        if let Change::ArrivedFrom { key: source } = change {
+            match records.get(NameHash::of(source)) {
+                Some(record) if source != key => bequest = Some(record.estimate.bequest()),
+                None if self.is_complete.get() => return self.hurry(&mut records, name),
+                _ => {}
+            }
+        }
+        if !self.enter(&mut records, key, false) {
+            drop(records);
+            self.wants_scan.set(true);
+            return self.is_complete.set(false);
+        }
+        if let Some(record) = records.get_mut(name) {
+            record.is_unknown = true;
+            bequest
+                .into_iter()
+                .for_each(|bequest| record.estimate.inherit(bequest));
+        }
+        self.hurry(&mut records, name);
+        drop(records);
+        self.note_traffic(name, change);
+    }
+
+    /// Makes sure that `key` has a record. False if there is no room for one.
+    fn enter(&self, records: &mut Records, key: &[u8], is_confirmed: bool) -> bool {
+        let name = NameHash::of(key);
+        if records.get(name).is_none() {
+            if !records.insert(key, is_confirmed) {
+                return false;
+            }
+            self.presence.insert(name);
+        }
+        true
+    }
+}

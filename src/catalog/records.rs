@@ -1,0 +1,143 @@
+//! A record for each name, and the order in which they are to be measured.
+
+use super::estimate::Estimate;
+use super::size::NameHash;
+use crate::value::Bytes;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
+use std::time::Instant;
+
+/// Anyone who can connect reaches the filter, so the names that it alone vouches for are bounded.
+const UNCONFIRMED_BYTES: usize = 8 << 20;
+
+#[derive(Default)]
+pub struct Record {
+    pub name: Bytes,
+    pub estimate: Estimate,
+    /// A command has brought a stream or a group of which nothing is known yet.
+    pub is_unknown: bool,
+    /// Whether a look has found a stream with groups under this name.
+    is_confirmed: bool,
+    /// The scan during which it was last looked at.
+    pub scan: u32,
+    /// How many commands have named it, and the period of the last.
+    pub commands: u32,
+    pub period: u32,
+    /// A large stream is measured again only after a share of it has turned over.
+    pub turnover_limit: u64,
+    /// A costly measurement is not repeated before this.
+    pub rests_until: Option<Instant>,
+    due: Option<Instant>,
+    /// Whether it is due as soon as it has rested.
+    is_urgent: bool,
+}
+
+impl Record {
+    fn unconfirmed_bytes(&self) -> usize {
+        if self.is_confirmed {
+            0
+        } else {
+            size_of::<Self>() + self.name.len()
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Records {
+    /// Not a hash map, which would stall the server to grow.
+    by_name: BTreeMap<NameHash, Box<Record>>,
+    queue: BTreeSet<(Instant, NameHash)>,
+    unconfirmed_bytes: usize,
+}
+
+impl Records {
+    #[inline]
+    pub fn get(&self, name: NameHash) -> Option<&Record> {
+        self.by_name.get(&name).map(Box::as_ref)
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, name: NameHash) -> Option<&mut Record> {
+        self.by_name.get_mut(&name).map(Box::as_mut)
+    }
+
+    pub fn after(&self, name: Option<NameHash>) -> impl Iterator<Item = (NameHash, &Record)> {
+        let later = self
+            .by_name
+            .range((name.map_or(Unbounded, Excluded), Unbounded));
+        later.map(|(name, record)| (*name, &**record))
+    }
+
+    /// False if there is no room for another name that is not confirmed.
+    pub fn insert(&mut self, key: &[u8], is_confirmed: bool) -> bool {
+        if !is_confirmed && self.unconfirmed_bytes + key.len() > UNCONFIRMED_BYTES {
+            return false;
+        }
+        let record = Box::new(Record {
+            name: key.to_vec(),
+            is_confirmed,
+            ..Record::default()
+        });
+        self.unconfirmed_bytes += record.unconfirmed_bytes();
+        self.by_name.insert(NameHash::of(key), record);
+        true
+    }
+
+    pub fn confirm(&mut self, name: NameHash) {
+        if let Some(record) = self.by_name.get_mut(&name) {
+            self.unconfirmed_bytes -= record.unconfirmed_bytes();
+            record.is_confirmed = true;
+        }
+    }
+
+    pub fn remove(&mut self, name: NameHash) {
+        self.confirm(name);
+        if let Some(due) = self.by_name.remove(&name).and_then(|record| record.due) {
+            self.queue.remove(&(due, name));
+        }
+    }
+
+    /// Has it measured as soon as it has rested. True unless that was asked for already.
+    pub fn hurry(&mut self, name: NameHash) -> bool {
+        let Some(record) = self.get_mut(name).filter(|record| !record.is_urgent) else {
+            return false;
+        };
+        record.is_urgent = true;
+        let now = Instant::now();
+        let due = record.rests_until.unwrap_or(now).max(now);
+        self.schedule(name, due);
+        true
+    }
+
+    /// Has it measured at `due`, unless it is due earlier.
+    pub fn schedule(&mut self, name: NameHash, due: Instant) {
+        if let Some(record) = self.by_name.get_mut(&name)
+            && record.due.is_none_or(|earlier| due < earlier)
+        {
+            if let Some(later) = record.due.replace(due) {
+                self.queue.remove(&(later, name));
+            }
+            self.queue.insert((due, name));
+        }
+    }
+
+    pub fn scheduled(&self) -> impl ExactSizeIterator<Item = NameHash> {
+        self.queue.iter().map(|(_, name)| *name)
+    }
+
+    pub fn is_scheduled_urgently(&self, name: NameHash) -> bool {
+        self.get(name).is_some_and(|record| record.is_urgent)
+    }
+
+    pub fn first_due(&self) -> Option<Instant> {
+        self.queue.first().map(|(due, _)| *due)
+    }
+
+    pub fn pop_due(&mut self, now: Instant) -> Option<(NameHash, &Record)> {
+        self.first_due().filter(|&due| due <= now)?;
+        let (_, name) = self.queue.pop_first()?;
+        let record = self.get_mut(name)?;
+        (record.due, record.is_urgent) = (None, false);
+        Some((name, record))
+    }
+}

@@ -1,0 +1,145 @@
+//! A stream's size as it was last measured.
+
+use crate::error::Result;
+use crate::pace::WorkLimit;
+use crate::stream::{Group, GroupInfo, Groups, Id, QUICKLY_LISTED_CONSUMERS, Stream};
+use foldhash::fast::FixedState;
+use std::hash::{BuildHasher, Hasher};
+
+/// Up to this many pending entries, neither their owners nor the owners' names matter.
+pub const FEW_PENDING: u64 = 16;
+
+/// Stands for the name of a key, a group or a consumer, which can be megabytes long.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NameHash(pub u64);
+
+impl NameHash {
+    #[inline(always)]
+    pub fn of(name: &[u8]) -> Self {
+        let mut hasher = FixedState::default().build_hasher();
+        hasher.write(name);
+        Self(hasher.finish())
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct GroupRecord {
+    pub name: NameHash,
+    /// Pending entries and consumers.
+    pub weight: u64,
+    /// The entries that it has yet to read, or 0 where the server does not say.
+    pub unread: u64,
+    /// The consumers with more than a few entries, and how many.
+    pub holders: Vec<(NameHash, u64)>,
+    /// A consumer that is not in `holders` has at most this many.
+    pub others_hold: u64,
+}
+
+impl GroupRecord {
+    pub fn held_by(&self, consumer: NameHash) -> Option<u64> {
+        let entries = self.holders.iter().filter(|(name, _)| *name == consumer);
+        entries.map(|(_, held)| *held).max()
+    }
+}
+
+/// Streams of one name in several databases share a size, which has the largest of each figure.
+#[derive(Clone, Debug, Default)]
+pub struct Size {
+    pub length: u64,
+    pub group_count: u64,
+    /// In order of `name`. A stream with too many groups to list adds none.
+    pub groups: Vec<GroupRecord>,
+    pub has_unlisted_groups: bool,
+    pub longest_name: usize,
+}
+
+impl Size {
+    pub fn measure(stream: Stream, groups: &Groups) -> Result<Self> {
+        let mut size = Self {
+            length: stream.require()?.length,
+            ..Self::default()
+        };
+        match groups {
+            Groups::TooMany(count) => (size.group_count, size.has_unlisted_groups) = (*count, true),
+            Groups::Listed(groups) => {
+                let limit = stream.page_limit();
+                for info in groups {
+                    size.add_group(stream.group(&info.name), info, limit)?;
+                }
+                size.groups.sort_unstable_by_key(|group| group.name);
+            }
+        }
+        Ok(size)
+    }
+
+    fn add_group(&mut self, group: Group, info: &GroupInfo, limit: WorkLimit) -> Result<()> {
+        let unread = if info.position == Id::MIN {
+            Some(self.length)
+        } else {
+            info.lag
+        };
+        let mut record = GroupRecord {
+            name: NameHash::of(&info.name),
+            weight: info.weight(),
+            unread: unread.unwrap_or(0).min(self.length),
+            holders: Vec::new(),
+            others_hold: info.pending,
+        };
+        if info.pending > FEW_PENDING && !limit.is_reached() {
+            let mut hold = |name: &[u8], entries: u64| {
+                if entries > FEW_PENDING {
+                    record.holders.push((NameHash::of(name), entries));
+                    self.longest_name = self.longest_name.max(name.len());
+                }
+            };
+            if info.consumers <= QUICKLY_LISTED_CONSUMERS {
+                for consumer in group.consumers()? {
+                    hold(&consumer.name, consumer.pending);
+                }
+                record.others_hold = FEW_PENDING;
+            } else if let Some(owner) = group.oldest_owner()? {
+                hold(&owner, group.held_by(&owner, info.size())?);
+            }
+        }
+        self.groups.push(record);
+        self.group_count += 1;
+        Ok(())
+    }
+
+    pub fn group(&self, name: NameHash) -> Option<&GroupRecord> {
+        let index = self.groups.binary_search_by_key(&name, |group| group.name);
+        self.groups.get(index.ok()?)
+    }
+
+    /// What deleting the key frees one by one.
+    pub fn weight(&self) -> u64 {
+        let unlisted = if self.has_unlisted_groups {
+            self.group_count
+        } else {
+            0
+        };
+        unlisted + self.groups.iter().map(|group| group.weight).sum::<u64>()
+    }
+
+    pub fn merge(&mut self, other: Size) {
+        self.length = self.length.max(other.length);
+        self.group_count = self.group_count.max(other.group_count);
+        self.has_unlisted_groups |= other.has_unlisted_groups;
+        self.longest_name = self.longest_name.max(other.longest_name);
+        self.groups.extend(other.groups);
+        self.groups.sort_by_key(|group| group.name);
+        self.groups.dedup_by(|namesake, kept| {
+            let is_namesake = namesake.name == kept.name;
+            if is_namesake {
+                kept.weight = kept.weight.max(namesake.weight);
+                kept.unread = kept.unread.max(namesake.unread);
+                kept.others_hold = kept.others_hold.max(namesake.others_hold);
+                kept.holders.append(&mut namesake.holders);
+                kept.holders
+                    .sort_by_key(|&(name, held)| (name, std::cmp::Reverse(held)));
+                kept.holders.dedup_by_key(|(name, _)| *name);
+            }
+            is_namesake
+        });
+    }
+}

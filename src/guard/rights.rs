@@ -1,0 +1,128 @@
+//! What a redirect does to its sender's rights. The server checks ACLs after the filter, so it
+//! checks the right to the stand-in, and not that to the native command.
+
+use crate::access;
+use crate::catalog::Words;
+use crate::host::{Host, Status};
+use crate::value::Bytes;
+use std::cell::{Cell, RefCell};
+
+/// Each is checked in the filter, where the sender is not known.
+const MOST_RESTRICTED_USERS: usize = 16;
+/// Reading each one's rules is one step.
+const MOST_USERS: usize = 256;
+
+/// Who sent the command that is being filtered.
+pub enum Sender {
+    /// From Redis 7.2: a connection, with its user.
+    User(Bytes),
+    /// A script, or anyone before Redis 7.2.
+    Unknown,
+    /// Another module, whose user may be one that only it knows.
+    Module,
+}
+
+/// All that the filter may ask of the server. None of it touches a key.
+pub trait Filtering {
+    fn status(&self) -> Status;
+    fn sender(&self) -> Sender;
+    fn describe_sender(&self) -> String;
+    /// `None` for a user that `ACL USERS` does not list, and on Redis 6.2.
+    fn user_may_run(&self, user: &[u8], command: &[&[u8]]) -> Option<bool>;
+    /// The users of the connections that may be queueing `words` in a transaction. It visits every
+    /// client, and is empty if that would be slow, or if one that is in no transaction may be the sender.
+    fn users_queueing(&self, words: &[&[u8]]) -> Vec<Bytes>;
+    fn warn(&self, message: &str);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Redirection {
+    /// The sender has both rights, or neither.
+    Unnoticeable,
+    /// The sender may have the stand-in's right without the native one.
+    MayHideDenial,
+    /// The sender may have the native right without the stand-in's.
+    MayFail,
+    /// The server will deny the native command by itself.
+    Pointless,
+}
+
+#[derive(Default)]
+pub struct Users {
+    /// Those who lack some command. `None` if they are too many, cannot be listed, or may have changed.
+    restricted: RefCell<Option<Vec<Bytes>>>,
+    is_due: Cell<bool>,
+}
+
+impl Users {
+    pub fn read(&self, host: &dyn Host) {
+        let restricted = restricted_users(host);
+        self.restricted.replace(restricted);
+        self.is_due.set(false);
+    }
+
+    /// For an `ACL` command. True if the users need reading again.
+    pub fn observe(&self, words: &impl Words) -> bool {
+        let is_change = ["SETUSER", "DELUSER", "LOAD"]
+            .iter()
+            .any(|verb| words.is(1, verb));
+        if is_change {
+            self.restricted.take();
+            self.read_again();
+        }
+        is_change
+    }
+
+    pub fn read_again(&self) {
+        self.is_due.set(true);
+    }
+
+    /// While a transaction is open the change may still be queued, so they stay due.
+    pub fn read_if_due(&self, host: &dyn Host, may_have_open_transaction: bool) {
+        if self.is_due.get() && !may_have_open_transaction {
+            self.read(host);
+        }
+    }
+
+    pub fn redirection(
+        &self,
+        filtering: &dyn Filtering,
+        words: &[&[u8]],
+        stand_in: &str,
+    ) -> Redirection {
+        let redirected = [&[stand_in.as_bytes()], &words[1..]].concat();
+        let rights = |user: &[u8]| {
+            let may_run = |command| filtering.user_may_run(user, command);
+            may_run(words).zip(may_run(&redirected))
+        };
+        let of_anyone = |user: &Bytes| match rights(user) {
+            Some((true, false)) | None => Redirection::MayFail,
+            Some((false, true)) => Redirection::MayHideDenial,
+            Some(_) => Redirection::Unnoticeable,
+        };
+        match (filtering.sender(), &*self.restricted.borrow()) {
+            (Sender::User(user), _) => match rights(&user) {
+                Some((true, true)) => Redirection::Unnoticeable,
+                Some((false, _)) => Redirection::Pointless,
+                Some((true, false)) | None => Redirection::MayFail,
+            },
+            (Sender::Unknown, Some(restricted)) => {
+                (restricted.iter().map(of_anyone).max()).unwrap_or(Redirection::Unnoticeable)
+            }
+            (Sender::Unknown | Sender::Module, _) => Redirection::MayFail,
+        }
+    }
+}
+
+/// Before Redis 7.2 the sender can be told only from the list of clients.
+pub fn is_denied_in_transaction(filtering: &dyn Filtering, words: &[&[u8]]) -> bool {
+    let users = filtering.users_queueing(words);
+    let is_denied = |user: &Bytes| filtering.user_may_run(user, words) == Some(false);
+    !users.is_empty() && users.iter().all(is_denied)
+}
+
+fn restricted_users(host: &dyn Host) -> Option<Vec<Bytes>> {
+    let mut users = access::users(host).filter(|users| users.len() <= MOST_USERS)?;
+    users.retain(|user| !access::has_every_command(host, user));
+    (users.len() <= MOST_RESTRICTED_USERS).then_some(users)
+}

@@ -1,0 +1,181 @@
+//! A command as a filter sees it, and the registration of filters.
+
+use super::caller::{self, Connection};
+use super::context::Context;
+use super::string::{OwnedString, bytes_of};
+use super::{acl, module};
+use crate::catalog::Words;
+use crate::guard::{Filtering, Sender};
+use crate::host::{Host, Level, ListedClient, Status};
+use crate::value::Bytes;
+use redis_module::raw::{self, RedisModuleCommandFilter, RedisModuleCommandFilterCtx};
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::ptr::null_mut;
+
+/// `CLIENT LIST` takes about 2 ms for this many.
+const MOST_CLIENTS_LISTED: u64 = 1000;
+
+type Callback = unsafe extern "C" fn(*mut RedisModuleCommandFilterCtx);
+
+/// A filter costs every command, so each is registered only while it is needed.
+pub struct Registration(Cell<*mut RedisModuleCommandFilter>);
+
+impl Default for Registration {
+    fn default() -> Self {
+        Self(Cell::new(null_mut()))
+    }
+}
+
+impl Registration {
+    pub fn is_active(&self) -> bool {
+        !self.0.get().is_null()
+    }
+
+    /// The module's own calls are kept out of the filter. Unloading removes it.
+    pub fn start(&self, context: &Context, callback: Callback) {
+        if !self.is_active() {
+            let flags = raw::REDISMODULE_CMDFILTER_NOSELF as c_int;
+            // SAFETY: the context is valid.
+            self.0.set(unsafe {
+                api!(RedisModule_RegisterCommandFilter)(context.raw(), Some(callback), flags)
+            });
+        }
+    }
+
+    /// # Safety
+    /// No filter of any module is running.
+    pub unsafe fn stop(&self, context: &Context) {
+        if self.is_active() {
+            // SAFETY: the context is valid, and the handle is the registered one.
+            unsafe {
+                api!(RedisModule_UnregisterCommandFilter)(context.raw(), self.0.replace(null_mut()))
+            };
+        }
+    }
+}
+
+/// The command being filtered; valid during the callback.
+pub struct Filtered(*mut RedisModuleCommandFilterCtx);
+
+impl Filtered {
+    /// # Safety
+    /// `filter` is valid for as long as the result lives.
+    #[inline]
+    pub unsafe fn new(filter: *mut RedisModuleCommandFilterCtx) -> Self {
+        Self(filter)
+    }
+
+    /// Inserting a word instead would corrupt the heap before Redis 7.0.8, which reallocates the
+    /// argument array that all scripts share.
+    pub fn replace(&mut self, index: usize, word: &str) {
+        let word = OwnedString::new(word.as_bytes()).into_raw();
+        // SAFETY: the filter context is valid, and takes the string over.
+        unsafe { api!(RedisModule_CommandFilterArgReplace)(self.0, index as c_int, word) };
+    }
+
+    pub fn words(&self) -> Vec<&[u8]> {
+        (0..self.count()).map(|index| self.word(index)).collect()
+    }
+
+    pub fn surroundings(&self, module: &module::Module) -> Surroundings {
+        // SAFETY: the filter context is valid. The detached context has a client and lives as long
+        // as the module.
+        unsafe {
+            Surroundings {
+                client_id: optional_api!(RedisModule_CommandFilterGetClientId)
+                    .map(|id_of| id_of(self.0)),
+                context: Context::new(module.detached),
+            }
+        }
+    }
+}
+
+impl Words for Filtered {
+    #[inline]
+    fn count(&self) -> usize {
+        // SAFETY: the filter context is valid.
+        unsafe { unchecked_api!(RedisModule_CommandFilterArgsCount)(self.0) as usize }
+    }
+
+    #[inline(always)]
+    fn word(&self, index: usize) -> &[u8] {
+        // SAFETY: the filter context is valid, and an index past the end gives null.
+        unsafe {
+            let word = unchecked_api!(RedisModule_CommandFilterArgGet)(self.0, index as c_int);
+            if word.is_null() { &[] } else { bytes_of(word) }
+        }
+    }
+}
+
+/// The server during a filter. The context stays private, so that no key can be reached.
+pub struct Surroundings {
+    context: Context,
+    /// From 7.2.
+    client_id: Option<u64>,
+}
+
+impl Surroundings {
+    pub fn is_in_script(&self) -> bool {
+        self.context.in_script()
+    }
+
+    pub fn connection(&self) -> Option<Connection> {
+        let client_id = self
+            .client_id
+            .filter(|_| matches!(self.sender(), Sender::User(_)))?;
+        // SAFETY: outside a script, only a client with a connection is found by its ID.
+        unsafe { caller::connection_of(client_id) }
+    }
+}
+
+impl Filtering for Surroundings {
+    fn status(&self) -> Status {
+        self.context.status()
+    }
+
+    fn sender(&self) -> Sender {
+        match self.client_id.filter(|_| !self.is_in_script()) {
+            Some(id) => {
+                caller::user_of_connection(&self.context, id).map_or(Sender::Module, Sender::User)
+            }
+            None => Sender::Unknown,
+        }
+    }
+
+    fn describe_sender(&self) -> String {
+        self.connection()
+            .map_or("an unknown client".into(), |connection| connection.address)
+    }
+
+    fn user_may_run(&self, user: &[u8], command: &[&[u8]]) -> Option<bool> {
+        acl::may_run(user, None, command)
+    }
+
+    fn users_queueing(&self, words: &[&[u8]]) -> Vec<Bytes> {
+        let is_needed = self.client_id.is_none() && acl::is_supported() && !self.is_in_script();
+        let is_quick = || {
+            self.context.info(c"clients").number("connected_clients") <= Some(MOST_CLIENTS_LISTED)
+        };
+        let Some(Ok(reply)) =
+            (is_needed && is_quick()).then(|| self.context.read(c"CLIENT", &[b"LIST"]))
+        else {
+            return Vec::new();
+        };
+        // Only a client with a command that has been read and not yet run holds any arguments.
+        let argument_bytes = words.iter().map(|word| word.len() as u64).sum::<u64>();
+        let senders =
+            ListedClient::all(&reply).filter(|client| client.number("argv-mem") == argument_bytes);
+        let queueing = senders.map(|client| {
+            client
+                .field("flags")
+                .contains(&b'x')
+                .then(|| client.field("user").to_vec())
+        });
+        queueing.collect::<Option<_>>().unwrap_or_default()
+    }
+
+    fn warn(&self, message: &str) {
+        self.context.log(Level::Warning, message);
+    }
+}

@@ -1,0 +1,88 @@
+//! What the server tells of groups and consumers.
+
+use super::Id;
+use super::resp::{Malformed, Reader};
+use crate::value::Bytes;
+
+/// One row of `XINFO GROUPS`.
+#[derive(Clone, Debug, Default)]
+pub struct GroupInfo {
+    pub name: Bytes,
+    pub consumers: u64,
+    pub pending: u64,
+    /// The last ID delivered.
+    pub position: Id,
+    pub entries_read: Option<u64>,
+    /// A hint only: trims, deletions and replication can all leave it wrong.
+    pub lag: Option<u64>,
+}
+
+impl GroupInfo {
+    pub(super) fn read(reply: &mut Reader) -> Result<Self, Malformed> {
+        let mut info = Self::default();
+        reply.scalar_fields(|name, value| {
+            match name {
+                b"name" => info.name = value.bytes()?.to_vec(),
+                b"consumers" => info.consumers = value.count()?,
+                b"pending" => info.pending = value.count()?,
+                b"last-delivered-id" => info.position = value.id()?,
+                b"entries-read" => info.entries_read = value.count().ok(),
+                b"lag" => info.lag = value.count().ok(),
+                _ => {}
+            }
+            Ok(())
+        })?;
+        Ok(info)
+    }
+
+    /// The objects that destroying the group frees one by one.
+    pub fn weight(&self) -> u64 {
+        self.pending + self.consumers
+    }
+
+    pub fn size(&self) -> GroupSize {
+        GroupSize {
+            pending: self.pending,
+            consumers: Some(self.consumers),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct GroupSize {
+    pub pending: u64,
+    /// Only the list of all groups tells this, so it is `None` where that was not read.
+    pub consumers: Option<u64>,
+}
+
+impl GroupSize {
+    /// Whether the group is known to have no more consumers than this.
+    pub fn has_at_most(self, consumers: u64) -> bool {
+        self.consumers.is_some_and(|count| count <= consumers)
+    }
+}
+
+/// One row of `XINFO CONSUMERS`.
+#[derive(Clone, Debug, Default)]
+pub struct ConsumerInfo {
+    pub name: Bytes,
+    pub pending: u64,
+    /// Since the consumer was last seen. Before 7.2 an empty poll does not count.
+    pub idle_ms: u64,
+}
+
+impl ConsumerInfo {
+    pub(super) fn read(reply: &mut Reader) -> Result<Self, Malformed> {
+        let mut info = Self::default();
+        reply.scalar_fields(|name, value| {
+            match name {
+                b"name" => info.name = value.bytes()?.to_vec(),
+                b"pending" => info.pending = value.count()?,
+                b"idle" => info.idle_ms = value.count().unwrap_or(0),
+                _ => {}
+            }
+            Ok(())
+        })?;
+        Ok(info)
+    }
+}

@@ -1,0 +1,137 @@
+//! Undoes the fences, pads and trash keys whose job has gone.
+//!
+//! A stream can be copied, renamed or migrated without its job's stored key, and that key can be
+//! evicted or lost in a crash.
+
+use super::fence::{Fence, deletion_key, has_deletion_job, is_fenced};
+use super::lazyfree::{self, is_pad};
+use crate::error::{Code, Result};
+use crate::host::{Host, Level};
+use crate::jobs::Jobs;
+use crate::scheduler::{Effect, Gate, Place};
+use crate::stored::Kind;
+use crate::stream::{GroupInfo, Stream};
+use crate::text::shown;
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+/// While writes are held, or a slot is on its way.
+const RETRY: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub struct Leftovers {
+    to_check: BTreeSet<Place>,
+    /// A trash key's job may be stored anywhere in the scan, so these wait for its end.
+    trash_seen: BTreeSet<Place>,
+    due: Option<Instant>,
+}
+
+impl Leftovers {
+    /// Takes note if a user's stream in the selected database has a mark that may have no job.
+    pub fn notice_stream(&mut self, stream: Stream, groups: &[GroupInfo]) {
+        let is_stray = |info: &GroupInfo| {
+            is_pad(info) || (is_fenced(info) && !has_deletion_job(stream.group(&info.name)))
+        };
+        if groups.iter().any(is_stray) {
+            self.check(Place::new(stream.host.db(), stream.key));
+        }
+    }
+
+    pub fn notice_trash(&mut self, place: Place) {
+        self.trash_seen.insert(place);
+    }
+
+    /// After a scan that has picked up every job it could. `may_have_job` tells where it could not.
+    pub fn judge_trash(&mut self, may_have_job: impl Fn(&Place) -> bool) {
+        for place in std::mem::take(&mut self.trash_seen) {
+            if !may_have_job(&place) {
+                self.check(place);
+            }
+        }
+    }
+
+    fn check(&mut self, place: Place) {
+        self.to_check.insert(place);
+        self.due.get_or_insert_with(Instant::now);
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        self.due
+    }
+
+    /// Deals with one key.
+    pub fn work(&mut self, host: &dyn Host, gate: &mut Gate, jobs: &Jobs) {
+        if gate.hold(host, Effect::Bookkeeping).is_some() {
+            self.due = Some(Instant::now() + RETRY);
+            return;
+        }
+        if let Some(place) = self.to_check.pop_first() {
+            host.select(place.db);
+            let stream = Stream::new(host, &place.key);
+            let outcome = stream
+                .find()
+                .and_then(|found| match (found, Kind::of(&place.key)) {
+                    (None, _) => Ok(()),
+                    (Some(_), Some(Kind::Trash)) => remove_trash(stream, jobs),
+                    (Some(_), _) => remove_marks(stream, jobs),
+                });
+            // A slot that is not ours yet is scanned again when it is.
+            if let Err(error) = outcome
+                && !error.is(Code::TryAgain)
+                && !error.is(Code::WrongType)
+            {
+                report(stream, &format!("could not clean up: {}", error.message()));
+            }
+        }
+        self.due = (!self.to_check.is_empty()).then(Instant::now);
+    }
+}
+
+fn remove_trash(trash: Stream, jobs: &Jobs) -> Result<()> {
+    if jobs
+        .active()
+        .any(|job| Kind::Trash.key(&job.key, &job.origin.id) == trash.key)
+    {
+        return Ok(());
+    }
+    lazyfree::list_and_unlink(trash)?;
+    report(
+        trash,
+        "its deletion job has gone, so it is freed in the background",
+    );
+    Ok(())
+}
+
+fn remove_marks(stream: Stream, jobs: &Jobs) -> Result<()> {
+    let groups = stream.groups()?;
+    if lazyfree::unpad(stream, &groups)? > 0 {
+        report(
+            stream,
+            "it is no longer being deleted, so its pad groups were removed",
+        );
+    }
+    for info in groups.iter().filter(|info| is_fenced(info)) {
+        let group = stream.group(&info.name);
+        if has_deletion_job(group) || jobs.has_job_at(stream.host.db(), &deletion_key(group)) {
+            continue;
+        }
+        if let Some(fence) = Fence::from_label(group, info)? {
+            fence.lift(group)?;
+            let (name, position) = (shown(group.name), fence.position);
+            report(
+                stream,
+                &format!(
+                    "the deletion of group {name} has no job here, so the group is back at {position}"
+                ),
+            );
+        }
+    }
+    Ok(())
+}
+
+fn report(stream: Stream, what: &str) {
+    let (key, db) = (shown(stream.key), stream.host.db());
+    stream
+        .host
+        .log(Level::Warning, &format!("key {key} db {db}: {what}"));
+}
