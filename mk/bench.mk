@@ -5,7 +5,7 @@ COMPARE = $(WITH_RELEASE) cargo bench --quiet --target-dir $(dir $(LIBRARY))../b
 
 .PHONY: bench profile drill incident
 
-bench: build ## Measure every operation beside its peers [SECTIONS='delete guard' PENDING=5000000 SERVER=]
+bench: build ## Measure every operation beside its peers [SECTIONS='delete guard' PENDING=5000000 DIMENSION= SERVER=]
 	@scripts/need valgrind
 	@$(COMPARE)
 

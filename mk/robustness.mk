@@ -20,9 +20,9 @@ lint-fuzz: toolchain
 	cargo fmt $(FUZZ_PROJECT) --check
 	cargo clippy $(FUZZ_PROJECT) --target-dir target/fuzz -- -D warnings
 
-barrage: toolchain ## Send generated commands to a live server [COMMANDS=1000000 SEED=1 SERVER=]
+barrage: toolchain ## Send generated commands to a live server of each set-up [COMMANDS=1000000 SEED=1 SERVER=]
 	COMMANDS=$(COMMANDS) $(WITH_SERVER) cargo test --test server -- --nocapture barrage::
 
 memcheck: toolchain ## Run a short barrage, which takes every main path, with the server under valgrind [SERVER=]
 	@scripts/need valgrind
-	MEMCHECK=1 $(WITH_SERVER) cargo test --test server -- --nocapture barrage::
+	MEMCHECK=1 $(WITH_SERVER) cargo test --test server -- --nocapture barrage::on_a_plain_server

@@ -1,6 +1,6 @@
 //! `STREAM.AUDIT`, and `STREAM.DOCTOR` without a key: a sliced scan for the worst groups.
 
-use super::{Effort, Form, Options, Rounds, Stats, doctor, glob};
+use super::{Effort, Form, Options, Rounds, Skipped, Stats, doctor, glob};
 use crate::access::Visibility;
 use crate::error::{Result, refuse};
 use crate::host::{Host, KeyType};
@@ -9,6 +9,7 @@ use crate::scheduler::{KeyScan, Query};
 use crate::stored::PREFIX;
 use crate::stream::Stream;
 use crate::value::{Bytes, Value, record};
+use std::collections::BTreeMap;
 
 pub struct Audit {
     form: Form,
@@ -20,6 +21,8 @@ pub struct Audit {
     groups_seen: u64,
     /// Most dangerous first.
     worst: Vec<(Bytes, Stats)>,
+    /// The first streams met whose groups are too many to list, with how many.
+    crowded: BTreeMap<Bytes, u64>,
 }
 
 impl Audit {
@@ -39,6 +42,7 @@ impl Audit {
             current: None,
             groups_seen: 0,
             worst: Vec::new(),
+            crowded: BTreeMap::new(),
         }
     }
 
@@ -66,7 +70,13 @@ impl Audit {
 
     fn answer(&self, host: &dyn Host) -> Value {
         if let Form::Report(jobs) = &self.form {
-            return doctor::report_on_database(host.db(), self.groups_seen, &self.worst, jobs);
+            return doctor::report_on_database(
+                host.db(),
+                self.groups_seen,
+                &self.worst,
+                &self.crowded,
+                jobs,
+            );
         }
         Value::array(self.worst.iter().map(|(key, stats)| {
             record! {
@@ -98,7 +108,13 @@ impl Query for Audit {
         } else if let Some(key) = self.streams.step(host, |_, kind| kind == KeyType::Stream)?
             && self.is_wanted(host, &key)
         {
-            self.current = Rounds::begin(Stream::new(host, &key));
+            match Rounds::begin(Stream::new(host, &key)) {
+                Ok(rounds) => self.current = Some(rounds),
+                Err(Skipped::TooManyGroups(groups)) if self.crowded.len() < self.top => {
+                    self.crowded.insert(key, groups);
+                }
+                Err(_) => {}
+            }
         }
         Ok(None)
     }

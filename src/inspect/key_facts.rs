@@ -17,8 +17,12 @@ pub struct KeyFacts {
 
 impl KeyFacts {
     pub fn read(stream: Stream) -> Result<Self> {
-        let found = stream.require()?;
-        let (groups, costs) = (stream.groups()?, Costs::of(stream.host));
+        stream.require()?;
+        Self::with_groups(stream, stream.groups()?)
+    }
+
+    pub fn with_groups(stream: Stream, groups: Vec<GroupInfo>) -> Result<Self> {
+        let (found, costs) = (stream.require()?, Costs::of(stream.host));
         let del_stall_ms = costs.del_ms(found.length, &groups);
         let mut findings = Vec::new();
         if del_stall_ms >= settings::STALL_WARNING_MS.get() {

@@ -22,7 +22,7 @@ pub use effort::{Effort, Options};
 pub use exact::ExactStats;
 pub use findings::Finding;
 pub use key_survey::KeySurvey;
-pub use rounds::Rounds;
+pub use rounds::{Rounds, Skipped};
 pub use scan::scan_page;
 pub use stats::{Severity, Stats};
 pub use survey::survey_group;

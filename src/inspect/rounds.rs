@@ -4,7 +4,7 @@ use super::key_facts::KeyFacts;
 use super::survey::survey;
 use super::{Effort, Options, Stats};
 use crate::host::Host;
-use crate::stream::Stream;
+use crate::stream::{Groups, Stream};
 use crate::value::Bytes;
 
 pub struct Rounds {
@@ -13,13 +13,25 @@ pub struct Rounds {
     next: usize,
 }
 
+/// Why a key gets no survey.
+pub enum Skipped {
+    /// It is no stream, cannot be read here, or has no groups.
+    NothingToSee,
+    TooManyGroups(u64),
+}
+
 impl Rounds {
-    /// `None` if the key is no stream, cannot be read here, or has no groups or too many.
-    pub fn begin(stream: Stream) -> Option<Self> {
-        let facts = stream.unnoticed(|| KeyFacts::read(stream)).ok()?;
-        (!facts.groups.is_empty()).then(|| Self {
+    pub fn begin(stream: Stream) -> Result<Self, Skipped> {
+        let look = || match stream.require().and_then(|_| stream.listable_groups())? {
+            Groups::TooMany(groups) => Ok(Err(Skipped::TooManyGroups(groups))),
+            Groups::Listed(groups) if groups.is_empty() => Ok(Err(Skipped::NothingToSee)),
+            Groups::Listed(groups) => KeyFacts::with_groups(stream, groups).map(Ok),
+        };
+        Ok(Self {
             key: stream.key.to_vec(),
-            facts,
+            facts: stream
+                .unnoticed(look)
+                .unwrap_or(Err(Skipped::NothingToSee))?,
             next: 0,
         })
     }

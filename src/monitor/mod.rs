@@ -5,7 +5,7 @@ mod series;
 use crate::access::Visibility;
 use crate::counters::{self, dead_letters};
 use crate::host::{Db, Host};
-use crate::inspect::{Effort, Finding, Options, Rounds, Severity, Stats};
+use crate::inspect::{Effort, Finding, Options, Rounds, Severity, Skipped, Stats};
 use crate::pace::Deadline;
 use crate::scheduler::{Place, Swap};
 use crate::settings;
@@ -30,6 +30,7 @@ struct Totals {
     with_findings: u64,
     would_stall: u64,
     largest_pending: u64,
+    unlisted_streams: u64,
 }
 
 /// What one pass found.
@@ -174,17 +175,18 @@ impl Monitor {
         let rounds = Rounds::begin(Stream::new(host, &place.key));
 
         match &rounds {
-            Some(rounds) => {
+            Ok(rounds) => {
                 pass.figures.totals.streams += 1;
                 dead_letters::retain_groups(&place, |group| rounds.has_group(group));
             }
-            None => drop(self.streams.remove(&place)),
+            Err(Skipped::TooManyGroups(_)) => pass.figures.totals.unlisted_streams += 1,
+            Err(Skipped::NothingToSee) => drop(self.streams.remove(&place)),
         }
-        pass.current = Some((place, rounds));
+        pass.current = Some((place, rounds.ok()));
         true
     }
 
-    pub fn gauges(&self) -> [(&'static str, u64); 8] {
+    pub fn gauges(&self) -> [(&'static str, u64); 9] {
         let Figures { totals, worst } = &self.figures;
         [
             ("streams", totals.streams),
@@ -195,6 +197,7 @@ impl Monitor {
             ("total_pending", totals.pending),
             ("total_undelivered", totals.undelivered),
             ("largest_pending", totals.largest_pending),
+            ("streams_with_too_many_groups", totals.unlisted_streams),
         ]
     }
 

@@ -62,13 +62,13 @@ impl Runtime {
 }
 
 fn pass_on(monitor: &mut Monitor, leftovers: &mut Leftovers, stream: Stream, groups: &Groups) {
+    if Kind::of(stream.key).is_some() || matches!(groups, Groups::Listed(all) if all.is_empty()) {
+        return;
+    }
+    monitor.include(stream.host.db(), stream.key);
     if let Groups::Listed(groups) = groups
-        && !groups.is_empty()
-        && Kind::of(stream.key).is_none()
+        && !stream.host.status().replica
     {
-        monitor.include(stream.host.db(), stream.key);
-        if !stream.host.status().replica {
-            leftovers.notice_stream(stream, groups);
-        }
+        leftovers.notice_stream(stream, groups);
     }
 }

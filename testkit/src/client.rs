@@ -221,8 +221,20 @@ impl Client {
 
     /// [`Client::read`] for a connection that may break or time out.
     pub fn try_read(&mut self) -> io::Result<Reply> {
-        let value = self.parser.parse_value(&self.socket);
-        value.map(Reply::from).map_err(io::Error::other)
+        loop {
+            match self
+                .parser
+                .parse_value(&self.socket)
+                .map_err(io::Error::other)?
+            {
+                // With `CLIENT TRACKING` these come between the replies.
+                redis::Value::Push {
+                    kind: redis::PushKind::Invalidate,
+                    ..
+                } => {}
+                value => return Ok(value.into()),
+            }
+        }
     }
 
     /// Sends commands that must all succeed in one write, then reads their replies.

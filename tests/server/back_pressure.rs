@@ -1,13 +1,13 @@
 //! Jobs wait whenever the server would hold back or refuse a client's write.
 
 use std::fs;
-use std::io::{self, Write};
-use std::net::TcpStream;
+use std::io;
 use std::process::Command;
 
 use testkit::fixture::incident;
 use testkit::{Client, Server, call, cmd, eventually};
 
+use crate::support::callers::sync_listener;
 use crate::support::cases::Started;
 use crate::support::checks::{let_ticks_pass, writes};
 use crate::support::jobs::{JobControl, slow};
@@ -239,20 +239,6 @@ fn maxmemory_holds_only_the_jobs_that_add_data() {
     adding.await_done(&mut client);
 }
 
-/// Connects as `redis-cli --replica` does: it gets every write and acknowledges none.
-fn sync_listener(server: &Server) -> TcpStream {
-    let mut socket = TcpStream::connect(("127.0.0.1", server.port())).expect("a connection");
-    socket.write_all(b"SYNC\r\n").expect("the request is sent");
-    let mut client = server.client();
-    eventually("the listener is online", || {
-        client
-            .info("replication")
-            .0
-            .contains("state=online,offset=0")
-    });
-    socket
-}
-
 #[test]
 fn a_listener_that_never_acknowledges_holds_jobs_only_while_it_does_not_read() {
     let setup = Server::builder().module_args("max-replica-lag-bytes 100000");
@@ -288,6 +274,9 @@ fn a_server_that_evicts_at_its_limit_takes_dead_letters_until_it_refuses_writes_
     assert_eq!(client.run("XLEN dlq"), SIZE);
 
     client.run("CONFIG SET maxmemory 1");
+    eventually("nothing is left to evict", || {
+        client.info("keyspace").0.contains(",expires=0,")
+    });
     await_refusal(&server, "OOM");
     for command in [
         "STREAM.DLQ ADD s dlq other why 1",

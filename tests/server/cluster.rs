@@ -267,3 +267,46 @@ fn jobs_and_policies_carry_on_after_a_cluster_failover() {
     demoted.run("READONLY");
     jobs.assert_finished(&mut demoted);
 }
+
+#[test]
+fn a_listing_in_a_transaction_that_names_a_key_is_whole_or_refused() {
+    let cluster = Cluster::start(Server::builder(), 0);
+    let mut client = cluster.client_for("b");
+    queue(8).restore(&mut client, "b");
+    client.run("STREAM.POLICY SET b g TRIM");
+    for listing in ["STREAM.AUDIT", "STREAM.POLICY LIST", "STREAM.DOCTOR"] {
+        let reply = &client.atomically(["GET f", listing])[1];
+        let alone = client.run(listing);
+        let length = |reply: &Reply| match reply {
+            Reply::Array(items) => items.len(),
+            report => report.text().lines().count(),
+        };
+        assert!(
+            reply.error().map_or_else(
+                || length(reply) == length(&alone),
+                |error| error.contains("send this command by itself")
+            ),
+            "{listing}: {reply:?}"
+        );
+    }
+}
+
+#[test]
+fn discovery_is_not_complete_before_it_has_scanned_a_slot_that_has_just_come() {
+    let mut cluster = Cluster::start(Server::builder(), 0);
+    cluster.nodes[1].restart_with(|setup| setup.module_args("slice-us 50 cpu-percent 1"));
+    cluster.wait_until_whole();
+    let mut migration = Migration::of(&cluster, "{b}");
+    let filler = "for n = 1, 20000 do redis.call('SET', KEYS[1] .. n, n) end";
+    call!(migration.target, "EVAL", filler, 1, "{c}");
+    queue(8).restore(&mut migration.source, "{b}s");
+    migration.source.run("STREAM.POLICY SET {b}s g ALERT 100");
+    migration.key_by_key(|_| true);
+    assert_eq!(migration.target.run("STREAM.POLICY LIST").items().len(), 1);
+    eventually("discovery is complete", || {
+        let info = migration.target.info("safestream");
+        let is_complete = info.int("safestream_discovery_complete") == 1;
+        assert!(!is_complete || info.int("safestream_policies") == 1);
+        is_complete
+    });
+}

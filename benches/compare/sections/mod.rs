@@ -1,6 +1,7 @@
 //! The targets, in sections that can be run apart.
 
 mod accuracy;
+mod dimensions;
 mod drill;
 mod incident;
 mod instructions;
@@ -34,7 +35,8 @@ const DEFAULT: [&Section; 9] = [
     &instructions::SECTION,
     &policy::SECTION,
 ];
-const ON_REQUEST: [&Section; 4] = [
+const ON_REQUEST: [&Section; 5] = [
+    &dimensions::SECTION,
     &rows::SCALE,
     &profile::SECTION,
     &drill::SECTION,

@@ -10,6 +10,7 @@ use crate::jobs::Record;
 use crate::text::{argument, count, duration, entries, shown, size};
 use crate::value::{Bytes, Value};
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 const WIDTH: usize = 78;
 const BAR_WIDTH: f64 = 30.0;
@@ -299,6 +300,7 @@ pub fn report_on_database(
     db: Db,
     groups_seen: u64,
     worst: &[(Bytes, Stats)],
+    crowded: &BTreeMap<Bytes, u64>,
     jobs: &[Record],
 ) -> Value {
     let mut report = Report::new(jobs);
@@ -310,7 +312,15 @@ pub fn report_on_database(
         "Consumer groups checked in database {db}: {}.",
         count(groups_seen)
     ));
+    for (key, &groups) in crowded {
+        report.line(format!(
+            "Not checked: {} has {} groups, more than the max-groups setting.",
+            argument(key),
+            count(groups)
+        ));
+    }
     match (troubled.len(), worst.first()) {
+        (_, None) if !crowded.is_empty() => {}
         (_, None) => report.line("There is no stream with a consumer group here."),
         (0, Some((key, _))) => {
             report.line("No findings: they look healthy. For a closer look at the busiest:");

@@ -7,12 +7,12 @@ use safestream::commands::TABLE;
 use safestream::commands::grammar::{Arg, Shape};
 use testkit::Command;
 
-use crate::support::callers::in_script;
+use crate::support::circumstances::in_some_script;
 
 pub type Words = Vec<Vec<u8>>;
 
 /// Native errors echo keys and groups, and the client reads errors as UTF-8.
-pub const KEYS: [&[u8]; 5] = [b"a", b"b", b"dlq", b"{x\0\r\n%s\xc3\xa9", b""];
+pub const KEYS: [&[u8]; 5] = [b"a", b"b", b"{a}dlq", b"{x\0\r\n%s\xc3\xa9", b""];
 const GROUPS: [&[u8]; 3] = [
     testkit::fixture::INCIDENT_GROUP.as_bytes(),
     b"g",
@@ -108,7 +108,7 @@ impl Generator {
                 self.command(),
                 plain("EXEC"),
             ],
-            1 => vec![in_script(Command(self.command())).0],
+            1 => vec![in_some_script(Command(self.command()), &mut self.random).0],
             _ => vec![self.command()],
         }
     }
@@ -122,7 +122,7 @@ impl Generator {
 
     fn command(&mut self) -> Words {
         match self.random.random_range(0..200) {
-            0..2 => {
+            0..4 => {
                 let payload = self
                     .streams
                     .choose(&mut self.random)
@@ -136,7 +136,7 @@ impl Generator {
                     "REPLACE".into(),
                 ]
             }
-            2..8 => self.native(&NATIVE[FIRST_DESTRUCTIVE..]),
+            4..8 => self.native(&NATIVE[FIRST_DESTRUCTIVE..]),
             8..70 => self.native(&NATIVE[..FIRST_DESTRUCTIVE]),
             _ => self.own(),
         }

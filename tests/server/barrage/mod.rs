@@ -4,16 +4,29 @@
 mod generator;
 
 use generator::{Generator, KEYS};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use testkit::{Client, Command, Reply, Server, call, cmd, eventually, fixture};
 
+use crate::support::callers::login;
+use crate::support::circumstances::{Setup, Shape, vary_state};
 use crate::support::env::number_from_env;
 use crate::support::jobs::JobControl;
 use crate::support::memory::await_lazyfree;
 
 const ROUNDS: u64 = 4;
 const PIPELINE: usize = 50;
+/// How many commands a client sends before another takes over, in another state.
+const TURN: u64 = 200;
+const USERS: [&str; 5] = [
+    "~* &* +@all",
+    "~* &* +@all",
+    "~* &* +@all",
+    "~* +@all -del -xack",
+    "~a ~{a}dlq +@all",
+];
 
 fn is_active(job: &Reply) -> bool {
     ["queued", "running", "paused"].contains(&job["state"].text().as_str())
@@ -64,8 +77,8 @@ fn send(client: &mut Client, generator: &mut Generator, commands: u64) -> (u64, 
 }
 
 /// Ends everything that writes by itself.
-fn come_to_rest(client: &mut Client) {
-    for db in 0..2 {
+fn come_to_rest(client: &mut Client, setup: Setup) {
+    for db in 0..setup.databases() {
         call!(client, "SELECT", db);
         for policy in client.run("STREAM.POLICY LIST").items() {
             call!(
@@ -81,7 +94,7 @@ fn come_to_rest(client: &mut Client) {
         }
     }
     eventually("no job or stored key is left", || {
-        let has_stored_keys = (0..2).any(|db| {
+        let has_stored_keys = (0..setup.databases()).any(|db| {
             call!(client, "SELECT", db);
             !client.run("KEYS safestream:*:{[1-9]*").items().is_empty()
         });
@@ -89,8 +102,8 @@ fn come_to_rest(client: &mut Client) {
     });
 }
 
-fn assert_same_streams(primary: &mut Client, replica: &mut Client) {
-    for db in 0..2 {
+fn assert_same_streams(primary: &mut Client, replica: &mut Client, setup: Setup) {
+    for db in 0..setup.databases() {
         call!(primary, "SELECT", db);
         call!(replica, "SELECT", db);
         for key in KEYS {
@@ -125,14 +138,14 @@ fn memory_when_empty(client: &mut Client) -> [i64; 2] {
     ]
 }
 
-#[test]
-fn generated_commands_do_no_harm() {
+fn assert_no_harm(setup: Setup) {
     let (commands, seed) = (
-        number_from_env("COMMANDS", 20_000),
-        number_from_env("SEED", 1),
+        number_from_env("COMMANDS", 12_000),
+        number_from_env("SEED", 1) * 10 + setup as u64,
     );
     let is_memcheck = number_from_env("MEMCHECK", 0) == 1;
-    let mut builder = Server::builder()
+    let mut builder = setup
+        .configure(Server::builder())
         .module_args("guard-threshold 200 slice-us 100 monitor-interval-ms 200 job-history 20");
     if is_memcheck {
         // The server's own compressor reads uninitialised memory by design.
@@ -146,7 +159,9 @@ fn generated_commands_do_no_harm() {
         ]);
     }
     let mut server = builder.start();
-    let replica = server.plain_replica();
+    let plain = Server::builder().without_module().config("databases 10000");
+    let replica = server.replica_from(plain);
+    setup.establish(&server);
     let mut client = server.client();
     let streams = [300, 1500].map(|pending| {
         fixture::incident(pending).restore(&mut client, format!("seed{pending}"));
@@ -160,7 +175,12 @@ fn generated_commands_do_no_harm() {
         .iter()
         .map(|entry| entry[0].text())
         .collect();
-    let mut generator = Generator::new(seed, streams.into(), ids);
+    let odd_streams = Shape::ALL.map(|shape| shape.stream(400).payload());
+    let mut generator = Generator::new(seed, [&streams[..], &streams, &odd_streams].concat(), ids);
+    let mut random = SmallRng::seed_from_u64(seed);
+    let mut users: Vec<_> = (USERS.iter().enumerate())
+        .map(|(number, rules)| login(&server, &format!("user{number}"), rules))
+        .collect();
 
     let (mut sent, mut refused, mut memory) = (0, 0, Vec::new());
     let stop = AtomicBool::new(false);
@@ -168,13 +188,18 @@ fn generated_commands_do_no_harm() {
         let meddler = server.client();
         scope.spawn(|| meddle(meddler, &stop));
         let rounds = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            for _ in 0..ROUNDS {
-                let round = send(&mut client, &mut generator, commands / ROUNDS);
-                (sent, refused) = (sent + round.0, refused + round.1);
-                come_to_rest(&mut client);
+            for round in 1..=ROUNDS {
+                while sent < commands * round / ROUNDS {
+                    let user = &mut users[random.random_range(..USERS.len())];
+                    vary_state(user, &mut random);
+                    let turn = send(user, &mut generator, TURN);
+                    (sent, refused) = (sent + turn.0, refused + turn.1);
+                }
+                come_to_rest(&mut client, setup);
                 replica.catch_up_with(&server);
-                assert_same_streams(&mut client, &mut replica.client());
+                assert_same_streams(&mut client, &mut replica.client(), setup);
                 memory.push(memory_when_empty(&mut client));
+                setup.fill(&mut client);
             }
         }));
         stop.store(true, Relaxed);
@@ -183,7 +208,7 @@ fn generated_commands_do_no_harm() {
 
     let info = client.info("safestream");
     println!(
-        "seed {seed}: {sent} commands, {refused} refused; idle memory (module, server) {memory:?}"
+        "{setup:?}, seed {seed}: {sent} commands, {refused} refused; idle memory (module, server) {memory:?}"
     );
     assert_eq!(info.int("safestream_panics"), 0);
     for path in [
@@ -211,4 +236,29 @@ fn generated_commands_do_no_harm() {
         println!("{report}");
         assert!(report.contains("ERROR SUMMARY: 0 errors"));
     }
+}
+
+#[test]
+fn on_a_plain_server() {
+    assert_no_harm(Setup::Plain);
+}
+
+#[test]
+fn on_an_evicting_server() {
+    assert_no_harm(Setup::Evicting);
+}
+
+#[test]
+fn with_many_databases() {
+    assert_no_harm(Setup::ManyDatabases);
+}
+
+#[test]
+fn in_a_cluster() {
+    assert_no_harm(Setup::Cluster);
+}
+
+#[test]
+fn with_a_replica_that_never_acknowledges() {
+    assert_no_harm(Setup::OddReplica);
 }

@@ -1,6 +1,6 @@
 //! The guard on a cluster node, where a module's calls are checked against the slots.
 
-use testkit::Cluster;
+use testkit::{Cluster, cmd};
 
 use super::*;
 use crate::support::callers::Route;
@@ -32,4 +32,22 @@ fn guarded_commands_keep_their_routing_and_their_replies() {
     for command in GUARDED {
         assert_mentions(&elsewhere.fail(command), &["MOVED"]);
     }
+}
+
+#[test]
+fn a_script_that_names_a_key_of_another_slot_is_still_guarded() {
+    let cluster = Cluster::start(guard("refuse"), 0);
+    let mut client = cluster.client_for("b");
+    client.await_discovery();
+    plant(&mut client, "b");
+    assert_eq!(cluster.owner_of("f"), cluster.owner_of("b"));
+    for declared in ["b", "f"] {
+        assert_guard_refused(&client.ask(cmd!(
+            "EVAL",
+            "return redis.pcall('DEL', 'b')",
+            1,
+            declared
+        )));
+    }
+    assert_eq!(client.pending("b", "g"), PENDING);
 }

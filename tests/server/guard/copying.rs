@@ -3,7 +3,7 @@
 use testkit::call;
 
 use super::*;
-use crate::support::callers::Route;
+use crate::support::callers::{Route, login};
 use crate::support::persistence::Files;
 use crate::support::queue::{SIZE, queue};
 
@@ -77,4 +77,19 @@ fn a_dangerous_copy_is_still_known() {
         &mut client,
         &["COPY s t DB 4", "SELECT 4", "DEL t"],
     ));
+}
+
+#[test]
+fn a_user_with_only_native_rights_copies_and_stays_in_their_database() {
+    let (server, mut admin) = settled(guard("protect"));
+    run_a_long_job(&mut admin);
+    let mut user = login(&server, "app", "~* +select +set +copy +exists");
+    let replies = user.pipeline([
+        "SELECT 1",
+        "SET a 1",
+        "COPY a b DB 2",
+        "EXISTS a",
+        "EXISTS b",
+    ]);
+    assert_eq!(replies[2..], [1, 1, 0]);
 }

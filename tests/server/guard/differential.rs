@@ -1,21 +1,24 @@
-//! Below the threshold a server with the module cannot be told from one without.
+//! Below the threshold a server with the module cannot be told from one without: not by replies,
+//! errors, ACL results, events or call counts.
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use testkit::{Command, call};
 
 use super::*;
-use crate::support::callers::{heard, in_script, listener, login};
+use crate::support::callers::{heard, listener, login};
+use crate::support::circumstances::{Setup, Shape, in_some_script, vary_state};
+use crate::support::env::number_from_env;
 
-const SEEDS: [u64; 2] = [1, 2];
 const STEPS: usize = 1500;
-const KEYS: [&str; 4] = ["k0", "k1", "k2", "k3"];
+/// In a cluster the last is in a slot of its own.
+const KEYS: [&str; 4] = ["{k}0", "{k}1", "{k}2", "k3"];
 const USERS: [&str; 5] = [
     "~* +@all",
     "~* +@all",
     "~* +@all -del -xpending",
-    "~k0 ~k1 +@all",
-    "~* +del +unlink +xgroup +xpending +multi +exec +discard +eval +select",
+    "~{k}0 ~{k}1 +@all",
+    "~* +del +unlink +xgroup +xpending +multi +exec +discard +eval +select +client +hello",
 ];
 
 /// A word in angle brackets is drawn anew each time. `big` is a dangerous stream.
@@ -68,7 +71,7 @@ fn pick<T: Copy>(random: &mut SmallRng, choices: &[T]) -> T {
     choices[random.random_range(..choices.len())]
 }
 
-fn draw(random: &mut SmallRng, step: usize, payload: &[u8]) -> Command {
+fn draw(random: &mut SmallRng, step: usize, payloads: &[Vec<u8>]) -> Command {
     let words = pick(random, TEMPLATES).split(' ').map(|word| match word {
         "<key>" => pick(random, &KEYS).into(),
         "<group>" => pick(random, &["g", "g", "audit"]).into(),
@@ -77,28 +80,36 @@ fn draw(random: &mut SmallRng, step: usize, payload: &[u8]) -> Command {
         "<count>" => pick(random, &["0", "-1", "3", "1000", "many"]).into(),
         "<db>" => pick(random, &["0", "1"]).into(),
         "<id>" => format!("{}-0", pick(random, &[1, 5, step])).into(),
-        "<stream>" => payload.to_vec(),
+        "<stream>" => payloads[random.random_range(..payloads.len())].clone(),
         word => word.into(),
     });
     let command = Command(words.collect());
     match random.random_ratio(1, 6) {
-        true => in_script(command),
+        true => in_some_script(command, random),
         false => command,
     }
 }
 
 /// Everything that a client can observe of one seed's commands, a line for each fact.
-fn transcript(server: &Server, seed: u64, streams: &[Vec<u8>; 2]) -> Vec<String> {
-    let [small, big] = streams;
+fn transcript(
+    server: &Server,
+    setup: Setup,
+    seed: u64,
+    big: &[u8],
+    small: &[Vec<u8>],
+) -> Vec<String> {
+    setup.establish(server);
     let mut admin = server.client();
     call!(admin, "RESTORE", "big", 0, big);
-    let mut events = listener(server, "__key*");
+    let mut events = listener(server, "__key*@[01]__*");
     let mut users: Vec<_> = USERS
         .iter()
         .enumerate()
         .map(|(number, rules)| login(server, &format!("user{number}"), rules))
         .collect();
-    users[1].run("HELLO 3");
+    if admin.info("safestream").get("safestream_version").is_some() {
+        admin.await_discovery();
+    }
     admin.run("CONFIG RESETSTAT");
 
     let (mut random, mut lines) = (SmallRng::seed_from_u64(seed), Vec::new());
@@ -107,6 +118,11 @@ fn transcript(server: &Server, seed: u64, streams: &[Vec<u8>; 2]) -> Vec<String>
             random.random_range(..users.len()),
             draw(&mut random, step, small),
         );
+        if step % 20 == 0 {
+            // Modes cannot be changed inside a transaction.
+            users[user].ask("DISCARD");
+            vary_state(&mut users[user], &mut random);
+        }
         let reply = in_whole_hours(users[user].ask(&command));
         lines.push(format!(
             "user{user} {:.100}: {reply:?}",
@@ -116,7 +132,7 @@ fn transcript(server: &Server, seed: u64, streams: &[Vec<u8>; 2]) -> Vec<String>
     lines.extend(heard(&mut events));
     lines.extend(call_counts(&mut admin));
     lines.extend(admin.info("errorstats").0.lines().map(String::from));
-    for db in [0, 1] {
+    for db in 0..setup.databases() {
         call!(admin, "SELECT", db);
         for key in KEYS {
             let kind = call!(admin, "TYPE", key);
@@ -130,9 +146,18 @@ fn transcript(server: &Server, seed: u64, streams: &[Vec<u8>; 2]) -> Vec<String>
 fn call_counts(client: &mut Client) -> Vec<String> {
     let info = client.info("commandstats");
     let is_the_modules_own = |name: &&str| {
-        ["cmdstat_xinfo", "cmdstat_info", "cmdstat_command"]
-            .iter()
-            .any(|own| name.starts_with(own))
+        [
+            "xinfo",
+            "info",
+            "command",
+            "cluster",
+            "acl",
+            "config",
+            "stream.guard",
+            "client",
+        ]
+        .iter()
+        .any(|own| name.starts_with(&format!("cmdstat_{own}")))
     };
     let names = info
         .0
@@ -147,34 +172,65 @@ fn call_counts(client: &mut Client) -> Vec<String> {
     counts
 }
 
-#[test]
-fn replies_errors_acl_results_events_and_call_counts_match_in_every_mode() {
+fn assert_alike_in_every_mode(setup: Setup) {
     // The monitor's own calls of XPENDING would be counted with the clients'.
-    let start = |setup: ServerBuilder| {
-        let setup = setup.module_args("monitor-interval-ms 0");
-        setup.config("notify-keyspace-events KEAm").start()
+    let start = |server: ServerBuilder| {
+        let server = setup.configure(server).module_args("monitor-interval-ms 0");
+        server.config("notify-keyspace-events KEAm").start()
     };
-    let streams = [holding(8).payload(), holding(PENDING).payload()];
-    for seed in SEEDS {
-        let expected = transcript(&start(Server::builder().without_module()), seed, &streams);
-        for mark in [
-            "NOPERM",
-            "WRONGTYPE",
-            "NOGROUP",
-            "QUEUED",
-            "xgroup-destroy",
-            "cmdstat_del",
-        ] {
-            assert!(expected.iter().any(|line| line.contains(mark)), "no {mark}");
-        }
-        for mode in MODES {
-            let server = start(guard(mode));
-            let found = transcript(&server, seed, &streams);
-            for (number, (found, expected)) in found.iter().zip(&expected).enumerate() {
-                assert_eq!(found, expected, "seed {seed}, {mode}, line {number}");
-            }
-            assert_eq!(found.len(), expected.len());
-            assert_eq!(interventions(&mut server.client()), [0, 0, 0]);
-        }
+    let seed = number_from_env("SEED", 1) * 10 + setup as u64;
+    let big = holding(PENDING).payload();
+    let mut small = vec![holding(8).payload(); Shape::ALL.len()];
+    small.extend(Shape::ALL.map(|shape| shape.stream(8).payload()));
+    let expected = transcript(
+        &start(Server::builder().without_module()),
+        setup,
+        seed,
+        &big,
+        &small,
+    );
+    for mark in [
+        "NOPERM",
+        "WRONGTYPE",
+        "NOGROUP",
+        "QUEUED",
+        "xgroup-destroy",
+        "cmdstat_del",
+    ] {
+        assert!(expected.iter().any(|line| line.contains(mark)), "no {mark}");
     }
+    for mode in MODES {
+        let server = start(guard(mode));
+        let found = transcript(&server, setup, seed, &big, &small);
+        for (number, (found, expected)) in found.iter().zip(&expected).enumerate() {
+            assert_eq!(found, expected, "seed {seed}, {mode}, line {number}");
+        }
+        assert_eq!(found.len(), expected.len());
+        assert_eq!(interventions(&mut server.client()), [0, 0, 0]);
+    }
+}
+
+#[test]
+fn on_a_plain_server() {
+    assert_alike_in_every_mode(Setup::Plain);
+}
+
+#[test]
+fn on_an_evicting_server() {
+    assert_alike_in_every_mode(Setup::Evicting);
+}
+
+#[test]
+fn with_many_databases() {
+    assert_alike_in_every_mode(Setup::ManyDatabases);
+}
+
+#[test]
+fn in_a_cluster() {
+    assert_alike_in_every_mode(Setup::Cluster);
+}
+
+#[test]
+fn with_a_replica_that_never_acknowledges() {
+    assert_alike_in_every_mode(Setup::OddReplica);
 }

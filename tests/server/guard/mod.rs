@@ -4,7 +4,9 @@ mod arrivals;
 mod cluster;
 mod copying;
 mod differential;
+mod filter;
 mod modes;
+mod other_modules;
 mod protect;
 mod replication;
 mod rights;
@@ -31,7 +33,7 @@ fn guard(mode: &str) -> ServerBuilder {
     Server::builder().module_args(&format!("guard {mode} guard-threshold {THRESHOLD}"))
 }
 
-/// Until its first scan is over the guard looks at every key, which would hide a missed arrival.
+/// Until its first scan is over the guard suspects every key, which would hide a missed arrival.
 fn settled(setup: ServerBuilder) -> (Server, Client) {
     let server = setup.start();
     let mut client = server.client();

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::support::callers::{Route, login};
-use crate::support::checks::writes;
+use crate::support::checks::{let_ticks_pass, writes};
 
 /// Each native command, and the same sent straight to the module's stand-in for it.
 fn spellings(command: &str) -> [String; 2] {
@@ -152,4 +152,41 @@ fn a_client_that_has_not_logged_in_deletes_nothing() {
         assert!(server.client().fail(command).starts_with("NOAUTH"));
     }
     assert_eq!(client.pending("s", "g"), PENDING);
+}
+
+#[test]
+fn a_denied_command_aborts_its_transaction_and_is_in_the_acl_log() {
+    let (server, mut client) = settled(guard("protect"));
+    plant(&mut client, "s");
+    for (name, command) in [
+        ("del", "DEL s"),
+        ("unlink", "UNLINK s"),
+        ("xgroup", DESTROY),
+    ] {
+        let mut user = login(&server, "app", &format!("~* +@all -{name}"));
+        let_ticks_pass(&mut client);
+        client.run("ACL LOG RESET");
+        let replies = ["MULTI", "SET x 1", command, "EXEC"].map(|line| user.ask(line));
+        assert_eq!(client.pending("s", "g"), PENDING);
+        // Redis 6.2 gives a module no way to ask about a user's rights.
+        if client.has_acl_checks() {
+            assert!(
+                replies[3]
+                    .error()
+                    .is_some_and(|error| error.starts_with("EXECABORT")),
+                "{replies:?}"
+            );
+            assert_eq!(client.run("EXISTS x"), 0);
+            for route in Route::ALL {
+                client.run("ACL LOG RESET");
+                route.assert_denied(&mut user, command);
+                let entry = &client.run("ACL LOG")[0];
+                assert!(
+                    entry["object"].text().starts_with(name),
+                    "{route:?}: {entry:?}"
+                );
+                assert_eq!(entry["username"], "app");
+            }
+        }
+    }
 }

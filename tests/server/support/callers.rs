@@ -1,5 +1,8 @@
 //! Who sends a command, and by which route.
 
+use std::io::Write;
+use std::net::TcpStream;
+
 use testkit::{Client, Command, Reply, Server, call, cmd, eventually};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -103,4 +106,18 @@ pub fn blocked_on(server: &Server, command: impl Into<Command>) -> (Client, i64)
         line.contains(" flags=b ")
     });
     (client, id)
+}
+
+/// Connects as `redis-cli --replica` does: it gets every write and acknowledges none.
+pub fn sync_listener(server: &Server) -> TcpStream {
+    let mut socket = TcpStream::connect(("127.0.0.1", server.port())).expect("a connection");
+    socket.write_all(b"SYNC\r\n").expect("the request is sent");
+    let mut client = server.client();
+    eventually("the listener is online", || {
+        client
+            .info("replication")
+            .0
+            .contains("state=online,offset=0")
+    });
+    socket
 }

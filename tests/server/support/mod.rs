@@ -3,6 +3,7 @@
 pub mod callers;
 pub mod cases;
 pub mod checks;
+pub mod circumstances;
 pub mod cli;
 pub mod env;
 pub mod jobs;
