@@ -4,6 +4,10 @@
 # A release by name (redis-7.4, valkey-9.1) or the path of a binary. Empty is redis-server on PATH.
 SERVER ?=
 SERVERS ?= redis-6.2 redis-7.0 redis-7.2 redis-7.4 redis-8.8 valkey-9.1
+# The oldest and the newest release of each line that conda-forge or Debian has.
+RELEASES ?= redis-6.2.5 redis-6.2 redis-7.0.0 redis-7.0 redis-7.2.0 redis-7.2 redis-7.4.0 redis-7.4 \
+	redis@trixie redis@sid redis-8.6.0 redis@experimental redis-8.8 \
+	valkey@bookworm-backports valkey@trixie valkey-9.0 valkey-9.1 valkey@sid
 PORT ?= 6379
 
 LIBRARY := $(abspath $(or $(CARGO_TARGET_DIR),target))/release/libsafestream.so
@@ -11,7 +15,7 @@ LIBRARY := $(abspath $(or $(CARGO_TARGET_DIR),target))/release/libsafestream.so
 WITH_SERVER = scripts/with-server '$(SERVER)'
 WITH_RELEASE = SAFESTREAM_MODULE='$(LIBRARY)' $(WITH_SERVER)
 
-.PHONY: build toolchain demo run test test-matrix lint help
+.PHONY: build toolchain demo run test test-matrix test-releases lint help
 
 build: toolchain ## Build target/release/libsafestream.so (the default)
 	cargo build --release
@@ -30,6 +34,9 @@ test: toolchain ## Run all tests, against a real server [TESTS=name SERVER=]
 
 test-matrix: build ## Test the release library on all six servers [TESTS=name SERVERS='redis-7.4 /path/to/server']
 	scripts/test-matrix $(SERVERS)
+
+test-releases: build ## The same on the oldest and the newest release of each line, in about an hour [TESTS=name RELEASES=]
+	scripts/test-matrix $(RELEASES)
 
 lint: toolchain ## Check formatting and run clippy
 	cargo fmt --all --check

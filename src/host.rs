@@ -45,7 +45,7 @@ pub struct KeyInfo {
 }
 
 /// Upper bounds on the parts of a stream that the server can only list whole.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Shape {
     pub groups: u64,
     /// Of a consumer that holds many entries. Each of its `XPENDING` rows repeats the name.

@@ -20,9 +20,11 @@ impl Deadline {
         }
     }
 
-    /// For a page whose fixed cost was `span`: its items get at least as long, or that cost would
-    /// be paid again for every few of them.
+    /// For a page whose fixed cost was `span`: its items get as long, up to a slice, or that cost
+    /// would be paid again for every few of them.
     pub fn at_least(self, span: Duration) -> Self {
+        let span = span.min(settings::slice());
+
         if span > self.remaining() {
             Self::after(span)
         } else {

@@ -127,9 +127,13 @@ impl Catalog {
 
     pub fn shape_of(&self, key: &[u8]) -> Option<Shape> {
         let records = self.records.borrow();
-        let record = records
-            .get(NameHash::of(key))
-            .filter(|record| self.is_trusted(record))?;
+        let Some(record) = records.get(NameHash::of(key)) else {
+            return self.is_complete.get().then(Shape::default);
+        };
+        if !self.is_trusted(record) {
+            return None;
+        }
+
         Some(Shape {
             groups: record.estimate.most_groups(),
             longest_name: record.estimate.measured.longest_name,

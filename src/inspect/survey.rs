@@ -228,10 +228,14 @@ impl Survey {
         })
     }
 
-    fn largest(&self, group: Group, all: &[ConsumerInfo]) -> Result<Vec<ConsumerStats>> {
+    fn largest<'a>(&self, group: Group, all: &'a [ConsumerInfo]) -> Result<Vec<ConsumerStats>> {
         let mut largest: Vec<_> = all.iter().collect();
-        largest.sort_by_key(|consumer| Reverse(consumer.pending));
-        largest.truncate(self.options.consumers);
+        let rank = |consumer: &&'a ConsumerInfo| (Reverse(consumer.pending), &consumer.name);
+        if self.options.consumers < largest.len() {
+            largest.select_nth_unstable_by_key(self.options.consumers, rank);
+            largest.truncate(self.options.consumers);
+        }
+        largest.sort_unstable_by_key(rank);
         let mut top_ups = 0..THIN_SHARES_TOPPED_UP;
         let describe = |consumer: &ConsumerInfo| {
             let mut share = self

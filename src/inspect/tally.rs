@@ -153,6 +153,9 @@ pub struct Tally {
 impl Tally {
     pub fn new(stuck_after_ms: u64, consumers: &[ConsumerInfo]) -> Result<Self> {
         let holders = consumers.iter().filter(|consumer| consumer.pending > 0);
+        let mut by_consumer =
+            HashMap::with_capacity_and_hasher(holders.clone().count(), Default::default());
+        by_consumer.extend(holders.map(|consumer| (consumer.name.clone(), Share::default())));
         Ok(Self {
             stuck_after_ms,
             all: Share::default(),
@@ -162,9 +165,7 @@ impl Tally {
             poison: 0,
             idle: Spread::new(IDLE_BOUNDS)?,
             deliveries: Spread::new(DELIVERY_BOUNDS)?,
-            by_consumer: holders
-                .map(|consumer| (consumer.name.clone(), Share::default()))
-                .collect(),
+            by_consumer,
         })
     }
 

@@ -12,6 +12,9 @@ use std::ffi::c_int;
 use std::ops::RangeInclusive;
 use std::ptr::null_mut;
 
+/// The server allocates a string for each name and each value that is read.
+const STRING_WORK: u64 = 64;
+
 struct CurrentEntry<'a> {
     context: &'a Context,
     key: &'a OpenKey,
@@ -33,7 +36,7 @@ impl CurrentEntry<'_> {
                 [OwnedString::adopt(name), OwnedString::adopt(value)]
             };
             for bytes in pair.iter().flatten().map(OwnedString::bytes) {
-                self.context.add_work(bytes.len() as u64);
+                self.context.add_work(STRING_WORK + bytes.len() as u64);
                 visit(bytes);
             }
         }

@@ -10,7 +10,7 @@ use testkit::{Client, cmd, eventually_within};
 
 use super::Section;
 use crate::data::{Fixtures, PATIENCE};
-use crate::measure::{time_in_server, wait_for_background};
+use crate::measure::wait_for_background;
 use crate::report::{Report, finding, table};
 use data::{Dimension, Scene};
 
@@ -25,14 +25,14 @@ const FACTOR: u32 = 10;
 const LONGEST_HOLD: Duration = Duration::from_millis(5);
 /// Ten times the data no longer fits the caches, so "no faster than the data" allows this much more.
 const CACHE_ALLOWANCE: f64 = 1.5;
-/// Below this, a CPU time is mostly the benchmark's own polling.
-const CPU_FLOOR: Duration = Duration::from_millis(10);
+/// Below this, a time is mostly noise.
+const WORK_FLOOR: Duration = Duration::from_millis(10);
 /// A busy host lengthens a hold, and nothing shortens one, so a miss is tried again.
 const ATTEMPTS: usize = 3;
 
 const SWEEP: &str = "STREAM.DLQ SWEEP K dlq G MAXDELIVERIES 5 IDLE 1 WAIT";
 const POLICY: &str =
-    "STREAM.POLICY SET K G DLQ dlq MAXDELIVERIES 5 IDLE 1 TRIM REAP 60000 ALERT 10";
+    "STREAM.POLICY SET K G DLQ dlq MAXDELIVERIES 5 IDLE 1 RATE 1000000 TRIM REAP 60000 ALERT 10";
 
 /// Each gets a fresh server. The first is the scan after loading and the monitor's first pass.
 const DUTIES: [&[&str]; 25] = [
@@ -69,7 +69,8 @@ const DUTIES: [&[&str]; 25] = [
 struct Cost {
     /// The longest slice in CPU time, or the longest command if that is longer.
     hold: Duration,
-    cpu: Duration,
+    /// All slices and commands together.
+    work: Duration,
     memory: u64,
 }
 
@@ -80,14 +81,16 @@ fn measure(scene: &Scene, duty: &[&str]) -> Cost {
         client.info("safestream").int(&format!("safestream_{name}")) as u64
     };
     let is_background = duty == DUTIES[0];
-    let mut cpu_before = client.cpu();
+
     eventually_within(PATIENCE, "the data is known", || {
         let is_known = stat(&mut client, "discovery_complete") == 1;
         (is_known && (!is_background || stat(&mut client, "streams") > 0)).then_some(())
     });
-    if !is_background {
-        cpu_before = client.cpu();
-    }
+    let busy_before = if is_background {
+        0
+    } else {
+        stat(&mut client, "busy_us")
+    };
     client.pipeline(["CONFIG SET slowlog-log-slower-than 200", "SLOWLOG RESET"]);
     for line in duty {
         client.run(scene.spell(line));
@@ -102,19 +105,17 @@ fn measure(scene: &Scene, duty: &[&str]) -> Cost {
         });
     }
     wait_for_background(&mut client);
-    let cpu = (client.cpu() - cpu_before).main_thread;
+    let in_slices = stat(&mut client, "busy_us") - busy_before;
     let commands = client.run("SLOWLOG GET 128");
     let of_module = commands
         .items()
         .iter()
         .filter(|entry| entry[3][0].text().to_lowercase().starts_with("stream."));
-    let longest_command = of_module
-        .map(|entry| entry[2].int() as u64)
-        .max()
-        .unwrap_or(0);
+    let in_commands: Vec<_> = of_module.map(|entry| entry[2].int() as u64).collect();
+    let longest_command = in_commands.iter().copied().max().unwrap_or(0);
     Cost {
         hold: Duration::from_micros(longest_command.max(stat(&mut client, "longest_slice_cpu_us"))),
-        cpu,
+        work: Duration::from_micros(in_slices + in_commands.iter().sum::<u64>()),
         memory: stat(&mut client, "memory_peak_bytes"),
     }
 }
@@ -129,10 +130,14 @@ fn least_of_attempts(scene: &Scene, duty: &[&str], limit: Duration) -> Cost {
     least
 }
 
-/// What the server alone takes to answer with one entry.
-fn own_cost_of_an_entry(scene: &Scene) -> Duration {
+fn time_without_module(scene: &Scene, line: &str) -> Duration {
     let server = scene.server.clone().without_module().start();
-    time_in_server(&mut server.client(), &scene.spell("XRANGE K I + COUNT 1"))
+    let mut client = server.client();
+    client.run("CONFIG SET slowlog-log-slower-than 0");
+    let mut times = [(); 5]
+        .map(|()| client.pipeline([scene.spell(line), "SLOWLOG GET 1".into()])[1][0][2].int());
+    times.sort_unstable();
+    Duration::from_micros(times[2] as u64)
 }
 
 fn judge(_: &Fixtures, report: &mut Report) {
@@ -147,14 +152,15 @@ fn judge(_: &Fixtures, report: &mut Report) {
 fn judge_dimension(dimension: Dimension, usual: u64, report: &mut Report) {
     let large = usual * u64::from(FACTOR);
     let scenes = [usual, large].map(|size| Scene::new(dimension, size));
-    let limit = LONGEST_HOLD + own_cost_of_an_entry(&scenes[1]);
+    let limit = LONGEST_HOLD + time_without_module(&scenes[1], "XRANGE K I + COUNT 1");
     let title = format!("{dimension:?} {} and {}", count(usual), count(large));
+    eprintln!("{title}");
     let mut lines = vec![
         [
             &title[..],
             "longest hold",
             "",
-            "CPU",
+            "all work",
             "",
             "module memory",
             "",
@@ -168,13 +174,14 @@ fn judge_dimension(dimension: Dimension, usual: u64, report: &mut Report) {
         let [small, large] = scenes
             .each_ref()
             .map(|scene| least_of_attempts(scene, duty, limit));
+
         holds.push((small.hold.max(large.hold), name));
-        let cpu_growth = large.cpu.div_duration_f64(small.cpu.max(CPU_FLOOR));
+        let work_growth = large.work.div_duration_f64(small.work.max(WORK_FLOOR));
         growths.push((
-            cpu_growth.max(large.memory as f64 / small.memory as f64),
+            work_growth.max(large.memory as f64 / small.memory as f64),
             name,
         ));
-        let times = [small.hold, large.hold, small.cpu, large.cpu].map(time);
+        let times = [small.hold, large.hold, small.work, large.work].map(time);
         lines.push(
             [
                 &[name.into()],
@@ -183,6 +190,12 @@ fn judge_dimension(dimension: Dimension, usual: u64, report: &mut Report) {
             ]
             .concat(),
         );
+    }
+    for listing in ["XINFO GROUPS K", "XINFO CONSUMERS K G"] {
+        let times = scenes
+            .each_ref()
+            .map(|scene| time(time_without_module(scene, listing)));
+        lines.push([&[format!("{listing}, without the module")], &times[..]].concat());
     }
     report.details.push(table(&lines));
 
