@@ -39,6 +39,9 @@ struct GroupTraffic {
     asked: u64,
     delivered: u64,
     acknowledged: u64,
+    /// Entries that may have changed owner.
+    moved: u64,
+    is_repositioned: bool,
     /// The last consumer to get entries, and how many it has had in a row.
     latest_run: (NameHash, u64),
 }
@@ -63,7 +66,9 @@ pub struct Estimate {
     /// The most that any part has gained, other than by reading new entries.
     other_growth: u64,
     groups: HashMap<NameHash, GroupTraffic>,
-    /// Entries added, delivered or acknowledged: how far the measurement may have drifted.
+    /// Blocked readers may be waiting in front of a backlog, which the next entry would wake them to.
+    may_have_sleepers: bool,
+    /// Entries added, asked for or acknowledged: how far the measurement may have drifted.
     pub turnover: u64,
 }
 
@@ -75,6 +80,9 @@ impl Estimate {
             Change::Added => {
                 self.entries_added += 1;
                 self.turnover += 1;
+                if std::mem::take(&mut self.may_have_sleepers) {
+                    self.grow(u64::MAX);
+                }
             }
             Change::Read {
                 group,
@@ -99,10 +107,26 @@ impl Estimate {
                     traffic.acknowledged += entries;
                 }
             }
+            Change::Moved { group, entries } => {
+                let pending = self.likely_in_group(NameHash::of(group));
+                self.grow(1);
+                self.turnover += entries.min(pending);
+                match self.traffic(group) {
+                    Some(traffic) => traffic.moved = traffic.moved.saturating_add(entries),
+                    None => self.grow(entries),
+                }
+            }
+            Change::Repositioned { group } => {
+                self.may_have_sleepers = true;
+                match self.traffic(group) {
+                    Some(traffic) => traffic.is_repositioned = true,
+                    None => self.grow(u64::MAX),
+                }
+            }
             Change::Grew(parts) => self.grow(parts),
             Change::GroupCreated => self.groups_created += 1,
             Change::Restored { bytes } => self.grow(bytes as u64 / SMALLEST_DUMPED_PART),
-            Change::GroupAltered | Change::ArrivedFrom { .. } | Change::Left => {}
+            Change::GroupShrank | Change::ArrivedFrom { .. } | Change::Left => {}
         }
     }
 
@@ -125,16 +149,23 @@ impl Estimate {
         // The read may create its consumer.
         self.grow(1);
         self.note_name(consumer);
-        let (length, added) = (self.length(), self.entries_added);
-        let measured = self.measured.group(NameHash::of(group));
-        let unread = measured.map_or(0, |group| group.unread) + added;
+        let (name, length, added) = (NameHash::of(group), self.length(), self.entries_added);
+        let (measured, read_before) = (
+            self.measured.group(name).map(|group| group.unread),
+            self.most_read(name),
+        );
         let Some(traffic) = self.traffic(group) else {
-            return self.grow(count.min(length));
+            return self.grow(count);
         };
-        let delivered = count.min(unread.saturating_sub(traffic.delivered));
+        let unread = measured
+            .filter(|_| !traffic.is_repositioned)
+            .map_or(length, |unread| unread + added);
         traffic.asked = traffic.asked.saturating_add(count);
-        traffic.deliver(consumer, delivered);
-        self.turnover += delivered;
+        traffic.deliver(
+            consumer,
+            count.min(unread.saturating_sub(traffic.delivered)),
+        );
+        self.turnover += (self.most_read(name) - read_before).min(u64::from(u32::MAX));
     }
 
     /// The measured size with each group at its likely weight, and the most that the key weighs.
@@ -148,6 +179,7 @@ impl Estimate {
         });
         size.merge(Size {
             length: self.length(),
+            weight: self.weight(Scope::Key).likely,
             groups: grown.collect(),
             ..Size::default()
         });
@@ -163,12 +195,18 @@ impl Estimate {
     /// `is_settled`, so then they still count towards the upper bound.
     pub fn remeasure(&mut self, size: Size, is_settled: bool) {
         if is_settled {
-            *self = Self::default();
+            *self = Self {
+                may_have_sleepers: self.may_have_sleepers
+                    && size.groups.iter().any(|group| group.most_unread > 0),
+                ..Self::default()
+            };
         } else {
             self.arriving.take_if(|_| size.group_count > 0);
             for traffic in self.groups.values_mut() {
                 *traffic = GroupTraffic {
                     asked: traffic.asked,
+                    moved: traffic.moved,
+                    is_repositioned: traffic.is_repositioned,
                     ..GroupTraffic::default()
                 };
             }
@@ -209,8 +247,16 @@ impl Estimate {
 
     /// A reader that was already blocked gets added entries without another command.
     fn most_read(&self, name: NameHash) -> u64 {
-        let asked = self.groups.get(&name).map_or(0, |traffic| traffic.asked);
-        asked.saturating_add(self.entries_added).min(self.length())
+        let Some(traffic) = self.groups.get(&name) else {
+            return self.entries_added;
+        };
+        // A new group may be on a stream of that name whose length was never measured.
+        let unread = match self.measured.group(name) {
+            _ if self.groups_created > 0 => u64::MAX,
+            Some(group) if !traffic.is_repositioned => group.most_unread,
+            _ => self.length(),
+        };
+        traffic.asked.min(unread).saturating_add(self.entries_added)
     }
 
     fn most_gained(&self, name: NameHash) -> u64 {
@@ -228,7 +274,7 @@ impl Estimate {
         if let Some(size) = &self.arriving {
             let group = |name| size.group(NameHash::of(name));
             let arriving = match scope {
-                Scope::Key => Some(size.weight()),
+                Scope::Key => Some(size.weight),
                 Scope::Group(name) => group(name).map(|group| group.weight),
                 Scope::Consumer {
                     group: name,
@@ -244,14 +290,14 @@ impl Estimate {
     }
 
     fn weight_of_key(&self) -> Weight {
-        let (measured, groups) = (self.measured.weight(), self.most_groups());
+        let (measured, groups) = (self.measured.weight, self.most_groups());
         let mut weight = Weight {
             likely: measured,
             at_most: (measured + groups * self.entries_added).saturating_add(self.other_growth),
         };
         for &name in self.groups.keys() {
             let before = self.measured.group(name).map_or(0, |group| group.weight);
-            weight.likely = weight.likely - before + self.likely_in_group(name);
+            weight.likely = (weight.likely + self.likely_in_group(name)).saturating_sub(before);
             weight.at_most =
                 (weight.at_most).saturating_add(self.most_read(name) - self.entries_added);
         }
@@ -279,6 +325,10 @@ impl Estimate {
             )
         });
         let most_held = held.max(measured.map_or(0, |group| group.others_hold));
+        let moved = self.groups.get(&group).map_or(0, |traffic| traffic.moved);
+        let most_held = most_held
+            .saturating_add(moved)
+            .min(measured.map_or(0, |group| group.weight));
         // The consumer itself counts as one.
         Weight {
             likely: (held + run + 1).saturating_sub(acknowledged),
@@ -298,12 +348,14 @@ mod tests {
             name: NameHash::of(name.as_bytes()),
             weight,
             unread,
+            most_unread: if unread == 0 { 0 } else { length },
             ..GroupRecord::default()
         };
         let mut estimate = Estimate::default();
         estimate.measured.merge(Size {
             length,
             group_count: groups.len() as u64,
+            weight: groups.iter().map(|group| group.1).sum(),
             groups: groups.iter().map(record).collect(),
             ..Size::default()
         });
@@ -349,9 +401,9 @@ mod tests {
     fn polling_gets_nothing_from_another_groups_backlog() {
         let mut estimate = measured(5000, &[("g", 1, 0), ("abandoned", 0, 5000)]);
         estimate.apply(read(10));
-        assert_eq!(estimate.weight(GROUP), weight(1, 12));
+        assert_eq!(estimate.weight(GROUP), weight(1, 2));
         estimate.apply(read(u64::MAX));
-        assert_eq!(estimate.weight(GROUP), weight(1, 5003));
+        assert_eq!(estimate.weight(GROUP), weight(1, 3));
     }
 
     #[test]

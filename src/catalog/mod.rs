@@ -20,17 +20,22 @@ pub use measuring::Measuring;
 pub use native::{Native, Words};
 
 use crate::host::Shape;
-use crate::settings::GUARD_THRESHOLD;
+use crate::settings::{GUARD_THRESHOLD, MAX_CONSUMERS};
+use crate::stream::QUICKLY_LISTED_CONSUMERS;
 use native::Change;
 use presence::Presence;
 use records::{Record, Records};
 use size::NameHash;
 use std::cell::{Cell, RefCell};
-use std::time::Instant;
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 use transactions::Transactions;
 
 /// How many names are measured at once after a transaction or a flush. Others wait their turn.
 const HURRIED_TOGETHER: usize = 1000;
+
+/// Held commands run in the round after a pause ends, and the pause is seen only at each cron.
+const PAUSE_AFTERMATH: Duration = Duration::from_millis(100);
 
 pub struct Catalog {
     presence: Presence,
@@ -38,6 +43,11 @@ pub struct Catalog {
     transactions: RefCell<Transactions>,
     /// Measured while a transaction was open, and to be measured again when none is.
     unsettled: RefCell<Vec<NameHash>>,
+    /// Measured lately in the belief that no transaction was open.
+    presumed_settled: RefCell<BTreeSet<NameHash>>,
+    /// When clients were last seen paused. A held command has passed the filter, and runs later.
+    last_pause: Cell<Option<Instant>>,
+    wants_certainty: Cell<bool>,
     /// False while the guard is off: without the filter, nothing keeps the records true.
     is_kept: Cell<bool>,
     /// Whether a name with no record is known to be no stream with groups.
@@ -56,6 +66,9 @@ impl Default for Catalog {
             records: RefCell::default(),
             transactions: RefCell::new(Transactions::new(Instant::now())),
             unsettled: RefCell::default(),
+            presumed_settled: RefCell::default(),
+            last_pause: Cell::new(None),
+            wants_certainty: Cell::new(false),
             is_kept: Cell::new(false),
             is_complete: Cell::new(false),
             wants_scan: Cell::new(false),
@@ -87,6 +100,38 @@ impl Catalog {
         let scheduled: Vec<_> = records.scheduled().take(HURRIED_TOGETHER).collect();
         for name in scheduled {
             records.hurry(name);
+        }
+    }
+
+    /// Where some users lack the stand-ins, the guard cannot act on a mere suspicion. Then it is
+    /// worth listing a dangerous group's consumers, although that is slow.
+    pub fn set_wants_certainty(&self, is_wanted: bool) {
+        if !self.wants_certainty.replace(is_wanted) && is_wanted {
+            self.expect_removals();
+        }
+    }
+
+    fn listed_consumers(&self) -> u64 {
+        match self.wants_certainty.get() {
+            true => MAX_CONSUMERS.get().max(QUICKLY_LISTED_CONSUMERS),
+            false => QUICKLY_LISTED_CONSUMERS,
+        }
+    }
+
+    pub fn may_have_held_commands(&self) -> bool {
+        self.last_pause.get().is_some()
+    }
+
+    fn follow_pause(&self, is_paused: bool) {
+        if is_paused {
+            self.last_pause.set(Some(Instant::now()));
+        } else if self
+            .last_pause
+            .get()
+            .is_some_and(|seen| seen.elapsed() > PAUSE_AFTERMATH)
+        {
+            self.last_pause.set(None);
+            self.settle();
         }
     }
 
@@ -168,11 +213,23 @@ impl Catalog {
     }
 
     fn end_transaction(&self) {
-        self.transactions.borrow_mut().end();
-        if !self.may_have_open_transaction() {
-            for name in self.unsettled.borrow_mut().drain(..) {
-                self.hurry(&mut self.records.borrow_mut(), name);
+        if !self.transactions.borrow_mut().end() {
+            let mut records = self.records.borrow_mut();
+            for name in self.presumed_settled.take() {
+                if let Some(record) = records.get_mut(name) {
+                    record.is_unknown = true;
+                }
+                self.hurry(&mut records, name);
             }
+        }
+        if !self.may_have_open_transaction() {
+            self.settle();
+        }
+    }
+
+    fn settle(&self) {
+        for name in self.unsettled.borrow_mut().drain(..) {
+            self.hurry(&mut self.records.borrow_mut(), name);
         }
     }
 
@@ -197,7 +254,7 @@ impl Catalog {
         record.period = self.transactions.borrow().period;
         record.estimate.apply(change);
         let is_outdated = match change {
-            Change::Left | Change::GroupAltered => true,
+            Change::Left | Change::GroupShrank | Change::Repositioned { .. } => true,
             _ => record.estimate.turnover >= record.turnover_limit.max(GUARD_THRESHOLD.get() / 2),
         };
         if is_outdated {
@@ -217,13 +274,18 @@ impl Catalog {
                 _ => {}
             }
         }
+        let is_new = records.get(name).is_none();
         if !self.enter(&mut records, key, false) {
             drop(records);
             self.wants_scan.set(true);
             return self.is_complete.set(false);
         }
         if let Some(record) = records.get_mut(name) {
-            record.is_unknown = true;
+            if is_new && self.is_complete.get() {
+                record.scan = self.scan.get();
+            }
+            // A new group holds nothing, wherever it is.
+            record.is_unknown |= change != Change::GroupCreated;
             bequest
                 .into_iter()
                 .for_each(|bequest| record.estimate.inherit(bequest));

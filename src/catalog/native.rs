@@ -35,12 +35,14 @@ pub enum Native {
     Acknowledge,
     Claim,
     AutoClaim,
+    Release,
     Rename,
     Copy,
     Move,
     Restore,
     BeginTransaction,
     EndTransaction,
+    Script,
     Acl,
 }
 
@@ -62,7 +64,10 @@ impl Native {
             4 if is(b"exec") => Native::EndTransaction,
             4 if is(b"copy") => Native::Copy,
             4 if is(b"move") => Native::Move,
+            4 if is(b"eval") => Native::Script,
             5 if is(b"multi") => Native::BeginTransaction,
+            5 if is(b"xnack") => Native::Release,
+            5 if is(b"fcall") => Native::Script,
             6 if is(b"unlink") => Native::Delete,
             6 if is(b"xgroup") => Native::Group,
             6 if is(b"xclaim") => Native::Claim,
@@ -70,6 +75,9 @@ impl Native {
             7 if is(b"xackdel") => Native::Acknowledge,
             7 if is(b"discard") => Native::EndTransaction,
             7 if is(b"restore") => Native::Restore,
+            7 if is(b"evalsha") || name.eq_ignore_ascii_case(b"eval_ro") => Native::Script,
+            8 if name.eq_ignore_ascii_case(b"fcall_ro") => Native::Script,
+            10 if name.eq_ignore_ascii_case(b"evalsha_ro") => Native::Script,
             8 if is(b"xpending") => Native::Pending,
             8 if is(b"renamenx") => Native::Rename,
             10 if is(b"xreadgroup") => Native::Read,
@@ -99,15 +107,28 @@ impl Native {
             Native::Read => note_read(words, note),
             Native::Claim => note(first, claim(words)),
             Native::AutoClaim => {
-                let count = words.is(6, "COUNT").then(|| parse_number(words.word(7)));
+                let option = (6..words.count()).rfind(|&index| words.is(index, "COUNT"));
+                let count = option.and_then(|index| parse_number(words.word(index + 1)));
                 note(
                     first,
-                    Change::Grew(1 + count.flatten().unwrap_or(100).min(1 << 40)),
+                    Change::Moved {
+                        group: second(),
+                        entries: count.unwrap_or(100),
+                    },
                 );
             }
+            // With `FORCE`, each ID may become pending.
+            Native::Release => note(first, Change::Grew(words.count() as u64)),
+
             Native::Group if words.is(1, "CREATE") => note(second(), Change::GroupCreated),
             Native::Group if words.is(1, "CREATECONSUMER") => note(second(), Change::Grew(1)),
-            Native::Group => note(second(), Change::GroupAltered),
+            Native::Group if words.is(1, "SETID") => note(
+                second(),
+                Change::Repositioned {
+                    group: words.word(3),
+                },
+            ),
+            Native::Group => note(second(), Change::GroupShrank),
             Native::Delete => {
                 (1..words.count()).for_each(|key| note(words.word(key), Change::Left))
             }
@@ -125,7 +146,11 @@ impl Native {
                 );
             }
             Native::Restore => note(first, Change::Left),
-            Native::Pending | Native::BeginTransaction | Native::EndTransaction | Native::Acl => {}
+            Native::Pending
+            | Native::BeginTransaction
+            | Native::EndTransaction
+            | Native::Script
+            | Native::Acl => {}
         }
     }
 }
@@ -154,8 +179,16 @@ pub enum Change<'a> {
     /// A group or a consumer gains up to this many pending entries and consumers.
     Grew(u64),
     GroupCreated,
-    /// A group is destroyed, is given a new position, or loses a consumer.
-    GroupAltered,
+    /// Up to this many pending entries go to one consumer, which may be new.
+    Moved {
+        group: &'a [u8],
+        entries: u64,
+    },
+    Repositioned {
+        group: &'a [u8],
+    },
+    /// A group is destroyed, or loses a consumer.
+    GroupShrank,
     Restored {
         bytes: usize,
     },
@@ -169,7 +202,7 @@ pub enum Change<'a> {
 /// `XREADGROUP [options] STREAMS key… id…`, with `GROUP group consumer` among the options.
 fn note_read(words: &impl Words, mut note: impl FnMut(&[u8], Change)) {
     let (mut group, mut consumer, mut count, mut no_ack) = (&[][..], &[][..], u64::MAX, false);
-    let mut next = 1;
+    let (mut next, mut claims) = (1, false);
     while next < words.count() && !words.is(next, "STREAMS") {
         if words.is(next, "GROUP") {
             (group, consumer) = (words.word(next + 1), words.word(next + 2));
@@ -179,6 +212,8 @@ fn note_read(words: &impl Words, mut note: impl FnMut(&[u8], Change)) {
             count = given.filter(|&count| count > 0).unwrap_or(u64::MAX);
         } else if words.is(next, "NOACK") {
             no_ack = true;
+        } else if words.is(next, "CLAIM") {
+            claims = true;
         }
         next += 1;
     }
@@ -194,6 +229,15 @@ fn note_read(words: &impl Words, mut note: impl FnMut(&[u8], Change)) {
             }
         };
         note(words.word(key), change);
+        if claims {
+            note(
+                words.word(key),
+                Change::Moved {
+                    group,
+                    entries: count,
+                },
+            );
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::estimate::Estimate;
 use super::size::NameHash;
+use crate::host::Db;
 use crate::value::Bytes;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
@@ -23,8 +24,10 @@ pub struct Record {
     /// How many commands have named it, and the period of the last.
     pub commands: u32,
     pub period: u32,
-    /// A large stream is measured again only after a share of it has turned over.
+    /// It is measured again after this much turnover.
     pub turnover_limit: u64,
+    /// The database in which it weighed most, and its length there.
+    pub heaviest: (Db, u64),
     /// A costly measurement is not repeated before this.
     pub rests_until: Option<Instant>,
     due: Option<Instant>,

@@ -1,13 +1,19 @@
 //! A stream's size as it was last measured.
 
 use crate::error::Result;
+use crate::host::Direction;
 use crate::pace::WorkLimit;
+use crate::settings::GUARD_THRESHOLD;
 use crate::stream::{Group, GroupInfo, Groups, Id, QUICKLY_LISTED_CONSUMERS, Stream};
 use foldhash::fast::FixedState;
 use std::hash::{BuildHasher, Hasher};
 
 /// Up to this many pending entries, neither their owners nor the owners' names matter.
 pub const FEW_PENDING: u64 = 16;
+
+/// The server's `lag` can be absent or wrong, so up to this many unread entries are counted.
+const UNREAD_COUNTED: u64 = 32;
+const COUNTED_GROUPS: u64 = 64;
 
 /// Stands for the name of a key, a group or a consumer, which can be megabytes long.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,8 +33,9 @@ pub struct GroupRecord {
     pub name: NameHash,
     /// Pending entries and consumers.
     pub weight: u64,
-    /// The entries that it has yet to read, or 0 where the server does not say.
+    /// The entries that it has yet to read: the best guess, and the most.
     pub unread: u64,
+    pub most_unread: u64,
     /// The consumers with more than a few entries, and how many.
     pub holders: Vec<(NameHash, u64)>,
     /// A consumer that is not in `holders` has at most this many.
@@ -51,20 +58,25 @@ pub struct Size {
     pub groups: Vec<GroupRecord>,
     pub has_unlisted_groups: bool,
     pub longest_name: usize,
+    /// What deleting the key frees one by one, in the database where that is most.
+    pub weight: u64,
 }
 
 impl Size {
-    pub fn measure(stream: Stream, groups: &Groups) -> Result<Self> {
+    /// A dangerous group with up to `listed_consumers` has them listed.
+    pub fn measure(stream: Stream, groups: &Groups, listed_consumers: u64) -> Result<Self> {
         let mut size = Self {
             length: stream.require()?.length,
             ..Self::default()
         };
         match groups {
-            Groups::TooMany(count) => (size.group_count, size.has_unlisted_groups) = (*count, true),
+            Groups::TooMany(count) => {
+                (size.group_count, size.weight, size.has_unlisted_groups) = (*count, *count, true)
+            }
             Groups::Listed(groups) => {
                 let limit = stream.page_limit();
                 for info in groups {
-                    size.add_group(stream.group(&info.name), info, limit)?;
+                    size.add_group(stream.group(&info.name), info, limit, listed_consumers)?;
                 }
                 size.groups.sort_unstable_by_key(|group| group.name);
             }
@@ -72,16 +84,33 @@ impl Size {
         Ok(size)
     }
 
-    fn add_group(&mut self, group: Group, info: &GroupInfo, limit: WorkLimit) -> Result<()> {
-        let unread = if info.position == Id::MIN {
-            Some(self.length)
-        } else {
-            info.lag
+    fn add_group(
+        &mut self,
+        group: Group,
+        info: &GroupInfo,
+        limit: WorkLimit,
+        listed_consumers: u64,
+    ) -> Result<()> {
+        let count = |next| {
+            group
+                .stream
+                .count_up_to(next..=Id::MAX, Direction::OldestFirst, UNREAD_COUNTED)
         };
+        let counted = info
+            .position
+            .next()
+            .filter(|_| self.group_count < COUNTED_GROUPS && !limit.is_reached())
+            .map(count);
+        let most_unread = counted
+            .filter(|counted| counted.is_all)
+            .map_or(self.length, |counted| counted.count);
+        let lag = info.lag.filter(|_| info.position != Id::MIN);
+
         let mut record = GroupRecord {
             name: NameHash::of(&info.name),
             weight: info.weight(),
-            unread: unread.unwrap_or(0).min(self.length),
+            unread: lag.unwrap_or(most_unread).min(most_unread),
+            most_unread,
             holders: Vec::new(),
             others_hold: info.pending,
         };
@@ -92,7 +121,14 @@ impl Size {
                     self.longest_name = self.longest_name.max(name.len());
                 }
             };
-            if info.consumers <= QUICKLY_LISTED_CONSUMERS {
+            let is_dangerous = info.pending >= GUARD_THRESHOLD.get();
+            if info.consumers
+                <= if is_dangerous {
+                    listed_consumers
+                } else {
+                    QUICKLY_LISTED_CONSUMERS
+                }
+            {
                 for consumer in group.consumers()? {
                     hold(&consumer.name, consumer.pending);
                 }
@@ -101,6 +137,7 @@ impl Size {
                 hold(&owner, group.held_by(&owner, info.size())?);
             }
         }
+        self.weight += record.weight;
         self.groups.push(record);
         self.group_count += 1;
         Ok(())
@@ -111,18 +148,9 @@ impl Size {
         self.groups.get(index.ok()?)
     }
 
-    /// What deleting the key frees one by one.
-    pub fn weight(&self) -> u64 {
-        let unlisted = if self.has_unlisted_groups {
-            self.group_count
-        } else {
-            0
-        };
-        unlisted + self.groups.iter().map(|group| group.weight).sum::<u64>()
-    }
-
     pub fn merge(&mut self, other: Size) {
         self.length = self.length.max(other.length);
+        self.weight = self.weight.max(other.weight);
         self.group_count = self.group_count.max(other.group_count);
         self.has_unlisted_groups |= other.has_unlisted_groups;
         self.longest_name = self.longest_name.max(other.longest_name);
@@ -133,6 +161,7 @@ impl Size {
             if is_namesake {
                 kept.weight = kept.weight.max(namesake.weight);
                 kept.unread = kept.unread.max(namesake.unread);
+                kept.most_unread = kept.most_unread.max(namesake.most_unread);
                 kept.others_hold = kept.others_hold.max(namesake.others_hold);
                 kept.holders.append(&mut namesake.holders);
                 kept.holders

@@ -11,6 +11,8 @@ pub struct Transactions {
     /// Those that have been open throughout this period.
     fewest_open: u64,
     period_began: Instant,
+    /// The period of the latest `MULTI`.
+    last_begun: Option<u32>,
     /// Rises every [`LONGEST_TRANSACTION`]: a clock that the filter can read for nothing.
     pub period: u32,
 }
@@ -21,17 +23,28 @@ impl Transactions {
             open: 0,
             fewest_open: 0,
             period_began: now,
+            last_begun: None,
             period: 0,
         }
     }
 
     pub fn begin(&mut self) {
         self.open += 1;
+        self.last_begun = Some(self.period);
     }
 
-    pub fn end(&mut self) {
+    /// False if none was counted as open. Then some `EXEC` or `DISCARD` came outside a transaction,
+    /// and the count may have been too low since.
+    pub fn end(&mut self) -> bool {
+        let was_open = self.any_is_open();
         self.open = self.open.saturating_sub(1);
         self.fewest_open = self.fewest_open.min(self.open);
+        was_open
+    }
+
+    pub fn any_began_lately(&self) -> bool {
+        self.last_begun
+            .is_some_and(|period| self.period - period < 2)
     }
 
     pub fn any_is_open(&self) -> bool {

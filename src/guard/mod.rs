@@ -39,6 +39,9 @@ pub struct Guard {
     missing_commands: Vec<&'static CStr>,
     log_allowance: RefCell<Throttle>,
     unlogged: Cell<u64>,
+    may_have_waiting_stand_in: Cell<bool>,
+    /// The client of the latest `EVAL`, `FCALL` or `EXEC`, and so of any script that is running.
+    pub script_client: Cell<Option<u64>>,
 }
 
 impl Guard {
@@ -52,6 +55,8 @@ impl Guard {
             missing_commands: missing.collect(),
             log_allowance: RefCell::new(Throttle::new(LOG_LINES_PER_SECOND, LOG_BURST)),
             unlogged: Cell::new(0),
+            may_have_waiting_stand_in: Cell::new(false),
+            script_client: Cell::new(None),
         }
     }
 
@@ -85,15 +90,12 @@ impl Guard {
         let is_wanted = match self.users.redirection(filtering, words, stand_in) {
             Redirection::Unnoticeable => true,
             Redirection::Pointless => false,
-            Redirection::MayHideDenial if !may_be_queued => true,
-            _ if !is_likely => false,
-            // The stand-in would deny it too, but too late to abort the transaction.
-            _ if may_be_queued
-                && request.is_write()
-                && rights::is_denied_in_transaction(filtering, words) =>
-            {
+            // The stand-in would deny it too, but in its own words, and too late to abort a transaction.
+            _ if is_likely && request.is_write() && rights::is_surely_denied(filtering, words) => {
                 false
             }
+            Redirection::MayHideDenial if !may_be_queued => true,
+            _ if !is_likely => false,
 
             Redirection::MayFail if settings::guard_mode() == GuardMode::Warn => {
                 let (key, client) = (shown(key), filtering.describe_sender());
@@ -106,7 +108,21 @@ impl Guard {
             }
             Redirection::MayFail | Redirection::MayHideDenial => true,
         };
+        if is_wanted {
+            self.may_have_waiting_stand_in.set(true);
+        }
         is_wanted.then_some(stand_in)
+    }
+
+    /// Whether a redirected command may be queued or held, and so has yet to run.
+    pub fn may_have_waiting_stand_in(&self) -> bool {
+        self.may_have_waiting_stand_in.get()
+    }
+
+    pub fn tidy(&self) {
+        if !self.catalog.may_have_open_transaction() && !self.catalog.may_have_held_commands() {
+            self.may_have_waiting_stand_in.set(false);
+        }
     }
 
     /// Counts an intervention, and logs it unless there have been too many lately.

@@ -14,9 +14,9 @@ const MOST_USERS: usize = 256;
 
 /// Who sent the command that is being filtered.
 pub enum Sender {
-    /// From Redis 7.2: a connection, with its user.
+    /// From Redis 7.2: a connection or its script, with its user.
     User(Bytes),
-    /// A script, or anyone before Redis 7.2.
+    /// Anyone before Redis 7.2, and a script that may have been held by a pause.
     Unknown,
     /// Another module, whose user may be one that only it knows.
     Module,
@@ -29,9 +29,9 @@ pub trait Filtering {
     fn describe_sender(&self) -> String;
     /// `None` for a user that `ACL USERS` does not list, and on Redis 6.2.
     fn user_may_run(&self, user: &[u8], command: &[&[u8]]) -> Option<bool>;
-    /// The users of the connections that may be queueing `words` in a transaction. It visits every
-    /// client, and is empty if that would be slow, or if one that is in no transaction may be the sender.
-    fn users_queueing(&self, words: &[&[u8]]) -> Vec<Bytes>;
+    /// Before Redis 7.2, the users of the connections that may have sent `words`. It visits every
+    /// client, and is empty if that would be slow.
+    fn possible_senders(&self, words: &[&[u8]]) -> Vec<Bytes>;
     fn warn(&self, message: &str);
 }
 
@@ -71,6 +71,13 @@ impl Users {
             self.read_again();
         }
         is_change
+    }
+
+    pub fn any_may_be_restricted(&self) -> bool {
+        self.restricted
+            .borrow()
+            .as_ref()
+            .is_none_or(|users| !users.is_empty())
     }
 
     pub fn read_again(&self) {
@@ -115,8 +122,8 @@ impl Users {
 }
 
 /// Before Redis 7.2 the sender can be told only from the list of clients.
-pub fn is_denied_in_transaction(filtering: &dyn Filtering, words: &[&[u8]]) -> bool {
-    let users = filtering.users_queueing(words);
+pub fn is_surely_denied(filtering: &dyn Filtering, words: &[&[u8]]) -> bool {
+    let users = filtering.possible_senders(words);
     let is_denied = |user: &Bytes| filtering.user_may_run(user, words) == Some(false);
     !users.is_empty() && users.iter().all(is_denied)
 }

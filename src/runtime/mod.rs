@@ -3,6 +3,7 @@
 mod discovery;
 mod finds;
 mod tasks;
+mod unloading;
 
 pub use tasks::restore_task;
 
@@ -19,8 +20,8 @@ use crate::shield::{fault, shielded};
 use crate::teardown::Leftovers;
 
 use crate::stream::cost;
-use crate::text::shown;
-use crate::{access, counters, settings};
+
+use crate::{counters, settings};
 use discovery::Discovery;
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -180,7 +181,10 @@ impl Runtime {
         if self.catalog.take_wants_scan() || (self.is_monitoring && !was_monitoring) {
             self.discovery.start_over();
         }
-        self.measuring.tidy();
+        self.catalog
+            .set_wants_certainty(self.guard.users.any_may_be_restricted());
+        self.measuring.tidy(host);
+        self.guard.tidy();
     }
 
     fn due(&self, index: usize) -> Option<Instant> {
@@ -323,21 +327,5 @@ impl Runtime {
             ("policies_held_up", policies.held_up() as u64),
         ];
         own.into_iter().chain(self.monitor.gauges()).collect()
-    }
-
-    /// Why the module cannot be unloaded now.
-    pub fn unload_obstacle(&self, host: &dyn Host) -> Option<String> {
-        if let Some(record) = self.jobs.busy() {
-            let (id, key) = (&record.origin.id, shown(&record.key));
-            return Some(format!(
-                "job {id} on {key} is under way; wait for it, or pause or cancel it"
-            ));
-        }
-        let user = access::user_with_rule_for_module(host)?;
-        Some(format!(
-            "the ACL rules of user {} name a STREAM command, and the server would crash on them; \
-             take those rules away first, or restart the server instead",
-            shown(&user)
-        ))
     }
 }

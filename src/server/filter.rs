@@ -55,6 +55,11 @@ fn names_a_stream(module: &Module, command: &Filtered) -> bool {
 #[inline(never)]
 fn inspect(module: &Module, native: Native, command: &mut Filtered) {
     module.catalog.observe(native, command);
+    if matches!(native, Native::Script | Native::EndTransaction)
+        && !command.surroundings(module).is_in_script()
+    {
+        module.guard.script_client.set(command.client_id());
+    }
     let users_may_change = native == Native::Acl && module.guard.users.observe(command);
     if matches!(native, Native::Delete | Native::Group | Native::Pending) {
         fault::site("filter");

@@ -78,15 +78,19 @@ impl Filtered {
         (0..self.count()).map(|index| self.word(index)).collect()
     }
 
+    /// From 7.2.
+    pub fn client_id(&self) -> Option<u64> {
+        // SAFETY: the filter context is valid.
+        unsafe { optional_api!(RedisModule_CommandFilterGetClientId).map(|id_of| id_of(self.0)) }
+    }
+
     pub fn surroundings(&self, module: &module::Module) -> Surroundings {
-        // SAFETY: the filter context is valid. The detached context has a client and lives as long
-        // as the module.
-        unsafe {
-            Surroundings {
-                client_id: optional_api!(RedisModule_CommandFilterGetClientId)
-                    .map(|id_of| id_of(self.0)),
-                context: Context::new(module.detached),
-            }
+        let script_client = module.guard.script_client.get();
+        Surroundings {
+            client_id: self.client_id(),
+            script_client: script_client.filter(|_| !module.catalog.may_have_held_commands()),
+            // SAFETY: the detached context has a client and lives as long as the module.
+            context: unsafe { Context::new(module.detached) },
         }
     }
 }
@@ -111,8 +115,9 @@ impl Words for Filtered {
 /// The server during a filter. The context stays private, so that no key can be reached.
 pub struct Surroundings {
     context: Context,
-    /// From 7.2.
+    /// Both from 7.2.
     client_id: Option<u64>,
+    script_client: Option<u64>,
 }
 
 impl Surroundings {
@@ -123,7 +128,7 @@ impl Surroundings {
     pub fn connection(&self) -> Option<Connection> {
         let client_id = self
             .client_id
-            .filter(|_| matches!(self.sender(), Sender::User(_)))?;
+            .filter(|_| !self.is_in_script() && matches!(self.sender(), Sender::User(_)))?;
         // SAFETY: outside a script, only a client with a connection is found by its ID.
         unsafe { caller::connection_of(client_id) }
     }
@@ -135,7 +140,11 @@ impl Filtering for Surroundings {
     }
 
     fn sender(&self) -> Sender {
-        match self.client_id.filter(|_| !self.is_in_script()) {
+        match if self.is_in_script() {
+            self.script_client
+        } else {
+            self.client_id
+        } {
             Some(id) => {
                 caller::user_of_connection(&self.context, id).map_or(Sender::Module, Sender::User)
             }
@@ -152,7 +161,7 @@ impl Filtering for Surroundings {
         acl::may_run(user, None, command)
     }
 
-    fn users_queueing(&self, words: &[&[u8]]) -> Vec<Bytes> {
+    fn possible_senders(&self, words: &[&[u8]]) -> Vec<Bytes> {
         let is_needed = self.client_id.is_none() && acl::is_supported() && !self.is_in_script();
         let is_quick = || {
             self.context.info(c"clients").number("connected_clients") <= Some(MOST_CLIENTS_LISTED)
@@ -166,13 +175,9 @@ impl Filtering for Surroundings {
         let argument_bytes = words.iter().map(|word| word.len() as u64).sum::<u64>();
         let senders =
             ListedClient::all(&reply).filter(|client| client.number("argv-mem") == argument_bytes);
-        let queueing = senders.map(|client| {
-            client
-                .field("flags")
-                .contains(&b'x')
-                .then(|| client.field("user").to_vec())
-        });
-        queueing.collect::<Option<_>>().unwrap_or_default()
+        senders
+            .map(|client| client.field("user").to_vec())
+            .collect()
     }
 
     fn warn(&self, message: &str) {

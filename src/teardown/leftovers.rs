@@ -5,13 +5,14 @@
 
 use super::fence::{Fence, deletion_key, has_deletion_job, is_fenced};
 use super::lazyfree::{self, is_pad};
-use crate::error::{Code, Result};
+use crate::error::{Code, Result, refuse};
 use crate::host::{Host, Level};
 use crate::jobs::Jobs;
 use crate::scheduler::{Effect, Gate, Place};
+use crate::settings::MAX_CONSUMERS;
 use crate::stored::Kind;
 use crate::stream::{GroupInfo, Stream};
-use crate::text::shown;
+use crate::text::{count, shown};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
@@ -23,6 +24,8 @@ pub struct Leftovers {
     to_check: BTreeSet<Place>,
     /// A trash key's job may be stored anywhere in the scan, so these wait for its end.
     trash_seen: BTreeSet<Place>,
+    /// A failure is logged once for each key.
+    reported: BTreeSet<Place>,
     due: Option<Instant>,
 }
 
@@ -79,6 +82,7 @@ impl Leftovers {
             if let Err(error) = outcome
                 && !error.is(Code::TryAgain)
                 && !error.is(Code::WrongType)
+                && self.reported.insert(place.clone())
             {
                 report(stream, &format!("could not clean up: {}", error.message()));
             }
@@ -114,6 +118,14 @@ fn remove_marks(stream: Stream, jobs: &Jobs) -> Result<()> {
         let group = stream.group(&info.name);
         if has_deletion_job(group) || jobs.has_job_at(stream.host.db(), &deletion_key(group)) {
             continue;
+        }
+        if info.consumers > MAX_CONSUMERS.get() + 1 {
+            refuse!(
+                "group {} gets no deliveries, and its position is among {} consumers that are too many \
+                 to list; raise max-consumers for a while to have it restored",
+                shown(group.name),
+                count(info.consumers)
+            );
         }
         if let Some(fence) = Fence::from_label(group, info)? {
             fence.lift(group)?;

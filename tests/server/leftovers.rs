@@ -7,7 +7,7 @@ use testkit::{Client, Cluster, Id, Server, call, eventually};
 use crate::support::checks::let_ticks_pass;
 use crate::support::cli;
 use crate::support::jobs::{JobControl, slow};
-use crate::support::queue::{SIZE, UNREAD, id, queue, serving};
+use crate::support::queue::{SIZE, UNREAD, id, queue, serving, serving_from};
 
 const DELETE_GROUP: &str = "STREAM.SAFEDEL s GROUP g";
 
@@ -167,4 +167,18 @@ fn a_stream_that_migrates_alone_and_is_brought_back_by_cluster_fix_has_a_working
     assert!(fix.output().expect("redis-cli runs").status.success());
     cluster.wait_until_whole();
     assert_group_comes_back(&mut cluster.client_for("s"), "s");
+}
+
+#[test]
+fn a_fence_among_too_many_consumers_is_logged_and_lifted_once_they_may_be_listed() {
+    let (mut server, mut client) = serving_from(
+        Server::builder().module_args("max-consumers 1"),
+        &queue(SIZE),
+    );
+    client.start_paused(format!("{DELETE_GROUP} FORCE"));
+    client.run("COPY s t");
+    server.wait_for_log("raise max-consumers");
+    client.run("SAVE");
+    server.restart_with(|_| Server::builder());
+    assert_group_comes_back(&mut server.client(), "t");
 }

@@ -72,6 +72,7 @@ fn unloading_is_refused_while_a_client_waits() {
     client.fail(UNLOAD);
     client.job("RESUME", &job);
     assert_eq!(waiter.read()["state"], "done");
+    drop(waiter);
     unload(&mut client);
 }
 
@@ -113,4 +114,42 @@ fn unloading_is_refused_while_an_acl_rule_would_crash_the_server() {
     client.run("ACL SETUSER app reset +@stream ~+stream.key");
     unload(&mut client);
     client.run("ACL LIST");
+}
+
+/// The server would follow a pointer to the freed command, at `EXEC` or in `CLIENT LIST`.
+#[test]
+fn unloading_is_refused_while_another_client_holds_on_to_a_command() {
+    let (server, mut admin) = serving(&incident(30_000));
+    admin.await_discovery();
+    let mut other = server.client();
+    let assert_refused = |admin: &mut Client| {
+        let_ticks_pass(admin);
+        admin.fail(UNLOAD);
+    };
+    other.run("STREAM.METRICS");
+    assert_refused(&mut admin);
+    for queued in ["DEL s", "STREAM.METRICS"] {
+        other.pipeline(["MULTI", queued, "PING"]);
+        assert_refused(&mut admin);
+        other.run("DISCARD");
+    }
+    let_ticks_pass(&mut admin);
+    admin.run("CLIENT PAUSE 60000 WRITE");
+    other.send("DEL s");
+    eventually("the command is held", || {
+        admin.info("clients").int("blocked_clients") == 1
+    });
+    admin.fail(UNLOAD);
+    admin.run("CLIENT UNPAUSE");
+    assert_eq!(other.read(), 1);
+    other.run("PING");
+
+    incident(30_000).restore(&mut admin, "s");
+    let replies = admin.atomically([UNLOAD, "DEL s"]);
+    assert!(
+        replies[0].error().is_some() && replies[1] == 1,
+        "{replies:?}"
+    );
+    unload(&mut admin);
+    admin.run("CLIENT LIST");
 }

@@ -7,6 +7,7 @@ use safestream::commands::TABLE;
 use safestream::commands::grammar::{Arg, Shape};
 use testkit::Command;
 
+use crate::support::callers::in_script;
 use crate::support::circumstances::in_some_script;
 
 pub type Words = Vec<Vec<u8>>;
@@ -87,14 +88,22 @@ pub struct Generator {
     streams: Vec<Vec<u8>>,
     /// The first pending IDs of those streams.
     ids: Vec<String>,
+    /// A server without them would echo the arguments in its error.
+    has_read_only_scripts: bool,
 }
 
 impl Generator {
-    pub fn new(seed: u64, streams: Vec<Vec<u8>>, ids: Vec<String>) -> Self {
+    pub fn new(
+        seed: u64,
+        streams: Vec<Vec<u8>>,
+        ids: Vec<String>,
+        has_read_only_scripts: bool,
+    ) -> Self {
         Self {
             random: SmallRng::seed_from_u64(seed),
             streams,
             ids,
+            has_read_only_scripts,
         }
     }
 
@@ -108,7 +117,10 @@ impl Generator {
                 self.command(),
                 plain("EXEC"),
             ],
-            1 => vec![in_some_script(Command(self.command()), &mut self.random).0],
+            1 if self.has_read_only_scripts => {
+                vec![in_some_script(Command(self.command()), &mut self.random).0]
+            }
+            1 => vec![in_script(Command(self.command())).0],
             _ => vec![self.command()],
         }
     }

@@ -122,7 +122,8 @@ fn assert_same_streams(primary: &mut Client, replica: &mut Client, setup: Setup)
 /// The module's memory and the whole server's, with no data.
 fn memory_when_empty(client: &mut Client) -> [i64; 2] {
     client.run("FLUSHALL");
-    client.run("SLOWLOG RESET");
+    // These grow with each command that is used or denied for the first time.
+    client.pipeline(["SLOWLOG RESET", "ACL LOG RESET", "CONFIG RESETSTAT"]);
     eventually("the monitor has nothing left", || {
         client.stat("groups") == 0
     });
@@ -176,7 +177,12 @@ fn assert_no_harm(setup: Setup) {
         .map(|entry| entry[0].text())
         .collect();
     let odd_streams = Shape::ALL.map(|shape| shape.stream(400).payload());
-    let mut generator = Generator::new(seed, [&streams[..], &streams, &odd_streams].concat(), ids);
+    let mut generator = Generator::new(
+        seed,
+        [&streams[..], &streams, &odd_streams].concat(),
+        ids,
+        client.has_command("EVAL_RO"),
+    );
     let mut random = SmallRng::seed_from_u64(seed);
     let mut users: Vec<_> = (USERS.iter().enumerate())
         .map(|(number, rules)| login(&server, &format!("user{number}"), rules))

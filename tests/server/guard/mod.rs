@@ -5,6 +5,7 @@ mod cluster;
 mod copying;
 mod differential;
 mod filter;
+mod growth;
 mod modes;
 mod other_modules;
 mod protect;

@@ -24,7 +24,7 @@ static int pass_on(void *context, const char *flags, void **words, int count) {
 }
 
 static int call_plain(void *context, void **words, int count) {
-    return pass_on(context, "!v", words + 1, count - 1);
+    return pass_on(context, "v", words + 1, count - 1);
 }
 
 static int call_as(void *context, void **words, int count) {
