@@ -34,8 +34,16 @@ use transactions::Transactions;
 /// How many names are measured at once after a transaction or a flush. Others wait their turn.
 const HURRIED_TOGETHER: usize = 1000;
 
-/// Held commands run in the round after a pause ends, and the pause is seen only at each cron.
-const PAUSE_AFTERMATH: Duration = Duration::from_millis(100);
+/// Held commands run within a round of the event loop once a pause has ended.
+const PAUSE_AFTERMATH: Duration = Duration::from_millis(10);
+
+/// A command that `CLIENT PAUSE` holds has passed the filter, and runs later.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pause {
+    None,
+    InForce,
+    SeenOver(Instant),
+}
 
 pub struct Catalog {
     presence: Presence,
@@ -45,8 +53,7 @@ pub struct Catalog {
     unsettled: RefCell<Vec<NameHash>>,
     /// Measured lately in the belief that no transaction was open.
     presumed_settled: RefCell<BTreeSet<NameHash>>,
-    /// When clients were last seen paused. A held command has passed the filter, and runs later.
-    last_pause: Cell<Option<Instant>>,
+    pause: Cell<Pause>,
     wants_certainty: Cell<bool>,
     /// False while the guard is off: without the filter, nothing keeps the records true.
     is_kept: Cell<bool>,
@@ -67,7 +74,7 @@ impl Default for Catalog {
             transactions: RefCell::new(Transactions::new(Instant::now())),
             unsettled: RefCell::default(),
             presumed_settled: RefCell::default(),
-            last_pause: Cell::new(None),
+            pause: Cell::new(Pause::None),
             wants_certainty: Cell::new(false),
             is_kept: Cell::new(false),
             is_complete: Cell::new(false),
@@ -119,19 +126,18 @@ impl Catalog {
     }
 
     pub fn may_have_held_commands(&self) -> bool {
-        self.last_pause.get().is_some()
+        self.pause.get() != Pause::None
     }
 
     fn follow_pause(&self, is_paused: bool) {
-        if is_paused {
-            self.last_pause.set(Some(Instant::now()));
-        } else if self
-            .last_pause
-            .get()
-            .is_some_and(|seen| seen.elapsed() > PAUSE_AFTERMATH)
-        {
-            self.last_pause.set(None);
-            self.settle();
+        match self.pause.get() {
+            _ if is_paused => self.pause.set(Pause::InForce),
+            Pause::InForce => self.pause.set(Pause::SeenOver(Instant::now())),
+            Pause::SeenOver(at) if at.elapsed() > PAUSE_AFTERMATH => {
+                self.pause.set(Pause::None);
+                self.settle();
+            }
+            Pause::SeenOver(_) | Pause::None => {}
         }
     }
 

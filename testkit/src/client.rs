@@ -221,18 +221,26 @@ impl Client {
 
     /// [`Client::read`] for a connection that may break or time out.
     pub fn try_read(&mut self) -> io::Result<Reply> {
+        let mut value = self.next_value()?;
+        // Redis 6.2 can put an invalidation in the middle of a transaction's reply, which pushes the rest out.
+        if let redis::Value::Array(items) = &mut value {
+            let length = items.len();
+            items.retain(|item| !is_invalidation(item));
+            while items.len() < length {
+                items.push(self.next_value()?);
+            }
+        }
+        Ok(value.into())
+    }
+
+    fn next_value(&mut self) -> io::Result<redis::Value> {
         loop {
-            match self
+            let value = self
                 .parser
                 .parse_value(&self.socket)
-                .map_err(io::Error::other)?
-            {
-                // With `CLIENT TRACKING` these come between the replies.
-                redis::Value::Push {
-                    kind: redis::PushKind::Invalidate,
-                    ..
-                } => {}
-                value => return Ok(value.into()),
+                .map_err(io::Error::other)?;
+            if !is_invalidation(&value) {
+                return Ok(value);
             }
         }
     }
@@ -269,4 +277,15 @@ impl Client {
             .for_each(|command| command.encode(&mut bytes));
         self.socket.write_all(&bytes)
     }
+}
+
+/// With `CLIENT TRACKING` these come between the replies.
+fn is_invalidation(value: &redis::Value) -> bool {
+    matches!(
+        value,
+        redis::Value::Push {
+            kind: redis::PushKind::Invalidate,
+            ..
+        }
+    )
 }

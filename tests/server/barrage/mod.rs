@@ -184,9 +184,6 @@ fn assert_no_harm(setup: Setup) {
         client.has_command("EVAL_RO"),
     );
     let mut random = SmallRng::seed_from_u64(seed);
-    let mut users: Vec<_> = (USERS.iter().enumerate())
-        .map(|(number, rules)| login(&server, &format!("user{number}"), rules))
-        .collect();
 
     let (mut sent, mut refused, mut memory) = (0, 0, Vec::new());
     let stop = AtomicBool::new(false);
@@ -195,12 +192,17 @@ fn assert_no_harm(setup: Setup) {
         scope.spawn(|| meddle(meddler, &stop));
         let rounds = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             for round in 1..=ROUNDS {
+                let mut users: Vec<_> = (USERS.iter().enumerate())
+                    .map(|(number, rules)| login(&server, &format!("user{number}"), rules))
+                    .collect();
                 while sent < commands * round / ROUNDS {
                     let user = &mut users[random.random_range(..USERS.len())];
                     vary_state(user, &mut random);
                     let turn = send(user, &mut generator, TURN);
                     (sent, refused) = (sent + turn.0, refused + turn.1);
                 }
+                // Their buffers would count as growth.
+                drop(users);
                 come_to_rest(&mut client, setup);
                 replica.catch_up_with(&server);
                 assert_same_streams(&mut client, &mut replica.client(), setup);

@@ -27,8 +27,7 @@ fn unread() -> Stream {
 
 #[track_caller]
 fn assert_both_stopped(admin: &mut Client, user: &mut Client, command: &str) {
-    let_ticks_pass(admin);
-    let_ticks_pass(admin);
+    (0..3).for_each(|_| let_ticks_pass(admin));
     user.fail(command);
     assert_guard_refused(&admin.ask(command));
 }
