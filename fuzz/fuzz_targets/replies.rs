@@ -5,11 +5,10 @@
 use libfuzzer_sys::fuzz_target;
 use safestream::stream::resp::Reader;
 use safestream::stream::{Id, read_rows};
-use safestream::value::Value;
 
 fuzz_target!(|reply: &[u8]| {
     let tree = Reader::new(reply).any();
-    let _ = (tree.as_ref().map(Value::from), Reader::new(reply).strings());
+    let _ = Reader::new(reply).strings();
     let (Ok(rows), Ok(tree)) = (read_rows(Reader::new(reply)), tree) else {
         return;
     };

@@ -157,7 +157,13 @@ impl Catalog {
 
     #[inline(always)]
     pub fn may_hold(&self, key: &[u8]) -> bool {
-        self.presence.may_contain(NameHash::of(key)) || !self.is_complete.get()
+        let name = NameHash::of(key);
+        (self.presence.may_contain(name) && self.has_record(name)) || !self.is_complete.get()
+    }
+
+    #[inline(never)]
+    fn has_record(&self, name: NameHash) -> bool {
+        self.records.borrow().get(name).is_some()
     }
 
     fn is_trusted(&self, record: &Record) -> bool {

@@ -45,29 +45,47 @@ impl Record {
     }
 }
 
-#[derive(Default)]
+const SHARD_BITS: u32 = 10;
+
+/// By the top bits, so that the shards are in order too.
+#[inline]
+fn shard_of(name: NameHash) -> usize {
+    (name.0 >> (u64::BITS - SHARD_BITS)) as usize
+}
+
 pub struct Records {
-    /// Not a hash map, which would stall the server to grow.
-    by_name: BTreeMap<NameHash, Box<Record>>,
+    /// Shallow trees, because every `XADD` looks here, and a hash map would stall the server to grow.
+    by_name: Vec<BTreeMap<NameHash, Box<Record>>>,
     queue: BTreeSet<(Instant, NameHash)>,
     unconfirmed_bytes: usize,
+}
+
+impl Default for Records {
+    fn default() -> Self {
+        Self {
+            by_name: (0..1 << SHARD_BITS).map(|_| BTreeMap::new()).collect(),
+            queue: BTreeSet::new(),
+            unconfirmed_bytes: 0,
+        }
+    }
 }
 
 impl Records {
     #[inline]
     pub fn get(&self, name: NameHash) -> Option<&Record> {
-        self.by_name.get(&name).map(Box::as_ref)
+        self.by_name[shard_of(name)].get(&name).map(Box::as_ref)
     }
 
     #[inline]
     pub fn get_mut(&mut self, name: NameHash) -> Option<&mut Record> {
-        self.by_name.get_mut(&name).map(Box::as_mut)
+        self.by_name[shard_of(name)].get_mut(&name).map(Box::as_mut)
     }
 
     pub fn after(&self, name: Option<NameHash>) -> impl Iterator<Item = (NameHash, &Record)> {
-        let later = self
-            .by_name
-            .range((name.map_or(Unbounded, Excluded), Unbounded));
+        let shards = self.by_name[name.map_or(0, shard_of)..].iter();
+        let later = shards
+            .flat_map(move |shard| shard.range((name.map_or(Unbounded, Excluded), Unbounded)));
+
         later.map(|(name, record)| (*name, &**record))
     }
 
@@ -82,12 +100,13 @@ impl Records {
             ..Record::default()
         });
         self.unconfirmed_bytes += record.unconfirmed_bytes();
-        self.by_name.insert(NameHash::of(key), record);
+        let name = NameHash::of(key);
+        self.by_name[shard_of(name)].insert(name, record);
         true
     }
 
     pub fn confirm(&mut self, name: NameHash) {
-        if let Some(record) = self.by_name.get_mut(&name) {
+        if let Some(record) = self.by_name[shard_of(name)].get_mut(&name) {
             self.unconfirmed_bytes -= record.unconfirmed_bytes();
             record.is_confirmed = true;
         }
@@ -95,7 +114,10 @@ impl Records {
 
     pub fn remove(&mut self, name: NameHash) {
         self.confirm(name);
-        if let Some(due) = self.by_name.remove(&name).and_then(|record| record.due) {
+        if let Some(due) = self.by_name[shard_of(name)]
+            .remove(&name)
+            .and_then(|record| record.due)
+        {
             self.queue.remove(&(due, name));
         }
     }
@@ -114,7 +136,7 @@ impl Records {
 
     /// Has it measured at `due`, unless it is due earlier.
     pub fn schedule(&mut self, name: NameHash, due: Instant) {
-        if let Some(record) = self.by_name.get_mut(&name)
+        if let Some(record) = self.by_name[shard_of(name)].get_mut(&name)
             && record.due.is_none_or(|earlier| due < earlier)
         {
             if let Some(later) = record.due.replace(due) {

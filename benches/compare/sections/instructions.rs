@@ -174,6 +174,9 @@ fn count(setup: &Setup) -> Counts {
     wait_until_quiet(&mut client);
     // Redis 6.2 refuses this, and there a slow cron has to do.
     client.ask("DEBUG PAUSE-CRON 1");
+    // Under callgrind, work that is under way rests for longer than the wait above.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    wait_until_quiet(&mut client);
     client.run("LASTSAVE");
     std::array::from_fn(|index| {
         send(&mut client, &WORKLOADS[index], BATCHES);
