@@ -280,7 +280,11 @@ impl Runtime {
             Lane::Monitor => self.monitor.work(host, deadline),
             Lane::Discovery => self.discover(host, deadline),
             Lane::Catalog => self.measure(host, deadline),
-            Lane::Leftovers => self.leftovers.work(host, &mut self.gate, &self.jobs),
+            Lane::Leftovers => {
+                if self.leftovers.work(host, &mut self.gate, &self.jobs) {
+                    self.discovery.scan_slowly();
+                }
+            }
         }
         Ok(())
     }

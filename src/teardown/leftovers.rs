@@ -10,13 +10,13 @@ use crate::host::{Host, Level};
 use crate::jobs::Jobs;
 use crate::scheduler::{Effect, Gate, Place};
 use crate::settings::MAX_CONSUMERS;
-use crate::stored::Kind;
+use crate::stored::{self, Kind};
 use crate::stream::{GroupInfo, Stream};
 use crate::text::{count, shown};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-/// While writes are held, or a slot is on its way.
+/// While writes are held.
 const RETRY: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
@@ -62,32 +62,38 @@ impl Leftovers {
         self.due
     }
 
-    /// Deals with one key.
-    pub fn work(&mut self, host: &dyn Host, gate: &mut Gate, jobs: &Jobs) {
+    /// Deals with one key. True if its slot is on the move, so that a later scan must find it again.
+    pub fn work(&mut self, host: &dyn Host, gate: &mut Gate, jobs: &Jobs) -> bool {
         if gate.hold(host, Effect::Bookkeeping).is_some() {
             self.due = Some(Instant::now() + RETRY);
-            return;
+            return false;
         }
+        let mut needs_another_scan = false;
         if let Some(place) = self.to_check.pop_first() {
             host.select(place.db);
             let stream = Stream::new(host, &place.key);
-            let outcome = stream
-                .find()
-                .and_then(|found| match (found, Kind::of(&place.key)) {
-                    (None, _) => Ok(()),
-                    (Some(_), Some(Kind::Trash)) => remove_trash(stream, jobs),
-                    (Some(_), _) => remove_marks(stream, jobs),
-                });
-            // A slot that is not ours yet is scanned again when it is.
-            if let Err(error) = outcome
-                && !error.is(Code::TryAgain)
-                && !error.is(Code::WrongType)
-                && self.reported.insert(place.clone())
-            {
-                report(stream, &format!("could not clean up: {}", error.message()));
+            match clean_up(stream, jobs) {
+                Err(error) if error.is(Code::TryAgain) => needs_another_scan = true,
+                Err(error) if !error.is(Code::WrongType) && self.reported.insert(place.clone()) => {
+                    report(stream, &format!("could not clean up: {}", error.message()));
+                }
+                _ => {}
             }
         }
         self.due = (!self.to_check.is_empty()).then(Instant::now);
+        needs_another_scan
+    }
+}
+
+fn clean_up(stream: Stream, jobs: &Jobs) -> Result<()> {
+    if stream.find()?.is_none() {
+        return Ok(());
+    }
+    // While a slot migrates, the job may just have gone ahead. Naming a missing key fails then.
+    stored::exists(stream.host, &Kind::Job.key(stream.key, ""))?;
+    match Kind::of(stream.key) {
+        Some(Kind::Trash) => remove_trash(stream, jobs),
+        _ => remove_marks(stream, jobs),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use testkit::{Client, Cluster, Id, Server, call, eventually};
+use testkit::{Client, Cluster, Id, Server, call, cmd, eventually};
 
 use crate::support::checks::let_ticks_pass;
 use crate::support::cli;
@@ -154,7 +154,7 @@ fn a_stream_that_migrates_alone_and_is_brought_back_by_cluster_fix_has_a_working
         home_id
     );
     call!(client, "MIGRATE", "127.0.0.1", away.port(), "s", 0, 60_000);
-    client.ask(testkit::cmd!("STREAM.JOB", "RESUME", job["id"]));
+    client.ask(cmd!("STREAM.JOB", "RESUME", job["id"]));
     client.await_field(&job, "state", "failed");
 
     let mut fix = Command::new(cli::program());
@@ -167,6 +167,38 @@ fn a_stream_that_migrates_alone_and_is_brought_back_by_cluster_fix_has_a_working
     assert!(fix.output().expect("redis-cli runs").status.success());
     cluster.wait_until_whole();
     assert_group_comes_back(&mut cluster.client_for("s"), "s");
+}
+
+#[test]
+fn marks_stay_while_their_slot_migrates_and_are_undone_if_it_stays_without_the_jobs() {
+    let cluster = Cluster::start(slow().module_args("monitor-interval-ms 100"), 0);
+    let away = &cluster.nodes[(cluster.owner_of("s") + 1) % 3];
+    let mut client = cluster.client_for("s");
+    for key in ["s", "{s}doomed"] {
+        queue(SIZE).restore(&mut client, key);
+    }
+    client.start_paused(DELETE_GROUP);
+    client.start_paused("STREAM.SAFEDEL {s}doomed");
+    let set_slot = cmd!("CLUSTER", "SETSLOT", cluster.slot_of("s"));
+    let [home_id, away_id] = [
+        client.run("CLUSTER MYID"),
+        away.client().run("CLUSTER MYID"),
+    ];
+    call!(away.client(), set_slot, "IMPORTING", home_id);
+    call!(client, set_slot, "MIGRATING", away_id);
+    for job in client.state_keys("job") {
+        call!(client, "MIGRATE", "127.0.0.1", away.port(), job, 0, 60_000);
+    }
+    eventually("the jobs have left", || client.stat("jobs_paused") == 0);
+
+    // A new group starts a scan. No replica will answer the `WAIT`, so ticks pass.
+    client.pipeline(["XGROUP CREATE s new $", "WAIT 1 1000"]);
+    assert_eq!(position(&mut client, "s"), Id::new(u64::MAX, u64::MAX));
+    assert_eq!(client.state_keys("trash").len(), 1);
+
+    call!(client, set_slot, "STABLE");
+    assert_group_comes_back(&mut client, "s");
+    eventually("the trash is gone", || client.run("DBSIZE") == 1);
 }
 
 #[test]
