@@ -2,6 +2,7 @@
 
 use super::context::Context;
 use super::string::OwnedString;
+use super::valkey;
 use crate::error::{Code, Error, Result};
 use crate::host::{Passing, Reply, missing_command};
 use redis_module::raw::RedisModuleCallReply;
@@ -58,21 +59,29 @@ impl Context {
                 .iter()
                 .map(|arg| OwnedString::new(arg)),
         );
-        // SAFETY: `v` takes an array of strings and its length, and `OwnedString` is transparent.
-        let reply = unsafe {
-            api!(RedisModule_Call)(
-                self.raw(),
-                command.as_ptr(),
-                format.as_ptr(),
-                strings.as_ptr(),
-                strings.len(),
-            )
+        let attempt = || {
+            // SAFETY: `v` takes an array of strings and its length, and `OwnedString` is transparent.
+            let reply = unsafe {
+                api!(RedisModule_Call)(
+                    self.raw(),
+                    command.as_ptr(),
+                    format.as_ptr(),
+                    strings.as_ptr(),
+                    strings.len(),
+                )
+            };
+            if reply.is_null() {
+                return Err(std::io::Error::last_os_error().raw_os_error().unwrap_or(0));
+            }
+            Ok(CallReply(reply))
         };
-        if reply.is_null() {
-            return Err(std::io::Error::last_os_error().raw_os_error().unwrap_or(0));
-        }
+        let reply = match attempt() {
+            Err(libc::EPERM) if valkey::is_valkey() => valkey::with_fresh_routing(self, attempt),
+            outcome => outcome,
+        }?;
+
         self.last_arguments.set(strings);
-        Ok(CallReply(reply))
+        Ok(reply)
     }
 
     /// Only the `!` flag works on every server.

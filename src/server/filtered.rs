@@ -34,8 +34,19 @@ impl Registration {
 
     /// The module's own calls are kept out of the filter. Unloading removes it.
     pub fn start(&self, context: &Context, callback: Callback) {
+        self.register(
+            context,
+            callback,
+            raw::REDISMODULE_CMDFILTER_NOSELF as c_int,
+        );
+    }
+
+    pub fn start_with_own_calls(&self, context: &Context, callback: Callback) {
+        self.register(context, callback, 0);
+    }
+
+    fn register(&self, context: &Context, callback: Callback, flags: c_int) {
         if !self.is_active() {
-            let flags = raw::REDISMODULE_CMDFILTER_NOSELF as c_int;
             // SAFETY: the context is valid.
             self.0.set(unsafe {
                 api!(RedisModule_RegisterCommandFilter)(context.raw(), Some(callback), flags)
@@ -44,7 +55,7 @@ impl Registration {
     }
 
     /// # Safety
-    /// No filter of any module is running.
+    /// No filter of any module is running that was not already running when this one was started.
     pub unsafe fn stop(&self, context: &Context) {
         if self.is_active() {
             // SAFETY: the context is valid, and the handle is the registered one.
@@ -68,8 +79,8 @@ impl Filtered {
 
     /// Inserting a word instead would corrupt the heap before Redis 7.0.8, which reallocates the
     /// argument array that all scripts share.
-    pub fn replace(&mut self, index: usize, word: &str) {
-        let word = OwnedString::new(word.as_bytes()).into_raw();
+    pub fn replace(&mut self, index: usize, word: impl AsRef<[u8]>) {
+        let word = OwnedString::new(word.as_ref()).into_raw();
         // SAFETY: the filter context is valid, and takes the string over.
         unsafe { api!(RedisModule_CommandFilterArgReplace)(self.0, index as c_int, word) };
     }

@@ -76,6 +76,30 @@ pub fn misread_as(idle_ms: i64) -> i64 {
     (idle_ms / 1000 + 4) / 8 % MODULUS * INVERSE_OF_125 % MODULUS
 }
 
+/// Runs a `call` that the cluster check has refused, with the server's verdict cleared first.
+///
+/// Valkey 9.1 lends the same few clients to scripts and to modules. After a script has named keys
+/// of two slots, its client is refused every later call as cross-slot. The server clears that
+/// flag only when a filter gives the command a new name.
+pub fn with_fresh_routing<T>(context: &Context, call: impl FnOnce() -> T) -> T {
+    let filter = Registration::default();
+    filter.start_with_own_calls(context, rename_to_itself);
+    let outcome = call();
+    // SAFETY: the filters that `call` has set off have returned.
+    unsafe { filter.stop(context) };
+    outcome
+}
+
+unsafe extern "C" fn rename_to_itself(filter: *mut RedisModuleCommandFilterCtx) {
+    let _ = shielded(|| {
+        // SAFETY: the filter context is valid during this call.
+        let mut command = unsafe { Filtered::new(filter) };
+        let name = command.word(0).to_vec();
+        command.replace(0, name);
+        Ok(())
+    });
+}
+
 /// The database that the running `MOVE` or `COPY` was sent in.
 ///
 /// Valkey 8.1 to 9.1.0 run keyspace handlers on the client whose command fired the event, after

@@ -2,6 +2,7 @@
 
 use testkit::{Client, Cluster, Reply, Server, ServerBuilder, call, cmd, eventually};
 
+use crate::support::callers::Route;
 use crate::support::cases::Started;
 use crate::support::checks::let_ticks_pass;
 use crate::support::jobs::{JobControl, slow};
@@ -309,4 +310,16 @@ fn discovery_is_not_complete_before_it_has_scanned_a_slot_that_has_just_come() {
         assert!(!is_complete || info.int("safestream_policies") == 1);
         is_complete
     });
+}
+
+#[test]
+fn the_module_keeps_working_after_a_script_has_named_keys_of_two_slots() {
+    let cluster = Cluster::start(Server::builder(), 0);
+    let mut client = cluster.client_for("b");
+    queue(SIZE).restore(&mut client, "b");
+    for command in ["STREAM.PENDINGSTATS b g", "STREAM.SAFEDEL b GROUP g WAIT"] {
+        Route::Script.fail(&mut client, "DEL b f");
+        client.run(command);
+    }
+    assert_eq!(client.group_names("b"), ["other"]);
 }
