@@ -74,15 +74,25 @@ fn large_entries_behind_small_ones_are_trimmed_a_few_at_a_time() {
             [("n", vec![b'x'; if index < SMALL { 1 } else { 4 << 20 }])],
         )
     });
-    let (_server, mut client) = serving_from(
+    let (server, mut client) = serving_from(
         Server::builder().module_args("slice-us 200"),
         &with_groups(stream, 1, (SMALL + LARGE) as i64),
     );
+    let mut monitor = server.client();
+    monitor.run("MONITOR");
     assert_eq!(
         client.complete("STREAM.TRIM s")["affected"],
         (SMALL + LARGE) as i64
     );
-    assert!(calls(&mut client, "xtrim") >= LARGE as i64 / 2);
+    let mut large_left = LARGE;
+    while large_left > 0 {
+        let line = monitor.read().text();
+        if let Some((_, kept)) = line.split_once(r#""XTRIM" "s" "MAXLEN" "#) {
+            let kept: u64 = kept.trim_matches('"').parse().expect("a length");
+            assert!(large_left <= kept + 2, "from {large_left} to {kept}");
+            large_left = large_left.min(kept);
+        }
+    }
 }
 
 #[test]

@@ -17,6 +17,14 @@ use crate::support::jobs::JobControl;
 use crate::support::memory::await_lazyfree;
 
 const ROUNDS: u64 = 4;
+/// What the commands reach depends on timing, so a barrage that has yet to pass goes on this long.
+const MOST_ROUNDS: u64 = 30;
+const PATHS_TO_REACH: [&str; 4] = [
+    "jobs_done",
+    "jobs_failed",
+    "dead_lettered",
+    "guard_protected",
+];
 const PIPELINE: usize = 50;
 /// How many commands a client sends before another takes over, in another state.
 const TURN: u64 = 200;
@@ -139,6 +147,21 @@ fn memory_when_empty(client: &mut Client) -> [i64; 2] {
     ]
 }
 
+/// Over the last two rounds. A leak shows in each of them, and a table that grows to its working
+/// size in only one.
+fn has_grown(memory: &[[i64; 2]]) -> bool {
+    let [.., [own_before, all_before], _, [own, all]] = memory else {
+        return true;
+    };
+    own - own_before >= 64 << 10 || all - all_before >= 512 << 10
+}
+
+fn unreached_path(client: &mut Client) -> Option<&'static str> {
+    PATHS_TO_REACH
+        .into_iter()
+        .find(|path| client.stat(path) == 0)
+}
+
 fn assert_no_harm(setup: Setup) {
     let (commands, seed) = (
         number_from_env("COMMANDS", 12_000),
@@ -191,7 +214,7 @@ fn assert_no_harm(setup: Setup) {
         let meddler = server.client();
         scope.spawn(|| meddle(meddler, &stop));
         let rounds = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            for round in 1..=ROUNDS {
+            for round in 1..=MOST_ROUNDS {
                 let mut users: Vec<_> = (USERS.iter().enumerate())
                     .map(|(number, rules)| login(&server, &format!("user{number}"), rules))
                     .collect();
@@ -207,6 +230,9 @@ fn assert_no_harm(setup: Setup) {
                 replica.catch_up_with(&server);
                 assert_same_streams(&mut client, &mut replica.client(), setup);
                 memory.push(memory_when_empty(&mut client));
+                if round >= ROUNDS && !has_grown(&memory) && unreached_path(&mut client).is_none() {
+                    break;
+                }
                 setup.fill(&mut client);
             }
         }));
@@ -214,28 +240,12 @@ fn assert_no_harm(setup: Setup) {
         rounds.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     });
 
-    let info = client.info("safestream");
     println!(
         "{setup:?}, seed {seed}: {sent} commands, {refused} refused; idle memory (module, server) {memory:?}"
     );
-    assert_eq!(info.int("safestream_panics"), 0);
-    for path in [
-        "jobs_done",
-        "jobs_failed",
-        "dead_lettered",
-        "guard_protected",
-    ] {
-        assert!(
-            info.int(&format!("safestream_{path}")) > 0,
-            "the barrage never reached {path}"
-        );
-    }
-    // The first round is the warm-up: tables and the server's statistics grow to their working size.
-    let ([own_before, all_before], [own, all]) = (memory[1], memory[memory.len() - 1]);
-    assert!(
-        own - own_before < 64 << 10 && all - all_before < 512 << 10,
-        "memory grew: {memory:?}"
-    );
+    assert_eq!(client.stat("panics"), 0);
+    assert_eq!(unreached_path(&mut client), None);
+    assert!(!has_grown(&memory), "memory grew: {memory:?}");
 
     if is_memcheck {
         server.shut_down();

@@ -51,7 +51,7 @@ fn a_modules_own_user_gains_no_right_and_loses_none_on_harmless_keys() {
         ("~* +@all -xgroup", DESTROY),
         ("~* +@all -xpending", IDLE_SCAN),
         ("~other +@all", "DEL s"),
-        ("~* +@all -del", "STREAM.SAFEDEL s"),
+        ("~* +@all -del -unlink", "STREAM.SAFEDEL s"),
     ] {
         client.fail(call_as(rules, command));
         assert_eq!(writes(&mut client), before, "{rules}: {command}");
