@@ -3,9 +3,9 @@
 use std::hint::black_box;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use safestream::stream::resp::Reader;
+use safestream::base::resp::Reader;
+use safestream::base::value::Strings;
 use safestream::stream::{Id, read_rows, slot};
-use safestream::value::Strings;
 
 const PAGE: u64 = 256;
 

@@ -1,38 +1,44 @@
 //! A Redis module that makes Redis Streams safe to run as a queue.
 //!
-//! A request flows one way: `server` → `commands` → a capability → `stream` → [`host::Host`], and
-//! a [`value::Value`] comes back to the one reply writer. docs/architecture.md has the picture.
+//! The folders are listed from the top layer down, and each imports only from the layers below it.
+//! docs/architecture.md has the picture and the terms.
 //!
-//! The public modules are public for the benchmarks and fuzz targets only. The interface that
-//! stays compatible is the set of commands.
+//! The public modules are public for the tests, benchmarks and fuzz targets only. The interface
+//! that stays compatible is the set of commands.
 
-// Talking to the server.
-pub mod commands;
-pub mod host;
+// The server's entry points, and the only unsafe code.
 mod server;
 
-// What everything shares.
-mod access;
-pub mod catalog;
-mod counters;
-pub mod error;
-mod pace;
-mod settings;
-mod shield;
-pub mod stored;
-pub mod stream;
-pub mod text;
-pub mod value;
+// Parsing a command and replying to it.
+pub mod commands;
 
-// Running things in the background.
-pub mod jobs;
+// The module's state, and the tick.
 pub mod runtime;
-mod scheduler;
 
-// The capabilities.
+// The capabilities that build on others.
 pub mod guard;
-mod inspect;
 mod monitor;
 pub mod policy;
+
+// The other capabilities.
+mod inspect;
 mod recovery;
 mod teardown;
+
+// Which streams and stored keys exist, and how large the streams are.
+pub mod catalog;
+
+// Jobs, queries, and what they share.
+pub mod work;
+
+// Versioned state in ordinary keys.
+pub mod stored;
+
+// Typed native commands.
+pub mod stream;
+
+// The server as a trait.
+pub mod host;
+
+// What needs no server.
+pub mod base;

@@ -3,8 +3,8 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use safestream::commands::args::{ANY, Args};
-use safestream::commands::grammar::{self, Arg};
+use safestream::base::args::{ANY, Args};
+use safestream::base::grammar::{self, Arg};
 use safestream::commands::{self, TABLE};
 use safestream::guard::Request;
 use std::cell::RefCell;

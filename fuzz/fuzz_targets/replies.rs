@@ -3,7 +3,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use safestream::stream::resp::Reader;
+use safestream::base::resp::Reader;
 use safestream::stream::{Id, read_rows};
 
 fuzz_target!(|reply: &[u8]| {

@@ -3,7 +3,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use safestream::jobs::{StoredJob, state_key};
+use safestream::work::jobs::{StoredJob, state_key};
 use safestream::policy::Policy;
 use safestream::runtime::restore_task;
 use safestream::stored::Fields;

@@ -4,12 +4,11 @@ use super::records::Records;
 use super::size::{NameHash, Size};
 use super::transactions::LONGEST_TRANSACTION;
 use super::{Catalog, HURRIED_TOGETHER, Scope};
-
-use crate::host::{Db, Host, KeyType};
-use crate::pace::{Deadline, WorkLimit};
-use crate::settings::GUARD_THRESHOLD;
+use crate::base::pace::Deadline;
+use crate::base::settings::GUARD_THRESHOLD;
+use crate::base::value::Bytes;
+use crate::host::{Db, Host, KeyType, WorkLimit};
 use crate::stream::{Groups, Stream};
-use crate::value::Bytes;
 use std::collections::BTreeSet;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::rc::Rc;

@@ -19,8 +19,8 @@ pub use estimate::{Scope, Weight};
 pub use measuring::Measuring;
 pub use native::{Native, Words};
 
+use crate::base::settings::{GUARD_THRESHOLD, MAX_CONSUMERS};
 use crate::host::Shape;
-use crate::settings::{GUARD_THRESHOLD, MAX_CONSUMERS};
 use crate::stream::QUICKLY_LISTED_CONSUMERS;
 use native::Change;
 use presence::Presence;

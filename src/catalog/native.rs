@@ -1,6 +1,6 @@
 //! The native commands that the command filter knows, and what each can do to a stream's size.
 
-use crate::text::parse_number;
+use crate::base::text::parse_number;
 
 /// A command's words, fetched one at a time: most commands are dismissed by the first.
 pub trait Words {

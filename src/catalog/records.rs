@@ -2,8 +2,8 @@
 
 use super::estimate::Estimate;
 use super::size::NameHash;
+use crate::base::value::Bytes;
 use crate::host::Db;
-use crate::value::Bytes;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Instant;

@@ -1,9 +1,8 @@
 //! A stream's size as it was last measured.
 
-use crate::error::Result;
-use crate::host::Direction;
-use crate::pace::WorkLimit;
-use crate::settings::GUARD_THRESHOLD;
+use crate::base::error::Result;
+use crate::base::settings::GUARD_THRESHOLD;
+use crate::host::{Direction, WorkLimit};
 use crate::stream::{Group, GroupInfo, Groups, Id, QUICKLY_LISTED_CONSUMERS, Stream};
 use foldhash::fast::FixedState;
 use std::hash::{BuildHasher, Hasher};

@@ -1,16 +1,17 @@
 //! What a handler is given, and the steps that several handlers share.
 
-use super::args::Args;
-use crate::access::{self, Visibility};
-use crate::error::{Result, refuse};
+use crate::base::args::Args;
+use crate::base::error::{Result, refuse};
+use crate::base::pace::Deadline;
+use crate::base::settings;
+use crate::base::value::Value;
+use crate::host::access::{self, Visibility};
 use crate::host::{Answer, Caller, Host};
-use crate::jobs::{Purpose, Report, Task, WaitingClient};
-use crate::pace::Deadline;
 use crate::runtime::Runtime;
-use crate::scheduler::{KeyScan, Query, Subject};
+use crate::stored;
 use crate::stream::{Group, Stream};
-use crate::value::Value;
-use crate::{settings, stored};
+use crate::work::jobs::{Purpose, Report, Task, WaitingClient};
+use crate::work::{KeyScan, Query, Subject};
 
 /// A caller in `MULTI` or a script gets this many slices at once, as it can get no more later.
 const SLICES_WITHOUT_WAITING: u32 = 8;

@@ -1,10 +1,10 @@
 //! `STREAM.SAFEDEL`, `STREAM.PURGE` and `STREAM.TRIM`.
 
-use super::args::ANY;
-use super::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, text};
 use super::options::{DRYRUN, FILTER, WAIT, filter};
 use super::{Access, Call, Command};
-use crate::error::Result;
+use crate::base::args::ANY;
+use crate::base::error::Result;
+use crate::base::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, text};
 use crate::host::Answer;
 use crate::stream::Stream;
 use crate::teardown::{DeleteConsumer, DeleteGroup, DeleteKey, Purge, Safeguards, Trim};

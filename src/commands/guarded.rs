@@ -1,20 +1,19 @@
 //! Where the guard redirects native commands to. Each takes the native command's arguments,
 //! and checks the caller's right to that command first: the server has checked only this one.
 
-use super::grammar::{KeyUse, key, text};
 use super::{Access, Call, Command};
-use crate::access;
+use crate::base::counters::{GUARD_PROTECTED, GUARD_REFUSED, GUARD_WARNED};
+use crate::base::error::{Code, Error, Result, refuse};
+use crate::base::grammar::{KeyUse, key, text};
+use crate::base::settings::{self, GuardMode};
+use crate::base::text::shown;
+use crate::base::value::Value;
 use crate::catalog::Scope;
-use crate::counters::{GUARD_PROTECTED, GUARD_REFUSED, GUARD_WARNED};
-use crate::error::{Code, Error, Result, refuse};
 use crate::guard::{Action, COPY_COMMAND, Hazard, IdleScan, Request, delete_in_background};
-use crate::host::{Answer, Level, Passing, require_commands};
-use crate::jobs::{Purpose, Record, Report, State, Task};
-use crate::settings::{self, GuardMode};
+use crate::host::{Answer, Level, Passing, access, require_commands};
 use crate::stream::{Stream, Walk};
 use crate::teardown::{DeleteConsumer, DeleteGroup, Safeguards};
-use crate::text::shown;
-use crate::value::Value;
+use crate::work::jobs::{Purpose, Record, Report, State, Task};
 use std::ffi::CStr;
 
 pub static DEL: Command = Command {

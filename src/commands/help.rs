@@ -1,10 +1,10 @@
 //! `STREAM.HELP`, and the `HELP` of each command that has subcommands.
 
-use super::grammar::syntax;
 use super::{Access, Command, TABLE};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::grammar::syntax;
+use crate::base::value::Value;
 use crate::host::Answer;
-use crate::value::Value;
 
 const fn help(
     name: &'static str,
@@ -32,12 +32,12 @@ pub static JOB_HELP: Command = help("stream.job help", SUBCOMMANDS, |_| list("st
 
 #[cfg(debug_assertions)]
 pub static FAULT: Command = Command {
-    args: &[super::grammar::text("site")],
+    args: &[crate::base::grammar::text("site")],
     ..help(
         "stream.fault",
         "Debug builds only: makes the named site panic once.",
         |call| {
-            crate::shield::fault::arm(call.args.bytes("site")?);
+            crate::base::panics::fault::arm(call.args.bytes("site")?);
             Ok(Value::Status("OK".into()).into())
         },
     )

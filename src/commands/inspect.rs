@@ -1,15 +1,15 @@
 //! `STREAM.PENDINGSTATS`, `STREAM.PENDINGSCAN`, `STREAM.DOCTOR` and `STREAM.AUDIT`.
 
-use super::args::ANY;
-use super::grammar::{KeyUse, flag, integer, key, pattern, text};
 use super::options::{COUNT, FILTER, filter, page_count};
 use super::{Access, Call, Command};
-use crate::access::Visibility;
-use crate::error::{Result, refuse};
+use crate::base::args::ANY;
+use crate::base::error::{Result, refuse};
+use crate::base::grammar::{KeyUse, flag, integer, key, pattern, text};
 use crate::host::Answer;
+use crate::host::access::Visibility;
 use crate::inspect::{self, Audit, ExactStats, Form, KeySurvey, Options};
-use crate::jobs::Record;
-use crate::scheduler::{Query, Subject};
+use crate::work::jobs::Record;
+use crate::work::{Query, Subject};
 
 const MAX_CONSUMERS_LISTED: u64 = 10_000;
 const DEFAULT_TOP: u64 = 20;

@@ -1,16 +1,15 @@
 //! `STREAM.JOB`.
 
-use super::args::ANY;
-
-use super::grammar::{integer, text};
 use super::{Access, Call, Command};
-use crate::access::Visibility;
-use crate::error::{Code, Error, Result, refuse};
+use crate::base::args::ANY;
+use crate::base::error::{Code, Error, Result, refuse};
+use crate::base::grammar::{integer, text};
+use crate::base::text::shown;
+use crate::base::value::Value;
+use crate::host::access::Visibility;
 use crate::host::{Answer, User};
-use crate::jobs::{Control, Record, Report, WaitingClient};
 use crate::runtime::Runtime;
-use crate::text::shown;
-use crate::value::Value;
+use crate::work::jobs::{Control, Record, Report, WaitingClient};
 use std::time::{Duration, Instant};
 
 const BY_ID: Command = Command {

@@ -1,9 +1,7 @@
 //! The one table of commands. Each file beside it gives a command's syntax and its handler.
 
-pub mod args;
 mod call;
 mod delete;
-pub mod grammar;
 mod guarded;
 mod help;
 mod inspect;
@@ -14,13 +12,13 @@ mod recover;
 
 pub use job::twin_for_scripts;
 
-use crate::error::{Result, refuse};
+use crate::base::args::Args;
+use crate::base::error::{Result, refuse};
+use crate::base::grammar::Arg;
+use crate::base::text::shown;
 use crate::host::{Answer, Caller, Host};
 use crate::runtime::Runtime;
-use crate::text::shown;
-use args::Args;
 use call::Call;
-use grammar::Arg;
 
 /// What a command does to the data, which decides its flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,8 +1,8 @@
 //! The options that several commands share, each with what reads it.
 
-use super::args::{ANY, Args, POSITIVE};
-use super::grammar::{Arg, KeyUse, block, flag, integer, key, text};
-use crate::error::Result;
+use crate::base::args::{ANY, Args, POSITIVE};
+use crate::base::error::Result;
+use crate::base::grammar::{Arg, KeyUse, block, flag, integer, key, text};
 use crate::recovery::Rule;
 use crate::stream::Filter;
 

@@ -1,19 +1,19 @@
 //! `STREAM.POLICY` and `STREAM.METRICS`.
 
-use super::args::{ANY, POSITIVE};
-use super::grammar::{KeyUse, block, flag, integer, key, text};
 use super::options::{IDLE, MAX_DELIVERIES, ORPHANS, QUEUE, RATE, rule};
 use super::{Access, Call, Command};
-use crate::access::{Right, Visibility};
-use crate::error::{Code, Result, refuse};
+use crate::base::args::{ANY, POSITIVE};
+use crate::base::error::{Code, Result, refuse};
+use crate::base::grammar::{KeyUse, block, flag, integer, key, text};
+use crate::base::text::shown;
+use crate::base::value::Value;
+use crate::host::access::{Right, Visibility};
 use crate::host::{Answer, Level, require_commands};
 use crate::policy::{DeadLetterRule, Listing, Policy};
 use crate::recovery::DeadLetters;
-use crate::scheduler::require_memory;
 use crate::stored;
 use crate::stream::Group;
-use crate::text::shown;
-use crate::value::Value;
+use crate::work::require_memory;
 
 pub static SET: Command = Command {
     name: "stream.policy set",

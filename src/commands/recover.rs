@@ -1,20 +1,20 @@
 //! `STREAM.RECLAIM` and `STREAM.DLQ`.
 
-use super::args::{ANY, Args, POSITIVE, parse_id};
-use super::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, text};
 use super::options::{
     COUNT, DRYRUN, IDLE, MAX_DELIVERIES, ORPHANS, QUEUE, RATE, WAIT, page_count, rule,
 };
 use super::{Access, Call, Command};
-use crate::access::Right;
-use crate::error::{Result, refuse};
+use crate::base::args::{ANY, Args, POSITIVE, parse_id};
+use crate::base::error::{Result, refuse};
+use crate::base::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, text};
 use crate::host::Answer;
+use crate::host::access::Right;
 use crate::recovery::{
     self, DEFAULT_REASON, DeadLetters, Delivery, QueueStats, Quota, Reclaim, Redrive, RedriveOrder,
     Selection, Sweep,
 };
-use crate::scheduler::Subject;
 use crate::stream::{Id, Stream};
+use crate::work::Subject;
 
 const MAX_IDS: usize = 1000;
 const MAX_REASON_BYTES: usize = 4096;

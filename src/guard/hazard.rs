@@ -2,14 +2,14 @@
 
 use super::Guard;
 use super::request::{Action, Request};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::settings;
+use crate::base::text::shown;
+use crate::base::value::Bytes;
 use crate::host::{Db, Host, require_commands};
-use crate::settings;
 use crate::stream::cost::{self, Costs};
 use crate::stream::{GroupInfo, Groups, Stream};
-use crate::teardown::lazyfree;
-use crate::text::shown;
-use crate::value::Bytes;
+use crate::work::lazyfree;
 
 pub struct Hazard {
     pub db: Db,

@@ -1,11 +1,11 @@
 //! `XPENDING … IDLE` as a sliced walk, with the native reply.
 
-use crate::error::{Result, refuse};
+use crate::base::error::{Result, refuse};
+use crate::base::pace::Deadline;
+use crate::base::value::Value;
 use crate::host::Host;
-use crate::pace::Deadline;
-use crate::scheduler::Query;
 use crate::stream::{Group, GroupName, Row, Walk};
-use crate::value::Value;
+use crate::work::Query;
 
 pub struct IdleScan {
     target: GroupName,

@@ -15,12 +15,12 @@ pub use idle_scan::IdleScan;
 pub use request::{Action, Request};
 pub use rights::{Filtering, Redirection, Sender};
 
+use crate::base::counters::{self, Counter};
+use crate::base::pace::Throttle;
+use crate::base::settings::{self, GuardMode};
+use crate::base::text::shown;
 use crate::catalog::{Catalog, Weight};
-use crate::counters::{self, Counter};
 use crate::host::Host;
-use crate::pace::Throttle;
-use crate::settings::{self, GuardMode};
-use crate::text::shown;
 use rights::Users;
 use std::cell::{Cell, RefCell};
 use std::ffi::CStr;

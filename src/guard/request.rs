@@ -1,8 +1,8 @@
 //! The native commands that the guard knows.
 
+use crate::base::text::{argument, parse_number};
 use crate::catalog::{Native, Scope};
 use crate::stream::Id;
-use crate::text::{argument, parse_number};
 use std::ffi::CStr;
 use std::ops::RangeInclusive;
 

@@ -1,10 +1,9 @@
 //! What a redirect does to its sender's rights. The server checks ACLs after the filter, so it
 //! checks the right to the stand-in, and not that to the native command.
 
-use crate::access;
+use crate::base::value::Bytes;
 use crate::catalog::Words;
-use crate::host::{Host, Status};
-use crate::value::Bytes;
+use crate::host::{Host, Status, access};
 use std::cell::{Cell, RefCell};
 
 /// Each is checked in the filter, where the sender is not known.

@@ -1,14 +1,14 @@
 //! `STREAM.AUDIT`, and `STREAM.DOCTOR` without a key: a sliced scan for the worst groups.
 
 use super::{Effort, Form, Options, Rounds, Skipped, Stats, doctor, glob};
-use crate::access::Visibility;
-use crate::error::{Result, refuse};
+use crate::base::error::{Result, refuse};
+use crate::base::pace::Deadline;
+use crate::base::value::{Bytes, Value, record};
+use crate::host::access::Visibility;
 use crate::host::{Host, KeyType};
-use crate::pace::Deadline;
-use crate::scheduler::{KeyScan, Query};
 use crate::stored::PREFIX;
 use crate::stream::Stream;
-use crate::value::{Bytes, Value, record};
+use crate::work::{KeyScan, Query};
 use std::collections::BTreeMap;
 
 pub struct Audit {

@@ -3,12 +3,12 @@
 use super::key_facts::KeyFacts;
 use super::survey::{Survey, find_group};
 use super::{Effort, Options};
-use crate::error::{Result, refuse};
+use crate::base::error::{Result, refuse};
+use crate::base::pace::Deadline;
+use crate::base::value::Value;
 use crate::host::{Direction, Host};
-use crate::pace::Deadline;
-use crate::scheduler::Query;
 use crate::stream::{Group, GroupName, Id, Walk};
-use crate::value::Value;
+use crate::work::Query;
 use std::ops::RangeInclusive;
 
 const ENTRIES_PER_STEP: u64 = 1000;

@@ -1,7 +1,7 @@
 //! The rules that tell one kind of trouble from another. docs/findings.md states each in words.
 
 use super::Stats;
-use crate::settings;
+use crate::base::settings;
 
 /// An entry delivered this often has been retried more than once.
 pub const RETRIED_DELIVERIES: u64 = 3;

@@ -1,9 +1,9 @@
 //! What holds for a stream as a whole: its groups, and what deleting it would cost.
 
 use super::Finding;
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::settings;
 use crate::host::config;
-use crate::settings;
 use crate::stream::cost::{Costs, LAZYFREE_THRESHOLD, unlink_effort};
 use crate::stream::{GroupInfo, Stream};
 

@@ -3,13 +3,13 @@
 use super::key_facts::KeyFacts;
 use super::survey::survey;
 use super::{Effort, Form, Options, Stats, doctor};
-use crate::error::{Code, Result, refuse};
+use crate::base::error::{Code, Result, refuse};
+use crate::base::pace::Deadline;
+use crate::base::text::count;
+use crate::base::value::{Bytes, Value};
 use crate::host::Host;
-use crate::pace::Deadline;
-use crate::scheduler::Query;
 use crate::stream::{GroupInfo, Stream};
-use crate::text::count;
-use crate::value::{Bytes, Value};
+use crate::work::Query;
 
 /// A stream with more groups than this gets the small sample for each.
 const FEW_GROUPS: usize = 8;

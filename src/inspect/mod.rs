@@ -31,5 +31,5 @@ pub use survey::survey_group;
 pub enum Form {
     Records,
     /// With the jobs under way to mention.
-    Report(Vec<crate::jobs::Record>),
+    Report(Vec<crate::work::jobs::Record>),
 }

@@ -3,7 +3,7 @@
 //! Finding out whether an entry exists costs a step for each of its fields. Past the limit, only
 //! rows older than the stream's first entry are counted, which is where trims leave orphans.
 
-use crate::pace::WorkLimit;
+use crate::host::WorkLimit;
 use crate::stream::{Id, Row, Stream, rows_before};
 
 pub struct OrphanCounter<'a> {

@@ -3,9 +3,9 @@
 use super::key_facts::KeyFacts;
 use super::survey::survey;
 use super::{Effort, Options, Stats};
+use crate::base::value::Bytes;
 use crate::host::Host;
 use crate::stream::{Groups, Stream};
-use crate::value::Bytes;
 
 pub struct Rounds {
     key: Bytes,

@@ -3,7 +3,7 @@
 //! The server can seek to an ID but not to a rank. So the range is cut into strata, the density
 //! of each is measured near its start, and the sample is then drawn in proportion.
 
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::stream::{Group, Id, Row};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};

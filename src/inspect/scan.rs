@@ -1,8 +1,8 @@
 //! `STREAM.PENDINGSCAN`.
 
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::value::Value;
 use crate::stream::{Filter, Group, Id, Row, rows_before};
-use crate::value::Value;
 use std::ops::RangeInclusive;
 
 pub fn scan_page(

@@ -3,9 +3,9 @@
 use super::Finding;
 use super::tally::Distribution;
 use super::undelivered::Undelivered;
+use crate::base::text::count;
+use crate::base::value::{Bytes, Value, record};
 use crate::stream::{ConsumerInfo, Id, cost};
-use crate::text::count;
-use crate::value::{Bytes, Value, record};
 use std::ops::RangeInclusive;
 
 #[derive(Clone, Debug)]

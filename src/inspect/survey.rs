@@ -8,12 +8,11 @@ use super::stats::{ConsumerStats, Crowd, Stats};
 use super::tally::{Share, Tally};
 use super::undelivered::Undelivered;
 use super::{Effort, Options};
-use crate::error::Result;
-use crate::host::Direction;
-use crate::pace::WorkLimit;
-use crate::settings;
+use crate::base::error::Result;
+use crate::base::settings;
+use crate::host::{Direction, WorkLimit};
 use crate::stream::{ConsumerInfo, Group, GroupInfo, Id, Stream, rows_within};
-use crate::teardown::{is_fence_label, is_fenced};
+use crate::work::fence::{is_fence_label, is_fenced};
 use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 

@@ -1,9 +1,9 @@
 //! Adds up pending entries in memory that does not grow with their number.
 
 use super::findings::{POISON_DELIVERIES, RETRIED_DELIVERIES};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::value::{Bytes, Value, record};
 use crate::stream::{ConsumerInfo, Row};
-use crate::value::{Bytes, Value, record};
 use foldhash::HashMap;
 use hdrhistogram::Histogram;
 

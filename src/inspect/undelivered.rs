@@ -4,10 +4,9 @@
 //! after a trim has passed the group, and on a replica or a promoted one.
 
 use crate::host::Direction::OldestFirst;
-use crate::host::FIELD_WORK;
-use crate::pace::WorkLimit;
+use crate::host::{FIELD_WORK, WorkLimit};
 use crate::stream::{Group, GroupInfo, Id, USUAL_FIELDS};
-use crate::teardown::true_position;
+use crate::work::fence::true_position;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Undelivered {

@@ -2,15 +2,14 @@
 
 mod series;
 
-use crate::access::Visibility;
-use crate::counters::{self, dead_letters};
+use crate::base::pace::Deadline;
+use crate::base::value::{Strings, Value};
+use crate::base::{counters, settings};
+use crate::host::access::Visibility;
 use crate::host::{Db, Host};
 use crate::inspect::{Effort, Finding, Options, Rounds, Severity, Skipped, Stats};
-use crate::pace::Deadline;
-use crate::scheduler::{Place, Swap};
-use crate::settings;
 use crate::stream::Stream;
-use crate::value::{Strings, Value};
+use crate::work::{Place, Swap, dead_letter_counts};
 use series::Series;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
@@ -107,7 +106,7 @@ impl Monitor {
     /// A scan finds the swapped streams again. Those with dead-letter counts are listed at once,
     /// because a pass that ended before that scan would forget their counts.
     pub fn follow(&mut self, swap: Swap) {
-        for stream in dead_letters::follow(swap) {
+        for stream in dead_letter_counts::follow(swap) {
             self.include(stream.db, &stream.key);
         }
     }
@@ -149,7 +148,7 @@ impl Monitor {
         self.last_started = Some(pass.started);
         self.rested = Instant::now() + (pass.cost + now.elapsed()) * REST_FACTOR;
         self.figures = pass.figures;
-        dead_letters::retain_streams(|stream| self.streams.contains(stream));
+        dead_letter_counts::retain_streams(|stream| self.streams.contains(stream));
     }
 
     /// False when the pass is over.
@@ -177,7 +176,7 @@ impl Monitor {
         match &rounds {
             Ok(rounds) => {
                 pass.figures.totals.streams += 1;
-                dead_letters::retain_groups(&place, |group| rounds.has_group(group));
+                dead_letter_counts::retain_groups(&place, |group| rounds.has_group(group));
             }
             Err(Skipped::TooManyGroups(_)) => pass.figures.totals.unlisted_streams += 1,
             Err(Skipped::NothingToSee) => drop(self.streams.remove(&place)),

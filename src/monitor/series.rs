@@ -1,10 +1,9 @@
 //! One group's metrics, named `<metric>|<db>|<stream>|<group>`.
 
-use crate::counters::dead_letters;
+use crate::base::value::{Bytes, Strings};
 use crate::inspect::{Finding, Stats};
-use crate::scheduler::Place;
 use crate::stored;
-use crate::value::{Bytes, Strings};
+use crate::work::{Place, dead_letter_counts};
 use std::fmt::Write;
 
 const MEASURED: usize = 17;
@@ -104,7 +103,7 @@ impl Series {
         let live = [
             (
                 "dead_lettered",
-                dead_letters::get(&self.stream, &self.group),
+                dead_letter_counts::get(&self.stream, &self.group),
             ),
             ("figures_age_ms", now_ms.saturating_sub(self.taken_ms)),
         ];

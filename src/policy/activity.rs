@@ -1,8 +1,8 @@
 //! What a policy does and has done, as `STREAM.POLICY GET` shows it.
 
 use super::Policy;
-use crate::jobs::Counts;
-use crate::value::{Value, record};
+use crate::base::value::{Value, record};
+use crate::work::jobs::Counts;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Duty {

@@ -3,15 +3,16 @@
 use super::activity::{Activity, DUTIES, Duty};
 use super::sweep_pass::SweepPass;
 use super::{EVENTS_CHANNEL, Policy};
-use crate::error::{Code, Error, Result, refuse};
+use crate::base::error::{Code, Error, Result, refuse};
+use crate::base::pace::{Deadline, Throttle};
+use crate::base::settings;
+use crate::base::text::{argument, count, shown};
 use crate::host::{Host, Level};
-use crate::pace::{Deadline, Throttle};
 use crate::recovery::{DEFAULT_REASON, DeadLetters, Sweeper};
-use crate::scheduler::{Effect, Gate, Place};
-use crate::settings;
 use crate::stream::cost;
-use crate::teardown::{Trimmer, has_deletion_job, is_fence_label};
-use crate::text::{argument, count, shown};
+use crate::teardown::Trimmer;
+use crate::work::fence::{has_deletion_job, is_fence_label};
+use crate::work::{Effect, Gate, Place};
 use std::time::{Duration, Instant};
 
 /// Before a duty that is held up tries again.

@@ -1,14 +1,14 @@
 //! `STREAM.POLICY LIST`, read from the stored forms in slices.
 
 use super::{Policies, Policy};
-use crate::access::Visibility;
-use crate::error::{Result, refuse};
+use crate::base::error::{Result, refuse};
+use crate::base::pace::Deadline;
+use crate::base::value::Value;
 use crate::host::Host;
-use crate::pace::Deadline;
-use crate::scheduler::{KeyScan, Query};
+use crate::host::access::Visibility;
 use crate::stored::Kind;
 use crate::stream::GroupName;
-use crate::value::Value;
+use crate::work::{KeyScan, Query};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;

@@ -3,14 +3,14 @@
 use super::Policy;
 use super::activity::describe;
 use super::keeper::{Keeper, Shift};
-use crate::error::{Code, Error, Result, refuse};
+use crate::base::error::{Code, Error, Result, refuse};
+use crate::base::pace::Deadline;
+use crate::base::panics::shielded;
+use crate::base::text::shown;
+use crate::base::value::{Bytes, Value};
 use crate::host::{Db, Host};
-use crate::pace::Deadline;
-use crate::scheduler::{Gate, Place, Swap};
-use crate::shield::shielded;
 use crate::stored;
-use crate::text::shown;
-use crate::value::{Bytes, Value};
+use crate::work::{Gate, Place, Swap};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 

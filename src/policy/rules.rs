@@ -1,14 +1,14 @@
 //! A policy as the user set it, and its stored form.
 
 use super::EVENTS_CHANNEL;
-use crate::access::{Need, Right};
-use crate::error::{Result, refuse};
+use crate::base::error::{Result, refuse};
+use crate::base::settings;
+use crate::base::value::Bytes;
 use crate::host::Host;
+use crate::host::access::{Need, Right};
 use crate::recovery::{self, Rule};
-use crate::settings;
 use crate::stored::{self, Fields, Kind};
 use crate::stream::GroupName;
-use crate::value::Bytes;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeadLetterRule {

@@ -2,10 +2,10 @@
 
 use super::DeadLetters;
 use super::take::{Room, Taken, take};
-use crate::error::{Result, refuse};
+use crate::base::error::{Result, refuse};
+use crate::base::text::size;
+use crate::base::value::Value;
 use crate::stream::Id;
-use crate::text::size;
-use crate::value::Value;
 
 /// The command is all or nothing, so it cannot be sliced; this bounds its stall.
 const MAX_ADD_BYTES: usize = 64 << 20;

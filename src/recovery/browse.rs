@@ -2,12 +2,12 @@
 
 use super::REPLY_BYTES;
 use super::record::Record;
-use crate::error::Result;
-use crate::host::Host;
-use crate::pace::{Deadline, WorkLimit};
-use crate::scheduler::Query;
+use crate::base::error::Result;
+use crate::base::pace::Deadline;
+use crate::base::value::{Bytes, Value, record};
+use crate::host::{Host, WorkLimit};
 use crate::stream::{Id, Stream, examined_per_call};
-use crate::value::{Bytes, Value, record};
+use crate::work::Query;
 use foldhash::HashMap;
 use std::cmp::Reverse;
 use std::ops::{ControlFlow, RangeInclusive};

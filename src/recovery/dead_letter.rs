@@ -2,15 +2,15 @@
 
 use super::record::{HEADER, INTACT, LOST};
 use super::take::Taken;
-use crate::access::{Need, Right};
-use crate::error::{Result, refuse};
+use crate::base::error::{Result, refuse};
+use crate::base::pace::Deadline;
+use crate::base::text::shown;
+use crate::base::value::Strings;
+use crate::host::access::{Need, Right};
 use crate::host::require_commands;
-use crate::pace::Deadline;
-use crate::scheduler::require_memory;
+use crate::stored;
 use crate::stream::{Group, Id, Stream, slot};
-use crate::text::shown;
-use crate::value::Strings;
-use crate::{counters, stored};
+use crate::work::{dead_letter_counts, require_memory};
 
 /// The rights that moving entries from `key` to `queue` takes.
 pub fn needs(key: &[u8], queue: &[u8]) -> Vec<Need> {
@@ -85,7 +85,7 @@ impl<'a> DeadLetters<'a> {
             }
         }
         self.source.acknowledge(recorded.iter().map(|id| &**id))?;
-        counters::dead_letters::add(self.source, recorded.len() as u64);
+        dead_letter_counts::add(self.source, recorded.len() as u64);
         outcome
     }
 

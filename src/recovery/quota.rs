@@ -1,9 +1,9 @@
 //! The `COUNT` and `RATE` of a job that moves entries.
 
-use crate::error::Result;
-use crate::jobs::{Counts, Flow};
-use crate::pace::Throttle;
+use crate::base::error::Result;
+use crate::base::pace::Throttle;
 use crate::stored::Fields;
+use crate::work::jobs::{Counts, Flow};
 use std::time::Duration;
 
 const BURST: Duration = Duration::from_millis(50);

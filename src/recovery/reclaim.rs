@@ -3,13 +3,13 @@
 use super::dead_letter::{DeadLetters, needs, require_partner};
 use super::take::{Room, Taken, take};
 use super::{DEFAULT_REASON, REPLY_BYTES};
-use crate::access::{Need, Right};
-use crate::error::{Result, refuse};
+use crate::base::error::{Result, refuse};
+use crate::base::settings;
+use crate::base::value::{Value, record};
+use crate::host::access::{Need, Right};
 use crate::host::{Direction, require_commands};
-use crate::scheduler::require_memory;
-use crate::settings;
 use crate::stream::{Group, Id, Row, Stream, Walk};
-use crate::value::{Value, record};
+use crate::work::require_memory;
 use foldhash::quality::FixedState;
 use std::hash::BuildHasher;
 use std::ops::RangeInclusive;

@@ -1,9 +1,9 @@
 //! The dead-letter record: eight fields in a fixed order, then the original fields. It is read
 //! by position, so an original field may itself begin with `dlq:`.
 
+use crate::base::value::Strings;
 use crate::host::Entry;
 use crate::stream::Id;
-use crate::value::Strings;
 
 pub const HEADER: [&[u8]; 8] = [
     b"dlq:source",

@@ -3,14 +3,14 @@
 use super::dead_letter::{DeadLetters, needs};
 use super::take::{Room, take};
 use super::{PAGE_BYTES, Quota};
-use crate::access::Need;
-use crate::error::Result;
-use crate::jobs::{Counts, Flow, Task, Turn};
-use crate::pace::Deadline;
-use crate::scheduler::{Effect, Subject};
+use crate::base::error::Result;
+use crate::base::pace::Deadline;
+use crate::base::value::Bytes;
+use crate::host::access::Need;
 use crate::stored::Fields;
 use crate::stream::{GroupName, Row, Walk, rows_before};
-use crate::value::Bytes;
+use crate::work::jobs::{Counts, Flow, Task, Turn};
+use crate::work::{Effect, Subject};
 
 pub const DEFAULT_REASON: &[u8] = b"max-deliveries";
 

@@ -1,8 +1,8 @@
 //! Reads the payloads of the pending entries that are about to be dead-lettered or claimed.
 
-use crate::pace::WorkLimit;
+use crate::base::value::{Bytes, Strings};
+use crate::host::WorkLimit;
 use crate::stream::{Group, Id, Row, rows_before};
-use crate::value::{Bytes, Strings};
 use std::ops::ControlFlow;
 
 pub struct Taken {

@@ -4,15 +4,15 @@
 //! full pace when the data is new to this server, and at a trickle when the server's own command
 //! counts show that something may have appeared.
 
-use crate::error::{Code, Error, Result};
+use crate::base::error::{Code, Error, Result};
+use crate::base::pace::Deadline;
+use crate::base::text::shown;
+use crate::base::value::Bytes;
 use crate::host::{Db, Host, KeyType, Level, ScanCursor};
 use crate::monitor;
-use crate::pace::Deadline;
-use crate::scheduler::Place;
 use crate::stored::Kind;
 use crate::stream::slot;
-use crate::text::shown;
-use crate::value::Bytes;
+use crate::work::Place;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 

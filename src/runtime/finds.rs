@@ -2,14 +2,14 @@
 
 use super::Runtime;
 use super::discovery::{Found, Progress};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::pace::Deadline;
 use crate::host::Host;
 use crate::monitor::Monitor;
-use crate::pace::Deadline;
-use crate::scheduler::Place;
 use crate::stored::Kind;
 use crate::stream::{Groups, Stream};
 use crate::teardown::Leftovers;
+use crate::work::Place;
 
 impl Runtime {
     pub(super) fn measure(&mut self, host: &dyn Host, deadline: Deadline) {

@@ -7,21 +7,19 @@ mod unloading;
 
 pub use tasks::restore_task;
 
+use crate::base::error::Result;
+use crate::base::pace::{Deadline, Throttle};
+use crate::base::panics::{fault, shielded};
+use crate::base::{counters, settings};
 use crate::catalog::{Catalog, Measuring};
-use crate::error::Result;
 use crate::guard::Guard;
 use crate::host::{Db, Host};
-use crate::jobs::{Jobs, State};
 use crate::monitor::{self, Monitor};
-use crate::pace::{Deadline, Throttle};
 use crate::policy::Policies;
-use crate::scheduler::{Budget, Gate, Queries, Swap, Wake, Watchlist};
-use crate::shield::{fault, shielded};
-use crate::teardown::Leftovers;
-
 use crate::stream::cost;
-
-use crate::{counters, settings};
+use crate::teardown::Leftovers;
+use crate::work::jobs::{Jobs, State};
+use crate::work::{Budget, Gate, Queries, Swap, Wake, Watchlist};
 use discovery::Discovery;
 use std::cell::RefCell;
 use std::rc::Rc;

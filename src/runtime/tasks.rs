@@ -1,11 +1,11 @@
 //! Which task each stored form stands for.
 
-use crate::error::{Result, refuse};
-use crate::jobs::Task;
+use crate::base::error::{Result, refuse};
+use crate::base::text::shown;
 use crate::recovery::{Redrive, Sweep};
 use crate::stored::Fields;
 use crate::teardown::{DeleteConsumer, DeleteGroup, DeleteKey, Purge, Trim};
-use crate::text::shown;
+use crate::work::jobs::Task;
 
 pub fn restore_task(fields: &Fields) -> Result<Box<dyn Task>> {
     let form = fields.bytes("form")?;

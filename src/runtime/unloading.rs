@@ -2,9 +2,8 @@
 //! rules, in queued and held commands and as each client's last command, and crashes on them later.
 
 use super::Runtime;
-use crate::access;
-use crate::host::{Host, ListedClient};
-use crate::text::shown;
+use crate::base::text::shown;
+use crate::host::{Host, ListedClient, access};
 
 /// How many clients one log line names.
 const CLIENTS_NAMED: usize = 20;

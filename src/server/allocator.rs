@@ -1,6 +1,6 @@
 //! Allocates from the server, so that the module's memory counts towards `maxmemory`.
 
-use crate::counters::{MEMORY_BYTES, MEMORY_PEAK_BYTES};
+use crate::base::counters::{MEMORY_BYTES, MEMORY_PEAK_BYTES};
 use redis_module::alloc::RedisAlloc;
 use std::alloc::{GlobalAlloc, Layout, System};
 

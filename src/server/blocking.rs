@@ -2,10 +2,10 @@
 
 use super::context::Context;
 use super::{OK, module, reply};
-use crate::error::{Code, Error, Result};
+use crate::base::error::{Code, Error, Result};
+use crate::base::panics::{fault, shielded};
+use crate::base::value::Value;
 use crate::host::Waiter;
-use crate::shield::{fault, shielded};
-use crate::value::Value;
 use redis_module::raw::{RedisModuleBlockedClient, RedisModuleCtx, RedisModuleString};
 use std::ffi::{c_int, c_void};
 use std::vec::IntoIter;

@@ -3,7 +3,7 @@
 use super::context::Context;
 use super::string::OwnedString;
 use super::valkey;
-use crate::error::{Code, Error, Result};
+use crate::base::error::{Code, Error, Result};
 use crate::host::{Passing, Reply, missing_command};
 use redis_module::raw::RedisModuleCallReply;
 use std::ffi::{CStr, c_int};

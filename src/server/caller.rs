@@ -3,11 +3,10 @@
 use super::context::Context;
 use super::string::OwnedString;
 use super::{OK, acl, blocking};
-use crate::access;
-use crate::error::Result;
-use crate::host::{Answer, Caller, Db, Host, ListedClient, Passing, User, Waiter};
-use crate::text::printable;
-use crate::value::Bytes;
+use crate::base::error::Result;
+use crate::base::text::printable;
+use crate::base::value::Bytes;
+use crate::host::{Answer, Caller, Db, Host, ListedClient, Passing, User, Waiter, access};
 use redis_module::raw::{self, RedisModuleClientInfo};
 use std::ffi::CStr;
 

@@ -2,9 +2,9 @@
 
 use super::context::Context;
 use super::{OK, filter, module};
-use crate::error::{Result, refuse};
-use crate::settings::{self, Domain, Setting};
-use crate::shield::shielded;
+use crate::base::error::{Result, refuse};
+use crate::base::panics::shielded;
+use crate::base::settings::{self, Domain, Setting};
 use redis_module::raw::{RedisModuleCtx, RedisModuleString};
 use std::ffi::{CString, c_char, c_int, c_longlong, c_void};
 

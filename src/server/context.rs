@@ -2,13 +2,13 @@
 
 use super::string::OwnedString;
 use super::{OK, acl, events, faults, iterator, keys, module, scan};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::text::printable;
 use crate::host::{
     Caller, Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyType, Level, Reply, ScanCursor,
     ServerFault, Shape, Status, User,
 };
 use crate::stream::Id;
-use crate::text::printable;
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleServerInfoData};
 use std::cell::Cell;
 use std::ffi::{CStr, CString, c_int};

@@ -1,7 +1,7 @@
 //! Describes a command to the server, for `COMMAND DOCS`, key positions and ACL categories.
 
 use super::OK;
-use crate::commands::grammar::{self, Arg, KeyUse, Shape};
+use crate::base::grammar::{self, Arg, KeyUse, Shape};
 use crate::commands::{Access, Command};
 use redis_module::raw::{
     self, RedisModuleCommand, RedisModuleCommandArg, RedisModuleCommandInfo,

@@ -4,9 +4,10 @@ use super::context::Context;
 use super::description::key_flags;
 use super::string::words_of;
 use super::{OK, module, reply};
-use crate::commands::{self, args::Args};
+use crate::base::args::Args;
+use crate::base::panics::{fault, shielded};
+use crate::commands;
 use crate::host::Answer;
-use crate::shield::{fault, shielded};
 use redis_module::raw::{RedisModuleCtx, RedisModuleString};
 use std::ffi::c_int;
 

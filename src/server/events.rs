@@ -3,11 +3,11 @@
 use super::context::Context;
 use super::string::bytes_of;
 use super::{OK, module};
-use crate::error::{Result, refuse};
+use crate::base::error::{Result, refuse};
+use crate::base::panics::{fault, shielded};
 use crate::host::Db;
 use crate::runtime::Event;
-use crate::scheduler::Swap;
-use crate::shield::{fault, shielded};
+use crate::work::Swap;
 use redis_module::raw::{
     self, RedisModuleCtx, RedisModuleEvent, RedisModuleFlushInfo, RedisModuleString,
     RedisModuleSwapDbInfo,

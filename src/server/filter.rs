@@ -3,9 +3,9 @@
 use super::context::Context;
 use super::filtered::Filtered;
 use super::module::{self, Module};
+use crate::base::panics::{fault, shielded};
+use crate::base::settings::{self, GuardMode};
 use crate::catalog::{Native, Words};
-use crate::settings::{self, GuardMode};
-use crate::shield::{fault, shielded};
 use redis_module::raw::RedisModuleCommandFilterCtx;
 
 /// Registers or removes the filter, as the `guard` setting says.

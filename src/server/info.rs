@@ -2,8 +2,8 @@
 
 use super::context::Context;
 use super::module;
-use crate::shield::{fault, shielded};
-use crate::{counters, settings};
+use crate::base::panics::{fault, shielded};
+use crate::base::{counters, settings};
 use redis_module::raw::RedisModuleInfoCtx;
 use std::ffi::{CString, c_int};
 

@@ -7,9 +7,9 @@
 use super::context::Context;
 use super::filtered::Filtered;
 use super::{acl, module};
+use crate::base::panics::shielded;
 use crate::catalog::Words;
 use crate::commands::twin_for_scripts;
-use crate::shield::shielded;
 use redis_module::raw::RedisModuleCommandFilterCtx;
 
 /// To be called while there are jobs. Read-only scripts came with ACL checks, in 7.0.

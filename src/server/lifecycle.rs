@@ -4,10 +4,12 @@ use super::context::{Context, log};
 use super::string::words_of;
 use super::valkey::is_valkey;
 use super::{ERR, OK, config, events, filter, info, module, registration};
-use crate::error::{Result, refuse};
+use crate::base::error::{Result, refuse};
+use crate::base::panics::shielded;
+use crate::base::settings;
 use crate::host::{Host, Level, ServerFault};
-use crate::shield::shielded;
-use crate::{counters, settings, stream};
+use crate::stream;
+use crate::work::dead_letter_counts;
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
 use std::ffi::c_int;
 use std::ptr::null_mut;
@@ -133,7 +135,7 @@ fn set_options(context: &Context) {
 unsafe fn release() {
     // SAFETY: the caller's promise.
     unsafe { module::uninstall() };
-    counters::dead_letters::clear();
+    dead_letter_counts::clear();
     drop(std::panic::take_hook());
 }
 

@@ -5,19 +5,20 @@ use super::filtered::Registration;
 use super::job_filter;
 use super::timer::Timer;
 use super::valkey::SenderDb;
+use crate::base::error::{Error, Result};
+use crate::base::panics::shielded;
 use crate::catalog::Catalog;
-use crate::error::{Error, Result};
 use crate::guard::Guard;
 use crate::host::Host;
 use crate::runtime::{Event, Runtime};
-use crate::scheduler::Watchlist;
-use crate::shield::shielded;
+use crate::work::Watchlist;
 use foldhash::HashSet;
 use redis_module::raw::{RedisModuleBlockedClient, RedisModuleCtx};
 use std::cell::{Cell, RefCell};
 use std::ptr::null_mut;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Not a thread-local: one with a destructor would keep the library mapped after
 /// `MODULE UNLOAD`, and an upgrade would then load the old code again.

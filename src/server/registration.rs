@@ -4,8 +4,8 @@ use super::OK;
 use super::context::Context;
 use super::description::{Arena, describe, describe_container, key_args};
 use super::dispatch::on_command;
+use crate::base::error::{Result, refuse};
 use crate::commands::{Access, Command, TABLE};
-use crate::error::{Result, refuse};
 use std::ffi::{CString, c_int};
 
 /// The flags and the key range of one registered name, which on Redis 6.2 is a whole family.

@@ -1,8 +1,8 @@
 //! The one reply writer, for RESP2 and RESP3.
 
-use crate::error::Error;
-use crate::text::printable;
-use crate::value::Value;
+use crate::base::error::Error;
+use crate::base::text::printable;
+use crate::base::value::Value;
 use redis_module::raw::RedisModuleCtx;
 use std::ffi::{CString, c_long};
 

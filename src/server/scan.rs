@@ -3,8 +3,8 @@
 use super::context::Context;
 use super::keys::type_of;
 use super::string::bytes_of;
+use crate::base::panics::shielded;
 use crate::host::{KeyType, ScanCursor};
-use crate::shield::shielded;
 use redis_module::raw::{RedisModuleCtx, RedisModuleKey, RedisModuleScanCursor, RedisModuleString};
 use std::ffi::c_void;
 

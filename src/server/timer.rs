@@ -2,8 +2,8 @@
 
 use super::context::Context;
 use super::{OK, module};
-use crate::scheduler::Wake;
-use crate::shield::{fault, shielded};
+use crate::base::panics::{fault, shielded};
+use crate::work::Wake;
 use redis_module::raw::{RedisModuleCtx, RedisModuleTimerID};
 use std::cell::Cell;
 use std::ffi::c_void;

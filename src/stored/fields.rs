@@ -1,9 +1,9 @@
 //! The named values of a stored hash. They are plain text, so an operator can read them.
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::text::parse_number;
+use crate::base::value::Strings;
 use crate::stream::{GroupName, Id};
-use crate::text::parse_number;
-use crate::value::Strings;
 use std::ops::RangeInclusive;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -5,11 +5,11 @@ mod fields;
 
 pub use fields::Fields;
 
-use crate::error::{Result, refuse};
+use crate::base::error::{Result, refuse};
+use crate::base::text::shown;
+use crate::base::value::Bytes;
 use crate::host::{Host, KeyType};
 use crate::stream::slot;
-use crate::text::shown;
-use crate::value::Bytes;
 use sha2::{Digest, Sha256};
 use std::ffi::CStr;
 

@@ -1,8 +1,7 @@
 //! A stream's entries, read through the iterator so that no payload is copied unasked.
 
 use super::{Id, Stream};
-use crate::host::{Direction, Entry};
-use crate::pace::WorkLimit;
+use crate::host::{Direction, Entry, WorkLimit};
 use std::ops::{ControlFlow, RangeInclusive};
 
 pub struct Counted {

@@ -1,7 +1,7 @@
 //! The `<filter>` of `STREAM.PURGE` and `STREAM.PENDINGSCAN`.
 
 use super::{Id, Row, Stream, Walk, rows_before};
-use crate::value::Bytes;
+use crate::base::value::Bytes;
 use std::ops::RangeInclusive;
 
 /// Every condition given must hold.

@@ -1,12 +1,11 @@
 //! One consumer group.
 
 use super::{ConsumerInfo, GroupInfo, GroupSize, Groups, Id, Row, Stream, read_rows, rows_within};
-use crate::error::{Code, Error, Result};
-use crate::host::{Host, Reply};
-use crate::pace::WorkLimit;
-use crate::settings;
-use crate::text::shown;
-use crate::value::Bytes;
+use crate::base::error::{Code, Error, Result};
+use crate::base::settings;
+use crate::base::text::shown;
+use crate::base::value::Bytes;
+use crate::host::{Host, Reply, WorkLimit};
 use std::ops::RangeInclusive;
 
 #[derive(Clone, Copy)]

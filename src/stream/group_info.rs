@@ -1,8 +1,8 @@
 //! What the server tells of groups and consumers.
 
 use super::Id;
-use super::resp::{Malformed, Reader};
-use crate::value::Bytes;
+use crate::base::resp::{Malformed, Reader};
+use crate::base::value::Bytes;
 
 /// One row of `XINFO GROUPS`.
 #[derive(Clone, Debug, Default)]

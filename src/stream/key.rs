@@ -1,10 +1,10 @@
 //! One stream key.
 
 use super::{Group, GroupInfo, Id, cost};
-use crate::error::{Code, Error, Result, refuse};
+use crate::base::error::{Code, Error, Result, refuse};
+use crate::base::settings;
+use crate::base::text::{count, shown};
 use crate::host::{Host, KeyInfo, KeyType};
-use crate::settings;
-use crate::text::{count, shown};
 
 #[derive(Clone, Copy)]
 pub struct Stream<'a> {

@@ -5,16 +5,14 @@ mod entries;
 mod filter;
 mod group;
 mod group_info;
-mod id;
 mod key;
-pub mod resp;
 pub mod slot;
 mod walk;
 
+pub use crate::base::id::{Id, IdText};
 pub use entries::USUAL_FIELDS;
 pub use filter::Filter;
 pub use group::{Group, GroupName, QUICKLY_LISTED_CONSUMERS};
 pub use group_info::{ConsumerInfo, GroupInfo, GroupSize};
-pub use id::{Id, IdText};
 pub use key::{Groups, Stream, StreamInfo};
 pub use walk::{Row, Walk, examined_per_call, read_rows, rows_before, rows_within};

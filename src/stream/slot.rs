@@ -1,8 +1,8 @@
 //! Cluster hash slots, computed here because the server offers that only from 7.4.
 
-use crate::error::{Code, Result};
+use crate::base::error::{Code, Result};
+use crate::base::text::shown;
 use crate::host::Host;
-use crate::text::shown;
 use crc::{CRC_16_XMODEM, Crc};
 use std::sync::LazyLock;
 

@@ -1,10 +1,11 @@
 //! The paged walk of a pending list that purge, statistics, scan, sweep and reclaim all share.
 
-use super::resp::{Malformed, Reader};
 use super::{Group, Id};
-use crate::error::Result;
-use crate::pace::{Deadline, Pacer, WorkLimit};
-use crate::value::Bytes;
+use crate::base::error::Result;
+use crate::base::pace::{Deadline, Pacer};
+use crate::base::resp::{Malformed, Reader};
+use crate::base::value::Bytes;
+use crate::host::WorkLimit;
 use std::ops::RangeInclusive;
 use std::time::Instant;
 

@@ -3,16 +3,16 @@
 
 use super::Safeguards;
 use super::handover::Handover;
-use crate::access::{Need, Right};
-use crate::error::{Result, refuse};
+use crate::base::error::{Result, refuse};
+use crate::base::settings;
+use crate::base::text::shown;
+use crate::base::value::Bytes;
+use crate::host::access::{Need, Right};
 use crate::host::require_commands;
-use crate::jobs::{Flow, Task, Turn};
-use crate::scheduler::Subject;
-use crate::settings;
 use crate::stored::Fields;
 use crate::stream::{Group, GroupName, GroupSize, Id, Row, Walk};
-use crate::text::shown;
-use crate::value::Bytes;
+use crate::work::Subject;
+use crate::work::jobs::{Flow, Task, Turn};
 
 pub struct DeleteConsumer {
     target: GroupName,

@@ -4,9 +4,9 @@
 //! run, and that takes milliseconds. So a few entries are spared, which keeps the runs short until
 //! jemalloc's own thread has returned them. The last of those entries go with the stream.
 
-use crate::error::Result;
-use crate::jobs::Turn;
+use crate::base::error::Result;
 use crate::stream::{Group, Id, Walk};
+use crate::work::jobs::Turn;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 

@@ -1,14 +1,14 @@
 //! `STREAM.SAFEDEL key GROUP group`: fences the group, drains it, then destroys it.
 
-use super::fence::{Fence, is_fenced};
 use super::{FREED_AT_ONCE, Safeguards};
-use crate::access::{Need, Right};
-use crate::error::{Code, Result, refuse};
+use crate::base::error::{Code, Result, refuse};
+use crate::host::access::{Need, Right};
 use crate::host::{Host, require_commands};
-use crate::jobs::{Flow, Task, Turn};
-use crate::scheduler::{Place, Subject};
 use crate::stored::Fields;
 use crate::stream::{Group, GroupInfo, GroupName, Groups, Stream, Walk};
+use crate::work::fence::{DELETION_FORM, Fence, is_fenced};
+use crate::work::jobs::{Flow, Task, Turn};
+use crate::work::{Place, Subject};
 
 pub struct DeleteGroup {
     target: GroupName,
@@ -19,7 +19,7 @@ pub struct DeleteGroup {
 }
 
 impl DeleteGroup {
-    pub const FORM: &str = "safedel-group";
+    pub const FORM: &str = DELETION_FORM;
 
     pub fn new(target: GroupName, safeguards: Safeguards) -> Self {
         Self {

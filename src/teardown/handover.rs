@@ -1,11 +1,10 @@
 //! `HANDOVER`: gives a consumer's entries to another, with their counts and idle times.
 
-use crate::error::Result;
-use crate::host::Level;
-use crate::jobs::Turn;
-use crate::pace::WorkLimit;
+use crate::base::error::Result;
+use crate::base::value::Bytes;
+use crate::host::{Level, WorkLimit};
 use crate::stream::{Group, Row, rows_within};
-use crate::value::Bytes;
+use crate::work::jobs::Turn;
 
 const IDS_PER_CLAIM: usize = 64;
 /// From Redis 8.6 a group keeps its pending entries in order of delivery time, and giving one an

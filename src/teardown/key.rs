@@ -2,18 +2,17 @@
 //! the consumers and entries to the server's background thread.
 
 use super::drain::Drain;
-use super::lazyfree::{self, Backlog};
 use super::{FREED_AT_ONCE, Safeguards};
-use crate::access::{Need, Right};
-use crate::error::Result;
-use crate::host::{Host, ServerFault, require_commands};
-use crate::jobs::{Flow, Task, Turn};
-use crate::pace::WorkLimit;
-use crate::scheduler::{Place, Subject};
+use crate::base::error::Result;
+use crate::base::text::printable;
+use crate::base::value::Bytes;
+use crate::host::access::{Need, Right};
+use crate::host::{Host, ServerFault, WorkLimit, require_commands};
 use crate::stored::{Fields, Kind};
 use crate::stream::{GroupInfo, Groups, Id, Stream};
-use crate::text::printable;
-use crate::value::Bytes;
+use crate::work::jobs::{Flow, Task, Turn};
+use crate::work::lazyfree::{self, Backlog};
+use crate::work::{Place, Subject};
 use std::ops::ControlFlow;
 use std::time::Duration;
 

@@ -3,16 +3,16 @@
 //! A stream can be copied, renamed or migrated without its job's stored key, and that key can be
 //! evicted or lost in a crash.
 
-use super::fence::{Fence, deletion_key, has_deletion_job, is_fenced};
-use super::lazyfree::{self, is_pad};
-use crate::error::{Code, Result, refuse};
+use crate::base::error::{Code, Result, refuse};
+use crate::base::settings::MAX_CONSUMERS;
+use crate::base::text::{count, shown};
 use crate::host::{Host, Level};
-use crate::jobs::Jobs;
-use crate::scheduler::{Effect, Gate, Place};
-use crate::settings::MAX_CONSUMERS;
 use crate::stored::{self, Kind};
 use crate::stream::{GroupInfo, Stream};
-use crate::text::{count, shown};
+use crate::work::fence::{Fence, deletion_key, has_deletion_job, is_fenced};
+use crate::work::jobs::Jobs;
+use crate::work::lazyfree::{self, is_pad};
+use crate::work::{Effect, Gate, Place};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 

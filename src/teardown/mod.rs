@@ -2,18 +2,15 @@
 
 mod consumer;
 mod drain;
-mod fence;
 mod group;
 mod handover;
 mod key;
-pub mod lazyfree;
 mod leftovers;
 mod purge;
 mod safeguards;
 mod trim;
 
 pub use consumer::DeleteConsumer;
-pub use fence::{has_deletion_job, is_fence_label, is_fenced, true_position};
 pub use group::DeleteGroup;
 pub use key::DeleteKey;
 pub use leftovers::Leftovers;

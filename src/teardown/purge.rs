@@ -1,12 +1,12 @@
 //! `STREAM.PURGE`: drops the pending entries that match a filter.
 
-use crate::access::{Need, Right};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::host::access::{Need, Right};
 use crate::host::require_commands;
-use crate::jobs::{Flow, Task, Turn};
-use crate::scheduler::Subject;
 use crate::stored::Fields;
 use crate::stream::{Filter, Group, GroupName, GroupSize, QUICKLY_LISTED_CONSUMERS, Row, Walk};
+use crate::work::Subject;
+use crate::work::jobs::{Flow, Task, Turn};
 
 pub struct Purge {
     target: GroupName,

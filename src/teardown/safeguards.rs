@@ -1,9 +1,9 @@
 //! The conditions of `STREAM.SAFEDEL`, checked once when it is given.
 
-use crate::error::{Result, refuse};
-use crate::settings;
+use crate::base::error::{Result, refuse};
+use crate::base::settings;
+use crate::base::text::{count, shown};
 use crate::stream::{ConsumerInfo, Group, GroupInfo, Stream, cost};
-use crate::text::{count, shown};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Safeguards {

@@ -1,15 +1,15 @@
 //! `STREAM.TRIM`: removes the oldest entries that every group has read and acknowledged.
 
-use super::true_position;
-use crate::access::{Need, Right};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::pace::Deadline;
+use crate::base::value::Bytes;
+use crate::host::access::{Need, Right};
 use crate::host::require_commands;
-use crate::jobs::{Counts, Flow, Task, Turn};
-use crate::pace::Deadline;
-use crate::scheduler::Subject;
 use crate::stored::Fields;
 use crate::stream::{Id, Stream};
-use crate::value::Bytes;
+use crate::work::Subject;
+use crate::work::fence::true_position;
+use crate::work::jobs::{Counts, Flow, Task, Turn};
 use std::ops::{ControlFlow, RangeInclusive};
 use std::time::Instant;
 

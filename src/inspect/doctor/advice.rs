@@ -2,11 +2,11 @@
 //! moves something is suggested with `DRYRUN`.
 
 use super::hedged;
+use crate::base::text::{argument, count, duration, entries, shown};
 use crate::inspect::findings::{POISON_DELIVERIES, RETRIED_DELIVERIES};
 use crate::inspect::stats::Crowd;
 use crate::inspect::{Finding, Stats};
 use crate::stream::slot;
-use crate::text::{argument, count, duration, entries, shown};
 
 pub struct Advice {
     pub title: &'static str,

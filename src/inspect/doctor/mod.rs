@@ -5,10 +5,10 @@ mod advice;
 use super::key_facts::KeyFacts;
 use super::tally::{BUCKETS, Distribution};
 use super::{Finding, Stats};
+use crate::base::text::{argument, count, duration, entries, shown, size};
+use crate::base::value::{Bytes, Value};
 use crate::host::Db;
-use crate::jobs::Record;
-use crate::text::{argument, count, duration, entries, shown, size};
-use crate::value::{Bytes, Value};
+use crate::work::jobs::Record;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 

@@ -1,15 +1,15 @@
 //! Which records a redrive takes, and how it sends each back.
 
-use crate::access::{Need, Right};
-use crate::error::{Result, refuse};
+use crate::base::error::{Result, refuse};
+use crate::base::text::{count, shown};
+use crate::base::value::Bytes;
 use crate::host::Entry;
+use crate::host::access::{Need, Right};
 use crate::recovery::PAGE_BYTES;
 use crate::recovery::record::Record;
 use crate::stored::Fields;
 use crate::stream::{Group, GroupInfo, GroupName, Groups, Id, Stream};
-use crate::teardown::{has_deletion_job, is_fenced};
-use crate::text::{count, shown};
-use crate::value::Bytes;
+use crate::work::fence::{has_deletion_job, is_fenced};
 use std::ops::{ControlFlow, RangeInclusive};
 
 /// September 2001, long before there were streams.

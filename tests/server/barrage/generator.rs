@@ -3,8 +3,8 @@
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
+use safestream::base::grammar::{Arg, Shape};
 use safestream::commands::TABLE;
-use safestream::commands::grammar::{Arg, Shape};
 use testkit::Command;
 
 use crate::support::callers::in_script;

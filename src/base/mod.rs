@@ -1,0 +1,13 @@
+//! Building blocks that know nothing of the server.
+
+pub mod args;
+pub mod counters;
+pub mod error;
+pub mod grammar;
+pub mod id;
+pub mod pace;
+pub mod panics;
+pub mod resp;
+pub mod settings;
+pub mod text;
+pub mod value;

@@ -1,0 +1,145 @@
+//! Time limits for one turn, and page sizes and rates that respect them.
+
+use super::settings;
+use std::time::{Duration, Instant};
+
+/// The moment by which a turn must give the main thread back.
+#[derive(Clone, Copy, Debug)]
+pub struct Deadline {
+    at: Instant,
+    /// A remainder shorter than this is not worth the fixed cost of another page.
+    margin: Duration,
+}
+
+impl Deadline {
+    pub fn after(span: Duration) -> Self {
+        Self {
+            at: Instant::now() + span,
+            margin: span / 5,
+        }
+    }
+
+    /// For a page whose fixed cost was `span`: its items get as long, up to a slice, or that cost
+    /// would be paid again for every few of them.
+    pub fn at_least(self, span: Duration) -> Self {
+        let span = span.min(settings::slice());
+
+        if span > self.remaining() {
+            Self::after(span)
+        } else {
+            self
+        }
+    }
+
+    pub fn remaining(self) -> Duration {
+        self.at.saturating_duration_since(Instant::now())
+    }
+
+    pub fn is_due(self) -> bool {
+        self.remaining() <= self.margin
+    }
+
+    /// Whether to break off in the middle of a page, which wastes reading the rest of it.
+    pub fn is_overrun(self) -> bool {
+        Instant::now() > self.at + self.margin
+    }
+}
+
+/// Sizes pages from the measured cost of the previous ones.
+#[derive(Clone, Debug, Default)]
+pub struct Pacer {
+    /// Sums that halve with each page. Weighting by size keeps the fixed cost of a short page
+    /// from shrinking the next.
+    nanos: f64,
+    items: f64,
+}
+
+impl Pacer {
+    /// Small, because nothing is known yet about the cost of an item.
+    const FIRST_PAGE: usize = 32;
+
+    pub fn page_size(&self, deadline: Deadline, largest: usize) -> usize {
+        if self.items == 0.0 {
+            return Self::FIRST_PAGE.min(largest);
+        }
+        // A turn whose fixed costs have used up a very short slice must still get somewhere.
+        let time = deadline.remaining().max(deadline.margin * 2) - deadline.margin / 4;
+        ((time.as_nanos() as f64 * self.items / self.nanos) as usize).clamp(1, largest)
+    }
+
+    pub fn record(&mut self, items: usize, since: Instant) {
+        let took = since.elapsed();
+        // A page that took far too long is believed at once.
+        let kept = if took > settings::slice() * 2 {
+            0.0
+        } else {
+            0.5
+        };
+        self.nanos = self.nanos * kept + took.as_nanos() as f64;
+        self.items = self.items * kept + items.max(1) as f64;
+    }
+}
+
+/// A token bucket for `RATE`.
+#[derive(Clone, Debug)]
+pub struct Throttle {
+    per_second: f64,
+    capacity: f64,
+    tokens: f64,
+    refilled: Instant,
+}
+
+impl Throttle {
+    /// At most `burst` worth of unused allowance is saved up.
+    pub fn new(per_second: u64, burst: Duration) -> Self {
+        let per_second = per_second as f64;
+        let capacity = (per_second * burst.as_secs_f64()).max(1.0);
+        Self {
+            per_second,
+            capacity,
+            tokens: capacity,
+            refilled: Instant::now(),
+        }
+    }
+
+    pub fn allowance(&mut self) -> u64 {
+        let now = Instant::now();
+        let earned = (now - self.refilled).as_secs_f64() * self.per_second;
+        self.tokens = (self.tokens + earned).min(self.capacity);
+        self.refilled = now;
+        self.tokens as u64
+    }
+
+    pub fn spend(&mut self, items: u64) {
+        self.tokens -= items as f64;
+    }
+
+    /// How long until it is worth waking up: half a bucket, and at least one item.
+    pub fn wait(&self) -> Duration {
+        let missing = (self.capacity / 2.0).max(1.0) - self.tokens;
+        Duration::from_secs_f64(missing.max(0.0) / self.per_second)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn costly_items_shrink_the_page_to_one() {
+        let deadline = Deadline::after(Duration::from_secs(1));
+        let mut pacer = Pacer::default();
+        assert_eq!(pacer.page_size(deadline, 500), Pacer::FIRST_PAGE);
+        pacer.record(1, Instant::now() - Duration::from_secs(2));
+        assert_eq!(pacer.page_size(deadline, 500), 1);
+    }
+
+    #[test]
+    fn a_throttle_saves_up_no_more_than_its_burst() {
+        let mut throttle = Throttle::new(100, Duration::from_millis(100));
+        throttle.refilled -= Duration::from_secs(5);
+        assert_eq!(throttle.allowance(), 10);
+        throttle.spend(10);
+        assert_eq!(throttle.wait(), Duration::from_millis(50));
+    }
+}

@@ -1,0 +1,66 @@
+//! The client whose command is running.
+
+use crate::base::error::Result;
+use crate::base::value::{Bytes, Value};
+use std::ffi::CStr;
+use std::vec::IntoIter;
+
+/// Who sent a command, as far as ACLs go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum User {
+    Named(Bytes),
+    /// The primary, the AOF or a module that acts for no user, none of which ACLs apply to.
+    Internal,
+    /// A script on Redis 6.2, which does not tell whose it is.
+    Unknown,
+}
+
+/// The client whose command is running.
+pub trait Caller {
+    fn user(&self) -> User;
+    /// Printable: `user@address`.
+    fn describe(&self) -> String;
+    /// False in `MULTI` and in scripts.
+    fn can_wait(&self) -> bool;
+    /// Whether the command comes from the primary or the AOF.
+    fn is_replicated(&self) -> bool;
+    /// Whether the caller may run this native command. A denial goes to `ACL LOG`. `None` where
+    /// the server cannot say.
+    fn may_run(&self, command: &CStr, args: &[&[u8]]) -> Option<bool>;
+    /// Runs a native command, and gives the client its reply byte for byte.
+    fn pass_on(&self, command: &CStr, args: &[&[u8]], passing: Passing) -> Result<Answer>;
+    /// Blocks the client. The command must then answer [`Answer::Later`].
+    fn wait(&self) -> Box<dyn Waiter>;
+}
+
+#[derive(Clone, Copy)]
+pub struct Passing {
+    pub is_write: bool,
+    /// From Redis 7.0: the server checks the caller's right to the command.
+    pub checks_rights: bool,
+}
+
+/// A blocked client. Dropping it unanswered gives the client an error.
+pub trait Waiter {
+    /// It disconnected, or `CLIENT UNBLOCK` released it.
+    fn is_gone(&self) -> bool;
+    fn answer(self: Box<Self>, answer: Result<Value>);
+    /// Begins an answer that is written in parts. False if the server cannot take one.
+    fn begin_array(&mut self, length: usize) -> bool;
+    /// Writes items until `must_stop`, and answers whether that was the last. The client gets them
+    /// all once the waiter is dropped.
+    fn write_items(&mut self, items: &mut IntoIter<Value>, must_stop: &dyn Fn() -> bool) -> bool;
+}
+
+pub enum Answer {
+    Now(Value),
+    Later,
+    /// By [`Caller::pass_on`].
+    Given,
+}
+
+impl From<Value> for Answer {
+    fn from(value: Value) -> Self {
+        Answer::Now(value)
+    }
+}

@@ -1,0 +1,227 @@
+//! The narrow view that the logic has of the server. `server/` implements it.
+
+pub mod access;
+mod caller;
+mod work_limit;
+
+pub use caller::{Answer, Caller, Passing, User, Waiter};
+pub use work_limit::WorkLimit;
+
+use crate::base::error::{Error, Result};
+use crate::base::id::Id;
+use crate::base::resp::Reader;
+use crate::base::text::parse_number;
+use crate::base::value::Strings;
+use std::any::Any;
+use std::ffi::CStr;
+use std::ops::{ControlFlow, RangeInclusive};
+use std::time::Duration;
+
+pub type Db = u32;
+
+/// What passing one field of an entry adds to [`Host::work_done`].
+pub const FIELD_WORK: u64 = 32;
+
+/// A native command's reply in RESP2, read in place from the server's buffer.
+pub struct Reply(pub Box<dyn AsRef<[u8]>>);
+
+impl Reply {
+    pub fn reader(&self) -> Reader<'_> {
+        Reader::new((*self.0).as_ref())
+    }
+
+    pub fn count(&self) -> Result<u64> {
+        Ok(self.reader().count()?)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyType {
+    Stream,
+    Hash,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct KeyInfo {
+    pub kind: KeyType,
+    /// Entries of a stream, fields of a hash.
+    pub length: u64,
+    pub expires: bool,
+}
+
+/// Upper bounds on the parts of a stream that the server can only list whole.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shape {
+    pub groups: u64,
+    /// Of a consumer that holds many entries. Each of its `XPENDING` rows repeats the name.
+    pub longest_name: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Status {
+    pub replica: bool,
+    pub loading: bool,
+    /// `CLIENT PAUSE`, `FAILOVER` or shutdown: a replicated write would crash the server.
+    pub paused: bool,
+    /// At this instant. That alone does not mean that writes are refused.
+    pub over_memory_limit: bool,
+    /// `maxmemory-policy` is not `noeviction`.
+    pub evicts: bool,
+    pub cluster: bool,
+}
+
+/// A bug of some server releases that nothing but the version number reveals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ServerFault {
+    /// `WAIT` ignores what was written while its client was blocked on a module.
+    WaitMissesBlockedWrites,
+    /// `UNLINK` crashes on a stream whose groups have all been destroyed.
+    UnlinkNeedsAGroup,
+    /// A module's writes can reach replicas and the AOF in a broken transaction.
+    BrokenTransactions,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Level {
+    Notice,
+    Warning,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    OldestFirst,
+    NewestFirst,
+}
+
+/// The entry that a stream iterator stands on. Its payload is copied only on request.
+pub trait Entry {
+    fn id(&self) -> Id;
+    fn field_count(&self) -> usize;
+    /// The bytes of the names and values that are left. Only a copy of them tells.
+    fn weigh(&mut self) -> usize;
+    /// Appends the next `pairs` names and values, or as many as are left.
+    fn read_fields(&mut self, pairs: usize, into: &mut Strings);
+
+    fn payload(&mut self) -> Strings {
+        let mut fields = Strings::with_capacity(2 * self.field_count(), 128);
+        self.read_fields(usize::MAX, &mut fields);
+        fields
+    }
+}
+
+pub type EntryVisitor<'a> = dyn FnMut(&mut dyn Entry) -> ControlFlow<()> + 'a;
+
+/// One section of `INFO`, as a lookup by field name.
+pub trait Info {
+    fn text(&self, field: &str) -> Option<String>;
+
+    fn number(&self, field: &str) -> Option<u64> {
+        self.text(field)?.parse().ok()
+    }
+}
+
+/// A position in a database's key space, opaque to the logic.
+#[derive(Default)]
+pub struct ScanCursor(pub Option<Box<dyn Any>>);
+
+pub trait Host {
+    /// Runs a native command that changes nothing. An error reply becomes `Err`.
+    fn read(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply>;
+    /// Runs a native command and passes it on to replicas and the AOF.
+    fn write(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply>;
+    /// How many arguments [`Host::write`] has been given in this entry point.
+    fn arguments_written(&self) -> u64;
+    /// A running total of what has been read in this entry point: a unit for each byte of a reply
+    /// or a payload, and [`FIELD_WORK`] for each field passed. A unit is roughly a nanosecond.
+    fn work_done(&self) -> u64;
+    /// Whether a command that takes arguments exists under this name.
+    fn has_command(&self, command: &CStr) -> bool;
+
+    fn db(&self) -> Db;
+    /// False if there is no such database. The entry point restores the caller's.
+    fn select(&self, db: Db) -> bool;
+    /// The databases that hold a key, in order.
+    fn filled_databases(&self) -> Vec<Db>;
+    /// Looks at a key without counting as an access to it.
+    fn key_info(&self, key: &[u8]) -> Option<KeyInfo>;
+    /// What the module knows of a stream without looking at it.
+    fn known_shape(&self, key: &[u8]) -> Option<Shape>;
+    /// Visits a stream's entries. The visitor must not change the stream.
+    fn entries(
+        &self,
+        key: &[u8],
+        ids: RangeInclusive<Id>,
+        direction: Direction,
+        visit: &mut EntryVisitor,
+    );
+    /// Visits the next few keys of the database; false once all have been visited.
+    fn scan(&self, cursor: &mut ScanCursor, visit: &mut dyn FnMut(&[u8], KeyType)) -> bool;
+    /// Runs `reads`, then gives `key` its LRU or LFU standing back.
+    fn unnoticed(&self, key: &[u8], reads: &mut dyn FnMut());
+    /// Asks for keyspace events from now on. They cost every command, so nobody asks until needed.
+    fn subscribe_to_keyspace(&self);
+
+    fn status(&self) -> Status;
+    /// Used memory as a share of `maxmemory`.
+    fn memory_ratio(&self) -> f32;
+    fn has_fault(&self, fault: ServerFault) -> bool;
+    fn info(&self, section: &CStr) -> Box<dyn Info>;
+    /// Unix time, never later than the clock that the next native command measures idle times by.
+    fn now_ms(&self) -> u64;
+    fn thread_cpu_time(&self) -> Duration;
+    fn random_seed(&self) -> u64;
+    fn log(&self, level: Level, message: &str);
+    fn publish(&self, channel: &[u8], message: &[u8]);
+
+    /// Whether the server can answer the two questions below, which are about the selected database.
+    /// Redis 6.2 cannot.
+    fn checks_acls(&self) -> bool;
+    fn user_may_run(&self, user: &[u8], command: &[&[u8]]) -> bool;
+    fn user_may_read(&self, user: &[u8], key: &[u8]) -> bool;
+}
+
+/// One line of `CLIENT LIST`.
+pub struct ListedClient<'a>(&'a [u8]);
+
+impl<'a> ListedClient<'a> {
+    pub fn all(reply: &'a Reply) -> impl Iterator<Item = Self> {
+        let text = reply.reader().bytes().unwrap_or_default();
+        let lines = text.split(|&byte| byte == b'\n');
+        lines.filter(|line| !line.is_empty()).map(Self)
+    }
+
+    /// Empty if there is no such field.
+    pub fn field(&self, name: &str) -> &'a [u8] {
+        let value_of = |pair: &'a [u8]| pair.strip_prefix(name.as_bytes())?.strip_prefix(b"=");
+        let mut pairs = self.0.split(|&byte| byte == b' ');
+        pairs.find_map(value_of).unwrap_or_default()
+    }
+
+    pub fn number(&self, name: &str) -> u64 {
+        parse_number(self.field(name)).unwrap_or(0)
+    }
+}
+
+/// One value of `CONFIG GET`; `None` also where `CONFIG` is renamed away.
+pub fn config(host: &dyn Host, name: &str) -> Option<String> {
+    let reply = host.read(c"CONFIG", &[b"GET", name.as_bytes()]).ok()?;
+    let pair = reply.reader().strings().ok()?;
+    Some(String::from_utf8_lossy(pair.get(1)?).into_owned())
+}
+
+/// The error for a native command that `rename-command` has taken away.
+pub fn missing_command(command: &CStr) -> Error {
+    Error::new(format!(
+        "this needs the {} command, which is renamed or disabled on this server",
+        command.to_string_lossy()
+    ))
+}
+
+/// Refuses work, before it changes anything, on a server that lacks one of its commands.
+pub fn require_commands(host: &dyn Host, commands: &[&CStr]) -> Result<()> {
+    match commands.iter().find(|command| !host.has_command(command)) {
+        Some(command) => Err(missing_command(command)),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,364 @@
+//! The life of one job: its turns, its checkpoints and its end.
+
+use super::{Flow, Record, State, Task, Turn, stored_form};
+use crate::base::error::{Code, Error, Result};
+use crate::base::pace::Deadline;
+use crate::base::panics::{fault, shielded};
+use crate::base::value::Bytes;
+use crate::base::{counters, settings};
+use crate::host::{Caller, Db, Host, Level};
+use crate::stored;
+use crate::work::{Effect, Gate, Loss, Place, Watch, Watchlist};
+use std::time::{Duration, Instant};
+
+/// How soon a held job asks again.
+const RETRY: Duration = Duration::from_millis(10);
+
+#[derive(Clone, PartialEq, Eq)]
+enum Ending {
+    Done,
+    Cancelled,
+    Failed(String),
+}
+
+impl From<Error> for Ending {
+    fn from(error: Error) -> Self {
+        Ending::Failed(error.message().into())
+    }
+}
+
+pub struct Job {
+    pub record: Record,
+    pub task: Box<dyn Task>,
+    pub state_key: Bytes,
+    /// Whether `state_key` has been written and not removed.
+    stored: bool,
+    /// A pause or a resumption has yet to reach the stored form.
+    unsaved: bool,
+    /// The end that is decided, while the gate holds its last writes back.
+    ending: Option<Ending>,
+    watches: Vec<Watch>,
+    not_before: Instant,
+}
+
+impl Job {
+    pub fn new(record: Record, task: Box<dyn Task>, state_key: Bytes, stored: bool) -> Self {
+        Self {
+            record,
+            task,
+            state_key,
+            stored,
+            unsaved: false,
+            ending: None,
+            watches: Vec::new(),
+            not_before: Instant::now(),
+        }
+    }
+
+    /// The database of the stored form, which `SWAPDB` changes.
+    pub fn home(&self) -> Db {
+        self.watches.first().map_or(self.record.db, Watch::home)
+    }
+
+    pub fn watch_targets(&mut self, host: &dyn Host, watchlist: &Watchlist) {
+        if !self.task.has_let_go() {
+            let targets = self.task.targets().into_iter();
+            self.watches = targets
+                .map(|target| watchlist.watch(host, target))
+                .collect();
+        }
+    }
+
+    fn loss(&self) -> Option<Loss> {
+        self.watches.iter().filter_map(Watch::loss).max()
+    }
+
+    /// Whether there is an end or a pause to record, apart from any work.
+    pub fn is_unsettled(&self) -> bool {
+        self.unsaved || self.ending.is_some() || self.loss().is_some()
+    }
+
+    /// Whether the stored form alone is enough to carry on from.
+    pub fn is_at_rest(&self) -> bool {
+        self.record.state == State::Paused && !self.is_unsettled()
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        (!self.is_at_rest()).then_some(self.not_before)
+    }
+
+    /// Whether this is the job, and not its dry run, whose stored form is `state_key` in `db`.
+    pub fn is_stored_at(&self, db: Db, state_key: &[u8]) -> bool {
+        !self.record.origin.dry_run && self.is_for(db, state_key)
+    }
+
+    /// Whether it was started by the request that `state_key` stands for.
+    pub fn is_for(&self, db: Db, state_key: &[u8]) -> bool {
+        self.home() == db && self.state_key == state_key
+    }
+
+    pub fn set_paused(&mut self, paused: bool) {
+        if paused == (self.record.state == State::Paused) {
+            return;
+        }
+        if paused {
+            self.record.state = State::Paused;
+        } else {
+            self.record.run();
+        }
+        self.record.waiting_for = None;
+        self.unsaved = self.stored;
+    }
+
+    /// A native command now waits for this job. Its caller has the right to resume it, and has
+    /// just asked for the work again.
+    pub fn stand_in(&mut self, host: &dyn Host, caller: &dyn Caller) {
+        self.task.match_native_command();
+        if self.record.state == State::Paused {
+            let event = format!("resumed by the native command of {}", caller.describe());
+            host.log(Level::Notice, &self.record.log_line(&event));
+            self.set_paused(false);
+        }
+    }
+
+    pub fn check_stored(&mut self, host: &dyn Host) {
+        self.unsaved |=
+            self.stored && host.select(self.home()) && host.key_info(&self.state_key).is_none();
+    }
+
+    pub fn cancel(&mut self) {
+        self.ending.get_or_insert(Ending::Cancelled);
+    }
+
+    pub fn turn<'a>(
+        &'a mut self,
+        host: &'a dyn Host,
+        deadline: Deadline,
+    ) -> (&'a mut dyn Task, Turn<'a>) {
+        let turn = Turn {
+            host,
+            deadline,
+            origin: &self.record.origin,
+            counts: &mut self.record.counts,
+            repositioned: self.watches.first().is_some_and(Watch::take_repositioned),
+        };
+        (&mut *self.task, turn)
+    }
+
+    fn step(&mut self, host: &dyn Host, deadline: Deadline) -> Result<Flow> {
+        let (task, mut turn) = self.turn(host, deadline);
+        shielded(|| {
+            fault::site("job");
+            task.step(&mut turn)
+        })
+    }
+
+    /// The slice inside the starting command. It is measured in CPU time, so that on a busy
+    /// machine a small job still answers `done`.
+    pub fn first_slice(&mut self, host: &dyn Host) {
+        let ends = host.thread_cpu_time() + settings::slice();
+        let outcome = loop {
+            let left = ends.saturating_sub(host.thread_cpu_time());
+            match self.step(host, Deadline::after(left)) {
+                Ok(Flow::More) if host.thread_cpu_time() + settings::slice() / 5 < ends => {}
+                outcome => break outcome,
+            }
+        };
+        self.conclude(host, outcome);
+    }
+
+    pub fn slice(&mut self, host: &dyn Host, gate: &mut Gate, deadline: Deadline) {
+        self.settle(host, gate);
+        if self.is_unsettled() || !matches!(self.record.state, State::Queued | State::Running) {
+            return;
+        }
+        if let Some(hold) = gate.hold(host, self.effect(self.task.effect())) {
+            return self.wait(hold, RETRY);
+        }
+        if self.record.state == State::Queued {
+            self.record.run();
+        }
+        if let Err(error) = self.restore_state_key(host) {
+            return self.conclude(host, Err(error));
+        }
+        let outcome = loop {
+            match self.step(host, deadline) {
+                Ok(Flow::More) if !deadline.is_due() => {}
+                outcome => break outcome,
+            }
+        };
+        self.conclude(host, outcome);
+    }
+
+    fn changes_data(&self) -> bool {
+        !self.record.origin.dry_run && !self.task.has_let_go()
+    }
+
+    fn effect(&self, of_writes: Effect) -> Effect {
+        if self.changes_data() {
+            of_writes
+        } else {
+            Effect::Read
+        }
+    }
+
+    /// Records a decided end or pause, as soon as the server allows writes at all.
+    pub fn settle(&mut self, host: &dyn Host, gate: &mut Gate) {
+        host.select(self.home());
+        if let Some(loss) = self.loss() {
+            let failure = Ending::Failed(loss.describe().into());
+            // The stored form went with the data, or has just been loaded again with it.
+            if loss == Loss::Flushed {
+                return self.end(host, failure);
+            }
+            self.ending.get_or_insert(failure);
+        }
+        if !self.is_unsettled() {
+            return;
+        }
+        match gate.hold(host, self.effect(Effect::Bookkeeping)) {
+            Some(hold) => self.wait(hold, RETRY),
+            None => self.record_state(host),
+        }
+    }
+
+    fn conclude(&mut self, host: &dyn Host, outcome: Result<Flow>) {
+        self.record.waiting_for = None;
+        // A job that could not run for a while must not seem to have been due all along.
+        self.not_before = Instant::now();
+        match outcome {
+            Ok(Flow::More) => {}
+            Ok(Flow::Wait(reason, span)) => self.wait(reason, span),
+            Ok(Flow::Done) => self.ending = Some(Ending::Done),
+            Err(error) if error.is(Code::TryAgain) && self.stored => self.wait("cluster", RETRY),
+            Err(error) => self.ending = Some(error.into()),
+        }
+        if self.task.has_let_go() {
+            self.watches.clear();
+        }
+        self.record_state(host);
+    }
+
+    fn record_state(&mut self, host: &dyn Host) {
+        let written = shielded(|| match self.ending {
+            Some(_) => self.wind_up(host),
+            None => self.checkpoint(host),
+        });
+        host.select(self.home());
+        match (written, self.ending.clone()) {
+            (Err(error), _) if error.is(Code::TryAgain) && self.stored => self.follow_slot(host),
+            (Ok(()), None) => self.unsaved = false,
+            (Err(error), None) => self.ending = Some(error.into()),
+            (Ok(()), Some(ending)) => self.end(host, ending),
+            (Err(error), Some(_)) => self.end(host, error.into()),
+        }
+    }
+
+    /// The slot is migrating, or the cluster is down. The job goes where its stored form goes.
+    fn follow_slot(&mut self, host: &dyn Host) {
+        if host.key_info(&self.state_key).is_some() {
+            self.wait("cluster", RETRY);
+        } else {
+            self.hand_over(
+                host,
+                "its slot moved to another node, where the job carries on",
+            );
+        }
+    }
+
+    /// Ends the job here without a write, leaving its stored form to whoever has it now.
+    pub fn hand_over(&mut self, host: &dyn Host, why: &str) {
+        self.end(host, Ending::Failed(why.into()));
+    }
+
+    /// The key may have been evicted or deleted. Checking before the work also proves that the
+    /// checkpoint after it can be written.
+    fn restore_state_key(&mut self, host: &dyn Host) -> Result<()> {
+        if self.stored && !stored::exists(host, &self.state_key)? {
+            self.store(host)?;
+        }
+        Ok(())
+    }
+
+    fn store(&mut self, host: &dyn Host) -> Result<()> {
+        stored::replace(
+            host,
+            &self.state_key,
+            stored_form::whole(&self.record, &*self.task),
+        )?;
+        self.stored = true;
+        Ok(())
+    }
+
+    fn checkpoint(&mut self, host: &dyn Host) -> Result<()> {
+        if !self.changes_data() {
+            self.remove_state_key(host)
+        } else if self.stored && host.key_info(&self.state_key).is_some() {
+            stored::update(
+                host,
+                &self.state_key,
+                &stored_form::changing(&self.record, &*self.task),
+            )
+        } else {
+            self.store(host)
+        }
+    }
+
+    fn wind_up(&mut self, host: &dyn Host) -> Result<()> {
+        if self.ending != Some(Ending::Done) && self.changes_data() {
+            self.release(host)?;
+        }
+        self.remove_state_key(host)
+    }
+
+    fn release(&mut self, host: &dyn Host) -> Result<()> {
+        let targets = self.task.targets();
+        if self.stored {
+            // `MIGRATE` looks like `DEL` from here, but makes these calls fail.
+            for key in targets
+                .iter()
+                .map(|target| target.key)
+                .chain([&self.state_key[..]])
+            {
+                stored::exists(host, key)?;
+            }
+        }
+        let place = match (self.watches.first(), targets.first()) {
+            (Some(watch), _) => watch.place(),
+            (None, target) => Place::new(self.home(), target.map_or(&[], |target| target.key)),
+        };
+        host.select(place.db);
+        self.task.release(host, &place)?;
+        host.select(self.home());
+        Ok(())
+    }
+
+    fn remove_state_key(&mut self, host: &dyn Host) -> Result<()> {
+        if self.stored {
+            stored::remove(host, &self.state_key)?;
+            self.stored = false;
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self, reason: &'static str, span: Duration) {
+        self.record.waiting_for = Some(reason);
+        self.not_before = Instant::now() + span;
+    }
+
+    fn end(&mut self, host: &dyn Host, ending: Ending) {
+        let (state, counter, level) = match ending {
+            Ending::Done => (State::Done, &counters::JOBS_DONE, Level::Notice),
+            Ending::Cancelled => (State::Cancelled, &counters::JOBS_CANCELLED, Level::Notice),
+            Ending::Failed(cause) => {
+                self.record.error = Some(cause);
+                (State::Failed, &counters::JOBS_FAILED, Level::Warning)
+            }
+        };
+        self.record.state = state;
+        self.record.waiting_for = None;
+        self.record.ended_ms = Some(host.now_ms());
+        counter.add(1);
+        host.log(level, &self.record.log_line(state.word()));
+    }
+}

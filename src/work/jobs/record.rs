@@ -1,0 +1,178 @@
+//! What `STREAM.JOB` shows of a job, while it runs and after.
+
+use super::{Origin, Task};
+use crate::base::text::shown;
+use crate::base::value::{Bytes, Value, record};
+use crate::host::Db;
+use crate::host::access::Need;
+use std::fmt::Write;
+use std::time::Instant;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// Picked up from its stored form, and not yet given a turn.
+    Queued,
+    Running,
+    Paused,
+    Done,
+    Cancelled,
+    Failed,
+}
+
+impl State {
+    pub fn word(self) -> &'static str {
+        match self {
+            State::Queued => "queued",
+            State::Running => "running",
+            State::Paused => "paused",
+            State::Done => "done",
+            State::Cancelled => "cancelled",
+            State::Failed => "failed",
+        }
+    }
+
+    pub fn has_ended(self) -> bool {
+        matches!(self, State::Done | State::Cancelled | State::Failed)
+    }
+}
+
+/// `None` where a figure is unknown or does not apply.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub total: Option<u64>,
+    pub examined: u64,
+    pub affected: u64,
+    pub skipped: Option<u64>,
+    pub orphans_dropped: Option<u64>,
+    pub blocked_by: Option<Bytes>,
+}
+
+impl Counts {
+    pub fn advance(&mut self, examined: u64, affected: u64) {
+        self.examined += examined;
+        self.affected += affected;
+    }
+
+    pub fn skip(&mut self, entries: u64) {
+        *self.skipped.get_or_insert(0) += entries;
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub origin: Origin,
+    pub form: &'static str,
+    pub db: Db,
+    pub key: Bytes,
+    pub group: Option<Bytes>,
+    pub needs: Vec<Need>,
+    pub state: State,
+    pub counts: Counts,
+    pub error: Option<String>,
+    pub waiting_for: Option<&'static str>,
+    pub ended_ms: Option<u64>,
+    /// When, and at what count, the job last started to run: the base of its estimate.
+    pace_from: (Instant, u64),
+}
+
+impl Record {
+    pub fn new(origin: Origin, db: Db, task: &dyn Task, state: State, counts: Counts) -> Self {
+        let subject = task.subject();
+        Self {
+            origin,
+            form: task.form(),
+            db,
+            key: subject.key.to_vec(),
+            group: subject.group.map(<[u8]>::to_vec),
+            needs: task.needs(),
+            state,
+            pace_from: (Instant::now(), counts.examined),
+            counts,
+            error: None,
+            waiting_for: None,
+            ended_ms: None,
+        }
+    }
+
+    pub fn run(&mut self) {
+        self.state = State::Running;
+        self.pace_from = (Instant::now(), self.counts.examined);
+    }
+
+    pub fn kind(&self) -> &'static str {
+        self.form.split('-').next().unwrap_or(self.form)
+    }
+
+    fn eta_ms(&self) -> Option<u64> {
+        match self.state {
+            State::Done => Some(0),
+            State::Running => {
+                let (since, examined_then) = self.pace_from;
+                let left = self.counts.total?.saturating_sub(self.counts.examined);
+                let done = self
+                    .counts
+                    .examined
+                    .checked_sub(examined_then)
+                    .filter(|&done| done > 0)?;
+                Some(
+                    (since.elapsed().as_secs_f64() * 1000.0 * left as f64 / done as f64).ceil()
+                        as u64,
+                )
+            }
+            _ => None,
+        }
+    }
+
+    pub fn elapsed_ms(&self, now_ms: u64) -> u64 {
+        self.ended_ms
+            .unwrap_or(now_ms)
+            .saturating_sub(self.origin.started_ms)
+    }
+
+    pub fn to_value(&self, now_ms: u64) -> Value {
+        record! {
+            "id" => self.origin.id.as_str(),
+            "kind" => self.kind(),
+            "state" => self.state.word(),
+            "db" => u64::from(self.db),
+            "key" => &self.key[..],
+            "group" => self.group.as_deref(),
+            "total" => self.counts.total,
+            "examined" => self.counts.examined,
+            "affected" => self.counts.affected,
+            "elapsed-ms" => self.elapsed_ms(now_ms),
+            "eta-ms" => self.eta_ms(),
+            "started-by" => self.origin.started_by.as_str(),
+            "error" => self.error.as_deref(),
+            "dry-run" => self.origin.dry_run,
+            "waiting-for" => self.waiting_for,
+            "skipped" => self.counts.skipped,
+            "orphans-dropped" => self.counts.orphans_dropped,
+            "blocked-by" => self.counts.blocked_by.as_deref(),
+        }
+    }
+
+    /// One line for the server log.
+    pub fn log_line(&self, event: &str) -> String {
+        let Origin {
+            id,
+            started_by,
+            dry_run,
+            ..
+        } = &self.origin;
+        let mut line = format!("job {id} {event}: {} key {}", self.form, shown(&self.key));
+        if let Some(group) = &self.group {
+            let _ = write!(line, " group {}", shown(group));
+        }
+        let dry_run = if *dry_run { " (dry run)" } else { "" };
+        let _ = write!(line, " db {}{dry_run}, started by {started_by}", self.db);
+        if let Some(ended_ms) = self.ended_ms {
+            let (affected, elapsed) = (self.counts.affected, self.elapsed_ms(ended_ms));
+            let _ = write!(line, ", {affected} affected in {elapsed} ms");
+        }
+        if let Some(error) = &self.error {
+            let _ = write!(line, ": {error}");
+        }
+        line
+    }
+}

@@ -1,0 +1,357 @@
+//! Every job of this server: starting, finding, controlling and taking turns.
+
+use super::job::Job;
+use super::waiting::{Waiting, WaitingClient};
+use super::{Counts, Origin, Record, Restore, State, StoredJob, Task, state_key};
+use crate::base::error::{Code, Error, Result, refuse};
+use crate::base::pace::Deadline;
+use crate::base::text::shown;
+use crate::base::{counters, settings};
+use crate::host::{Caller, Db, Host, Level, require_commands};
+use crate::stored;
+use crate::stream::slot;
+use crate::work::{Gate, Watchlist};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Instant;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Control {
+    Pause,
+    Resume,
+    Cancel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Ordinary,
+    DryRun,
+    /// It replaces a native command, and so must leave exactly what that would.
+    StandIn,
+}
+
+pub struct Started {
+    pub record: Record,
+    /// Above 0 only where an earlier request had started the job.
+    pub affected_before: u64,
+}
+
+pub struct Jobs {
+    /// In turn order: a job goes to the back after its slice.
+    active: VecDeque<Job>,
+    ended: VecDeque<Record>,
+    waiting: Waiting,
+    watchlist: Rc<Watchlist>,
+    restore: Restore,
+}
+
+impl Jobs {
+    pub fn new(watchlist: Rc<Watchlist>, restore: Restore) -> Self {
+        Self {
+            active: VecDeque::new(),
+            ended: VecDeque::new(),
+            waiting: Waiting::default(),
+            watchlist,
+            restore,
+        }
+    }
+
+    pub fn active(&self) -> impl Iterator<Item = &Record> {
+        self.active.iter().map(|job| &job.record)
+    }
+
+    /// Those under way, then the ended ones; the newest first in each.
+    pub fn list(&self) -> Vec<&Record> {
+        let mut records: Vec<_> = self.active().collect();
+        records.sort_by_key(|record| {
+            (
+                std::cmp::Reverse(record.origin.started_ms),
+                &record.origin.id,
+            )
+        });
+        records.extend(self.ended.iter().rev());
+        records
+    }
+
+    pub fn find(&self, id: &[u8]) -> Option<&Record> {
+        let mut records = self.active().chain(self.ended.iter().rev());
+        records.find(|record| record.origin.id.as_bytes() == id)
+    }
+
+    /// Whether a job is under way whose stored form is, or should be, `state_key` in `db`.
+    pub fn has_job_at(&self, db: Db, state_key: &[u8]) -> bool {
+        self.active
+            .iter()
+            .any(|job| job.is_stored_at(db, state_key))
+    }
+
+    /// Starts `task`, or finds the job that the same request started earlier. `None` if there is
+    /// no such target.
+    pub fn start(
+        &mut self,
+        host: &dyn Host,
+        gate: &mut Gate,
+        caller: &dyn Caller,
+        task: Box<dyn Task>,
+        purpose: Purpose,
+    ) -> Result<Option<Started>> {
+        let dry_run = purpose == Purpose::DryRun;
+        if host.status().replica && !dry_run {
+            refuse!("jobs run on the primary only; send this command there");
+        }
+        let (db, key) = (host.db(), state_key(&*task));
+        self.settle_near(host, gate, &key);
+        host.select(db);
+        if !dry_run && !self.has_job_at(db, &key) {
+            require_commands(host, stored::COMMANDS)?;
+            if stored::exists(host, &key)? {
+                self.adopt(host, &key)
+                    .map_err(|error| unreadable(&key, &error))?;
+            }
+        }
+        let same = |job: &&mut Job| job.is_for(db, &key) && job.record.origin.dry_run == dry_run;
+        if let Some(job) = self.active.iter_mut().find(same) {
+            if purpose == Purpose::StandIn {
+                job.stand_in(host, caller);
+            }
+            return Ok(Some(Started {
+                record: job.record.clone(),
+                affected_before: job.record.counts.affected,
+            }));
+        }
+        self.require_room(host, &*task, dry_run)?;
+
+        let origin = Origin::new(host, caller, dry_run);
+        let record = Record::new(origin, db, &*task, State::Running, Counts::default());
+        let mut job = Job::new(record, task, key, false);
+        let (task, mut turn) = job.turn(host, Deadline::after(settings::slice()));
+        if !task.begin(&mut turn)? {
+            return Ok(None);
+        }
+        if purpose == Purpose::StandIn {
+            job.stand_in(host, caller);
+        }
+        counters::JOBS_STARTED.add(1);
+        host.log(Level::Notice, &job.record.log_line("started"));
+        job.first_slice(host);
+        let record = job.record.clone();
+        if !record.state.has_ended() {
+            job.watch_targets(host, &self.watchlist);
+        }
+        self.active.push_back(job);
+        self.retire_ended(host);
+        Ok(Some(Started {
+            record,
+            affected_before: 0,
+        }))
+    }
+
+    /// Ends the jobs whose target has gone, so that none is mistaken for a new request's. Only in
+    /// the slot of `key`: from 7.4 a command's calls look in its own slot, whatever they name.
+    fn settle_near(&mut self, host: &dyn Host, gate: &mut Gate, key: &[u8]) {
+        for job in &mut self.active {
+            if job.is_unsettled() && slot::of(&job.state_key) == slot::of(key) {
+                job.settle(host, gate);
+            }
+        }
+        self.retire_ended(host);
+    }
+
+    fn require_room(&self, host: &dyn Host, task: &dyn Task, dry_run: bool) -> Result<()> {
+        let limit = settings::MAX_JOBS.get();
+        if self.active.len() as u64 >= limit {
+            refuse!(
+                "{limit} jobs are under way, which is the max-jobs setting; see STREAM.JOB LIST \
+                 and try again when one has ended"
+            );
+        }
+        let Some(claim) = task.claim().filter(|_| !dry_run) else {
+            return Ok(());
+        };
+        let rival = self.active.iter().find(|job| {
+            job.home() == host.db()
+                && !job.record.origin.dry_run
+                && job
+                    .task
+                    .claim()
+                    .is_some_and(|other| claim.clashes_with(&other))
+        });
+        match rival {
+            Some(job) => refuse!(
+                "job {} is working on the same entries, and both together could handle one \
+                 twice; wait for it or cancel it",
+                job.record.origin.id
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// Takes up the job stored at `key` in the selected database, unless it is known already.
+    pub fn adopt(&mut self, host: &dyn Host, key: &[u8]) -> Result<()> {
+        if self.has_job_at(host.db(), key) {
+            return Ok(());
+        }
+        let Some(fields) = stored::load(host, key)? else {
+            return Ok(());
+        };
+        let StoredJob {
+            origin,
+            state,
+            counts,
+            task,
+        } = StoredJob::read(key, &fields, self.restore)?;
+        if self.active().any(|record| record.origin.id == origin.id) {
+            refuse!(
+                "it is a copy of job {}, which is under way in another database",
+                origin.id
+            );
+        }
+        self.ended.retain(|record| record.origin.id != origin.id);
+        let record = Record::new(origin, host.db(), &*task, state, counts);
+        host.log(Level::Notice, &record.log_line("picked up"));
+        let mut job = Job::new(record, task, key.to_vec(), true);
+        job.watch_targets(host, &self.watchlist);
+        self.active.push_back(job);
+        Ok(())
+    }
+
+    pub fn control(
+        &mut self,
+        host: &dyn Host,
+        gate: &mut Gate,
+        caller: &dyn Caller,
+        id: &[u8],
+        control: Control,
+    ) {
+        let Some(job) = self
+            .active
+            .iter_mut()
+            .find(|job| job.record.origin.id.as_bytes() == id)
+        else {
+            return;
+        };
+        let verb = match control {
+            Control::Pause => "pause",
+            Control::Resume => "resume",
+            Control::Cancel => "cancel",
+        };
+        host.log(
+            Level::Notice,
+            &format!(
+                "job {}: {verb} by {}",
+                job.record.origin.id,
+                caller.describe()
+            ),
+        );
+        match control {
+            Control::Pause => {
+                job.set_paused(true);
+                self.waiting.job_paused(host, &job.record);
+            }
+            Control::Resume => job.set_paused(false),
+            Control::Cancel => job.cancel(),
+        }
+        // A cluster binds a transaction or a script to one slot, so there the next tick does it.
+        if caller.can_wait() || !host.status().cluster {
+            job.settle(host, gate);
+        }
+        self.retire_ended(host);
+    }
+
+    pub fn wait(&mut self, client: WaitingClient) {
+        self.waiting.add(client);
+    }
+
+    pub fn waiters(&self) -> usize {
+        self.waiting.len()
+    }
+
+    pub fn forget_gone_waiters(&mut self) {
+        self.waiting.forget_gone();
+    }
+
+    pub fn answers_due(&self) -> Option<Instant> {
+        self.waiting.due()
+    }
+
+    pub fn deliver_answers(&mut self, host: &dyn Host) {
+        let active = &self.active;
+        let record_of = |id: &str| {
+            active
+                .iter()
+                .map(|job| &job.record)
+                .find(|record| record.origin.id == id)
+        };
+        self.waiting.deliver(host, record_of);
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        self.active.iter().filter_map(Job::due).min()
+    }
+
+    /// Gives the next job that is due its slice.
+    pub fn work(&mut self, host: &dyn Host, gate: &mut Gate, deadline: Deadline) {
+        let now = Instant::now();
+        let next = self
+            .active
+            .iter()
+            .position(|job| job.due().is_some_and(|due| due <= now));
+        if let Some(mut job) = next.and_then(|index| self.active.remove(index)) {
+            job.slice(host, gate, deadline);
+            self.active.push_back(job);
+            self.retire_ended(host);
+        }
+    }
+
+    /// A paused job takes no turn in which to find that its stored form has gone.
+    pub fn check_paused(&mut self, host: &dyn Host) {
+        for job in self.active.iter_mut().filter(|job| job.is_at_rest()) {
+            job.check_stored(host);
+        }
+    }
+
+    /// Ends every job without a write; their stored forms are for whoever is primary next.
+    pub fn hand_over_all(&mut self, host: &dyn Host, why: &str) {
+        for job in &mut self.active {
+            job.hand_over(host, why);
+        }
+        self.retire_ended(host);
+    }
+
+    /// A job that unloading the module would interrupt.
+    pub fn busy(&self) -> Option<&Record> {
+        self.active
+            .iter()
+            .find(|job| !job.is_at_rest())
+            .map(|job| &job.record)
+    }
+
+    fn retire_ended(&mut self, host: &dyn Host) {
+        while let Some(index) = self
+            .active
+            .iter()
+            .position(|job| job.record.state.has_ended())
+            && let Some(job) = self.active.remove(index)
+        {
+            self.waiting.job_ended(host, &job.record);
+            self.ended.push_back(job.record);
+        }
+        let excess = self
+            .ended
+            .len()
+            .saturating_sub(settings::JOB_HISTORY.get() as usize);
+        self.ended.drain(..excess);
+    }
+}
+
+fn unreadable(key: &[u8], cause: &Error) -> Error {
+    if cause.is(Code::TryAgain) {
+        return cause.clone();
+    }
+    Error::new(format!(
+        "the stored job {} is in the way and cannot be read: {}; an administrator can inspect \
+         and remove it",
+        shown(key),
+        cause.message()
+    ))
+}

@@ -1,0 +1,105 @@
+//! A job as a hash, from which it carries on after a restart, a failover or a slot migration.
+
+use super::{Counts, Origin, Record, State, Task};
+use crate::base::error::{Result, refuse};
+use crate::base::text::printable;
+use crate::base::value::Bytes;
+use crate::stored::{self, Fields, Kind};
+use crate::work::Subject;
+
+/// Rebuilds a task from its stored fields.
+pub type Restore = fn(&Fields) -> Result<Box<dyn Task>>;
+
+fn bare_request(form: &str, subject: Subject) -> Fields {
+    let mut fields = Fields::default();
+    fields.put("form", form.as_bytes());
+    fields.put("key", subject.key);
+    fields.put("group", subject.group);
+    fields
+}
+
+fn request(task: &dyn Task) -> Fields {
+    let mut fields = bare_request(task.form(), task.subject());
+    task.options(&mut fields);
+    fields
+}
+
+fn key_of(request: &Fields, subject: Subject) -> Bytes {
+    Kind::Job.key(subject.key, &stored::digest(request.flat()))
+}
+
+/// The name follows from the request alone, so a repeated command finds its job even on a
+/// server that has only just taken over.
+pub fn state_key(task: &dyn Task) -> Bytes {
+    key_of(&request(task), task.subject())
+}
+
+/// The [`state_key`] of a job that has no options.
+pub fn bare_request_key(form: &str, subject: Subject) -> Bytes {
+    key_of(&bare_request(form, subject), subject)
+}
+
+pub fn whole(record: &Record, task: &dyn Task) -> Fields {
+    let mut fields = request(task);
+    fields.put("id", record.origin.id.as_bytes());
+    fields.put_number("started-ms", record.origin.started_ms);
+    fields.put("started-by", record.origin.started_by.as_bytes());
+    fields.put("user", record.origin.user.as_deref());
+    fields.put_number("total", record.counts.total);
+    put_changing(&mut fields, record, task);
+    fields
+}
+
+pub fn changing(record: &Record, task: &dyn Task) -> Fields {
+    let mut fields = Fields::default();
+    put_changing(&mut fields, record, task);
+    fields
+}
+
+fn put_changing(fields: &mut Fields, record: &Record, task: &dyn Task) {
+    fields.put_flag("paused", record.state == State::Paused);
+    fields.put_number("examined", record.counts.examined);
+    fields.put_number("affected", record.counts.affected);
+    fields.put_number("skipped", record.counts.skipped);
+    fields.put_number("orphans-dropped", record.counts.orphans_dropped);
+    task.progress(fields);
+}
+
+pub struct StoredJob {
+    pub origin: Origin,
+    pub state: State,
+    pub counts: Counts,
+    pub task: Box<dyn Task>,
+}
+
+impl StoredJob {
+    pub fn read(key: &[u8], fields: &Fields, restore: Restore) -> Result<Self> {
+        let task = restore(fields)?;
+        if state_key(&*task) != key {
+            refuse!("its name does not match the request that it holds");
+        }
+        Ok(Self {
+            origin: Origin {
+                id: printable(fields.bytes("id")?),
+                started_ms: fields.number("started-ms")?,
+                started_by: printable(fields.bytes("started-by")?),
+                user: fields.optional("user").map(<[u8]>::to_vec),
+                dry_run: false,
+            },
+            state: if fields.flag("paused")? {
+                State::Paused
+            } else {
+                State::Queued
+            },
+            counts: Counts {
+                total: fields.optional_number("total")?,
+                examined: fields.number("examined")?,
+                affected: fields.number("affected")?,
+                skipped: fields.optional_number("skipped")?,
+                orphans_dropped: fields.optional_number("orphans-dropped")?,
+                blocked_by: None,
+            },
+            task,
+        })
+    }
+}

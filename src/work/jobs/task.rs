@@ -1,0 +1,115 @@
+//! What each kind of job implements.
+
+use super::Counts;
+use crate::base::error::Result;
+use crate::base::pace::Deadline;
+use crate::base::value::Bytes;
+use crate::host::access::Need;
+use crate::host::{Caller, Host, User};
+use crate::stored::Fields;
+use crate::work::{Effect, Place, Subject};
+use std::time::Duration;
+
+/// The facts about a job that never change.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    pub id: String,
+    pub started_ms: u64,
+    pub started_by: String,
+    /// For Redis 6.2, where a restricted user controls only their own jobs.
+    pub user: Option<Bytes>,
+    pub dry_run: bool,
+}
+
+impl Origin {
+    pub fn new(host: &dyn Host, caller: &dyn Caller, dry_run: bool) -> Self {
+        Self {
+            id: format!("{:016x}", host.random_seed()),
+            started_ms: host.now_ms(),
+            started_by: caller.describe(),
+            user: match caller.user() {
+                User::Named(name) => Some(name),
+                User::Internal | User::Unknown => None,
+            },
+            dry_run,
+        }
+    }
+}
+
+/// What a task works with during one call.
+pub struct Turn<'a> {
+    pub host: &'a dyn Host,
+    pub deadline: Deadline,
+    pub origin: &'a Origin,
+    pub counts: &'a mut Counts,
+    /// `XGROUP SETID` ran on the stream since the last step, or may have.
+    pub repositioned: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Flow {
+    More,
+    /// Nothing to do for this long; the word becomes the record's `waiting-for`.
+    Wait(&'static str, Duration),
+    Done,
+}
+
+impl Flow {
+    pub fn done_if(finished: bool) -> Self {
+        if finished { Flow::Done } else { Flow::More }
+    }
+}
+
+/// Entries that a job works on, where a second job on them could do harm.
+pub struct Claim {
+    /// Equal for jobs on the same entries.
+    pub entries: String,
+    pub is_exclusive: bool,
+}
+
+impl Claim {
+    pub fn clashes_with(&self, other: &Claim) -> bool {
+        self.entries == other.entries && (self.is_exclusive || other.is_exclusive)
+    }
+}
+
+pub trait Task {
+    /// The name of the stored form. The part before any `-` is the record's `kind`.
+    fn form(&self) -> &'static str;
+    fn subject(&self) -> Subject<'_>;
+    fn needs(&self) -> Vec<Need>;
+    fn effect(&self) -> Effect {
+        Effect::Remove
+    }
+
+    /// The request beyond its subject. Equal options make a repeated command the same job.
+    fn options(&self, _fields: &mut Fields) {}
+    /// Where the work stands. Stored in the same transaction as each tick's writes.
+    fn progress(&self, _fields: &mut Fields) {}
+
+    /// Checks everything, then makes the changes that must hold when the command returns.
+    /// False if there is no such target. An error must leave everything as it was.
+    fn begin(&mut self, turn: &mut Turn) -> Result<bool>;
+    /// From now on, be done only once the state is what the native command would leave.
+    fn match_native_command(&mut self) {}
+
+    /// One page of work. It is called again until the deadline is due.
+    fn step(&mut self, turn: &mut Turn) -> Result<Flow>;
+
+    /// The keys and groups that the job must not outlive; the first is its target.
+    fn targets(&self) -> Vec<Subject<'_>> {
+        vec![self.subject()]
+    }
+    /// True once only the server's own work is left: nothing to resume, undo or watch.
+    fn has_let_go(&self) -> bool {
+        false
+    }
+    /// Leaves nothing half done when the job is cancelled or fails. The target is now at `place`,
+    /// whose database is selected, if it still exists.
+    fn release(&mut self, _host: &dyn Host, _place: &Place) -> Result<()> {
+        Ok(())
+    }
+    fn claim(&self) -> Option<Claim> {
+        None
+    }
+}

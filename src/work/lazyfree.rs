@@ -1,0 +1,82 @@
+//! Makes the server free a stream on its background thread, whatever the groups look like.
+
+use crate::base::error::Result;
+use crate::host::{Host, require_commands};
+use crate::stream::cost::{LAZYFREE_THRESHOLD, unlink_effort};
+use crate::stream::{GroupInfo, Groups, Stream};
+
+const PAD_PREFIX: &str = "safestream:pad:";
+
+/// Adds empty groups until their number alone takes the server's estimate over its threshold.
+/// They replicate, so a replica without the module frees the key in the background too.
+pub fn pad(stream: Stream, groups: &[GroupInfo]) -> Result<()> {
+    let names = (0..).map(|number| format!("{PAD_PREFIX}{number}"));
+    let unused = names.filter(|name| groups.iter().all(|group| group.name != name.as_bytes()));
+    let missing = (LAZYFREE_THRESHOLD as usize + 1).saturating_sub(groups.len());
+    for name in unused.take(missing) {
+        stream.group(name.as_bytes()).manage("CREATE", &[b"$"])?;
+    }
+    Ok(())
+}
+
+pub fn is_pad(info: &GroupInfo) -> bool {
+    info.name.starts_with(PAD_PREFIX.as_bytes()) && info.weight() == 0
+}
+
+/// Removes the padding from a stream that is kept after all, and counts it. Pad groups have read
+/// nothing that was added after them, so they would block every trim.
+pub fn unpad(stream: Stream, groups: &[GroupInfo]) -> Result<u64> {
+    let mut removed = 0;
+    for pad in groups.iter().filter(|info| is_pad(info)) {
+        removed += stream.group(&pad.name).manage("DESTROY", &[])?.count()?;
+    }
+    Ok(removed)
+}
+
+/// Removes the key now, and has its memory freed in the background.
+pub fn unlink(stream: Stream, groups: &[GroupInfo]) -> Result<()> {
+    require_commands(stream.host, &[c"UNLINK"])?;
+    if unlink_effort(groups) <= LAZYFREE_THRESHOLD {
+        pad(stream, groups)?;
+    }
+    stream.host.write(c"UNLINK", &[stream.key]).map(drop)
+}
+
+/// [`unlink`] for a caller that has not listed the groups.
+pub fn list_and_unlink(stream: Stream) -> Result<()> {
+    match stream.groups_up_to(LAZYFREE_THRESHOLD)? {
+        Groups::Listed(groups) => unlink(stream, &groups),
+        Groups::TooMany(_) => stream.host.write(c"UNLINK", &[stream.key]).map(drop),
+    }
+}
+
+/// The background thread's queue as it was at one moment.
+#[derive(Clone, Copy, Debug)]
+pub struct Backlog {
+    freed_when_clear: u64,
+}
+
+impl Backlog {
+    /// `None` if the thread has nothing to do.
+    pub fn now(host: &dyn Host) -> Option<Self> {
+        let (freed, queued) = Self::read(host);
+        (queued > 0).then_some(Self {
+            freed_when_clear: freed + queued,
+        })
+    }
+
+    /// The thread works in order, so later additions need not be waited for.
+    pub fn is_cleared(self, host: &dyn Host) -> bool {
+        let (freed, queued) = Self::read(host);
+        queued == 0 || freed >= self.freed_when_clear
+    }
+
+    fn read(host: &dyn Host) -> (u64, u64) {
+        let memory = host.info(c"memory");
+        let number = |field| memory.number(field).unwrap_or(0);
+        (
+            number("lazyfreed_objects"),
+            number("lazyfree_pending_objects"),
+        )
+    }
+}

@@ -1,0 +1,24 @@
+//! What all background work shares: the time budget, the gate on writes, the watch on targets,
+//! jobs and queries, and the fences and pads that jobs leave on streams.
+
+mod budget;
+pub mod dead_letter_counts;
+pub mod fence;
+mod gate;
+pub mod jobs;
+mod key_scan;
+pub mod lazyfree;
+mod memory;
+mod place;
+mod queries;
+mod replicas;
+mod watch;
+
+pub use budget::{Budget, Wake};
+pub use gate::{Effect, Gate};
+pub use key_scan::KeyScan;
+pub use memory::require_memory;
+pub use place::{Place, Swap};
+pub use queries::{Queries, Query};
+pub use replicas::Replicas;
+pub use watch::{Loss, Subject, Watch, Watchlist};
