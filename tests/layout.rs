@@ -82,3 +82,19 @@ fn each_folder_imports_only_from_the_layers_below_it() {
         }
     }
 }
+
+#[test]
+fn only_the_clocks_read_the_time() {
+    for source in sources()
+        .iter()
+        .filter(|source| !source.path.ends_with("clock.rs"))
+    {
+        for reading in ["Instant::now", "SystemTime::now", ".elapsed()"] {
+            assert!(
+                !source.text.contains(reading),
+                "{} has {reading}; ask the host",
+                source.path.display()
+            );
+        }
+    }
+}

@@ -5,7 +5,7 @@
 use libfuzzer_sys::fuzz_target;
 use safestream::base::args::{ANY, Args};
 use safestream::base::grammar::{self, Arg};
-use safestream::commands::{self, TABLE};
+use safestream::commands;
 use safestream::guard::Request;
 use std::cell::RefCell;
 
@@ -20,7 +20,8 @@ fn labels(args: &'static [Arg]) -> Vec<&'static str> {
 
 fuzz_target!(|input: &[u8]| {
     let [choice, text @ ..] = input else { return };
-    let command = TABLE[usize::from(*choice) % TABLE.len()];
+    let all: Vec<_> = commands::all().collect();
+let command = all[usize::from(*choice) % all.len()];
     let labels = labels(command.args);
     // A word of one high byte stands for a keyword, which the fuzzer would be slow to guess.
     let words: Vec<&[u8]> = text
@@ -35,7 +36,7 @@ fuzz_target!(|input: &[u8]| {
 
     let _ = commands::find(&words);
     if let Some(request) = Request::parse(&words) {
-        assert!(request.safe_command(request.keys()[0]).is_ascii());
+        assert!(request.safe_command(request.target.keys[0]).is_ascii());
     }
     assert!(
         Args::keys(command.args, &words)

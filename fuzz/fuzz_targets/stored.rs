@@ -3,25 +3,16 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use safestream::work::jobs::{StoredJob, state_key};
+use safestream::work::jobs::{StoredJob, load_task, state_key};
 use safestream::policy::Policy;
-use safestream::runtime::restore_task;
+use safestream::runtime::JOB_KINDS;
 use safestream::stored::Fields;
 
-const FORMS: [&str; 7] = [
-    "safedel-key",
-    "safedel-group",
-    "safedel-consumer",
-    "purge",
-    "trim",
-    "sweep",
-    "redrive",
-];
 const NAMES: &str = "key group consumer handover id started-ms started-by user total paused examined affected skipped \
     orphans-dropped ifidle force lazyfree saved-id saved-entries-read remaining idle min-deliveries range orphans dlq \
-    max-deliveries reason count rate ids to fanout keep reap trim alert form";
+    max-deliveries reason count rate ids to fanout keep reap trim alert form version";
 const REQUIRED_NUMBERS: &str = "key group consumer id started-ms started-by paused examined affected force lazyfree \
-    saved-id idle orphans dlq max-deliveries fanout keep trim";
+    saved-id idle orphans dlq max-deliveries fanout keep trim version";
 
 fuzz_target!(|input: &[u8]| {
     let [form, text @ ..] = input else { return };
@@ -35,7 +26,7 @@ fuzz_target!(|input: &[u8]| {
     {
         fields.put(names[usize::from(*pick) % names.len()], value);
     }
-    fields.put("form", FORMS[usize::from(*form) % FORMS.len()].as_bytes());
+    fields.put("form", JOB_KINDS[usize::from(*form) % JOB_KINDS.len()].form.as_bytes());
     if *form < 0x80 {
         REQUIRED_NUMBERS
             .split_whitespace()
@@ -44,15 +35,15 @@ fuzz_target!(|input: &[u8]| {
         fields.put_range("range", None);
     }
 
-    if let Ok(task) = restore_task(&fields) {
+    if let Ok(task) = load_task(JOB_KINDS, &fields) {
         let key = state_key(&*task);
-        let _ = (StoredJob::read(&key, &fields, restore_task), task.needs());
+        let _ = (StoredJob::read(&key, &fields, JOB_KINDS), task.needs());
         let mut again = Fields::default();
         task.options(&mut again);
         task.progress(&mut again);
         let merged: Vec<_> = again.flat().chain(fields.flat()).collect();
         assert_eq!(
-            restore_task(&Fields::from_pairs(&merged)).map(|task| state_key(&*task)),
+            load_task(JOB_KINDS, &Fields::from_pairs(&merged)).map(|task| state_key(&*task)),
             Ok(key)
         );
     }
@@ -61,6 +52,6 @@ fuzz_target!(|input: &[u8]| {
         fields.optional("group").unwrap_or_default(),
     );
     if let Ok(policy) = Policy::from_fields(&key, &fields) {
-        assert_eq!(Policy::from_fields(&key, &policy.to_fields()), Ok(policy));
+        assert_eq!(Policy::from_fields(&key, &policy.to_fields().with_version()), Ok(policy));
     }
 });

@@ -1,6 +1,7 @@
 //! Building blocks that know nothing of the server.
 
 pub mod args;
+pub mod clock;
 pub mod counters;
 pub mod error;
 pub mod grammar;

@@ -1,20 +1,23 @@
 //! Time limits for one turn, and page sizes and rates that respect them.
 
+use super::clock::Clock;
 use super::settings;
 use std::time::{Duration, Instant};
 
 /// The moment by which a turn must give the main thread back.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Deadline {
+    clock: &'static dyn Clock,
     at: Instant,
     /// A remainder shorter than this is not worth the fixed cost of another page.
     margin: Duration,
 }
 
 impl Deadline {
-    pub fn after(span: Duration) -> Self {
+    pub fn after(clock: &'static dyn Clock, span: Duration) -> Self {
         Self {
-            at: Instant::now() + span,
+            clock,
+            at: clock.now() + span,
             margin: span / 5,
         }
     }
@@ -25,14 +28,14 @@ impl Deadline {
         let span = span.min(settings::slice());
 
         if span > self.remaining() {
-            Self::after(span)
+            Self::after(self.clock, span)
         } else {
             self
         }
     }
 
     pub fn remaining(self) -> Duration {
-        self.at.saturating_duration_since(Instant::now())
+        self.at.saturating_duration_since(self.clock.now())
     }
 
     pub fn is_due(self) -> bool {
@@ -41,7 +44,7 @@ impl Deadline {
 
     /// Whether to break off in the middle of a page, which wastes reading the rest of it.
     pub fn is_overrun(self) -> bool {
-        Instant::now() > self.at + self.margin
+        self.clock.now() > self.at + self.margin
     }
 }
 
@@ -67,9 +70,8 @@ impl Pacer {
         ((time.as_nanos() as f64 * self.items / self.nanos) as usize).clamp(1, largest)
     }
 
-    pub fn record(&mut self, items: usize, since: Instant) {
-        let took = since.elapsed();
-        // A page that took far too long is believed at once.
+    pub fn record(&mut self, items: usize, took: Duration) {
+        // After a page longer than two slices, earlier timings are discarded.
         let kept = if took > settings::slice() * 2 {
             0.0
         } else {
@@ -86,7 +88,7 @@ pub struct Throttle {
     per_second: f64,
     capacity: f64,
     tokens: f64,
-    refilled: Instant,
+    refilled: Option<Instant>,
 }
 
 impl Throttle {
@@ -98,15 +100,14 @@ impl Throttle {
             per_second,
             capacity,
             tokens: capacity,
-            refilled: Instant::now(),
+            refilled: None,
         }
     }
 
-    pub fn allowance(&mut self) -> u64 {
-        let now = Instant::now();
-        let earned = (now - self.refilled).as_secs_f64() * self.per_second;
-        self.tokens = (self.tokens + earned).min(self.capacity);
-        self.refilled = now;
+    pub fn allowance(&mut self, now: Instant) -> u64 {
+        let since = self.refilled.replace(now).unwrap_or(now);
+        self.tokens =
+            (self.tokens + (now - since).as_secs_f64() * self.per_second).min(self.capacity);
         self.tokens as u64
     }
 
@@ -124,21 +125,23 @@ impl Throttle {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::clock::ManualClock;
 
     #[test]
     fn costly_items_shrink_the_page_to_one() {
-        let deadline = Deadline::after(Duration::from_secs(1));
+        let deadline = Deadline::after(ManualClock::new(), Duration::from_secs(1));
         let mut pacer = Pacer::default();
         assert_eq!(pacer.page_size(deadline, 500), Pacer::FIRST_PAGE);
-        pacer.record(1, Instant::now() - Duration::from_secs(2));
+        pacer.record(1, Duration::from_secs(2));
         assert_eq!(pacer.page_size(deadline, 500), 1);
     }
 
     #[test]
     fn a_throttle_saves_up_no_more_than_its_burst() {
         let mut throttle = Throttle::new(100, Duration::from_millis(100));
-        throttle.refilled -= Duration::from_secs(5);
-        assert_eq!(throttle.allowance(), 10);
+        let start = ManualClock::new().now();
+        throttle.allowance(start);
+        assert_eq!(throttle.allowance(start + Duration::from_secs(5)), 10);
         throttle.spend(10);
         assert_eq!(throttle.wait(), Duration::from_millis(50));
     }

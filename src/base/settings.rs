@@ -120,6 +120,11 @@ pub fn load(arguments: &[&[u8]]) -> Result<()> {
     Ok(())
 }
 
+/// `None` if the monitor is off.
+pub fn monitor_interval() -> Option<Duration> {
+    Some(Duration::from_millis(MONITOR_INTERVAL_MS.get())).filter(|interval| !interval.is_zero())
+}
+
 pub fn slice() -> Duration {
     Duration::from_micros(SLICE_US.get())
 }

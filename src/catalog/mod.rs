@@ -1,321 +1,205 @@
-//! Which names belong to streams with groups, and how large those are, kept in memory.
+//! What exists on this server: the streams with groups, their sizes, and the stored keys.
 //!
-//! The command filter may not look at keys, so this is all that it knows. Sizes are measured in
-//! ticks, and between measurements are estimated from the commands that the filter sees. The
-//! filter is not told the database, so a record covers its name in all of them.
-//!
-//! The filter and the module's own writes call in at any moment, so no borrow is held across a
-//! call to the server.
+//! One scan fills it, and only this folder decides when to scan and whether the result is complete.
 
-mod estimate;
-mod measuring;
-mod native;
-mod presence;
-mod records;
-mod size;
-mod transactions;
+mod directory;
+mod discovery;
+mod key_scan;
+mod sizes;
 
-pub use estimate::{Scope, Weight};
-pub use measuring::Measuring;
-pub use native::{Native, Words};
+pub use directory::{Directory, PolicyId};
+pub use key_scan::KeyScan;
+pub use sizes::{Native, Scope, Sizes, Weight, Words};
 
-use crate::base::settings::{GUARD_THRESHOLD, MAX_CONSUMERS};
-use crate::host::Shape;
-use crate::stream::QUICKLY_LISTED_CONSUMERS;
-use native::Change;
-use presence::Presence;
-use records::{Record, Records};
-use size::NameHash;
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
-use transactions::Transactions;
+use crate::base::error::Result;
+use crate::base::pace::Deadline;
+use crate::base::settings::monitor_interval;
+use crate::host::{Db, Host};
+use crate::stored::Kind;
+use crate::stream::{GroupInfo, Groups, Stream};
+use crate::work::{Place, Swap};
+use discovery::{Discovery, Progress};
+use sizes::Measuring;
+use std::rc::Rc;
+use std::time::Instant;
 
-/// How many names are measured at once after a transaction or a flush. Others wait their turn.
-const HURRIED_TOGETHER: usize = 1000;
+/// What happened to the server as a whole.
+#[derive(Clone, Copy, Debug)]
+pub enum Event {
+    LoadingStarted,
+    Loaded,
+    Promoted,
+    Demoted,
+    /// `None` stands for every database.
+    Flushed(Option<Db>),
+    Swapped(Swap),
+}
 
-/// Held commands run within a round of the event loop once a pause has ended.
-const PAUSE_AFTERMATH: Duration = Duration::from_millis(10);
-
-/// A command that `CLIENT PAUSE` holds has passed the filter, and runs later.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Pause {
-    None,
-    InForce,
-    SeenOver(Instant),
+/// Is told what scans and measurements find. Only a primary tells it, with the key's database selected.
+pub trait Listener {
+    /// An error says why the key cannot be read.
+    fn found_stored_key(&mut self, host: &dyn Host, kind: Kind, key: &[u8]) -> Result<()>;
+    fn found_stream(&mut self, stream: Stream, groups: &[GroupInfo]);
+    /// A scan has shown it every stored key. `may_hide_job` tells where one could not be read.
+    fn found_everything(&mut self, host: &dyn Host, may_hide_job: &dyn Fn(&Place) -> bool);
 }
 
 pub struct Catalog {
-    presence: Presence,
-    records: RefCell<Records>,
-    transactions: RefCell<Transactions>,
-    /// Measured while a transaction was open, and to be measured again when none is.
-    unsettled: RefCell<Vec<NameHash>>,
-    /// Measured lately in the belief that no transaction was open.
-    presumed_settled: RefCell<BTreeSet<NameHash>>,
-    pause: Cell<Pause>,
-    wants_certainty: Cell<bool>,
-    /// False while the guard is off: without the filter, nothing keeps the records true.
-    is_kept: Cell<bool>,
-    /// Whether a name with no record is known to be no stream with groups.
-    is_complete: Cell<bool>,
-    wants_scan: Cell<bool>,
-    has_news: Cell<bool>,
-    /// Numbers the scans of the key space. Records from before `trusted_from` describe other data.
-    scan: Cell<u32>,
-    trusted_from: Cell<u32>,
-}
-
-impl Default for Catalog {
-    fn default() -> Self {
-        Self {
-            presence: Presence::default(),
-            records: RefCell::default(),
-            transactions: RefCell::new(Transactions::new(Instant::now())),
-            unsettled: RefCell::default(),
-            presumed_settled: RefCell::default(),
-            pause: Cell::new(Pause::None),
-            wants_certainty: Cell::new(false),
-            is_kept: Cell::new(false),
-            is_complete: Cell::new(false),
-            wants_scan: Cell::new(false),
-            has_news: Cell::new(false),
-            scan: Cell::new(0),
-            trusted_from: Cell::new(0),
-        }
-    }
+    /// These two are shared with code that runs inside the module's own calls, such as the filter.
+    pub sizes: Rc<Sizes>,
+    pub directory: Rc<Directory>,
+    discovery: Discovery,
+    measuring: Measuring,
+    lists_streams: bool,
 }
 
 impl Catalog {
-    pub fn set_kept(&self, is_kept: bool) {
-        self.is_kept.set(is_kept);
-        self.lose_track();
-        self.wants_scan.set(is_kept);
-    }
-
-    /// Streams may have come or changed unseen, so nothing is ruled out until a scan has ended.
-    pub fn lose_track(&self) {
-        self.is_complete.set(false);
-        self.scan.update(|scan| scan + 1);
-        self.trusted_from.set(self.scan.get());
-        self.expect_removals();
-    }
-
-    /// After a flush. The large streams are among those that are due to be measured again.
-    pub fn expect_removals(&self) {
-        let mut records = self.records.borrow_mut();
-        let scheduled: Vec<_> = records.scheduled().take(HURRIED_TOGETHER).collect();
-        for name in scheduled {
-            records.hurry(name);
+    pub fn new(host: &dyn Host) -> Self {
+        let sizes = Rc::new(Sizes::new(host.clock()));
+        Self {
+            measuring: Measuring::new(sizes.clone()),
+            sizes,
+            directory: Rc::default(),
+            discovery: Discovery::new(host.now()),
+            lists_streams: true,
         }
     }
 
-    /// Where some users lack the stand-ins, the guard cannot act on a mere suspicion. Then it is
-    /// worth listing a dangerous group's consumers, although that is slow.
-    pub fn set_wants_certainty(&self, is_wanted: bool) {
-        if !self.wants_certainty.replace(is_wanted) && is_wanted {
-            self.expect_removals();
-        }
+    /// Whether a scan has found every stream and stored key since the data was loaded.
+    pub fn is_complete(&self) -> bool {
+        self.discovery.is_complete()
     }
 
-    fn listed_consumers(&self) -> u64 {
-        match self.wants_certainty.get() {
-            true => MAX_CONSUMERS.get().max(QUICKLY_LISTED_CONSUMERS),
-            false => QUICKLY_LISTED_CONSUMERS,
-        }
+    pub fn unreadable_keys(&self) -> u64 {
+        self.discovery.unreadable()
     }
 
-    pub fn may_have_held_commands(&self) -> bool {
-        self.pause.get() != Pause::None
-    }
-
-    fn follow_pause(&self, is_paused: bool) {
-        match self.pause.get() {
-            _ if is_paused => self.pause.set(Pause::InForce),
-            Pause::InForce => self.pause.set(Pause::SeenOver(Instant::now())),
-            Pause::SeenOver(at) if at.elapsed() > PAUSE_AFTERMATH => {
-                self.pause.set(Pause::None);
-                self.settle();
-            }
-            Pause::SeenOver(_) | Pause::None => {}
-        }
-    }
-
-    pub fn take_wants_scan(&self) -> bool {
-        self.wants_scan.take()
-    }
-
-    /// Whether a measurement has become urgent since this was last asked.
-    #[inline]
-    pub fn take_news(&self) -> bool {
-        self.has_news.take()
-    }
-
-    pub fn may_have_open_transaction(&self) -> bool {
-        self.transactions.borrow().any_is_open()
-    }
-
-    #[inline(always)]
-    pub fn may_hold(&self, key: &[u8]) -> bool {
-        let name = NameHash::of(key);
-        (self.presence.may_contain(name) && self.has_record(name)) || !self.is_complete.get()
-    }
-
-    #[inline(never)]
-    fn has_record(&self, name: NameHash) -> bool {
-        self.records.borrow().get(name).is_some()
-    }
-
-    fn is_trusted(&self, record: &Record) -> bool {
-        !record.is_unknown && record.scan >= self.trusted_from.get() && self.is_complete.get()
-    }
-
-    pub fn weight(&self, key: &[u8], scope: Scope) -> Weight {
-        match self.records.borrow().get(NameHash::of(key)) {
-            Some(record) if self.is_trusted(record) => record.estimate.weight(scope),
-            Some(record) => Weight {
-                likely: record.estimate.weight(scope).likely,
-                ..Weight::UNKNOWN
-            },
-            None if self.is_complete.get() => Weight::default(),
-            None => Weight::UNKNOWN,
-        }
-    }
-
-    pub fn shape_of(&self, key: &[u8]) -> Option<Shape> {
-        let records = self.records.borrow();
-        let Some(record) = records.get(NameHash::of(key)) else {
-            return self.is_complete.get().then(Shape::default);
-        };
-        if !self.is_trusted(record) {
-            return None;
-        }
-
-        Some(Shape {
-            groups: record.estimate.most_groups(),
-            longest_name: record.estimate.measured.longest_name,
-        })
-    }
-
-    /// Has the stream measured before the server next waits for clients.
-    pub fn measure_soon(&self, key: &[u8]) {
-        self.hurry(&mut self.records.borrow_mut(), NameHash::of(key));
-    }
-
-    fn hurry(&self, records: &mut Records, name: NameHash) {
-        if records.hurry(name) {
-            self.has_news.set(true);
-        }
-    }
-
-    /// A command that the module is about to run itself, and that the filter is not shown.
-    pub fn observe_own(&self, name: &[u8], args: &[&[u8]]) {
-        if let Some(native) = Native::of(name).filter(|_| self.is_kept.get()) {
-            self.observe(native, &(name, args));
-        }
-    }
-
-    #[inline]
-    pub fn observe(&self, native: Native, words: &impl Words) {
-        match native {
-            Native::BeginTransaction => self.transactions.borrow_mut().begin(),
-            Native::EndTransaction => self.end_transaction(),
-            _ => native.changes(words, |key, change| self.note(key, change)),
-        }
-    }
-
-    fn end_transaction(&self) {
-        if !self.transactions.borrow_mut().end() {
-            let mut records = self.records.borrow_mut();
-            for name in self.presumed_settled.take() {
-                if let Some(record) = records.get_mut(name) {
-                    record.is_unknown = true;
-                }
-                self.hurry(&mut records, name);
-            }
-        }
-        if !self.may_have_open_transaction() {
-            self.settle();
-        }
-    }
-
-    fn settle(&self) {
-        for name in self.unsettled.borrow_mut().drain(..) {
-            self.hurry(&mut self.records.borrow_mut(), name);
-        }
-    }
-
-    #[inline]
-    fn note(&self, key: &[u8], change: Change) {
-        let name = NameHash::of(key);
-        match change {
-            Change::GroupCreated | Change::Restored { .. } | Change::ArrivedFrom { .. } => {
-                self.note_arrival(key, change);
-            }
-            _ if self.presence.may_contain(name) => self.note_traffic(name, change),
-            _ => {}
-        }
-    }
-
-    fn note_traffic(&self, name: NameHash, change: Change) {
-        let mut records = self.records.borrow_mut();
-        let Some(record) = records.get_mut(name) else {
+    /// Turns a scan for stored policies into a look at the directory, where that is sure to be right.
+    pub fn shorten_policy_scan(&mut self, host: &dyn Host, scan: &mut KeyScan) {
+        // A replica lists no policies.
+        if host.status().replica {
             return;
-        };
-        record.commands = record.commands.wrapping_add(1);
-        record.period = self.transactions.borrow().period;
-        record.estimate.apply(change);
-        let is_outdated = match change {
-            Change::Left | Change::GroupShrank | Change::Repositioned { .. } => true,
-            _ => record.estimate.turnover >= record.turnover_limit.max(GUARD_THRESHOLD.get() / 2),
-        };
-        if is_outdated {
-            self.hurry(&mut records, name);
+        }
+        if self.discovery.follow_slots(host) {
+            self.sizes.distrust_until_scanned();
+        }
+        if self.is_complete() {
+            scan.skip_to(self.directory.policy_keys(host.db()));
         }
     }
 
-    #[cold]
-    fn note_arrival(&self, key: &[u8], change: Change) {
-        let name = NameHash::of(key);
-        let mut records = self.records.borrow_mut();
-        let mut bequest = None;
-        if let Change::ArrivedFrom { key: source } = change {
-            match records.get(NameHash::of(source)) {
-                Some(record) if source != key => bequest = Some(record.estimate.bequest()),
-                None if self.is_complete.get() => return self.hurry(&mut records, name),
-                _ => {}
+    pub fn handle(&mut self, host: &dyn Host, event: Event) {
+        match event {
+            Event::LoadingStarted => {}
+            Event::Demoted => self.directory.remove_policies(None),
+            Event::Loaded => {
+                self.directory.remove_policies(None);
+                self.sizes.distrust_until_scanned();
+                self.discovery.start_over(host.now());
+            }
+            Event::Promoted => {
+                self.directory.remove_policies(None);
+                self.discovery.start_over(host.now());
+            }
+            Event::Swapped(swap) => {
+                self.directory.swap(swap);
+                self.measuring.databases_were_swapped();
+                self.discovery.start_over(host.now());
+            }
+            Event::Flushed(db) => {
+                self.directory.remove_policies(db);
+                self.sizes.expect_removals();
+                self.discovery.scan_slowly();
             }
         }
-        let is_new = records.get(name).is_none();
-        if !self.enter(&mut records, key, false) {
-            drop(records);
-            self.wants_scan.set(true);
-            return self.is_complete.set(false);
-        }
-        if let Some(record) = records.get_mut(name) {
-            if is_new && self.is_complete.get() {
-                record.scan = self.scan.get();
-            }
-            // A new group holds nothing, wherever it is.
-            record.is_unknown |= change != Change::GroupCreated;
-            bequest
-                .into_iter()
-                .for_each(|bequest| record.estimate.inherit(bequest));
-        }
-        self.hurry(&mut records, name);
-        drop(records);
-        self.note_traffic(name, change);
     }
 
-    /// Makes sure that `key` has a record. False if there is no room for one.
-    fn enter(&self, records: &mut Records, key: &[u8], is_confirmed: bool) -> bool {
-        let name = NameHash::of(key);
-        if records.get(name).is_none() {
-            if !records.insert(key, is_confirmed) {
-                return false;
-            }
-            self.presence.insert(name);
+    pub fn on_cron(&mut self, host: &dyn Host) {
+        let listed_streams =
+            std::mem::replace(&mut self.lists_streams, monitor_interval().is_some());
+        if listed_streams && !self.lists_streams {
+            self.directory.remove_streams_without_counts();
         }
-        true
+        if self.sizes.take_wants_scan() || (self.lists_streams && !listed_streams) {
+            self.discovery.start_over(host.now());
+        }
+        self.measuring.on_cron(host);
+    }
+
+    pub fn scan_again_slowly(&mut self) {
+        self.discovery.scan_slowly();
+    }
+
+    pub fn scan_due(&self) -> Instant {
+        self.discovery.due()
+    }
+
+    pub fn measurement_due(&self) -> Option<Instant> {
+        self.measuring.due()
+    }
+
+    /// The guard may need this one before a client's next command.
+    pub fn urgent_measurement_due(&self) -> Option<Instant> {
+        self.measuring.urgent_due()
+    }
+
+    pub fn measure(&mut self, host: &dyn Host, deadline: Deadline, listener: &mut dyn Listener) {
+        self.measuring.work(host, deadline, &mut |stream, groups| {
+            list_stream(&self.directory, listener, stream, groups);
+        });
+    }
+
+    pub fn scan(&mut self, host: &dyn Host, deadline: Deadline, listener: &mut dyn Listener) {
+        let is_primary = !host.status().replica;
+        let mut look_at = |key: &[u8]| -> Result<()> {
+            let kind = Kind::of(key);
+            if let Some(kind) = kind.filter(|_| is_primary) {
+                listener.found_stored_key(host, kind, key)?;
+            }
+            let stream = Stream::new(host, key);
+            if matches!(kind, Some(Kind::Job | Kind::Policy))
+                || !matches!(stream.find(), Ok(Some(_)))
+            {
+                return Ok(());
+            }
+            stream.without_touching(|| {
+                let groups = stream.listable_groups();
+                if let Ok(groups) = &groups {
+                    list_stream(&self.directory, listener, stream, groups);
+                }
+                self.measuring.add_scanned(stream, groups.as_ref().ok());
+                Ok(())
+            })
+        };
+        match self.discovery.work(host, deadline, &mut look_at) {
+            Progress::Unfinished => {}
+            Progress::StartedOver => self.sizes.distrust_until_scanned(),
+            Progress::Ended {
+                has_read_stored_keys,
+            } => {
+                self.measuring.scan_ended();
+                if has_read_stored_keys && is_primary {
+                    listener
+                        .found_everything(host, &|place| self.discovery.has_unreadable_near(place));
+                }
+            }
+        }
+    }
+}
+
+fn list_stream(
+    directory: &Directory,
+    listener: &mut dyn Listener,
+    stream: Stream,
+    groups: &Groups,
+) {
+    if Kind::of(stream.key).is_some() || matches!(groups, Groups::Listed(all) if all.is_empty()) {
+        return;
+    }
+    directory.add_stream(stream.host.db(), stream.key);
+    if let Groups::Listed(groups) = groups
+        && !stream.host.status().replica
+    {
+        listener.found_stream(stream, groups);
     }
 }

@@ -5,13 +5,14 @@ use crate::base::error::{Result, refuse};
 use crate::base::pace::Deadline;
 use crate::base::settings;
 use crate::base::value::Value;
+use crate::catalog::KeyScan;
 use crate::host::access::{self, Visibility};
 use crate::host::{Answer, Caller, Host};
 use crate::runtime::Runtime;
 use crate::stored;
 use crate::stream::{Group, Stream};
 use crate::work::jobs::{Purpose, Report, Task, WaitingClient};
-use crate::work::{KeyScan, Query, Subject};
+use crate::work::{Query, Subject};
 
 /// A caller in `MULTI` or a script gets this many slices at once, as it can get no more later.
 const SLICES_WITHOUT_WAITING: u32 = 8;
@@ -37,7 +38,7 @@ impl<'a> Call<'a> {
         access::require(self.host, &self.caller.user(), needs)
     }
 
-    pub fn require_waiting_room(&mut self) -> Result<()> {
+    pub fn require_can_wait(&mut self) -> Result<()> {
         if !self.caller.can_wait() {
             refuse!(
                 "WAIT cannot be used in MULTI or a script; leave it out and ask STREAM.JOB INFO \
@@ -82,7 +83,7 @@ impl<'a> Call<'a> {
         report: Report,
     ) -> Result<Option<Answer>> {
         if wait {
-            self.require_waiting_room()?;
+            self.require_can_wait()?;
         }
         let Runtime { jobs, gate, .. } = &mut *self.runtime;
         let Some(started) = jobs.start(self.host, gate, self.caller, task, purpose)? else {
@@ -92,14 +93,14 @@ impl<'a> Call<'a> {
         if wait && !record.state.has_ended() {
             jobs.wait(WaitingClient {
                 job: record.origin.id,
-                waiter: self.caller.wait(),
+                waiter: self.caller.wait()?,
                 report,
                 affected_before,
                 until: None,
             });
             return Ok(Some(Answer::Later));
         }
-        let answer = report.on(&record, affected_before, self.host.now_ms())?;
+        let answer = report.on(&record, affected_before, self.host)?;
         Ok(Some(answer.into()))
     }
 
@@ -132,24 +133,33 @@ impl<'a> Call<'a> {
     /// the key, and perhaps the group, that the answer must be about throughout.
     pub fn run_query(
         &mut self,
-        mut query: impl Query + 'static,
+        query: impl Query + 'static,
+        target: Option<Subject>,
+    ) -> Result<Answer> {
+        self.run_boxed_query(Box::new(query), target)
+    }
+
+    pub fn run_boxed_query(
+        &mut self,
+        mut query: Box<dyn Query>,
         target: Option<Subject>,
     ) -> Result<Answer> {
         let (db, can_wait) = (self.host.db(), self.can_wait_for_query());
         let slices = if can_wait { 1 } else { SLICES_WITHOUT_WAITING };
-        if let Some(answer) =
-            query.run_until(self.host, Deadline::after(settings::slice() * slices))?
-        {
+        if let Some(answer) = query.run_until(
+            self.host,
+            Deadline::after(self.host.clock(), settings::slice() * slices),
+        )? {
             return Ok(answer.into());
         }
         if !can_wait {
             return query.unfinished(self.host).map(Answer::Now);
         }
-        self.require_waiting_room()?;
+        self.require_can_wait()?;
         let watch = target.map(|target| self.runtime.watchlist.watch(self.host, target));
         self.runtime
             .queries
-            .add(Box::new(query), db, self.caller.wait(), watch);
+            .add(query, db, self.caller.wait()?, watch);
         Ok(Answer::Later)
     }
 }

@@ -9,14 +9,15 @@ use crate::base::settings::{self, GuardMode};
 use crate::base::text::shown;
 use crate::base::value::Value;
 use crate::catalog::Scope;
-use crate::guard::{Action, COPY_COMMAND, Hazard, IdleScan, Request, delete_in_background};
+use crate::guard::{COPY_COMMAND, Hazard, Remedy, Request};
 use crate::host::{Answer, Level, Passing, access, require_commands};
-use crate::stream::{Stream, Walk};
-use crate::teardown::{DeleteConsumer, DeleteGroup, Safeguards};
-use crate::work::jobs::{Purpose, Record, Report, State, Task};
+use crate::work::Subject;
+use crate::work::jobs::{Purpose, Report};
 use std::ffi::CStr;
 
-pub static DEL: Command = Command {
+pub static STAND_INS: &[&Command] = &[&DEL, &UNLINK, &XGROUP, &XPENDING, &COPY];
+
+static DEL: Command = Command {
     name: "stream.guard.del",
     summary: "Internal: runs a DEL that the guard has caught.",
     complexity: "O(N) in the keys",
@@ -26,7 +27,7 @@ pub static DEL: Command = Command {
     run: |call| run(call, c"DEL"),
 };
 
-pub static UNLINK: Command = Command {
+static UNLINK: Command = Command {
     name: "stream.guard.unlink",
     summary: "Internal: runs an UNLINK that the guard has caught.",
     acl_categories: "keyspace fast",
@@ -34,7 +35,7 @@ pub static UNLINK: Command = Command {
     ..DEL
 };
 
-pub static XGROUP: Command = Command {
+static XGROUP: Command = Command {
     name: "stream.guard.xgroup",
     summary: "Internal: runs an XGROUP DESTROY or DELCONSUMER that the guard has caught.",
     complexity: "O(N) in the pending entries, in slices",
@@ -48,7 +49,7 @@ pub static XGROUP: Command = Command {
     run: |call| run(call, c"XGROUP"),
 };
 
-pub static XPENDING: Command = Command {
+static XPENDING: Command = Command {
     name: "stream.guard.xpending",
     summary: "Internal: runs an XPENDING with IDLE that the guard has caught.",
     access: Access::Read,
@@ -57,7 +58,7 @@ pub static XPENDING: Command = Command {
     ..XGROUP
 };
 
-pub static COPY: Command = Command {
+static COPY: Command = Command {
     name: COPY_COMMAND,
     summary: "Internal: runs a COPY to another database on Valkey.",
     complexity: "As COPY",
@@ -106,7 +107,7 @@ fn run(call: &mut Call, native: &'static CStr) -> Result<Answer> {
     if call.caller.is_replicated() {
         return run_natively(call, &request, Right::Granted);
     }
-    let mut right = require_native_right(call, request.command(), request.describe())?;
+    let mut right = require_native_right(call, request.command.native, request.command.title)?;
     let is_checked_by_the_call = call.host.checks_acls();
     if !is_checked_by_the_call && access::is_unrestricted(call.host, &call.caller.user()) {
         right = Right::Granted;
@@ -117,7 +118,7 @@ fn run(call: &mut Call, native: &'static CStr) -> Result<Answer> {
     };
     let Some(hazard) = hazards.iter().flatten().next() else {
         if right == Right::Unchecked && !is_checked_by_the_call {
-            return Err(cannot_check(&request, request.keys()[0]));
+            return Err(cannot_check(&request, request.target.keys[0]));
         }
         return run_natively(call, &request, right);
     };
@@ -136,11 +137,11 @@ fn run(call: &mut Call, native: &'static CStr) -> Result<Answer> {
     };
     let what = format!(
         "{action} {} on key {} db {} from {}: {}",
-        request.describe(),
+        request.command.title,
         shown(&hazard.key),
         hazard.db,
         call.caller.describe(),
-        hazard.size()
+        hazard.stall
     );
     let warn = |line: &str| call.host.log(Level::Warning, line);
     call.runtime.guard.report(counter, &what, warn);
@@ -151,104 +152,72 @@ fn cannot_check(request: &Request, key: &[u8]) -> Error {
     Code::NoPerm.with(format!(
         "safestream guards this {}, and on this server cannot check a restricted user's right to \
          it. Use {}",
-        request.describe(),
+        request.command.title,
         request.safe_command(key)
     ))
 }
 
 fn run_natively(call: &Call, request: &Request, right: Right) -> Result<Answer> {
     let passing = Passing {
-        is_write: request.is_write(),
+        is_write: request.command.is_write,
         checks_rights: right == Right::Unchecked,
     };
-    match call
+    let outcome = call
         .caller
-        .pass_on(request.command(), call.args.words(), passing)
-    {
-        // In a migrating slot a module cannot name a missing key, where a transaction can.
-        Err(error)
-            if error.is(Code::TryAgain)
-                && right == Right::Granted
-                && matches!(request.scope(), Scope::Key) =>
+        .pass_on(request.command.native, request.args, passing);
+    match (outcome, &request.command.remedy) {
+        // In a migrating slot a module cannot name a missing key, where a transaction can. The
+        // remedy works key by key.
+        (Err(error), Remedy::AtOnce(remedy))
+            if error.is(Code::TryAgain) && right == Right::Granted =>
         {
-            Ok(Value::from(delete_in_background(call.host, request, &[])?).into())
+            remedy(call.host, request, &[]).map(Answer::Now)
         }
-        outcome => outcome,
+        (outcome, _) => outcome,
     }
 }
 
-/// `None` where the command has to run as it always did.
+/// `None` where the native command has to run.
 fn protect(
     call: &mut Call,
     request: &Request,
     hazards: &[Option<Hazard>],
 ) -> Result<Option<Answer>> {
-    let (stream, no_conditions) = (
-        Stream::new(call.host, request.keys()[0]),
-        Safeguards::default(),
-    );
-    let (task, report): (Box<dyn Task>, Report) = match &request.action {
-        Action::Del | Action::Unlink => {
-            return Ok(Some(
-                Value::from(delete_in_background(call.host, request, hazards)?).into(),
-            ));
+    let target = &request.target;
+    let answer = match request.command.remedy {
+        Remedy::AtOnce(remedy) => remedy(call.host, request, hazards)?.into(),
+        Remedy::Query(_) if !call.can_wait_for_query() => return Ok(None),
+        Remedy::Query(query) => {
+            let subject = Subject {
+                key: target.keys[0],
+                group: (!matches!(target.scope, Scope::Key)).then(|| target.group()),
+            };
+            call.run_boxed_query(query(call.host, request)?, Some(subject))?
         }
-        Action::IdleScan { .. } if !call.can_wait_for_query() => return Ok(None),
-        Action::IdleScan {
-            group,
-            idle_ms,
-            ids,
-            count,
-            consumer,
-        } => {
-            let group = stream.group(group);
-            // Up to the newest entry of this moment, so that it ends under any traffic.
-            let newest = group
-                .pending_range(group.require_size()?)?
-                .map(|pending| *pending.end());
-            let walk = Walk::new(
-                newest.map(|newest| *ids.start()..=newest.min(*ids.end())),
-                *consumer,
-            );
-            return call
-                .run_query(
-                    IdleScan::new(group, *idle_ms, *count, walk),
-                    Some(group.into()),
-                )
-                .map(Some);
-        }
-        _ if !call.caller.can_wait() => {
+        Remedy::Job { .. } if !call.caller.can_wait() => {
             refuse!("it would have to wait, which it cannot in MULTI or a script")
         }
-        Action::Destroy { group } => (
-            Box::new(DeleteGroup::new(stream.group(group).into(), no_conditions)),
-            Report::Native(|record, _| native_reply(record, 1)),
-        ),
-        Action::DeleteConsumer { group, consumer } => (
-            Box::new(DeleteConsumer::new(
-                stream.group(group).into(),
-                consumer,
-                None,
-                no_conditions,
-            )),
-            Report::Native(native_reply),
-        ),
+        Remedy::Job { task, reply } => {
+            let answer =
+                call.run_job(task(target), Purpose::StandIn, true, Report::Native(reply))?;
+            answer.unwrap_or(Value::Integer(0).into())
+        }
     };
-    Ok(Some(
-        call.run_job(task, Purpose::StandIn, true, report)?
-            .unwrap_or(Value::Integer(0).into()),
-    ))
+    Ok(Some(answer))
 }
 
-fn native_reply(record: &Record, count: u64) -> Result<Value> {
-    let cause = match record.state {
-        State::Done => return Ok(count.into()),
-        State::Paused => "it was paused; resume or cancel it with STREAM.JOB",
-        _ => record.error.as_deref().unwrap_or("it was cancelled"),
-    };
-    refuse!(
-        "this ran as safestream job {}, which stopped after {} entries: {cause}",
-        record.origin.id,
-        record.counts.affected
-    )
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_guarded_command_has_a_stand_in_that_writes_if_it_does() {
+        for row in crate::guard::TABLE {
+            let stand_in = STAND_INS
+                .iter()
+                .find(|command| command.name == row.stand_in);
+            let is_write = stand_in.map(|command| command.access >= Access::Write);
+            assert_eq!(is_write, Some(row.is_write), "{}", row.title);
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! `STREAM.HELP`, and the `HELP` of each command that has subcommands.
 
-use super::{Access, Command, TABLE};
+use super::{Access, Command};
 use crate::base::error::Result;
 use crate::base::grammar::syntax;
 use crate::base::value::Value;
@@ -44,9 +44,8 @@ pub static FAULT: Command = Command {
 };
 
 fn list(prefix: &str) -> Result<Answer> {
-    let commands = TABLE
-        .iter()
-        .filter(|command| command.name.starts_with(prefix) && !command.is_twin_for_scripts());
+    let commands = super::all()
+        .filter(|command| command.name.starts_with(prefix) && !command.is_script_variant());
     let lines = commands.flat_map(|command| {
         let usage = format!("{} {}", command.name.to_uppercase(), syntax(command.args));
         [

@@ -10,7 +10,7 @@ use crate::host::access::Visibility;
 use crate::host::{Answer, User};
 use crate::runtime::Runtime;
 use crate::work::jobs::{Control, Record, Report, WaitingClient};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 const BY_ID: Command = Command {
     name: "stream.job info",
@@ -19,7 +19,7 @@ const BY_ID: Command = Command {
     access: Access::Status,
     acl_categories: "read stream slow",
     args: &[text("id")],
-    run: |call| Ok(find(call)?.to_value(call.host.now_ms()).into()),
+    run: |call| Ok(find(call)?.to_value(call.host).into()),
 };
 const CONTROL: Command = Command {
     access: Access::Control,
@@ -77,24 +77,48 @@ const fn for_scripts(name: &'static str, run: fn(&mut Call) -> Result<Answer>) -
     }
 }
 
-pub static SCRIPT_PAUSE: Command =
-    for_scripts("stream.job script-pause", |call| as_twin(call, &PAUSE));
-pub static SCRIPT_RESUME: Command =
-    for_scripts("stream.job script-resume", |call| as_twin(call, &RESUME));
-pub static SCRIPT_CANCEL: Command =
-    for_scripts("stream.job script-cancel", |call| as_twin(call, &CANCEL));
+pub static SCRIPT_PAUSE: Command = for_scripts("stream.job script-pause", |call| {
+    run_for_script(call, &PAUSE)
+});
+pub static SCRIPT_RESUME: Command = for_scripts("stream.job script-resume", |call| {
+    run_for_script(call, &RESUME)
+});
+pub static SCRIPT_CANCEL: Command = for_scripts("stream.job script-cancel", |call| {
+    run_for_script(call, &CANCEL)
+});
 
-/// The subcommand that stands in for this one in a script; `server/job_filter.rs` says why.
-pub fn twin_for_scripts(subcommand: &[u8]) -> Option<&'static str> {
-    let twins = [&SCRIPT_PAUSE, &SCRIPT_RESUME, &SCRIPT_CANCEL].into_iter();
-    twins.filter_map(|twin| twin.names().1).find(|name| {
-        let original = name.trim_start_matches("script-");
-        subcommand.eq_ignore_ascii_case(original.as_bytes())
+/// Takes the place of all three where `STREAM.JOB` has no room for them.
+pub static SCRIPT_STAND_IN: Command = Command {
+    summary: "Internal: runs a STREAM.JOB PAUSE, RESUME or CANCEL of a script, flagged as a write.",
+    args: &[text("subcommand"), text("id")],
+    ..for_scripts("stream.guard.job", |call| {
+        match controlling(call.args.bytes("subcommand")?) {
+            Some((original, _)) => run_for_script(call, original),
+            None => refuse!("this command is for the module's own use; send STREAM.JOB"),
+        }
     })
+};
+
+/// A subcommand that controls a job, with its variant for scripts.
+fn controlling(subcommand: &[u8]) -> Option<(&'static Command, &'static Command)> {
+    let pairs = [
+        (&PAUSE, &SCRIPT_PAUSE),
+        (&RESUME, &SCRIPT_RESUME),
+        (&CANCEL, &SCRIPT_CANCEL),
+    ];
+    let is_named = |name: &str| subcommand.eq_ignore_ascii_case(name.as_bytes());
+    pairs
+        .into_iter()
+        .find(|(original, _)| original.names().1.is_some_and(is_named))
 }
 
-/// The server has checked only the right to the twin.
-fn as_twin(call: &mut Call, original: &Command) -> Result<Answer> {
+/// The subcommand that replaces this one in a script; `server/job_filter.rs` says why.
+pub fn script_variant(subcommand: &[u8]) -> Option<&'static str> {
+    controlling(subcommand)?.1.names().1
+}
+
+/// The server has checked only the right to the variant for scripts.
+fn run_for_script(call: &mut Call, original: &Command) -> Result<Answer> {
     let args = [
         original.names().1.unwrap_or_default().as_bytes(),
         call.args.bytes("id")?,
@@ -112,7 +136,7 @@ fn list(call: &mut Call) -> Result<Answer> {
     let visible = records.filter(|record| {
         call.host.select(record.db) && visibility.shows_all(call.host, &record.needs)
     });
-    Ok(Value::array(visible.map(|record| record.to_value(call.host.now_ms()))).into())
+    Ok(Value::array(visible.map(|record| record.to_value(call.host))).into())
 }
 
 /// A job that the caller may not see gets the same answer as one that does not exist. It leaves
@@ -142,14 +166,14 @@ fn wait(call: &mut Call) -> Result<Answer> {
         .optional_number("TIMEOUT", ANY)?
         .filter(|&ms| ms > 0);
     let record = find(call)?;
-    call.require_waiting_room()?;
+    call.require_can_wait()?;
     if record.state.has_ended() {
-        return Ok(record.to_value(call.host.now_ms()).into());
+        return Ok(record.to_value(call.host).into());
     }
-    let until = timeout_ms.and_then(|ms| Instant::now().checked_add(Duration::from_millis(ms)));
+    let until = timeout_ms.and_then(|ms| call.host.now().checked_add(Duration::from_millis(ms)));
     call.runtime.jobs.wait(WaitingClient {
         job: record.origin.id,
-        waiter: call.caller.wait(),
+        waiter: call.caller.wait()?,
         report: Report::Record,
         affected_before: record.counts.affected,
         until,
@@ -170,9 +194,5 @@ fn control(call: &mut Call, control: Control) -> Result<Answer> {
     let id = record.origin.id.as_bytes();
     let Runtime { jobs, gate, .. } = &mut *call.runtime;
     jobs.control(call.host, gate, call.caller, id, control);
-    Ok(jobs
-        .find(id)
-        .unwrap_or(&record)
-        .to_value(call.host.now_ms())
-        .into())
+    Ok(jobs.find(id).unwrap_or(&record).to_value(call.host).into())
 }

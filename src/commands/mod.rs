@@ -10,7 +10,7 @@ mod options;
 mod policy;
 mod recover;
 
-pub use job::twin_for_scripts;
+pub use job::{SCRIPT_STAND_IN, script_variant};
 
 use crate::base::args::Args;
 use crate::base::error::{Result, refuse};
@@ -46,7 +46,7 @@ pub struct Command {
     run: fn(&mut Call) -> Result<Answer>,
 }
 
-pub static TABLE: &[&Command] = &[
+static TABLE: &[&Command] = &[
     &delete::SAFEDEL,
     &delete::PURGE,
     &delete::TRIM,
@@ -77,15 +77,16 @@ pub static TABLE: &[&Command] = &[
     &job::SCRIPT_RESUME,
     &job::SCRIPT_CANCEL,
     &help::JOB_HELP,
+    &job::SCRIPT_STAND_IN,
     &help::HELP,
-    &guarded::DEL,
-    &guarded::UNLINK,
-    &guarded::XGROUP,
-    &guarded::XPENDING,
-    &guarded::COPY,
     #[cfg(debug_assertions)]
     &help::FAULT,
 ];
+
+/// Every command, with the subcommands of each together.
+pub fn all() -> impl Iterator<Item = &'static Command> {
+    TABLE.iter().chain(guarded::STAND_INS).copied()
+}
 
 impl Command {
     /// The command's name, and the subcommand's if it is one.
@@ -96,7 +97,7 @@ impl Command {
         }
     }
 
-    pub fn is_twin_for_scripts(&self) -> bool {
+    pub fn is_script_variant(&self) -> bool {
         self.name.contains(" script-")
     }
 
@@ -124,10 +125,7 @@ pub fn find(words: &[&[u8]]) -> Result<&'static Command> {
             .get(index)
             .is_some_and(|word| word.eq_ignore_ascii_case(name.as_bytes()))
     };
-    let mut family = TABLE
-        .iter()
-        .filter(|command| is(0, command.names().0))
-        .peekable();
+    let mut family = all().filter(|command| is(0, command.names().0)).peekable();
     let Some(name) = family
         .peek()
         .map(|command| command.names().0.to_uppercase())
@@ -160,4 +158,19 @@ pub fn dispatch(
         runtime,
         args,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_command_has_the_eighth_subcommand_that_crashes_valkey_8_1_at_an_unload() {
+        let registered: Vec<_> = all()
+            .filter(|command| !command.is_script_variant())
+            .collect();
+        for family in registered.chunk_by(|a, b| a.names().0 == b.names().0) {
+            assert!(family.len() <= 7, "{}", family[0].name);
+        }
+    }
 }

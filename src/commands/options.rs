@@ -1,9 +1,8 @@
 //! The options that several commands share, each with what reads it.
 
-use crate::base::args::{ANY, Args, POSITIVE};
+use crate::base::args::{ANY, Args};
 use crate::base::error::Result;
-use crate::base::grammar::{Arg, KeyUse, block, flag, integer, key, text};
-use crate::recovery::Rule;
+use crate::base::grammar::{Arg, block, flag, integer, text};
 use crate::stream::Filter;
 
 const DEFAULT_COUNT: u64 = 100;
@@ -41,18 +40,4 @@ pub fn page_count(args: &Args) -> Result<usize> {
     Ok(args
         .optional_number("COUNT", 1..=MAX_COUNT)?
         .unwrap_or(DEFAULT_COUNT) as usize)
-}
-
-pub const QUEUE: Arg = key("dlq", KeyUse::Append);
-pub const MAX_DELIVERIES: Arg = integer("n").after("MAXDELIVERIES");
-pub const IDLE: Arg = integer("ms").after("IDLE");
-pub const ORPHANS: Arg = flag("ORPHANS").optional();
-pub const RATE: Arg = integer("per-second").after("RATE").optional();
-
-pub fn rule(args: &Args) -> Result<Rule> {
-    Ok(Rule {
-        max_deliveries: args.number("MAXDELIVERIES", POSITIVE)?,
-        idle_ms: args.number("IDLE", ANY)?,
-        orphans: args.has("ORPHANS"),
-    })
 }

@@ -1,16 +1,13 @@
 //! `STREAM.POLICY` and `STREAM.METRICS`.
 
-use super::options::{IDLE, MAX_DELIVERIES, ORPHANS, QUEUE, RATE, rule};
 use super::{Access, Call, Command};
-use crate::base::args::{ANY, POSITIVE};
 use crate::base::error::{Code, Result, refuse};
-use crate::base::grammar::{KeyUse, block, flag, integer, key, text};
+use crate::base::grammar::{KeyUse, key, text};
 use crate::base::text::shown;
 use crate::base::value::Value;
 use crate::host::access::{Right, Visibility};
 use crate::host::{Answer, Level, require_commands};
-use crate::policy::{DeadLetterRule, Listing, Policy};
-use crate::recovery::DeadLetters;
+use crate::policy::{Listing, Policy, SET_ARGS};
 use crate::stored;
 use crate::stream::Group;
 use crate::work::require_memory;
@@ -21,18 +18,7 @@ pub static SET: Command = Command {
     complexity: "O(1)",
     access: Access::Grow,
     acl_categories: "stream slow",
-    args: &[
-        key("key", KeyUse::ReadWrite),
-        text("group"),
-        block(
-            "dead-letters",
-            &[QUEUE.after("DLQ"), MAX_DELIVERIES, IDLE, ORPHANS, RATE],
-        )
-        .optional(),
-        integer("ms").after("REAP").optional(),
-        flag("TRIM").optional(),
-        integer("pending").after("ALERT").optional(),
-    ],
+    args: SET_ARGS,
     run: set,
 };
 
@@ -87,10 +73,9 @@ pub static METRICS: Command = Command {
 fn list(call: &mut Call) -> Result<Answer> {
     let (visibility, mut state_keys) = (call.visibility_for_scan()?, call.key_scan());
     let policies = call.runtime.policies.clone();
-    // A replica keeps no policy in memory.
-    if !call.host.status().replica && call.runtime.knows_every_key(call.host) {
-        state_keys.skip_to(policies.borrow().state_keys(call.host.db()));
-    }
+    call.runtime
+        .catalog
+        .shorten_policy_scan(call.host, &mut state_keys);
     call.run_query(Listing::new(policies, state_keys, visibility), None)
 }
 
@@ -135,40 +120,15 @@ fn log_change(call: &Call, group: Group, change: &str) {
 }
 
 fn set(call: &mut Call) -> Result<Answer> {
-    let (args, group) = (&call.args, call.group()?);
-    let dead_letters = |queue: &[u8]| -> Result<_> {
-        Ok(DeadLetterRule {
-            queue: queue.to_vec(),
-            rule: rule(args)?,
-            rate: args.optional_number("RATE", POSITIVE)?,
-        })
-    };
-    let policy = Policy {
-        target: group.into(),
-        dead_letters: args.optional("DLQ").map(dead_letters).transpose()?,
-        reap_ms: args.optional_number("REAP", POSITIVE)?,
-        trim: args.has("TRIM"),
-        alert: args.optional_number("ALERT", ANY)?,
-    };
-    if !["DLQ", "REAP", "TRIM", "ALERT"]
-        .iter()
-        .any(|option| args.has(option))
-    {
-        refuse!(
-            "a policy needs at least one of DLQ, REAP, TRIM and ALERT; STREAM.POLICY DEL removes \
-             one"
-        );
-    }
+    let group = call.group()?;
+    let policy = Policy::parse(group, &call.args)?;
     call.require(&policy.needs())?;
     if call.host.status().replica {
         refuse!("policies run on the primary only; send this command there");
     }
     stored::refuse_reserved(group.stream.key)?;
     require_commands(call.host, stored::COMMANDS)?;
-    group.require_exists()?;
-    if let Some(rule) = &policy.dead_letters {
-        DeadLetters::new(group, &rule.queue).require_queue()?;
-    }
+    policy.require_usable(call.host)?;
     require_memory(call.host)?;
 
     let previous = stored_policy(call, group)?;
@@ -177,8 +137,9 @@ fn set(call: &mut Call) -> Result<Answer> {
     let answer = describe(call, previous.as_ref());
     call.runtime.policies.borrow_mut().set(call.host, policy)?;
     call.runtime
-        .monitor
-        .include(call.host.db(), group.stream.key);
+        .catalog
+        .directory
+        .add_stream(call.host.db(), group.stream.key);
     log_change(call, group, "set");
     Ok(answer.into())
 }

@@ -1,17 +1,16 @@
 //! `STREAM.RECLAIM` and `STREAM.DLQ`.
 
-use super::options::{
-    COUNT, DRYRUN, IDLE, MAX_DELIVERIES, ORPHANS, QUEUE, RATE, WAIT, page_count, rule,
-};
+use super::options::{COUNT, DRYRUN, WAIT, page_count};
 use super::{Access, Call, Command};
 use crate::base::args::{ANY, Args, POSITIVE, parse_id};
 use crate::base::error::{Result, refuse};
 use crate::base::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, text};
 use crate::host::Answer;
 use crate::host::access::Right;
+use crate::recovery::rule::{IDLE, MAX_DELIVERIES, ORPHANS, QUEUE, RATE};
 use crate::recovery::{
     self, DEFAULT_REASON, DeadLetters, Delivery, QueueStats, Quota, Reclaim, Redrive, RedriveOrder,
-    Selection, Sweep,
+    Rule, Selection, Sweep,
 };
 use crate::stream::{Id, Stream};
 use crate::work::Subject;
@@ -114,7 +113,7 @@ pub static SWEEP: Command = Command {
         call.start_job(Sweep::new(
             call.group()?.into(),
             args.bytes("dlq")?,
-            rule(args)?,
+            Rule::parse(args)?,
             reason,
             quota(args)?,
         ))

@@ -2,24 +2,26 @@
 //!
 //! The server's command filter sees every command, but before it has a database, a slot or a
 //! user, and a look at a key from there can crash the server. So the filter decides from the
-//! catalog whether to redirect a command to a stand-in of the module's. The stand-in then looks at
+//! sizes whether to redirect a command to a stand-in of the module's. The stand-in then looks at
 //! the key, with the caller at hand.
 
 mod hazard;
 mod idle_scan;
 mod request;
 mod rights;
+mod table;
 
-pub use hazard::{Hazard, delete_in_background};
-pub use idle_scan::IdleScan;
-pub use request::{Action, Request};
-pub use rights::{Filtering, Redirection, Sender};
+pub use hazard::Hazard;
+pub use request::{Remedy, Request, is_guarded};
+pub use rights::{FilterContext, Redirection, Sender};
+pub use table::TABLE;
 
+use crate::base::clock::Clock;
 use crate::base::counters::{self, Counter};
 use crate::base::pace::Throttle;
 use crate::base::settings::{self, GuardMode};
 use crate::base::text::shown;
-use crate::catalog::{Catalog, Weight};
+use crate::catalog::{Sizes, Weight};
 use crate::host::Host;
 use rights::Users;
 use std::cell::{Cell, RefCell};
@@ -33,10 +35,11 @@ const LOG_LINES_PER_SECOND: u64 = 5;
 const LOG_BURST: Duration = Duration::from_secs(4);
 
 pub struct Guard {
-    catalog: Rc<Catalog>,
+    sizes: Rc<Sizes>,
     pub users: Users,
     /// Those that `rename-command` has taken away, which must get the server's own error.
     missing_commands: Vec<&'static CStr>,
+    clock: &'static dyn Clock,
     log_allowance: RefCell<Throttle>,
     unlogged: Cell<u64>,
     may_have_waiting_stand_in: Cell<bool>,
@@ -45,14 +48,16 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub fn new(host: &dyn Host, catalog: Rc<Catalog>) -> Self {
-        let missing = Request::COMMANDS
-            .into_iter()
+    pub fn new(host: &dyn Host, sizes: Rc<Sizes>) -> Self {
+        let missing = TABLE
+            .iter()
+            .map(|row| row.native)
             .filter(|command| !host.has_command(command));
         Self {
-            catalog,
+            sizes,
             users: Users::default(),
             missing_commands: missing.collect(),
+            clock: host.clock(),
             log_allowance: RefCell::new(Throttle::new(LOG_LINES_PER_SECOND, LOG_BURST)),
             unlogged: Cell::new(0),
             may_have_waiting_stand_in: Cell::new(false),
@@ -62,36 +67,39 @@ impl Guard {
 
     /// Whether the catalog leaves it open that the command would stall on `key`.
     pub fn suspects(&self, request: &Request, key: &[u8]) -> bool {
-        self.catalog.weight(key, request.scope()).at_most >= settings::GUARD_THRESHOLD.get()
+        self.sizes.weight(key, request.target.scope).at_most >= settings::GUARD_THRESHOLD.get()
     }
 
     /// The stand-in to redirect `words` to, if any.
-    pub fn redirect(&self, filtering: &dyn Filtering, words: &[&[u8]]) -> Option<&'static str> {
+    pub fn redirect(&self, filtering: &dyn FilterContext, words: &[&[u8]]) -> Option<&'static str> {
         let request = Request::parse(words)?;
-        let weights =
-            (request.keys().iter()).map(|&key| (key, self.catalog.weight(key, request.scope())));
+        let weights = (request.target.keys.iter())
+            .map(|&key| (key, self.sizes.weight(key, request.target.scope)));
         let threshold = settings::GUARD_THRESHOLD.get();
         let (key, Weight { likely, .. }) = weights
             .filter(|(_, weight)| weight.likely.max(weight.at_most) >= threshold)
             .max_by_key(|(_, weight)| weight.likely)?;
         let status = filtering.status();
         // On a replica a write is the primary's, and must be applied as it came.
-        let is_replayed = status.loading || (status.replica && request.is_write());
-        if is_replayed || self.missing_commands.contains(&request.command()) {
+        let is_replayed = status.loading || (status.replica && request.command.is_write);
+        if is_replayed || self.missing_commands.contains(&request.command.native) {
             return None;
         }
         let is_likely = likely >= threshold;
         if is_likely {
             // If the catalog is out of date, the same command must work when it is tried again.
-            self.catalog.measure_soon(key);
+            self.sizes.measure_soon(key);
         }
-        let stand_in = request.guard_command();
-        let may_be_queued = self.catalog.may_have_open_transaction();
+        let stand_in = request.command.stand_in;
+        let may_be_queued = self.sizes.may_have_open_transaction();
         let is_wanted = match self.users.redirection(filtering, words, stand_in) {
-            Redirection::Unnoticeable => true,
-            Redirection::Pointless => false,
+            Redirection::Harmless => true,
+            Redirection::DeniedAnyway => false,
             // The stand-in would deny it too, but in its own words, and too late to abort a transaction.
-            _ if is_likely && request.is_write() && rights::is_surely_denied(filtering, words) => {
+            _ if is_likely
+                && request.command.is_write
+                && rights::is_surely_denied(filtering, words) =>
+            {
                 false
             }
             Redirection::MayHideDenial if !may_be_queued => true,
@@ -101,7 +109,7 @@ impl Guard {
                 let (key, client) = (shown(key), filtering.describe_sender());
                 let what = format!(
                     "let through {} on key {key} from {client}: about {likely} pending entries and consumers",
-                    request.describe()
+                    request.command.title
                 );
                 self.report(&counters::GUARD_WARNED, &what, |line| filtering.warn(line));
                 false
@@ -119,8 +127,8 @@ impl Guard {
         self.may_have_waiting_stand_in.get()
     }
 
-    pub fn tidy(&self) {
-        if !self.catalog.may_have_open_transaction() && !self.catalog.may_have_held_commands() {
+    pub fn on_cron(&self) {
+        if !self.sizes.may_have_open_transaction() && !self.sizes.may_have_held_commands() {
             self.may_have_waiting_stand_in.set(false);
         }
     }
@@ -129,7 +137,7 @@ impl Guard {
     pub fn report(&self, counter: &Counter, what: &str, warn: impl FnOnce(&str)) {
         counter.add(1);
         let mut allowance = self.log_allowance.borrow_mut();
-        if allowance.allowance() == 0 {
+        if allowance.allowance(self.clock.now()) == 0 {
             return self.unlogged.set(self.unlogged.get() + 1);
         }
         allowance.spend(1);

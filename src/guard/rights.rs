@@ -22,7 +22,7 @@ pub enum Sender {
 }
 
 /// All that the filter may ask of the server. None of it touches a key.
-pub trait Filtering {
+pub trait FilterContext {
     fn status(&self) -> Status;
     fn sender(&self) -> Sender;
     fn describe_sender(&self) -> String;
@@ -37,13 +37,13 @@ pub trait Filtering {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Redirection {
     /// The sender has both rights, or neither.
-    Unnoticeable,
+    Harmless,
     /// The sender may have the stand-in's right without the native one.
     MayHideDenial,
     /// The sender may have the native right without the stand-in's.
     MayFail,
     /// The server will deny the native command by itself.
-    Pointless,
+    DeniedAnyway,
 }
 
 #[derive(Default)]
@@ -92,7 +92,7 @@ impl Users {
 
     pub fn redirection(
         &self,
-        filtering: &dyn Filtering,
+        filtering: &dyn FilterContext,
         words: &[&[u8]],
         stand_in: &str,
     ) -> Redirection {
@@ -104,16 +104,16 @@ impl Users {
         let of_anyone = |user: &Bytes| match rights(user) {
             Some((true, false)) | None => Redirection::MayFail,
             Some((false, true)) => Redirection::MayHideDenial,
-            Some(_) => Redirection::Unnoticeable,
+            Some(_) => Redirection::Harmless,
         };
         match (filtering.sender(), &*self.restricted.borrow()) {
             (Sender::User(user), _) => match rights(&user) {
-                Some((true, true)) => Redirection::Unnoticeable,
-                Some((false, _)) => Redirection::Pointless,
+                Some((true, true)) => Redirection::Harmless,
+                Some((false, _)) => Redirection::DeniedAnyway,
                 Some((true, false)) | None => Redirection::MayFail,
             },
             (Sender::Unknown, Some(restricted)) => {
-                (restricted.iter().map(of_anyone).max()).unwrap_or(Redirection::Unnoticeable)
+                (restricted.iter().map(of_anyone).max()).unwrap_or(Redirection::Harmless)
             }
             (Sender::Unknown | Sender::Module, _) => Redirection::MayFail,
         }
@@ -121,7 +121,7 @@ impl Users {
 }
 
 /// Before Redis 7.2 the sender can be told only from the list of clients.
-pub fn is_surely_denied(filtering: &dyn Filtering, words: &[&[u8]]) -> bool {
+pub fn is_surely_denied(filtering: &dyn FilterContext, words: &[&[u8]]) -> bool {
     let users = filtering.possible_senders(words);
     let is_denied = |user: &Bytes| filtering.user_may_run(user, words) == Some(false);
     !users.is_empty() && users.iter().all(is_denied)

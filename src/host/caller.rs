@@ -29,8 +29,9 @@ pub trait Caller {
     fn may_run(&self, command: &CStr, args: &[&[u8]]) -> Option<bool>;
     /// Runs a native command, and gives the client its reply byte for byte.
     fn pass_on(&self, command: &CStr, args: &[&[u8]], passing: Passing) -> Result<Answer>;
-    /// Blocks the client. The command must then answer [`Answer::Later`].
-    fn wait(&self) -> Box<dyn Waiter>;
+    /// Blocks the client, after which the command must answer [`Answer::Later`]. Refuses unless
+    /// [`Caller::can_wait`].
+    fn wait(&self) -> Result<Box<dyn Waiter>>;
 }
 
 #[derive(Clone, Copy)]

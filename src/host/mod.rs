@@ -2,11 +2,14 @@
 
 pub mod access;
 mod caller;
+#[cfg(test)]
+pub mod fake;
 mod work_limit;
 
 pub use caller::{Answer, Caller, Passing, User, Waiter};
-pub use work_limit::WorkLimit;
+pub use work_limit::{FIELD_WORK, WorkLimit, WorkMeter};
 
+use crate::base::clock::Clock;
 use crate::base::error::{Error, Result};
 use crate::base::id::Id;
 use crate::base::resp::Reader;
@@ -15,17 +18,22 @@ use crate::base::value::Strings;
 use std::any::Any;
 use std::ffi::CStr;
 use std::ops::{ControlFlow, RangeInclusive};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub type Db = u32;
 
-/// What passing one field of an entry adds to [`Host::work_done`].
-pub const FIELD_WORK: u64 = 32;
+/// A native command's reply in RESP2, read in place from the server's buffer. It cannot outlive
+/// the host that gave it:
+///
+/// ```compile_fail
+/// # use safestream::host::{Host, Reply};
+/// fn keep(host: &dyn Host) -> Option<Reply<'static>> {
+///     host.read(c"PING", &[]).ok()
+/// }
+/// ```
+pub struct Reply<'a>(pub Box<dyn AsRef<[u8]> + 'a>);
 
-/// A native command's reply in RESP2, read in place from the server's buffer.
-pub struct Reply(pub Box<dyn AsRef<[u8]>>);
-
-impl Reply {
+impl Reply<'_> {
     pub fn reader(&self) -> Reader<'_> {
         Reader::new((*self.0).as_ref())
     }
@@ -80,6 +88,8 @@ pub enum ServerFault {
     UnlinkNeedsAGroup,
     /// A module's writes can reach replicas and the AOF in a broken transaction.
     BrokenTransactions,
+    /// `MODULE UNLOAD` can crash if one command has more than seven subcommands.
+    UnloadCrashesOnManySubcommands,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -99,7 +109,7 @@ pub trait Entry {
     fn id(&self) -> Id;
     fn field_count(&self) -> usize;
     /// The bytes of the names and values that are left. Only a copy of them tells.
-    fn weigh(&mut self) -> usize;
+    fn payload_bytes(&mut self) -> usize;
     /// Appends the next `pairs` names and values, or as many as are left.
     fn read_fields(&mut self, pairs: usize, into: &mut Strings);
 
@@ -110,7 +120,23 @@ pub trait Entry {
     }
 }
 
-pub type EntryVisitor<'a> = dyn FnMut(&mut dyn Entry) -> ControlFlow<()> + 'a;
+/// Any call to the server could free the stream under its iterator, even a read that finds the key
+/// expired. A host cannot be shared between threads, so `Send` keeps it out of a visitor:
+///
+/// ```compile_fail,E0277
+/// # use safestream::host::{Direction, Host};
+/// # use safestream::stream::Id;
+/// fn delete_while_visiting(host: &dyn Host) {
+///     host.entries(b"s", Id::MIN..=Id::MAX, Direction::OldestFirst, &mut |_| {
+///         let _ = host.write(c"DEL", &[b"s"]);
+///         std::ops::ControlFlow::Continue(())
+///     });
+/// }
+/// ```
+pub type EntryVisitor<'a> = dyn FnMut(&mut dyn Entry) -> ControlFlow<()> + Send + 'a;
+
+/// `Send` for the same reason as [`EntryVisitor`].
+pub type KeyVisitor<'a> = dyn FnMut(&[u8], KeyType) + Send + 'a;
 
 /// One section of `INFO`, as a lookup by field name.
 pub trait Info {
@@ -127,14 +153,14 @@ pub struct ScanCursor(pub Option<Box<dyn Any>>);
 
 pub trait Host {
     /// Runs a native command that changes nothing. An error reply becomes `Err`.
-    fn read(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply>;
+    fn read(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply<'_>>;
     /// Runs a native command and passes it on to replicas and the AOF.
-    fn write(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply>;
+    fn write(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply<'_>>;
     /// How many arguments [`Host::write`] has been given in this entry point.
     fn arguments_written(&self) -> u64;
-    /// A running total of what has been read in this entry point: a unit for each byte of a reply
-    /// or a payload, and [`FIELD_WORK`] for each field passed. A unit is roughly a nanosecond.
-    fn work_done(&self) -> u64;
+    /// Counts what has been read in this entry point.
+    fn work_meter(&self) -> &WorkMeter;
+
     /// Whether a command that takes arguments exists under this name.
     fn has_command(&self, command: &CStr) -> bool;
 
@@ -147,7 +173,9 @@ pub trait Host {
     fn key_info(&self, key: &[u8]) -> Option<KeyInfo>;
     /// What the module knows of a stream without looking at it.
     fn known_shape(&self, key: &[u8]) -> Option<Shape>;
-    /// Visits a stream's entries. The visitor must not change the stream.
+    /// Adds to the group's `dead_lettered` metric.
+    fn count_dead_letters(&self, key: &[u8], group: &[u8], entries: u64);
+    /// Visits a stream's entries.
     fn entries(
         &self,
         key: &[u8],
@@ -156,9 +184,9 @@ pub trait Host {
         visit: &mut EntryVisitor,
     );
     /// Visits the next few keys of the database; false once all have been visited.
-    fn scan(&self, cursor: &mut ScanCursor, visit: &mut dyn FnMut(&[u8], KeyType)) -> bool;
+    fn scan(&self, cursor: &mut ScanCursor, visit: &mut KeyVisitor) -> bool;
     /// Runs `reads`, then gives `key` its LRU or LFU standing back.
-    fn unnoticed(&self, key: &[u8], reads: &mut dyn FnMut());
+    fn without_touching(&self, key: &[u8], reads: &mut dyn FnMut());
     /// Asks for keyspace events from now on. They cost every command, so nobody asks until needed.
     fn subscribe_to_keyspace(&self);
 
@@ -167,6 +195,10 @@ pub trait Host {
     fn memory_ratio(&self) -> f32;
     fn has_fault(&self, fault: ServerFault) -> bool;
     fn info(&self, section: &CStr) -> Box<dyn Info>;
+    fn clock(&self) -> &'static dyn Clock;
+    fn now(&self) -> Instant {
+        self.clock().now()
+    }
     /// Unix time, never later than the clock that the next native command measures idle times by.
     fn now_ms(&self) -> u64;
     fn thread_cpu_time(&self) -> Duration;
@@ -185,7 +217,7 @@ pub trait Host {
 pub struct ListedClient<'a>(&'a [u8]);
 
 impl<'a> ListedClient<'a> {
-    pub fn all(reply: &'a Reply) -> impl Iterator<Item = Self> {
+    pub fn all(reply: &'a Reply<'_>) -> impl Iterator<Item = Self> {
         let text = reply.reader().bytes().unwrap_or_default();
         let lines = text.split(|&byte| byte == b'\n');
         lines.filter(|line| !line.is_empty()).map(Self)

@@ -1,14 +1,15 @@
 //! `STREAM.AUDIT`, and `STREAM.DOCTOR` without a key: a sliced scan for the worst groups.
 
-use super::{Effort, Form, Options, Rounds, Skipped, Stats, doctor, glob};
+use super::{Effort, Form, Options, QuickSurvey, Skipped, Stats, doctor, glob};
 use crate::base::error::{Result, refuse};
 use crate::base::pace::Deadline;
 use crate::base::value::{Bytes, Value, record};
+use crate::catalog::KeyScan;
 use crate::host::access::Visibility;
 use crate::host::{Host, KeyType};
 use crate::stored::PREFIX;
 use crate::stream::Stream;
-use crate::work::{KeyScan, Query};
+use crate::work::Query;
 use std::collections::BTreeMap;
 
 pub struct Audit {
@@ -17,12 +18,12 @@ pub struct Audit {
     top: usize,
     visibility: Visibility,
     streams: KeyScan,
-    current: Option<Rounds>,
+    current: Option<QuickSurvey>,
     groups_seen: u64,
     /// Most dangerous first.
     worst: Vec<(Bytes, Stats)>,
     /// The first streams met whose groups are too many to list, with how many.
-    crowded: BTreeMap<Bytes, u64>,
+    too_many_groups: BTreeMap<Bytes, u64>,
 }
 
 impl Audit {
@@ -42,7 +43,7 @@ impl Audit {
             current: None,
             groups_seen: 0,
             worst: Vec::new(),
-            crowded: BTreeMap::new(),
+            too_many_groups: BTreeMap::new(),
         }
     }
 
@@ -74,7 +75,7 @@ impl Audit {
                 host.db(),
                 self.groups_seen,
                 &self.worst,
-                &self.crowded,
+                &self.too_many_groups,
                 jobs,
             );
         }
@@ -94,24 +95,24 @@ impl Audit {
 
 impl Query for Audit {
     fn step(&mut self, host: &dyn Host, _deadline: Deadline) -> Result<Option<Value>> {
-        if let Some(mut rounds) = self.current.take() {
+        if let Some(mut survey) = self.current.take() {
             let options = match self.form {
                 Form::Report(_) => Options::DEFAULT,
                 Form::Records => Options::WITHOUT_CONSUMERS,
             };
-            if let Some(stats) = rounds.next_group(host, options, Effort::AUDIT) {
-                self.rank(rounds.key(), stats);
+            if let Some(stats) = survey.next_group(host, options, Effort::AUDIT) {
+                self.rank(survey.key(), stats);
             }
-            self.current = Some(rounds).filter(|rounds| !rounds.is_over());
+            self.current = Some(survey).filter(|survey| !survey.is_over());
         } else if self.streams.is_over() {
             return Ok(Some(self.answer(host)));
         } else if let Some(key) = self.streams.step(host, |_, kind| kind == KeyType::Stream)?
             && self.is_wanted(host, &key)
         {
-            match Rounds::begin(Stream::new(host, &key)) {
-                Ok(rounds) => self.current = Some(rounds),
-                Err(Skipped::TooManyGroups(groups)) if self.crowded.len() < self.top => {
-                    self.crowded.insert(key, groups);
+            match QuickSurvey::begin(Stream::new(host, &key)) {
+                Ok(survey) => self.current = Some(survey),
+                Err(Skipped::TooManyGroups(groups)) if self.too_many_groups.len() < self.top => {
+                    self.too_many_groups.insert(key, groups);
                 }
                 Err(_) => {}
             }

@@ -62,16 +62,18 @@ pub struct Evidence {
 }
 
 pub fn judge(stats: &Stats, evidence: &Evidence, of_key: &[Finding]) -> Vec<Finding> {
-    let crowd = stats.crowd.as_ref();
+    let consumer_summary = stats.consumer_summary.as_ref();
     let is_most = |part: u64, whole: u64| part >= MANY && part * 2 >= whole;
-    let has_live_consumer = crowd.is_some_and(|crowd| crowd.heir.is_some());
-    let has_dead_consumer = has_live_consumer && crowd.is_some_and(|crowd| crowd.dead > 0);
+    let has_live_consumer =
+        consumer_summary.is_some_and(|consumer_summary| consumer_summary.new_owner.is_some());
+    let has_dead_consumer = has_live_consumer
+        && consumer_summary.is_some_and(|consumer_summary| consumer_summary.dead > 0);
     let undelivered_waits = stats
         .oldest_undelivered_age_ms()
         .is_some_and(|age| age >= stats.stuck_after_ms);
     // On a capped stream the backlog stays young, however long the group has been left behind.
     let is_overrun = stats.undelivered.count >= MANY.max(stats.length) && stats.consumer_count > 0;
-    let is_abandoned = crowd.is_some()
+    let is_abandoned = consumer_summary.is_some()
         && !has_live_consumer
         && (stats.stuck > 0 || undelivered_waits || is_overrun);
     let is_failing = evidence.nothing_gets_through
@@ -98,9 +100,9 @@ pub fn judge(stats: &Stats, evidence: &Evidence, of_key: &[Finding]) -> Vec<Find
         (Finding::AbandonedGroup, is_abandoned),
         (
             Finding::ConsumerLeak,
-            crowd.map_or(
+            consumer_summary.map_or(
                 stats.consumer_count > settings::MAX_CONSUMERS.get(),
-                |crowd| is_most(crowd.leaked, stats.consumer_count),
+                |consumer_summary| is_most(consumer_summary.leaked, stats.consumer_count),
             ),
         ),
         (

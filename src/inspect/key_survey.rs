@@ -96,7 +96,9 @@ impl Query for KeySurvey {
             );
         }
         loop {
-            if let Some(answer) = self.step(host, Deadline::after(Default::default()))? {
+            if let Some(answer) =
+                self.step(host, Deadline::after(host.clock(), Default::default()))?
+            {
                 return Ok(answer);
             }
         }

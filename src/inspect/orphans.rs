@@ -16,11 +16,11 @@ pub struct OrphanCounter<'a> {
 
 impl<'a> OrphanCounter<'a> {
     pub fn new(stream: Stream<'a>, work: u64) -> Self {
-        let before = stream.host.work_done();
+        let before = stream.host.work_meter().total();
         Self {
             stream,
             first_entry: stream.first_in(Id::MIN..=Id::MAX),
-            work_left: work.saturating_sub(stream.host.work_done() - before),
+            work_left: work.saturating_sub(stream.host.work_meter().total() - before),
             is_exact: true,
         }
     }
@@ -29,9 +29,14 @@ impl<'a> OrphanCounter<'a> {
         let (trimmed, others) = rows.split_at(rows_before(rows, self.first_entry));
         let (host, mut orphaned) = (self.stream.host, Vec::new());
         if self.work_left > 0 {
-            let (before, limit) = (host.work_done(), WorkLimit::new(host, self.work_left));
+            let (before, limit) = (
+                host.work_meter().total(),
+                WorkLimit::new(host, self.work_left),
+            );
             orphaned = self.stream.orphaned(others.iter().map(|row| row.id), limit);
-            self.work_left = self.work_left.saturating_sub(host.work_done() - before);
+            self.work_left = self
+                .work_left
+                .saturating_sub(host.work_meter().total() - before);
         }
         self.is_exact &= orphaned.len() == others.len();
         (trimmed.len() + orphaned.into_iter().filter(|&is_orphan| is_orphan).count()) as u64

@@ -18,10 +18,10 @@ pub struct ConsumerStats {
 /// The consumers of a group by how lately they were seen. Silent means not within the time that
 /// makes an entry stuck.
 #[derive(Clone, Debug, Default)]
-pub struct Crowd {
+pub struct ConsumerSummary {
     pub longest_idle_ms: Option<u64>,
     /// The live one that holds least.
-    pub heir: Option<ConsumerInfo>,
+    pub new_owner: Option<ConsumerInfo>,
     /// Silent, and holding entries.
     pub dead: u64,
     pub largest_dead: Option<ConsumerInfo>,
@@ -29,7 +29,7 @@ pub struct Crowd {
     pub leaked: u64,
 }
 
-impl Crowd {
+impl ConsumerSummary {
     pub fn of(all: &[ConsumerInfo], silent_after_ms: u64) -> Self {
         let live = all
             .iter()
@@ -40,7 +40,7 @@ impl Crowd {
         let dead = silent.clone().filter(|consumer| consumer.pending > 0);
         Self {
             longest_idle_ms: all.iter().map(|consumer| consumer.idle_ms).max(),
-            heir: live.min_by_key(|consumer| consumer.pending).cloned(),
+            new_owner: live.min_by_key(|consumer| consumer.pending).cloned(),
             dead: dead.clone().count() as u64,
             largest_dead: dead.max_by_key(|consumer| consumer.pending).cloned(),
             leaked: silent.filter(|consumer| consumer.pending == 0).count() as u64,
@@ -75,7 +75,7 @@ pub struct Stats {
     pub del_stall_ms: u64,
     /// These two are `None` where there are too many consumers to list.
     pub consumers: Option<Vec<ConsumerStats>>,
-    pub crowd: Option<Crowd>,
+    pub consumer_summary: Option<ConsumerSummary>,
     pub findings: Vec<Finding>,
 }
 

@@ -4,7 +4,7 @@ use super::findings::{self, Evidence, RETRIED_DELIVERIES};
 use super::key_facts::KeyFacts;
 use super::orphans::OrphanCounter;
 use super::sample::sample;
-use super::stats::{ConsumerStats, Crowd, Stats};
+use super::stats::{ConsumerStats, ConsumerSummary, Stats};
 use super::tally::{Share, Tally};
 use super::undelivered::Undelivered;
 use super::{Effort, Options};
@@ -161,10 +161,10 @@ impl Survey {
                 .as_deref()
                 .map(|all| self.largest(group, all))
                 .transpose()?,
-            crowd: self
+            consumer_summary: self
                 .consumers
                 .as_deref()
-                .map(|all| Crowd::of(all, self.options.stuck_after_ms)),
+                .map(|all| ConsumerSummary::of(all, self.options.stuck_after_ms)),
             findings: Vec::new(),
         };
         if let Some(oldest) = &self.oldest {

@@ -2,23 +2,25 @@
 
 mod series;
 
+use crate::base::counters;
 use crate::base::pace::Deadline;
+use crate::base::settings::{self, monitor_interval};
 use crate::base::value::{Strings, Value};
-use crate::base::{counters, settings};
+use crate::catalog::Directory;
+use crate::host::Host;
 use crate::host::access::Visibility;
-use crate::host::{Db, Host};
-use crate::inspect::{Effort, Finding, Options, Rounds, Severity, Skipped, Stats};
+use crate::inspect::{Effort, Finding, Options, QuickSurvey, Severity, Skipped, Stats};
 use crate::stream::Stream;
-use crate::work::{Place, Swap, dead_letter_counts};
+use crate::work::Place;
 use series::Series;
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound::{Excluded, Unbounded};
+use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 /// A pass rests at least this many times as long as it worked, whatever the interval.
 const REST_FACTOR: u32 = 20;
 /// A new stream does not wait a whole interval for its first figures.
-const NEWS_DELAY: Duration = Duration::from_secs(1);
+const NEW_STREAM_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Totals {
@@ -63,13 +65,14 @@ struct Pass {
     started: Instant,
     cost: Duration,
     /// The stream last begun, and what is left of its groups.
-    current: Option<(Place, Option<Rounds>)>,
+    current: Option<(Place, Option<QuickSurvey>)>,
     figures: Figures,
 }
 
 pub struct Monitor {
-    streams: BTreeSet<Place>,
-    has_news: bool,
+    directory: Rc<Directory>,
+    /// The directory's total when the last pass began.
+    streams_added: u64,
     pass: Option<Pass>,
     last_started: Option<Instant>,
     /// The earliest that the last pass's cost lets the next one start.
@@ -77,62 +80,47 @@ pub struct Monitor {
     figures: Figures,
 }
 
-impl Default for Monitor {
-    fn default() -> Self {
+impl Monitor {
+    pub fn new(directory: Rc<Directory>, now: Instant) -> Self {
         Self {
-            streams: BTreeSet::new(),
-            has_news: false,
+            directory,
+            streams_added: 0,
             pass: None,
             last_started: None,
-            rested: Instant::now(),
+            rested: now,
             figures: Figures::default(),
         }
     }
-}
 
-pub fn interval() -> Option<Duration> {
-    Some(Duration::from_millis(settings::MONITOR_INTERVAL_MS.get()))
-        .filter(|interval| !interval.is_zero())
-}
-
-impl Monitor {
-    /// A key that turns out to be no stream with groups is dropped again by the next pass.
-    pub fn include(&mut self, db: Db, key: &[u8]) {
-        if interval().is_some() {
-            self.has_news |= self.streams.insert(Place::new(db, key));
-        }
-    }
-
-    /// A scan finds the swapped streams again. Those with dead-letter counts are listed at once,
-    /// because a pass that ended before that scan would forget their counts.
-    pub fn follow(&mut self, swap: Swap) {
-        for stream in dead_letter_counts::follow(swap) {
-            self.include(stream.db, &stream.key);
+    /// A monitor that is off shows no figures.
+    pub fn on_cron(&mut self, now: Instant) {
+        if monitor_interval().is_none() {
+            *self = Self::new(self.directory.clone(), now);
         }
     }
 
     pub fn due(&self) -> Option<Instant> {
-        let interval = interval()?;
+        let interval = monitor_interval()?;
         if let Some(pass) = &self.pass {
             return Some(pass.started);
         }
-        let wait = if self.has_news {
-            interval.min(NEWS_DELAY)
+        let wait = if self.directory.streams_added() > self.streams_added {
+            interval.min(NEW_STREAM_DELAY)
         } else {
             interval
         };
         let due = self
             .last_started
             .map_or(self.rested, |started| self.rested.max(started + wait));
-        (!self.streams.is_empty()).then_some(due)
+        self.directory.has_streams().then_some(due)
     }
 
     pub fn work(&mut self, host: &dyn Host, deadline: Deadline) {
-        let now = Instant::now();
+        let started = host.now();
         let mut pass = self.pass.take().unwrap_or_else(|| {
-            self.has_news = false;
+            self.streams_added = self.directory.streams_added();
             Pass {
-                started: now,
+                started,
                 cost: Duration::ZERO,
                 current: None,
                 figures: Figures::default(),
@@ -140,48 +128,44 @@ impl Monitor {
         });
         while self.step(host, &mut pass) {
             if deadline.is_due() {
-                pass.cost += now.elapsed();
+                pass.cost += host.clock().since(started);
                 self.pass = Some(pass);
                 return;
             }
         }
         self.last_started = Some(pass.started);
-        self.rested = Instant::now() + (pass.cost + now.elapsed()) * REST_FACTOR;
+        self.rested = host.now() + (pass.cost + host.clock().since(started)) * REST_FACTOR;
         self.figures = pass.figures;
-        dead_letter_counts::retain_streams(|stream| self.streams.contains(stream));
     }
 
     /// False when the pass is over.
     fn step(&mut self, host: &dyn Host, pass: &mut Pass) -> bool {
-        if let Some((place, Some(rounds))) = &mut pass.current
-            && !rounds.is_over()
+        if let Some((place, Some(survey))) = &mut pass.current
+            && !survey.is_over()
         {
             host.select(place.db);
-            if let Some(stats) = rounds.next_group(host, Options::WITHOUT_CONSUMERS, Effort::LIGHT)
+            if let Some(stats) = survey.next_group(host, Options::WITHOUT_CONSUMERS, Effort::LIGHT)
             {
                 pass.figures.add(place, &stats);
             }
             return true;
         }
-        let after = pass
-            .current
-            .take()
-            .map_or(Unbounded, |(place, _)| Excluded(place));
-        let Some(place) = self.streams.range((after, Unbounded)).next().cloned() else {
+        let previous = pass.current.take().map(|(place, _)| place);
+        let Some(place) = self.directory.stream_after(previous.as_ref()) else {
             return false;
         };
         host.select(place.db);
-        let rounds = Rounds::begin(Stream::new(host, &place.key));
-
-        match &rounds {
-            Ok(rounds) => {
+        let survey = QuickSurvey::begin(Stream::new(host, &place.key));
+        match &survey {
+            Ok(survey) => {
                 pass.figures.totals.streams += 1;
-                dead_letter_counts::retain_groups(&place, |group| rounds.has_group(group));
+                self.directory
+                    .retain_groups(&place, |group| survey.has_group(group));
             }
             Err(Skipped::TooManyGroups(_)) => pass.figures.totals.unlisted_streams += 1,
-            Err(Skipped::NothingToSee) => drop(self.streams.remove(&place)),
+            Err(Skipped::NoGroups) => self.directory.remove_stream(&place),
         }
-        pass.current = Some((place, rounds.ok()));
+        pass.current = Some((place, survey.ok()));
         true
     }
 
@@ -216,7 +200,7 @@ impl Monitor {
         for series in self.figures.worst.values().rev().filter(|series| {
             host.select(series.stream.db) && visibility.shows(host, &series.stream.key)
         }) {
-            series.push_to(&mut pairs, now_ms);
+            series.push_to(&mut pairs, &self.directory, now_ms);
         }
         Value::StringMap(pairs)
     }

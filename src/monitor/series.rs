@@ -1,9 +1,10 @@
 //! One group's metrics, named `<metric>|<db>|<stream>|<group>`.
 
 use crate::base::value::{Bytes, Strings};
+use crate::catalog::Directory;
 use crate::inspect::{Finding, Stats};
 use crate::stored;
-use crate::work::{Place, dead_letter_counts};
+use crate::work::Place;
 use std::fmt::Write;
 
 const MEASURED: usize = 17;
@@ -44,10 +45,10 @@ pub fn push_pair(pairs: &mut Strings, name: &str, labels: &[u8], value: u64) {
 
 impl Series {
     pub fn new(stream: &Place, stats: &Stats) -> Self {
-        let (idle, deliveries, crowd) = (
+        let (idle, deliveries, consumer_summary) = (
             stats.idle.quantiles,
             stats.deliveries.quantiles,
-            stats.crowd.as_ref(),
+            stats.consumer_summary.as_ref(),
         );
         Self {
             stream: stream.clone(),
@@ -81,10 +82,13 @@ impl Series {
                 ("stuck", Some(stats.stuck)),
                 ("orphans", Some(stats.orphans)),
                 ("consumers", Some(stats.consumer_count)),
-                ("dead_consumers", crowd.map(|crowd| crowd.dead)),
+                (
+                    "dead_consumers",
+                    consumer_summary.map(|consumer_summary| consumer_summary.dead),
+                ),
                 (
                     "longest_consumer_idle_ms",
-                    crowd.and_then(|crowd| crowd.longest_idle_ms),
+                    consumer_summary.and_then(|consumer_summary| consumer_summary.longest_idle_ms),
                 ),
                 ("del_stall_estimate_ms", Some(stats.del_stall_ms)),
                 (
@@ -99,11 +103,11 @@ impl Series {
         }
     }
 
-    pub fn push_to(&self, pairs: &mut Strings, now_ms: u64) {
+    pub fn push_to(&self, pairs: &mut Strings, directory: &Directory, now_ms: u64) {
         let live = [
             (
                 "dead_lettered",
-                dead_letter_counts::get(&self.stream, &self.group),
+                directory.dead_letters(&self.stream, &self.group),
             ),
             ("figures_age_ms", now_ms.saturating_sub(self.taken_ms)),
         ];

@@ -1,15 +1,14 @@
 //! Policies: what the server does for a group by itself.
 
-mod activity;
-mod keeper;
+mod duty;
 mod listing;
 mod registry;
 mod rules;
-mod sweep_pass;
+mod runner;
 
 pub use listing::Listing;
 pub use registry::Policies;
-pub use rules::{DeadLetterRule, Policy};
+pub use rules::{Policy, SET_ARGS};
 
 /// Where alerts are published.
-pub const EVENTS_CHANNEL: &[u8] = b"safestream:events";
+const EVENTS_CHANNEL: &[u8] = b"safestream:events";

@@ -1,17 +1,19 @@
 //! The policies that this server applies, in the order that they are due.
 
 use super::Policy;
-use super::activity::describe;
-use super::keeper::{Keeper, Shift};
+use super::runner::PolicyRunner;
 use crate::base::error::{Code, Error, Result, refuse};
 use crate::base::pace::Deadline;
-use crate::base::panics::shielded;
+use crate::base::panics::catch_panic;
 use crate::base::text::shown;
-use crate::base::value::{Bytes, Value};
+use crate::base::value::Value;
+use crate::catalog::{Directory, Event, PolicyId};
 use crate::host::{Db, Host};
 use crate::stored;
-use crate::work::{Gate, Place, Swap};
-use std::collections::{BTreeMap, BTreeSet};
+use crate::work::{Gate, Place};
+use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 const MAX_POLICIES: usize = 10_000;
@@ -19,87 +21,60 @@ const MAX_POLICIES: usize = 10_000;
 const REVIEW_SPACING: Duration = Duration::from_millis(15);
 const REVIEW_PERIOD: Duration = Duration::from_secs(1);
 
-type Ticket = u64;
-
 pub struct Policies {
-    keepers: foldhash::HashMap<Ticket, Keeper>,
-    /// By the place of the stored form.
-    tickets: BTreeMap<Place, Ticket>,
-    /// One for each keeper. The turn of a removed one is skipped when it comes up.
-    turns: BTreeSet<(Instant, Ticket)>,
-    next_ticket: Ticket,
+    /// It says which policies there are, and where.
+    directory: Rc<Directory>,
+    runners: foldhash::HashMap<PolicyId, PolicyRunner>,
+    /// One for each runner. The turn of a removed one is skipped when it comes up.
+    turns: BTreeSet<(Instant, PolicyId)>,
     primary_since: Instant,
 }
 
-impl Default for Policies {
-    fn default() -> Self {
-        Self {
-            keepers: Default::default(),
-            tickets: BTreeMap::new(),
-            turns: Default::default(),
-            next_ticket: 0,
-            primary_since: Instant::now(),
-        }
-    }
-}
-
 impl Policies {
-    pub fn count(&self) -> usize {
-        self.keepers.len()
+    pub fn new(directory: Rc<Directory>, now: Instant) -> Self {
+        Self {
+            directory,
+            runners: Default::default(),
+            turns: BTreeSet::new(),
+            primary_since: now,
+        }
     }
 
     pub fn held_up(&self) -> usize {
-        self.keepers
+        self.runners
             .values()
-            .filter(|keeper| keeper.activity.held_up().is_some())
+            .filter(|runner| runner.held_up().is_some())
             .count()
     }
 
-    pub fn state_keys(&self, db: Db) -> Vec<Bytes> {
-        self.tickets
-            .keys()
-            .filter(|place| place.db == db)
-            .map(|place| place.key.clone())
-            .collect()
-    }
-
-    /// `None` stands for every database.
-    pub fn forget(&mut self, db: Option<Db>) {
-        let stays = |place: &Place| db.is_some_and(|db| db != place.db);
-        self.keepers.retain(|_, keeper| stays(&keeper.place));
-        self.tickets.retain(|place, _| stays(place));
-    }
-
-    /// Policies move with their data, and keep their totals, alerts and waits.
-    pub fn follow(&mut self, swap: Swap) {
-        swap.apply_to(&mut self.tickets);
-        for keeper in self.keepers.values_mut() {
-            keeper.place.db = swap.apply(keeper.place.db);
+    /// To be called after the catalog has handled `event`.
+    pub fn handle(&mut self, event: Event, now: Instant) {
+        self.runners.retain(|&id, _| self.directory.has_policy(id));
+        self.turns.retain(|(_, id)| self.runners.contains_key(id));
+        if matches!(event, Event::Loaded | Event::Promoted) {
+            self.primary_since = now;
         }
     }
 
-    fn remove(&mut self, place: &Place) {
-        if let Some(ticket) = self.tickets.remove(place) {
-            self.keepers.remove(&ticket);
-        }
+    fn remove(&mut self, id: PolicyId) {
+        self.directory.remove_policy(id);
+        self.runners.remove(&id);
     }
 
-    fn apply(&mut self, place: Place, policy: Policy, observing_since: Instant) {
-        let ticket = *self.tickets.entry(place.clone()).or_insert_with(|| {
-            self.next_ticket += 1;
-            self.next_ticket
-        });
-        let keeper = match self.keepers.remove(&ticket) {
-            Some(mut keeper) if keeper.policy != policy => {
-                self.turns.retain(|turn| turn.1 != ticket);
-                keeper.replace(policy);
-                keeper
+    fn apply(&mut self, place: Place, policy: Policy, serving_since: Instant, now: Instant) {
+        let id = self.directory.add_policy(place);
+        match self.runners.entry(id) {
+            Entry::Occupied(mut runner) => {
+                if !runner.get_mut().update(policy, now) {
+                    return;
+                }
+                self.turns.retain(|turn| turn.1 != id);
             }
-            Some(keeper) => return drop(self.keepers.insert(ticket, keeper)),
-            None => Keeper::new(place, policy, observing_since),
-        };
-        self.turns.extend(keeper.due().map(|due| (due, ticket)));
-        self.keepers.insert(ticket, keeper);
+            Entry::Vacant(slot) => {
+                slot.insert(PolicyRunner::new(policy, serving_since, now));
+            }
+        }
+        self.turns.insert((now, id));
     }
 
     /// Reads the policy stored at `state_key` in the selected database, and on a primary makes
@@ -107,8 +82,13 @@ impl Policies {
     pub fn adopt(&mut self, host: &dyn Host, state_key: &[u8]) -> Result<Option<Policy>> {
         let policy = Policy::load(host, state_key)?;
         if let Some(policy) = policy.clone().filter(|_| !host.status().replica) {
-            // It may have come with a slot only a moment ago.
-            self.apply(Place::new(host.db(), state_key), policy, Instant::now());
+            // Its slot may have come only a moment ago, so its consumers may be new to this server.
+            self.apply(
+                Place::new(host.db(), state_key),
+                policy,
+                host.now(),
+                host.now(),
+            );
         }
         Ok(policy)
     }
@@ -128,25 +108,26 @@ impl Policies {
     }
 
     pub fn describe(&self, db: Db, policy: &Policy) -> Value {
-        let keeper = self
-            .tickets
-            .get(&Place {
-                db,
-                key: policy.state_key(),
-            })
-            .and_then(|ticket| self.keepers.get(ticket));
-        describe(policy, keeper.map(|keeper| &keeper.activity))
+        let id = self
+            .directory
+            .policy_at(&Place::new(db, &policy.state_key()));
+        match id.and_then(|id| self.runners.get(&id)) {
+            Some(runner) => runner.describe(policy),
+            None => policy.describe(None, Some("policies run on the primary only")),
+        }
     }
 
     pub fn set(&mut self, host: &dyn Host, policy: Policy) -> Result<()> {
         let place = Place::new(host.db(), &policy.state_key());
-        if self.count() >= MAX_POLICIES && !self.tickets.contains_key(&place) {
+        if self.directory.policy_count() >= MAX_POLICIES
+            && self.directory.policy_at(&place).is_none()
+        {
             refuse!(
                 "this server has {MAX_POLICIES} policies, which is the limit; delete some first"
             );
         }
         stored::replace(host, &place.key, policy.to_fields())?;
-        self.apply(place, policy, self.primary_since);
+        self.apply(place, policy, self.primary_since, host.now());
         Ok(())
     }
 
@@ -155,7 +136,9 @@ impl Policies {
         let place = Place::new(host.db(), &Policy::state_key_for(key, group));
         let existed = stored::exists(host, &place.key)?;
         stored::remove(host, &place.key)?;
-        self.remove(&place);
+        if let Some(id) = self.directory.policy_at(&place) {
+            self.remove(id);
+        }
         Ok(existed)
     }
 
@@ -165,35 +148,24 @@ impl Policies {
 
     /// Gives the policies that are due one page each, so that a huge group starves no other.
     pub fn work(&mut self, host: &dyn Host, gate: &mut Gate, deadline: Deadline) {
-        let review_period = REVIEW_PERIOD.max(REVIEW_SPACING * self.count() as u32);
-        let mut shift = Shift {
-            host,
-            gate,
-            deadline,
-            review_period,
-        };
-        while self.due().is_some_and(|due| due <= Instant::now())
-            && let Some((_, ticket)) = self.turns.pop_first()
+        let review_period = REVIEW_PERIOD.max(REVIEW_SPACING * self.runners.len() as u32);
+        while self.due().is_some_and(|due| due <= host.now())
+            && let Some((_, id)) = self.turns.pop_first()
         {
-            let Some(keeper) = self.keepers.get_mut(&ticket) else {
+            let Some((runner, place)) = self.runners.get_mut(&id).zip(self.directory.place_of(id))
+            else {
                 continue;
             };
-            host.select(keeper.place.db);
-            let worked = shielded(|| {
-                keeper.work(&mut shift);
+            host.select(place.db);
+            let worked = catch_panic(|| {
+                runner.work(host, gate, deadline, &place, review_period);
                 Ok(())
             });
-            let rest = if worked.is_ok() {
-                Duration::ZERO
-            } else {
-                REVIEW_PERIOD
-            };
-            match keeper.due() {
-                Some(due) => drop(self.turns.insert((due.max(Instant::now() + rest), ticket))),
-                None => {
-                    let place = keeper.place.clone();
-                    self.remove(&place);
-                }
+            // After a panic it rests, so that it cannot fill the log.
+            let earliest = host.now() + worked.map_or(REVIEW_PERIOD, |()| Duration::ZERO);
+            match runner.due() {
+                Some(due) => drop(self.turns.insert((due.max(earliest), id))),
+                None => self.remove(id),
             }
             if deadline.is_due() {
                 return;

@@ -1,7 +1,7 @@
 //! `STREAM.DLQ ADD`.
 
 use super::DeadLetters;
-use super::take::{Room, Taken, take};
+use super::payloads::{PendingEntry, ReadLimit, read_payloads};
 use crate::base::error::{Result, refuse};
 use crate::base::text::size;
 use crate::base::value::Value;
@@ -13,18 +13,19 @@ const MAX_ADD_BYTES: usize = 64 << 20;
 /// Answers for each ID its record's ID, or nil if it was not pending.
 pub fn add(letters: DeadLetters, ids: &[Id], reason: &[u8]) -> Result<Value> {
     letters.require_queue()?;
-    let mut room = Room {
+    let mut room = ReadLimit {
         entries: usize::MAX,
         bytes: MAX_ADD_BYTES,
         bytes_added_to_each: reason.len(),
     };
-    let mut entries: Vec<Taken> = Vec::new();
+    let mut entries: Vec<PendingEntry> = Vec::new();
     let mut is_taken = Vec::with_capacity(ids.len());
     for &id in ids {
         let before = entries.len();
         if entries.iter().all(|entry| entry.id != id) {
             letters.source.peek(id..=id, 1, None, |rows| {
-                let (taken, _) = take(letters.source, rows, |_| true, |_, _| true, &mut room);
+                let (taken, _) =
+                    read_payloads(letters.source, rows, |_| true, |_, _| true, &mut room);
                 entries.extend(taken);
             })?;
         }
@@ -39,7 +40,7 @@ pub fn add(letters: DeadLetters, ids: &[Id], reason: &[u8]) -> Result<Value> {
     let mut records = Vec::new();
     if !entries.is_empty() {
         letters.require_room(entries.len())?;
-        letters.bury(
+        letters.move_entries(
             entries.iter().map(|entry| (entry, reason)),
             None,
             &mut records,

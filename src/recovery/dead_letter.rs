@@ -1,7 +1,8 @@
 //! Dead-lettering: append the record, and only then acknowledge.
 
+use super::payloads::PendingEntry;
 use super::record::{HEADER, INTACT, LOST};
-use super::take::Taken;
+use crate::base::counters::DEAD_LETTERED;
 use crate::base::error::{Result, refuse};
 use crate::base::pace::Deadline;
 use crate::base::text::shown;
@@ -10,7 +11,7 @@ use crate::host::access::{Need, Right};
 use crate::host::require_commands;
 use crate::stored;
 use crate::stream::{Group, Id, Stream, slot};
-use crate::work::{dead_letter_counts, require_memory};
+use crate::work::require_memory;
 
 /// The rights that moving entries from `key` to `queue` takes.
 pub fn needs(key: &[u8], queue: &[u8]) -> Vec<Need> {
@@ -22,7 +23,7 @@ pub fn needs(key: &[u8], queue: &[u8]) -> Vec<Need> {
 }
 
 /// Refuses a second stream, named by `role`, that cannot be used together with `source`.
-pub fn require_partner(source: Stream, other: Stream, role: &str) -> Result<()> {
+pub fn require_second_stream(source: Stream, other: Stream, role: &str) -> Result<()> {
     if other.key == source.key {
         refuse!(
             "the {role} cannot be {} itself; name another key",
@@ -50,7 +51,7 @@ impl<'a> DeadLetters<'a> {
 
     /// The checks that cost nothing.
     pub fn require_queue(self) -> Result<()> {
-        require_partner(self.source.stream, self.queue, "dead-letter queue")?;
+        require_second_stream(self.source.stream, self.queue, "dead-letter queue")?;
         // Without it, records would be written for entries that stay pending.
         require_commands(self.queue.host, &[c"XACK"])
     }
@@ -63,9 +64,9 @@ impl<'a> DeadLetters<'a> {
 
     /// Dead-letters `entries` in order, at least one, until `deadline` or an error. Exactly those
     /// whose record IDs it adds to `records` are acknowledged.
-    pub fn bury<'e>(
+    pub fn move_entries<'e>(
         self,
-        entries: impl IntoIterator<Item = (&'e Taken, &'e [u8])>,
+        entries: impl IntoIterator<Item = (&'e PendingEntry, &'e [u8])>,
         deadline: Option<Deadline>,
         records: &mut Vec<Id>,
     ) -> Result<()> {
@@ -85,11 +86,13 @@ impl<'a> DeadLetters<'a> {
             }
         }
         self.source.acknowledge(recorded.iter().map(|id| &**id))?;
-        dead_letter_counts::add(self.source, recorded.len() as u64);
+        let (Stream { host, key }, moved) = (self.source.stream, recorded.len() as u64);
+        DEAD_LETTERED.add(moved);
+        host.count_dead_letters(key, self.source.name, moved);
         outcome
     }
 
-    fn append(self, entry: &Taken, reason: &[u8]) -> Result<Id> {
+    fn append(self, entry: &PendingEntry, reason: &[u8]) -> Result<Id> {
         let (mut count, mut time) = (itoa::Buffer::new(), itoa::Buffer::new());
         let values: [&[u8]; HEADER.len()] = [
             self.source.stream.key,

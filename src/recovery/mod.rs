@@ -3,12 +3,13 @@
 mod add;
 mod browse;
 mod dead_letter;
+mod payloads;
 mod quota;
 mod reclaim;
 mod record;
 mod redrive;
+pub mod rule;
 mod sweep;
-mod take;
 
 pub use add::add;
 pub use browse::{QueueStats, list};
@@ -16,7 +17,8 @@ pub use dead_letter::{DeadLetters, needs};
 pub use quota::Quota;
 pub use reclaim::Reclaim;
 pub use redrive::{Delivery, Redrive, RedriveOrder, Selection};
-pub use sweep::{DEFAULT_REASON, Rule, Sweep, Sweeper};
+pub use rule::Rule;
+pub use sweep::{DEFAULT_REASON, Sweep, Sweeper};
 
 /// Payload bytes in one page of a job: about a quarter of a slice's worth of `XADD`.
 const PAGE_BYTES: usize = 64 << 10;

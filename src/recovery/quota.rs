@@ -3,7 +3,7 @@
 use crate::base::error::Result;
 use crate::base::pace::Throttle;
 use crate::stored::Fields;
-use crate::work::jobs::{Counts, Flow};
+use crate::work::jobs::{Flow, Turn};
 use std::time::Duration;
 
 const BURST: Duration = Duration::from_millis(50);
@@ -42,25 +42,29 @@ impl Quota {
     }
 
     /// How many entries may be moved now.
-    pub fn allowance(&mut self, counts: &Counts) -> u64 {
+    pub fn allowance(&mut self, turn: &Turn) -> u64 {
         let left = self
             .count
-            .map_or(u64::MAX, |count| count.saturating_sub(counts.affected));
-        self.throttle
-            .as_mut()
-            .map_or(left, |throttle| throttle.allowance().min(left))
+            .map_or(u64::MAX, |count| count.saturating_sub(turn.counts.affected));
+        self.throttle.as_mut().map_or(left, |throttle| {
+            throttle.allowance(turn.host.now()).min(left)
+        })
     }
 
     /// What the job does next, after a page that moved `moved` entries.
-    pub fn flow(&mut self, counts: &Counts, moved: u64, finished: bool) -> Flow {
-        if finished || self.count.is_some_and(|count| counts.affected >= count) {
+    pub fn flow(&mut self, turn: &Turn, moved: u64, finished: bool) -> Flow {
+        if finished
+            || self
+                .count
+                .is_some_and(|count| turn.counts.affected >= count)
+        {
             return Flow::Done;
         }
         let Some(throttle) = &mut self.throttle else {
             return Flow::More;
         };
         throttle.spend(moved);
-        if throttle.allowance() == 0 {
+        if throttle.allowance(turn.host.now()) == 0 {
             Flow::Wait("rate", throttle.wait())
         } else {
             Flow::More

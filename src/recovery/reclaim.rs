@@ -1,7 +1,7 @@
 //! `STREAM.RECLAIM`: decides about every entry first, checks that all of it can be done, then acts.
 
-use super::dead_letter::{DeadLetters, needs, require_partner};
-use super::take::{Room, Taken, take};
+use super::dead_letter::{DeadLetters, needs, require_second_stream};
+use super::payloads::{PendingEntry, ReadLimit, read_payloads};
 use super::{DEFAULT_REASON, REPLY_BYTES};
 use crate::base::error::{Result, refuse};
 use crate::base::settings;
@@ -82,14 +82,14 @@ impl Reclaim<'_> {
         }
         if let Some((letters, limit)) = self.dead_letters.filter(|_| !buried.is_empty()) {
             letters.require_room(buried.len())?;
-            let reason = |entry: &Taken| {
+            let reason = |entry: &PendingEntry| {
                 if entry.deliveries >= limit {
                     DEFAULT_REASON
                 } else {
                     ORPHAN_REASON
                 }
             };
-            letters.bury(
+            letters.move_entries(
                 buried.iter().map(|entry| (entry, reason(entry))),
                 None,
                 &mut Vec::new(),
@@ -100,7 +100,7 @@ impl Reclaim<'_> {
             self.write_log(log, &claimed, &buried)?;
         }
 
-        let entry = |entry: Taken| {
+        let entry = |entry: PendingEntry| {
             let (fields, owner) = (
                 entry.payload.unwrap_or_default(),
                 entry.owner.map(Value::Bytes),
@@ -132,36 +132,37 @@ impl Reclaim<'_> {
             require_commands(letters.queue.host, &[c"XCLAIM"])?;
         }
         if let Some(log) = self.log {
-            require_partner(self.group.stream, log, "log")?;
+            require_second_stream(self.group.stream, log, "log")?;
             self.dead_letters.map_or(Ok(()), |(letters, _)| {
-                require_partner(letters.queue, log, "log")
+                require_second_stream(letters.queue, log, "log")
             })?;
             require_commands(log.host, &[c"XADD", c"XTRIM"])?;
         }
         Ok(())
     }
 
-    fn gather(&self) -> Result<(Vec<Taken>, Id)> {
+    fn gather(&self) -> Result<(Vec<PendingEntry>, Id)> {
+        let (min_idle_ms, backoff_max_ms) = (self.min_idle_ms, self.backoff_max_ms);
+        let has_queue = self.dead_letters.is_some();
         let wanted = |row: &Row, is_orphan: bool| {
-            let required = self
-                .backoff_max_ms
-                .map(|max| backoff_ms(self.min_idle_ms, max, row.id, row.deliveries));
+            let required =
+                backoff_max_ms.map(|max| backoff_ms(min_idle_ms, max, row.id, row.deliveries));
             // A consumer that says FATAL wants no further delivery, queue or not.
-            let is_allowed = row.deliveries < Row::FATAL || self.dead_letters.is_some();
+            let is_allowed = row.deliveries < Row::FATAL || has_queue;
             is_orphan || (is_allowed && row.is_idle_for(required.unwrap_or(0)))
         };
         let mut walk = Walk::new(Some(self.ids.clone()), self.from);
-        let mut room = Room {
+        let mut room = ReadLimit {
             entries: self.count,
             bytes: REPLY_BYTES,
             bytes_added_to_each: self.consumer.len(),
         };
         let mut taken = Vec::new();
         walk.for_one_call(self.group, self.count, |page| {
-            let (more, handled) = take(
+            let (more, handled) = read_payloads(
                 self.group,
                 page,
-                |row| row.is_idle_for(self.min_idle_ms),
+                |row| row.is_idle_for(min_idle_ms),
                 wanted,
                 &mut room,
             );
@@ -172,7 +173,7 @@ impl Reclaim<'_> {
     }
 
     /// `JUSTID` spares the server a second copy of the payloads, but leaves the count to us.
-    fn claim(&self, entries: &mut [Taken]) -> Result<()> {
+    fn claim(&self, entries: &mut [PendingEntry]) -> Result<()> {
         entries.iter_mut().for_each(|entry| entry.deliveries += 1);
         let mut by_count: Vec<_> = entries
             .iter()
@@ -189,7 +190,12 @@ impl Reclaim<'_> {
         })
     }
 
-    fn write_log(&self, log: Stream, claimed: &[Taken], buried: &[Taken]) -> Result<()> {
+    fn write_log(
+        &self,
+        log: Stream,
+        claimed: &[PendingEntry],
+        buried: &[PendingEntry],
+    ) -> Result<()> {
         for (entries, action, to) in [
             (buried, "dead-lettered", &b""[..]),
             (claimed, "claimed", self.consumer),

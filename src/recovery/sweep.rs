@@ -1,43 +1,18 @@
 //! `STREAM.DLQ SWEEP`, and the walk behind it that policies use too.
 
 use super::dead_letter::{DeadLetters, needs};
-use super::take::{Room, take};
-use super::{PAGE_BYTES, Quota};
+use super::payloads::{ReadLimit, read_payloads};
+use super::{PAGE_BYTES, Quota, Rule};
 use crate::base::error::Result;
 use crate::base::pace::Deadline;
 use crate::base::value::Bytes;
 use crate::host::access::Need;
 use crate::stored::Fields;
 use crate::stream::{GroupName, Row, Walk, rows_before};
-use crate::work::jobs::{Counts, Flow, Task, Turn};
+use crate::work::jobs::{Counts, Flow, JobKind, Task, Turn};
 use crate::work::{Effect, Subject};
 
 pub const DEFAULT_REASON: &[u8] = b"max-deliveries";
-
-/// Which pending entries go to the dead-letter queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rule {
-    pub max_deliveries: u64,
-    /// The last attempt may still be running until the entry has been idle this long.
-    pub idle_ms: u64,
-    pub orphans: bool,
-}
-
-impl Rule {
-    pub fn store(self, fields: &mut Fields) {
-        fields.put_number("max-deliveries", self.max_deliveries);
-        fields.put_number("idle", self.idle_ms);
-        fields.put_flag("orphans", self.orphans);
-    }
-
-    pub fn restore(fields: &Fields) -> Result<Self> {
-        Ok(Self {
-            max_deliveries: fields.positive("max-deliveries")?,
-            idle_ms: fields.number("idle")?,
-            orphans: fields.flag("orphans")?,
-        })
-    }
-}
 
 /// One page of a sweep.
 pub struct Sweeper<'a> {
@@ -50,16 +25,6 @@ pub struct Sweeper<'a> {
 }
 
 impl Sweeper<'_> {
-    fn is_spent(&self, row: &Row) -> bool {
-        let Rule {
-            max_deliveries,
-            idle_ms,
-            ..
-        } = self.rule;
-        (row.deliveries >= max_deliveries && row.is_idle_for(idle_ms))
-            || (self.takes_overdue && row.deliveries > max_deliveries)
-    }
-
     /// `allowance` is asked only if the page has something to move, and says how much may go.
     pub fn page(
         &self,
@@ -68,26 +33,27 @@ impl Sweeper<'_> {
         counts: &mut Counts,
         allowance: impl FnOnce() -> Result<u64>,
     ) -> Result<()> {
-        let source = self.letters.source;
+        let (source, rule, takes_overdue) = (self.letters.source, self.rule, self.takes_overdue);
+        let is_exhausted = |row: &Row| {
+            rule.is_exhausted(row) || (takes_overdue && row.deliveries > rule.max_deliveries)
+        };
         walk.page(source, deadline, |page| {
             let mut passed_over = Vec::new();
-            let (taken, reached) = take(
+            let (taken, reached) = read_payloads(
                 source,
                 page,
-                |row| {
-                    self.is_spent(row) || (self.rule.orphans && row.is_idle_for(self.rule.idle_ms))
-                },
+                |row| is_exhausted(row) || (rule.orphans && row.is_idle_for(rule.idle_ms)),
                 |row, is_orphan| {
-                    if is_orphan && !self.rule.orphans {
+                    if is_orphan && !rule.orphans {
                         passed_over.push(row.id);
                     }
                     if is_orphan {
-                        self.rule.orphans
+                        rule.orphans
                     } else {
-                        self.is_spent(row)
+                        is_exhausted(row)
                     }
                 },
-                &mut Room {
+                &mut ReadLimit {
                     entries: usize::MAX,
                     bytes: PAGE_BYTES,
                     bytes_added_to_each: self.reason.len(),
@@ -103,7 +69,9 @@ impl Sweeper<'_> {
             } else {
                 let mut records = Vec::with_capacity(allowed);
                 let entries = taken[..allowed].iter().map(|entry| (entry, self.reason));
-                let outcome = self.letters.bury(entries, Some(deadline), &mut records);
+                let outcome = self
+                    .letters
+                    .move_entries(entries, Some(deadline), &mut records);
                 (records.len(), outcome)
             };
             let left_from = taken.get(moved).map(|entry| entry.id);
@@ -127,7 +95,10 @@ pub struct Sweep {
 }
 
 impl Sweep {
-    pub const FORM: &str = "sweep";
+    pub const KIND: JobKind = JobKind {
+        form: "sweep",
+        loaders: &[|fields| Ok(Box::new(Self::load_v1(fields)?))],
+    };
 
     pub fn new(target: GroupName, queue: &[u8], rule: Rule, reason: &[u8], quota: Quota) -> Self {
         Self {
@@ -140,7 +111,7 @@ impl Sweep {
         }
     }
 
-    pub fn restore(fields: &Fields) -> Result<Self> {
+    fn load_v1(fields: &Fields) -> Result<Self> {
         let mut task = Self::new(
             fields.group_name()?,
             fields.bytes("dlq")?,
@@ -155,7 +126,7 @@ impl Sweep {
 
 impl Task for Sweep {
     fn form(&self) -> &'static str {
-        Self::FORM
+        Self::KIND.form
     }
 
     fn subject(&self) -> Subject<'_> {
@@ -204,12 +175,10 @@ impl Task for Sweep {
             reason: &self.reason,
             dry_run: turn.origin.dry_run,
         };
-        let (allowance, before) = (self.quota.allowance(turn.counts), turn.counts.affected);
+        let (allowance, before) = (self.quota.allowance(turn), turn.counts.affected);
         sweeper.page(&mut self.walk, turn.deadline, turn.counts, || Ok(allowance))?;
-        Ok(self.quota.flow(
-            turn.counts,
-            turn.counts.affected - before,
-            self.walk.is_over(),
-        ))
+        Ok(self
+            .quota
+            .flow(turn, turn.counts.affected - before, self.walk.is_over()))
     }
 }

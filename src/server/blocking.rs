@@ -1,26 +1,38 @@
 //! Blocked clients. Each is unblocked exactly once, also after it has gone.
 
-use super::context::Context;
-use super::{OK, module, reply};
-use crate::base::error::{Code, Error, Result};
-use crate::base::panics::{fault, shielded};
+use super::caller::MayBlock;
+use super::module::ServerLock;
+use super::{OK, reply};
+use crate::base::error::{Code, Error, Result, refuse};
+use crate::base::panics::{catch_panic, fault};
 use crate::base::value::Value;
 use crate::host::Waiter;
+use foldhash::HashSet;
 use redis_module::raw::{RedisModuleBlockedClient, RedisModuleCtx, RedisModuleString};
+use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
+use std::rc::Rc;
 use std::vec::IntoIter;
 
 /// `None` where the answer has been written in parts.
 type Outcome = Option<Result<Value>>;
 
+/// The blocked clients that have disconnected, or that `CLIENT UNBLOCK` has released.
+pub type GoneClients = Rc<RefCell<HashSet<*mut RedisModuleBlockedClient>>>;
+
 struct BlockedClient {
     handle: *mut RedisModuleBlockedClient,
+    gone: GoneClients,
     outcome: Outcome,
 }
 
-pub fn block(context: &Context) -> Box<dyn Waiter> {
-    // SAFETY: this is a command's context and its client may block. No timeout is set; the
-    // timeout callback is what makes `CLIENT UNBLOCK` work.
+pub fn block(permission: MayBlock) -> Result<Box<dyn Waiter>> {
+    let context = permission.context();
+    let Some(module) = context.module() else {
+        refuse!("safestream is not loaded yet")
+    };
+    // SAFETY: `MayBlock` vouches for the context. No timeout is set; the timeout callback is what
+    // makes `CLIENT UNBLOCK` work.
     let handle = unsafe {
         let handle = api!(RedisModule_BlockClient)(
             context.raw(),
@@ -32,12 +44,13 @@ pub fn block(context: &Context) -> Box<dyn Waiter> {
         api!(RedisModule_SetDisconnectCallback)(handle, Some(on_disconnect));
         handle
     };
-    Box::new(BlockedClient {
+    Ok(Box::new(BlockedClient {
         handle,
+        gone: module.gone_clients.clone(),
         outcome: Some(Err(Error::new(
             "safestream could not finish this command; see the server log",
         ))),
-    })
+    }))
 }
 
 impl BlockedClient {
@@ -53,7 +66,7 @@ impl BlockedClient {
 
 impl Waiter for BlockedClient {
     fn is_gone(&self) -> bool {
-        module::get().is_some_and(|module| module.gone_clients.borrow().contains(&self.handle))
+        self.gone.borrow().contains(&self.handle)
     }
 
     fn answer(mut self: Box<Self>, answer: Result<Value>) {
@@ -88,10 +101,7 @@ impl Waiter for BlockedClient {
 impl Drop for BlockedClient {
     fn drop(&mut self) {
         let outcome = self.outcome.take();
-
-        if let Some(module) = module::get() {
-            module.gone_clients.borrow_mut().remove(&self.handle);
-        }
+        self.gone.borrow_mut().remove(&self.handle);
         // SAFETY: the handle stays valid until this call, its only one. The callback is cleared
         // because the address may serve another client later. `free_outcome` takes the box back.
         unsafe {
@@ -101,8 +111,8 @@ impl Drop for BlockedClient {
     }
 }
 
-fn mark_gone(handle: *mut RedisModuleBlockedClient) {
-    if let Some(module) = module::get() {
+fn mark_gone(lock: &ServerLock, handle: *mut RedisModuleBlockedClient) {
+    if let Some(module) = lock.module() {
         module.gone_clients.borrow_mut().insert(handle);
     }
 }
@@ -112,7 +122,7 @@ unsafe extern "C" fn on_answer(
     _: *mut *mut RedisModuleString,
     _: c_int,
 ) -> c_int {
-    let _ = shielded(|| {
+    let _ = catch_panic(|| {
         // SAFETY: the context is this callback's, and its private data is the boxed outcome.
         unsafe {
             if let Some(Some(outcome)) = api!(RedisModule_GetBlockedClientPrivateData)(context)
@@ -132,13 +142,16 @@ unsafe extern "C" fn on_unblock(
     _: *mut *mut RedisModuleString,
     _: c_int,
 ) -> c_int {
-    let _ = shielded(|| {
+    let _ = catch_panic(|| {
         let error = Code::Unblocked
             .with("client unblocked via CLIENT UNBLOCK; a job that it started goes on");
         // SAFETY: the context is this callback's.
         unsafe {
             reply::send(context, Err(&error));
-            mark_gone(api!(RedisModule_GetBlockedClientHandle)(context));
+            mark_gone(
+                &ServerLock::assume(),
+                api!(RedisModule_GetBlockedClientHandle)(context),
+            );
         }
         Ok(())
     });
@@ -146,8 +159,9 @@ unsafe extern "C" fn on_unblock(
 }
 
 unsafe extern "C" fn on_disconnect(_: *mut RedisModuleCtx, handle: *mut RedisModuleBlockedClient) {
-    let _ = shielded(|| {
-        mark_gone(handle);
+    let _ = catch_panic(|| {
+        // SAFETY: this is an entry point.
+        mark_gone(&unsafe { ServerLock::assume() }, handle);
         fault::site("disconnect");
         Ok(())
     });

@@ -7,14 +7,16 @@ use crate::base::error::{Code, Error, Result};
 use crate::host::{Passing, Reply, missing_command};
 use redis_module::raw::RedisModuleCallReply;
 use std::ffi::{CStr, c_int};
+use std::marker::PhantomData;
 
 /// In a call up to this long, an argument that the last call had in the same place is not made
 /// again. Most of a dead-letter record repeats that way.
 const REUSED_ARGUMENTS: usize = 64;
 
-struct CallReply(*mut RedisModuleCallReply);
+/// Freeing it uses the context that made it.
+struct CallReply<'a>(*mut RedisModuleCallReply, PhantomData<&'a Context>);
 
-impl AsRef<[u8]> for CallReply {
+impl AsRef<[u8]> for CallReply<'_> {
     fn as_ref(&self) -> &[u8] {
         let mut length = 0;
         // SAFETY: the protocol text belongs to the reply, which lives as long as `self`.
@@ -25,9 +27,9 @@ impl AsRef<[u8]> for CallReply {
     }
 }
 
-impl Drop for CallReply {
+impl Drop for CallReply<'_> {
     fn drop(&mut self) {
-        // SAFETY: the reply is ours, and no `Reply` is kept beyond the entry point that made it.
+        // SAFETY: the reply is ours, and its context is still alive.
         unsafe { api!(RedisModule_FreeCallReply)(self.0) }
     }
 }
@@ -39,7 +41,7 @@ impl Context {
         command: &CStr,
         format: &CStr,
         args: &[&[u8]],
-    ) -> std::result::Result<CallReply, c_int> {
+    ) -> std::result::Result<CallReply<'_>, c_int> {
         // Taken out for the call, in case that comes back into the module.
         let mut strings = self.last_arguments.take();
         strings.truncate(if args.len() <= REUSED_ARGUMENTS {
@@ -73,7 +75,7 @@ impl Context {
             if reply.is_null() {
                 return Err(std::io::Error::last_os_error().raw_os_error().unwrap_or(0));
             }
-            Ok(CallReply(reply))
+            Ok(CallReply(reply, PhantomData))
         };
         let reply = match attempt() {
             Err(libc::EPERM) if valkey::is_valkey() => valkey::with_fresh_routing(self, attempt),
@@ -85,7 +87,7 @@ impl Context {
     }
 
     /// Only the `!` flag works on every server.
-    pub fn call(&self, command: &CStr, args: &[&[u8]], replicate: bool) -> Result<Reply> {
+    pub fn call(&self, command: &CStr, args: &[&[u8]], replicate: bool) -> Result<Reply<'_>> {
         let format = if replicate { c"!v" } else { c"v" };
         let reply = self
             .call_raw(command, format, args)
@@ -98,7 +100,15 @@ impl Context {
     }
 
     /// Runs a command and makes its reply, error or not, the reply of this context's command.
-    pub fn call_and_reply(&self, command: &CStr, args: &[&[u8]], passing: Passing) -> Result<()> {
+    ///
+    /// # Safety
+    /// This is a command's context, which has not replied yet.
+    pub unsafe fn call_and_reply(
+        &self,
+        command: &CStr,
+        args: &[&[u8]],
+        passing: Passing,
+    ) -> Result<()> {
         let format = match (passing.is_write, passing.checks_rights) {
             (true, true) => c"!Cv",
             (true, false) => c"!v",
@@ -108,7 +118,7 @@ impl Context {
         let reply = self
             .call_raw(command, format, args)
             .map_err(|errno| refusal(command, errno))?;
-        // SAFETY: this is a command's context, which has not replied yet.
+        // SAFETY: the caller's promise.
         unsafe { api!(RedisModule_ReplyWithCallReply)(self.raw(), reply.0) };
         Ok(())
     }

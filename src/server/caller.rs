@@ -3,11 +3,12 @@
 use super::context::Context;
 use super::string::OwnedString;
 use super::{OK, acl, blocking};
-use crate::base::error::Result;
+use crate::base::error::{Result, refuse};
 use crate::base::text::printable;
 use crate::base::value::Bytes;
 use crate::host::{Answer, Caller, Db, Host, ListedClient, Passing, User, Waiter, access};
 use redis_module::raw::{self, RedisModuleClientInfo};
+use std::cell::Cell;
 use std::ffi::CStr;
 
 /// From `CLIENT LIST`. `None` for a client with no connection, such as a script's.
@@ -73,13 +74,7 @@ impl Context {
         unsafe { api!(RedisModule_GetClientId)(self.raw()) }
     }
 
-    pub fn in_script(&self) -> bool {
-        self.flags() & raw::REDISMODULE_CTX_FLAGS_LUA != 0
-    }
-}
-
-impl Caller for Context {
-    fn user(&self) -> User {
+    pub fn user(&self) -> User {
         if let Some(name) = user_of_connection(self, self.client_id()) {
             return User::Named(name);
         }
@@ -95,6 +90,56 @@ impl Caller for Context {
         name.map_or(User::Internal, |name| User::Named(name.bytes().to_vec()))
     }
 
+    pub fn in_script(&self) -> bool {
+        self.flags() & raw::REDISMODULE_CTX_FLAGS_LUA != 0
+    }
+}
+
+/// The context of a running command. Only this kind has a client that can be answered or blocked.
+pub struct CommandContext<'a> {
+    context: &'a Context,
+    /// The server takes one reply, or one request to block, for each command.
+    is_answered: Cell<bool>,
+}
+
+/// Proof that the server allows this client to be blocked now.
+pub struct MayBlock<'a>(&'a Context);
+
+impl<'a> MayBlock<'a> {
+    pub fn context(self) -> &'a Context {
+        self.0
+    }
+}
+
+impl<'a> CommandContext<'a> {
+    /// # Safety
+    /// The server passed `context` to a command, which has not replied yet.
+    pub unsafe fn new(context: &'a Context) -> Self {
+        Self {
+            context,
+            is_answered: Cell::new(false),
+        }
+    }
+
+    fn take_turn_to_answer(&self) -> Result<()> {
+        if self.is_answered.replace(true) {
+            refuse!("this command has been answered already");
+        }
+        Ok(())
+    }
+
+    fn may_block(&self) -> Result<MayBlock<'a>> {
+        if !self.can_wait() {
+            refuse!("this command would have to wait, which it cannot in MULTI or a script");
+        }
+        self.take_turn_to_answer().map(|()| MayBlock(self.context))
+    }
+}
+
+impl Caller for CommandContext<'_> {
+    fn user(&self) -> User {
+        self.context.user()
+    }
     fn may_run(&self, command: &CStr, args: &[&[u8]]) -> Option<bool> {
         if !acl::is_supported() {
             return None;
@@ -102,24 +147,27 @@ impl Caller for Context {
         let User::Named(name) = self.user() else {
             return Some(true);
         };
-        self.try_as_user(command, args).or_else(|| {
+        self.context.try_as_user(command, args).or_else(|| {
             let words = [&[command.to_bytes()], args].concat();
-            let is_allowed = acl::may_run(&name, Some(self.db()), &words)?;
+            let is_allowed = acl::may_run(&name, Some(self.context.db()), &words)?;
             if !is_allowed {
-                acl::log_denial(self, &name, command.to_bytes());
+                acl::log_denial(self.context, &name, command.to_bytes());
             }
             Some(is_allowed)
         })
     }
 
     fn pass_on(&self, command: &CStr, args: &[&[u8]], passing: Passing) -> Result<Answer> {
-        self.call_and_reply(command, args, passing)
-            .map(|()| Answer::Given)
+        self.take_turn_to_answer()?;
+        // SAFETY: this is a command's context, and it had not replied.
+        let passed = unsafe { self.context.call_and_reply(command, args, passing) };
+        self.is_answered.set(passed.is_ok());
+        passed.map(|()| Answer::Given)
     }
 
     fn describe(&self) -> String {
         let elsewhere = || {
-            if self.in_script() {
+            if self.context.in_script() {
                 "script"
             } else {
                 "internal"
@@ -128,9 +176,9 @@ impl Caller for Context {
         };
         let address = if self.can_wait() {
             // SAFETY: only a client with a connection can block.
-            unsafe { connection_of(self.client_id()) }.map(|connection| connection.address)
+            unsafe { connection_of(self.context.client_id()) }.map(|connection| connection.address)
         } else {
-            listed_address(self, self.client_id())
+            listed_address(self.context, self.context.client_id())
         };
         access::describe(&self.user(), &address.unwrap_or_else(elsewhere))
     }
@@ -139,15 +187,16 @@ impl Caller for Context {
         let cannot = raw::REDISMODULE_CTX_FLAGS_LUA
             | raw::REDISMODULE_CTX_FLAGS_MULTI
             | raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING;
-        self.flags() & cannot == 0 && !self.is_replicated()
+        self.context.flags() & cannot == 0 && !self.is_replicated()
     }
 
     fn is_replicated(&self) -> bool {
-        self.flags() & (raw::REDISMODULE_CTX_FLAGS_REPLICATED | raw::REDISMODULE_CTX_FLAGS_LOADING)
+        self.context.flags()
+            & (raw::REDISMODULE_CTX_FLAGS_REPLICATED | raw::REDISMODULE_CTX_FLAGS_LOADING)
             != 0
     }
 
-    fn wait(&self) -> Box<dyn Waiter> {
-        blocking::block(self)
+    fn wait(&self) -> Result<Box<dyn Waiter>> {
+        blocking::block(self.may_block()?)
     }
 }

@@ -1,9 +1,10 @@
 //! Offers the settings to `CONFIG GET` and `CONFIG SET`, from 7.0.
 
 use super::context::Context;
-use super::{OK, filter, module};
+use super::module::ServerLock;
+use super::{OK, filter};
 use crate::base::error::{Result, refuse};
-use crate::base::panics::shielded;
+use crate::base::panics::catch_panic;
 use crate::base::settings::{self, Domain, Setting};
 use redis_module::raw::{RedisModuleCtx, RedisModuleString};
 use std::ffi::{CString, c_char, c_int, c_longlong, c_void};
@@ -76,10 +77,12 @@ unsafe extern "C" fn apply(
     _: *mut c_void,
     _: *mut *mut RedisModuleString,
 ) -> c_int {
-    let _ = shielded(|| {
+    let _ = catch_panic(|| {
+        // SAFETY: this is an entry point.
+        let lock = unsafe { ServerLock::assume() };
         // The context that comes with this call has no client. While loading there is no module
         // yet, and the filter is registered later.
-        if let Some(module) = module::get() {
+        if let Some(module) = lock.module() {
             // SAFETY: the detached context has a client and lives as long as the module.
             filter::follow_setting(&unsafe { Context::new(module.detached) });
         }

@@ -1,12 +1,15 @@
 //! The server as a [`Host`], for the length of one entry point.
 
+use super::clock::SystemClock;
+use super::module::{Module, ServerLock};
 use super::string::OwnedString;
-use super::{OK, acl, events, faults, iterator, keys, module, scan};
+use super::{OK, acl, events, faults, iterator, keys, scan};
+use crate::base::clock::Clock;
 use crate::base::error::Result;
 use crate::base::text::printable;
 use crate::host::{
-    Caller, Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyType, Level, Reply, ScanCursor,
-    ServerFault, Shape, Status, User,
+    Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyVisitor, Level, Reply, ScanCursor,
+    ServerFault, Shape, Status, User, WorkMeter,
 };
 use crate::stream::Id;
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleServerInfoData};
@@ -19,28 +22,39 @@ use std::time::Duration;
 /// Gives the selected database back when dropped: inside a command it is the client's own.
 pub struct Context {
     raw: *mut RedisModuleCtx,
+    lock: ServerLock,
     /// Kept here, because inside `EXEC` Valkey 9.1 answers the transaction's, whatever is selected.
     selected: Cell<Db>,
     leaves_in: Db,
     arguments_written: Cell<u64>,
-    work_done: Cell<u64>,
+    work_meter: WorkMeter,
     pub(super) last_arguments: Cell<Vec<OwnedString>>,
 }
 
 impl Context {
     /// # Safety
-    /// `raw` has a client, and is valid for as long as the result lives.
+    /// `raw` has a client, and the result is dropped before the current entry point returns.
     pub unsafe fn new(raw: *mut RedisModuleCtx) -> Self {
         // SAFETY: the caller's promise.
-        let db = unsafe { api!(RedisModule_GetSelectedDb)(raw) as Db };
+        let (db, lock) = unsafe {
+            (
+                api!(RedisModule_GetSelectedDb)(raw) as Db,
+                ServerLock::assume(),
+            )
+        };
         Self {
             raw,
+            lock,
             selected: Cell::new(db),
             leaves_in: db,
             arguments_written: Cell::new(0),
-            work_done: Cell::new(0),
+            work_meter: WorkMeter::default(),
             last_arguments: Cell::default(),
         }
+    }
+
+    pub fn module(&self) -> Option<&Module> {
+        self.lock.module()
     }
 
     pub fn leave_in(&mut self, db: Db) {
@@ -48,7 +62,7 @@ impl Context {
     }
 
     pub fn add_work(&self, units: u64) {
-        self.work_done.update(|done| done + units);
+        self.work_meter.add(units);
     }
 
     pub fn raw(&self) -> *mut RedisModuleCtx {
@@ -102,16 +116,16 @@ impl Drop for InfoSection {
 }
 
 impl Host for Context {
-    fn read(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply> {
+    fn read(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply<'_>> {
         self.call(command, args, false)
     }
 
-    fn write(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply> {
+    fn write(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply<'_>> {
         self.arguments_written
             .update(|count| count + args.len() as u64);
-        let module = module::get();
+        let module = self.module();
         if let Some(module) = module {
-            module.catalog.observe_own(command.to_bytes(), args);
+            module.sizes.observe_own(command.to_bytes(), args);
         }
         let Some(module) = module.filter(|_| command == c"COPY") else {
             return self.call(command, args, true);
@@ -127,8 +141,8 @@ impl Host for Context {
         self.arguments_written.get()
     }
 
-    fn work_done(&self) -> u64 {
-        self.work_done.get()
+    fn work_meter(&self) -> &WorkMeter {
+        &self.work_meter
     }
 
     fn has_command(&self, command: &CStr) -> bool {
@@ -163,7 +177,15 @@ impl Host for Context {
     }
 
     fn known_shape(&self, key: &[u8]) -> Option<Shape> {
-        module::get()?.catalog.shape_of(key)
+        self.module()?.sizes.shape_of(key)
+    }
+
+    fn count_dead_letters(&self, key: &[u8], group: &[u8], entries: u64) {
+        if let Some(module) = self.module() {
+            module
+                .directory
+                .count_dead_letters(self.db(), key, group, entries);
+        }
     }
 
     fn entries(
@@ -176,12 +198,12 @@ impl Host for Context {
         iterator::entries(self, key, ids, direction, visit);
     }
 
-    fn scan(&self, cursor: &mut ScanCursor, visit: &mut dyn FnMut(&[u8], KeyType)) -> bool {
+    fn scan(&self, cursor: &mut ScanCursor, visit: &mut KeyVisitor) -> bool {
         scan::scan(self, cursor, visit)
     }
 
-    fn unnoticed(&self, key: &[u8], reads: &mut dyn FnMut()) {
-        keys::unnoticed(self, key, reads);
+    fn without_touching(&self, key: &[u8], reads: &mut dyn FnMut()) {
+        keys::without_touching(self, key, reads);
     }
 
     fn subscribe_to_keyspace(&self) {
@@ -217,6 +239,10 @@ impl Host for Context {
         let section =
             InfoSection(unsafe { api!(RedisModule_GetServerInfo)(null_mut(), section.as_ptr()) });
         Box::new(section)
+    }
+
+    fn clock(&self) -> &'static dyn Clock {
+        &SystemClock
     }
 
     fn now_ms(&self) -> u64 {

@@ -1,11 +1,12 @@
 //! The entry point of every command.
 
+use super::caller::CommandContext;
 use super::context::Context;
 use super::description::key_flags;
 use super::string::words_of;
 use super::{OK, module, reply};
 use crate::base::args::Args;
-use crate::base::panics::{fault, shielded};
+use crate::base::panics::{catch_panic, fault};
 use crate::commands;
 use crate::host::Answer;
 use redis_module::raw::{RedisModuleCtx, RedisModuleString};
@@ -16,14 +17,15 @@ pub unsafe extern "C" fn on_command(
     argv: *mut *mut RedisModuleString,
     argc: c_int,
 ) -> c_int {
-    let _ = shielded(|| {
+    let _ = catch_panic(|| {
         // SAFETY: the server passes a valid context, and `argc` strings that outlive this call.
         unsafe {
             let words = words_of(argv, argc);
             if api!(RedisModule_IsKeysPositionRequest)(context) != 0 {
                 report_keys(context, &words);
             } else {
-                run(&Context::new(context), &words);
+                let context = Context::new(context);
+                run(&context, &CommandContext::new(&context), &words);
             }
         }
         Ok(())
@@ -31,10 +33,10 @@ pub unsafe extern "C" fn on_command(
     OK
 }
 
-fn run(context: &Context, words: &[&[u8]]) {
+fn run(context: &Context, caller: &CommandContext, words: &[&[u8]]) {
     let answer = module::with_runtime(context, |runtime| {
         fault::site("command");
-        commands::dispatch(context, context, runtime, words)
+        commands::dispatch(context, caller, runtime, words)
     });
     let outcome = match &answer {
         Ok(Answer::Later | Answer::Given) => return,

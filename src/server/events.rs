@@ -1,12 +1,13 @@
 //! Server events and keyspace events.
 
+use super::OK;
 use super::context::Context;
+use super::module::{self, ServerLock};
 use super::string::bytes_of;
-use super::{OK, module};
 use crate::base::error::{Result, refuse};
-use crate::base::panics::{fault, shielded};
+use crate::base::panics::{catch_panic, fault};
+use crate::catalog::Event;
 use crate::host::Db;
-use crate::runtime::Event;
 use crate::work::Swap;
 use redis_module::raw::{
     self, RedisModuleCtx, RedisModuleEvent, RedisModuleFlushInfo, RedisModuleString,
@@ -40,7 +41,10 @@ pub fn subscribe_to_server(context: &Context) -> Result<()> {
 }
 
 pub fn subscribe_to_keyspace(context: &Context) {
-    if let Some(module) = module::get().filter(|module| !module.subscribed.replace(true)) {
+    if let Some(module) = context
+        .module()
+        .filter(|module| !module.subscribed.replace(true))
+    {
         module.sender_db.start(context);
         // SAFETY: the context is valid; unloading ends the subscription.
         unsafe {
@@ -108,12 +112,12 @@ unsafe extern "C" fn on_server_event(
     subevent: u64,
     data: *mut c_void,
 ) {
-    let _ = shielded(|| {
-        let Some(module) = module::get() else {
-            return Ok(());
-        };
+    let _ = catch_panic(|| {
         // SAFETY: an event's context has a client.
         let context = unsafe { Context::new(context) };
+        let Some(module) = context.module() else {
+            return Ok(());
+        };
         if event.id == raw::REDISMODULE_EVENT_CRON_LOOP {
             return on_cron(&context, module);
         }
@@ -128,7 +132,7 @@ unsafe extern "C" fn on_server_event(
 fn on_cron(context: &Context, module: &module::Module) -> Result<()> {
     module::with_runtime(context, |runtime| {
         fault::site("cron");
-        runtime.tidy(context);
+        runtime.on_cron(context);
         if module.timer.is_idle() {
             runtime.tick(context);
         }
@@ -147,8 +151,11 @@ unsafe extern "C" fn on_keyspace_event(
     event: *const c_char,
     key: *mut RedisModuleString,
 ) -> c_int {
-    let _ = shielded(|| {
-        let Some(module) = module::get()
+    let _ = catch_panic(|| {
+        // SAFETY: this is an entry point.
+        let lock = unsafe { ServerLock::assume() };
+        let Some(module) = lock
+            .module()
             .filter(|module| !module.watchlist.is_empty() || module.sender_db.is_needed())
         else {
             return Ok(());

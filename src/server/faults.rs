@@ -1,5 +1,6 @@
 //! Which releases have each [`ServerFault`]. Nothing else in the module looks at a version number.
 
+use super::valkey::is_valkey;
 use crate::host::ServerFault;
 
 pub fn is_present(fault: ServerFault) -> bool {
@@ -9,5 +10,6 @@ pub fn is_present(fault: ServerFault) -> bool {
         ServerFault::WaitMissesBlockedWrites => version < [7, 0, 12],
         ServerFault::UnlinkNeedsAGroup => version < [6, 2, 4],
         ServerFault::BrokenTransactions => version < [6, 2, 2],
+        ServerFault::UnloadCrashesOnManySubcommands => is_valkey() && version[..2] == [8, 1],
     }
 }

@@ -2,22 +2,23 @@
 
 use super::context::Context;
 use super::filtered::Filtered;
-use super::module::{self, Module};
-use crate::base::panics::{fault, shielded};
+use super::module::{Module, ServerLock};
+use crate::base::panics::{catch_panic, fault};
 use crate::base::settings::{self, GuardMode};
 use crate::catalog::{Native, Words};
+use crate::guard::is_guarded;
 use redis_module::raw::RedisModuleCommandFilterCtx;
 
 /// Registers or removes the filter, as the `guard` setting says.
 pub fn follow_setting(context: &Context) {
-    let Some(module) = module::get() else {
+    let Some(module) = context.module() else {
         return;
     };
     let is_wanted = settings::guard_mode() != GuardMode::Off;
     if is_wanted == module.guard_filter.is_active() {
         return;
     }
-    module.catalog.set_kept(is_wanted);
+    module.sizes.set_tracking(is_wanted);
     if is_wanted {
         module.guard_filter.start(context, on_filter);
         module.guard.users.read(context);
@@ -28,14 +29,16 @@ pub fn follow_setting(context: &Context) {
 }
 
 unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
-    // SAFETY: the filter context is valid during this call.
-    let mut command = unsafe { Filtered::new(filter) };
-    let _ = shielded(|| {
-        match (Native::of(command.word(0)), module::get()) {
-            // By far the commonest, and nearly always dismissed here.
+    // SAFETY: this is an entry point, and the filter context is valid during it.
+    let (lock, mut command) = unsafe { (ServerLock::assume(), Filtered::new(filter)) };
+    let _ = catch_panic(|| {
+        let name = command.word(0);
+        match (Native::of(name), lock.module()) {
+            (None, _) if !is_guarded(name) => {}
+            // By far the commonest guarded command, and nearly always dismissed here.
             (Some(Native::Delete), Some(module)) if !names_a_stream(module, &command) => {}
-            (Some(native), Some(module)) => inspect(module, native, &mut command),
-            _ => {}
+            (native, Some(module)) => inspect(module, native, &mut command),
+            (_, None) => {}
         }
         Ok(())
     });
@@ -45,7 +48,7 @@ unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
 fn names_a_stream(module: &Module, command: &Filtered) -> bool {
     // Not `any`, which the compiler does not inline here; every `DEL` pays for this loop.
     for index in 1..command.count() {
-        if module.catalog.may_hold(command.word(index)) {
+        if module.sizes.may_hold(command.word(index)) {
             return true;
         }
     }
@@ -53,24 +56,26 @@ fn names_a_stream(module: &Module, command: &Filtered) -> bool {
 }
 
 #[inline(never)]
-fn inspect(module: &Module, native: Native, command: &mut Filtered) {
-    module.catalog.observe(native, command);
-    if matches!(native, Native::Script | Native::EndTransaction)
-        && !command.surroundings(module).is_in_script()
+fn inspect(module: &Module, native: Option<Native>, command: &mut Filtered) {
+    if let Some(native) = native {
+        module.sizes.observe(native, command);
+    }
+    if matches!(native, Some(Native::Script | Native::EndTransaction))
+        && !command.host(module).is_in_script()
     {
         module.guard.script_client.set(command.client_id());
     }
-    let users_may_change = native == Native::Acl && module.guard.users.observe(command);
-    if matches!(native, Native::Delete | Native::Group | Native::Pending) {
+    let users_may_change = native == Some(Native::Acl) && module.guard.users.observe(command);
+    if is_guarded(command.word(0)) {
         fault::site("filter");
         let stand_in = module
             .guard
-            .redirect(&command.surroundings(module), &command.words());
+            .redirect(&command.host(module), &command.words());
         if let Some(name) = stand_in {
             command.replace(0, name);
         }
     }
-    if module.catalog.take_news() || users_may_change {
+    if module.sizes.take_has_urgent() || users_may_change {
         // SAFETY: the detached context has a client and lives as long as the module.
         module
             .timer

@@ -6,7 +6,7 @@ use super::string::{OwnedString, bytes_of};
 use super::{acl, module};
 use crate::base::value::Bytes;
 use crate::catalog::Words;
-use crate::guard::{Filtering, Sender};
+use crate::guard::{FilterContext, Sender};
 use crate::host::{Host, Level, ListedClient, Status};
 use redis_module::raw::{self, RedisModuleCommandFilter, RedisModuleCommandFilterCtx};
 use std::cell::Cell;
@@ -95,11 +95,11 @@ impl Filtered {
         unsafe { optional_api!(RedisModule_CommandFilterGetClientId).map(|id_of| id_of(self.0)) }
     }
 
-    pub fn surroundings(&self, module: &module::Module) -> Surroundings {
+    pub fn host(&self, module: &module::Module) -> FilterHost {
         let script_client = module.guard.script_client.get();
-        Surroundings {
+        FilterHost {
             client_id: self.client_id(),
-            script_client: script_client.filter(|_| !module.catalog.may_have_held_commands()),
+            script_client: script_client.filter(|_| !module.sizes.may_have_held_commands()),
             // SAFETY: the detached context has a client and lives as long as the module.
             context: unsafe { Context::new(module.detached) },
         }
@@ -124,14 +124,14 @@ impl Words for Filtered {
 }
 
 /// The server during a filter. The context stays private, so that no key can be reached.
-pub struct Surroundings {
+pub struct FilterHost {
     context: Context,
     /// Both from 7.2.
     client_id: Option<u64>,
     script_client: Option<u64>,
 }
 
-impl Surroundings {
+impl FilterHost {
     pub fn is_in_script(&self) -> bool {
         self.context.in_script()
     }
@@ -145,7 +145,7 @@ impl Surroundings {
     }
 }
 
-impl Filtering for Surroundings {
+impl FilterContext for FilterHost {
     fn status(&self) -> Status {
         self.context.status()
     }

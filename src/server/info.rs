@@ -1,8 +1,8 @@
 //! `INFO safestream`. The server does not escape fields, so no user's bytes go in.
 
 use super::context::Context;
-use super::module;
-use crate::base::panics::{fault, shielded};
+use super::module::ServerLock;
+use crate::base::panics::{catch_panic, fault};
 use crate::base::{counters, settings};
 use redis_module::raw::RedisModuleInfoCtx;
 use std::ffi::{CString, c_int};
@@ -13,7 +13,7 @@ pub fn register_section(context: &Context) {
 }
 
 unsafe extern "C" fn on_info(info: *mut RedisModuleInfoCtx, for_crash_report: c_int) {
-    let _ = shielded(|| {
+    let _ = catch_panic(|| {
         // SAFETY: the server's context; an empty name stands for the module's.
         if unsafe { api!(RedisModule_InfoAddSection)(info, c"".as_ptr()) } != super::OK {
             return Ok(());
@@ -30,8 +30,9 @@ unsafe extern "C" fn on_info(info: *mut RedisModuleInfoCtx, for_crash_report: c_
             }
         };
         add("version", env!("CARGO_PKG_VERSION").into());
-        // In a crash the state may be damaged, and this may be another thread.
-        let module = module::get().filter(|_| for_crash_report == 0);
+        // SAFETY: this is an entry point. In a crash it may be on another thread, without the lock.
+        let lock = (for_crash_report == 0).then(|| unsafe { ServerLock::assume() });
+        let module = lock.as_ref().and_then(ServerLock::module);
         let gauges = module.and_then(|module| Some(module.runtime.try_borrow().ok()?.gauges()));
         for (name, value) in gauges.into_iter().flatten().chain(counters::totals()) {
             add(name, value.to_string());

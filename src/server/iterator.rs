@@ -17,7 +17,7 @@ const STRING_WORK: u64 = 64;
 
 struct CurrentEntry<'a> {
     context: &'a Context,
-    key: &'a OpenKey,
+    key: &'a OpenKey<'a>,
     id: Id,
     field_count: usize,
 }
@@ -52,7 +52,7 @@ impl Entry for CurrentEntry<'_> {
         self.field_count
     }
 
-    fn weigh(&mut self) -> usize {
+    fn payload_bytes(&mut self) -> usize {
         let mut total = 0;
         self.visit_fields(usize::MAX, |bytes| total += bytes.len());
         total
@@ -88,7 +88,7 @@ pub fn entries(
         return;
     }
     let (mut id, mut field_count) = (start, 0);
-    // SAFETY: the iterator is started, and the visitor leaves the stream as it is.
+    // SAFETY: the iterator is started, and an `EntryVisitor` cannot reach the stream.
     while unsafe { api!(RedisModule_StreamIteratorNextID)(key.raw(), &mut id, &mut field_count) }
         == OK
     {

@@ -2,14 +2,16 @@
 //!
 //! The server refuses a command in a read-only script only if it is flagged as writing, and then
 //! also holds it back during `CLIENT PAUSE`, when an operator may need it. So inside a script each
-//! such command is swapped for a twin that has the flag.
+//! such command is swapped for a variant that has the flag.
 
 use super::context::Context;
 use super::filtered::Filtered;
-use super::{acl, module};
-use crate::base::panics::shielded;
+use super::module::{self, ServerLock};
+use super::{acl, faults};
+use crate::base::panics::catch_panic;
 use crate::catalog::Words;
-use crate::commands::twin_for_scripts;
+use crate::commands::{SCRIPT_STAND_IN, script_variant};
+use crate::host::ServerFault;
 use redis_module::raw::RedisModuleCommandFilterCtx;
 
 /// To be called while there are jobs. Read-only scripts came with ACL checks, in 7.0.
@@ -20,14 +22,20 @@ pub fn start(context: &Context, module: &module::Module) {
 }
 
 unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
-    let _ = shielded(|| {
-        // SAFETY: the filter context is valid during this call.
-        let mut command = unsafe { Filtered::new(filter) };
+    let _ = catch_panic(|| {
+        // SAFETY: this is an entry point, and the filter context is valid during it.
+        let (lock, mut command) = unsafe { (ServerLock::assume(), Filtered::new(filter)) };
         if command.is(0, "stream.job")
-            && let Some(twin) = twin_for_scripts(command.word(1))
-            && module::get().is_some_and(|module| command.surroundings(module).is_in_script())
+            && let Some(variant) = script_variant(command.word(1))
+            && lock
+                .module()
+                .is_some_and(|module| command.host(module).is_in_script())
         {
-            command.replace(1, twin);
+            if faults::is_present(ServerFault::UnloadCrashesOnManySubcommands) {
+                command.replace(0, SCRIPT_STAND_IN.name);
+            } else {
+                command.replace(1, variant);
+            }
         }
         Ok(())
     });

@@ -6,6 +6,7 @@ use super::valkey;
 use crate::host::{Db, KeyInfo, KeyType};
 use redis_module::raw::{self, RedisModuleKey};
 use std::ffi::c_int;
+use std::marker::PhantomData;
 
 const LRU_TOLERANCE_MS: u64 = 5000;
 
@@ -16,14 +17,14 @@ fn looks_leave_no_trace() -> bool {
 }
 
 /// Closing it also stops its stream iterator.
-pub struct OpenKey(*mut RedisModuleKey);
+pub struct OpenKey<'a>(*mut RedisModuleKey, PhantomData<&'a Context>);
 
-impl OpenKey {
+impl<'a> OpenKey<'a> {
     pub fn raw(&self) -> *mut RedisModuleKey {
         self.0
     }
 
-    pub fn new(context: &Context, key: &[u8]) -> Option<Self> {
+    pub fn new(context: &'a Context, key: &[u8]) -> Option<Self> {
         let mode = if looks_leave_no_trace() {
             raw::REDISMODULE_READ
                 | raw::REDISMODULE_OPEN_KEY_NOTOUCH
@@ -36,11 +37,11 @@ impl OpenKey {
         let name = OwnedString::new(key);
         // SAFETY: the context is valid, and the handle takes its own reference to the name.
         let handle = unsafe { api!(RedisModule_OpenKey)(context.raw(), name.raw(), mode as c_int) };
-        (!handle.is_null()).then(|| Self(handle))
+        (!handle.is_null()).then(|| Self(handle, PhantomData))
     }
 }
 
-impl Drop for OpenKey {
+impl Drop for OpenKey<'_> {
     fn drop(&mut self) {
         // SAFETY: the handle is ours.
         unsafe { api!(RedisModule_CloseKey)(self.0) }
@@ -78,7 +79,7 @@ pub fn db_of(context: &Context, key: &[u8]) -> Option<Db> {
     Some(unsafe { optional_api!(RedisModule_GetDbIdFromModuleKey)?(key.0) } as Db)
 }
 
-pub fn unnoticed(context: &Context, key: &[u8], reads: &mut dyn FnMut()) {
+pub fn without_touching(context: &Context, key: &[u8], reads: &mut dyn FnMut()) {
     // Each stays -1 unless the eviction policy uses it, and setting -1 changes nothing.
     let (mut idle_ms, mut frequency) = (-1, -1);
     if let Some(key) = OpenKey::new(context, key) {

@@ -5,14 +5,12 @@ use super::string::words_of;
 use super::valkey::is_valkey;
 use super::{ERR, OK, config, events, filter, info, module, registration};
 use crate::base::error::{Result, refuse};
-use crate::base::panics::shielded;
+use crate::base::panics::catch_panic;
 use crate::base::settings;
 use crate::host::{Host, Level, ServerFault};
 use crate::stream;
-use crate::work::dead_letter_counts;
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
 use std::ffi::c_int;
-use std::ptr::null_mut;
 
 /// Valkey refuses atomic slot migration unless every module sets this. Redis has no such option.
 const VALKEY_HANDLES_ATOMIC_SLOT_MIGRATION: c_int = 1 << 5;
@@ -50,18 +48,17 @@ pub unsafe extern "C" fn RedisModule_OnLoad(
         return ERR;
     }
     std::panic::set_hook(Box::new(|panic| {
-        let context = module::get().map_or(null_mut(), |module| module.detached);
         // SAFETY: the detached context lives as long as the module, and null is allowed.
         unsafe {
             log(
-                context,
+                module::log_context(),
                 Level::Warning,
                 &format!("caught a panic: {}", panic.to_string().replace('\n', " ")),
             )
         }
     }));
     // SAFETY: the server passes a valid context, and `argc` strings that outlive this call.
-    match shielded(|| unsafe { load(context, &words_of(argv, argc)) }) {
+    match catch_panic(|| unsafe { load(context, &words_of(argv, argc)) }) {
         Ok(()) => OK,
         Err(error) => {
             // SAFETY: the context is valid, and the server drops every callback of a failed load.
@@ -135,7 +132,6 @@ fn set_options(context: &Context) {
 unsafe fn release() {
     // SAFETY: the caller's promise.
     unsafe { module::uninstall() };
-    dead_letter_counts::clear();
     drop(std::panic::take_hook());
 }
 
@@ -143,10 +139,10 @@ unsafe fn release() {
 /// Only the server calls this.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn RedisModule_OnUnload(context: *mut RedisModuleCtx) -> c_int {
-    let unloaded = shielded(|| {
+    let unloaded = catch_panic(|| {
         // SAFETY: the unloading context has a client.
         let context = unsafe { Context::new(context) };
-        if let Some(module) = module::get() {
+        if let Some(module) = context.module() {
             if module.timer.is_relaying() {
                 return Ok(false);
             }

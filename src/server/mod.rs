@@ -36,6 +36,7 @@ mod allocator;
 mod blocking;
 mod call;
 mod caller;
+mod clock;
 mod config;
 mod context;
 mod description;

@@ -5,7 +5,8 @@ use super::context::Context;
 use super::description::{Arena, describe, describe_container, key_args};
 use super::dispatch::on_command;
 use crate::base::error::{Result, refuse};
-use crate::commands::{Access, Command, TABLE};
+use crate::commands::{self, Access, Command};
+use crate::host::{Host, ServerFault};
 use std::ffi::{CString, c_int};
 
 /// The flags and the key range of one registered name, which on Redis 6.2 is a whole family.
@@ -20,8 +21,8 @@ impl Traits {
             .iter()
             .flat_map(|command| key_args(command))
             .collect();
-        // A family is registered whole only on Redis 6.2, where no twin for scripts is used.
-        let counts = |command: &&&Command| commands.len() == 1 || !command.is_twin_for_scripts();
+        // A family is registered whole only on Redis 6.2, where no script variant is used.
+        let counts = |command: &&&Command| commands.len() == 1 || !command.is_script_variant();
         let access = match commands
             .iter()
             .filter(counts)
@@ -56,7 +57,11 @@ impl Traits {
 }
 
 pub fn register_commands(context: &Context) -> Result<()> {
-    for family in TABLE.chunk_by(|a, b| a.names().0 == b.names().0) {
+    let has_room = !context.has_fault(ServerFault::UnloadCrashesOnManySubcommands);
+    let all: Vec<_> = commands::all()
+        .filter(|command| has_room || !command.is_script_variant())
+        .collect();
+    for family in all.chunk_by(|a, b| a.names().0 == b.names().0) {
         // SAFETY: the module is loading.
         if unsafe { register_family(context, family) }.is_none() {
             refuse!(

@@ -3,8 +3,8 @@
 use super::context::Context;
 use super::keys::type_of;
 use super::string::bytes_of;
-use crate::base::panics::shielded;
-use crate::host::{KeyType, ScanCursor};
+use crate::base::panics::catch_panic;
+use crate::host::{KeyType, KeyVisitor, ScanCursor};
 use redis_module::raw::{RedisModuleCtx, RedisModuleKey, RedisModuleScanCursor, RedisModuleString};
 use std::ffi::c_void;
 
@@ -20,19 +20,17 @@ impl Drop for ServerCursor {
     }
 }
 
-type KeyVisitor<'a> = &'a mut dyn FnMut(&[u8], KeyType);
-
-pub fn scan(context: &Context, cursor: &mut ScanCursor, mut visit: KeyVisitor) -> bool {
+pub fn scan(context: &Context, cursor: &mut ScanCursor, mut visit: &mut KeyVisitor) -> bool {
     unsafe extern "C" fn on_key(
         _: *mut RedisModuleCtx,
         name: *mut RedisModuleString,
         key: *mut RedisModuleKey,
         visit: *mut c_void,
     ) {
-        let _ = shielded(|| {
+        let _ = catch_panic(|| {
             // SAFETY: `visit` is what `scan` passed, and the rest is valid during this call.
             unsafe {
-                (*visit.cast::<KeyVisitor>())(
+                (*visit.cast::<&mut KeyVisitor>())(
                     bytes_of(name),
                     type_of(key).unwrap_or(KeyType::Other),
                 )
@@ -54,7 +52,8 @@ pub fn scan(context: &Context, cursor: &mut ScanCursor, mut visit: KeyVisitor) -
         return false;
     };
     let visit = (&raw mut visit).cast();
-    // SAFETY: the context and the cursor are valid, and `visit` outlives the calls.
+    // SAFETY: the context and the cursor are valid, `visit` outlives the calls, and a `KeyVisitor`
+    // cannot reach the keys.
     (0..BUCKETS_PER_SCAN).all(
         |_| unsafe { api!(RedisModule_Scan)(context.raw(), cursor.0, Some(on_key), visit) } != 0,
     )

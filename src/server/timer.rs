@@ -1,8 +1,10 @@
 //! The module's one timer.
 
+use super::OK;
 use super::context::Context;
-use super::{OK, module};
-use crate::base::panics::{fault, shielded};
+use super::module::{self, ServerLock};
+use crate::base::panics::{catch_panic, fault};
+use crate::host::Host;
 use crate::work::Wake;
 use redis_module::raw::{RedisModuleCtx, RedisModuleTimerID};
 use std::cell::Cell;
@@ -69,7 +71,7 @@ impl Timer {
     }
 
     fn arm(&self, context: &Context, wait: Duration) {
-        let now = Instant::now();
+        let now = context.now();
         if let State::Armed(_, due) = self.0.get()
             && due <= now + wait + wait.min(MILLISECOND)
             && now < due + OVERDUE
@@ -98,12 +100,12 @@ impl Timer {
 }
 
 unsafe extern "C" fn on_timer(context: *mut RedisModuleCtx, _: *mut c_void) {
-    let Some(module) = module::get() else {
+    // SAFETY: a timer's context has a client.
+    let context = unsafe { Context::new(context) };
+    let Some(module) = context.module() else {
         return;
     };
     module.timer.0.set(State::Firing);
-    // SAFETY: a timer's context has a client.
-    let context = unsafe { Context::new(context) };
     let _ = module::with_runtime(&context, |runtime| {
         fault::site("timer");
         runtime.tick(&context);
@@ -115,8 +117,10 @@ unsafe extern "C" fn on_timer(context: *mut RedisModuleCtx, _: *mut c_void) {
 }
 
 unsafe extern "C" fn on_one_shot(_: *mut c_void) {
-    let _ = shielded(|| {
-        if let Some(module) = module::get() {
+    let _ = catch_panic(|| {
+        // SAFETY: this is an entry point.
+        let lock = unsafe { ServerLock::assume() };
+        if let Some(module) = lock.module() {
             module.timer.0.set(State::Idle);
             // SAFETY: the detached context has a client and lives as long as the module.
             module

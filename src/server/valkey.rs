@@ -2,9 +2,10 @@
 
 use super::context::Context;
 use super::filtered::{Filtered, Registration};
+use super::module::ServerLock;
 use super::string::OwnedString;
-use super::{OK, keys, module};
-use crate::base::panics::shielded;
+use super::{OK, keys};
+use crate::base::panics::catch_panic;
 use crate::catalog::{Native, Words};
 use crate::guard::{COPY_COMMAND, Redirection};
 use crate::host::{Db, Host};
@@ -91,7 +92,7 @@ pub fn with_fresh_routing<T>(context: &Context, call: impl FnOnce() -> T) -> T {
 }
 
 unsafe extern "C" fn rename_to_itself(filter: *mut RedisModuleCommandFilterCtx) {
-    let _ = shielded(|| {
+    let _ = catch_panic(|| {
         // SAFETY: the filter context is valid during this call.
         let mut command = unsafe { Filtered::new(filter) };
         let name = command.word(0).to_vec();
@@ -148,10 +149,10 @@ impl SenderDb {
 /// that names a database goes through a command of the module's, which knows. A sender who lacks
 /// the right to that is spared it where the connection's database is certain.
 unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
-    let _ = shielded(|| {
-        // SAFETY: the filter context is valid during this call.
-        let mut command = unsafe { Filtered::new(filter) };
-        let Some(module) = module::get() else {
+    let _ = catch_panic(|| {
+        // SAFETY: this is an entry point, and the filter context is valid during it.
+        let (lock, mut command) = unsafe { (ServerLock::assume(), Filtered::new(filter)) };
+        let Some(module) = lock.module() else {
             return Ok(());
         };
         if Native::of(command.word(0)) != Some(Native::Copy) {
@@ -161,19 +162,16 @@ unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
         if !(3..command.count()).any(|index| command.is(index, "DB")) {
             return Ok(());
         }
-        let surroundings = command.surroundings(module);
-        let redirection =
-            module
-                .guard
-                .users
-                .redirection(&surroundings, &command.words(), COPY_COMMAND);
+        let host = command.host(module);
+        let redirection = module
+            .guard
+            .users
+            .redirection(&host, &command.words(), COPY_COMMAND);
         match (
             redirection,
-            surroundings
-                .connection()
-                .and_then(|connection| connection.db),
+            host.connection().and_then(|connection| connection.db),
         ) {
-            (Redirection::Pointless, _) => {}
+            (Redirection::DeniedAnyway, _) => {}
             (Redirection::MayFail, db @ Some(_)) => module.sender_db.set(db),
             _ => command.replace(0, COPY_COMMAND),
         }

@@ -1,13 +1,18 @@
 //! The named values of a stored hash. They are plain text, so an operator can read them.
 
-use crate::base::error::{Error, Result};
+use super::{Loader, Version};
+use crate::base::error::{Error, Result, refuse};
 use crate::base::text::parse_number;
 use crate::base::value::Strings;
 use crate::stream::{GroupName, Id};
 use std::ops::RangeInclusive;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Fields(Strings);
+pub struct Fields {
+    strings: Strings,
+    /// The lowest version whose readers understand what has been put.
+    needed_version: Version,
+}
 
 fn damaged(name: &str) -> Error {
     Error::new(format!("its field {name} is missing or damaged"))
@@ -17,19 +22,54 @@ impl Fields {
     pub fn from_pairs(flat: &[&[u8]]) -> Self {
         let mut strings = Strings::default();
         flat.iter().for_each(|string| strings.push(string));
-        Self(strings)
+        Self {
+            strings,
+            ..Self::default()
+        }
     }
 
     /// Names and values in turn, in the order they were put.
     pub fn flat(&self) -> impl Iterator<Item = &[u8]> {
-        self.0.iter()
+        self.strings.iter()
+    }
+
+    /// To be called beside a `put` that an older release would misread, or wrongly ignore. That
+    /// release then leaves this one value alone, and still reads all the others.
+    pub fn require_version(&mut self, version: Version) {
+        self.needed_version = self.needed_version.max(version);
+    }
+
+    pub fn needed_version(&self) -> Version {
+        self.needed_version
+    }
+
+    /// Adds the field `version`, which makes these a whole stored form.
+    pub fn with_version(mut self) -> Self {
+        self.put_number("version", self.needed_version.0);
+        self
+    }
+
+    pub fn stored_version(&self) -> Result<Version> {
+        self.number("version").map(Version)
+    }
+
+    /// Reads a stored form with the loader for its version. `loaders` begins with version 1.
+    pub fn load<T>(&self, loaders: &[Loader<T>]) -> Result<T> {
+        let Version(version) = self.stored_version()?;
+        let Some((_, loader)) = (1..).zip(loaders).find(|(number, _)| *number == version) else {
+            refuse!(
+                "it has format version {version}, and this safestream reads up to version {}",
+                loaders.len()
+            );
+        };
+        loader(self)
     }
 
     /// `None` writes nothing.
     pub fn put<'a>(&mut self, name: &str, value: impl Into<Option<&'a [u8]>>) {
         if let Some(value) = value.into() {
-            self.0.push(name.as_bytes());
-            self.0.push(value);
+            self.strings.push(name.as_bytes());
+            self.strings.push(value);
         }
     }
 
@@ -61,9 +101,9 @@ impl Fields {
     }
 
     pub fn optional(&self, name: &str) -> Option<&[u8]> {
-        let pair =
-            (0..self.0.len() / 2).find(|pair| self.0.get(pair * 2) == Some(name.as_bytes()))?;
-        self.0.get(pair * 2 + 1)
+        let pair = (0..self.strings.len() / 2)
+            .find(|pair| self.strings.get(pair * 2) == Some(name.as_bytes()))?;
+        self.strings.get(pair * 2 + 1)
     }
 
     pub fn bytes(&self, name: &str) -> Result<&[u8]> {
@@ -122,5 +162,41 @@ impl Fields {
             [start, end] => Ok(Some(start..=end)),
             _ => Err(damaged(name)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A kind that gained the field `paused` in its second version.
+    fn stored(is_paused: bool) -> Fields {
+        let mut fields = Fields::default();
+        if is_paused {
+            fields.put_flag("paused", true);
+            fields.require_version(Version(2));
+        }
+        fields.with_version()
+    }
+
+    const OLD_RELEASE: &[Loader<bool>] = &[|_| Ok(false)];
+    const NEW_RELEASE: &[Loader<bool>] = &[|_| Ok(false), |fields| fields.flag("paused")];
+
+    #[test]
+    fn an_older_release_reads_every_value_but_those_that_need_a_newer_version() {
+        assert_eq!(stored(false).load(OLD_RELEASE), Ok(false));
+        let refusal = stored(true).load(OLD_RELEASE).unwrap_err();
+        assert!(refusal.message().contains("has format version 2"));
+        for is_paused in [false, true] {
+            assert_eq!(stored(is_paused).load(NEW_RELEASE), Ok(is_paused));
+        }
+    }
+
+    #[test]
+    fn the_highest_version_that_any_field_needs_is_written() {
+        let mut fields = Fields::default();
+        fields.require_version(Version(3));
+        fields.require_version(Version(2));
+        assert_eq!(fields.with_version().stored_version(), Ok(Version(3)));
     }
 }

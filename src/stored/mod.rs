@@ -14,7 +14,19 @@ use sha2::{Digest, Sha256};
 use std::ffi::CStr;
 
 pub const PREFIX: &str = "safestream:";
-pub const VERSION: u64 = 1;
+
+/// Of one kind of stored form. Policies, and each form of job, number their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub u64);
+
+impl Default for Version {
+    fn default() -> Self {
+        Self(1)
+    }
+}
+
+/// Reads one version of one kind.
+pub type Loader<T> = fn(&Fields) -> Result<T>;
 
 /// What keeping a stored form takes.
 pub const COMMANDS: &[&CStr] = &[c"EXISTS", c"HGETALL", c"HSET", c"UNLINK"];
@@ -85,7 +97,8 @@ pub fn exists(host: &dyn Host, key: &[u8]) -> Result<bool> {
     Ok(host.read(c"EXISTS", &[key])?.count()? == 1)
 }
 
-pub fn load(host: &dyn Host, key: &[u8]) -> Result<Option<Fields>> {
+/// The fields as they are. [`Fields::load`] checks their version.
+pub fn read(host: &dyn Host, key: &[u8]) -> Result<Option<Fields>> {
     let Some(info) = host.key_info(key) else {
         return Ok(None);
     };
@@ -93,22 +106,15 @@ pub fn load(host: &dyn Host, key: &[u8]) -> Result<Option<Fields>> {
         refuse!("it is not a hash that safestream wrote");
     }
     let reply = host.read(c"HGETALL", &[key])?;
-    let fields = Fields::from_pairs(&reply.reader().strings()?);
-    match fields.number("version")? {
-        VERSION => Ok(Some(fields)),
-        other => {
-            refuse!("it has format version {other}, and this safestream reads version {VERSION}")
-        }
-    }
+    Ok(Some(Fields::from_pairs(&reply.reader().strings()?)))
 }
 
 /// Writes a whole stored form in place of whatever is there.
-pub fn replace(host: &dyn Host, key: &[u8], mut fields: Fields) -> Result<()> {
-    fields.put_number("version", VERSION);
+pub fn replace(host: &dyn Host, key: &[u8], fields: Fields) -> Result<()> {
     if host.key_info(key).is_some() {
         remove(host, key)?;
     }
-    update(host, key, &fields)
+    update(host, key, &fields.with_version())
 }
 
 pub fn update(host: &dyn Host, key: &[u8], fields: &Fields) -> Result<()> {

@@ -21,7 +21,7 @@ impl<'a> Stream<'a> {
     pub fn visit(
         self,
         ids: RangeInclusive<Id>,
-        mut visit: impl FnMut(&mut dyn Entry) -> ControlFlow<()>,
+        mut visit: impl FnMut(&mut dyn Entry) -> ControlFlow<()> + Send,
     ) {
         self.host
             .entries(self.key, ids, Direction::OldestFirst, &mut visit);
@@ -75,7 +75,7 @@ impl<'a> Stream<'a> {
         self,
         ids: &[Id],
         limit: WorkLimit,
-        mut found: impl FnMut(Option<&mut dyn Entry>) -> ControlFlow<()>,
+        mut found: impl FnMut(Option<&mut dyn Entry>) -> ControlFlow<()> + Send,
     ) -> usize {
         let (mut wanted, mut stopped) = (ids, false);
         while let (Some(&first), false) = (wanted.first(), stopped) {

@@ -44,7 +44,7 @@ const LONG_LIST: usize = 1000;
 /// This many consumers are listed well within a slice.
 pub const QUICKLY_LISTED_CONSUMERS: u64 = 1000;
 
-impl Group<'_> {
+impl<'a> Group<'a> {
     pub fn missing(self) -> Error {
         Code::NoGroup.with(format!(
             "no such key {} or consumer group {}; XINFO GROUPS lists a stream's groups",
@@ -167,7 +167,7 @@ impl Group<'_> {
         ids: RangeInclusive<Id>,
         count: usize,
         consumer: Option<&[u8]>,
-    ) -> Result<Reply> {
+    ) -> Result<Reply<'a>> {
         let Stream { host, key } = self.stream;
         let (start, end) = (ids.start().text(), ids.end().text());
         let mut digits = itoa::Buffer::new();
@@ -272,7 +272,7 @@ impl Group<'_> {
     }
 
     /// `XGROUP subcommand key group …`.
-    pub fn manage(self, subcommand: &str, rest: &[&[u8]]) -> Result<Reply> {
+    pub fn manage(self, subcommand: &str, rest: &[&[u8]]) -> Result<Reply<'a>> {
         let args = [&[subcommand.as_bytes(), self.stream.key, self.name], rest].concat();
         self.stream.host.write(c"XGROUP", &args)
     }

@@ -114,10 +114,10 @@ impl<'a> Stream<'a> {
 
     /// Runs `look` without counting as a use of the key: a look must not save a cold stream from
     /// eviction.
-    pub fn unnoticed<T>(self, look: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub fn without_touching<T>(self, look: impl FnOnce() -> Result<T>) -> Result<T> {
         let (mut look, mut found) = (Some(look), None);
         self.host
-            .unnoticed(self.key, &mut || found = look.take().map(|look| look()));
+            .without_touching(self.key, &mut || found = look.take().map(|look| look()));
         found.unwrap_or_else(|| refuse!("the server did not run a look at a key"))
     }
 

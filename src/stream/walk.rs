@@ -7,7 +7,6 @@ use crate::base::resp::{Malformed, Reader};
 use crate::base::value::Bytes;
 use crate::host::WorkLimit;
 use std::ops::RangeInclusive;
-use std::time::Instant;
 
 /// Keeps a page's reply within one of the server's 16 KiB blocks, and its entries in the
 /// processor's cache between the read and the action.
@@ -141,11 +140,12 @@ impl Walk {
         deadline: Deadline,
         act: impl FnOnce(&[Row]) -> Result<usize>,
     ) -> Result<usize> {
-        let started = Instant::now();
+        let started = group.stream.host.now();
         let least = (group.name_bytes() / NAME_BYTES_PER_ROW).min(LARGEST_PAGE);
         let size = self.pacer.page_size(deadline, LARGEST_PAGE).max(least);
         let handled = self.page_of(group, size, act)?;
-        self.pacer.record(handled, started);
+        self.pacer
+            .record(handled, group.stream.host.clock().since(started));
         Ok(handled)
     }
 

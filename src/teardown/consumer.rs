@@ -12,7 +12,7 @@ use crate::host::require_commands;
 use crate::stored::Fields;
 use crate::stream::{Group, GroupName, GroupSize, Id, Row, Walk};
 use crate::work::Subject;
-use crate::work::jobs::{Flow, Task, Turn};
+use crate::work::jobs::{Flow, JobKind, Task, Turn};
 
 pub struct DeleteConsumer {
     target: GroupName,
@@ -25,25 +25,28 @@ pub struct DeleteConsumer {
 }
 
 impl DeleteConsumer {
-    pub const FORM: &str = "safedel-consumer";
+    pub const KIND: JobKind = JobKind {
+        form: "safedel-consumer",
+        loaders: &[|fields| Ok(Box::new(Self::load_v1(fields)?))],
+    };
 
     pub fn new(
         target: GroupName,
         consumer: &[u8],
-        heir: Option<&[u8]>,
+        new_owner: Option<&[u8]>,
         safeguards: Safeguards,
     ) -> Self {
         Self {
             target,
             consumer: consumer.to_vec(),
-            handover: heir.map(Handover::to),
+            handover: new_owner.map(Handover::to),
             safeguards,
             takes_everything: false,
             walk: Walk::default(),
         }
     }
 
-    pub fn restore(fields: &Fields) -> Result<Self> {
+    fn load_v1(fields: &Fields) -> Result<Self> {
         let consumer = fields.bytes("consumer")?;
         let mut task = Self::new(
             fields.group_name()?,
@@ -56,8 +59,8 @@ impl DeleteConsumer {
         Ok(task)
     }
 
-    fn heir(&self) -> Option<&[u8]> {
-        Some(&self.handover.as_ref()?.heir)
+    fn new_owner(&self) -> Option<&[u8]> {
+        Some(&self.handover.as_ref()?.new_owner)
     }
 
     fn holds_entries(&self, group: Group) -> Result<bool> {
@@ -113,7 +116,7 @@ fn drop_page(group: Group, page: &[Row], cutoff_ms: u64, turn: &mut Turn) -> Res
 
 impl Task for DeleteConsumer {
     fn form(&self) -> &'static str {
-        Self::FORM
+        Self::KIND.form
     }
 
     fn subject(&self) -> Subject<'_> {
@@ -133,7 +136,7 @@ impl Task for DeleteConsumer {
 
     fn options(&self, fields: &mut Fields) {
         fields.put("consumer", &self.consumer[..]);
-        fields.put("handover", self.heir());
+        fields.put("handover", self.new_owner());
     }
 
     fn progress(&self, fields: &mut Fields) {
@@ -143,7 +146,7 @@ impl Task for DeleteConsumer {
     }
 
     fn begin(&mut self, turn: &mut Turn) -> Result<bool> {
-        if self.heir() == Some(&self.consumer) {
+        if self.new_owner() == Some(&self.consumer) {
             refuse!("HANDOVER names the consumer that is being deleted; name another");
         }
         let group = self.target.on(turn.host);
@@ -152,7 +155,7 @@ impl Task for DeleteConsumer {
         };
         require_commands(turn.host, &[c"XGROUP", c"XACK"])?;
         self.walk = Walk::new(group.pending_range(size)?, Some(&self.consumer));
-        turn.counts.orphans_dropped = self.heir().map(|_| 0);
+        turn.counts.orphans_dropped = self.new_owner().map(|_| 0);
         self.find(group, size, turn)
     }
 

@@ -55,7 +55,7 @@ impl Drain {
     }
 
     pub fn page(&mut self, group: Group, turn: &mut Turn) -> Result<()> {
-        let now = Instant::now();
+        let now = turn.host.now();
         self.walk.page(group, turn.deadline, |rows| {
             let released = self.spared.release(now).map(Id::text);
             let dropped = match rows {
@@ -74,11 +74,12 @@ impl Drain {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::clock::{Clock, ManualClock};
 
     #[test]
     fn whatever_the_page_size_as_many_are_spared_and_each_only_for_a_while() {
         for size in [1, 100, 256] {
-            let (mut spared, start) = (Spared::default(), Instant::now());
+            let (mut spared, start) = (Spared::default(), ManualClock::new().now());
             let pages = (0..SPARED_ONE_IN * 7 / 2).step_by(size);
             let firsts = pages.map(|row| Id::new(row as u64, 0));
             let taken: Vec<_> = firsts.filter(|&id| spared.takes(id, size, start)).collect();

@@ -7,7 +7,7 @@ use crate::host::{Host, require_commands};
 use crate::stored::Fields;
 use crate::stream::{Group, GroupInfo, GroupName, Groups, Stream, Walk};
 use crate::work::fence::{DELETION_FORM, Fence, is_fenced};
-use crate::work::jobs::{Flow, Task, Turn};
+use crate::work::jobs::{Flow, JobKind, Task, Turn};
 use crate::work::{Place, Subject};
 
 pub struct DeleteGroup {
@@ -19,7 +19,10 @@ pub struct DeleteGroup {
 }
 
 impl DeleteGroup {
-    pub const FORM: &str = DELETION_FORM;
+    pub const KIND: JobKind = JobKind {
+        form: DELETION_FORM,
+        loaders: &[|fields| Ok(Box::new(Self::load_v1(fields)?))],
+    };
 
     pub fn new(target: GroupName, safeguards: Safeguards) -> Self {
         Self {
@@ -30,7 +33,7 @@ impl DeleteGroup {
         }
     }
 
-    pub fn restore(fields: &Fields) -> Result<Self> {
+    fn load_v1(fields: &Fields) -> Result<Self> {
         let mut task = Self::new(fields.group_name()?, Safeguards::default());
         task.fence = Some(Fence::restore(fields)?);
         Ok(task)
@@ -50,7 +53,7 @@ fn require_fenced(group: Group) -> Result<GroupInfo> {
 // as the position to go back to.
 impl Task for DeleteGroup {
     fn form(&self) -> &'static str {
-        Self::FORM
+        Self::KIND.form
     }
 
     fn subject(&self) -> Subject<'_> {

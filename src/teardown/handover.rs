@@ -13,14 +13,14 @@ const IDS_PER_CLAIM: usize = 64;
 const LONGEST_SORTED_LIST: u64 = 20_000;
 
 pub struct Handover {
-    pub heir: Bytes,
+    pub new_owner: Bytes,
     restarts_idle_times: bool,
 }
 
 impl Handover {
-    pub fn to(heir: &[u8]) -> Self {
+    pub fn to(new_owner: &[u8]) -> Self {
         Self {
-            heir: heir.to_vec(),
+            new_owner: new_owner.to_vec(),
             restarts_idle_times: false,
         }
     }
@@ -28,7 +28,7 @@ impl Handover {
     /// How many entries one `XCLAIM` may take. It also decides whether idle times can be kept.
     fn plan(&mut self, group: Group, turn: &Turn) -> Result<usize> {
         // Each entry is replicated as a claim of its own, with all the names.
-        let names = group.name_bytes() + self.heir.len();
+        let names = group.name_bytes() + self.new_owner.len();
         let by_names = rows_within(WorkLimit::PAGE, names).min(IDS_PER_CLAIM);
         // This command came in the same release as the sorted list.
         if self.restarts_idle_times || !turn.host.has_command(c"XCFGSET") {
@@ -77,10 +77,12 @@ impl Handover {
             match (taken > 0 && !turn.origin.dry_run, are_orphans) {
                 (false, _) => {}
                 (true, true) => drop(group.acknowledge(ids)?),
-                (true, false) if self.restarts_idle_times => group.claim(&self.heir, ids, &[])?,
+                (true, false) if self.restarts_idle_times => {
+                    group.claim(&self.new_owner, ids, &[])?
+                }
                 (true, false) => {
                     let delivered = first.delivered_ms(now_ms).unwrap_or(0).to_string();
-                    group.claim(&self.heir, ids, &[b"TIME", delivered.as_bytes()])?;
+                    group.claim(&self.new_owner, ids, &[b"TIME", delivered.as_bytes()])?;
                 }
             }
             turn.counts.advance(run.len() as u64, taken);

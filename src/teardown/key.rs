@@ -10,7 +10,7 @@ use crate::host::access::{Need, Right};
 use crate::host::{Host, ServerFault, WorkLimit, require_commands};
 use crate::stored::{Fields, Kind};
 use crate::stream::{GroupInfo, Groups, Id, Stream};
-use crate::work::jobs::{Flow, Task, Turn};
+use crate::work::jobs::{Flow, JobKind, Task, Turn};
 use crate::work::lazyfree::{self, Backlog};
 use crate::work::{Place, Subject};
 use std::ops::ControlFlow;
@@ -39,7 +39,10 @@ pub struct DeleteKey {
 }
 
 impl DeleteKey {
-    pub const FORM: &str = "safedel-key";
+    pub const KIND: JobKind = JobKind {
+        form: "safedel-key",
+        loaders: &[|fields| Ok(Box::new(Self::load_v1(fields)?))],
+    };
 
     pub fn new(key: &[u8], safeguards: Safeguards, lazyfree: bool) -> Self {
         Self {
@@ -52,7 +55,7 @@ impl DeleteKey {
         }
     }
 
-    pub fn restore(fields: &Fields) -> Result<Self> {
+    fn load_v1(fields: &Fields) -> Result<Self> {
         let safeguards = Safeguards {
             if_idle_ms: fields.optional_number("ifidle")?,
             force: fields.flag("force")?,
@@ -90,7 +93,7 @@ fn is_light(stream: Stream) -> bool {
     let limit = WorkLimit::new(stream.host, WorkLimit::CALL);
     stream.visit(Id::MIN..=Id::MAX, |entry| {
         if !limit.is_reached() {
-            entry.weigh();
+            entry.payload_bytes();
         }
         if limit.is_reached() {
             return ControlFlow::Break(());
@@ -110,7 +113,7 @@ fn holding_entries(groups: Vec<GroupInfo>) -> Vec<Bytes> {
 
 impl Task for DeleteKey {
     fn form(&self) -> &'static str {
-        Self::FORM
+        Self::KIND.form
     }
 
     fn subject(&self) -> Subject<'_> {
@@ -210,7 +213,7 @@ impl Task for DeleteKey {
         vec![Subject::key(&self.trash)]
     }
 
-    fn has_let_go(&self) -> bool {
+    fn is_only_waiting(&self) -> bool {
         matches!(self.phase, Phase::Freeing(_))
     }
 

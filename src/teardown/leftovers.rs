@@ -36,7 +36,7 @@ impl Leftovers {
             is_pad(info) || (is_fenced(info) && !has_deletion_job(stream.group(&info.name)))
         };
         if groups.iter().any(is_stray) {
-            self.check(Place::new(stream.host.db(), stream.key));
+            self.check(Place::new(stream.host.db(), stream.key), stream.host.now());
         }
     }
 
@@ -45,17 +45,17 @@ impl Leftovers {
     }
 
     /// After a scan that has picked up every job it could. `may_have_job` tells where it could not.
-    pub fn judge_trash(&mut self, may_have_job: impl Fn(&Place) -> bool) {
+    pub fn check_seen_trash(&mut self, now: Instant, may_have_job: impl Fn(&Place) -> bool) {
         for place in std::mem::take(&mut self.trash_seen) {
             if !may_have_job(&place) {
-                self.check(place);
+                self.check(place, now);
             }
         }
     }
 
-    fn check(&mut self, place: Place) {
+    fn check(&mut self, place: Place, now: Instant) {
         self.to_check.insert(place);
-        self.due.get_or_insert_with(Instant::now);
+        self.due.get_or_insert(now);
     }
 
     pub fn due(&self) -> Option<Instant> {
@@ -65,7 +65,7 @@ impl Leftovers {
     /// Deals with one key. True if its slot is on the move, so that a later scan must find it again.
     pub fn work(&mut self, host: &dyn Host, gate: &mut Gate, jobs: &Jobs) -> bool {
         if gate.hold(host, Effect::Bookkeeping).is_some() {
-            self.due = Some(Instant::now() + RETRY);
+            self.due = Some(host.now() + RETRY);
             return false;
         }
         let mut needs_another_scan = false;
@@ -80,7 +80,7 @@ impl Leftovers {
                 _ => {}
             }
         }
-        self.due = (!self.to_check.is_empty()).then(Instant::now);
+        self.due = (!self.to_check.is_empty()).then(|| host.now());
         needs_another_scan
     }
 }

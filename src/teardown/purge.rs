@@ -6,7 +6,7 @@ use crate::host::require_commands;
 use crate::stored::Fields;
 use crate::stream::{Filter, Group, GroupName, GroupSize, QUICKLY_LISTED_CONSUMERS, Row, Walk};
 use crate::work::Subject;
-use crate::work::jobs::{Flow, Task, Turn};
+use crate::work::jobs::{Flow, JobKind, Task, Turn};
 
 pub struct Purge {
     target: GroupName,
@@ -15,7 +15,10 @@ pub struct Purge {
 }
 
 impl Purge {
-    pub const FORM: &str = "purge";
+    pub const KIND: JobKind = JobKind {
+        form: "purge",
+        loaders: &[|fields| Ok(Box::new(Self::load_v1(fields)?))],
+    };
 
     pub fn new(target: GroupName, filter: Filter) -> Self {
         Self {
@@ -25,7 +28,7 @@ impl Purge {
         }
     }
 
-    pub fn restore(fields: &Fields) -> Result<Self> {
+    fn load_v1(fields: &Fields) -> Result<Self> {
         let filter = Filter {
             consumer: fields.optional("consumer").map(<[u8]>::to_vec),
             idle_ms: fields.optional_number("idle")?,
@@ -52,7 +55,7 @@ impl Purge {
 
 impl Task for Purge {
     fn form(&self) -> &'static str {
-        Self::FORM
+        Self::KIND.form
     }
 
     fn subject(&self) -> Subject<'_> {

@@ -9,9 +9,8 @@ use crate::stored::Fields;
 use crate::stream::{Id, Stream};
 use crate::work::Subject;
 use crate::work::fence::true_position;
-use crate::work::jobs::{Counts, Flow, Task, Turn};
+use crate::work::jobs::{Counts, Flow, JobKind, Task, Turn};
 use std::ops::{ControlFlow, RangeInclusive};
-use std::time::Instant;
 
 /// Trims page by page. Every page asks every group afresh, so one that was created or rewound a
 /// moment ago holds its entries.
@@ -70,7 +69,7 @@ impl Trimmer {
         counts: &mut Counts,
         may_remove: impl FnOnce() -> Result<bool>,
     ) -> Result<bool> {
-        let started = Instant::now();
+        let started = stream.host.now();
         let Some(ids) = self.remaining.clone() else {
             return Ok(true);
         };
@@ -88,12 +87,12 @@ impl Trimmer {
             return Ok(true);
         };
         let dry_run = !may_remove()?;
-        let deadline = deadline.at_least(started.elapsed());
+        let deadline = deadline.at_least(stream.host.clock().since(started));
         let (mut count, mut last) = (0, first);
         stream.visit(first..=last_free.min(*ids.end()), |entry| {
             // Freeing a payload takes less time than copying it, so the deadline bounds both.
             if !dry_run {
-                entry.weigh();
+                entry.payload_bytes();
             }
             (count, last) = (count + 1, entry.id());
             if deadline.is_due() {
@@ -125,7 +124,10 @@ pub struct Trim {
 }
 
 impl Trim {
-    pub const FORM: &str = "trim";
+    pub const KIND: JobKind = JobKind {
+        form: "trim",
+        loaders: &[|fields| Ok(Box::new(Self::load_v1(fields)?))],
+    };
 
     pub fn new(key: &[u8]) -> Self {
         Self {
@@ -134,7 +136,7 @@ impl Trim {
         }
     }
 
-    pub fn restore(fields: &Fields) -> Result<Self> {
+    fn load_v1(fields: &Fields) -> Result<Self> {
         // Only its end counts, whatever the stored start says.
         let remaining = fields.range("remaining")?.map(|ids| Id::MIN..=*ids.end());
         Ok(Self {
@@ -146,7 +148,7 @@ impl Trim {
 
 impl Task for Trim {
     fn form(&self) -> &'static str {
-        Self::FORM
+        Self::KIND.form
     }
 
     fn subject(&self) -> Subject<'_> {

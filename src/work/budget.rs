@@ -58,10 +58,11 @@ impl Budget {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::clock::{Clock, ManualClock};
 
     /// The share of a simulated second that 500 us slices get.
     fn share(percent: u64) -> f64 {
-        let (start, slice) = (Instant::now(), Duration::from_micros(500));
+        let (start, slice) = (ManualClock::new().now(), Duration::from_micros(500));
         let (mut now, mut worked, mut budget) = (start, Duration::ZERO, Budget::new(start));
         while now - start < Duration::from_secs(1) {
             budget.settle(now, Duration::ZERO, percent);

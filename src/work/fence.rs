@@ -129,8 +129,8 @@ pub fn true_position(group: Group, info: &GroupInfo) -> Option<Id> {
     if !is_fenced(info) {
         return Some(info.position);
     }
-    let fields = stored::load(group.stream.host, &deletion_key(group)).ok()??;
-    Some(Fence::restore(&fields).ok()?.position)
+    let fields = stored::read(group.stream.host, &deletion_key(group)).ok()??;
+    Some(fields.load(&[Fence::restore]).ok()?.position)
 }
 
 #[cfg(test)]

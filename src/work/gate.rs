@@ -46,18 +46,27 @@ impl Gate {
             Effect::Add if !memory::has_room_in_background(host) => return Some("memory"),
             Effect::Remove | Effect::Add => {}
         }
-        let health = cached(&mut self.health, HEALTH_KEPT, || Health::read(host));
+        let health = cached(host.now(), &mut self.health, HEALTH_KEPT, || {
+            Health::read(host)
+        });
         health.hold.or_else(|| {
             let limit = health.lag_limit?;
-            cached(&mut self.lag, LAG_KEPT, || replicas::hold(host, limit))
+            cached(host.now(), &mut self.lag, LAG_KEPT, || {
+                replicas::hold(host, limit)
+            })
         })
     }
 }
 
-fn cached<T: Copy>(slot: &mut Option<(Instant, T)>, kept: Duration, read: impl FnOnce() -> T) -> T {
+fn cached<T: Copy>(
+    now: Instant,
+    slot: &mut Option<(Instant, T)>,
+    kept: Duration,
+    read: impl FnOnce() -> T,
+) -> T {
     match *slot {
-        Some((at, value)) if at.elapsed() < kept => value,
-        _ => slot.insert((Instant::now(), read())).1,
+        Some((at, value)) if now - at < kept => value,
+        _ => slot.insert((now, read())).1,
     }
 }
 

@@ -2,11 +2,9 @@
 //! jobs and queries, and the fences and pads that jobs leave on streams.
 
 mod budget;
-pub mod dead_letter_counts;
 pub mod fence;
 mod gate;
 pub mod jobs;
-mod key_scan;
 pub mod lazyfree;
 mod memory;
 mod place;
@@ -16,7 +14,6 @@ mod watch;
 
 pub use budget::{Budget, Wake};
 pub use gate::{Effect, Gate};
-pub use key_scan::KeyScan;
 pub use memory::require_memory;
 pub use place::{Place, Swap};
 pub use queries::{Queries, Query};

@@ -2,7 +2,6 @@
 
 use crate::base::value::Bytes;
 use crate::host::Db;
-use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
@@ -31,14 +30,5 @@ impl Swap {
             Swap(first, second) if db == second => first,
             _ => db,
         }
-    }
-
-    /// Moves each value to the place that its key has afterwards.
-    pub fn apply_to<T>(self, map: &mut BTreeMap<Place, T>) {
-        let moved = |(mut place, value): (Place, T)| {
-            place.db = self.apply(place.db);
-            (place, value)
-        };
-        *map = std::mem::take(map).into_iter().map(moved).collect();
     }
 }

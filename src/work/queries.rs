@@ -4,7 +4,7 @@
 use super::Watch;
 use crate::base::error::{Result, refuse};
 use crate::base::pace::Deadline;
-use crate::base::panics::{fault, shielded};
+use crate::base::panics::{catch_panic, fault};
 use crate::base::value::Value;
 use crate::host::{Db, Host, Waiter};
 use std::collections::VecDeque;
@@ -43,7 +43,7 @@ impl Running {
         host.select(self.db);
         match self.watch.as_ref().and_then(Watch::loss) {
             Some(loss) => refuse!("{}; run the command again", loss.describe()),
-            None => shielded(|| {
+            None => catch_panic(|| {
                 fault::site("query");
                 self.query.run_until(host, deadline)
             }),

@@ -1,48 +1,22 @@
 //! The tests against real servers, in one binary so that it links once. `testkit` is the harness.
 
-mod acl;
-mod arguments;
-mod back_pressure;
+// One for each folder of `src/` that a client can observe.
+mod commands;
+mod guard;
+mod host;
+mod inspect;
+mod monitor;
+mod policy;
+mod recovery;
+mod server;
+mod stored;
+mod stream;
+mod teardown;
+mod work;
+
+// Generated traffic and faults, across all of them.
 mod barrage;
 mod chaos;
-mod cluster;
-mod costly_shapes;
-mod databases;
-mod dlq_add;
-mod dlq_browse;
-mod dlq_redrive;
-mod dlq_sweep;
-mod doctor;
-mod extreme_counts;
-mod failover;
-mod findings;
-mod fixtures;
-mod guard;
+
 mod harness;
-mod hints;
-mod interference;
-mod jobs;
-mod leftovers;
-mod loading;
-mod metadata;
-mod monitor;
-mod panics;
-mod pendingscan;
-mod pendingstats;
-mod policy;
-mod purge;
-mod read_only;
-mod reclaim;
-mod recovery_model;
-mod restarts;
-mod runbook;
-mod safedel_consumer;
-mod safedel_group;
-mod safedel_key;
-mod sampling;
-mod settings;
-mod stored_forms;
 mod support;
-mod trim;
-mod waiting;
-mod worker;

@@ -1,10 +1,10 @@
 //! For each finding: what it means, the evidence, and what to type next. Whatever removes or
 //! moves something is suggested with `DRYRUN`.
 
-use super::hedged;
+use super::with_uncertainty;
 use crate::base::text::{argument, count, duration, entries, shown};
 use crate::inspect::findings::{POISON_DELIVERIES, RETRIED_DELIVERIES};
-use crate::inspect::stats::Crowd;
+use crate::inspect::stats::ConsumerSummary;
 use crate::inspect::{Finding, Stats};
 use crate::stream::slot;
 
@@ -76,7 +76,7 @@ struct Case<'a> {
 impl Case<'_> {
     /// A count that may have been scaled up from a sample.
     fn about(&self, number: u64) -> String {
-        hedged("about ", self.stats.exact, number)
+        with_uncertainty("about ", self.stats.exact, number)
     }
 
     /// A command on this group.
@@ -121,12 +121,12 @@ impl Case<'_> {
 
     fn dead_consumer(&self) -> Advice {
         const TITLE: &str = "A consumer has stopped while others work";
-        let Some(Crowd {
+        let Some(ConsumerSummary {
             largest_dead: Some(dead),
-            heir: Some(heir),
+            new_owner: Some(new_owner),
             dead: silent,
             ..
-        }) = &self.stats.crowd
+        }) = &self.stats.consumer_summary
         else {
             return Advice::new(TITLE, String::new());
         };
@@ -140,7 +140,7 @@ impl Case<'_> {
             duration(dead.idle_ms),
             count(*silent)
         );
-        let (name, heir) = (argument(&dead.name), argument(&heir.name));
+        let (name, new_owner) = (argument(&dead.name), argument(&new_owner.name));
         Advice::new(TITLE, evidence)
             .step(
                 "To see what it holds",
@@ -148,7 +148,7 @@ impl Case<'_> {
             )
             .step(
                 "To give that to a live consumer, which must then read its own pending entries",
-                self.delete_if_idle(&format!("CONSUMER {name} HANDOVER {heir} ")),
+                self.delete_if_idle(&format!("CONSUMER {name} HANDOVER {new_owner} ")),
             )
     }
 
@@ -213,12 +213,16 @@ impl Case<'_> {
     }
 
     fn consumer_leak(&self) -> Advice {
-        let leaked = self.stats.crowd.as_ref().map(|crowd| {
-            format!(
-                ", and {} of them hold nothing and are silent",
-                count(crowd.leaked)
-            )
-        });
+        let leaked = self
+            .stats
+            .consumer_summary
+            .as_ref()
+            .map(|consumer_summary| {
+                format!(
+                    ", and {} of them hold nothing and are silent",
+                    count(consumer_summary.leaked)
+                )
+            });
         let evidence = format!(
             "The group has {} consumers{}. Usually each restart picks a new name, and the server \
              never forgets one. Give the consumers stable names.",

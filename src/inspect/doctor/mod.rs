@@ -46,7 +46,7 @@ const ABOUT_DRY_RUNS: &str = "A command with DRYRUN changes nothing: \"affected\
     is what it would do. Leave DRYRUN out to do it.";
 
 /// A count, with `hedge` before it if it is an estimate.
-fn hedged(hedge: &str, is_exact: bool, number: u64) -> String {
+fn with_uncertainty(hedge: &str, is_exact: bool, number: u64) -> String {
     let hedge = if is_exact || number == 0 { "" } else { hedge };
     format!("{hedge}{}", count(number))
 }
@@ -147,7 +147,7 @@ impl Report {
     }
 
     fn backlog(&mut self, stats: &Stats) {
-        let about = |is_exact, number| hedged("~", is_exact, number);
+        let about = |is_exact, number| with_uncertainty("~", is_exact, number);
         self.heading(format!(
             "Backlog (the stream itself holds {})",
             entries(stats.length)
@@ -300,7 +300,7 @@ pub fn report_on_database(
     db: Db,
     groups_seen: u64,
     worst: &[(Bytes, Stats)],
-    crowded: &BTreeMap<Bytes, u64>,
+    too_many_groups: &BTreeMap<Bytes, u64>,
     jobs: &[Record],
 ) -> Value {
     let mut report = Report::new(jobs);
@@ -312,7 +312,7 @@ pub fn report_on_database(
         "Consumer groups checked in database {db}: {}.",
         count(groups_seen)
     ));
-    for (key, &groups) in crowded {
+    for (key, &groups) in too_many_groups {
         report.line(format!(
             "Not checked: {} has {} groups, more than the max-groups setting.",
             argument(key),
@@ -320,7 +320,7 @@ pub fn report_on_database(
         ));
     }
     match (troubled.len(), worst.first()) {
-        (_, None) if !crowded.is_empty() => {}
+        (_, None) if !too_many_groups.is_empty() => {}
         (_, None) => report.line("There is no stream with a consumer group here."),
         (0, Some((key, _))) => {
             report.line("No findings: they look healthy. For a closer look at the busiest:");

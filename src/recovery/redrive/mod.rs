@@ -5,7 +5,7 @@ mod order;
 pub use order::{Delivery, RedriveOrder, Selection};
 
 use super::Quota;
-use super::dead_letter::require_partner;
+use super::dead_letter::require_second_stream;
 use crate::base::counters;
 use crate::base::error::Result;
 use crate::base::pace::Pacer;
@@ -13,11 +13,10 @@ use crate::host::access::Need;
 use crate::host::require_commands;
 use crate::stored::{self, Fields};
 use crate::stream::{GroupInfo, Id, Stream};
-use crate::work::jobs::{Claim, Flow, Task, Turn};
+use crate::work::jobs::{EntryLock, Flow, JobKind, Task, Turn};
 use crate::work::{Effect, Subject, require_memory};
 use order::Verdict;
 use std::ops::RangeInclusive;
-use std::time::Instant;
 
 const LARGEST_PAGE: usize = 256;
 
@@ -32,7 +31,10 @@ pub struct Redrive {
 }
 
 impl Redrive {
-    pub const FORM: &str = "redrive";
+    pub const KIND: JobKind = JobKind {
+        form: "redrive",
+        loaders: &[|fields| Ok(Box::new(Self::load_v1(fields)?))],
+    };
 
     pub fn new(order: RedriveOrder, quota: Quota, accepts_own_ids: bool) -> Self {
         Self {
@@ -44,7 +46,7 @@ impl Redrive {
         }
     }
 
-    pub fn restore(fields: &Fields) -> Result<Self> {
+    fn load_v1(fields: &Fields) -> Result<Self> {
         Ok(Self {
             remaining: fields.range("remaining")?,
             ..Self::new(
@@ -77,7 +79,7 @@ fn remove_records(queue: Stream, readers: &[GroupInfo], ids: &[Id], unbroken: bo
 
 impl Task for Redrive {
     fn form(&self) -> &'static str {
-        Self::FORM
+        Self::KIND.form
     }
 
     fn subject(&self) -> Subject<'_> {
@@ -104,9 +106,9 @@ impl Task for Redrive {
     fn begin(&mut self, turn: &mut Turn) -> Result<bool> {
         let group = self.order.target.on(turn.host);
         let (stream, queue) = (group.stream, Stream::new(turn.host, &self.order.queue));
-        require_partner(stream, queue, "dead-letter queue")?;
+        require_second_stream(stream, queue, "dead-letter queue")?;
         require_commands(turn.host, &[c"XACK", c"XDEL", c"XTRIM"])?;
-        self.order.require_audience(group)?;
+        self.order.require_recipient(group)?;
         self.order.readers(queue)?;
         require_memory(turn.host)?;
         if !matches!(self.order.delivery, Delivery::To(_)) {
@@ -131,18 +133,21 @@ impl Task for Redrive {
         let Some(ids) = self.remaining.clone() else {
             return Ok(Flow::Done);
         };
-        let (started, dry_run) = (Instant::now(), turn.origin.dry_run);
+        let (started, dry_run) = (turn.host.now(), turn.origin.dry_run);
         let (group, queue) = (
             self.order.target.on(turn.host),
             Stream::new(turn.host, &self.order.queue),
         );
-        self.order.require_audience(group)?;
+        self.order.require_recipient(group)?;
         // Fails if the queue has migrated ahead of the stream, rather than finding it empty.
         stored::exists(turn.host, queue.key)?;
         let readers = self.order.readers(queue)?;
         // All of that is paid for again with every page, whatever its size.
-        let (deadline, started) = (turn.deadline.at_least(started.elapsed()), Instant::now());
-        let allowance = self.quota.allowance(turn.counts);
+        let (deadline, started) = (
+            turn.deadline.at_least(turn.host.clock().since(started)),
+            turn.host.now(),
+        );
+        let allowance = self.quota.allowance(turn);
         let (page, is_last) = self.order.read_page(
             queue,
             ids.clone(),
@@ -189,10 +194,10 @@ impl Task for Redrive {
                 )?;
             }
         }
-        self.pacer.record(handled, started);
+        self.pacer.record(handled, turn.host.clock().since(started));
         outcome.map(|()| {
             self.quota
-                .flow(turn.counts, sent.len() as u64, self.remaining.is_none())
+                .flow(turn, sent.len() as u64, self.remaining.is_none())
         })
     }
 
@@ -201,14 +206,14 @@ impl Task for Redrive {
     }
 
     /// A record that one job keeps would be sent again by another.
-    fn claim(&self) -> Option<Claim> {
+    fn lock(&self) -> Option<EntryLock> {
         let RedriveOrder {
             queue,
             target,
             keep,
             ..
         } = &self.order;
-        Some(Claim {
+        Some(EntryLock {
             entries: stored::digest([&queue[..], &target.key, &target.group]),
             is_exclusive: *keep,
         })

@@ -107,7 +107,7 @@ impl RedriveOrder {
     }
 
     /// Asked before every page: a group may be created at any time.
-    pub(super) fn require_audience(&self, group: Group) -> Result<()> {
+    pub(super) fn require_recipient(&self, group: Group) -> Result<()> {
         group.require_exists()?;
         let is_appending = matches!(self.delivery, Delivery::Append);
         let (is_being_deleted, other) = match group.stream.groups_up_to(GROUPS_LOOKED_AT)? {

@@ -3,11 +3,11 @@
 use super::{Flow, Record, State, Task, Turn, stored_form};
 use crate::base::error::{Code, Error, Result};
 use crate::base::pace::Deadline;
-use crate::base::panics::{fault, shielded};
+use crate::base::panics::{catch_panic, fault};
 use crate::base::value::Bytes;
 use crate::base::{counters, settings};
 use crate::host::{Caller, Db, Host, Level};
-use crate::stored;
+use crate::stored::{self, Version};
 use crate::work::{Effect, Gate, Loss, Place, Watch, Watchlist};
 use std::time::{Duration, Instant};
 
@@ -31,8 +31,8 @@ pub struct Job {
     pub record: Record,
     pub task: Box<dyn Task>,
     pub state_key: Bytes,
-    /// Whether `state_key` has been written and not removed.
-    stored: bool,
+    /// `None` until `state_key` has been written, and after it has been removed.
+    stored_version: Option<Version>,
     /// A pause or a resumption has yet to reach the stored form.
     unsaved: bool,
     /// The end that is decided, while the gate holds its last writes back.
@@ -42,26 +42,32 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(record: Record, task: Box<dyn Task>, state_key: Bytes, stored: bool) -> Self {
+    pub fn new(
+        record: Record,
+        task: Box<dyn Task>,
+        state_key: Bytes,
+        stored_version: Option<Version>,
+        now: Instant,
+    ) -> Self {
         Self {
             record,
             task,
             state_key,
-            stored,
+            stored_version,
             unsaved: false,
             ending: None,
             watches: Vec::new(),
-            not_before: Instant::now(),
+            not_before: now,
         }
     }
 
     /// The database of the stored form, which `SWAPDB` changes.
-    pub fn home(&self) -> Db {
+    pub fn db(&self) -> Db {
         self.watches.first().map_or(self.record.db, Watch::home)
     }
 
     pub fn watch_targets(&mut self, host: &dyn Host, watchlist: &Watchlist) {
-        if !self.task.has_let_go() {
+        if !self.task.is_only_waiting() {
             let targets = self.task.targets().into_iter();
             self.watches = targets
                 .map(|target| watchlist.watch(host, target))
@@ -69,22 +75,26 @@ impl Job {
         }
     }
 
+    fn is_stored(&self) -> bool {
+        self.stored_version.is_some()
+    }
+
     fn loss(&self) -> Option<Loss> {
         self.watches.iter().filter_map(Watch::loss).max()
     }
 
     /// Whether there is an end or a pause to record, apart from any work.
-    pub fn is_unsettled(&self) -> bool {
+    pub fn has_unrecorded_change(&self) -> bool {
         self.unsaved || self.ending.is_some() || self.loss().is_some()
     }
 
     /// Whether the stored form alone is enough to carry on from.
-    pub fn is_at_rest(&self) -> bool {
-        self.record.state == State::Paused && !self.is_unsettled()
+    pub fn is_paused_and_stored(&self) -> bool {
+        self.record.state == State::Paused && !self.has_unrecorded_change()
     }
 
     pub fn due(&self) -> Option<Instant> {
-        (!self.is_at_rest()).then_some(self.not_before)
+        (!self.is_paused_and_stored()).then_some(self.not_before)
     }
 
     /// Whether this is the job, and not its dry run, whose stored form is `state_key` in `db`.
@@ -94,20 +104,20 @@ impl Job {
 
     /// Whether it was started by the request that `state_key` stands for.
     pub fn is_for(&self, db: Db, state_key: &[u8]) -> bool {
-        self.home() == db && self.state_key == state_key
+        self.db() == db && self.state_key == state_key
     }
 
-    pub fn set_paused(&mut self, paused: bool) {
+    pub fn set_paused(&mut self, host: &dyn Host, paused: bool) {
         if paused == (self.record.state == State::Paused) {
             return;
         }
         if paused {
             self.record.state = State::Paused;
         } else {
-            self.record.run();
+            self.record.run(host.now());
         }
         self.record.waiting_for = None;
-        self.unsaved = self.stored;
+        self.unsaved = self.is_stored();
     }
 
     /// A native command now waits for this job. Its caller has the right to resume it, and has
@@ -117,13 +127,13 @@ impl Job {
         if self.record.state == State::Paused {
             let event = format!("resumed by the native command of {}", caller.describe());
             host.log(Level::Notice, &self.record.log_line(&event));
-            self.set_paused(false);
+            self.set_paused(host, false);
         }
     }
 
     pub fn check_stored(&mut self, host: &dyn Host) {
         self.unsaved |=
-            self.stored && host.select(self.home()) && host.key_info(&self.state_key).is_none();
+            self.is_stored() && host.select(self.db()) && host.key_info(&self.state_key).is_none();
     }
 
     pub fn cancel(&mut self) {
@@ -147,7 +157,7 @@ impl Job {
 
     fn step(&mut self, host: &dyn Host, deadline: Deadline) -> Result<Flow> {
         let (task, mut turn) = self.turn(host, deadline);
-        shielded(|| {
+        catch_panic(|| {
             fault::site("job");
             task.step(&mut turn)
         })
@@ -159,7 +169,7 @@ impl Job {
         let ends = host.thread_cpu_time() + settings::slice();
         let outcome = loop {
             let left = ends.saturating_sub(host.thread_cpu_time());
-            match self.step(host, Deadline::after(left)) {
+            match self.step(host, Deadline::after(host.clock(), left)) {
                 Ok(Flow::More) if host.thread_cpu_time() + settings::slice() / 5 < ends => {}
                 outcome => break outcome,
             }
@@ -169,14 +179,16 @@ impl Job {
 
     pub fn slice(&mut self, host: &dyn Host, gate: &mut Gate, deadline: Deadline) {
         self.settle(host, gate);
-        if self.is_unsettled() || !matches!(self.record.state, State::Queued | State::Running) {
+        if self.has_unrecorded_change()
+            || !matches!(self.record.state, State::Queued | State::Running)
+        {
             return;
         }
         if let Some(hold) = gate.hold(host, self.effect(self.task.effect())) {
-            return self.wait(hold, RETRY);
+            return self.wait(host, hold, RETRY);
         }
         if self.record.state == State::Queued {
-            self.record.run();
+            self.record.run(host.now());
         }
         if let Err(error) = self.restore_state_key(host) {
             return self.conclude(host, Err(error));
@@ -191,7 +203,7 @@ impl Job {
     }
 
     fn changes_data(&self) -> bool {
-        !self.record.origin.dry_run && !self.task.has_let_go()
+        !self.record.origin.dry_run && !self.task.is_only_waiting()
     }
 
     fn effect(&self, of_writes: Effect) -> Effect {
@@ -204,7 +216,7 @@ impl Job {
 
     /// Records a decided end or pause, as soon as the server allows writes at all.
     pub fn settle(&mut self, host: &dyn Host, gate: &mut Gate) {
-        host.select(self.home());
+        host.select(self.db());
         if let Some(loss) = self.loss() {
             let failure = Ending::Failed(loss.describe().into());
             // The stored form went with the data, or has just been loaded again with it.
@@ -213,11 +225,11 @@ impl Job {
             }
             self.ending.get_or_insert(failure);
         }
-        if !self.is_unsettled() {
+        if !self.has_unrecorded_change() {
             return;
         }
         match gate.hold(host, self.effect(Effect::Bookkeeping)) {
-            Some(hold) => self.wait(hold, RETRY),
+            Some(hold) => self.wait(host, hold, RETRY),
             None => self.record_state(host),
         }
     }
@@ -225,28 +237,32 @@ impl Job {
     fn conclude(&mut self, host: &dyn Host, outcome: Result<Flow>) {
         self.record.waiting_for = None;
         // A job that could not run for a while must not seem to have been due all along.
-        self.not_before = Instant::now();
+        self.not_before = host.now();
         match outcome {
             Ok(Flow::More) => {}
-            Ok(Flow::Wait(reason, span)) => self.wait(reason, span),
+            Ok(Flow::Wait(reason, span)) => self.wait(host, reason, span),
             Ok(Flow::Done) => self.ending = Some(Ending::Done),
-            Err(error) if error.is(Code::TryAgain) && self.stored => self.wait("cluster", RETRY),
+            Err(error) if error.is(Code::TryAgain) && self.is_stored() => {
+                self.wait(host, "cluster", RETRY)
+            }
             Err(error) => self.ending = Some(error.into()),
         }
-        if self.task.has_let_go() {
+        if self.task.is_only_waiting() {
             self.watches.clear();
         }
         self.record_state(host);
     }
 
     fn record_state(&mut self, host: &dyn Host) {
-        let written = shielded(|| match self.ending {
-            Some(_) => self.wind_up(host),
+        let written = catch_panic(|| match self.ending {
+            Some(_) => self.clean_up(host),
             None => self.checkpoint(host),
         });
-        host.select(self.home());
+        host.select(self.db());
         match (written, self.ending.clone()) {
-            (Err(error), _) if error.is(Code::TryAgain) && self.stored => self.follow_slot(host),
+            (Err(error), _) if error.is(Code::TryAgain) && self.is_stored() => {
+                self.follow_slot(host)
+            }
             (Ok(()), None) => self.unsaved = false,
             (Err(error), None) => self.ending = Some(error.into()),
             (Ok(()), Some(ending)) => self.end(host, ending),
@@ -257,7 +273,7 @@ impl Job {
     /// The slot is migrating, or the cluster is down. The job goes where its stored form goes.
     fn follow_slot(&mut self, host: &dyn Host) {
         if host.key_info(&self.state_key).is_some() {
-            self.wait("cluster", RETRY);
+            self.wait(host, "cluster", RETRY);
         } else {
             self.hand_over(
                 host,
@@ -274,37 +290,35 @@ impl Job {
     /// The key may have been evicted or deleted. Checking before the work also proves that the
     /// checkpoint after it can be written.
     fn restore_state_key(&mut self, host: &dyn Host) -> Result<()> {
-        if self.stored && !stored::exists(host, &self.state_key)? {
+        if self.is_stored() && !stored::exists(host, &self.state_key)? {
             self.store(host)?;
         }
         Ok(())
     }
 
     fn store(&mut self, host: &dyn Host) -> Result<()> {
-        stored::replace(
-            host,
-            &self.state_key,
-            stored_form::whole(&self.record, &*self.task),
-        )?;
-        self.stored = true;
+        let fields = stored_form::whole(&self.record, &*self.task);
+        let version = fields.needed_version();
+        stored::replace(host, &self.state_key, fields)?;
+        self.stored_version = Some(version);
         Ok(())
     }
 
     fn checkpoint(&mut self, host: &dyn Host) -> Result<()> {
         if !self.changes_data() {
-            self.remove_state_key(host)
-        } else if self.stored && host.key_info(&self.state_key).is_some() {
-            stored::update(
-                host,
-                &self.state_key,
-                &stored_form::changing(&self.record, &*self.task),
-            )
+            return self.remove_state_key(host);
+        }
+        let changes = stored_form::changing(&self.record, &*self.task);
+        if self.stored_version >= Some(changes.needed_version())
+            && host.key_info(&self.state_key).is_some()
+        {
+            stored::update(host, &self.state_key, &changes)
         } else {
             self.store(host)
         }
     }
 
-    fn wind_up(&mut self, host: &dyn Host) -> Result<()> {
+    fn clean_up(&mut self, host: &dyn Host) -> Result<()> {
         if self.ending != Some(Ending::Done) && self.changes_data() {
             self.release(host)?;
         }
@@ -313,7 +327,7 @@ impl Job {
 
     fn release(&mut self, host: &dyn Host) -> Result<()> {
         let targets = self.task.targets();
-        if self.stored {
+        if self.is_stored() {
             // `MIGRATE` looks like `DEL` from here, but makes these calls fail.
             for key in targets
                 .iter()
@@ -325,25 +339,25 @@ impl Job {
         }
         let place = match (self.watches.first(), targets.first()) {
             (Some(watch), _) => watch.place(),
-            (None, target) => Place::new(self.home(), target.map_or(&[], |target| target.key)),
+            (None, target) => Place::new(self.db(), target.map_or(&[], |target| target.key)),
         };
         host.select(place.db);
         self.task.release(host, &place)?;
-        host.select(self.home());
+        host.select(self.db());
         Ok(())
     }
 
     fn remove_state_key(&mut self, host: &dyn Host) -> Result<()> {
-        if self.stored {
+        if self.is_stored() {
             stored::remove(host, &self.state_key)?;
-            self.stored = false;
+            self.stored_version = None;
         }
         Ok(())
     }
 
-    fn wait(&mut self, reason: &'static str, span: Duration) {
+    fn wait(&mut self, host: &dyn Host, reason: &'static str, span: Duration) {
         self.record.waiting_for = Some(reason);
-        self.not_before = Instant::now() + span;
+        self.not_before = host.now() + span;
     }
 
     fn end(&mut self, host: &dyn Host, ending: Ending) {

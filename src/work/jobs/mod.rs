@@ -1,14 +1,18 @@
 //! Jobs: long operations with a record, an ID and, if they change data, a stored form.
 
+#[cfg(test)]
+pub mod fake;
 mod job;
 mod record;
 mod registry;
 mod stored_form;
 mod task;
+#[cfg(test)]
+mod tests;
 mod waiting;
 
 pub use record::{Counts, Record, State};
 pub use registry::{Control, Jobs, Purpose};
-pub use stored_form::{Restore, StoredJob, bare_request_key, state_key};
-pub use task::{Claim, Flow, Origin, Task, Turn};
+pub use stored_form::{JobKind, StoredJob, bare_request_key, load_task, state_key};
+pub use task::{EntryLock, Flow, Origin, Task, Turn};
 pub use waiting::{Report, WaitingClient};

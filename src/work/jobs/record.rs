@@ -3,8 +3,8 @@
 use super::{Origin, Task};
 use crate::base::text::shown;
 use crate::base::value::{Bytes, Value, record};
-use crate::host::Db;
 use crate::host::access::Need;
+use crate::host::{Db, Host};
 use std::fmt::Write;
 use std::time::Instant;
 
@@ -72,11 +72,11 @@ pub struct Record {
     pub waiting_for: Option<&'static str>,
     pub ended_ms: Option<u64>,
     /// When, and at what count, the job last started to run: the base of its estimate.
-    pace_from: (Instant, u64),
+    pace_from: Option<(Instant, u64)>,
 }
 
 impl Record {
-    pub fn new(origin: Origin, db: Db, task: &dyn Task, state: State, counts: Counts) -> Self {
+    pub fn new(origin: Origin, db: Db, task: &dyn Task, counts: Counts) -> Self {
         let subject = task.subject();
         Self {
             origin,
@@ -85,8 +85,8 @@ impl Record {
             key: subject.key.to_vec(),
             group: subject.group.map(<[u8]>::to_vec),
             needs: task.needs(),
-            state,
-            pace_from: (Instant::now(), counts.examined),
+            state: State::Queued,
+            pace_from: None,
             counts,
             error: None,
             waiting_for: None,
@@ -94,20 +94,20 @@ impl Record {
         }
     }
 
-    pub fn run(&mut self) {
+    pub fn run(&mut self, now: Instant) {
         self.state = State::Running;
-        self.pace_from = (Instant::now(), self.counts.examined);
+        self.pace_from = Some((now, self.counts.examined));
     }
 
     pub fn kind(&self) -> &'static str {
         self.form.split('-').next().unwrap_or(self.form)
     }
 
-    fn eta_ms(&self) -> Option<u64> {
+    fn eta_ms(&self, now: Instant) -> Option<u64> {
         match self.state {
             State::Done => Some(0),
             State::Running => {
-                let (since, examined_then) = self.pace_from;
+                let (since, examined_then) = self.pace_from?;
                 let left = self.counts.total?.saturating_sub(self.counts.examined);
                 let done = self
                     .counts
@@ -115,7 +115,7 @@ impl Record {
                     .checked_sub(examined_then)
                     .filter(|&done| done > 0)?;
                 Some(
-                    (since.elapsed().as_secs_f64() * 1000.0 * left as f64 / done as f64).ceil()
+                    ((now - since).as_secs_f64() * 1000.0 * left as f64 / done as f64).ceil()
                         as u64,
                 )
             }
@@ -129,7 +129,7 @@ impl Record {
             .saturating_sub(self.origin.started_ms)
     }
 
-    pub fn to_value(&self, now_ms: u64) -> Value {
+    pub fn to_value(&self, host: &dyn Host) -> Value {
         record! {
             "id" => self.origin.id.as_str(),
             "kind" => self.kind(),
@@ -140,8 +140,8 @@ impl Record {
             "total" => self.counts.total,
             "examined" => self.counts.examined,
             "affected" => self.counts.affected,
-            "elapsed-ms" => self.elapsed_ms(now_ms),
-            "eta-ms" => self.eta_ms(),
+            "elapsed-ms" => self.elapsed_ms(host.now_ms()),
+            "eta-ms" => self.eta_ms(host.now()),
             "started-by" => self.origin.started_by.as_str(),
             "error" => self.error.as_deref(),
             "dry-run" => self.origin.dry_run,

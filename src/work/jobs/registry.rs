@@ -2,7 +2,7 @@
 
 use super::job::Job;
 use super::waiting::{Waiting, WaitingClient};
-use super::{Counts, Origin, Record, Restore, State, StoredJob, Task, state_key};
+use super::{Counts, JobKind, Origin, Record, StoredJob, Task, state_key};
 use crate::base::error::{Code, Error, Result, refuse};
 use crate::base::pace::Deadline;
 use crate::base::text::shown;
@@ -42,17 +42,17 @@ pub struct Jobs {
     ended: VecDeque<Record>,
     waiting: Waiting,
     watchlist: Rc<Watchlist>,
-    restore: Restore,
+    kinds: &'static [JobKind],
 }
 
 impl Jobs {
-    pub fn new(watchlist: Rc<Watchlist>, restore: Restore) -> Self {
+    pub fn new(watchlist: Rc<Watchlist>, kinds: &'static [JobKind]) -> Self {
         Self {
             active: VecDeque::new(),
             ended: VecDeque::new(),
             waiting: Waiting::default(),
             watchlist,
-            restore,
+            kinds,
         }
     }
 
@@ -122,9 +122,10 @@ impl Jobs {
         self.require_room(host, &*task, dry_run)?;
 
         let origin = Origin::new(host, caller, dry_run);
-        let record = Record::new(origin, db, &*task, State::Running, Counts::default());
-        let mut job = Job::new(record, task, key, false);
-        let (task, mut turn) = job.turn(host, Deadline::after(settings::slice()));
+        let mut record = Record::new(origin, db, &*task, Counts::default());
+        record.run(host.now());
+        let mut job = Job::new(record, task, key, None, host.now());
+        let (task, mut turn) = job.turn(host, Deadline::after(host.clock(), settings::slice()));
         if !task.begin(&mut turn)? {
             return Ok(None);
         }
@@ -150,7 +151,7 @@ impl Jobs {
     /// the slot of `key`: from 7.4 a command's calls look in its own slot, whatever they name.
     fn settle_near(&mut self, host: &dyn Host, gate: &mut Gate, key: &[u8]) {
         for job in &mut self.active {
-            if job.is_unsettled() && slot::of(&job.state_key) == slot::of(key) {
+            if job.has_unrecorded_change() && slot::of(&job.state_key) == slot::of(key) {
                 job.settle(host, gate);
             }
         }
@@ -165,16 +166,16 @@ impl Jobs {
                  and try again when one has ended"
             );
         }
-        let Some(claim) = task.claim().filter(|_| !dry_run) else {
+        let Some(lock) = task.lock().filter(|_| !dry_run) else {
             return Ok(());
         };
         let rival = self.active.iter().find(|job| {
-            job.home() == host.db()
+            job.db() == host.db()
                 && !job.record.origin.dry_run
                 && job
                     .task
-                    .claim()
-                    .is_some_and(|other| claim.clashes_with(&other))
+                    .lock()
+                    .is_some_and(|other| lock.clashes_with(&other))
         });
         match rival {
             Some(job) => refuse!(
@@ -191,7 +192,7 @@ impl Jobs {
         if self.has_job_at(host.db(), key) {
             return Ok(());
         }
-        let Some(fields) = stored::load(host, key)? else {
+        let Some(fields) = stored::read(host, key)? else {
             return Ok(());
         };
         let StoredJob {
@@ -199,17 +200,19 @@ impl Jobs {
             state,
             counts,
             task,
-        } = StoredJob::read(key, &fields, self.restore)?;
+        } = StoredJob::read(key, &fields, self.kinds)?;
         if self.active().any(|record| record.origin.id == origin.id) {
             refuse!(
                 "it is a copy of job {}, which is under way in another database",
                 origin.id
             );
         }
+        let version = fields.stored_version()?;
         self.ended.retain(|record| record.origin.id != origin.id);
-        let record = Record::new(origin, host.db(), &*task, state, counts);
+        let mut record = Record::new(origin, host.db(), &*task, counts);
+        record.state = state;
         host.log(Level::Notice, &record.log_line("picked up"));
-        let mut job = Job::new(record, task, key.to_vec(), true);
+        let mut job = Job::new(record, task, key.to_vec(), Some(version), host.now());
         job.watch_targets(host, &self.watchlist);
         self.active.push_back(job);
         Ok(())
@@ -245,10 +248,10 @@ impl Jobs {
         );
         match control {
             Control::Pause => {
-                job.set_paused(true);
+                job.set_paused(host, true);
                 self.waiting.job_paused(host, &job.record);
             }
-            Control::Resume => job.set_paused(false),
+            Control::Resume => job.set_paused(host, false),
             Control::Cancel => job.cancel(),
         }
         // A cluster binds a transaction or a script to one slot, so there the next tick does it.
@@ -291,7 +294,7 @@ impl Jobs {
 
     /// Gives the next job that is due its slice.
     pub fn work(&mut self, host: &dyn Host, gate: &mut Gate, deadline: Deadline) {
-        let now = Instant::now();
+        let now = host.now();
         let next = self
             .active
             .iter()
@@ -305,7 +308,11 @@ impl Jobs {
 
     /// A paused job takes no turn in which to find that its stored form has gone.
     pub fn check_paused(&mut self, host: &dyn Host) {
-        for job in self.active.iter_mut().filter(|job| job.is_at_rest()) {
+        for job in self
+            .active
+            .iter_mut()
+            .filter(|job| job.is_paused_and_stored())
+        {
             job.check_stored(host);
         }
     }
@@ -322,7 +329,7 @@ impl Jobs {
     pub fn busy(&self) -> Option<&Record> {
         self.active
             .iter()
-            .find(|job| !job.is_at_rest())
+            .find(|job| !job.is_paused_and_stored())
             .map(|job| &job.record)
     }
 

@@ -2,13 +2,25 @@
 
 use super::{Counts, Origin, Record, State, Task};
 use crate::base::error::{Result, refuse};
-use crate::base::text::printable;
+use crate::base::text::{printable, shown};
 use crate::base::value::Bytes;
-use crate::stored::{self, Fields, Kind};
+use crate::stored::{self, Fields, Kind, Loader};
 use crate::work::Subject;
 
-/// Rebuilds a task from its stored fields.
-pub type Restore = fn(&Fields) -> Result<Box<dyn Task>>;
+pub struct JobKind {
+    /// The value of the stored field `form`.
+    pub form: &'static str,
+    /// One for each version of this form, from 1 on.
+    pub loaders: &'static [Loader<Box<dyn Task>>],
+}
+
+pub fn load_task(kinds: &[JobKind], fields: &Fields) -> Result<Box<dyn Task>> {
+    let form = fields.bytes("form")?;
+    match kinds.iter().find(|kind| kind.form.as_bytes() == form) {
+        Some(kind) => fields.load(kind.loaders),
+        None => refuse!("it holds a job of the unknown form {}", shown(form)),
+    }
+}
 
 fn bare_request(form: &str, subject: Subject) -> Fields {
     let mut fields = Fields::default();
@@ -73,8 +85,8 @@ pub struct StoredJob {
 }
 
 impl StoredJob {
-    pub fn read(key: &[u8], fields: &Fields, restore: Restore) -> Result<Self> {
-        let task = restore(fields)?;
+    pub fn read(key: &[u8], fields: &Fields, kinds: &[JobKind]) -> Result<Self> {
+        let task = load_task(kinds, fields)?;
         if state_key(&*task) != key {
             refuse!("its name does not match the request that it holds");
         }

@@ -61,14 +61,14 @@ impl Flow {
 }
 
 /// Entries that a job works on, where a second job on them could do harm.
-pub struct Claim {
+pub struct EntryLock {
     /// Equal for jobs on the same entries.
     pub entries: String,
     pub is_exclusive: bool,
 }
 
-impl Claim {
-    pub fn clashes_with(&self, other: &Claim) -> bool {
+impl EntryLock {
+    pub fn clashes_with(&self, other: &EntryLock) -> bool {
         self.entries == other.entries && (self.is_exclusive || other.is_exclusive)
     }
 }
@@ -101,7 +101,7 @@ pub trait Task {
         vec![self.subject()]
     }
     /// True once only the server's own work is left: nothing to resume, undo or watch.
-    fn has_let_go(&self) -> bool {
+    fn is_only_waiting(&self) -> bool {
         false
     }
     /// Leaves nothing half done when the job is cancelled or fails. The target is now at `place`,
@@ -109,7 +109,7 @@ pub trait Task {
     fn release(&mut self, _host: &dyn Host, _place: &Place) -> Result<()> {
         Ok(())
     }
-    fn claim(&self) -> Option<Claim> {
+    fn lock(&self) -> Option<EntryLock> {
         None
     }
 }

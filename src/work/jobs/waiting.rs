@@ -1,8 +1,8 @@
 //! Clients that wait for a job. Their timeouts are kept here, because on 6.2 and 7.0 the
 //! server's own can race the answer and lose it.
 
-use super::Record;
-use crate::base::error::Result;
+use super::{Record, State};
+use crate::base::error::{Result, refuse};
 use crate::base::settings;
 use crate::base::value::Value;
 use crate::host::{Host, ServerFault, Waiter};
@@ -16,18 +16,27 @@ const REPLICA_POLL: Duration = Duration::from_millis(5);
 pub enum Report {
     /// The job's record, however it ends.
     Record,
-    /// The reply of the native command that the job stands in for, given the job's record and the
-    /// entries affected since the client began to wait. A pause ends this wait too: the client
-    /// knows nothing of jobs, and would hang until somebody resumed it.
-    Native(fn(&Record, u64) -> Result<Value>),
+    /// The reply of the native command that the job stands in for, given the entries affected since
+    /// the client began to wait. A pause ends this wait too: the client knows nothing of jobs, and
+    /// would hang until somebody resumed it.
+    Native(fn(u64) -> Value),
 }
 
 impl Report {
-    pub fn on(self, record: &Record, affected_before: u64, now_ms: u64) -> Result<Value> {
-        match self {
-            Report::Record => Ok(record.to_value(now_ms)),
-            Report::Native(reply) => reply(record, record.counts.affected - affected_before),
-        }
+    pub fn on(self, record: &Record, affected_before: u64, host: &dyn Host) -> Result<Value> {
+        let cause = match (self, record.state) {
+            (Report::Record, _) => return Ok(record.to_value(host)),
+            (Report::Native(reply), State::Done) => {
+                return Ok(reply(record.counts.affected - affected_before));
+            }
+            (_, State::Paused) => "it was paused; resume or cancel it with STREAM.JOB",
+            _ => record.error.as_deref().unwrap_or("it was cancelled"),
+        };
+        refuse!(
+            "this ran as safestream job {}, which stopped after {} entries: {cause}",
+            record.origin.id,
+            record.counts.affected
+        )
     }
 }
 
@@ -100,14 +109,12 @@ impl Waiting {
             |client: &mut WaitingClient| client.job == record.origin.id && wants(client.report);
         for client in self.clients.extract_if(.., is_due) {
             self.answers.push(Answer {
-                value: client
-                    .report
-                    .on(record, client.affected_before, host.now_ms()),
+                value: client.report.on(record, client.affected_before, host),
                 waiter: client.waiter,
                 until: client.until,
                 hold,
             });
-            self.next_delivery = Some(Instant::now());
+            self.next_delivery = Some(host.now());
         }
     }
 
@@ -117,14 +124,14 @@ impl Waiting {
     }
 
     pub fn deliver<'r>(&mut self, host: &dyn Host, record_of: impl Fn(&str) -> Option<&'r Record>) {
-        let now = Instant::now();
+        let now = host.now();
         let has_passed = |until: Option<Instant>| until.is_some_and(|until| until <= now);
         for client in self
             .clients
             .extract_if(.., |client| has_passed(client.until))
         {
             if let Some(record) = record_of(&client.job) {
-                client.waiter.answer(Ok(record.to_value(host.now_ms())));
+                client.waiter.answer(Ok(record.to_value(host)));
             }
         }
         if !has_passed(self.next_delivery) {

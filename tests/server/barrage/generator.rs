@@ -4,7 +4,7 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use safestream::base::grammar::{Arg, Shape};
-use safestream::commands::TABLE;
+use safestream::commands;
 use testkit::Command;
 
 use crate::support::callers::in_script;
@@ -166,7 +166,8 @@ impl Generator {
     }
 
     fn own(&mut self) -> Words {
-        let command = TABLE.choose(&mut self.random).expect("a command");
+        let all: Vec<_> = commands::all().collect();
+        let command = all.choose(&mut self.random).expect("a command");
         // Deleting as often as anything else would leave little to work on.
         if command.name == "stream.fault"
             || (command.name == "stream.safedel" && self.random.random_bool(0.7))

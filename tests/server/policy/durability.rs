@@ -81,7 +81,9 @@ fn a_demoted_primary_stops_applying_at_once() {
     client.run("STREAM.POLICY SET s g DLQ dlq MAXDELIVERIES 1 IDLE 1");
     await_held_up(&mut client);
     call!(client, "REPLICAOF", "127.0.0.1", unreachable.port());
+    assert_eq!(client.stat("policies"), 0);
     let before = writes(&mut client);
-    let_ticks_pass(&mut client);
+    // Longer than a review's period, and than the half second that a sweep at its rate sleeps.
+    assert!(client.run("XREAD BLOCK 1500 STREAMS nothing $").is_nil());
     assert_eq!(writes(&mut client), before);
 }

@@ -173,22 +173,25 @@ fn reaping_removes_only_the_unseen_that_hold_nothing() {
 
 #[test]
 fn reaping_never_drops_an_entry_of_a_consumer_that_wakes_up() {
+    const WAKING: i64 = 1000;
     let (_server, mut client) =
         serving(&entries(0).group(Group::new("g").consumers("c", 3000, now_ms() - HOUR_MS)));
     client.run("STREAM.POLICY SET s g REAP 1");
     let mut delivered = 0;
+    // Fewer than half of them wake up, so only reaping can end this.
     eventually("only consumers with entries are left", || {
         for _ in 0..10 {
             let read = format!(
                 "XREADGROUP GROUP g c{} STREAMS s >",
-                2999 - delivered % 3000
+                2999 - delivered % WAKING
             );
             client.pipeline(["XADD s * n 1", &read]);
             delivered += 1;
         }
-        client.run("XINFO GROUPS s")[0]["consumers"].int() <= delivered
+        client.run("XINFO GROUPS s")[0]["consumers"] == delivered.min(WAKING)
     });
     assert_eq!(client.pending("s", "g"), delivered);
+    assert!(client.run(GET)["reaped"].int() >= 3000 - WAKING);
 }
 
 #[test]

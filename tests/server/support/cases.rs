@@ -25,7 +25,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// In the order of the lines of `stored_forms_v1.txt`.
+    /// In the order of the lines of `version_1.txt`.
     const ALL: [Self; 9] = [
         Self::Key,
         Self::Group,

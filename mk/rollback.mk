@@ -1,0 +1,13 @@
+# Needs the git history. `make test` checks the same stored forms against a recorded copy.
+
+RELEASED ?= 3fbfd8b
+RELEASED_DIR = $(dir $(LIBRARY))../released/$(RELEASED)
+
+.PHONY: test-rollback
+
+test-rollback: build ## Hand jobs and a policy to a released library, and take them from it [RELEASED=3fbfd8b SERVER=]
+	mkdir -p '$(RELEASED_DIR)'
+	git archive '$(RELEASED)' | tar -x -C '$(RELEASED_DIR)'
+	cd '$(RELEASED_DIR)' && cargo build --release --target-dir target
+	SAFESTREAM_RELEASED='$(RELEASED_DIR)/target/release/libsafestream.so' $(WITH_RELEASE) \
+		cargo test --test server -- --ignored stored::rollback

@@ -1,0 +1,232 @@
+//! Where the streams with groups and the policies are.
+//!
+//! The module's own writes call in at any moment, so no borrow is held across a call to the server.
+
+use crate::base::settings::monitor_interval;
+use crate::base::value::Bytes;
+use crate::host::Db;
+use crate::work::{Place, Swap};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
+
+/// Stays the same when `SWAPDB` moves the policy. It is never used again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PolicyId(u64);
+
+/// A map for each database, so that `SWAPDB` and `FLUSHDB` need not visit the other keys.
+#[derive(Default)]
+struct ByPlace<T>(BTreeMap<Db, BTreeMap<Bytes, T>>);
+
+impl<T> ByPlace<T> {
+    fn get(&self, db: Db, key: &[u8]) -> Option<&T> {
+        self.0.get(&db)?.get(key)
+    }
+
+    fn in_db(&mut self, db: Db) -> &mut BTreeMap<Bytes, T> {
+        self.0.entry(db).or_default()
+    }
+
+    fn remove(&mut self, place: &Place) -> Option<T> {
+        let keys = self.0.get_mut(&place.db)?;
+        let removed = keys.remove(&place.key);
+        if keys.is_empty() {
+            self.0.remove(&place.db);
+        }
+        removed
+    }
+
+    fn swap(&mut self, Swap(first, second): Swap) {
+        let swapped = [
+            (second, self.0.remove(&first)),
+            (first, self.0.remove(&second)),
+        ];
+        self.0.extend(
+            swapped
+                .into_iter()
+                .filter_map(|(db, keys)| Some((db, keys?))),
+        );
+    }
+}
+
+/// How many entries each group of one stream has dead-lettered.
+type DeadLetterCounts = BTreeMap<Bytes, u64>;
+
+#[derive(Default)]
+pub struct Directory {
+    /// Listed only while the monitor runs, because its passes find the ones that have gone.
+    streams: RefCell<ByPlace<DeadLetterCounts>>,
+    streams_added: Cell<u64>,
+    /// By the place of the stored form, and the other way round.
+    policy_ids: RefCell<ByPlace<PolicyId>>,
+    policy_places: RefCell<BTreeMap<PolicyId, Place>>,
+    last_policy_id: Cell<PolicyId>,
+}
+
+impl Directory {
+    pub fn add_stream(&self, db: Db, key: &[u8]) {
+        let mut streams = self.streams.borrow_mut();
+        if monitor_interval().is_some() && streams.get(db, key).is_none() {
+            streams.in_db(db).insert(key.to_vec(), BTreeMap::new());
+            self.streams_added.update(|added| added + 1);
+        }
+    }
+
+    /// A running total, which shows whether any stream is new since an earlier look.
+    pub fn streams_added(&self) -> u64 {
+        self.streams_added.get()
+    }
+
+    pub fn has_streams(&self) -> bool {
+        !self.streams.borrow().0.is_empty()
+    }
+
+    /// In order of database and name; the first if `previous` is `None`.
+    pub fn stream_after(&self, previous: Option<&Place>) -> Option<Place> {
+        let streams = self.streams.borrow();
+        let mut databases = streams.0.range(previous.map_or(0, |place| place.db)..);
+        databases.find_map(|(&db, keys)| {
+            let after = previous
+                .filter(|place| place.db == db)
+                .map_or(Unbounded, |place| Excluded(&place.key));
+            Some(Place::new(
+                db,
+                keys.range::<Bytes, _>((after, Unbounded)).next()?.0,
+            ))
+        })
+    }
+
+    pub fn remove_stream(&self, stream: &Place) {
+        self.streams.borrow_mut().remove(stream);
+    }
+
+    /// For when the monitor is turned off. Counters must not start again from 0.
+    pub(super) fn remove_streams_without_counts(&self) {
+        self.streams.borrow_mut().0.retain(|_, keys| {
+            keys.retain(|_, counts| !counts.is_empty());
+            !keys.is_empty()
+        });
+    }
+
+    fn change_counts(&self, db: Db, key: &[u8], change: impl FnOnce(&mut DeadLetterCounts)) {
+        let mut streams = self.streams.borrow_mut();
+        if let Some(counts) = streams.0.get_mut(&db).and_then(|keys| keys.get_mut(key)) {
+            change(counts);
+        }
+    }
+
+    pub fn count_dead_letters(&self, db: Db, key: &[u8], group: &[u8], entries: u64) {
+        if monitor_interval().is_some() {
+            self.add_stream(db, key);
+            self.change_counts(db, key, |counts| {
+                *counts.entry(group.to_vec()).or_default() += entries
+            });
+        }
+    }
+
+    pub fn dead_letters(&self, stream: &Place, group: &[u8]) -> u64 {
+        let streams = self.streams.borrow();
+        let count = streams
+            .get(stream.db, &stream.key)
+            .and_then(|counts| counts.get(group));
+        count.copied().unwrap_or(0)
+    }
+
+    /// Forgets the counts of the groups that have gone.
+    pub fn retain_groups(&self, stream: &Place, exists: impl Fn(&[u8]) -> bool) {
+        self.change_counts(stream.db, &stream.key, |counts| {
+            counts.retain(|group, _| exists(group))
+        });
+    }
+
+    /// Lists the policy that is stored at `place`, unless it is listed already.
+    pub fn add_policy(&self, place: Place) -> PolicyId {
+        self.policy_at(&place).unwrap_or_else(|| {
+            let id = PolicyId(self.last_policy_id.get().0 + 1);
+            self.last_policy_id.set(id);
+            self.policy_ids
+                .borrow_mut()
+                .in_db(place.db)
+                .insert(place.key.clone(), id);
+            self.policy_places.borrow_mut().insert(id, place);
+            id
+        })
+    }
+
+    pub fn policy_at(&self, place: &Place) -> Option<PolicyId> {
+        self.policy_ids.borrow().get(place.db, &place.key).copied()
+    }
+
+    pub fn place_of(&self, id: PolicyId) -> Option<Place> {
+        self.policy_places.borrow().get(&id).cloned()
+    }
+
+    pub fn has_policy(&self, id: PolicyId) -> bool {
+        self.policy_places.borrow().contains_key(&id)
+    }
+
+    pub fn policy_count(&self) -> usize {
+        self.policy_places.borrow().len()
+    }
+
+    pub(super) fn policy_keys(&self, db: Db) -> Vec<Bytes> {
+        let ids = self.policy_ids.borrow();
+        ids.0
+            .get(&db)
+            .into_iter()
+            .flat_map(BTreeMap::keys)
+            .cloned()
+            .collect()
+    }
+
+    pub fn remove_policy(&self, id: PolicyId) {
+        if let Some(place) = self.policy_places.borrow_mut().remove(&id) {
+            self.policy_ids.borrow_mut().remove(&place);
+        }
+    }
+
+    /// `None` stands for every database.
+    pub(super) fn remove_policies(&self, db: Option<Db>) {
+        let stays = |other: Db| db.is_some_and(|db| db != other);
+        self.policy_ids.borrow_mut().0.retain(|&db, _| stays(db));
+        self.policy_places
+            .borrow_mut()
+            .retain(|_, place| stays(place.db));
+    }
+
+    pub(super) fn swap(&self, swap: Swap) {
+        self.streams.borrow_mut().swap(swap);
+        self.policy_ids.borrow_mut().swap(swap);
+        for place in self.policy_places.borrow_mut().values_mut() {
+            place.db = swap.apply(place.db);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn streams_counts_and_policies_follow_a_swap_and_other_databases_stay() {
+        let directory = Directory::default();
+        for (db, key) in [(0, b"a"), (0, b"b"), (1, b"c"), (5, b"a")] {
+            directory.add_stream(db, key);
+        }
+        directory.count_dead_letters(0, b"b", b"g", 3);
+        let ids = [0, 5].map(|db| directory.add_policy(Place::new(db, b"p")));
+        directory.swap(Swap(0, 2));
+
+        let first = directory.stream_after(None);
+        let all = std::iter::successors(first, |place| directory.stream_after(Some(place)));
+        let expected = [(1, b"c"), (2, b"a"), (2, b"b"), (5, b"a")];
+        assert!(all.eq(expected.map(|(db, key)| Place::new(db, key))));
+        assert_eq!(directory.dead_letters(&Place::new(2, b"b"), b"g"), 3);
+        assert_eq!(ids.map(|id| directory.place_of(id).unwrap().db), [2, 5]);
+        assert_eq!(directory.policy_at(&Place::new(2, b"p")), Some(ids[0]));
+
+        directory.remove_policies(Some(2));
+        assert_eq!(ids.map(|id| directory.has_policy(id)), [false, true]);
+        assert_eq!([2, 5].map(|db| directory.policy_keys(db).len()), [0, 1]);
+    }
+}

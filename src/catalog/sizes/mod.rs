@@ -1,0 +1,322 @@
+//! How large each stream with groups is, by name.
+//!
+//! The command filter may not look at keys, so this is all that it knows. Sizes are measured in
+//! ticks, and between measurements are estimated from the commands that the filter sees. The
+//! filter is not told the database, so a record covers its name in all of them.
+//!
+//! The filter and the module's own writes call in at any moment, so no borrow is held across a
+//! call to the server.
+
+mod estimate;
+mod measuring;
+mod name_filter;
+mod native;
+mod records;
+mod size;
+mod transactions;
+
+pub use estimate::{Scope, Weight};
+pub use measuring::Measuring;
+pub use native::{Native, Words};
+
+use crate::base::clock::Clock;
+use crate::base::settings::{GUARD_THRESHOLD, MAX_CONSUMERS};
+use crate::host::Shape;
+use crate::stream::QUICKLY_LISTED_CONSUMERS;
+use name_filter::NameFilter;
+use native::Change;
+use records::{Record, Records};
+use size::NameHash;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+use transactions::Transactions;
+
+/// How many names are measured at once after a transaction or a flush. Others wait their turn.
+const MOST_URGENT_AT_ONCE: usize = 1000;
+
+/// Held commands run within a round of the event loop once a pause has ended.
+const PAUSE_AFTERMATH: Duration = Duration::from_millis(10);
+
+/// A command that `CLIENT PAUSE` holds has passed the filter, and runs later.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pause {
+    None,
+    InForce,
+    SeenOver(Instant),
+}
+
+pub struct Sizes {
+    clock: &'static dyn Clock,
+    name_filter: NameFilter,
+    records: RefCell<Records>,
+    transactions: RefCell<Transactions>,
+    /// Measured while a transaction was open, and to be measured again when none is.
+    unsettled: RefCell<Vec<NameHash>>,
+    /// Measured lately in the belief that no transaction was open.
+    presumed_settled: RefCell<BTreeSet<NameHash>>,
+    pause: Cell<Pause>,
+    wants_certainty: Cell<bool>,
+    /// False while the guard is off: without the filter, nothing keeps the records true.
+    is_tracking: Cell<bool>,
+    /// Whether a name with no record is known to be no stream with groups.
+    has_every_name: Cell<bool>,
+    wants_scan: Cell<bool>,
+    has_urgent: Cell<bool>,
+    /// Numbers the scans of the key space. Records from before `trusted_from` describe other data.
+    scan: Cell<u32>,
+    trusted_from: Cell<u32>,
+}
+
+impl Sizes {
+    pub fn new(clock: &'static dyn Clock) -> Self {
+        Self {
+            clock,
+            name_filter: NameFilter::default(),
+            records: RefCell::default(),
+            transactions: RefCell::new(Transactions::new(clock.now())),
+            unsettled: RefCell::default(),
+            presumed_settled: RefCell::default(),
+            pause: Cell::new(Pause::None),
+            wants_certainty: Cell::new(false),
+            is_tracking: Cell::new(false),
+            has_every_name: Cell::new(false),
+            wants_scan: Cell::new(false),
+            has_urgent: Cell::new(false),
+            scan: Cell::new(0),
+            trusted_from: Cell::new(0),
+        }
+    }
+
+    pub fn set_tracking(&self, is_tracking: bool) {
+        self.is_tracking.set(is_tracking);
+        self.distrust_until_scanned();
+        self.wants_scan.set(is_tracking);
+    }
+
+    /// Streams may have come or changed unseen, so nothing is ruled out until a scan has ended.
+    pub fn distrust_until_scanned(&self) {
+        self.has_every_name.set(false);
+        self.scan.update(|scan| scan + 1);
+        self.trusted_from.set(self.scan.get());
+        self.expect_removals();
+    }
+
+    /// After a flush. The large streams are among those that are due to be measured again.
+    pub fn expect_removals(&self) {
+        let mut records = self.records.borrow_mut();
+        let scheduled: Vec<_> = records.scheduled().take(MOST_URGENT_AT_ONCE).collect();
+        for name in scheduled {
+            records.mark_urgent(name, self.clock);
+        }
+    }
+
+    /// Where some users lack the stand-ins, the guard cannot act on a mere suspicion. Then it is
+    /// worth listing a dangerous group's consumers, although that is slow.
+    pub fn set_wants_certainty(&self, is_wanted: bool) {
+        if !self.wants_certainty.replace(is_wanted) && is_wanted {
+            self.expect_removals();
+        }
+    }
+
+    fn listed_consumers(&self) -> u64 {
+        match self.wants_certainty.get() {
+            true => MAX_CONSUMERS.get().max(QUICKLY_LISTED_CONSUMERS),
+            false => QUICKLY_LISTED_CONSUMERS,
+        }
+    }
+
+    pub fn may_have_held_commands(&self) -> bool {
+        self.pause.get() != Pause::None
+    }
+
+    fn follow_pause(&self, is_paused: bool) {
+        match self.pause.get() {
+            _ if is_paused => self.pause.set(Pause::InForce),
+            Pause::InForce => self.pause.set(Pause::SeenOver(self.clock.now())),
+            Pause::SeenOver(at) if self.clock.since(at) > PAUSE_AFTERMATH => {
+                self.pause.set(Pause::None);
+                self.settle();
+            }
+            Pause::SeenOver(_) | Pause::None => {}
+        }
+    }
+
+    pub fn take_wants_scan(&self) -> bool {
+        self.wants_scan.take()
+    }
+
+    /// Whether a measurement has become urgent since this was last asked.
+    #[inline]
+    pub fn take_has_urgent(&self) -> bool {
+        self.has_urgent.take()
+    }
+
+    pub fn may_have_open_transaction(&self) -> bool {
+        self.transactions.borrow().any_is_open()
+    }
+
+    #[inline(always)]
+    pub fn may_hold(&self, key: &[u8]) -> bool {
+        let name = NameHash::of(key);
+        (self.name_filter.may_contain(name) && self.has_record(name)) || !self.has_every_name.get()
+    }
+
+    #[inline(never)]
+    fn has_record(&self, name: NameHash) -> bool {
+        self.records.borrow().get(name).is_some()
+    }
+
+    fn is_trusted(&self, record: &Record) -> bool {
+        !record.is_unknown && record.scan >= self.trusted_from.get() && self.has_every_name.get()
+    }
+
+    pub fn weight(&self, key: &[u8], scope: Scope) -> Weight {
+        match self.records.borrow().get(NameHash::of(key)) {
+            Some(record) if self.is_trusted(record) => record.estimate.weight(scope),
+            Some(record) => Weight {
+                likely: record.estimate.weight(scope).likely,
+                ..Weight::UNKNOWN
+            },
+            None if self.has_every_name.get() => Weight::default(),
+            None => Weight::UNKNOWN,
+        }
+    }
+
+    pub fn shape_of(&self, key: &[u8]) -> Option<Shape> {
+        let records = self.records.borrow();
+        let Some(record) = records.get(NameHash::of(key)) else {
+            return self.has_every_name.get().then(Shape::default);
+        };
+        if !self.is_trusted(record) {
+            return None;
+        }
+
+        Some(Shape {
+            groups: record.estimate.most_groups(),
+            longest_name: record.estimate.measured.longest_name,
+        })
+    }
+
+    /// Has the stream measured before the server next waits for clients.
+    pub fn measure_soon(&self, key: &[u8]) {
+        self.mark_urgent(&mut self.records.borrow_mut(), NameHash::of(key));
+    }
+
+    fn mark_urgent(&self, records: &mut Records, name: NameHash) {
+        if records.mark_urgent(name, self.clock) {
+            self.has_urgent.set(true);
+        }
+    }
+
+    /// A command that the module is about to run itself, and that the filter is not shown.
+    pub fn observe_own(&self, name: &[u8], args: &[&[u8]]) {
+        if let Some(native) = Native::of(name).filter(|_| self.is_tracking.get()) {
+            self.observe(native, &(name, args));
+        }
+    }
+
+    #[inline]
+    pub fn observe(&self, native: Native, words: &impl Words) {
+        match native {
+            Native::BeginTransaction => self.transactions.borrow_mut().begin(),
+            Native::EndTransaction => self.end_transaction(),
+            _ => native.changes(words, |key, change| self.note(key, change)),
+        }
+    }
+
+    fn end_transaction(&self) {
+        if !self.transactions.borrow_mut().end() {
+            let mut records = self.records.borrow_mut();
+            for name in self.presumed_settled.take() {
+                if let Some(record) = records.get_mut(name) {
+                    record.is_unknown = true;
+                }
+                self.mark_urgent(&mut records, name);
+            }
+        }
+        if !self.may_have_open_transaction() {
+            self.settle();
+        }
+    }
+
+    fn settle(&self) {
+        for name in self.unsettled.borrow_mut().drain(..) {
+            self.mark_urgent(&mut self.records.borrow_mut(), name);
+        }
+    }
+
+    #[inline]
+    fn note(&self, key: &[u8], change: Change) {
+        let name = NameHash::of(key);
+        match change {
+            Change::GroupCreated | Change::Restored { .. } | Change::ArrivedFrom { .. } => {
+                self.note_arrival(key, change);
+            }
+            _ if self.name_filter.may_contain(name) => self.note_traffic(name, change),
+            _ => {}
+        }
+    }
+
+    fn note_traffic(&self, name: NameHash, change: Change) {
+        let mut records = self.records.borrow_mut();
+        let Some(record) = records.get_mut(name) else {
+            return;
+        };
+        record.commands = record.commands.wrapping_add(1);
+        record.period = self.transactions.borrow().period;
+        record.estimate.apply(change);
+        let is_outdated = match change {
+            Change::Left | Change::GroupShrank | Change::Repositioned { .. } => true,
+            _ => record.estimate.turnover >= record.turnover_limit.max(GUARD_THRESHOLD.get() / 2),
+        };
+        if is_outdated {
+            self.mark_urgent(&mut records, name);
+        }
+    }
+
+    #[cold]
+    fn note_arrival(&self, key: &[u8], change: Change) {
+        let name = NameHash::of(key);
+        let mut records = self.records.borrow_mut();
+        let mut arrival = None;
+        if let Change::ArrivedFrom { key: source } = change {
+            match records.get(NameHash::of(source)) {
+                Some(record) if source != key => arrival = Some(record.estimate.arrival()),
+                None if self.has_every_name.get() => return self.mark_urgent(&mut records, name),
+                _ => {}
+            }
+        }
+        let is_new = records.get(name).is_none();
+        if !self.enter(&mut records, key, false) {
+            drop(records);
+            self.wants_scan.set(true);
+            return self.has_every_name.set(false);
+        }
+        if let Some(record) = records.get_mut(name) {
+            if is_new && self.has_every_name.get() {
+                record.scan = self.scan.get();
+            }
+            // A new group holds nothing, wherever it is.
+            record.is_unknown |= change != Change::GroupCreated;
+            arrival
+                .into_iter()
+                .for_each(|arrival| record.estimate.expect_arrival(arrival));
+        }
+        self.mark_urgent(&mut records, name);
+        drop(records);
+        self.note_traffic(name, change);
+    }
+
+    /// Makes sure that `key` has a record. False if there is no room for one.
+    fn enter(&self, records: &mut Records, key: &[u8], is_confirmed: bool) -> bool {
+        let name = NameHash::of(key);
+        if records.get(name).is_none() {
+            if !records.insert(key, is_confirmed) {
+                return false;
+            }
+            self.name_filter.insert(name);
+        }
+        true
+    }
+}

@@ -1,0 +1,223 @@
+//! A server for the tests of scheduling. It has hashes, an empty group, and a clock that stands still.
+
+use super::{
+    Answer, Caller, Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyType, KeyVisitor, Level,
+    Passing, Reply, ScanCursor, ServerFault, Shape, Status, User, Waiter, WorkMeter,
+    missing_command,
+};
+use crate::base::clock::{Clock, ManualClock};
+use crate::base::error::{Code, Result};
+use crate::base::id::Id;
+use crate::base::value::{Bytes, Value};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ffi::CStr;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+use std::vec::IntoIter;
+
+pub struct FakeHost {
+    pub clock: &'static ManualClock,
+    pub status: Cell<Status>,
+    /// Of the one database.
+    pub hashes: RefCell<BTreeMap<Bytes, BTreeMap<Bytes, Bytes>>>,
+    /// Whether `XPENDING` finds its group.
+    pub has_group: Cell<bool>,
+    pub log: RefCell<Vec<String>>,
+    /// What the clients that waited were told.
+    pub answers: Rc<RefCell<Vec<Result<Value>>>>,
+    started: Instant,
+    work_meter: WorkMeter,
+    seeds_drawn: Cell<u64>,
+}
+
+impl Default for FakeHost {
+    fn default() -> Self {
+        let clock = ManualClock::new();
+        Self {
+            clock,
+            status: Cell::default(),
+            hashes: RefCell::default(),
+            has_group: Cell::new(true),
+            log: RefCell::default(),
+            answers: Rc::default(),
+            started: clock.now(),
+            work_meter: WorkMeter::default(),
+            seeds_drawn: Cell::new(0),
+        }
+    }
+}
+
+fn array<'a>(strings: impl Iterator<Item = &'a Bytes> + Clone) -> Bytes {
+    let mut reply = format!("*{}\r\n", strings.clone().count()).into_bytes();
+    for string in strings {
+        reply.extend([format!("${}\r\n", string.len()).as_bytes(), string, b"\r\n"].concat());
+    }
+    reply
+}
+
+struct NoInfo;
+
+impl Info for NoInfo {
+    fn text(&self, _: &str) -> Option<String> {
+        None
+    }
+}
+
+impl Host for FakeHost {
+    fn read(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply<'_>> {
+        let mut hashes = self.hashes.borrow_mut();
+        let flag = |is_set: bool| format!(":{}\r\n", u8::from(is_set)).into_bytes();
+        let reply = match (command.to_bytes(), args) {
+            (b"EXISTS", [key]) => flag(hashes.contains_key(*key)),
+            (b"UNLINK", [key]) => flag(hashes.remove(*key).is_some()),
+            (b"HGETALL", [key]) => {
+                array(hashes[*key].iter().flat_map(|(name, value)| [name, value]))
+            }
+            (b"HSET", [key, fields @ ..]) => {
+                let pairs = fields
+                    .chunks(2)
+                    .map(|pair| (pair[0].to_vec(), pair[1].to_vec()));
+                hashes.entry(key.to_vec()).or_default().extend(pairs);
+                flag(true)
+            }
+            (b"XPENDING", _) if self.has_group.get() => array([].iter()),
+            (b"XPENDING", _) => return Err(Code::NoGroup.with("no such group")),
+            _ => return Err(missing_command(command)),
+        };
+        Ok(Reply(Box::new(reply)))
+    }
+
+    fn write(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply<'_>> {
+        let status = self.status.get();
+        assert!(
+            !status.paused && !status.replica,
+            "{command:?} was not held"
+        );
+        self.read(command, args)
+    }
+
+    fn key_info(&self, key: &[u8]) -> Option<KeyInfo> {
+        let length = self.hashes.borrow().get(key)?.len() as u64;
+        Some(KeyInfo {
+            kind: KeyType::Hash,
+            length,
+            expires: false,
+        })
+    }
+
+    fn scan(&self, _: &mut ScanCursor, visit: &mut KeyVisitor) -> bool {
+        self.hashes
+            .borrow()
+            .keys()
+            .for_each(|key| visit(key, KeyType::Hash));
+        false
+    }
+
+    fn random_seed(&self) -> u64 {
+        self.seeds_drawn.replace(self.seeds_drawn.get() + 1)
+    }
+    fn log(&self, _: Level, message: &str) {
+        self.log.borrow_mut().push(message.into());
+    }
+    fn clock(&self) -> &'static dyn Clock {
+        self.clock
+    }
+    fn now_ms(&self) -> u64 {
+        self.clock.since(self.started).as_millis() as u64
+    }
+    fn thread_cpu_time(&self) -> Duration {
+        self.clock.since(self.started)
+    }
+    fn status(&self) -> Status {
+        self.status.get()
+    }
+    fn work_meter(&self) -> &WorkMeter {
+        &self.work_meter
+    }
+    fn arguments_written(&self) -> u64 {
+        0
+    }
+    fn has_command(&self, _: &CStr) -> bool {
+        true
+    }
+    fn db(&self) -> Db {
+        0
+    }
+    fn select(&self, db: Db) -> bool {
+        db == 0
+    }
+    fn filled_databases(&self) -> Vec<Db> {
+        vec![0]
+    }
+    fn known_shape(&self, _: &[u8]) -> Option<Shape> {
+        None
+    }
+    fn count_dead_letters(&self, _: &[u8], _: &[u8], _: u64) {}
+    fn entries(&self, _: &[u8], _: RangeInclusive<Id>, _: Direction, _: &mut EntryVisitor) {}
+    fn without_touching(&self, _: &[u8], reads: &mut dyn FnMut()) {
+        reads();
+    }
+    fn subscribe_to_keyspace(&self) {}
+    fn memory_ratio(&self) -> f32 {
+        0.0
+    }
+    fn has_fault(&self, _: ServerFault) -> bool {
+        false
+    }
+    fn info(&self, _: &CStr) -> Box<dyn Info> {
+        Box::new(NoInfo)
+    }
+    fn publish(&self, _: &[u8], _: &[u8]) {}
+    fn checks_acls(&self) -> bool {
+        false
+    }
+    fn user_may_run(&self, _: &[u8], _: &[&[u8]]) -> bool {
+        true
+    }
+    fn user_may_read(&self, _: &[u8], _: &[u8]) -> bool {
+        true
+    }
+}
+
+impl Caller for FakeHost {
+    fn user(&self) -> User {
+        User::Internal
+    }
+    fn describe(&self) -> String {
+        "a test".into()
+    }
+    fn can_wait(&self) -> bool {
+        true
+    }
+    fn is_replicated(&self) -> bool {
+        false
+    }
+    fn may_run(&self, _: &CStr, _: &[&[u8]]) -> Option<bool> {
+        Some(true)
+    }
+    fn pass_on(&self, command: &CStr, _: &[&[u8]], _: Passing) -> Result<Answer> {
+        Err(missing_command(command))
+    }
+    fn wait(&self) -> Result<Box<dyn Waiter>> {
+        Ok(Box::new(FakeWaiter(self.answers.clone())))
+    }
+}
+
+struct FakeWaiter(Rc<RefCell<Vec<Result<Value>>>>);
+
+impl Waiter for FakeWaiter {
+    fn is_gone(&self) -> bool {
+        false
+    }
+    fn answer(self: Box<Self>, answer: Result<Value>) {
+        self.0.borrow_mut().push(answer);
+    }
+    fn begin_array(&mut self, _: usize) -> bool {
+        false
+    }
+    fn write_items(&mut self, _: &mut IntoIter<Value>, _: &dyn Fn() -> bool) -> bool {
+        true
+    }
+}

@@ -1,0 +1,25 @@
+//! `ALERT`: announces when the pending count crosses a limit.
+
+use super::Activity;
+use crate::base::error::Result;
+use crate::policy::duty::{Duty, DutyTurn, Next};
+
+pub struct AlertDuty {
+    pub limit: u64,
+}
+
+impl Duty for AlertDuty {
+    fn work(&mut self, turn: &mut DutyTurn, activity: &mut Activity) -> Result<Next> {
+        let (pending, limit) = (turn.group().require_size()?.pending, self.limit);
+        let is_above = pending > limit;
+        if std::mem::replace(&mut activity.is_alerting, is_above) != is_above {
+            let event = if is_above {
+                "pending-above"
+            } else {
+                "pending-below"
+            };
+            turn.announce(event, &format!("pending={pending} limit={limit}"));
+        }
+        Ok(Next::AfterNextReview)
+    }
+}

@@ -1,0 +1,156 @@
+use super::{PolicyRunner, RETRY, ScheduledDuty};
+use crate::base::args::Args;
+use crate::base::error::{Code, Error, Result};
+use crate::base::pace::Deadline;
+use crate::host::Host;
+use crate::host::fake::FakeHost;
+use crate::policy::duty::{Duty, DutyTurn, Next};
+use crate::policy::rules::Activity;
+use crate::policy::{Policy, SET_ARGS};
+use crate::stored;
+use crate::stream::Stream;
+use crate::work::{Gate, Place};
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+const MS: Duration = Duration::from_millis(1);
+const REVIEW_PERIOD: Duration = Duration::from_secs(1);
+
+/// The times of a duty's turns, in milliseconds.
+type Turns = Rc<RefCell<Vec<u64>>>;
+
+struct FakeDuty(Result<Next>, Turns);
+
+impl Duty for FakeDuty {
+    fn work(&mut self, turn: &mut DutyTurn, _: &mut Activity) -> Result<Next> {
+        self.1.borrow_mut().push(turn.host.now_ms());
+        self.0.clone()
+    }
+}
+
+struct Scene {
+    host: FakeHost,
+    runner: PolicyRunner,
+    place: Place,
+}
+
+impl Scene {
+    fn new(rules: &str) -> Self {
+        let host = FakeHost::default();
+        let words: Vec<_> = ["s", "g"]
+            .into_iter()
+            .chain(rules.split(' '))
+            .map(str::as_bytes)
+            .collect();
+        let args = Args::parse(SET_ARGS, &words).unwrap();
+        let policy = Policy::parse(Stream::new(&host, b"s").group(b"g"), &args).unwrap();
+        let place = Place::new(0, &policy.state_key());
+        stored::replace(&host, &place.key, policy.to_fields()).unwrap();
+        let runner = PolicyRunner::new(policy, host.now(), host.now());
+        Self {
+            host,
+            runner,
+            place,
+        }
+    }
+
+    /// Each duty always answers the same.
+    fn with_duties<const N: usize>(outcomes: [Result<Next>; N]) -> (Self, [Turns; N]) {
+        let (mut scene, mut duties) = (Self::new("TRIM"), Vec::<Box<dyn Duty>>::new());
+        let turns = outcomes.map(|outcome| {
+            let turns = Turns::default();
+            duties.push(Box::new(FakeDuty(outcome, turns.clone())));
+            turns
+        });
+        scene.runner.duties = ScheduledDuty::all(duties);
+        (scene, turns)
+    }
+
+    /// Gives the runner every turn that it asks for, up to the end of `span`.
+    fn run_for(&mut self, span: Duration) {
+        let (host, end) = (&self.host, self.host.now() + span);
+        while let Some(due) = self.runner.due().filter(|&due| due < end) {
+            host.clock.advance(due - host.now());
+            let deadline = Deadline::after(host.clock, MS);
+            self.runner.work(
+                host,
+                &mut Gate::default(),
+                deadline,
+                &self.place,
+                REVIEW_PERIOD,
+            );
+        }
+        host.clock.advance(end - host.now());
+    }
+
+    fn set_stored(&self, name: &str, value: &str) {
+        let args = [&self.place.key[..], name.as_bytes(), value.as_bytes()];
+        self.host.write(c"HSET", &args).unwrap();
+    }
+}
+
+#[test]
+fn each_duty_keeps_its_own_time() {
+    let (mut scene, [periodic, reviewed, held, failing]) = Scene::with_duties([
+        Ok(Next::After(MS * 700)),
+        Ok(Next::AfterNextReview),
+        Err(Code::TryAgain.with("held")),
+        Err(Error::new("broken")),
+    ]);
+    scene.run_for(MS * 2200);
+    assert_eq!(periodic.take(), [0, 700, 1400, 2100]);
+    assert_eq!(reviewed.take(), [0, 1000, 2000]);
+    assert!(
+        held.take()
+            .into_iter()
+            .eq((0..2200).step_by(RETRY.as_millis() as usize))
+    );
+    assert_eq!(failing.take(), [0, 1000, 2000]);
+    assert_eq!(scene.runner.held_up(), Some("held"));
+}
+
+#[test]
+fn duties_wait_while_the_group_is_missing() {
+    let (mut scene, [turns]) = Scene::with_duties([Ok(Next::AfterNextReview)]);
+    scene.host.has_group.set(false);
+    scene.run_for(MS * 1500);
+    assert!(scene.runner.held_up().unwrap().contains("consumer group"));
+    scene.host.has_group.set(true);
+    scene.run_for(MS * 1000);
+    assert_eq!((turns.take(), scene.runner.held_up()), (vec![2000], None));
+}
+
+#[test]
+fn a_policy_of_a_newer_version_stops_every_duty_and_is_logged_once() {
+    let (mut scene, [turns]) = Scene::with_duties([Ok(Next::After(MS * 600))]);
+    scene.run_for(MS * 100);
+    scene.set_stored("version", "2");
+    scene.run_for(MS * 3000);
+    assert_eq!(turns.take(), [0, 600]);
+    assert_eq!(scene.host.log.take().len(), 1);
+    scene.set_stored("version", "1");
+    scene.run_for(MS * 1000);
+    assert_eq!(turns.take(), [4000]);
+}
+
+#[test]
+fn a_runner_takes_on_changed_rules_and_ends_with_its_stored_key() {
+    let mut scene = Scene::new("REAP 60000");
+    scene.set_stored("alert", "5");
+    scene.run_for(MS);
+    assert_eq!(scene.runner.duties.len(), 2);
+    scene.host.hashes.take();
+    scene.run_for(REVIEW_PERIOD);
+    assert_eq!(scene.runner.due(), None);
+}
+
+#[test]
+fn reaping_first_looks_at_the_consumers_after_one_period() {
+    let mut scene = Scene::new("REAP 3000");
+    scene.run_for(MS * 3000);
+    assert_eq!(scene.runner.held_up(), None);
+    // The fake server has no stream to list them from.
+    scene.run_for(MS);
+    assert!(scene.runner.held_up().unwrap().starts_with("no such key"));
+}

@@ -1,0 +1,79 @@
+//! Reads the payloads of the pending entries that are about to be dead-lettered or claimed.
+
+use crate::base::value::{Bytes, Strings};
+use crate::host::WorkLimit;
+use crate::stream::{Group, Id, Row, rows_before};
+use std::ops::ControlFlow;
+
+pub struct PendingEntry {
+    pub id: Id,
+    pub owner: Option<Bytes>,
+    pub deliveries: u64,
+    pub delivered_ms: Option<u64>,
+    /// `None` for an orphan.
+    pub payload: Option<Strings>,
+}
+
+/// How much [`read_payloads`] may still gather. The entry that crosses `bytes` is the last.
+pub struct ReadLimit {
+    pub entries: usize,
+    pub bytes: usize,
+    /// What the caller will write beside each entry, such as a reason.
+    pub bytes_added_to_each: usize,
+}
+
+impl ReadLimit {
+    pub fn is_full(&self) -> bool {
+        self.entries == 0 || self.bytes == 0
+    }
+}
+
+/// Reads the payloads of the rows of `page` that are `candidates` and, knowing whether each is an
+/// orphan, `wanted`. Also answers how many rows it got through before `room` ran out, or the
+/// entries that it passed over had cost as much.
+pub fn read_payloads(
+    group: Group,
+    page: &[Row],
+    candidate: impl Fn(&Row) -> bool + Sync,
+    mut wanted: impl FnMut(&Row, bool) -> bool + Send,
+    room: &mut ReadLimit,
+) -> (Vec<PendingEntry>, usize) {
+    let ids: Vec<Id> = page
+        .iter()
+        .filter(|row| candidate(row))
+        .map(|row| row.id)
+        .collect();
+    let mut rows = page.iter().filter(|row| candidate(row));
+    let mut taken = Vec::with_capacity(ids.len());
+    let (host, now_ms) = (group.stream.host, group.stream.host.now_ms());
+    let limit = WorkLimit::new(host, WorkLimit::PAGE + room.bytes as u64);
+    let name_bytes = group.name_bytes();
+    let looked_up = group.stream.look_up(&ids, limit, |entry| {
+        let Some(row) = rows.next().filter(|row| wanted(row, entry.is_none())) else {
+            return ControlFlow::Continue(());
+        };
+        let payload = entry.map(|entry| entry.payload());
+        // Every record and every replicated claim repeats the names.
+        let names = name_bytes + row.consumer.len() + room.bytes_added_to_each;
+        room.entries = room.entries.saturating_sub(1);
+        room.bytes = room
+            .bytes
+            .saturating_sub(names + payload.as_ref().map_or(0, Strings::weight));
+        taken.push(PendingEntry {
+            id: row.id,
+            owner: row.owner().map(<[u8]>::to_vec),
+            deliveries: row.deliveries,
+            delivered_ms: row.delivered_ms(now_ms),
+            payload,
+        });
+        if room.is_full() {
+            return ControlFlow::Break(());
+        }
+        ControlFlow::Continue(())
+    });
+    let first_left = match taken.last() {
+        Some(last) if room.is_full() => last.id.next(),
+        _ => ids.get(looked_up).copied(),
+    };
+    (taken, rows_before(page, first_left))
+}

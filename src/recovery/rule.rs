@@ -1,0 +1,50 @@
+//! When an entry is dead-lettered: the options that say so, and their stored form.
+
+use crate::base::args::{ANY, Args, POSITIVE};
+use crate::base::error::Result;
+use crate::base::grammar::{Arg, KeyUse, flag, integer, key};
+use crate::stored::Fields;
+use crate::stream::Row;
+
+pub const QUEUE: Arg = key("dlq", KeyUse::Append);
+pub const MAX_DELIVERIES: Arg = integer("n").after("MAXDELIVERIES");
+pub const IDLE: Arg = integer("ms").after("IDLE");
+pub const ORPHANS: Arg = flag("ORPHANS").optional();
+pub const RATE: Arg = integer("per-second").after("RATE").optional();
+
+/// Which pending entries go to the dead-letter queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rule {
+    pub max_deliveries: u64,
+    /// The last attempt may still be running until the entry has been idle this long.
+    pub idle_ms: u64,
+    pub orphans: bool,
+}
+
+impl Rule {
+    pub fn parse(args: &Args) -> Result<Self> {
+        Ok(Self {
+            max_deliveries: args.number("MAXDELIVERIES", POSITIVE)?,
+            idle_ms: args.number("IDLE", ANY)?,
+            orphans: args.has("ORPHANS"),
+        })
+    }
+
+    pub fn is_exhausted(self, row: &Row) -> bool {
+        row.deliveries >= self.max_deliveries && row.is_idle_for(self.idle_ms)
+    }
+
+    pub fn store(self, fields: &mut Fields) {
+        fields.put_number("max-deliveries", self.max_deliveries);
+        fields.put_number("idle", self.idle_ms);
+        fields.put_flag("orphans", self.orphans);
+    }
+
+    pub fn restore(fields: &Fields) -> Result<Self> {
+        Ok(Self {
+            max_deliveries: fields.positive("max-deliveries")?,
+            idle_ms: fields.number("idle")?,
+            orphans: fields.flag("orphans")?,
+        })
+    }
+}

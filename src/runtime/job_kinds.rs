@@ -1,0 +1,15 @@
+//! Every kind of job that has a stored form.
+
+use crate::recovery::{Redrive, Sweep};
+use crate::teardown::{DeleteConsumer, DeleteGroup, DeleteKey, Purge, Trim};
+use crate::work::jobs::JobKind;
+
+pub const JOB_KINDS: &[JobKind] = &[
+    DeleteKey::KIND,
+    DeleteGroup::KIND,
+    DeleteConsumer::KIND,
+    Purge::KIND,
+    Trim::KIND,
+    Sweep::KIND,
+    Redrive::KIND,
+];

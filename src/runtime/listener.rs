@@ -1,0 +1,39 @@
+//! Passes what the catalog finds to the parts that act on it.
+
+use crate::base::error::Result;
+use crate::catalog::Listener;
+use crate::host::Host;
+use crate::policy::Policies;
+use crate::stored::Kind;
+use crate::stream::{GroupInfo, Stream};
+use crate::teardown::Leftovers;
+use crate::work::Place;
+use crate::work::jobs::Jobs;
+use std::cell::RefCell;
+
+pub struct CatalogListener<'a> {
+    pub jobs: &'a mut Jobs,
+    pub policies: &'a RefCell<Policies>,
+    pub leftovers: &'a mut Leftovers,
+}
+
+impl Listener for CatalogListener<'_> {
+    fn found_stored_key(&mut self, host: &dyn Host, kind: Kind, key: &[u8]) -> Result<()> {
+        match kind {
+            Kind::Job => self.jobs.adopt(host, key),
+            Kind::Policy => self.policies.borrow_mut().adopt(host, key).map(drop),
+            Kind::Trash => {
+                self.leftovers.notice_trash(Place::new(host.db(), key));
+                Ok(())
+            }
+        }
+    }
+
+    fn found_stream(&mut self, stream: Stream, groups: &[GroupInfo]) {
+        self.leftovers.notice_stream(stream, groups);
+    }
+
+    fn found_everything(&mut self, host: &dyn Host, may_hide_job: &dyn Fn(&Place) -> bool) {
+        self.leftovers.check_seen_trash(host.now(), may_hide_job);
+    }
+}

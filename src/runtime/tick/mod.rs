@@ -1,0 +1,212 @@
+//! The tick, which shares one slice among everything that has work to do.
+
+use super::Runtime;
+use super::listener::CatalogListener;
+use crate::base::pace::{Deadline, Throttle};
+use crate::base::panics::{catch_panic, fault};
+use crate::base::{counters, settings};
+use crate::host::Host;
+use crate::stream::cost;
+use crate::work::{Budget, Wake};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+/// Work further off than this is left to the server's cron, so that no timer blocks unloading.
+const LONGEST_TIMER: Duration = Duration::from_millis(100);
+/// How long a lane rests after a panic, so that it cannot fill the log.
+const PANIC_REST: Duration = Duration::from_secs(1);
+/// The guard must know a stream's size before its client's next command, so measurements do not
+/// wait for the budget while they take no more than this many microseconds a second.
+const URGENT_US_PER_SECOND: u64 = 20_000;
+
+/// The kinds of work. They take turns, so that many of one kind cannot starve another.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Lane {
+    Jobs,
+    Queries,
+    Policies,
+    Discovery,
+    Measuring,
+    Leftovers,
+    Monitor,
+}
+
+pub struct Schedule {
+    budget: Budget,
+    urgent_time: Throttle,
+    /// Every lane, with the next to go in front.
+    lanes: [Lane; 7],
+    resting_until: BTreeMap<Lane, Instant>,
+}
+
+impl Schedule {
+    pub fn new(now: Instant) -> Self {
+        use Lane::*;
+        Self {
+            budget: Budget::new(now),
+            urgent_time: Throttle::new(URGENT_US_PER_SECOND, Duration::from_secs(1)),
+            lanes: [
+                Jobs, Queries, Policies, Discovery, Measuring, Leftovers, Monitor,
+            ],
+            resting_until: BTreeMap::new(),
+        }
+    }
+
+    fn after_rest(&self, lane: Lane, due: Instant) -> Instant {
+        self.resting_until
+            .get(&lane)
+            .map_or(due, |&until| until.max(due))
+    }
+}
+
+impl Runtime {
+    fn due(&self, lane: Lane) -> Option<Instant> {
+        let due = match lane {
+            Lane::Jobs => self.jobs.due(),
+            Lane::Queries => (!self.queries.is_empty()).then_some(self.schedule.budget.settled()),
+            Lane::Policies => self.policies.borrow().due(),
+            Lane::Discovery => Some(self.catalog.scan_due()),
+            Lane::Measuring => self.catalog.measurement_due(),
+            Lane::Leftovers => self.leftovers.due(),
+            Lane::Monitor => self.monitor.due(),
+        };
+        due.map(|due| self.schedule.after_rest(lane, due))
+    }
+
+    fn work(&mut self, lane: Lane, host: &dyn Host, deadline: Deadline) {
+        let mut listener = CatalogListener {
+            jobs: &mut self.jobs,
+            policies: &self.policies,
+            leftovers: &mut self.leftovers,
+        };
+        match lane {
+            Lane::Jobs => self.jobs.work(host, &mut self.gate, deadline),
+            Lane::Queries => self.queries.work(host, deadline),
+            Lane::Policies => self
+                .policies
+                .borrow_mut()
+                .work(host, &mut self.gate, deadline),
+            Lane::Discovery => self.catalog.scan(host, deadline, &mut listener),
+            Lane::Measuring => self.catalog.measure(host, deadline, &mut listener),
+            Lane::Leftovers => {
+                if self.leftovers.work(host, &mut self.gate, &self.jobs) {
+                    self.catalog.scan_again_slowly();
+                }
+            }
+            Lane::Monitor => self.monitor.work(host, deadline),
+        }
+    }
+
+    fn first_due(&self) -> Option<Instant> {
+        self.schedule
+            .lanes
+            .iter()
+            .filter_map(|&lane| self.due(lane))
+            .min()
+    }
+
+    pub fn tick(&mut self, host: &dyn Host) {
+        let (started, percent) = (host.now(), settings::CPU_PERCENT.get());
+        self.schedule
+            .budget
+            .settle(started, Duration::ZERO, percent);
+        let is_urgent = self.has_urgent_work(started);
+        let has_turn = self.first_due().is_some_and(|due| due <= started)
+            && self.schedule.budget.rest(percent).is_zero();
+        let may_have_open_transaction = self.catalog.sizes.may_have_open_transaction();
+        self.guard
+            .users
+            .read_if_due(host, may_have_open_transaction);
+        if (is_urgent || has_turn) && !host.status().loading {
+            let cpu_before = host.thread_cpu_time();
+            let deadline = Deadline::after(host.clock(), settings::slice());
+            if is_urgent {
+                self.take_turn(Lane::Measuring, host, deadline);
+                let took = host.clock().since(started);
+                self.schedule.urgent_time.spend(took.as_micros() as u64);
+            }
+            if has_turn && !(is_urgent && deadline.is_due()) {
+                self.share_slice(host, deadline);
+            }
+
+            let cpu = host.thread_cpu_time().saturating_sub(cpu_before);
+            let ended = host.now();
+            let replication = cost::replication(host.arguments_written());
+            self.schedule
+                .budget
+                .settle(ended, ended - started + replication, percent);
+            count_slice(ended - started, cpu);
+        }
+        self.jobs.deliver_answers(host);
+    }
+
+    fn share_slice(&mut self, host: &dyn Host, deadline: Deadline) {
+        let mut idle_lanes = 0;
+        while idle_lanes < self.schedule.lanes.len() {
+            let [lane, ..] = self.schedule.lanes;
+            self.schedule.lanes.rotate_left(1);
+            if self.due(lane).is_none_or(|due| due > host.now()) {
+                idle_lanes += 1;
+                continue;
+            }
+            idle_lanes = 0;
+            self.take_turn(lane, host, deadline);
+            if deadline.is_due() {
+                return;
+            }
+        }
+    }
+
+    fn take_turn(&mut self, lane: Lane, host: &dyn Host, deadline: Deadline) {
+        let worked = catch_panic(|| {
+            fault::site("lane");
+            self.work(lane, host, deadline);
+            Ok(())
+        });
+        if worked.is_err() {
+            self.schedule
+                .resting_until
+                .insert(lane, host.now() + PANIC_REST);
+        }
+    }
+
+    fn has_urgent_work(&mut self, now: Instant) -> bool {
+        let due = self.catalog.urgent_measurement_due();
+        due.is_some_and(|due| self.schedule.after_rest(Lane::Measuring, due) <= now)
+            && self.schedule.urgent_time.allowance(now) > 0
+    }
+
+    /// When the next tick should come.
+    pub fn wake(&mut self, now: Instant) -> Wake {
+        if self.has_urgent_work(now) {
+            return Wake::Promptly;
+        }
+        let work = self
+            .first_due()
+            .filter(|&due| due <= now)
+            .or(self.jobs.due());
+        let rest = self.schedule.budget.rest(settings::CPU_PERCENT.get());
+        let waits = [
+            work.map(|due| due.saturating_duration_since(now).max(rest)),
+            self.jobs
+                .answers_due()
+                .map(|due| due.saturating_duration_since(now)),
+        ];
+        match waits.into_iter().flatten().min() {
+            None => Wake::Idle,
+            Some(Duration::ZERO) => Wake::Promptly,
+            Some(wait) => Wake::After(wait.min(LONGEST_TIMER)),
+        }
+    }
+}
+
+fn count_slice(took: Duration, cpu: Duration) {
+    counters::SLICES.add(1);
+    counters::LONG_SLICES.add(u64::from(cpu > settings::slice() * 2));
+    counters::BUSY_US.add(took.as_micros() as u64);
+    counters::LONGEST_SLICE_US.raise_to(took.as_micros() as u64);
+    counters::LONGEST_SLICE_CPU_US.raise_to(cpu.as_micros() as u64);
+}
+
+#[cfg(test)]
+mod tests;

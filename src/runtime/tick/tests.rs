@@ -1,0 +1,179 @@
+use super::{LONGEST_TIMER, PANIC_REST};
+use crate::base::clock::ManualClock;
+use crate::base::error::Result;
+use crate::base::pace::Deadline;
+use crate::base::settings;
+use crate::base::value::Value;
+use crate::catalog::Event;
+use crate::host::fake::FakeHost;
+use crate::host::{Caller, Host, Status, Waiter};
+use crate::policy::Policy;
+use crate::runtime::Runtime;
+use crate::work::jobs::fake::FakeTask;
+use crate::work::{Query, Wake};
+use std::time::Duration;
+use std::vec::IntoIter;
+
+const MS: Duration = Duration::from_millis(1);
+
+/// After its first scan.
+fn set_up() -> (FakeHost, Runtime) {
+    let host = FakeHost::default();
+    let mut runtime = Runtime::new(&host);
+    runtime.tick(&host);
+    (host, runtime)
+}
+
+/// Ticks as the server's timer would, and answers how much of `span` went into the ticks.
+fn run_for(host: &FakeHost, runtime: &mut Runtime, span: Duration) -> Duration {
+    let (end, mut worked) = (host.now() + span, Duration::ZERO);
+    while host.now() < end {
+        let started = host.now();
+        runtime.tick(host);
+        worked += host.now() - started;
+        host.clock.advance(match runtime.wake(host.now()) {
+            Wake::Promptly => MS / 100,
+            Wake::After(wait) => wait.max(MS),
+            Wake::Idle => MS * 100,
+        });
+    }
+    worked
+}
+
+/// Each step takes one slice.
+struct FakeQuery {
+    steps_left: u64,
+    clock: &'static ManualClock,
+}
+
+impl Query for FakeQuery {
+    fn step(&mut self, _: &dyn Host, _: Deadline) -> Result<Option<Value>> {
+        self.clock.advance(settings::slice());
+        self.steps_left -= 1;
+        Ok((self.steps_left == 0).then_some(Value::Nil))
+    }
+
+    fn unfinished(&mut self, _: &dyn Host) -> Result<Value> {
+        unreachable!()
+    }
+}
+
+fn add_query(host: &FakeHost, runtime: &mut Runtime, steps: u64, waiter: Box<dyn Waiter>) {
+    let query = FakeQuery {
+        steps_left: steps,
+        clock: host.clock,
+    };
+    runtime.queries.add(Box::new(query), 0, waiter, None);
+}
+
+fn job_steps(runtime: &Runtime) -> u64 {
+    runtime
+        .jobs
+        .active()
+        .map(|record| record.counts.examined)
+        .sum()
+}
+
+#[test]
+fn work_gets_its_share_of_the_time_and_none_while_data_loads() {
+    let (host, mut runtime) = set_up();
+    FakeTask::new(&host, "a", u64::MAX).start(&host, &mut runtime.jobs);
+    let share = MS * 10 * settings::CPU_PERCENT.get() as u32;
+    let worked = run_for(&host, &mut runtime, MS * 1000);
+    assert!(
+        worked <= share + MS && worked >= share * 9 / 10,
+        "{worked:?}"
+    );
+    host.status.set(Status {
+        loading: true,
+        ..Status::default()
+    });
+    assert_eq!(run_for(&host, &mut runtime, MS * 10), Duration::ZERO);
+}
+
+#[test]
+fn a_query_gets_as_many_slices_as_all_jobs_together() {
+    let (host, mut runtime) = set_up();
+    for key in ["a", "b", "c", "d"] {
+        FakeTask::new(&host, key, u64::MAX).start(&host, &mut runtime.jobs);
+    }
+    add_query(&host, &mut runtime, 20, host.wait().unwrap());
+    let before = job_steps(&runtime);
+    for _ in 0..40 {
+        host.clock.advance(MS * 5);
+        runtime.tick(&host);
+    }
+    assert_eq!(
+        (job_steps(&runtime) - before, host.answers.take().len()),
+        (20, 1)
+    );
+}
+
+#[test]
+fn the_timer_is_armed_only_for_jobs_and_for_work_that_is_due() {
+    let (host, mut runtime) = set_up();
+    assert_eq!(runtime.wake(host.now()), Wake::Idle);
+    for (key, pause, wait) in [("a", MS * 5000, LONGEST_TIMER), ("b", MS * 20, MS * 20)] {
+        let task = FakeTask {
+            pause_after_step: Some(pause),
+            ..FakeTask::new(&host, key, 9)
+        };
+        task.start(&host, &mut runtime.jobs);
+        assert_eq!(runtime.wake(host.now()), Wake::After(wait));
+    }
+    add_query(&host, &mut runtime, 1, host.wait().unwrap());
+    assert_eq!(runtime.wake(host.now()), Wake::Promptly);
+}
+
+struct PanickingWaiter;
+
+impl Waiter for PanickingWaiter {
+    fn is_gone(&self) -> bool {
+        panic!("a bug outside any query")
+    }
+    fn answer(self: Box<Self>, _: Result<Value>) {}
+    fn begin_array(&mut self, _: usize) -> bool {
+        false
+    }
+    fn write_items(&mut self, _: &mut IntoIter<Value>, _: &dyn Fn() -> bool) -> bool {
+        true
+    }
+}
+
+#[test]
+fn a_lane_rests_after_a_panic_while_the_others_go_on() {
+    let (host, mut runtime) = set_up();
+    add_query(&host, &mut runtime, 1, Box::new(PanickingWaiter));
+    add_query(&host, &mut runtime, 1, host.wait().unwrap());
+    FakeTask::new(&host, "a", u64::MAX).start(&host, &mut runtime.jobs);
+    run_for(&host, &mut runtime, PANIC_REST - MS * 10);
+    assert!(host.answers.borrow().is_empty() && job_steps(&runtime) > 100);
+    run_for(&host, &mut runtime, MS * 20);
+    assert_eq!(host.answers.take().len(), 1);
+}
+
+#[test]
+fn a_stored_policy_is_applied_from_the_scan_after_a_promotion_until_a_demotion() {
+    let (host, mut runtime) = set_up();
+    let key = Policy::state_key_for(b"s", b"g");
+    let fields = "version 1 key s group g trim 0 reap 60000"
+        .split(' ')
+        .map(str::as_bytes);
+    let args: Vec<_> = [&key[..]].into_iter().chain(fields).collect();
+    host.write(c"HSET", &args).unwrap();
+    let figures = |runtime: &Runtime| {
+        let has_turn = runtime.policies.borrow().due().is_some();
+        (
+            runtime.catalog.is_complete(),
+            runtime.catalog.directory.policy_count(),
+            has_turn,
+        )
+    };
+
+    runtime.handle(&host, Event::Promoted);
+    assert_eq!(figures(&runtime), (false, 0, false));
+    runtime.tick(&host);
+    assert_eq!(figures(&runtime), (true, 1, true));
+    runtime.handle(&host, Event::Demoted);
+    assert_eq!(figures(&runtime), (true, 0, false));
+}

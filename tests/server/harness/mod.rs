@@ -1,0 +1,4 @@
+//! The test harness itself.
+
+mod checks;
+mod fixtures;

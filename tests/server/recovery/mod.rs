@@ -1,0 +1,9 @@
+//! Dead letters and reclaiming.
+
+mod dlq_add;
+mod dlq_browse;
+mod dlq_redrive;
+mod dlq_sweep;
+mod model;
+mod reclaim;
+mod worker;

@@ -1,0 +1,6 @@
+//! Loading, settings, databases and panics.
+
+mod databases;
+mod loading;
+mod panics;
+mod settings;

@@ -1,0 +1,4 @@
+//! Stored forms, and other releases that read them.
+
+mod forms;
+mod rollback;

@@ -1,0 +1,4 @@
+//! Unusual data under every command.
+
+mod costly_shapes;
+mod extreme_counts;
