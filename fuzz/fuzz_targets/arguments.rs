@@ -21,7 +21,7 @@ fn labels(args: &'static [Arg]) -> Vec<&'static str> {
 fuzz_target!(|input: &[u8]| {
     let [choice, text @ ..] = input else { return };
     let all: Vec<_> = commands::all().collect();
-let command = all[usize::from(*choice) % all.len()];
+    let command = all[usize::from(*choice) % all.len()];
     let labels = labels(command.args);
     // A word of one high byte stands for a keyword, which the fuzzer would be slow to guess.
     let words: Vec<&[u8]> = text

@@ -3,10 +3,10 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use safestream::work::jobs::{StoredJob, load_task, state_key};
 use safestream::policy::Policy;
 use safestream::runtime::JOB_KINDS;
 use safestream::stored::Fields;
+use safestream::work::jobs::{StoredJob, load_task, state_key};
 
 const NAMES: &str = "key group consumer handover id started-ms started-by user total paused examined affected skipped \
     orphans-dropped ifidle force lazyfree saved-id saved-entries-read remaining idle min-deliveries range orphans dlq \
@@ -26,7 +26,12 @@ fuzz_target!(|input: &[u8]| {
     {
         fields.put(names[usize::from(*pick) % names.len()], value);
     }
-    fields.put("form", JOB_KINDS[usize::from(*form) % JOB_KINDS.len()].form.as_bytes());
+    fields.put(
+        "form",
+        JOB_KINDS[usize::from(*form) % JOB_KINDS.len()]
+            .form
+            .as_bytes(),
+    );
     if *form < 0x80 {
         REQUIRED_NUMBERS
             .split_whitespace()
@@ -52,6 +57,9 @@ fuzz_target!(|input: &[u8]| {
         fields.optional("group").unwrap_or_default(),
     );
     if let Ok(policy) = Policy::from_fields(&key, &fields) {
-        assert_eq!(Policy::from_fields(&key, &policy.to_fields().with_version()), Ok(policy));
+        assert_eq!(
+            Policy::from_fields(&key, &policy.to_fields().with_version()),
+            Ok(policy)
+        );
     }
 });

@@ -6,7 +6,7 @@ use super::id::Id;
 use super::text::{parse_number, shown};
 use std::ops::{Range, RangeInclusive};
 
-/// Milliseconds and counts: whatever fits the server's integers.
+/// The range of a time in milliseconds or of a count: whatever fits the server's integers.
 pub const ANY: RangeInclusive<u64> = 0..=i64::MAX as u64;
 pub const POSITIVE: RangeInclusive<u64> = 1..=i64::MAX as u64;
 
@@ -28,8 +28,8 @@ impl<'a> Args<'a> {
         Ok(args)
     }
 
-    /// The keys among `words`, as far as they can be read. A command whose words cannot all be
-    /// read touches no key.
+    /// The keys among `words`, up to the first word that does not parse. A command with such a word
+    /// is refused, so it touches no key.
     pub fn keys(grammar: &'static [Arg], words: &'a [&'a [u8]]) -> Vec<(usize, KeyUse)> {
         let mut args = Self {
             words,
@@ -84,7 +84,7 @@ impl<'a> Args<'a> {
     fn end_of_values(&self, option: &Arg, start: usize) -> Result<usize> {
         let length = match option.shape {
             Shape::Flag => Some(0),
-            // A count, then that many values.
+            // This block is a count, followed by that many values.
             Shape::Block([_, list]) if list.multiple => self
                 .words
                 .get(start)

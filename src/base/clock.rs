@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-/// `Sync`, so that a visitor may hold a deadline.
+/// A clock is `Sync` so that a visitor of entries, which must be `Send`, can check a deadline.
 pub trait Clock: Sync {
     fn now(&self) -> Instant;
 

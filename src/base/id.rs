@@ -24,7 +24,7 @@ impl Id {
     }
 
     fn parse_or(text: &[u8], missing_seq: u64) -> Option<Self> {
-        // From the end, because the sequence number is the short part.
+        // The search starts from the end, because the sequence number is the short part.
         match text.iter().rposition(|&byte| byte == b'-') {
             Some(dash) => Some(Self::new(
                 parse_number(&text[..dash])?,

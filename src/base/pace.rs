@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 pub struct Deadline {
     clock: &'static dyn Clock,
     at: Instant,
-    /// A remainder shorter than this is not worth the fixed cost of another page.
+    /// With less time than this left, the deadline counts as due: another page is not worth its
+    /// fixed cost.
     margin: Duration,
 }
 
@@ -22,8 +23,9 @@ impl Deadline {
         }
     }
 
-    /// For a page whose fixed cost was `span`: its items get as long, up to a slice, or that cost
-    /// would be paid again for every few of them.
+    /// Extends the deadline to `span` from now, up to one slice. A page that has just spent `span`
+    /// on its fixed cost then gets as long again for its items, and does not pay that cost for only
+    /// a few.
     pub fn at_least(self, span: Duration) -> Self {
         let span = span.min(settings::slice());
 
@@ -42,7 +44,8 @@ impl Deadline {
         self.remaining() <= self.margin
     }
 
-    /// Whether to break off in the middle of a page, which wastes reading the rest of it.
+    /// Whether the deadline is so far past that a page should stop halfway. Stopping wastes the
+    /// rows that were already read.
     pub fn is_overrun(self) -> bool {
         self.clock.now() > self.at + self.margin
     }
@@ -51,21 +54,22 @@ impl Deadline {
 /// Sizes pages from the measured cost of the previous ones.
 #[derive(Clone, Debug, Default)]
 pub struct Pacer {
-    /// Sums that halve with each page. Weighting by size keeps the fixed cost of a short page
-    /// from shrinking the next.
+    /// The time and the items of past pages. Both halve with each new page, so recent pages count
+    /// most. Adding up, not averaging, keeps a short page's fixed cost from shrinking the next
+    /// page.
     nanos: f64,
     items: f64,
 }
 
 impl Pacer {
-    /// Small, because nothing is known yet about the cost of an item.
+    /// The first page is small, because the cost of an item is not known yet.
     const FIRST_PAGE: usize = 32;
 
     pub fn page_size(&self, deadline: Deadline, largest: usize) -> usize {
         if self.items == 0.0 {
             return Self::FIRST_PAGE.min(largest);
         }
-        // A turn whose fixed costs have used up a very short slice must still get somewhere.
+        // A page always gets some time, or with a very short slice the work would never advance.
         let time = deadline.remaining().max(deadline.margin * 2) - deadline.margin / 4;
         ((time.as_nanos() as f64 * self.items / self.nanos) as usize).clamp(1, largest)
     }
@@ -92,7 +96,7 @@ pub struct Throttle {
 }
 
 impl Throttle {
-    /// At most `burst` worth of unused allowance is saved up.
+    /// Unused allowance is saved for at most the span `burst`.
     pub fn new(per_second: u64, burst: Duration) -> Self {
         let per_second = per_second as f64;
         let capacity = (per_second * burst.as_secs_f64()).max(1.0);
@@ -115,7 +119,7 @@ impl Throttle {
         self.tokens -= items as f64;
     }
 
-    /// How long until it is worth waking up: half a bucket, and at least one item.
+    /// How long to sleep until half of the bucket is available, and at least one item.
     pub fn wait(&self) -> Duration {
         let missing = (self.capacity / 2.0).max(1.0) - self.tokens;
         Duration::from_secs_f64(missing.max(0.0) / self.per_second)

@@ -28,7 +28,7 @@ impl<'a> Reader<'a> {
     /// A line of `marker` and a number, which is `None` for -1.
     #[inline(always)]
     fn header(&mut self, marker: u8) -> Read<Option<u64>> {
-        // Most are lengths and counts of one or two digits.
+        // A fast path: most of these numbers are lengths and counts of one or two digits.
         let (number, rest) = match *self.0 {
             [first, ones @ b'0'..=b'9', b'\r', _, ref rest @ ..] if first == marker => {
                 (ones - b'0', rest)
@@ -75,7 +75,7 @@ impl<'a> Reader<'a> {
     #[inline]
     pub fn array(&mut self) -> Read<usize> {
         let length = self.header(b'*')?.unwrap_or(0) as usize;
-        // Callers reserve memory by this length.
+        // Callers reserve memory by this length, so it must not exceed the bytes that are left.
         if length > self.0.len() {
             Err(Malformed)
         } else {

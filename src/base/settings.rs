@@ -41,7 +41,7 @@ settings! {
     GUARD_THRESHOLD "guard-threshold" = 20_000, Range(1, 1_000_000_000_000);
     MONITOR_INTERVAL_MS "monitor-interval-ms" = 10_000, Range(0, DAY_MS);
     METRICS_MAX_GROUPS "metrics-max-groups" = 1000, Range(1, 10_000);
-    /// The most consumers that one step lists or frees: the server has no cursor for either.
+    /// The most consumers that one step lists or frees. The server cannot do either in parts.
     MAX_CONSUMERS "max-consumers" = 10_000, Range(1, 1_000_000_000);
     MAX_JOBS "max-jobs" = 256, Range(1, 4096);
     MAX_WAITERS "max-waiters" = 1024, Range(1, 16_384);
@@ -50,7 +50,7 @@ settings! {
     STALL_WARNING_MS "stall-warning-ms" = 10, Range(1, 3_600_000);
     POLICY_DLQ_RATE "policy-dlq-rate" = 100, Range(1, 1_000_000);
     LOG_RETENTION_MS "log-retention-ms" = 7 * DAY_MS, Range(1, 3650 * DAY_MS);
-    /// The most groups of one stream that are listed: the server has no cursor for them either.
+    /// The most groups of one stream that are listed. The server cannot list them in parts.
     MAX_GROUPS "max-groups" = 5000, Range(1, 1_000_000_000);
 }
 

@@ -22,7 +22,8 @@ pub fn printable(bytes: &[u8]) -> String {
     escape(bytes, |_| true)
 }
 
-/// Also escapes what a shell expands inside double quotes, as people paste into both.
+/// Quotes for `redis-cli`, and also escapes what a shell expands inside double quotes: people paste
+/// suggested commands into both.
 fn quoted(bytes: &[u8]) -> String {
     format!("\"{}\"", escape(bytes, |byte| !b"\"\\$`!".contains(&byte)))
 }

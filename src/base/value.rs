@@ -39,7 +39,8 @@ impl Strings {
         self.ends.is_empty()
     }
 
-    /// The bytes, plus an allowance for each string: many empty fields are work to copy too.
+    /// The cost of copying the list: its bytes, plus a little for each string, since even an empty
+    /// one takes work.
     pub fn weight(&self) -> usize {
         self.bytes.len() + 64 * self.len()
     }

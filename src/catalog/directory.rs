@@ -10,7 +10,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 
-/// Stays the same when `SWAPDB` moves the policy. It is never used again.
+/// Identifies a policy, also after `SWAPDB` has moved it. No ID is used twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PolicyId(u64);
 
@@ -54,10 +54,11 @@ type DeadLetterCounts = BTreeMap<Bytes, u64>;
 
 #[derive(Default)]
 pub struct Directory {
-    /// Listed only while the monitor runs, because its passes find the ones that have gone.
+    /// The streams with groups. They are listed only while the monitor runs, because only its
+    /// passes remove those that have gone.
     streams: RefCell<ByPlace<DeadLetterCounts>>,
     streams_added: Cell<u64>,
-    /// By the place of the stored form, and the other way round.
+    /// Each policy's ID by the place of its stored form, and each place by ID.
     policy_ids: RefCell<ByPlace<PolicyId>>,
     policy_places: RefCell<BTreeMap<PolicyId, Place>>,
     last_policy_id: Cell<PolicyId>,
@@ -100,7 +101,8 @@ impl Directory {
         self.streams.borrow_mut().remove(stream);
     }
 
-    /// For when the monitor is turned off. Counters must not start again from 0.
+    /// For when the monitor is turned off. Streams with dead-letter counts stay, so that those
+    /// counters do not restart from 0.
     pub(super) fn remove_streams_without_counts(&self) {
         self.streams.borrow_mut().0.retain(|_, keys| {
             keys.retain(|_, counts| !counts.is_empty());

@@ -1,8 +1,8 @@
-//! Finds streams and stored state by scanning the key space in slices.
+//! Finds streams and stored keys by scanning the key space in slices.
 //!
-//! Keyspace events would cost every command, and slot migration sends none. So the scan runs at
-//! full pace when the data is new to this server, and at a trickle when the server's own command
-//! counts show that something may have appeared.
+//! Keyspace events cannot do this: they slow every command, and slot migration sends none. The scan
+//! runs at full pace when the data is new to this server. It runs slowly when `INFO commandstats`
+//! shows a command that may have created something.
 
 use super::KeyScan;
 use crate::base::error::{Code, Error, Result};
@@ -18,9 +18,10 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
-/// A routine scan works this long and then rests this long: 0.3% of a core.
+/// A slow scan works for the first span and then rests for the second: 0.3% of a core.
 const TRICKLE: (Duration, Duration) = (Duration::from_micros(300), Duration::from_millis(90));
-/// For what no count reveals, such as a stored key written by hand.
+/// A slow scan runs at least this often, to find what no command count reveals, such as a stored
+/// key written by hand.
 const RESCAN_AFTER: Duration = Duration::from_secs(600);
 
 /// The `INFO commandstats` fields of commands that bring a stream with groups to a new place.
@@ -131,8 +132,8 @@ impl Discovery {
         self.wanted = self.wanted.max(Some(Pace::Trickle));
     }
 
-    /// Starts over if this node's slots have changed, and answers whether they have. The scan
-    /// under way would not do: it may have passed the keys that came.
+    /// Restarts the scan if this node's slots have changed, and answers whether they have. The scan
+    /// under way may already have passed the place of the keys that arrived.
     pub fn follow_slots(&mut self, host: &dyn Host) -> bool {
         let slots = host.status().cluster.then(|| own_slots(host)).flatten();
         let has_changed = slots.is_some() && slots != self.slots;

@@ -35,12 +35,14 @@ pub enum Event {
     Swapped(Swap),
 }
 
-/// Is told what scans and measurements find. Only a primary tells it, with the key's database selected.
+/// Receives what scans and measurements find. It is called on a primary only, with the key's
+/// database selected.
 pub trait Listener {
     /// An error says why the key cannot be read.
     fn found_stored_key(&mut self, host: &dyn Host, kind: Kind, key: &[u8]) -> Result<()>;
     fn found_stream(&mut self, stream: Stream, groups: &[GroupInfo]);
-    /// A scan has shown it every stored key. `may_hide_job` tells where one could not be read.
+    /// A scan has ended, so every stored key has been reported. `may_hide_job` says whether a job
+    /// at that place could not be read.
     fn found_everything(&mut self, host: &dyn Host, may_hide_job: &dyn Fn(&Place) -> bool);
 }
 
@@ -74,7 +76,8 @@ impl Catalog {
         self.discovery.unreadable()
     }
 
-    /// Turns a scan for stored policies into a look at the directory, where that is sure to be right.
+    /// Gives `scan` the directory's policies, so that it need not scan, if the directory is known
+    /// to be complete.
     pub fn shorten_policy_scan(&mut self, host: &dyn Host, scan: &mut KeyScan) {
         // A replica lists no policies.
         if host.status().replica {
@@ -138,7 +141,7 @@ impl Catalog {
         self.measuring.due()
     }
 
-    /// The guard may need this one before a client's next command.
+    /// When the next measurement is due that the guard may need before a client's next command.
     pub fn urgent_measurement_due(&self) -> Option<Instant> {
         self.measuring.urgent_due()
     }

@@ -14,7 +14,7 @@ use crate::stream::{Group, Stream};
 use crate::work::jobs::{Purpose, Report, Task, WaitingClient};
 use crate::work::{Query, Subject};
 
-/// A caller in `MULTI` or a script gets this many slices at once, as it can get no more later.
+/// A caller in `MULTI` or a script cannot wait for later slices, so it gets this many at once.
 const SLICES_WITHOUT_WAITING: u32 = 8;
 
 pub struct Call<'a> {
@@ -108,7 +108,8 @@ impl<'a> Call<'a> {
         self.caller.can_wait() && !self.is_cluster_replica()
     }
 
-    /// It refuses the module's keyed calls, but for those that a client's own keyed command makes.
+    /// A cluster replica refuses the module's calls on keys, except inside a client's own command
+    /// on that key.
     fn is_cluster_replica(&self) -> bool {
         let status = self.host.status();
         status.cluster && status.replica

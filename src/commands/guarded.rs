@@ -1,5 +1,7 @@
-//! Where the guard redirects native commands to. Each takes the native command's arguments,
-//! and checks the caller's right to that command first: the server has checked only this one.
+//! The stand-ins: the commands that the guard redirects native ones to.
+//!
+//! Each takes the native command's arguments. It first checks the caller's right to that command,
+//! because the server has checked only the right to the stand-in.
 
 use super::{Access, Call, Command};
 use crate::base::counters::{GUARD_PROTECTED, GUARD_REFUSED, GUARD_WARNED};
@@ -166,8 +168,8 @@ fn run_natively(call: &Call, request: &Request, right: Right) -> Result<Answer> 
         .caller
         .pass_on(request.command.native, request.args, passing);
     match (outcome, &request.command.remedy) {
-        // In a migrating slot a module cannot name a missing key, where a transaction can. The
-        // remedy works key by key.
+        // In a migrating slot, a transaction may name a missing key but a module may not. The
+        // remedy avoids that, as it works key by key.
         (Err(error), Remedy::AtOnce(remedy))
             if error.is(Code::TryAgain) && right == Right::Granted =>
         {

@@ -87,7 +87,8 @@ pub static SCRIPT_CANCEL: Command = for_scripts("stream.job script-cancel", |cal
     run_for_script(call, &CANCEL)
 });
 
-/// Takes the place of all three where `STREAM.JOB` has no room for them.
+/// Replaces the three `SCRIPT-` subcommands on Valkey 8.1, which cannot unload a command with so
+/// many subcommands.
 pub static SCRIPT_STAND_IN: Command = Command {
     summary: "Internal: runs a STREAM.JOB PAUSE, RESUME or CANCEL of a script, flagged as a write.",
     args: &[text("subcommand"), text("id")],

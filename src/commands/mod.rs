@@ -25,8 +25,8 @@ use call::Call;
 pub enum Access {
     /// Reads the module's own state only.
     Status,
-    /// Steers jobs. It must work during a pause or with a failing disk, so the server does not
-    /// take it for a write; what it has to store waits for the gate.
+    /// Pauses, resumes or cancels a job. That must work during `CLIENT PAUSE` or with a failing
+    /// disk, so it is not flagged as a write. What it has to store waits for the gate.
     Control,
     Read,
     Write,

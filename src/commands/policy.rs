@@ -149,7 +149,7 @@ fn delete(call: &mut Call) -> Result<Answer> {
     let needs = match stored_policy(call, group) {
         Ok(Some(policy)) => policy.needs(),
         Err(error) if error.is(Code::NoPerm) => return Err(error),
-        // One that cannot be read can still be deleted.
+        // An unreadable policy can still be deleted.
         Ok(None) | Err(_) => vec![Right::Acknowledge.on(group.stream.key)],
     };
     call.require(&needs)?;

@@ -58,7 +58,8 @@ impl IdleScan {
             refuse!("this is no XPENDING with IDLE")
         };
         let (group, ids) = (Stream::new(host, args.key).group(args.group), args.ids);
-        // Up to the newest entry of this moment, so that it ends under any traffic.
+        // The walk ends at the entry that is newest now, so that it ends however fast new ones
+        // come.
         let pending = group.pending_range(group.require_size()?)?;
         let ids = pending.map(|pending| *ids.start()..=*pending.end().min(ids.end()));
         Ok(Self {

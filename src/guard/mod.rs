@@ -1,9 +1,9 @@
 //! Guards the native commands that would stall on a huge pending list.
 //!
-//! The server's command filter sees every command, but before it has a database, a slot or a
-//! user, and a look at a key from there can crash the server. So the filter decides from the
-//! sizes whether to redirect a command to a stand-in of the module's. The stand-in then looks at
-//! the key, with the caller at hand.
+//! The server's command filter sees every command, but before it has a database, a slot or a user,
+//! and looking at a key from there can crash the server. So the filter decides from the catalog's
+//! sizes whether to redirect a command to one of the module's, its stand-in. The stand-in has the
+//! caller's database and user, and looks at the key.
 
 mod hazard;
 mod idle_scan;
@@ -37,7 +37,8 @@ const LOG_BURST: Duration = Duration::from_secs(4);
 pub struct Guard {
     sizes: Rc<Sizes>,
     pub users: Users,
-    /// Those that `rename-command` has taken away, which must get the server's own error.
+    /// The guarded commands that `rename-command` has taken away. They are not redirected, so they
+    /// get the server's own error.
     missing_commands: Vec<&'static CStr>,
     clock: &'static dyn Clock,
     log_allowance: RefCell<Throttle>,
@@ -65,7 +66,7 @@ impl Guard {
         }
     }
 
-    /// Whether the catalog leaves it open that the command would stall on `key`.
+    /// Whether the command may stall on `key`, as far as the catalog knows.
     pub fn suspects(&self, request: &Request, key: &[u8]) -> bool {
         self.sizes.weight(key, request.target.scope).at_most >= settings::GUARD_THRESHOLD.get()
     }
@@ -87,7 +88,8 @@ impl Guard {
         }
         let is_likely = likely >= threshold;
         if is_likely {
-            // If the catalog is out of date, the same command must work when it is tried again.
+            // The catalog may be out of date. Measure again, so that a command that fails because
+            // of this redirect works when it is retried.
             self.sizes.measure_soon(key);
         }
         let stand_in = request.command.stand_in;
@@ -95,7 +97,8 @@ impl Guard {
         let is_wanted = match self.users.redirection(filtering, words, stand_in) {
             Redirection::Harmless => true,
             Redirection::DeniedAnyway => false,
-            // The stand-in would deny it too, but in its own words, and too late to abort a transaction.
+            // The server will deny this command, so it is not redirected. The stand-in would deny
+            // it too, but with another error, and too late to abort a transaction.
             _ if is_likely
                 && request.command.is_write
                 && rights::is_surely_denied(filtering, words) =>

@@ -111,7 +111,8 @@ fn rows_named(name: &[u8]) -> impl Iterator<Item = &'static GuardedCommand> {
         .filter(move |row| name.eq_ignore_ascii_case(row.native.to_bytes()))
 }
 
-/// For each length of a name, a bit for each first letter that a guarded command of that length has.
+/// A quick first test for `is_guarded`. The index is a name's length, and each bit stands for the
+/// first letter of a guarded command of that length.
 const INITIALS: [u32; 32] = {
     let (mut initials, mut row) = ([0; 32], 0);
     while row < TABLE.len() {

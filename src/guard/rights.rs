@@ -1,14 +1,15 @@
-//! What a redirect does to its sender's rights. The server checks ACLs after the filter, so it
-//! checks the right to the stand-in, and not that to the native command.
+//! What a redirect does to its sender's rights. The server checks ACLs after the filter has run. So
+//! it checks the right to the stand-in, not the right to the native command.
 
 use crate::base::value::Bytes;
 use crate::catalog::Words;
 use crate::host::{Host, Status, access};
 use std::cell::{Cell, RefCell};
 
-/// Each is checked in the filter, where the sender is not known.
+/// The most restricted users that are tracked. When the sender is unknown, the filter checks each
+/// of them.
 const MOST_RESTRICTED_USERS: usize = 16;
-/// Reading each one's rules is one step.
+/// The most users whose rules are read, since all are read in one step.
 const MOST_USERS: usize = 256;
 
 /// Who sent the command that is being filtered.
@@ -48,7 +49,8 @@ pub enum Redirection {
 
 #[derive(Default)]
 pub struct Users {
-    /// Those who lack some command. `None` if they are too many, cannot be listed, or may have changed.
+    /// The users who lack some command. `None` if they are too many, cannot be listed, or may have
+    /// changed.
     restricted: RefCell<Option<Vec<Bytes>>>,
     is_due: Cell<bool>,
 }
@@ -83,7 +85,8 @@ impl Users {
         self.is_due.set(true);
     }
 
-    /// While a transaction is open the change may still be queued, so they stay due.
+    /// Reads the users again after an `ACL` command. While a transaction is open that command may
+    /// still be queued, so they are read once more later.
     pub fn read_if_due(&self, host: &dyn Host, may_have_open_transaction: bool) {
         if self.is_due.get() && !may_have_open_transaction {
             self.read(host);

@@ -119,8 +119,8 @@ impl Visibility {
     }
 }
 
-/// Redis 6.2 only: whether `user` has every command and every key. An unknown user does only
-/// if all users do.
+/// Redis 6.2 only: whether `user` has every command and every key. If the user is unknown, this is
+/// true only when all users do.
 pub fn is_unrestricted(host: &dyn Host, user: &User) -> bool {
     match user {
         User::Internal => true,

@@ -11,7 +11,7 @@ pub enum User {
     Named(Bytes),
     /// The primary, the AOF or a module that acts for no user, none of which ACLs apply to.
     Internal,
-    /// A script on Redis 6.2, which does not tell whose it is.
+    /// The sender of a script on Redis 6.2, which does not reveal that user.
     Unknown,
 }
 
@@ -48,15 +48,15 @@ pub trait Waiter {
     fn answer(self: Box<Self>, answer: Result<Value>);
     /// Begins an answer that is written in parts. False if the server cannot take one.
     fn begin_array(&mut self, length: usize) -> bool;
-    /// Writes items until `must_stop`, and answers whether that was the last. The client gets them
-    /// all once the waiter is dropped.
+    /// Writes items until `must_stop`, and answers whether all have been written. The client
+    /// receives nothing until the waiter is dropped.
     fn write_items(&mut self, items: &mut IntoIter<Value>, must_stop: &dyn Fn() -> bool) -> bool;
 }
 
 pub enum Answer {
     Now(Value),
     Later,
-    /// By [`Caller::pass_on`].
+    /// [`Caller::pass_on`] has already sent the reply.
     Given,
 }
 

@@ -62,7 +62,8 @@ pub struct KeyInfo {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Shape {
     pub groups: u64,
-    /// Of a consumer that holds many entries. Each of its `XPENDING` rows repeats the name.
+    /// The longest name among the consumers that hold many entries. Each `XPENDING` row repeats its
+    /// consumer's name.
     pub longest_name: usize,
 }
 
@@ -72,7 +73,8 @@ pub struct Status {
     pub loading: bool,
     /// `CLIENT PAUSE`, `FAILOVER` or shutdown: a replicated write would crash the server.
     pub paused: bool,
-    /// At this instant. That alone does not mean that writes are refused.
+    /// Whether memory is over `maxmemory` at this instant. A server that evicts may still accept
+    /// writes.
     pub over_memory_limit: bool,
     /// `maxmemory-policy` is not `noeviction`.
     pub evicts: bool,
@@ -108,7 +110,8 @@ pub enum Direction {
 pub trait Entry {
     fn id(&self) -> Id;
     fn field_count(&self) -> usize;
-    /// The bytes of the names and values that are left. Only a copy of them tells.
+    /// The size in bytes of the names and values not yet read. The server tells it only by copying
+    /// them.
     fn payload_bytes(&mut self) -> usize;
     /// Appends the next `pairs` names and values, or as many as are left.
     fn read_fields(&mut self, pairs: usize, into: &mut Strings);
@@ -185,9 +188,10 @@ pub trait Host {
     );
     /// Visits the next few keys of the database; false once all have been visited.
     fn scan(&self, cursor: &mut ScanCursor, visit: &mut KeyVisitor) -> bool;
-    /// Runs `reads`, then gives `key` its LRU or LFU standing back.
+    /// Runs `reads`, then restores the LRU idle time or LFU counter that `key` had before.
     fn without_touching(&self, key: &[u8], reads: &mut dyn FnMut());
-    /// Asks for keyspace events from now on. They cost every command, so nobody asks until needed.
+    /// Asks for keyspace events from now on. They slow every command, so this is called only when
+    /// needed.
     fn subscribe_to_keyspace(&self);
 
     fn status(&self) -> Status;

@@ -22,7 +22,8 @@ pub struct Audit {
     groups_seen: u64,
     /// Most dangerous first.
     worst: Vec<(Bytes, Stats)>,
-    /// The first streams met whose groups are too many to list, with how many.
+    /// The first few streams found that have too many groups to list, each with its number of
+    /// groups.
     too_many_groups: BTreeMap<Bytes, u64>,
 }
 

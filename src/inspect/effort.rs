@@ -3,7 +3,7 @@
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     pub stuck_after_ms: u64,
-    /// How many to describe.
+    /// How many consumers to describe.
     pub consumers: usize,
 }
 
@@ -24,7 +24,7 @@ pub struct Effort {
     pub read_whole: u64,
     pub strata: usize,
     pub draws: usize,
-    /// The most that are listed, within the `max-consumers` setting.
+    /// The most consumers that are listed. The `max-consumers` setting can lower it.
     pub consumers: u64,
     pub entries_counted: u64,
     /// The limit on reading pending rows, and again on looking up their entries.
@@ -54,7 +54,8 @@ impl Effort {
         work: 512 << 10,
         tolerance: 1.5,
     };
-    /// For a scan that somebody asked for, which must not overlook a leak of consumer names.
+    /// For `STREAM.AUDIT`: light, but it lists as many consumers as allowed, so that it finds a
+    /// leak of consumer names.
     pub const AUDIT: Effort = Effort {
         consumers: u64::MAX,
         ..Self::LIGHT

@@ -22,11 +22,12 @@ pub struct ExactStats {
 }
 
 impl ExactStats {
-    /// It covers the IDs of this moment, so that it ends under any traffic.
+    /// Covers only the IDs that are pending now, so that it ends however fast new ones come.
     pub fn new(group: Group, options: Options) -> Result<Self> {
         let (facts, info) = find_group(group)?;
         let begin = || Survey::begin(group, &facts, &info, options, Effort::FULL);
-        // What the default form reads at once is also certain to work in a script.
+        // A list short enough for the default form to read whole is read at once here too, so that
+        // it works in a script.
         let at_once = (info.pending <= Effort::FULL.read_whole)
             .then(|| begin()?.read(group, Effort::FULL))
             .transpose()?;

@@ -6,11 +6,11 @@ use crate::base::settings;
 /// An entry delivered this often has been retried more than once.
 pub const RETRIED_DELIVERIES: u64 = 3;
 pub const POISON_DELIVERIES: u64 = 5;
-/// Fewer entries or consumers than this are no pattern.
+/// With fewer entries or consumers than this, no finding is drawn from their share.
 const MANY: u64 = 100;
 const MANY_RETRIED: u64 = 10;
-/// More entries than consumers have in flight beyond the end of a capped stream.
-const HOARD: u64 = 10_000;
+/// Healthy consumers of a capped stream have fewer entries than this in flight.
+const TOO_MANY_IN_FLIGHT: u64 = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finding {
@@ -71,7 +71,8 @@ pub fn judge(stats: &Stats, evidence: &Evidence, of_key: &[Finding]) -> Vec<Find
     let undelivered_waits = stats
         .oldest_undelivered_age_ms()
         .is_some_and(|age| age >= stats.stuck_after_ms);
-    // On a capped stream the backlog stays young, however long the group has been left behind.
+    // A capped stream drops its old entries, so the backlog's age does not show that a group was
+    // left behind. Its size does.
     let is_overrun = stats.undelivered.count >= MANY.max(stats.length) && stats.consumer_count > 0;
     let is_abandoned = consumer_summary.is_some()
         && !has_live_consumer
@@ -79,17 +80,19 @@ pub fn judge(stats: &Stats, evidence: &Evidence, of_key: &[Finding]) -> Vec<Find
     let is_failing = evidence.nothing_gets_through
         && stats.retried * 2 >= stats.pending
         && (stats.retried >= MANY_RETRIED || evidence.all_live_retry);
-    // A few failures that nobody retries are no habit.
+    // The consumers forget to acknowledge only if most of what they hold is stuck. A few failures
+    // that nobody retries are not enough.
     let is_forgetting = is_most(evidence.live_stuck_once, evidence.live_held)
         && (evidence.nothing_gets_through || evidence.live_stuck_once * 10 >= stats.length);
-    // A list that has outgrown its stream shows the habit even with no consumer left to watch.
+    // A pending list far longer than its stream shows missing acknowledgements, even if no consumer
+    // is live.
     let has_outgrown = |times: u64, untried: u64| {
         !has_dead_consumer
             && stats.pending > times * stats.length
             && is_most(untried, stats.pending)
     };
     let is_hoarding = has_outgrown(2, evidence.stuck_once)
-        || (stats.pending >= HOARD && has_outgrown(10, stats.delivered_once()));
+        || (stats.pending >= TOO_MANY_IN_FLIGHT && has_outgrown(10, stats.delivered_once()));
 
     let of_group = [
         (Finding::NeverAcked, is_forgetting || is_hoarding),

@@ -13,7 +13,8 @@ use crate::work::Query;
 
 /// A stream with more groups than this gets the small sample for each.
 const FEW_GROUPS: usize = 8;
-/// For a caller that cannot wait: about 25 ms of pending rows, with each group's fixed cost as rows.
+/// The most rows read for a caller that cannot wait: about 25 ms. Each group's fixed cost is
+/// counted as rows too.
 const MOST_ROWS_AT_ONCE: u64 = 50_000;
 const ROWS_PER_GROUP: u64 = 50;
 
@@ -43,7 +44,7 @@ impl KeySurvey {
         self.facts.groups.len() <= FEW_GROUPS
     }
 
-    /// Whether all of it costs about as much as one group's sample.
+    /// Whether surveying every group costs about as much as sampling one.
     pub fn is_short(&self) -> bool {
         let groups = self.facts.groups.iter();
         let large = groups.filter(|info| info.pending > Effort::LIGHT.read_whole);

@@ -1,4 +1,5 @@
-//! Surveys a stream's groups lightly, one a step, for work that visits many streams.
+//! Surveys a stream's groups with the small sample, one group a step, for work that visits many
+//! streams.
 
 use super::key_facts::KeyFacts;
 use super::survey::survey;

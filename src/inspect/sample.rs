@@ -11,16 +11,18 @@ use std::ops::RangeInclusive;
 
 /// A stratum with no more entries than this is simply listed.
 const FEW: usize = 12;
-/// Enough to tell how closely the sequence numbers of a crowded millisecond follow each other.
+/// How many IDs are listed in a crowded millisecond: enough to see how far apart its sequence
+/// numbers are.
 const FEW_WHEN_CROWDED: usize = 5;
 /// A density is measured over at least this many entries and distinct positions.
 const MEASURED_ENTRIES: f64 = 10.0;
 const MEASURED_POSITIONS: usize = 3;
-/// Enough to close in on one millisecond anywhere among all IDs.
+/// The most rounds of cutting strata finer. That is enough to narrow the whole ID range down to one
+/// millisecond.
 const ZOOMS: usize = 14;
 const ROWS_PER_DRAW: usize = 3;
 
-/// What strata are cut along.
+/// The part of an ID by which the range is cut into strata.
 #[derive(Clone, Copy)]
 enum Axis {
     Time,
@@ -81,8 +83,8 @@ struct Sampler<'a> {
     last_run: u64,
 }
 
-/// Gives `visit` the rows of `draws` draws. Answers the number of entries that the strata seem
-/// to hold: far from the true one, it means that the sample missed something.
+/// Takes `draws` samples, and gives `visit` their rows. Answers the number of entries that the
+/// strata seem to hold. If that is far from the true number, the sample missed something.
 pub fn sample(
     group: Group,
     ids: RangeInclusive<Id>,
@@ -154,8 +156,8 @@ impl Sampler<'_> {
             {
                 break;
             }
-            // The first cut is coarse. Where it shows batches, each measurement takes many calls
-            // but covers many entries, so fewer strata do.
+            // The first cut is coarse. If it shows that entries come in batches, fewer strata are
+            // used: each measurement then takes many calls, but covers many entries.
             let parts = if round == 0 {
                 wanted / 4
             } else {
@@ -308,7 +310,8 @@ impl Sampler<'_> {
         if matches!(self.axis, Axis::Time) {
             start.seq = sequence;
         }
-        // A seek into a gap finds the head of the next batch; go as far into that batch instead.
+        // A seek into a gap always lands on the first entry of the next batch. To avoid that bias,
+        // skip the same fraction into the batch.
         let in_batches = sequence > *stratum.sequences.start();
         if let Err(next_ms) = read(start, in_batches.then_some(start.ms))? {
             let again = next_ms.map_or(*self.axis.ids(first, last).start(), |ms| {

@@ -20,7 +20,7 @@ pub struct ConsumerStats {
 #[derive(Clone, Debug, Default)]
 pub struct ConsumerSummary {
     pub longest_idle_ms: Option<u64>,
-    /// The live one that holds least.
+    /// The live consumer that holds the fewest entries, to hand a dead one's over to.
     pub new_owner: Option<ConsumerInfo>,
     /// Silent, and holding entries.
     pub dead: u64,
@@ -82,7 +82,7 @@ pub struct Stats {
 /// Orders groups by danger, field by field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Severity {
-    /// 0 unless it is long enough for a finding.
+    /// The estimated stall, or 0 if it is too short for a finding.
     stall_ms: u64,
     is_troubled: bool,
     pending: u64,
@@ -94,7 +94,8 @@ impl Stats {
         self.findings.contains(&finding)
     }
 
-    /// A poor sample is no fault of the group's.
+    /// Whether the group has a finding. `sample-unreliable` does not count, as it is about the
+    /// sample.
     pub fn is_troubled(&self) -> bool {
         self.findings
             .iter()

@@ -35,14 +35,14 @@ pub struct Survey {
     tolerance: f64,
     /// Some entries were too wide to look up, so there may be more orphans.
     was_cut_short: bool,
-    /// Of a consumer that holds entries.
+    /// The longest name among the consumers that hold entries.
     longest_name: usize,
-    /// Among the oldest entries, where the list was sampled.
+    /// The tally of the oldest entries, if the list was sampled.
     oldest: Option<Tally>,
 }
 
 impl Survey {
-    /// Everything but the pending entries themselves.
+    /// Gathers everything except the pending entries themselves.
     pub fn begin(
         group: Group,
         facts: &KeyFacts,
@@ -180,7 +180,8 @@ impl Survey {
                 && live
                     .iter()
                     .all(|share| share.max_deliveries >= RETRIED_DELIVERIES),
-            // Only the rules about stuck and retried entries ask.
+            // This costs a read, so it is skipped unless a rule about stuck or retried entries
+            // needs it.
             nothing_gets_through: stats.stuck + stats.retried > 0
                 && self.recent_deliveries_are_pending(group)?,
             sample_is_reliable: self.sampled_total.is_none_or(|total| {
@@ -191,7 +192,7 @@ impl Survey {
         Ok(stats)
     }
 
-    /// Of each consumer that was seen lately.
+    /// The share of each consumer that was seen lately.
     fn live_shares(&self) -> Vec<Share> {
         let live = self
             .consumers
@@ -209,7 +210,8 @@ impl Survey {
     }
 
     fn recent_deliveries_are_pending(&self, group: Group) -> Result<bool> {
-        // Consumers that retry what they hold read no further, so no more than that can be pending.
+        // Consumers that keep retrying read nothing new, so the latest deliveries may be only as
+        // many as are pending.
         let (position, wanted) = (
             self.undelivered.position,
             RECENT_DELIVERIES
@@ -270,7 +272,8 @@ impl Survey {
     }
 }
 
-/// A sample misses rarities, but poison and orphans are nearly always the oldest entries.
+/// Adds the oldest entries to the statistics. A sample misses rare entries, and poison and orphans
+/// are nearly always the oldest.
 fn include_oldest(oldest: &Tally, stats: &mut Stats) {
     stats.stuck = stats.stuck.max(oldest.all.stuck);
     stats.poison = stats.poison.max(oldest.poison);
@@ -279,7 +282,8 @@ fn include_oldest(oldest: &Tally, stats: &mut Stats) {
     stats.deliveries.widen_to(&oldest.deliveries);
 }
 
-/// Where the consumers are not listed, the oldest entry's owner and the catalog have to tell.
+/// The longest name of a consumer that holds entries. If the consumers were not listed, it is
+/// estimated from the oldest entry's owner and the catalog.
 fn longest_name(group: Group, consumers: Option<&[ConsumerInfo]>) -> Result<usize> {
     let Some(all) = consumers else {
         let known = group.stream.host.known_shape(group.stream.key);

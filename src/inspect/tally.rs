@@ -36,7 +36,8 @@ pub struct Distribution {
 }
 
 impl Distribution {
-    /// Takes in the extremes of values that are no fair part of the sample.
+    /// Widens the minimum and maximum to include `others`, without counting its values in the
+    /// quantiles.
     pub fn widen_to(&mut self, others: &Spread) {
         if let Some(Quantiles { min, max, .. }) = &mut self.quantiles {
             (*min, *max) = (others.min.min(*min), others.max.max(*max));
@@ -82,7 +83,7 @@ impl Spread {
     }
 
     fn add(&mut self, value: u64) {
-        // It resizes itself, and so cannot refuse a value this small.
+        // The histogram resizes itself, so recording a value this small cannot fail.
         let _ = self.histogram.record(value.min(TRACKED_UP_TO));
         if let Some((_, count)) = self.buckets.iter_mut().find(|(bound, _)| value <= *bound) {
             *count += 1;

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 /// A pass rests at least this many times as long as it worked, whatever the interval.
 const REST_FACTOR: u32 = 20;
-/// A new stream does not wait a whole interval for its first figures.
+/// How soon a new stream gets its first figures, without waiting for the interval.
 const NEW_STREAM_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -75,7 +75,7 @@ pub struct Monitor {
     streams_added: u64,
     pass: Option<Pass>,
     last_started: Option<Instant>,
-    /// The earliest that the last pass's cost lets the next one start.
+    /// The earliest start of the next pass, given how long the last one worked.
     rested: Instant,
     figures: Figures,
 }

@@ -16,7 +16,7 @@ pub trait Duty {
     /// soon if the error is `TRYAGAIN`, and otherwise after the next review.
     fn work(&mut self, turn: &mut DutyTurn, activity: &mut Activity) -> Result<Next>;
 
-    /// Why it is behind, although nothing has failed.
+    /// Why the duty is behind, although nothing has failed.
     fn limited_by(&self) -> Option<&'static str> {
         None
     }
@@ -39,7 +39,7 @@ pub struct DutyTurn<'a> {
     pub gate: &'a mut Gate,
     pub deadline: Deadline,
     pub policy: &'a Policy,
-    /// Of the stored form.
+    /// Where the policy is stored.
     pub place: &'a Place,
     /// How long this server has been the one that the group's consumers talk to.
     pub serving_for: Duration,
@@ -50,7 +50,8 @@ impl<'a> DutyTurn<'a> {
         self.policy.target.on(self.host)
     }
 
-    /// To be called in the tick of every write, because memory is only a cache of the stored policy.
+    /// Call this before writing, in the same tick. It checks the gate, and that the stored policy
+    /// and its group are still there.
     pub fn require_writable(&mut self, effect: Effect) -> Result<()> {
         if let Some(hold) = self.gate.hold(self.host, effect) {
             return Err(Code::TryAgain.with(format!("waiting for: {hold}")));

@@ -54,7 +54,7 @@ impl Query for Listing {
             .state_keys
             .step(host, |key, _| Kind::of(key) == Some(Kind::Policy))?
         {
-            // One that cannot be read is reported by the log and by `GET`.
+            // An unreadable policy is left out here. The log and `STREAM.POLICY GET` report it.
             let found = self.policies.borrow_mut().adopt(host, &state_key);
             if let Ok(Some(policy)) = found {
                 self.add(host, policy);

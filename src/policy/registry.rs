@@ -17,15 +17,16 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 const MAX_POLICIES: usize = 10_000;
-/// Reviews come once a second, or with many policies at this pace overall.
+/// Each policy is reviewed once a second. With many policies, reviews are spread at least this far
+/// apart.
 const REVIEW_SPACING: Duration = Duration::from_millis(15);
 const REVIEW_PERIOD: Duration = Duration::from_secs(1);
 
 pub struct Policies {
-    /// It says which policies there are, and where.
+    /// The directory knows which policies exist, and where they are stored.
     directory: Rc<Directory>,
     runners: foldhash::HashMap<PolicyId, PolicyRunner>,
-    /// One for each runner. The turn of a removed one is skipped when it comes up.
+    /// The next turn of each runner. A removed runner's turn is skipped when it comes up.
     turns: BTreeSet<(Instant, PolicyId)>,
     primary_since: Instant,
 }
@@ -82,7 +83,8 @@ impl Policies {
     pub fn adopt(&mut self, host: &dyn Host, state_key: &[u8]) -> Result<Option<Policy>> {
         let policy = Policy::load(host, state_key)?;
         if let Some(policy) = policy.clone().filter(|_| !host.status().replica) {
-            // Its slot may have come only a moment ago, so its consumers may be new to this server.
+            // The policy's slot may have arrived a moment ago, so its consumers count as new to
+            // this server.
             self.apply(
                 Place::new(host.db(), state_key),
                 policy,
@@ -131,7 +133,7 @@ impl Policies {
         Ok(())
     }
 
-    /// Whether there was one, readable or not.
+    /// Removes the policy, readable or not, and answers whether there was one.
     pub fn delete(&mut self, host: &dyn Host, key: &[u8], group: &[u8]) -> Result<bool> {
         let place = Place::new(host.db(), &Policy::state_key_for(key, group));
         let existed = stored::exists(host, &place.key)?;
@@ -161,7 +163,7 @@ impl Policies {
                 runner.work(host, gate, deadline, &place, review_period);
                 Ok(())
             });
-            // After a panic it rests, so that it cannot fill the log.
+            // After a panic the policy waits for a whole period, so that it cannot fill the log.
             let earliest = host.now() + worked.map_or(REVIEW_PERIOD, |()| Duration::ZERO);
             match runner.due() {
                 Some(due) => drop(self.turns.insert((due.max(earliest), id))),

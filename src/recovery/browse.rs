@@ -73,7 +73,7 @@ impl Breakdown {
         self.counts.insert(name.to_vec(), 1);
     }
 
-    /// A common name survives this, however many rare ones came before it.
+    /// Makes room for new names. A common name is kept, however many rare ones came before it.
     fn forget_rarer_half(&mut self) {
         let mut counts: Vec<_> = self.counts.drain().collect();
         counts.sort_unstable_by_key(|(_, count)| Reverse(*count));

@@ -49,10 +49,10 @@ impl<'a> DeadLetters<'a> {
         }
     }
 
-    /// The checks that cost nothing.
+    /// The cheap checks on the queue. [`DeadLetters::require_room`] has the rest.
     pub fn require_queue(self) -> Result<()> {
         require_second_stream(self.source.stream, self.queue, "dead-letter queue")?;
-        // Without it, records would be written for entries that stay pending.
+        // Without `XACK`, records would be written for entries that stay pending.
         require_commands(self.queue.host, &[c"XACK"])
     }
 

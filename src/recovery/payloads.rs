@@ -28,9 +28,11 @@ impl ReadLimit {
     }
 }
 
-/// Reads the payloads of the rows of `page` that are `candidates` and, knowing whether each is an
-/// orphan, `wanted`. Also answers how many rows it got through before `room` ran out, or the
-/// entries that it passed over had cost as much.
+/// Reads the payloads of the rows of `page` that are `candidates` and `wanted`. `wanted` is also
+/// told whether the row is an orphan.
+///
+/// It also answers how many rows it got through. It stops early when the limit is reached, by
+/// payloads read or by the cost of passing over other entries.
 pub fn read_payloads(
     group: Group,
     page: &[Row],

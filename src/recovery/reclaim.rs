@@ -31,8 +31,8 @@ pub struct Reclaim<'a> {
     pub log: Option<Stream<'a>>,
 }
 
-/// The idle time that `BACKOFF` asks of an entry. The jitter is fixed for each delivery: drawn
-/// anew for each call, frequent polling would always find its smallest value.
+/// The idle time that `BACKOFF` requires of an entry. The jitter is fixed for each delivery. If it
+/// were drawn anew for each call, a client that polls often would always hit its smallest value.
 fn backoff_ms(base_ms: u64, max_ms: u64, id: Id, deliveries: u64) -> u64 {
     let doublings = deliveries.saturating_sub(1).min(63);
     let delay = base_ms.saturating_mul(1 << doublings).min(max_ms);
@@ -172,7 +172,8 @@ impl Reclaim<'_> {
         Ok((taken, walk.cursor()))
     }
 
-    /// `JUSTID` spares the server a second copy of the payloads, but leaves the count to us.
+    /// Claims the entries. `JUSTID` saves the server a second copy of the payloads, but does not
+    /// raise the delivery count, so that is set here.
     fn claim(&self, entries: &mut [PendingEntry]) -> Result<()> {
         entries.iter_mut().for_each(|entry| entry.deliveries += 1);
         let mut by_count: Vec<_> = entries

@@ -18,7 +18,8 @@ pub const DEFAULT_REASON: &[u8] = b"max-deliveries";
 pub struct Sweeper<'a> {
     pub letters: DeadLetters<'a>,
     pub rule: Rule,
-    /// Also takes an entry past its limit that is not idle: each native retry resets that time.
+    /// Whether to take an entry that is past its delivery limit even if it is not idle. Each native
+    /// retry resets the idle time, so it might never become idle.
     pub takes_overdue: bool,
     pub reason: &'a [u8],
     pub dry_run: bool,

@@ -36,7 +36,7 @@ fn clients_in_the_way(host: &dyn Host) -> Option<String> {
     let reply = host.read(c"CLIENT", &[b"LIST"]).ok()?;
     let is_in_the_way = |client: &ListedClient| {
         let last_command = client.field("cmd");
-        // The client that is running its transaction is the one that unloads.
+        // A client in the middle of `EXEC` is the one that is running this unload.
         last_command.starts_with(b"stream.")
             || (client.number("multi") > 0 && last_command != b"exec")
     };

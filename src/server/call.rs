@@ -9,8 +9,8 @@ use redis_module::raw::RedisModuleCallReply;
 use std::ffi::{CStr, c_int};
 use std::marker::PhantomData;
 
-/// In a call up to this long, an argument that the last call had in the same place is not made
-/// again. Most of a dead-letter record repeats that way.
+/// In a call with at most this many arguments, an argument equal to the last call's in the same
+/// position reuses that string. Most of a dead-letter record repeats that way.
 const REUSED_ARGUMENTS: usize = 64;
 
 /// Freeing it uses the context that made it.
@@ -42,7 +42,7 @@ impl Context {
         format: &CStr,
         args: &[&[u8]],
     ) -> std::result::Result<CallReply<'_>, c_int> {
-        // Taken out for the call, in case that comes back into the module.
+        // The strings are taken out for the call, because it may re-enter the module.
         let mut strings = self.last_arguments.take();
         strings.truncate(if args.len() <= REUSED_ARGUMENTS {
             args.len()
@@ -138,8 +138,8 @@ impl Context {
         self.call_raw(command, c"v", &[]).err() != Some(libc::ENOENT)
     }
 
-    /// From 7.0. Asking for the user of a context that has none would crash the server, and a call
-    /// as that user is the one way to tell.
+    /// Whether this context has a user, from Redis 7.0. Asking for the name of a missing user
+    /// crashes the server, so the only way to tell is to try a call as that user.
     pub fn has_user(&self) -> bool {
         // SAFETY: only reads the pointer.
         let checks_user_first = unsafe { optional_api!(RedisModule_SetContextUser).is_some() };

@@ -19,11 +19,13 @@ use std::ops::RangeInclusive;
 use std::ptr::null_mut;
 use std::time::Duration;
 
-/// Gives the selected database back when dropped: inside a command it is the client's own.
+/// The server during one entry point. Dropping it selects the original database again, because
+/// inside a command that is the client's own.
 pub struct Context {
     raw: *mut RedisModuleCtx,
     lock: ServerLock,
-    /// Kept here, because inside `EXEC` Valkey 9.1 answers the transaction's, whatever is selected.
+    /// The selected database. It is tracked here, because inside `EXEC` Valkey 9.1 reports the
+    /// transaction's database instead.
     selected: Cell<Db>,
     leaves_in: Db,
     arguments_written: Cell<u64>,
@@ -289,7 +291,8 @@ impl Host for Context {
     }
 
     fn user_may_run(&self, user: &[u8], command: &[&[u8]]) -> bool {
-        // A user that another module made has no name to be found by, but may be the caller.
+        // A user that another module made cannot be found by name. If it is the caller, it can
+        // still be checked.
         let as_caller = || {
             let name = CString::new(*command.first()?).ok()?;
             (self.user() == User::Named(user.to_vec()))

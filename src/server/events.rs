@@ -168,7 +168,7 @@ unsafe extern "C" fn on_keyspace_event(
         }
         fault::site("keyspace");
         if module.watchlist.notice(&context, event.to_bytes(), key) {
-            // Sets the timer, so that even a paused job is wound up at once.
+            // This sets the timer, so that even a paused job whose target has gone ends at once.
             return module::with_runtime(&context, |_| Ok(()));
         }
         Ok(())

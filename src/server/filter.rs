@@ -46,7 +46,7 @@ unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
 
 #[inline(always)]
 fn names_a_stream(module: &Module, command: &Filtered) -> bool {
-    // Not `any`, which the compiler does not inline here; every `DEL` pays for this loop.
+    // A plain loop, because the compiler does not inline `any` here and every `DEL` runs this.
     for index in 1..command.count() {
         if module.sizes.may_hold(command.word(index)) {
             return true;

@@ -30,7 +30,7 @@ impl<'a> OpenKey<'a> {
                 | raw::REDISMODULE_OPEN_KEY_NOTOUCH
                 | raw::REDISMODULE_OPEN_KEY_NOEFFECTS
         } else {
-            // A lookup for writing counts no hit or miss and fires no `keymiss`. Nothing is
+            // Opening for writing counts no hit or miss, and fires no `keymiss` event. Nothing is
             // written, and the module's options keep the close from signalling a change.
             raw::REDISMODULE_WRITE | raw::REDISMODULE_OPEN_KEY_NOTOUCH
         };
@@ -95,7 +95,7 @@ pub fn without_touching(context: &Context, key: &[u8], reads: &mut dyn FnMut()) 
         // SAFETY: the handle is open, and both values came from the server.
         unsafe {
             api!(RedisModule_SetLFU)(key.0, frequency);
-            // The first that reads back right; at worst the key counts as just used.
+            // Use the first value that reads back correctly. At worst the key counts as just used.
             for attempt in [idle_ms, valkey::misread_as(idle_ms), 0] {
                 let mut stored_ms = -1;
                 api!(RedisModule_SetLRU)(key.0, attempt);

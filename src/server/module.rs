@@ -1,4 +1,4 @@
-//! The loaded module's state, and the frame that entry points run in.
+//! The loaded module's state, and how an entry point gets at it.
 
 use super::blocking::GoneClients;
 use super::context::Context;

@@ -9,7 +9,8 @@ use crate::commands::{self, Access, Command};
 use crate::host::{Host, ServerFault};
 use std::ffi::{CString, c_int};
 
-/// The flags and the key range of one registered name, which on Redis 6.2 is a whole family.
+/// The flags and the key range of one registered name. Redis 6.2 has no subcommands, so there one
+/// name covers them all.
 struct Traits {
     flags: CString,
     keys: (c_int, c_int, c_int),
@@ -21,7 +22,8 @@ impl Traits {
             .iter()
             .flat_map(|command| key_args(command))
             .collect();
-        // A family is registered whole only on Redis 6.2, where no script variant is used.
+        // Script variants are not used on Redis 6.2, so they do not count towards a whole family's
+        // flags.
         let counts = |command: &&&Command| commands.len() == 1 || !command.is_script_variant();
         let access = match commands
             .iter()

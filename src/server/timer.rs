@@ -13,7 +13,7 @@ use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
-/// The server's timers follow the wall clock. One this late was caught by a step of that clock.
+/// The server's timers follow the wall clock. If a timer is this late, that clock was set back.
 const OVERDUE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Default)]

@@ -77,10 +77,10 @@ pub fn misread_as(idle_ms: i64) -> i64 {
     (idle_ms / 1000 + 4) / 8 % MODULUS * INVERSE_OF_125 % MODULUS
 }
 
-/// Runs a `call` that the cluster check has refused, with the server's verdict cleared first.
+/// Repeats a `call` that the cluster check has refused, after clearing the server's stale verdict.
 ///
 /// Valkey 9.1 lends the same few clients to scripts and to modules. After a script has named keys
-/// of two slots, its client is refused every later call as cross-slot. The server clears that
+/// of two slots, every later call on its client is refused as cross-slot. The server clears that
 /// flag only when a filter gives the command a new name.
 pub fn with_fresh_routing<T>(context: &Context, call: impl FnOnce() -> T) -> T {
     let filter = Registration::default();
@@ -145,9 +145,9 @@ impl SenderDb {
     }
 }
 
-/// No event names the database that a copy comes from, and a filter is not told. So a `COPY`
-/// that names a database goes through a command of the module's, which knows. A sender who lacks
-/// the right to that is spared it where the connection's database is certain.
+/// Redirects `COPY … DB` to a command of the module's, which notes the database that it was sent
+/// in. Neither the keyspace event nor the filter is told that database. If the sender lacks the
+/// right to that command, the connection's database is used instead, where that is certain.
 unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
     let _ = catch_panic(|| {
         // SAFETY: this is an entry point, and the filter context is valid during it.

@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Fields {
     strings: Strings,
-    /// The lowest version whose readers understand what has been put.
+    /// The lowest version of this form that can express the values put so far.
     needed_version: Version,
 }
 
@@ -33,8 +33,8 @@ impl Fields {
         self.strings.iter()
     }
 
-    /// To be called beside a `put` that an older release would misread, or wrongly ignore. That
-    /// release then leaves this one value alone, and still reads all the others.
+    /// Call this beside a `put` that an older release would misread or wrongly ignore. That release
+    /// then refuses this one stored key, and still reads all the others.
     pub fn require_version(&mut self, version: Version) {
         self.needed_version = self.needed_version.max(version);
     }
@@ -43,7 +43,7 @@ impl Fields {
         self.needed_version
     }
 
-    /// Adds the field `version`, which makes these a whole stored form.
+    /// Adds the field `version`, which completes the stored form.
     pub fn with_version(mut self) -> Self {
         self.put_number("version", self.needed_version.0);
         self

@@ -15,7 +15,7 @@ use std::ffi::CStr;
 
 pub const PREFIX: &str = "safestream:";
 
-/// Of one kind of stored form. Policies, and each form of job, number their own.
+/// The version of one kind of stored form. Policies and each kind of job count separately.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub u64);
 
@@ -28,7 +28,7 @@ impl Default for Version {
 /// Reads one version of one kind.
 pub type Loader<T> = fn(&Fields) -> Result<T>;
 
-/// What keeping a stored form takes.
+/// The native commands that reading and writing stored forms needs.
 pub const COMMANDS: &[&CStr] = &[c"EXISTS", c"HGETALL", c"HSET", c"UNLINK"];
 
 /// No stored form comes near this, so a larger hash is not read at all.
@@ -92,7 +92,8 @@ pub fn refuse_reserved(key: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Unlike a look at the key, this fails with `TRYAGAIN` where its slot is not at home here.
+/// Unlike [`Host::key_info`], this fails with `TRYAGAIN` if the key's slot is migrating or belongs
+/// to another node.
 pub fn exists(host: &dyn Host, key: &[u8]) -> Result<bool> {
     Ok(host.read(c"EXISTS", &[key])?.count()? == 1)
 }

@@ -94,8 +94,9 @@ pub fn replication(arguments: u64) -> Duration {
     Duration::from_nanos(arguments * ARGUMENT_REPLICATION_NS)
 }
 
-/// The groups' part of the server's estimate for `UNLINK`. It takes the first group by name
-/// for typical, which is why an empty one there makes `UNLINK` as slow as `DEL`.
+/// The groups' part of the work that the server estimates for `UNLINK`. The server assumes that
+/// every group is as large as the first by name. If that one is empty, `UNLINK` is as slow as
+/// `DEL`.
 pub fn unlink_effort(groups: &[GroupInfo]) -> u64 {
     groups
         .first()

@@ -12,7 +12,8 @@ pub struct Counted {
 }
 
 pub const USUAL_FIELDS: u64 = 8;
-/// Stepping past an entry with more fields than this is not worth knowing whether another follows.
+/// The iterator must pass every field of an entry to reach the next. After an entry with more
+/// fields than this, the count stops without checking for another.
 const WIDE_ENTRY: usize = 10_000;
 /// Stepping over more unwanted fields than this costs more than a new seek.
 const SEEK_COST_IN_FIELDS: usize = 64;
@@ -35,7 +36,8 @@ impl<'a> Stream<'a> {
         self.end_of(ids, Direction::NewestFirst)
     }
 
-    /// Counts up to `limit` entries of `ids`; fewer if they are wide, as each field is a step.
+    /// Counts up to `limit` entries of `ids`. It stops earlier on wide entries, because each field
+    /// costs a step.
     pub fn count_up_to(self, ids: RangeInclusive<Id>, direction: Direction, limit: u64) -> Counted {
         let mut counted = Counted {
             count: 0,
@@ -80,7 +82,8 @@ impl<'a> Stream<'a> {
         let (mut wanted, mut stopped) = (ids, false);
         while let (Some(&first), false) = (wanted.first(), stopped) {
             let (mut stepped_over, mut has_more) = (0, false);
-            // With no upper bound, so that the entry which a seek ends on counts as work done.
+            // The range has no upper bound. With one, the server could pass over an entry without
+            // showing it, and the meter would miss that work.
             self.visit(first..=Id::MAX, |entry| {
                 let id = entry.id();
                 stepped_over += entry.field_count();
@@ -108,8 +111,8 @@ impl<'a> Stream<'a> {
         ids.len() - wanted.len()
     }
 
-    /// For the leading ones of the ascending `ids`, as far as `limit` allows, whether the payload
-    /// is gone.
+    /// For each of the ascending `ids`, whether its payload is gone. The answer is shorter than
+    /// `ids` if `limit` was reached.
     pub fn orphaned(self, ids: impl Iterator<Item = Id>, limit: WorkLimit) -> Vec<bool> {
         let ids: Vec<Id> = ids.collect();
         let mut orphaned = Vec::with_capacity(ids.len());

@@ -38,7 +38,7 @@ impl From<Group<'_>> for GroupName {
 
 /// Listing up to this many groups is the cheapest way to size one of them.
 const FEW_GROUPS: u64 = 100;
-/// Among more groups, a pending list shorter than this is simply counted.
+/// On a stream with more groups, a pending list shorter than this is sized by reading it.
 const SHORT_LIST: usize = 64;
 const LONG_LIST: usize = 1000;
 /// This many consumers are listed well within a slice.
@@ -147,8 +147,8 @@ impl<'a> Group<'a> {
             .find(|consumer| consumer.name == name))
     }
 
-    /// How many entries `consumer` holds. Among too many consumers to list, one that holds a long
-    /// list is taken to hold all of the group's.
+    /// How many entries `consumer` holds. If there are too many consumers to list and this one
+    /// holds many entries, the answer is the group's total, as an upper bound.
     pub fn held_by(self, consumer: &[u8], size: GroupSize) -> Result<u64> {
         if size.has_at_most(QUICKLY_LISTED_CONSUMERS) {
             return Ok(self.consumer(consumer)?.map_or(0, |found| found.pending));
@@ -252,7 +252,8 @@ impl<'a> Group<'a> {
         self.stream.host.write(c"XACK", &args)?.count()
     }
 
-    /// What the names add to each command, and to each record, about this group.
+    /// The bytes of the key and the group's name. Every command and record about this group repeats
+    /// them.
     pub fn name_bytes(self) -> usize {
         self.stream.key.len() + self.name.len()
     }

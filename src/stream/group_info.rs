@@ -51,7 +51,7 @@ impl GroupInfo {
 #[derive(Clone, Copy, Debug)]
 pub struct GroupSize {
     pub pending: u64,
-    /// Only the list of all groups tells this, so it is `None` where that was not read.
+    /// `None` unless the stream's groups were listed: only `XINFO GROUPS` counts consumers.
     pub consumers: Option<u64>,
 }
 

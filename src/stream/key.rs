@@ -112,8 +112,8 @@ impl<'a> Stream<'a> {
         ))
     }
 
-    /// Runs `look` without counting as a use of the key: a look must not save a cold stream from
-    /// eviction.
+    /// Runs `look` without counting as a use of the key, so that the module does not save a cold
+    /// stream from eviction.
     pub fn without_touching<T>(self, look: impl FnOnce() -> Result<T>) -> Result<T> {
         let (mut look, mut found) = (Some(look), None);
         self.host
@@ -124,7 +124,8 @@ impl<'a> Stream<'a> {
     /// Refuses a destination that `XADD` could not append `entries` to.
     pub fn require_room(self, entries: u64) -> Result<()> {
         if self.find()?.is_none() {
-            // In a migrating slot the key may only be missing from this node.
+            // In a migrating slot the key may already be on the other node. Then this call fails
+            // with `TRYAGAIN`.
             return self.host.read(c"XLEN", &[self.key]).map(drop);
         }
         let room = u128::MAX - u128::from(self.info()?.last_id);

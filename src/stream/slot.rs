@@ -34,7 +34,8 @@ pub fn of(key: &[u8]) -> usize {
     usize::from(CRC16.checksum(tag.unwrap_or(key))) % SLOTS
 }
 
-/// A hash tag in the slot of `key`. The key itself cannot serve: it may contain braces.
+/// A hash tag that falls in the slot of `key`. The key itself cannot be the tag, because it may
+/// contain braces.
 pub fn tag_for(key: &[u8]) -> u32 {
     TAGS[of(key)]
 }

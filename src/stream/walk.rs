@@ -8,17 +8,18 @@ use crate::base::value::Bytes;
 use crate::host::WorkLimit;
 use std::ops::RangeInclusive;
 
-/// Keeps a page's reply within one of the server's 16 KiB blocks, and its entries in the
-/// processor's cache between the read and the action.
+/// The most rows in a page. Its reply then fits one of the server's 16 KiB blocks, and its entries
+/// stay in the processor's cache between reading them and acting on them.
 const LARGEST_PAGE: usize = 256;
 
-/// An `XPENDING` row without its consumer's name.
+/// The bytes of an `XPENDING` row, not counting its consumer's name.
 const ROW_BYTES: usize = 64;
-/// The first page where nothing is known of the consumers' names, and how fast pages then grow.
+/// The rows of the first page when the length of the consumers' names is unknown. Pages then grow
+/// by this factor.
 const CAUTIOUS_PAGE: usize = 4;
 const CAUTIOUS_GROWTH: usize = 8;
-/// A page has at least a row for this many bytes of key and group name. Every call copies those,
-/// and with time alone as the guide, that cost would shrink the page to a single row.
+/// A page has at least one row for every this many bytes of key and group name. Every call copies
+/// those names, and without a minimum that fixed cost would shrink the page to a single row.
 const NAME_BYTES_PER_ROW: usize = 4096;
 
 /// How many `XPENDING` rows with a consumer's name of this length fit in `bytes`; at least one.
@@ -99,7 +100,7 @@ pub struct Walk {
 }
 
 impl Walk {
-    /// Over the group's list, or over the own list of `consumer`.
+    /// Walks the group's pending list, or only the entries that `consumer` holds.
     pub fn new(ids: Option<RangeInclusive<Id>>, consumer: Option<&[u8]>) -> Self {
         Self {
             remaining: ids.filter(|ids| !ids.is_empty()),
@@ -199,7 +200,7 @@ impl Walk {
             return Ok(0);
         };
         let (end, size) = (*ids.end(), size.min(self.most_rows(group)));
-        // One row more than the page tells whether anything follows it.
+        // The one extra row shows whether anything follows this page.
         let reply = group.pending(ids, size + 1, self.consumer.as_deref())?;
         let rows = read_rows(reply.reader())?;
         self.last_rows = size;

@@ -19,7 +19,8 @@ pub struct DeleteConsumer {
     consumer: Bytes,
     handover: Option<Handover>,
     safeguards: Safeguards,
-    /// Also what the consumer reads during the job, as `XGROUP DELCONSUMER` at its end would.
+    /// Whether to drop what the consumer reads during the job too, as a native `XGROUP DELCONSUMER`
+    /// at the job's end would.
     takes_everything: bool,
     walk: Walk,
 }
@@ -90,7 +91,7 @@ impl DeleteConsumer {
         if turn.origin.dry_run || self.holds_entries(group)? {
             return Ok(true);
         }
-        // Creating it is the cheap way to find out whether it exists.
+        // Trying to create the consumer is the cheap way to find out whether it exists.
         let is_new = group.manage("CREATECONSUMER", &[&self.consumer])?.count()? == 1;
         if is_new {
             group.manage("DELCONSUMER", &[&self.consumer])?;
@@ -141,7 +142,7 @@ impl Task for DeleteConsumer {
 
     fn progress(&self, fields: &mut Fields) {
         fields.put_range("remaining", self.walk.remaining());
-        // A release that does not know this field only drops less.
+        // An older release may ignore this field safely: it then drops fewer entries.
         fields.put_number("takes-everything", self.takes_everything.then_some(1));
     }
 

@@ -1,8 +1,9 @@
 //! Empties a pending list of a stream that the background thread will free afterwards.
 //!
-//! jemalloc returns a free run of 8 MiB to the kernel at once, in the thread that completes the
-//! run, and that takes milliseconds. So a few entries are spared, which keeps the runs short until
-//! jemalloc's own thread has returned them. The last of those entries go with the stream.
+//! When 8 MiB in a row become free, jemalloc returns them to the kernel at once, on the thread that
+//! freed the last piece. That takes milliseconds. So a few scattered entries are spared for a
+//! while, which keeps the free runs short until jemalloc's own thread has returned them. The
+//! entries still spared at the end are freed with the stream.
 
 use crate::base::error::Result;
 use crate::stream::{Group, Id, Walk};
@@ -11,7 +12,8 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 const SPARED_ONE_IN: usize = 16_384;
-/// jemalloc's thread takes ten seconds. Kept for good, they would slow every later lookup down.
+/// How long an entry is spared. jemalloc's thread needs ten seconds. Sparing entries for good would
+/// slow every later lookup.
 const SPARED_FOR: Duration = Duration::from_secs(15);
 
 #[derive(Default)]

@@ -40,7 +40,8 @@ impl DeleteGroup {
     }
 }
 
-/// A group without the fence is not the one the job was started for, or is wanted again.
+/// Fails if the fence has gone. Then either this is a new group of the same name, or someone has
+/// set its position to keep it.
 fn require_fenced(group: Group) -> Result<GroupInfo> {
     let info = group.find_among(u64::MAX)?.ok_or_else(|| group.missing())?;
     if !is_fenced(&info) {
@@ -49,8 +50,8 @@ fn require_fenced(group: Group) -> Result<GroupInfo> {
     Ok(info)
 }
 
-// There are no `options`: a group has one deletion at a time, or a second would save the fence
-// as the position to go back to.
+// This task has no `options`, so any two deletions of a group are the same job. A second job would
+// save the fence as the group's position.
 impl Task for DeleteGroup {
     fn form(&self) -> &'static str {
         Self::KIND.form
@@ -77,7 +78,8 @@ impl Task for DeleteGroup {
         };
         turn.counts.total = Some(size.pending);
         let is_small = size.pending <= FREED_AT_ONCE;
-        // A small group among too many to list goes without knowing its consumers or its position.
+        // A small group is destroyed at once. That needs neither its consumers nor its position, so
+        // it works on a stream with too many groups to list.
         let info = match group.stream.groups_up_to(self.safeguards.most_groups())? {
             Groups::Listed(groups) => group.among(groups),
             Groups::TooMany(_) if is_small && self.safeguards.if_idle_ms.is_none() => None,

@@ -79,9 +79,10 @@ impl DeleteKey {
         )?;
         self.trash = Kind::Trash.key(&self.key, job_id);
         host.write(c"RENAME", &[&self.key, &self.trash])?;
-        // Expiry would free it on the main thread.
+        // Without this, an expiry could free the trash key on the main thread.
         host.write(c"PERSIST", &[&self.trash])?;
-        // Now rather than at the end, so that a plain UNLINK is safe at any point.
+        // The stream is padded now, not at the end, so that a plain `UNLINK` of the trash key is
+        // safe at any point.
         lazyfree::pad(Stream::new(host, &self.trash), groups)?;
         self.phase = Phase::Draining(Some(holding_entries(groups.to_vec())));
         Ok(())
@@ -217,7 +218,8 @@ impl Task for DeleteKey {
         matches!(self.phase, Phase::Freeing(_))
     }
 
-    /// By its own name only: an administrator who renamed it out of the trash wants to keep it.
+    /// Frees the stream only under its trash name. An administrator who has renamed it wants to
+    /// keep it.
     fn release(&mut self, host: &dyn Host, place: &Place) -> Result<()> {
         if place.key == self.trash {
             return host.write(c"UNLINK", &[&self.trash]).map(drop);

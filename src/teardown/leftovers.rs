@@ -16,13 +16,14 @@ use crate::work::{Effect, Gate, Place};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-/// While writes are held.
+/// How soon to try again while the gate holds writes back.
 const RETRY: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Leftovers {
     to_check: BTreeSet<Place>,
-    /// A trash key's job may be stored anywhere in the scan, so these wait for its end.
+    /// The trash keys that the current scan has found. They are checked when it ends, because it
+    /// may not have reached their jobs yet.
     trash_seen: BTreeSet<Place>,
     /// A failure is logged once for each key.
     reported: BTreeSet<Place>,
@@ -30,7 +31,8 @@ pub struct Leftovers {
 }
 
 impl Leftovers {
-    /// Takes note if a user's stream in the selected database has a mark that may have no job.
+    /// Notes a user's stream in the selected database if it has a fence or pad groups whose job may
+    /// have gone.
     pub fn notice_stream(&mut self, stream: Stream, groups: &[GroupInfo]) {
         let is_stray = |info: &GroupInfo| {
             is_pad(info) || (is_fenced(info) && !has_deletion_job(stream.group(&info.name)))
@@ -44,7 +46,8 @@ impl Leftovers {
         self.trash_seen.insert(place);
     }
 
-    /// After a scan that has picked up every job it could. `may_have_job` tells where it could not.
+    /// Queues the trash keys that a finished scan has found. `may_have_job` says where the scan
+    /// could not read a job.
     pub fn check_seen_trash(&mut self, now: Instant, may_have_job: impl Fn(&Place) -> bool) {
         for place in std::mem::take(&mut self.trash_seen) {
             if !may_have_job(&place) {
@@ -89,7 +92,8 @@ fn clean_up(stream: Stream, jobs: &Jobs) -> Result<()> {
     if stream.find()?.is_none() {
         return Ok(());
     }
-    // While a slot migrates, the job may just have gone ahead. Naming a missing key fails then.
+    // While a slot migrates, the job may already be on the other node. Naming a missing key then
+    // fails with `TRYAGAIN`.
     stored::exists(stream.host, &Kind::Job.key(stream.key, ""))?;
     match Kind::of(stream.key) {
         Some(Kind::Trash) => remove_trash(stream, jobs),

@@ -90,7 +90,8 @@ impl Task for Purge {
     fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
         let group = self.target.on(turn.host);
         let (now_ms, started_ms) = (turn.host.now_ms(), turn.origin.started_ms);
-        // The walk ends at the newest ID of the start, but a rewound group delivers below that.
+        // Entries first delivered after the command are spared. The walk's range leaves out most of
+        // them, but a group that was rewound delivers old IDs again.
         let is_new = |row: &Row| row.deliveries == 1 && row.delivered_ms(now_ms) > Some(started_ms);
         self.walk.page(group, turn.deadline, |page| {
             let (mut rows, looked_at) = self.filter.select(group.stream, page);

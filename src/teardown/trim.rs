@@ -12,11 +12,12 @@ use crate::work::fence::true_position;
 use crate::work::jobs::{Counts, Flow, JobKind, Task, Turn};
 use std::ops::{ControlFlow, RangeInclusive};
 
-/// Trims page by page. Every page asks every group afresh, so one that was created or rewound a
-/// moment ago holds its entries.
+/// Trims page by page. Every page checks every group again, so a group that was created or rewound
+/// a moment ago keeps its entries.
 #[derive(Debug)]
 pub struct Trimmer {
-    /// It ends at the newest entry of the start, so that producers cannot keep it going.
+    /// The IDs still to trim. The range ends at the newest entry when the trim started, so that
+    /// producers cannot keep it going.
     remaining: Option<RangeInclusive<Id>>,
 }
 
@@ -32,10 +33,10 @@ impl Hold {
         let mut hold: Option<Hold> = None;
         for info in stream.groups()? {
             let group = stream.group(&info.name);
-            // Where a fenced group stood is not always known. Then everything is kept.
+            // If a fenced group's true position is unknown, every entry is kept.
             let unread = true_position(group, &info)
                 .map_or(first, |position| position.next().unwrap_or(Id::MAX));
-            // Orphans before the first entry hold nothing.
+            // A pending ID before the first entry is an orphan, and protects no entry.
             let pending = if info.pending > 0 {
                 group.first_pending(first..=Id::MAX)?
             } else {
@@ -74,11 +75,12 @@ impl Trimmer {
             return Ok(true);
         };
         let Some(first) = stream.first_in(ids.clone()) else {
-            // Also how a key looks that is no stream any more, or has left for another node.
+            // No entry is left. The same is seen if the key is no longer a stream or has migrated,
+            // and this call then gives the error.
             return stream.listable_groups().map(|_| true);
         };
 
-        // With no group, nobody has said that anything may go.
+        // A stream with no groups is not trimmed: nobody has acknowledged anything.
         let Some(hold) = Hold::find(stream, first)? else {
             return Ok(true);
         };
@@ -90,7 +92,8 @@ impl Trimmer {
         let deadline = deadline.at_least(stream.host.clock().since(started));
         let (mut count, mut last) = (0, first);
         stream.visit(first..=last_free.min(*ids.end()), |entry| {
-            // Freeing a payload takes less time than copying it, so the deadline bounds both.
+            // Reading the payloads measures what freeing them will cost. Freeing is quicker than
+            // copying, so the deadline bounds both.
             if !dry_run {
                 entry.payload_bytes();
             }
@@ -110,8 +113,8 @@ impl Trimmer {
             return Ok(true);
         };
 
-        // A real trim takes the oldest entries, so it must always look from the very
-        // start: under a policy the stream may have been replaced since the last page.
+        // A real trim removes the oldest entries, so it must check from the stream's very first
+        // one. Under a policy, the stream may have been replaced since the last page.
         let from = if dry_run { kept_from } else { Id::MIN };
         self.remaining = (kept_from <= *ids.end()).then_some(from..=*ids.end());
         Ok(self.remaining.is_none())
@@ -137,7 +140,7 @@ impl Trim {
     }
 
     fn load_v1(fields: &Fields) -> Result<Self> {
-        // Only its end counts, whatever the stored start says.
+        // Only the end of the stored range is used, as a trim always starts from the first entry.
         let remaining = fields.range("remaining")?.map(|ids| Id::MIN..=*ids.end());
         Ok(Self {
             key: fields.bytes("key")?.to_vec(),

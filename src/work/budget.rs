@@ -15,8 +15,9 @@ pub enum Wake {
     Idle,
 }
 
-/// A balance of time: the share flows in, and work takes it out. A tick runs a whole slice
-/// whenever the balance is positive, because short slices waste their fixed cost.
+/// A balance of time. It grows by `cpu-percent` of the time that passes, and work is subtracted
+/// from it. Whenever it is positive a tick runs a whole slice, because short slices waste their
+/// fixed cost.
 #[derive(Debug)]
 pub struct Budget {
     balance_ns: i64,
@@ -31,7 +32,7 @@ impl Budget {
         }
     }
 
-    /// A moment that is always in the past.
+    /// When the balance was last updated. It also serves as a due time that has always passed.
     pub fn settled(&self) -> Instant {
         self.settled
     }

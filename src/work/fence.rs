@@ -1,6 +1,9 @@
-//! A group that is being deleted is fenced: its position is the largest ID, so it gets no new
-//! deliveries. Its true position is in the job's stored form, and also in the name of an empty
-//! consumer, the fence's label. The label travels with the stream when the job does not.
+//! Fences a group that is being deleted: its position is set to the largest ID, so it gets no new
+//! deliveries.
+//!
+//! The group's true position is saved twice: in the job's stored form, and in the name of an empty
+//! consumer, the fence's label. The label stays with the stream if that is copied or migrated
+//! without its job.
 
 use super::jobs::bare_request_key;
 use crate::base::error::Result;
@@ -22,10 +25,10 @@ pub fn is_fence_label(consumer: &[u8]) -> bool {
     consumer.starts_with(LABEL_PREFIX.as_bytes())
 }
 
-/// Where a fenced group stood.
+/// The position that a group had before it was fenced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fence {
-    /// Of several labels, the latest counts.
+    /// When the fence was set. If a group has several labels, the latest one counts.
     raised_ms: u64,
     pub position: Id,
     entries_read: Option<u64>,
@@ -119,12 +122,14 @@ pub fn deletion_key(group: Group) -> Bytes {
     bare_request_key(DELETION_FORM, group.into())
 }
 
-/// It looks at the stored form, so it holds on a replica too.
+/// Whether the group's deletion is stored. This reads the key, not memory, so it works on a replica
+/// too.
 pub fn has_deletion_job(group: Group) -> bool {
     group.stream.host.key_info(&deletion_key(group)).is_some()
 }
 
-/// The last ID that the group has really been given. `None` for a fenced group with no stored job.
+/// The last ID that was really delivered to the group. `None` if it is fenced and has no stored
+/// job.
 pub fn true_position(group: Group, info: &GroupInfo) -> Option<Id> {
     if !is_fenced(info) {
         return Some(info.position);

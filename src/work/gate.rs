@@ -27,7 +27,8 @@ pub struct Gate {
 #[derive(Clone, Copy)]
 struct Health {
     hold: Option<&'static str>,
-    /// `None` with no replicas, or with the check turned off.
+    /// How many bytes a replica may be behind. `None` with no replicas, or with the check turned
+    /// off.
     lag_limit: Option<u64>,
 }
 

@@ -7,8 +7,8 @@ use crate::stream::{GroupInfo, Groups, Stream};
 
 const PAD_PREFIX: &str = "safestream:pad:";
 
-/// Adds empty groups until their number alone takes the server's estimate over its threshold.
-/// They replicate, so a replica without the module frees the key in the background too.
+/// Adds empty groups until their number alone makes `UNLINK` free the stream in the background.
+/// They replicate, so the same holds on a replica without the module.
 pub fn pad(stream: Stream, groups: &[GroupInfo]) -> Result<()> {
     let names = (0..).map(|number| format!("{PAD_PREFIX}{number}"));
     let unused = names.filter(|name| groups.iter().all(|group| group.name != name.as_bytes()));
@@ -65,7 +65,8 @@ impl Backlog {
         })
     }
 
-    /// The thread works in order, so later additions need not be waited for.
+    /// Whether everything that was queued at that moment has been freed. The thread works in order,
+    /// so later additions do not matter.
     pub fn is_cleared(self, host: &dyn Host) -> bool {
         let (freed, queued) = Self::read(host);
         queued == 0 || freed >= self.freed_when_clear

@@ -28,7 +28,8 @@ fn has_keys_to_evict(host: &dyn Host) -> bool {
     lines.any(|line| !line.contains(",expires=0,"))
 }
 
-/// For a command, which the server has just made room for if it could.
+/// The check for a client's command. The server has already evicted what it could before running
+/// it.
 pub fn require_memory(host: &dyn Host) -> Result<()> {
     if is_full(host) {
         return Err(Code::Oom.with(

@@ -16,7 +16,7 @@ pub trait Query {
     /// One page of work; the answer once there is one.
     fn step(&mut self, host: &dyn Host, deadline: Deadline) -> Result<Option<Value>>;
 
-    /// What a caller that cannot wait gets when the time is up.
+    /// The answer for a caller that cannot wait, when its time is up.
     fn unfinished(&mut self, host: &dyn Host) -> Result<Value>;
 
     fn run_until(&mut self, host: &dyn Host, deadline: Deadline) -> Result<Option<Value>> {

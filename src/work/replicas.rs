@@ -13,7 +13,7 @@ enum Replica {
     Online {
         acknowledged: u64,
     },
-    /// It takes the stream of writes and never acknowledges any, as `redis-cli --replica` does.
+    /// It receives the writes and never acknowledges any, as `redis-cli --replica` does.
     Listener,
 }
 
@@ -34,7 +34,7 @@ impl Replica {
 }
 
 pub struct Replicas {
-    /// The offset of the last write that was passed on to them.
+    /// The offset of the last write that was passed on to the replicas.
     pub sent: u64,
     all: Vec<Replica>,
 }
@@ -49,7 +49,7 @@ impl Replicas {
         }
     }
 
-    /// Whether one that acknowledges writes has yet to acknowledge `offset`.
+    /// Whether some replica has yet to acknowledge `offset`. Listeners do not count.
     pub fn any_lacks(&self, offset: u64) -> bool {
         self.all.iter().any(|replica| match *replica {
             Replica::Syncing => true,
@@ -59,7 +59,8 @@ impl Replicas {
     }
 }
 
-/// The setting, or less where the replicas' output buffers are small.
+/// How far behind a replica may be: `max-replica-lag-bytes`, or less if its output buffer limit is
+/// small.
 pub fn lag_limit(host: &dyn Host) -> u64 {
     let buffers = config(host, "client-output-buffer-limit")
         .and_then(|limits| smallest_replica_buffer(&limits));

@@ -41,7 +41,7 @@ impl<'a> From<&'a GroupName> for Subject<'a> {
     }
 }
 
-/// In rising order of precedence.
+/// How a target was lost. If several apply, the last in this list is reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Loss {
     GroupDestroyed,
@@ -109,7 +109,7 @@ impl Watch {
 #[derive(Default)]
 pub struct Watchlist {
     by_key: RefCell<HashMap<Bytes, Vec<Weak<Target>>>>,
-    /// Between the two events of one `RENAME` or `MOVE`.
+    /// The targets that are between the two events of one `RENAME` or `MOVE`.
     in_transit: RefCell<Vec<Rc<Target>>>,
 }
 
@@ -156,7 +156,7 @@ impl Watchlist {
             .into_iter()
             .flatten()
             .filter_map(Weak::upgrade);
-        // A deleted target stays where it was, whatever a later key of that name does.
+        // A deleted target does not follow a later key of the same name.
         named
             .filter(|target| target.db.get() == db && *target.key.borrow() == key)
             .filter(|target| target.loss.get() < Some(Loss::Deleted))
@@ -206,7 +206,8 @@ impl Watchlist {
                     .for_each(|target| target.repositioned.set(true));
                 return false;
             }
-            // The event does not name the group, and a moment later it could exist again.
+            // The event does not say which group was destroyed. So check now, before a new group
+            // can take the name.
             b"xgroup-destroy" => {
                 let mut targets = here();
                 targets.retain(|target| {

@@ -1,4 +1,4 @@
-//! Keeps the sizes true: measures the names that are due, and takes in what scans find.
+//! Keeps the sizes up to date: measures the names that are due, and records what scans find.
 
 use super::records::Records;
 use super::size::{NameHash, Size};
@@ -14,14 +14,16 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-/// A large stream can shrink in ways that the filter does not follow, so those are measured this
-/// often, or more rarely if that would take over this fraction of the time.
+/// A large stream can shrink in ways that the filter does not see. So large streams are measured at
+/// this period, or less often if that would take more than the share of the time below.
 const LARGE_STREAM_PERIOD: Duration = Duration::from_secs(5);
 const LARGE_STREAM_TIME_SHARE: u32 = 500;
 const USUAL_MEASUREMENT: Duration = Duration::from_micros(20);
-/// Nor is it told of one that expires or is overwritten, so each cron checks that this many are still there.
+/// The filter does not see a stream expire or be overwritten either. So each cron checks that this
+/// many large streams still exist.
 const LARGE_STREAMS_CHECKED: usize = 16;
-/// After a measurement of more than a page, a name rests this long for each unit of work.
+/// After a measurement that read more than a page, the next one of that name waits this long for
+/// each unit of work.
 const REST_NS_PER_UNIT: u64 = 200;
 const SWEPT_PER_STEP: usize = 64;
 
@@ -45,8 +47,8 @@ struct Measurement {
 pub struct Measuring {
     sizes: Rc<Sizes>,
     current: Option<Measurement>,
-    /// After a scan, the records that it did not see are measured, which drops them if their
-    /// stream has gone. This is the scan's number, and the last name done.
+    /// The clean-up after a scan: the scan's number, and the last name done. It measures the
+    /// records that the scan did not see, which drops those whose stream has gone.
     sweep: Option<(u32, Option<NameHash>)>,
     /// The names of the dangerous streams, and the last that was checked.
     large: BTreeSet<NameHash>,
@@ -109,7 +111,7 @@ impl Measuring {
         }
     }
 
-    /// When the next measurement is due, sweeps aside.
+    /// When the next measurement is due, not counting the clean-up after a scan.
     pub fn urgent_due(&self) -> Option<Instant> {
         let queued = || self.sizes.records.borrow().first_due();
         let due = self.current.as_ref().map(|_| self.began).or_else(queued);
@@ -238,7 +240,7 @@ impl Measuring {
         }
     }
 
-    /// A stream that a scan has come to. `groups` is `None` where it could not be read.
+    /// Records a stream that a scan has found. `groups` is `None` if they could not be read.
     pub fn add_scanned(&mut self, stream: Stream, groups: Option<&Groups>) {
         let sizes = &self.sizes;
         if !sizes.is_tracking.get() || matches!(groups, Some(Groups::Listed(all)) if all.is_empty())
@@ -257,7 +259,8 @@ impl Measuring {
         record.scan = sizes.scan.get();
         match size {
             None => record.is_unknown = true,
-            // With commands already counted, only a measurement of its own can tell them apart.
+            // If the filter has counted commands for this name, it is unknown whether `size`
+            // includes them. Then the name gets a measurement of its own.
             Some(size) if is_first_sight && record.commands == 0 => {
                 record.heaviest = (stream.host.db(), size.length);
                 record.estimate.measured = size;
@@ -287,8 +290,8 @@ impl Measuring {
     }
 }
 
-/// A small stream is measured again well before it can reach the threshold, and a large one after
-/// a share of it has turned over.
+/// Schedules the next measurement. For a small stream it comes well before the stream can reach the
+/// threshold, and for a large one after a share of its entries has changed.
 fn plan_next(
     records: &mut Records,
     large: &mut BTreeSet<NameHash>,

@@ -35,7 +35,8 @@ use transactions::Transactions;
 /// How many names are measured at once after a transaction or a flush. Others wait their turn.
 const MOST_URGENT_AT_ONCE: usize = 1000;
 
-/// Held commands run within a round of the event loop once a pause has ended.
+/// How long after a pause its held commands may still be waiting. They run within one round of the
+/// event loop.
 const PAUSE_AFTERMATH: Duration = Duration::from_millis(10);
 
 /// A command that `CLIENT PAUSE` holds has passed the filter, and runs later.
@@ -51,19 +52,21 @@ pub struct Sizes {
     name_filter: NameFilter,
     records: RefCell<Records>,
     transactions: RefCell<Transactions>,
-    /// Measured while a transaction was open, and to be measured again when none is.
+    /// The names measured while a transaction was open. They are measured again when none is.
     unsettled: RefCell<Vec<NameHash>>,
-    /// Measured lately in the belief that no transaction was open.
+    /// The names measured lately on the assumption that no transaction was open, in case that
+    /// proves wrong.
     presumed_settled: RefCell<BTreeSet<NameHash>>,
     pause: Cell<Pause>,
     wants_certainty: Cell<bool>,
-    /// False while the guard is off: without the filter, nothing keeps the records true.
+    /// False while the guard is off: without the filter, the records go out of date.
     is_tracking: Cell<bool>,
     /// Whether a name with no record is known to be no stream with groups.
     has_every_name: Cell<bool>,
     wants_scan: Cell<bool>,
     has_urgent: Cell<bool>,
-    /// Numbers the scans of the key space. Records from before `trusted_from` describe other data.
+    /// The number of the current scan. Records from scans before `trusted_from` describe data that
+    /// has since been replaced.
     scan: Cell<u32>,
     trusted_from: Cell<u32>,
 }
@@ -102,7 +105,8 @@ impl Sizes {
         self.expect_removals();
     }
 
-    /// After a flush. The large streams are among those that are due to be measured again.
+    /// For after a flush: has the large streams measured again, so that the removed ones stop
+    /// counting as dangerous.
     pub fn expect_removals(&self) {
         let mut records = self.records.borrow_mut();
         let scheduled: Vec<_> = records.scheduled().take(MOST_URGENT_AT_ONCE).collect();
@@ -111,8 +115,8 @@ impl Sizes {
         }
     }
 
-    /// Where some users lack the stand-ins, the guard cannot act on a mere suspicion. Then it is
-    /// worth listing a dangerous group's consumers, although that is slow.
+    /// Set when some users lack the stand-ins. The guard may redirect their commands only if it is
+    /// nearly sure, so measurements then list a dangerous group's consumers, although that is slow.
     pub fn set_wants_certainty(&self, is_wanted: bool) {
         if !self.wants_certainty.replace(is_wanted) && is_wanted {
             self.expect_removals();
@@ -209,7 +213,7 @@ impl Sizes {
         }
     }
 
-    /// A command that the module is about to run itself, and that the filter is not shown.
+    /// Counts a command that the module is about to run itself. The filter does not see those.
     pub fn observe_own(&self, name: &[u8], args: &[&[u8]]) {
         if let Some(native) = Native::of(name).filter(|_| self.is_tracking.get()) {
             self.observe(native, &(name, args));

@@ -1,4 +1,4 @@
-//! Says with one load that a name has no record, which is all that most `DEL`s pay for.
+//! Tells with one memory read that a name has no record. Most `DEL`s cost no more than that.
 
 use super::size::NameHash;
 use std::cell::Cell;
@@ -20,7 +20,7 @@ impl NameFilter {
         &self.0[name.0 as usize % BUCKETS]
     }
 
-    /// It may say yes wrongly, but never no.
+    /// False only if the name certainly has no record.
     #[inline(always)]
     pub fn may_contain(&self, name: NameHash) -> bool {
         self.bucket(name).get() > 0

@@ -49,7 +49,7 @@ impl Native {
     /// This runs for every command that the server gets.
     #[inline(always)]
     pub fn of(name: &[u8]) -> Option<Self> {
-        // Setting this bit lowers a letter, and turns no other byte into one.
+        // Setting this bit makes a letter lower case, and turns no other byte into a letter.
         let is = |lower: &[u8]| {
             name.iter()
                 .zip(lower)
@@ -85,8 +85,8 @@ impl Native {
         })
     }
 
-    /// Gives `note` each key that the command may change, with how. It may also fail, run in
-    /// any database, or be queued and run much later.
+    /// Calls `note` with each key that the command may change, and how. The change is not certain:
+    /// the command may fail, run in any database, or be queued and run much later.
     #[inline(always)]
     pub fn changes(self, words: &impl Words, mut note: impl FnMut(&[u8], Change)) {
         let (first, second) = (words.word(1), || words.word(2));
@@ -159,7 +159,8 @@ pub enum Change<'a> {
         consumer: &'a [u8],
         count: u64,
     },
-    /// With `FORCE`, which is how a replica gets every delivery, they may not have been pending.
+    /// Entries are claimed. With `FORCE` they may be newly pending, which is how a replica receives
+    /// every delivery.
     Claimed {
         group: &'a [u8],
         consumer: &'a [u8],

@@ -9,7 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Instant;
 
-/// Anyone who can connect reaches the filter, so the names that it alone vouches for are bounded.
+/// The most memory for names that only a command has mentioned, and no measurement has confirmed.
+/// Any client can send such names, so there must be a limit.
 const UNCONFIRMED_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
@@ -18,21 +19,22 @@ pub struct Record {
     pub estimate: Estimate,
     /// A command has brought a stream or a group of which nothing is known yet.
     pub is_unknown: bool,
-    /// Whether a look has found a stream with groups under this name.
+    /// Whether a measurement has found a stream with groups under this name.
     is_confirmed: bool,
     /// The scan during which it was last looked at.
     pub scan: u32,
-    /// How many commands have named it, and the period of the last.
+    /// How many commands have named it, and the period of [`super::transactions`] in which the last
+    /// one did.
     pub commands: u32,
     pub period: u32,
     /// It is measured again after this much turnover.
     pub turnover_limit: u64,
     /// The database in which it weighed most, and its length there.
     pub heaviest: (Db, u64),
-    /// A costly measurement is not repeated before this.
+    /// After a costly measurement, the earliest time for the next.
     pub rests_until: Option<Instant>,
     due: Option<Instant>,
-    /// Whether it is due as soon as it has rested.
+    /// Whether to measure it as soon as `rests_until` allows.
     is_urgent: bool,
 }
 
@@ -48,14 +50,15 @@ impl Record {
 
 const SHARD_BITS: u32 = 10;
 
-/// By the top bits, so that the shards are in order too.
+/// The top bits of the hash choose the shard, so that the shards are in order too.
 #[inline]
 fn shard_of(name: NameHash) -> usize {
     (name.0 >> (u64::BITS - SHARD_BITS)) as usize
 }
 
 pub struct Records {
-    /// Shallow trees, because every `XADD` looks here, and a hash map would stall the server to grow.
+    /// Many shallow trees. Every `XADD` looks a name up here, and one hash map would stall the
+    /// server whenever it grew.
     by_name: Vec<BTreeMap<NameHash, Box<Record>>>,
     queue: BTreeSet<(Instant, NameHash)>,
     unconfirmed_bytes: usize,
@@ -123,7 +126,8 @@ impl Records {
         }
     }
 
-    /// Has it measured as soon as it has rested. True unless that was asked for already.
+    /// Asks for a measurement as soon as `rests_until` allows. False if one had been asked for
+    /// already.
     pub fn mark_urgent(&mut self, name: NameHash, clock: &dyn Clock) -> bool {
         let Some(record) = self.get_mut(name).filter(|record| !record.is_urgent) else {
             return false;

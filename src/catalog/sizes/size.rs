@@ -7,7 +7,7 @@ use crate::stream::{Group, GroupInfo, Groups, Id, QUICKLY_LISTED_CONSUMERS, Stre
 use foldhash::fast::FixedState;
 use std::hash::{BuildHasher, Hasher};
 
-/// Up to this many pending entries, neither their owners nor the owners' names matter.
+/// A group with at most this many pending entries is measured without reading who holds them.
 pub const FEW_PENDING: u64 = 16;
 
 /// The server's `lag` can be absent or wrong, so up to this many unread entries are counted.
@@ -48,7 +48,8 @@ impl GroupRecord {
     }
 }
 
-/// Streams of one name in several databases share a size, which has the largest of each figure.
+/// The size of a stream. If several databases have a stream of this name, each figure is the
+/// largest among them.
 #[derive(Clone, Debug, Default)]
 pub struct Size {
     pub length: u64,
@@ -62,7 +63,8 @@ pub struct Size {
 }
 
 impl Size {
-    /// A dangerous group with up to `listed_consumers` has them listed.
+    /// Measures a stream. A dangerous group's consumers are listed if there are at most
+    /// `listed_consumers`.
     pub fn measure(stream: Stream, groups: &Groups, listed_consumers: u64) -> Result<Self> {
         let mut size = Self {
             length: stream.require()?.length,

@@ -8,12 +8,13 @@ pub const LONGEST_TRANSACTION: Duration = Duration::from_secs(10);
 
 pub struct Transactions {
     open: u64,
-    /// Those that have been open throughout this period.
+    /// The fewest transactions that were open at any moment of this period.
     fewest_open: u64,
     period_began: Instant,
     /// The period of the latest `MULTI`.
     last_begun: Option<u32>,
-    /// Rises every [`LONGEST_TRANSACTION`]: a clock that the filter can read for nothing.
+    /// Rises by one every [`LONGEST_TRANSACTION`]. The filter uses it as a clock, because it costs
+    /// nothing to read.
     pub period: u32,
 }
 

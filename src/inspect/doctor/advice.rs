@@ -11,7 +11,7 @@ use crate::stream::slot;
 pub struct Advice {
     pub title: &'static str,
     pub evidence: String,
-    /// What for, and the command.
+    /// Each step's purpose, and its command.
     pub steps: Vec<(&'static str, String)>,
 }
 
@@ -93,7 +93,8 @@ impl Case<'_> {
         self.command("STREAM.PURGE", &format!("{filter} DRYRUN WAIT"))
     }
 
-    /// Deletes the group, or the part of it that `scope` names, if that is silent.
+    /// The command that deletes the group, or the consumer that `scope` names, only if it has been
+    /// idle.
     fn delete_if_idle(&self, scope: &str) -> String {
         let (key, group, limit_ms) = (&self.key, &self.group, self.limit_ms);
         format!("STREAM.SAFEDEL {key} GROUP {group} {scope}IFIDLE {limit_ms} DRYRUN WAIT")

@@ -84,7 +84,8 @@ impl Report {
         self.line(format!("{:indent$}{line}", ""));
     }
 
-    /// A paused job keeps its memory, or its group's fence, until somebody remembers it.
+    /// Lists the jobs under way. A forgotten paused job would keep its memory, or its group's
+    /// fence, for ever.
     fn jobs(&mut self, jobs: &[Record]) {
         if jobs.is_empty() {
             return;

@@ -103,7 +103,7 @@ impl Policy {
             .try_for_each(|rule| DeadLetters::new(group, &rule.queue).require_queue())
     }
 
-    /// Of several that are due together, the first goes first.
+    /// One duty for each rule that is set. If several are due together, they run in this order.
     pub(super) fn duties(&self) -> Vec<Box<dyn Duty>> {
         let duties: [Option<Box<dyn Duty>>; 4] = [
             self.alert.map(|limit| Box::new(AlertDuty { limit }) as _),
@@ -124,7 +124,7 @@ impl Policy {
         Self::state_key_for(&self.target.key, &self.target.group)
     }
 
-    /// The rights to everything that it will do.
+    /// The rights that its rules need.
     pub fn needs(&self) -> Vec<Need> {
         let mut needs = vec![Right::Acknowledge.on(&self.target.key)];
         needs.extend(

@@ -21,7 +21,8 @@ pub struct DeadLetterRule {
 }
 
 impl DeadLetterRule {
-    /// There always is one, so that an outage downstream cannot empty a stream unnoticed.
+    /// The policy's `RATE`, or the default. There always is a rate, so that an outage downstream
+    /// cannot move a whole stream to the queue unnoticed.
     pub fn effective_rate(&self) -> u64 {
         self.rate.unwrap_or_else(|| settings::POLICY_DLQ_RATE.get())
     }
@@ -30,7 +31,8 @@ impl DeadLetterRule {
 pub struct SweepDuty {
     rule: DeadLetterRule,
     pass: SweepPass,
-    /// With the rate that it was made for, since the default rate is a setting.
+    /// The throttle, and the rate that it was made for. The default rate is a setting, and can
+    /// change.
     throttle: Option<(u64, Throttle)>,
     is_rate_limited: bool,
 }

@@ -3,7 +3,7 @@
 use crate::stream::Walk;
 use std::time::{Duration, Instant};
 
-/// Between two passes over a pending list.
+/// The shortest rest between two passes over a pending list.
 const PERIOD: Duration = Duration::from_millis(1700);
 /// A long list rests this many times as long as searching it took.
 const REST_FACTOR: u32 = 20;

@@ -14,7 +14,7 @@ pub struct TrimDuty {
 impl Duty for TrimDuty {
     fn work(&mut self, turn: &mut DutyTurn, activity: &mut Activity) -> Result<Next> {
         let (stream, deadline) = (turn.group().stream, turn.deadline);
-        // Taken out, so that any failure starts the next trim afresh.
+        // The trimmer is taken out, so that after any failure the next trim starts afresh.
         let mut trimmer = self
             .unfinished
             .take()

@@ -23,9 +23,11 @@ const LARGEST_PAGE: usize = 256;
 pub struct Redrive {
     order: RedriveOrder,
     quota: Quota,
-    /// Checked once, when the command is given.
+    /// Whether `FORCE` allows appending to a stream whose producer numbers its own IDs. Used only
+    /// when the command is given.
     accepts_own_ids: bool,
-    /// It ends at the newest record of the start, so messages that fail again are not chased.
+    /// The records still to do. The range ends at the newest record when the job started, so a
+    /// message that fails again is not sent again.
     remaining: Option<RangeInclusive<Id>>,
     pacer: Pacer,
 }
@@ -142,7 +144,8 @@ impl Task for Redrive {
         // Fails if the queue has migrated ahead of the stream, rather than finding it empty.
         stored::exists(turn.host, queue.key)?;
         let readers = self.order.readers(queue)?;
-        // All of that is paid for again with every page, whatever its size.
+        // The checks above are repeated for every page, whatever its size, so the page gets at
+        // least as much time as they took.
         let (deadline, started) = (
             turn.deadline.at_least(turn.host.clock().since(started)),
             turn.host.now(),
@@ -205,7 +208,7 @@ impl Task for Redrive {
         vec![self.subject(), Subject::key(&self.order.queue)]
     }
 
-    /// A record that one job keeps would be sent again by another.
+    /// With `KEEP`, a second job at the same time would send the same record again.
     fn lock(&self) -> Option<EntryLock> {
         let RedriveOrder {
             queue,

@@ -12,7 +12,7 @@ use crate::stream::{Group, GroupInfo, GroupName, Groups, Id, Stream};
 use crate::work::fence::{has_deletion_job, is_fenced};
 use std::ops::{ControlFlow, RangeInclusive};
 
-/// September 2001, long before there were streams.
+/// September 2001, long before there were streams. An earlier ID did not come from a clock.
 const EARLIEST_CLOCK_MS: u64 = 1_000_000_000_000;
 const LARGEST_CLOCK_SKEW_MS: u64 = 86_400_000;
 const RECORDS_LOOKED_AT: usize = 32;
@@ -106,7 +106,8 @@ impl RedriveOrder {
         .collect()
     }
 
-    /// Asked before every page: a group may be created at any time.
+    /// Refuses if an appended entry would reach another group. Called before every page, since a
+    /// group may be created at any time.
     pub(super) fn require_recipient(&self, group: Group) -> Result<()> {
         group.require_exists()?;
         let is_appending = matches!(self.delivery, Delivery::Append);
@@ -151,7 +152,8 @@ impl RedriveOrder {
     /// An appended entry gets its ID from the clock. A producer that numbers its own entries would
     /// find its next ID taken or too small.
     pub(super) fn require_clock_ids(&self, stream: Stream, queue: Stream) -> Result<()> {
-        // A stream that was made anew has no ID yet, but its dead letters show the old ones.
+        // A stream that was deleted and created again has no ID yet. Its dead letters show which
+        // IDs its producer uses.
         let of_dead_letter = || {
             let (page, _) = self.read_page(queue, Id::MIN..=Id::MAX, RECORDS_LOOKED_AT);
             page.into_iter().find_map(|(_, verdict)| match verdict {
@@ -240,7 +242,7 @@ impl RedriveOrder {
             is_original = entry.payload().iter().eq(record.payload());
             ControlFlow::Break(())
         });
-        // A pending entry is in somebody's hands already.
+        // An entry that is pending already has an owner, and is left to that one.
         if !is_original || group.first_pending(id..=id)?.is_some() {
             return Ok(false);
         }

@@ -11,12 +11,13 @@ use crate::work::{Budget, Wake};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-/// Work further off than this is left to the server's cron, so that no timer blocks unloading.
+/// The longest timer that is set. A live timer blocks `MODULE UNLOAD`, so later work is left to the
+/// server's cron.
 const LONGEST_TIMER: Duration = Duration::from_millis(100);
 /// How long a lane rests after a panic, so that it cannot fill the log.
 const PANIC_REST: Duration = Duration::from_secs(1);
-/// The guard must know a stream's size before its client's next command, so measurements do not
-/// wait for the budget while they take no more than this many microseconds a second.
+/// Urgent measurements may take this many microseconds a second without waiting for the budget. The
+/// guard must know a stream's size before the client's next command.
 const URGENT_US_PER_SECOND: u64 = 20_000;
 
 /// The kinds of work. They take turns, so that many of one kind cannot starve another.

@@ -30,7 +30,7 @@ impl FakeTask {
         }
     }
 
-    /// That takes the first step. Answers the job's ID.
+    /// Starts the job, which also takes its first step. Answers the job's ID.
     pub fn start(self, host: &FakeHost, jobs: &mut Jobs) -> String {
         let started = jobs.start(
             host,

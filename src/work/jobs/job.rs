@@ -11,7 +11,7 @@ use crate::stored::{self, Version};
 use crate::work::{Effect, Gate, Loss, Place, Watch, Watchlist};
 use std::time::{Duration, Instant};
 
-/// How soon a held job asks again.
+/// How soon a job that the gate holds back tries again.
 const RETRY: Duration = Duration::from_millis(10);
 
 #[derive(Clone, PartialEq, Eq)]
@@ -35,7 +35,7 @@ pub struct Job {
     stored_version: Option<Version>,
     /// A pause or a resumption has yet to reach the stored form.
     unsaved: bool,
-    /// The end that is decided, while the gate holds its last writes back.
+    /// How the job will end, once the gate allows its last writes.
     ending: Option<Ending>,
     watches: Vec<Watch>,
     not_before: Instant,
@@ -97,12 +97,13 @@ impl Job {
         (!self.is_paused_and_stored()).then_some(self.not_before)
     }
 
-    /// Whether this is the job, and not its dry run, whose stored form is `state_key` in `db`.
+    /// Whether `state_key` in `db` is this job's stored form. A dry run has none.
     pub fn is_stored_at(&self, db: Db, state_key: &[u8]) -> bool {
         !self.record.origin.dry_run && self.is_for(db, state_key)
     }
 
-    /// Whether it was started by the request that `state_key` stands for.
+    /// Whether the job was started by the same request as `state_key` in `db`. True for a dry run
+    /// too.
     pub fn is_for(&self, db: Db, state_key: &[u8]) -> bool {
         self.db() == db && self.state_key == state_key
     }
@@ -219,7 +220,8 @@ impl Job {
         host.select(self.db());
         if let Some(loss) = self.loss() {
             let failure = Ending::Failed(loss.describe().into());
-            // The stored form went with the data, or has just been loaded again with it.
+            // A flush has removed the stored form too, and a reload has brought it back. Either way
+            // there is nothing to clean up.
             if loss == Loss::Flushed {
                 return self.end(host, failure);
             }
@@ -236,7 +238,7 @@ impl Job {
 
     fn conclude(&mut self, host: &dyn Host, outcome: Result<Flow>) {
         self.record.waiting_for = None;
-        // A job that could not run for a while must not seem to have been due all along.
+        // A job that was held back must not look overdue, so its due time starts again from now.
         self.not_before = host.now();
         match outcome {
             Ok(Flow::More) => {}
@@ -282,13 +284,14 @@ impl Job {
         }
     }
 
-    /// Ends the job here without a write, leaving its stored form to whoever has it now.
+    /// Ends the job on this server without a write. The server that now has its stored form carries
+    /// on.
     pub fn hand_over(&mut self, host: &dyn Host, why: &str) {
         self.end(host, Ending::Failed(why.into()));
     }
 
-    /// The key may have been evicted or deleted. Checking before the work also proves that the
-    /// checkpoint after it can be written.
+    /// Writes the stored form again if it was evicted or deleted. Checking before the work also
+    /// proves that the checkpoint after it can be written.
     fn restore_state_key(&mut self, host: &dyn Host) -> Result<()> {
         if self.is_stored() && !stored::exists(host, &self.state_key)? {
             self.store(host)?;
@@ -328,7 +331,8 @@ impl Job {
     fn release(&mut self, host: &dyn Host) -> Result<()> {
         let targets = self.task.targets();
         if self.is_stored() {
-            // `MIGRATE` looks like `DEL` from here, but makes these calls fail.
+            // A key that `MIGRATE` took looks deleted, but in a migrating slot these calls fail. So
+            // the job is not undone when it has only moved.
             for key in targets
                 .iter()
                 .map(|target| target.key)

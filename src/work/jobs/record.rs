@@ -71,7 +71,8 @@ pub struct Record {
     pub error: Option<String>,
     pub waiting_for: Option<&'static str>,
     pub ended_ms: Option<u64>,
-    /// When, and at what count, the job last started to run: the base of its estimate.
+    /// The time and the count at which the job last started to run. `eta-ms` is estimated from
+    /// them.
     pace_from: Option<(Instant, u64)>,
 }
 

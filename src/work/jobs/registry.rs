@@ -32,7 +32,8 @@ pub enum Purpose {
 
 pub struct Started {
     pub record: Record,
-    /// Above 0 only where an earlier request had started the job.
+    /// The entries that the job had affected already. Above 0 only if an earlier request started
+    /// it.
     pub affected_before: u64,
 }
 
@@ -147,8 +148,9 @@ impl Jobs {
         }))
     }
 
-    /// Ends the jobs whose target has gone, so that none is mistaken for a new request's. Only in
-    /// the slot of `key`: from 7.4 a command's calls look in its own slot, whatever they name.
+    /// Ends the jobs whose target has gone, so that a new request is not mistaken for a repeat. It
+    /// covers only the slot of `key`: from Redis 7.4, every call that a command makes looks in that
+    /// command's slot.
     fn settle_near(&mut self, host: &dyn Host, gate: &mut Gate, key: &[u8]) {
         for job in &mut self.active {
             if job.has_unrecorded_change() && slot::of(&job.state_key) == slot::of(key) {
@@ -306,7 +308,8 @@ impl Jobs {
         }
     }
 
-    /// A paused job takes no turn in which to find that its stored form has gone.
+    /// Checks that each paused job's stored form is still there. A paused job gets no slice in
+    /// which to notice.
     pub fn check_paused(&mut self, host: &dyn Host) {
         for job in self
             .active

@@ -60,7 +60,7 @@ impl Flow {
     }
 }
 
-/// Entries that a job works on, where a second job on them could do harm.
+/// Names the entries that a job works on, if a second job on the same entries could do harm.
 pub struct EntryLock {
     /// Equal for jobs on the same entries.
     pub entries: String,
@@ -90,7 +90,8 @@ pub trait Task {
     /// Checks everything, then makes the changes that must hold when the command returns.
     /// False if there is no such target. An error must leave everything as it was.
     fn begin(&mut self, turn: &mut Turn) -> Result<bool>;
-    /// From now on, be done only once the state is what the native command would leave.
+    /// A guarded command now waits for this job. The job may end `done` only when the data is as
+    /// the native command would leave it.
     fn match_native_command(&mut self) {}
 
     /// One page of work. It is called again until the deadline is due.
@@ -100,7 +101,8 @@ pub trait Task {
     fn targets(&self) -> Vec<Subject<'_>> {
         vec![self.subject()]
     }
-    /// True once only the server's own work is left: nothing to resume, undo or watch.
+    /// True once the job only waits for the server's background thread, so there is nothing to
+    /// resume, undo or watch.
     fn is_only_waiting(&self) -> bool {
         false
     }

@@ -1,5 +1,5 @@
-//! Clients that wait for a job. Their timeouts are kept here, because on 6.2 and 7.0 the
-//! server's own can race the answer and lose it.
+//! Clients that wait for a job. The module times them out itself, because on Redis 6.2 and 7.0 the
+//! server's timeout can race with the answer and lose it.
 
 use super::{Record, State};
 use crate::base::error::{Result, refuse};
@@ -48,12 +48,12 @@ pub struct WaitingClient {
     pub until: Option<Instant>,
 }
 
-/// What an answer waits for. Where the client's `WAIT` would not cover the job's writes, the answer
-/// is held until the replicas have them, which makes that `WAIT` true.
+/// What an answer still waits for. On some servers a client's `WAIT` does not cover a job's writes.
+/// There the answer is held until the replicas have those writes, so that `WAIT` tells the truth.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Hold {
     Nothing,
-    /// The last writes get their offset only after the tick that made them.
+    /// The end of this tick, when the server gives the job's last writes their replication offset.
     TickEnd,
     Offset,
     Replicas {
@@ -71,8 +71,8 @@ struct Answer {
 #[derive(Default)]
 pub struct Waiting {
     clients: Vec<WaitingClient>,
-    /// Answers go out from a tick only: a `CLIENT UNBLOCK` between an answer and its delivery
-    /// would leave the client without either reply.
+    /// Answers are sent only from a tick. If a command sent one, a `CLIENT UNBLOCK` could come
+    /// before its delivery, and the client would get no reply at all.
     answers: Vec<Answer>,
     next_delivery: Option<Instant>,
 }

@@ -4,9 +4,11 @@ use super::native::Change;
 use super::size::{GroupRecord, NameHash, Size};
 use foldhash::HashMap;
 
-/// Nothing in a `DUMP` of a stream takes fewer bytes than a consumer.
+/// The fewest bytes that a consumer or a pending entry takes in a `DUMP`. A payload's size divided
+/// by this bounds the stream's weight.
 const SMALLEST_DUMPED_PART: u64 = 10;
-/// Anyone who can connect can name groups that do not exist, so only so many get a count.
+/// The most groups not yet measured that get a count of their own. Any client can name groups that
+/// do not exist, so there must be a limit.
 const UNMEASURED_GROUPS: usize = 64;
 
 /// What a command would free or walk.
@@ -17,12 +19,12 @@ pub enum Scope<'a> {
     Consumer { group: &'a [u8], consumer: &'a [u8] },
 }
 
-/// In pending entries plus consumers.
+/// The size of a scope, counted in pending entries plus consumers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Weight {
-    /// If the commands did what they usually do.
+    /// The size if the commands since the last measurement had their usual effect.
     pub likely: u64,
-    /// Whatever they did.
+    /// The largest size that those commands can have produced.
     pub at_most: u64,
 }
 
@@ -66,7 +68,8 @@ pub struct Estimate {
     /// The most that any part has gained, other than by reading new entries.
     other_growth: u64,
     groups: HashMap<NameHash, GroupTraffic>,
-    /// Blocked readers may be waiting in front of a backlog, which the next entry would wake them to.
+    /// Whether readers may be blocked although a backlog exists. The next `XADD` would wake them to
+    /// read that backlog.
     may_have_blocked_readers: bool,
     /// Entries added, asked for or acknowledged: how far the measurement may have drifted.
     pub turnover: u64,
@@ -191,8 +194,8 @@ impl Estimate {
         self.arriving.get_or_insert_default().merge(size);
     }
 
-    /// Takes a new measurement. Commands that were seen before it may not have run yet, unless
-    /// `is_settled`, so then they still count towards the upper bound.
+    /// Takes a new measurement. Unless `is_settled`, commands that the filter saw earlier may still
+    /// be queued, so they keep counting towards the upper bound.
     pub fn remeasure(&mut self, size: Size, is_settled: bool) {
         if is_settled {
             *self = Self {
@@ -223,7 +226,7 @@ impl Estimate {
         self.measured.group_count + self.groups_created
     }
 
-    /// Whether `size` holds nothing that this estimate rules out.
+    /// Whether `size` is within this estimate's upper bounds.
     pub fn covers(&self, size: &Size) -> bool {
         size.length <= self.length()
             && size.group_count <= self.most_groups()
