@@ -35,8 +35,10 @@ impl Source {
     /// The first name of each path that starts at the crate's root, by `crate` or by `super`.
     fn imports(&self) -> Vec<&str> {
         let depth = self.path.iter().count() - usize::from(self.path.ends_with("mod.rs"));
-        let climb = format!("\nuse {}", "super::".repeat(depth));
-        let paths = (self.text.split("crate::").skip(1)).chain(self.text.split(&climb).skip(1));
+        let climb = "super::".repeat(depth);
+        // Inside a module of tests, `super` starts one level lower.
+        let before_tests = self.text.split("mod tests {").next().unwrap_or_default();
+        let paths = (self.text.split("crate::").skip(1)).chain(before_tests.split(&climb).skip(1));
         paths
             .filter_map(|path| path.split([':', ';', ' ', '\n']).next())
             .collect()

@@ -1,6 +1,7 @@
 //! What exists on this server: the streams with groups, their sizes, and the stored keys.
 //!
-//! One scan fills it, and only this folder decides when to scan and whether the result is complete.
+//! This folder owns the scan that fills it, and knows whether the result is complete. Other parts
+//! report what they create or find gone, and may ask for another scan.
 
 mod directory;
 mod discovery;
@@ -111,7 +112,7 @@ impl Catalog {
             }
             Event::Flushed(db) => {
                 self.directory.remove_policies(db);
-                self.sizes.expect_removals();
+                self.sizes.remeasure_large_streams();
                 self.discovery.scan_slowly();
             }
         }

@@ -8,7 +8,7 @@ use crate::base::value::Value;
 use crate::catalog::KeyScan;
 use crate::host::access::{self, Visibility};
 use crate::host::{Answer, Caller, Host};
-use crate::runtime::Runtime;
+use crate::runtime::{JOB_KINDS, Runtime};
 use crate::stored;
 use crate::stream::{Group, Stream};
 use crate::work::jobs::{Purpose, Report, Task, WaitingClient};
@@ -82,6 +82,10 @@ impl<'a> Call<'a> {
         wait: bool,
         report: Report,
     ) -> Result<Option<Answer>> {
+        debug_assert!(
+            JOB_KINDS.iter().any(|kind| kind.form == task.form()),
+            "a job that is not in JOB_KINDS would be lost in a restart"
+        );
         if wait {
             self.require_can_wait()?;
         }

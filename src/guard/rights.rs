@@ -86,7 +86,7 @@ impl Users {
     }
 
     /// Reads the users again after an `ACL` command. While a transaction is open that command may
-    /// still be queued, so they are read once more later.
+    /// still be queued, so reading waits until none is open.
     pub fn read_if_due(&self, host: &dyn Host, may_have_open_transaction: bool) {
         if self.is_due.get() && !may_have_open_transaction {
             self.read(host);

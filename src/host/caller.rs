@@ -27,7 +27,8 @@ pub trait Caller {
     /// Whether the caller may run this native command. A denial goes to `ACL LOG`. `None` where
     /// the server cannot say.
     fn may_run(&self, command: &CStr, args: &[&[u8]]) -> Option<bool>;
-    /// Runs a native command, and gives the client its reply byte for byte.
+    /// Runs a native command, and gives the client its RESP2 reply byte for byte. So this suits
+    /// only commands whose reply is the same in RESP3.
     fn pass_on(&self, command: &CStr, args: &[&[u8]], passing: Passing) -> Result<Answer>;
     /// Blocks the client, after which the command must answer [`Answer::Later`]. Refuses unless
     /// [`Caller::can_wait`].

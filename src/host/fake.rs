@@ -2,7 +2,7 @@
 
 use super::{
     Answer, Caller, Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyType, KeyVisitor, Level,
-    Passing, Reply, ScanCursor, ServerFault, Shape, Status, User, Waiter, WorkMeter,
+    Passing, Reply, ScanCursor, ServerFault, Shape, Status, User, Waiter, WorkMeter, WriteBan,
     missing_command,
 };
 use crate::base::clock::{Clock, ManualClock};
@@ -29,6 +29,7 @@ pub struct FakeHost {
     pub answers: Rc<RefCell<Vec<Result<Value>>>>,
     started: Instant,
     work_meter: WorkMeter,
+    write_ban: WriteBan,
     seeds_drawn: Cell<u64>,
 }
 
@@ -44,6 +45,7 @@ impl Default for FakeHost {
             answers: Rc::default(),
             started: clock.now(),
             work_meter: WorkMeter::default(),
+            write_ban: WriteBan::default(),
             seeds_drawn: Cell::new(0),
         }
     }
@@ -95,6 +97,7 @@ impl Host for FakeHost {
             !status.paused && !status.replica,
             "{command:?} was not held"
         );
+        self.write_ban.require_lifted()?;
         self.read(command, args)
     }
 
@@ -135,6 +138,9 @@ impl Host for FakeHost {
     }
     fn work_meter(&self) -> &WorkMeter {
         &self.work_meter
+    }
+    fn write_ban(&self) -> &WriteBan {
+        &self.write_ban
     }
     fn arguments_written(&self) -> u64 {
         0

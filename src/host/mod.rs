@@ -5,9 +5,11 @@ mod caller;
 #[cfg(test)]
 pub mod fake;
 mod work_limit;
+mod write_ban;
 
 pub use caller::{Answer, Caller, Passing, User, Waiter};
 pub use work_limit::{FIELD_WORK, WorkLimit, WorkMeter};
+pub use write_ban::{BanInForce, WriteBan};
 
 use crate::base::clock::Clock;
 use crate::base::error::{Error, Result};
@@ -159,6 +161,7 @@ pub trait Host {
     fn read(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply<'_>>;
     /// Runs a native command and passes it on to replicas and the AOF.
     fn write(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply<'_>>;
+    fn write_ban(&self) -> &WriteBan;
     /// How many arguments [`Host::write`] has been given in this entry point.
     fn arguments_written(&self) -> u64;
     /// Counts what has been read in this entry point.

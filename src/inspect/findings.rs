@@ -56,7 +56,7 @@ pub struct Evidence {
     pub live_stuck_once: u64,
     /// There are several live consumers, and each holds a retried entry.
     pub all_live_retry: bool,
-    /// Nearly all of the latest deliveries are still pending.
+    /// Three quarters of the latest deliveries are still pending.
     pub nothing_gets_through: bool,
     pub sample_is_reliable: bool,
 }

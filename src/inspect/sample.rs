@@ -146,14 +146,12 @@ impl Sampler<'_> {
     /// Cuts crowded spans again until there are enough of them, so that one old entry far from
     /// the rest does not leave everything else in a single stratum.
     fn stratify(&mut self, whole: Span, mut wanted: usize) -> Result<Vec<Stratum>> {
-        let (mut strata, mut too_many_groups) = (
+        let (mut strata, mut crowded) = (
             Vec::new(),
             vec![(whole, self.list(whole.first, whole.last, FEW)?)],
         );
         for round in 0..ZOOMS {
-            if too_many_groups.len() * 2 > wanted
-                || too_many_groups.iter().all(|(span, _)| span.width() == 1)
-            {
+            if crowded.len() * 2 > wanted || crowded.iter().all(|(span, _)| span.width() == 1) {
                 break;
             }
             // The first cut is coarse. If it shows that entries come in batches, fewer strata are
@@ -161,31 +159,26 @@ impl Sampler<'_> {
             let parts = if round == 0 {
                 wanted / 4
             } else {
-                wanted / too_many_groups.len()
+                wanted / crowded.len()
             }
             .max(2);
-            for span in std::mem::take(&mut too_many_groups)
+            for span in std::mem::take(&mut crowded)
                 .into_iter()
                 .flat_map(|(span, _)| span.split(parts))
             {
                 match self.list(span.first, span.last, FEW)? {
-                    ids if ids.len() > FEW => too_many_groups.push((span, ids)),
+                    ids if ids.len() > FEW => crowded.push((span, ids)),
                     ids => strata.extend(ids.iter().map(|&id| self.single(id))),
                 }
             }
             let is_batch = |ids: &[Id]| self.distinct_positions(ids) <= MEASURED_POSITIONS;
             if round == 0
-                && too_many_groups
-                    .iter()
-                    .filter(|(_, ids)| is_batch(ids))
-                    .count()
-                    * 2
-                    > too_many_groups.len()
+                && crowded.iter().filter(|(_, ids)| is_batch(ids)).count() * 2 > crowded.len()
             {
                 wanted /= 3;
             }
         }
-        for (span, ids) in too_many_groups {
+        for (span, ids) in crowded {
             strata.push(self.measure(span, ids)?);
         }
         Ok(strata)

@@ -210,8 +210,7 @@ impl Survey {
     }
 
     fn recent_deliveries_are_pending(&self, group: Group) -> Result<bool> {
-        // Consumers that keep retrying read nothing new, so the latest deliveries may be only as
-        // many as are pending.
+        // Look at no more deliveries than are pending: consumers that only retry have no newer ones.
         let (position, wanted) = (
             self.undelivered.position,
             RECENT_DELIVERIES

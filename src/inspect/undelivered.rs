@@ -53,7 +53,7 @@ impl Undelivered {
         if stream.first_in(Id::MIN..=position).is_none() {
             return exactly(length);
         }
-        // Reading the first and last entries has already used up the work limit.
+        // Finding the two entries above has already used up the work limit.
         if work.is_reached() {
             return at_least(1, length, &|| 1);
         }

@@ -13,7 +13,8 @@ use std::time::Duration;
 
 pub trait Duty {
     /// One page of work. An error shows as the policy's `held-up`. The duty is then tried again
-    /// soon if the error is `TRYAGAIN`, and otherwise after the next review.
+    /// soon if the error is `TRYAGAIN`, and otherwise after the policy's next review, which comes
+    /// about once a second.
     fn work(&mut self, turn: &mut DutyTurn, activity: &mut Activity) -> Result<Next>;
 
     /// Why the duty is behind, although nothing has failed.

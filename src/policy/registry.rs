@@ -128,6 +128,11 @@ impl Policies {
                 "this server has {MAX_POLICIES} policies, which is the limit; delete some first"
             );
         }
+        debug_assert_eq!(
+            Policy::from_fields(&place.key, &policy.to_fields().with_version()).as_ref(),
+            Ok(&policy),
+            "a rule is missing from the stored form or from its loader"
+        );
         stored::replace(host, &place.key, policy.to_fields())?;
         self.apply(place, policy, self.primary_since, host.now());
         Ok(())

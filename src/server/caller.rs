@@ -2,10 +2,10 @@
 
 use super::context::Context;
 use super::string::OwnedString;
-use super::{OK, acl, blocking};
-use crate::base::error::{Result, refuse};
+use super::{OK, acl, blocking, reply};
+use crate::base::error::{Error, Result, refuse};
 use crate::base::text::printable;
-use crate::base::value::Bytes;
+use crate::base::value::{Bytes, Value};
 use crate::host::{Answer, Caller, Db, Host, ListedClient, Passing, User, Waiter, access};
 use redis_module::raw::{self, RedisModuleClientInfo};
 use std::cell::Cell;
@@ -121,6 +121,14 @@ impl<'a> CommandContext<'a> {
         }
     }
 
+    /// Does nothing if the client has been answered or blocked already.
+    pub fn reply(&self, outcome: std::result::Result<&Value, &Error>) {
+        if self.take_turn_to_answer().is_ok() {
+            // SAFETY: this is a command's context, and it had not replied.
+            unsafe { reply::send(self.context.raw(), outcome) }
+        }
+    }
+
     fn take_turn_to_answer(&self) -> Result<()> {
         if self.is_answered.replace(true) {
             refuse!("this command has been answered already");
@@ -197,6 +205,8 @@ impl Caller for CommandContext<'_> {
     }
 
     fn wait(&self) -> Result<Box<dyn Waiter>> {
-        blocking::block(self.may_block()?)
+        let waiter = blocking::block(self.may_block()?);
+        self.is_answered.set(waiter.is_ok());
+        waiter
     }
 }

@@ -84,7 +84,8 @@ unsafe extern "C" fn apply(
         // yet, and the filter is registered later.
         if let Some(module) = lock.module() {
             // SAFETY: the detached context has a client and lives as long as the module.
-            filter::follow_setting(&unsafe { Context::new(module.detached) });
+            // `CONFIG SET` runs after the filters.
+            unsafe { filter::follow_setting(&Context::new(module.detached)) };
         }
         Ok(())
     });

@@ -9,7 +9,7 @@ use crate::base::error::Result;
 use crate::base::text::printable;
 use crate::host::{
     Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyVisitor, Level, Reply, ScanCursor,
-    ServerFault, Shape, Status, User, WorkMeter,
+    ServerFault, Shape, Status, User, WorkMeter, WriteBan,
 };
 use crate::stream::Id;
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleServerInfoData};
@@ -30,6 +30,7 @@ pub struct Context {
     leaves_in: Db,
     arguments_written: Cell<u64>,
     work_meter: WorkMeter,
+    write_ban: WriteBan,
     pub(super) last_arguments: Cell<Vec<OwnedString>>,
 }
 
@@ -51,6 +52,7 @@ impl Context {
             leaves_in: db,
             arguments_written: Cell::new(0),
             work_meter: WorkMeter::default(),
+            write_ban: WriteBan::default(),
             last_arguments: Cell::default(),
         }
     }
@@ -123,6 +125,7 @@ impl Host for Context {
     }
 
     fn write(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply<'_>> {
+        self.write_ban.require_lifted()?;
         self.arguments_written
             .update(|count| count + args.len() as u64);
         let module = self.module();
@@ -137,6 +140,10 @@ impl Host for Context {
         let reply = self.call(command, args, true);
         module.sender_db.set(None);
         reply
+    }
+
+    fn write_ban(&self) -> &WriteBan {
+        &self.write_ban
     }
 
     fn arguments_written(&self) -> u64 {

@@ -4,7 +4,7 @@ use super::caller::CommandContext;
 use super::context::Context;
 use super::description::key_flags;
 use super::string::words_of;
-use super::{OK, module, reply};
+use super::{OK, module};
 use crate::base::args::Args;
 use crate::base::panics::{catch_panic, fault};
 use crate::commands;
@@ -38,13 +38,11 @@ fn run(context: &Context, caller: &CommandContext, words: &[&[u8]]) {
         fault::site("command");
         commands::dispatch(context, caller, runtime, words)
     });
-    let outcome = match &answer {
-        Ok(Answer::Later | Answer::Given) => return,
-        Ok(Answer::Now(value)) => Ok(value),
-        Err(error) => Err(error),
-    };
-    // SAFETY: this is a command's context, and handlers never reply by themselves.
-    unsafe { reply::send(context.raw(), outcome) }
+    match &answer {
+        Ok(Answer::Later | Answer::Given) => {}
+        Ok(Answer::Now(value)) => caller.reply(Ok(value)),
+        Err(error) => caller.reply(Err(error)),
+    }
 }
 
 /// # Safety

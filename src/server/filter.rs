@@ -10,7 +10,10 @@ use crate::guard::is_guarded;
 use redis_module::raw::RedisModuleCommandFilterCtx;
 
 /// Registers or removes the filter, as the `guard` setting says.
-pub fn follow_setting(context: &Context) {
+///
+/// # Safety
+/// This is not called from a filter.
+pub unsafe fn follow_setting(context: &Context) {
     let Some(module) = context.module() else {
         return;
     };
@@ -23,7 +26,7 @@ pub fn follow_setting(context: &Context) {
         module.guard_filter.start(context, on_filter);
         module.guard.users.read(context);
     } else {
-        // SAFETY: this runs inside `CONFIG SET`, after the filters.
+        // SAFETY: the caller's promise.
         unsafe { module.guard_filter.stop(context) };
     }
 }

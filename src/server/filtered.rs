@@ -11,6 +11,7 @@ use crate::host::{Host, Level, ListedClient, Status};
 use redis_module::raw::{self, RedisModuleCommandFilter, RedisModuleCommandFilterCtx};
 use std::cell::Cell;
 use std::ffi::c_int;
+use std::marker::PhantomData;
 use std::ptr::null_mut;
 
 /// `CLIENT LIST` takes about 2 ms for this many.
@@ -55,7 +56,7 @@ impl Registration {
     }
 
     /// # Safety
-    /// No filter of any module is running that was not already running when this one was started.
+    /// The server is not in the middle of running this filter: it would use the freed registration.
     pub unsafe fn stop(&self, context: &Context) {
         if self.is_active() {
             // SAFETY: the context is valid, and the handle is the registered one.
@@ -95,13 +96,14 @@ impl Filtered {
         unsafe { optional_api!(RedisModule_CommandFilterGetClientId).map(|id_of| id_of(self.0)) }
     }
 
-    pub fn host(&self, module: &module::Module) -> FilterHost {
+    pub fn host<'a>(&'a self, module: &'a module::Module) -> FilterHost<'a> {
         let script_client = module.guard.script_client.get();
         FilterHost {
             client_id: self.client_id(),
             script_client: script_client.filter(|_| !module.sizes.may_have_held_commands()),
             // SAFETY: the detached context has a client and lives as long as the module.
             context: unsafe { Context::new(module.detached) },
+            command: PhantomData,
         }
     }
 }
@@ -124,14 +126,16 @@ impl Words for Filtered {
 }
 
 /// The server during a filter. The context stays private, so that no key can be reached.
-pub struct FilterHost {
+pub struct FilterHost<'a> {
     context: Context,
     /// Both from 7.2.
     client_id: Option<u64>,
     script_client: Option<u64>,
+    /// The context must not outlive the filter's callback.
+    command: PhantomData<&'a Filtered>,
 }
 
-impl FilterHost {
+impl FilterHost<'_> {
     pub fn is_in_script(&self) -> bool {
         self.context.in_script()
     }
@@ -145,7 +149,7 @@ impl FilterHost {
     }
 }
 
-impl FilterContext for FilterHost {
+impl FilterContext for FilterHost<'_> {
     fn status(&self) -> Status {
         self.context.status()
     }

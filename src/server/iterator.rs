@@ -70,7 +70,8 @@ pub fn entries(
     direction: Direction,
     visit: &mut EntryVisitor,
 ) {
-    let Some(key) = OpenKey::new(context, key).filter(|_| !ids.is_empty()) else {
+    // SAFETY: an `EntryVisitor` cannot reach the server, so it runs no command.
+    let Some(key) = unsafe { OpenKey::new(context, key) }.filter(|_| !ids.is_empty()) else {
         return;
     };
     let [mut start, mut end] = [ids.start(), ids.end()].map(|id| RedisModuleStreamID {

@@ -24,7 +24,9 @@ impl<'a> OpenKey<'a> {
         self.0
     }
 
-    pub fn new(context: &'a Context, key: &[u8]) -> Option<Self> {
+    /// # Safety
+    /// No native command runs while the result lives. One could free the value under the handle.
+    pub unsafe fn new(context: &'a Context, key: &[u8]) -> Option<Self> {
         let mode = if looks_leave_no_trace() {
             raw::REDISMODULE_READ
                 | raw::REDISMODULE_OPEN_KEY_NOTOUCH
@@ -61,9 +63,9 @@ pub unsafe fn type_of(key: *mut RedisModuleKey) -> Option<KeyType> {
 }
 
 pub fn info(context: &Context, key: &[u8]) -> Option<KeyInfo> {
-    let key = OpenKey::new(context, key)?;
-    // SAFETY: the handle is open.
+    // SAFETY: the handle is open, and only read.
     unsafe {
+        let key = OpenKey::new(context, key)?;
         Some(KeyInfo {
             kind: type_of(key.0)?,
             length: api!(RedisModule_ValueLength)(key.0) as u64,
@@ -74,26 +76,28 @@ pub fn info(context: &Context, key: &[u8]) -> Option<KeyInfo> {
 
 /// The database that the context really looks in, from 7.0, if it has this key.
 pub fn db_of(context: &Context, key: &[u8]) -> Option<Db> {
-    let key = OpenKey::new(context, key)?;
-    // SAFETY: the handle is open.
-    Some(unsafe { optional_api!(RedisModule_GetDbIdFromModuleKey)?(key.0) } as Db)
+    // SAFETY: the handle is open, and only read.
+    unsafe {
+        let key = OpenKey::new(context, key)?;
+        Some(optional_api!(RedisModule_GetDbIdFromModuleKey)?(key.0) as Db)
+    }
 }
 
 pub fn without_touching(context: &Context, key: &[u8], reads: &mut dyn FnMut()) {
     // Each stays -1 unless the eviction policy uses it, and setting -1 changes nothing.
     let (mut idle_ms, mut frequency) = (-1, -1);
-    if let Some(key) = OpenKey::new(context, key) {
-        // SAFETY: the handle is open.
-        unsafe {
+    // SAFETY: the handle is open, and is closed before `reads` runs.
+    unsafe {
+        if let Some(key) = OpenKey::new(context, key) {
             api!(RedisModule_GetLRU)(key.0, &mut idle_ms);
             api!(RedisModule_GetLFU)(key.0, &mut frequency);
         }
     }
     reads();
     // Opened anew, because the key may have expired during the reads.
-    if let Some(key) = OpenKey::new(context, key) {
-        // SAFETY: the handle is open, and both values came from the server.
-        unsafe {
+    // SAFETY: the handle is open, no command runs, and both values came from the server.
+    unsafe {
+        if let Some(key) = OpenKey::new(context, key) {
             api!(RedisModule_SetLFU)(key.0, frequency);
             // Use the first value that reads back correctly. At worst the key counts as just used.
             for attempt in [idle_ms, valkey::misread_as(idle_ms), 0] {

@@ -103,7 +103,8 @@ unsafe fn load(context: *mut RedisModuleCtx, arguments: &[&[u8]]) -> Result<()> 
     // What follows cannot fail on a supported server, and arms no timer: older servers keep a
     // failed module's subscriptions and timers, and crash on them.
     let module = module::install(&context);
-    filter::follow_setting(&context);
+    // SAFETY: the module is loading, which no filter does.
+    unsafe { filter::follow_setting(&context) };
     // A starting server loads its users after its modules.
     module.guard.users.read_again();
     info::register_section(&context);

@@ -14,9 +14,9 @@ const LARGEST_PAGE: usize = 256;
 
 /// The bytes of an `XPENDING` row, not counting its consumer's name.
 const ROW_BYTES: usize = 64;
-/// The rows of the first page when the length of the consumers' names is unknown. Pages then grow
-/// by this factor.
+/// The rows of the first page when the length of the consumers' names is unknown.
 const CAUTIOUS_PAGE: usize = 4;
+/// Each later page may be this many times larger than the one before.
 const CAUTIOUS_GROWTH: usize = 8;
 /// A page has at least one row for every this many bytes of key and group name. Every call copies
 /// those names, and without a minimum that fixed cost would shrink the page to a single row.

@@ -11,8 +11,8 @@ use crate::host::access::{Need, Right};
 use crate::host::require_commands;
 use crate::stored::Fields;
 use crate::stream::{Group, GroupName, GroupSize, Id, Row, Walk};
-use crate::work::Subject;
 use crate::work::jobs::{Flow, JobKind, Task, Turn};
+use crate::work::{Effect, Subject};
 
 pub struct DeleteConsumer {
     target: GroupName,
@@ -122,6 +122,10 @@ impl Task for DeleteConsumer {
 
     fn subject(&self) -> Subject<'_> {
         (&self.target).into()
+    }
+
+    fn effect(&self) -> Effect {
+        Effect::Remove
     }
 
     fn needs(&self) -> Vec<Need> {

@@ -8,7 +8,7 @@ use crate::stored::Fields;
 use crate::stream::{Group, GroupInfo, GroupName, Groups, Stream, Walk};
 use crate::work::fence::{DELETION_FORM, Fence, is_fenced};
 use crate::work::jobs::{Flow, JobKind, Task, Turn};
-use crate::work::{Place, Subject};
+use crate::work::{Effect, Place, Subject};
 
 pub struct DeleteGroup {
     target: GroupName,
@@ -59,6 +59,10 @@ impl Task for DeleteGroup {
 
     fn subject(&self) -> Subject<'_> {
         (&self.target).into()
+    }
+
+    fn effect(&self) -> Effect {
+        Effect::Remove
     }
 
     fn needs(&self) -> Vec<Need> {

@@ -12,7 +12,7 @@ use crate::stored::{Fields, Kind};
 use crate::stream::{GroupInfo, Groups, Id, Stream};
 use crate::work::jobs::{Flow, JobKind, Task, Turn};
 use crate::work::lazyfree::{self, Backlog};
-use crate::work::{Place, Subject};
+use crate::work::{Effect, Place, Subject};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
@@ -119,6 +119,10 @@ impl Task for DeleteKey {
 
     fn subject(&self) -> Subject<'_> {
         Subject::key(&self.key)
+    }
+
+    fn effect(&self) -> Effect {
+        Effect::Remove
     }
 
     fn needs(&self) -> Vec<Need> {

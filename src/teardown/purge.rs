@@ -5,8 +5,8 @@ use crate::host::access::{Need, Right};
 use crate::host::require_commands;
 use crate::stored::Fields;
 use crate::stream::{Filter, Group, GroupName, GroupSize, QUICKLY_LISTED_CONSUMERS, Row, Walk};
-use crate::work::Subject;
 use crate::work::jobs::{Flow, JobKind, Task, Turn};
+use crate::work::{Effect, Subject};
 
 pub struct Purge {
     target: GroupName,
@@ -60,6 +60,10 @@ impl Task for Purge {
 
     fn subject(&self) -> Subject<'_> {
         (&self.target).into()
+    }
+
+    fn effect(&self) -> Effect {
+        Effect::Remove
     }
 
     fn needs(&self) -> Vec<Need> {

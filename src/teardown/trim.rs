@@ -7,9 +7,9 @@ use crate::host::access::{Need, Right};
 use crate::host::require_commands;
 use crate::stored::Fields;
 use crate::stream::{Id, Stream};
-use crate::work::Subject;
 use crate::work::fence::true_position;
 use crate::work::jobs::{Counts, Flow, JobKind, Task, Turn};
+use crate::work::{Effect, Subject};
 use std::ops::{ControlFlow, RangeInclusive};
 
 /// Trims page by page. Every page checks every group again, so a group that was created or rewound
@@ -156,6 +156,10 @@ impl Task for Trim {
 
     fn subject(&self) -> Subject<'_> {
         Subject::key(&self.key)
+    }
+
+    fn effect(&self) -> Effect {
+        Effect::Remove
     }
 
     fn needs(&self) -> Vec<Need> {

@@ -135,7 +135,8 @@ pub fn true_position(group: Group, info: &GroupInfo) -> Option<Id> {
         return Some(info.position);
     }
     let fields = stored::read(group.stream.host, &deletion_key(group)).ok()??;
-    Some(fields.load(&[Fence::restore]).ok()?.position)
+    // Every version of the form has this field: operators use it to lift a fence by hand.
+    fields.id("saved-id").ok()
 }
 
 #[cfg(test)]

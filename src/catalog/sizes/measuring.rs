@@ -15,7 +15,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 /// A large stream can shrink in ways that the filter does not see. So large streams are measured at
-/// this period, or less often if that would take more than the share of the time below.
+/// this period, or less often if that would take more than 1/500 of the time.
 const LARGE_STREAM_PERIOD: Duration = Duration::from_secs(5);
 const LARGE_STREAM_TIME_SHARE: u32 = 500;
 const USUAL_MEASUREMENT: Duration = Duration::from_micros(20);
@@ -290,8 +290,8 @@ impl Measuring {
     }
 }
 
-/// Schedules the next measurement. For a small stream it comes well before the stream can reach the
-/// threshold, and for a large one after a share of its entries has changed.
+/// Decides how much may change before the next measurement: for a small stream, well under what
+/// would take it to the threshold, and for a large one a share of its size.
 fn plan_next(
     records: &mut Records,
     large: &mut BTreeSet<NameHash>,

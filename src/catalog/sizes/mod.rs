@@ -102,12 +102,11 @@ impl Sizes {
         self.has_every_name.set(false);
         self.scan.update(|scan| scan + 1);
         self.trusted_from.set(self.scan.get());
-        self.expect_removals();
+        self.remeasure_large_streams();
     }
 
-    /// For after a flush: has the large streams measured again, so that the removed ones stop
-    /// counting as dangerous.
-    pub fn expect_removals(&self) {
+    /// Has the large streams measured again soon, for example because a flush may have removed them.
+    pub fn remeasure_large_streams(&self) {
         let mut records = self.records.borrow_mut();
         let scheduled: Vec<_> = records.scheduled().take(MOST_URGENT_AT_ONCE).collect();
         for name in scheduled {
@@ -115,11 +114,11 @@ impl Sizes {
         }
     }
 
-    /// Set when some users lack the stand-ins. The guard may redirect their commands only if it is
+    /// Set when some user may lack a stand-in. The guard may redirect their commands only if it is
     /// nearly sure, so measurements then list a dangerous group's consumers, although that is slow.
     pub fn set_wants_certainty(&self, is_wanted: bool) {
         if !self.wants_certainty.replace(is_wanted) && is_wanted {
-            self.expect_removals();
+            self.remeasure_large_streams();
         }
     }
 

@@ -116,6 +116,7 @@ impl Policy {
         ];
         duties.into_iter().flatten().collect()
     }
+
     pub fn state_key_for(key: &[u8], group: &[u8]) -> Bytes {
         Kind::Policy.key(key, &stored::digest([key, group]))
     }
@@ -126,18 +127,23 @@ impl Policy {
 
     /// The rights that its rules need.
     pub fn needs(&self) -> Vec<Need> {
-        let mut needs = vec![Right::Acknowledge.on(&self.target.key)];
+        // Every field is named, so that a new rule cannot be left without its rights.
+        let Self {
+            target: GroupName { key, .. },
+            dead_letters,
+            reap_ms,
+            trim,
+            alert,
+        } = self;
+        let mut needs = vec![Right::Acknowledge.on(key)];
         needs.extend(
-            self.dead_letters
+            dead_letters
                 .iter()
-                .flat_map(|rule| recovery::needs(&self.target.key, &rule.queue)),
+                .flat_map(|rule| recovery::needs(key, &rule.queue)),
         );
-        needs.extend(
-            self.reap_ms
-                .map(|_| Right::DeleteConsumer.on(&self.target.key)),
-        );
-        needs.extend(self.trim.then(|| Right::Trim.on(&self.target.key)));
-        needs.extend(self.alert.map(|_| Right::Publish.on(EVENTS_CHANNEL)));
+        needs.extend(reap_ms.map(|_| Right::DeleteConsumer.on(key)));
+        needs.extend(trim.then(|| Right::Trim.on(key)));
+        needs.extend(alert.map(|_| Right::Publish.on(EVENTS_CHANNEL)));
         needs
     }
 

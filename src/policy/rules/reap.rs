@@ -18,7 +18,7 @@ impl Duty for ReapDuty {
     /// Lists and deletes in one tick, so a consumer cannot read in between.
     fn work(&mut self, turn: &mut DutyTurn, activity: &mut Activity) -> Result<Next> {
         // An empty poll is neither replicated nor saved. So after a restart or a failover a live
-        // consumer can look idle, and reaping waits one period first.
+        // consumer can look idle, and reaping waits the `REAP` time first.
         if turn.serving_for < Duration::from_millis(self.unseen_ms) {
             return Ok(Next::AfterNextReview);
         }

@@ -118,7 +118,9 @@ impl Runtime {
         self.guard
             .users
             .read_if_due(host, may_have_open_transaction);
-        if (is_urgent || has_turn) && !host.status().loading {
+        let status = host.status();
+        if (is_urgent || has_turn) && !status.loading {
+            let _write_ban = (status.paused || status.replica).then(|| host.write_ban().impose());
             let cpu_before = host.thread_cpu_time();
             let deadline = Deadline::after(host.clock(), settings::slice());
             if is_urgent {

@@ -177,3 +177,37 @@ fn a_stored_policy_is_applied_from_the_scan_after_a_promotion_until_a_demotion()
     runtime.handle(&host, Event::Demoted);
     assert_eq!(figures(&runtime), (true, 0, false));
 }
+
+/// Answers whether it could have written, without asking the gate.
+struct UngatedQuery;
+
+impl Query for UngatedQuery {
+    fn step(&mut self, host: &dyn Host, _: Deadline) -> Result<Option<Value>> {
+        Ok(Some(host.write_ban().require_lifted().is_ok().into()))
+    }
+
+    fn unfinished(&mut self, _: &dyn Host) -> Result<Value> {
+        unreachable!()
+    }
+}
+
+#[test]
+fn work_that_skips_the_gate_cannot_write_in_a_pause_or_on_a_replica() {
+    let (host, mut runtime) = set_up();
+    for (paused, replica, may_write) in [
+        (true, false, false),
+        (false, true, false),
+        (false, false, true),
+    ] {
+        host.status.set(Status {
+            paused,
+            replica,
+            ..Status::default()
+        });
+        runtime
+            .queries
+            .add(Box::new(UngatedQuery), 0, host.wait().unwrap(), None);
+        run_for(&host, &mut runtime, MS * 10);
+        assert_eq!(host.answers.take(), [Ok(may_write.into())]);
+    }
+}

@@ -7,7 +7,7 @@ use crate::base::settings;
 use crate::host::access::Need;
 use crate::host::fake::FakeHost;
 use crate::stored::{Fields, Version};
-use crate::work::{Gate, Subject};
+use crate::work::{Effect, Gate, Subject};
 use std::time::Duration;
 
 pub struct FakeTask {
@@ -16,6 +16,8 @@ pub struct FakeTask {
     pub pause_after_step: Option<Duration>,
     /// With this many steps left or fewer, its progress needs version 2.
     pub needs_version_2_from: u64,
+    /// Each step writes this hash, even in a dry run.
+    pub writes_to: Option<&'static str>,
     pub clock: &'static ManualClock,
 }
 
@@ -26,6 +28,7 @@ impl FakeTask {
             steps_left: steps,
             pause_after_step: None,
             needs_version_2_from: 0,
+            writes_to: None,
             clock: host.clock,
         }
     }
@@ -52,6 +55,10 @@ impl Task for FakeTask {
         Subject::key(self.key.as_bytes())
     }
 
+    fn effect(&self) -> Effect {
+        Effect::Remove
+    }
+
     fn needs(&self) -> Vec<Need> {
         Vec::new()
     }
@@ -69,6 +76,9 @@ impl Task for FakeTask {
 
     fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
         self.clock.advance(settings::slice());
+        if let Some(key) = self.writes_to {
+            turn.host.write(c"HSET", &[key.as_bytes(), b"f", b"v"])?;
+        }
         self.steps_left -= 1;
         turn.counts.advance(1, 1);
         Ok(match self.pause_after_step {

@@ -132,7 +132,7 @@ impl Job {
         }
     }
 
-    pub fn check_stored(&mut self, host: &dyn Host) {
+    pub fn mark_unsaved_if_missing(&mut self, host: &dyn Host) {
         self.unsaved |=
             self.is_stored() && host.select(self.db()) && host.key_info(&self.state_key).is_none();
     }
@@ -152,6 +152,7 @@ impl Job {
             origin: &self.record.origin,
             counts: &mut self.record.counts,
             repositioned: self.watches.first().is_some_and(Watch::take_repositioned),
+            _write_ban: (self.record.origin.dry_run).then(|| host.write_ban().impose()),
         };
         (&mut *self.task, turn)
     }
@@ -191,7 +192,7 @@ impl Job {
         if self.record.state == State::Queued {
             self.record.run(host.now());
         }
-        if let Err(error) = self.restore_state_key(host) {
+        if let Err(error) = self.store_again_if_missing(host) {
             return self.conclude(host, Err(error));
         }
         let outcome = loop {
@@ -220,7 +221,7 @@ impl Job {
         host.select(self.db());
         if let Some(loss) = self.loss() {
             let failure = Ending::Failed(loss.describe().into());
-            // A flush has removed the stored form too, and a reload has brought it back. Either way
+            // A flush has removed the stored form too, or a reload has brought it back. Either way
             // there is nothing to clean up.
             if loss == Loss::Flushed {
                 return self.end(host, failure);
@@ -292,7 +293,7 @@ impl Job {
 
     /// Writes the stored form again if it was evicted or deleted. Checking before the work also
     /// proves that the checkpoint after it can be written.
-    fn restore_state_key(&mut self, host: &dyn Host) -> Result<()> {
+    fn store_again_if_missing(&mut self, host: &dyn Host) -> Result<()> {
         if self.is_stored() && !stored::exists(host, &self.state_key)? {
             self.store(host)?;
         }

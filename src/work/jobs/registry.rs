@@ -130,6 +130,7 @@ impl Jobs {
         if !task.begin(&mut turn)? {
             return Ok(None);
         }
+        drop(turn);
         if purpose == Purpose::StandIn {
             job.stand_in(host, caller);
         }
@@ -316,7 +317,7 @@ impl Jobs {
             .iter_mut()
             .filter(|job| job.is_paused_and_stored())
         {
-            job.check_stored(host);
+            job.mark_unsaved_if_missing(host);
         }
     }
 

@@ -5,7 +5,7 @@ use crate::base::error::Result;
 use crate::base::pace::Deadline;
 use crate::base::value::Bytes;
 use crate::host::access::Need;
-use crate::host::{Caller, Host, User};
+use crate::host::{BanInForce, Caller, Host, User};
 use crate::stored::Fields;
 use crate::work::{Effect, Place, Subject};
 use std::time::Duration;
@@ -44,6 +44,8 @@ pub struct Turn<'a> {
     pub counts: &'a mut Counts,
     /// `XGROUP SETID` ran on the stream since the last step, or may have.
     pub repositioned: bool,
+    /// In a dry run the task must only count, so its writes fail.
+    pub(super) _write_ban: Option<BanInForce<'a>>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -78,9 +80,8 @@ pub trait Task {
     fn form(&self) -> &'static str;
     fn subject(&self) -> Subject<'_>;
     fn needs(&self) -> Vec<Need>;
-    fn effect(&self) -> Effect {
-        Effect::Remove
-    }
+    /// What its writes do, which decides when the gate holds them back.
+    fn effect(&self) -> Effect;
 
     /// The request beyond its subject. Equal options make a repeated command the same job.
     fn options(&self, _fields: &mut Fields) {}
@@ -94,7 +95,8 @@ pub trait Task {
     /// the native command would leave it.
     fn match_native_command(&mut self) {}
 
-    /// One page of work. It is called again until the deadline is due.
+    /// One page of work. It is called again until the deadline is due. If `turn.origin.dry_run`
+    /// is set, this and `begin` must count without writing.
     fn step(&mut self, turn: &mut Turn) -> Result<Flow>;
 
     /// The keys and groups that the job must not outlive; the first is its target.

@@ -1,5 +1,5 @@
 use super::fake::FakeTask;
-use super::{Control, Jobs, Record, Report, State, WaitingClient};
+use super::{Control, Jobs, Purpose, Record, Report, State, WaitingClient};
 use crate::base::pace::Deadline;
 use crate::base::settings;
 use crate::base::value::Value;
@@ -168,5 +168,22 @@ fn the_stored_version_rises_with_the_first_checkpoint_that_needs_it() {
             ["examined", "version"].map(|name| stored_field(&host, name)),
             [examined, version]
         );
+    }
+}
+
+#[test]
+fn a_dry_run_that_tries_to_write_fails_and_the_next_job_still_writes() {
+    let (host, mut jobs) = set_up();
+    for (purpose, state, keys) in [
+        (Purpose::DryRun, State::Failed, 0),
+        (Purpose::Ordinary, State::Done, 1),
+    ] {
+        let task = FakeTask {
+            writes_to: Some("written"),
+            ..FakeTask::new(&host, "a", 1)
+        };
+        let started = jobs.start(&host, &mut Gate::default(), &host, Box::new(task), purpose);
+        assert_eq!(started.unwrap().unwrap().record.state, state);
+        assert_eq!(host.hashes.borrow().len(), keys);
     }
 }
