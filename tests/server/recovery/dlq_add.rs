@@ -183,8 +183,15 @@ fn the_record_and_the_acknowledgement_are_one_transaction_in_the_aof() {
         let verbs = ["MULTI", "XADD", "XACK", "EXEC"];
         let mut steps: Vec<_> = aof.lines().filter(|line| verbs.contains(line)).collect();
         steps.dedup();
-        let steps = steps.join(" ").replace("MULTI XADD XACK EXEC", "both");
-        assert!(steps.contains("both") && !steps.contains('A'), "{steps}");
+        // A slice may hold several pages, each with its own pair.
+        let steps = steps.join(" ").replace("XADD XACK", "both");
+        let mut steps: Vec<_> = steps.split(' ').collect();
+        steps.dedup();
+        let steps = steps.join(" ").replace("MULTI both EXEC", "atomic");
+        let is_outside = ["XADD", "XACK", "both"]
+            .iter()
+            .any(|step| steps.contains(step));
+        assert!(steps.contains("atomic") && !is_outside, "{steps}");
 
         server.restart_with(|setup| setup.without_module());
         let found = ["s", "dlq"].map(|key| server.client().snapshot(key));

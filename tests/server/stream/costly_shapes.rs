@@ -150,7 +150,8 @@ fn past_max_groups_listing_is_refused_and_work_on_one_group_goes_on() {
 
 #[test]
 fn a_long_answer_arrives_whole_in_both_protocols_and_is_refused_where_it_cannot_wait() {
-    const GROUPS: usize = 1500;
+    // So many that no machine gets near the end in the slices that a transaction is given.
+    const GROUPS: usize = 4000;
     let setup = Server::builder().module_args("slice-us 200");
     let (server, mut client) = serving_from(setup, &with_groups(entries(10), GROUPS, 0));
     for (mut client, is_resp3) in [(server.client(), false), (server.client().resp3(), true)] {
@@ -165,7 +166,7 @@ fn a_long_answer_arrives_whole_in_both_protocols_and_is_refused_where_it_cannot_
     let refusal = &client.atomically(["STREAM.PENDINGSTATS s"])[0];
     assert_mentions(
         refusal.error().expect("an error"),
-        &["1,500 groups", "by itself"],
+        &["4,000 groups", "by itself"],
     );
     call!(client, "STREAM.PENDINGSTATS", "s", "g0");
 }
