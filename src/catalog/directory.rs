@@ -73,7 +73,8 @@ impl Directory {
         }
     }
 
-    /// A running total, which shows whether any stream is new since an earlier look.
+    /// Rises whenever a stream appears in a database, which shows whether any is new since an
+    /// earlier look.
     pub fn streams_added(&self) -> u64 {
         self.streams_added.get()
     }
@@ -198,6 +199,8 @@ impl Directory {
 
     pub(super) fn swap(&self, swap: Swap) {
         self.streams.borrow_mut().swap(swap);
+        // The streams are new to their databases, so the monitor must look at them soon.
+        self.streams_added.update(|added| added + 1);
         self.policy_ids.borrow_mut().swap(swap);
         for place in self.policy_places.borrow_mut().values_mut() {
             place.db = swap.apply(place.db);

@@ -324,3 +324,14 @@ fn its_looks_do_not_save_a_stream_from_eviction() {
         assert!(allowed.contains(&found), "{standing} is {found}");
     }
 }
+
+#[test]
+fn figures_and_counters_follow_a_swap_without_waiting_for_the_interval() {
+    let setup = Server::builder().module_args("monitor-interval-ms 3600000");
+    let (_server, mut client) = serving_from(setup, &queue(8));
+    client.run("STREAM.DLQ ADD s dlq g broken 1 2");
+    await_metric(&mut client, "dead_lettered|0|s|g", 2);
+    client.run("SWAPDB 0 1");
+    let found = await_metric(&mut client, "dead_lettered|1|s|g", 2);
+    assert_eq!(groups(&found), ["1|s|g", "1|s|other"]);
+}
