@@ -2,15 +2,17 @@
 //!
 //! The server refuses a command in a read-only script only if it is flagged as writing, and then
 //! also holds it back during `CLIENT PAUSE`, when an operator may need it. So inside a script each
-//! such command is swapped for a variant that has the flag.
+//! such command is swapped for a variant that has the flag. A user who has the right to the
+//! command but not to its variant is left alone, as that user's other scripts would stop working.
 
 use super::context::Context;
-use super::filtered::Filtered;
+use super::filtered::{FilterHost, Filtered};
 use super::module::{self, ServerLock};
 use super::{acl, faults};
 use crate::base::panics::catch_panic;
 use crate::catalog::Words;
 use crate::commands::{SCRIPT_STAND_IN, script_variant};
+use crate::guard::{FilterContext, Sender};
 use crate::host::ServerFault;
 use redis_module::raw::RedisModuleCommandFilterCtx;
 
@@ -27,16 +29,24 @@ unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
         let (lock, mut command) = unsafe { (ServerLock::assume(), Filtered::new(filter)) };
         if command.is(0, "stream.job")
             && let Some(variant) = script_variant(command.word(1))
-            && lock
-                .module()
-                .is_some_and(|module| command.host(module).is_in_script())
+            && let Some(module) = lock.module()
         {
-            if faults::is_present(ServerFault::UnloadCrashesOnManySubcommands) {
-                command.replace(0, SCRIPT_STAND_IN.name);
+            let (index, word) = if faults::is_present(ServerFault::UnloadCrashesOnManySubcommands) {
+                (0, SCRIPT_STAND_IN.name)
             } else {
-                command.replace(1, variant);
+                (1, variant)
+            };
+            let mut swapped = command.words();
+            swapped[index] = word.as_bytes();
+            if should_swap(&command.host(module), &swapped) {
+                command.replace(index, word);
             }
         }
         Ok(())
     });
+}
+
+fn should_swap(host: &FilterHost, swapped: &[&[u8]]) -> bool {
+    host.is_in_script()
+        && !matches!(host.sender(), Sender::User(user) if host.user_may_run(&user, swapped) == Some(false))
 }

@@ -1,6 +1,6 @@
 //! Other users' jobs and policies.
 
-use testkit::{Command, cmd};
+use testkit::{Command, call, cmd};
 
 use super::*;
 use crate::support::callers::{Route, login};
@@ -140,5 +140,22 @@ fn a_read_only_script_reads_a_job_and_cannot_steer_it() {
         admin.run(cmd!("EVAL", body, 0, "CANCEL", job["id"]))["id"],
         job["id"]
     );
+    assert_eq!(admin.job("WAIT", &job)["state"], "cancelled");
+}
+
+#[test]
+fn a_user_with_the_right_to_cancel_needs_no_other_to_do_so_from_a_script() {
+    let (server, mut admin) = start();
+    let sweep = lasting_sweep(&mut admin, "s", "dlq");
+    let job = admin.start_paused(sweep);
+    // Before Redis 7.2 the module cannot tell whose script it is.
+    let rules = match (admin.is_at_least(7, 2), admin.has_acl_checks()) {
+        (true, _) => "-stream.job +stream.job|cancel -stream.guard.job",
+        (false, true) => "-stream.guard.job",
+        (false, false) => "",
+    };
+    let mut user = login(&server, "app", &format!("~* &* +@all {rules}"));
+    let body = "return redis.call('STREAM.JOB', 'CANCEL', ARGV[1])";
+    call!(user, "EVAL", body, 0, job["id"]);
     assert_eq!(admin.job("WAIT", &job)["state"], "cancelled");
 }
