@@ -7,7 +7,7 @@ use crate::base::grammar::{integer, text};
 use crate::base::text::shown;
 use crate::base::value::Value;
 use crate::host::access::Visibility;
-use crate::host::{Answer, User};
+use crate::host::{Answer, Host, User};
 use crate::runtime::Runtime;
 use crate::work::jobs::{Control, Record, Report, WaitingClient};
 use std::time::Duration;
@@ -182,6 +182,11 @@ fn wait(call: &mut Call) -> Result<Answer> {
     Ok(Answer::Later)
 }
 
+fn is_failing_over(host: &dyn Host) -> bool {
+    let state = host.info(c"replication").text("master_failover_state");
+    state.is_some_and(|state| state != "no-failover")
+}
+
 fn control(call: &mut Call, control: Control) -> Result<Answer> {
     let record = find(call)?;
     call.require(&record.needs)?;
@@ -191,6 +196,12 @@ fn control(call: &mut Call, control: Control) -> Result<Answer> {
             record.origin.id,
             record.state.word()
         );
+    }
+    if control != Control::Resume && !record.origin.dry_run && is_failing_over(call.host) {
+        return Err(Code::TryAgain.with(
+            "a FAILOVER is under way, so this could not be stored and the job would carry on; \
+             send it to the new primary, or again after FAILOVER ABORT",
+        ));
     }
     let id = record.origin.id.as_bytes();
     let Runtime { jobs, gate, .. } = &mut *call.runtime;

@@ -68,6 +68,12 @@ pub fn changing(record: &Record, task: &dyn Task) -> Fields {
     fields
 }
 
+pub fn pause(is_paused: bool) -> Fields {
+    let mut fields = Fields::default();
+    fields.put_flag("paused", is_paused);
+    fields
+}
+
 fn put_changing(fields: &mut Fields, record: &Record, task: &dyn Task) {
     fields.put_flag("paused", record.state == State::Paused);
     fields.put_number("examined", record.counts.examined);

@@ -187,3 +187,19 @@ fn a_dry_run_that_tries_to_write_fails_and_the_next_job_still_writes() {
         assert_eq!(host.hashes.borrow().len(), keys);
     }
 }
+
+#[test]
+fn a_job_that_is_handed_over_says_so_if_its_pause_was_never_stored() {
+    for is_held in [false, true] {
+        let (host, mut jobs) = set_up();
+        let id = FakeTask::new(&host, "a", 100).start(&host, &mut jobs);
+        host.status.set(Status {
+            paused: is_held,
+            ..Status::default()
+        });
+        control(&host, &mut jobs, &id, Control::Pause);
+        jobs.hand_over_all(&host, "demoted");
+        let error = record(&jobs, &id).error.as_ref().unwrap();
+        assert_eq!(error.contains("repeat that command"), is_held, "{error}");
+    }
+}

@@ -135,6 +135,10 @@ fn a_failover_in_progress_holds_jobs() {
     let jobs = Started::paused(&mut client, "");
     client.run("FAILOVER");
     assert_held(&mut client, &jobs, "client-pause");
+    for stop in [jobs.each("PAUSE"), jobs.each("CANCEL")].concat() {
+        let error = client.fail(stop);
+        assert!(error.starts_with("TRYAGAIN a FAILOVER"), "{error}");
+    }
     client.run("FAILOVER ABORT");
     replica.thaw();
     jobs.await_done(&mut client);

@@ -103,6 +103,12 @@ impl Migration {
 
     /// Moves the keys in two batches with ticks between, those that `is_early` first.
     fn key_by_key(&mut self, is_early: fn(&str) -> bool) {
+        self.key_by_key_with(is_early, |_| ());
+    }
+
+    /// Calls `halfway` on the source between the two batches.
+    fn key_by_key_with(&mut self, is_early: fn(&str) -> bool, halfway: impl FnOnce(&mut Client)) {
+        let mut halfway = Some(halfway);
         let set_slot = cmd!("CLUSTER", "SETSLOT", self.slot);
         let source_id = self.source.run("CLUSTER MYID");
         call!(self.target, set_slot, "IMPORTING", source_id);
@@ -121,6 +127,9 @@ impl Migration {
             }
             // No replica will answer, so this lets ticks pass without naming a key.
             self.source.run("WAIT 1 150");
+            if let Some(halfway) = halfway.take() {
+                halfway(&mut self.source);
+            }
         }
         assert_eq!(self.keys_left(), [""; 0]);
         call!(self.target, set_slot, "NODE", self.target_id);
@@ -328,4 +337,25 @@ fn the_module_keeps_working_after_a_script_has_named_keys_of_two_slots() {
         client.run(command);
     }
     assert_eq!(client.group_names("b"), ["other"]);
+}
+
+#[test]
+fn a_job_that_is_stopped_after_its_stream_has_left_arrives_paused() {
+    let cluster = with_slow_first_node(0);
+    for (tag, verb) in TAGS.into_iter().zip(["PAUSE", "CANCEL"]) {
+        let mut migration = Migration::of(&cluster, tag);
+        let jobs = Started::running(&mut migration.source, tag);
+        migration.key_by_key_with(
+            |key| !is_stored_form(key),
+            |source| drop(source.pipeline(jobs.each(verb))),
+        );
+        for job in jobs.records() {
+            migration.target.await_field(job, "state", "paused");
+            let left = migration.source.await_field(job, "state", "failed");
+            assert_eq!(
+                left["error"].text().contains("paused there"),
+                verb == "CANCEL"
+            );
+        }
+    }
 }

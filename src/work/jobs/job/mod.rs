@@ -1,14 +1,16 @@
-//! The life of one job: its turns, its checkpoints and its end.
+//! The life of one job: its turns and its end.
 
-use super::{Flow, Record, State, Task, Turn, stored_form};
+mod saving;
+
+use super::{Flow, Record, State, Task, Turn};
 use crate::base::error::{Code, Error, Result};
 use crate::base::pace::Deadline;
 use crate::base::panics::{catch_panic, fault};
 use crate::base::value::Bytes;
 use crate::base::{counters, settings};
 use crate::host::{Caller, Db, Host, Level};
-use crate::stored::{self, Version};
-use crate::work::{Effect, Gate, Loss, Place, Watch, Watchlist};
+use crate::stored::Version;
+use crate::work::{Effect, Gate, Loss, Watch, Watchlist};
 use std::time::{Duration, Instant};
 
 /// How soon a job that the gate holds back tries again.
@@ -33,8 +35,10 @@ pub struct Job {
     pub state_key: Bytes,
     /// `None` until `state_key` has been written, and after it has been removed.
     stored_version: Option<Version>,
-    /// A pause or a resumption has yet to reach the stored form.
+    /// A pause, a resumption or a cancellation has yet to reach the stored form.
     unsaved: bool,
+    /// `STREAM.JOB CANCEL` was given, whether or not the job was about to fail anyway.
+    is_cancelled: bool,
     /// How the job will end, once the gate allows its last writes.
     ending: Option<Ending>,
     watches: Vec<Watch>,
@@ -55,6 +59,7 @@ impl Job {
             state_key,
             stored_version,
             unsaved: false,
+            is_cancelled: false,
             ending: None,
             watches: Vec::new(),
             not_before: now,
@@ -77,6 +82,10 @@ impl Job {
 
     fn is_stored(&self) -> bool {
         self.stored_version.is_some()
+    }
+
+    fn is_told_to_stop(&self) -> bool {
+        self.is_cancelled || self.record.state == State::Paused
     }
 
     fn loss(&self) -> Option<Loss> {
@@ -138,6 +147,8 @@ impl Job {
     }
 
     pub fn cancel(&mut self) {
+        self.is_cancelled = true;
+        self.unsaved = self.is_stored();
         self.ending.get_or_insert(Ending::Cancelled);
     }
 
@@ -254,110 +265,6 @@ impl Job {
             self.watches.clear();
         }
         self.record_state(host);
-    }
-
-    fn record_state(&mut self, host: &dyn Host) {
-        let written = catch_panic(|| match self.ending {
-            Some(_) => self.clean_up(host),
-            None => self.checkpoint(host),
-        });
-        host.select(self.db());
-        match (written, self.ending.clone()) {
-            (Err(error), _) if error.is(Code::TryAgain) && self.is_stored() => {
-                self.follow_slot(host)
-            }
-            (Ok(()), None) => self.unsaved = false,
-            (Err(error), None) => self.ending = Some(error.into()),
-            (Ok(()), Some(ending)) => self.end(host, ending),
-            (Err(error), Some(_)) => self.end(host, error.into()),
-        }
-    }
-
-    /// The slot is migrating, or the cluster is down. The job goes where its stored form goes.
-    fn follow_slot(&mut self, host: &dyn Host) {
-        if host.key_info(&self.state_key).is_some() {
-            self.wait(host, "cluster", RETRY);
-        } else {
-            self.hand_over(
-                host,
-                "its slot moved to another node, where the job carries on",
-            );
-        }
-    }
-
-    /// Ends the job on this server without a write. The server that now has its stored form carries
-    /// on.
-    pub fn hand_over(&mut self, host: &dyn Host, why: &str) {
-        self.end(host, Ending::Failed(why.into()));
-    }
-
-    /// Writes the stored form again if it was evicted or deleted. Checking before the work also
-    /// proves that the checkpoint after it can be written.
-    fn store_again_if_missing(&mut self, host: &dyn Host) -> Result<()> {
-        if self.is_stored() && !stored::exists(host, &self.state_key)? {
-            self.store(host)?;
-        }
-        Ok(())
-    }
-
-    fn store(&mut self, host: &dyn Host) -> Result<()> {
-        let fields = stored_form::whole(&self.record, &*self.task);
-        let version = fields.needed_version();
-        stored::replace(host, &self.state_key, fields)?;
-        self.stored_version = Some(version);
-        Ok(())
-    }
-
-    fn checkpoint(&mut self, host: &dyn Host) -> Result<()> {
-        if !self.changes_data() {
-            return self.remove_state_key(host);
-        }
-        let changes = stored_form::changing(&self.record, &*self.task);
-        if self.stored_version >= Some(changes.needed_version())
-            && host.key_info(&self.state_key).is_some()
-        {
-            stored::update(host, &self.state_key, &changes)
-        } else {
-            self.store(host)
-        }
-    }
-
-    fn clean_up(&mut self, host: &dyn Host) -> Result<()> {
-        if self.ending != Some(Ending::Done) && self.changes_data() {
-            self.release(host)?;
-        }
-        self.remove_state_key(host)
-    }
-
-    fn release(&mut self, host: &dyn Host) -> Result<()> {
-        let targets = self.task.targets();
-        if self.is_stored() {
-            // A key that `MIGRATE` took looks deleted, but in a migrating slot these calls fail. So
-            // the job is not undone when it has only moved.
-            for key in targets
-                .iter()
-                .map(|target| target.key)
-                .chain([&self.state_key[..]])
-            {
-                stored::exists(host, key)?;
-            }
-        }
-        let place = match (self.watches.first(), targets.first()) {
-            (Some(watch), _) => watch.place(),
-            (None, target) => Place::new(self.db(), target.map_or(&[], |target| target.key)),
-        };
-        host.select(place.db);
-        self.task.release(host, &place)?;
-        host.select(self.db());
-        Ok(())
-    }
-
-    fn remove_state_key(&mut self, host: &dyn Host) -> Result<()> {
-        if self.is_stored() {
-            stored::remove(host, &self.state_key)?;
-            self.stored_version = None;
-        }
-        Ok(())
     }
 
     fn wait(&mut self, host: &dyn Host, reason: &'static str, span: Duration) {
