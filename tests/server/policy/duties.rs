@@ -1,16 +1,14 @@
-//! Dead-lettering, reaping, trimming and alerts, for consumers that use only native commands.
+//! Dead-lettering, reaping and trimming, for consumers that use only native commands.
 
 use std::time::{Duration, Instant};
 
 use testkit::fixture::{Group, INCIDENT_GROUP, incident};
-use testkit::{call, now_ms};
+use testkit::now_ms;
 
 use super::*;
 use crate::support::callers::{heard, listener};
 use crate::support::checks::{assert_mentions, let_ticks_pass};
 use crate::support::queue::{HOUR_MS, backlog, consumed, entries, id, pending_numbers, serving};
-
-const EVENTS: &str = "safestream:events";
 
 fn consumer_names(client: &mut Client) -> Vec<String> {
     let consumers = client.run("XINFO CONSUMERS s g");
@@ -96,7 +94,7 @@ fn dead_lettering_is_capped_by_default_and_says_so() {
         ));
         assert_mentions(&await_held_up(&mut client), &["rate"]);
         eventually("it goes on at that rate", || {
-            client.run("XLEN dlq").int() > rate * 6 / 5
+            client.run("XLEN dlq").int() > rate * 5 / 2
         });
         let moved = client.run("XLEN dlq").int() as f64;
         assert!(moved <= rate as f64 * (1.1 + started.elapsed().as_secs_f64()));
@@ -255,39 +253,6 @@ fn trimming_stops_at_what_any_group_still_needs_and_goes_on_once_it_is_released(
             client.run("XRANGE s - + COUNT 1")[0][0].id(),
             id(trimmed + 1)
         );
-    }
-}
-
-#[test]
-fn an_alert_is_logged_and_published_once_for_each_crossing() {
-    let (server, mut client) = serving(&queue(BACKLOG));
-    let mut events = listener(&server, EVENTS);
-    call!(
-        client,
-        "STREAM.POLICY",
-        "SET",
-        "s",
-        "g",
-        "ALERT",
-        BACKLOG - 1
-    );
-    for (change, event, pending) in [
-        ("PING", "pending-above", BACKLOG),
-        ("XACK s g 1 2", "pending-below", BACKLOG - 2),
-        (
-            "XREADGROUP GROUP g c COUNT 5 STREAMS s >",
-            "pending-above",
-            BACKLOG + 3,
-        ),
-    ] {
-        client.run(change);
-        let message = format!(
-            "{event} db=0 key=s group=g pending={pending} limit={}",
-            BACKLOG - 1
-        );
-        server.wait_for_log(&message);
-        assert_eq!(heard(&mut events), [format!("{EVENTS} {message}")]);
-        assert_eq!(client.run(GET)["alerting"], i64::from(pending >= BACKLOG));
     }
 }
 

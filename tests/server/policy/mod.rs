@@ -1,5 +1,6 @@
 //! `STREAM.POLICY`, but for clusters.
 
+mod alerts;
 mod commands;
 mod durability;
 mod duties;
@@ -14,6 +15,7 @@ use crate::support::queue::{queue, serving_from};
 const SWEEPING: &str = "STREAM.POLICY SET s g DLQ dlq MAXDELIVERIES 5 IDLE 60000";
 const BACKLOG: i64 = 20;
 const EXHAUSTED: i64 = 4;
+const EVENTS: &str = "safestream:events";
 const GET: &str = "STREAM.POLICY GET s g";
 
 /// A server whose policy on group `g` of `s` has made its first sweep.

@@ -170,3 +170,21 @@ fn a_long_answer_arrives_whole_in_both_protocols_and_is_refused_where_it_cannot_
     );
     call!(client, "STREAM.PENDINGSTATS", "s", "g0");
 }
+
+#[test]
+fn a_key_with_too_many_groups_to_drain_can_still_be_counted_and_checked_for_idleness() {
+    let (_server, mut client) = serving(&with_groups(failing(10), 1500, 0));
+    assert_eq!(client.complete("STREAM.SAFEDEL s DRYRUN")["total"], 10);
+    client.complete("STREAM.SAFEDEL s IFIDLE 1");
+    assert_eq!(client.run("EXISTS s"), 0);
+}
+
+#[test]
+fn a_handover_claims_entries_that_were_delivered_together_in_one_call() {
+    const COUNT: i64 = 200;
+    let (_server, mut client) = serving(&entries(COUNT).group(Group::new("g")));
+    client.run("XREADGROUP GROUP g alice STREAMS s >");
+    let ended = client.complete("STREAM.SAFEDEL s GROUP g CONSUMER alice HANDOVER bob");
+    assert_eq!(ended["affected"], COUNT);
+    assert!((1..COUNT).contains(&calls(&mut client, "xclaim")));
+}
