@@ -23,7 +23,7 @@ build: toolchain ## Build target/release/libsafestream.so (the default)
 toolchain:
 	@scripts/need build
 
-demo: build ## Watch DEL stall a server and STREAM.SAFEDEL not [PENDING=3000000 SERVER=]
+demo: build ## Watch a message outlive its worker, then DEL stall a server and STREAM.SAFEDEL not [PENDING=3000000 SERVER=]
 	@$(WITH_RELEASE) cargo run --quiet --package testkit --bin demo
 
 run: build ## Run a server with the module and the example config [PORT=6379 SERVER=]

@@ -16,6 +16,7 @@ pub mod commands;
 pub mod runtime;
 
 // The capabilities that build on others.
+pub mod delivery;
 pub mod guard;
 mod monitor;
 pub mod policy;
@@ -25,6 +26,8 @@ mod inspect;
 mod recovery;
 mod teardown;
 
+// Where each pending entry stands in its schedule.
+pub mod lease;
 // Which streams and stored keys exist, and how large the streams are.
 pub mod catalog;
 

@@ -166,18 +166,9 @@ impl<'a> Args<'a> {
     }
 
     pub fn optional_number(&self, label: &str, bounds: RangeInclusive<u64>) -> Result<Option<u64>> {
-        let Some(text) = self.optional(label) else {
-            return Ok(None);
-        };
-        match parse_number(text).filter(|number| bounds.contains(number)) {
-            None => refuse!(
-                "{label} must be an integer from {} to {}, not {}",
-                bounds.start(),
-                bounds.end(),
-                shown(text)
-            ),
-            number => Ok(number),
-        }
+        self.optional(label)
+            .map(|text| parse_bounded(label, text, bounds))
+            .transpose()
     }
 
     pub fn number(&self, label: &str, bounds: RangeInclusive<u64>) -> Result<u64> {
@@ -210,6 +201,18 @@ impl<'a> Args<'a> {
 
 fn missing(label: &str) -> Error {
     Error::new(format!("{label} is missing"))
+}
+
+pub fn parse_bounded(label: &str, text: &[u8], bounds: RangeInclusive<u64>) -> Result<u64> {
+    match parse_number(text).filter(|number| bounds.contains(number)) {
+        None => refuse!(
+            "{label} must be an integer from {} to {}, not {}",
+            bounds.start(),
+            bounds.end(),
+            shown(text)
+        ),
+        Some(number) => Ok(number),
+    }
 }
 
 pub fn parse_id(label: &str, text: &[u8]) -> Result<Id> {

@@ -54,6 +54,9 @@ counters! {
     MEMORY_BYTES "memory_bytes",
     MEMORY_PEAK_BYTES "memory_peak_bytes",
     PANICS "panics",
+    REDELIVERED "redelivered",
+    ORPHANS_DROPPED "orphans_dropped",
+    READS_NOT_SERVED "reads_not_served",
 }
 
 pub fn totals() -> impl Iterator<Item = (&'static str, u64)> {

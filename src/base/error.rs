@@ -16,10 +16,12 @@ pub enum Code {
     /// The cluster is down, or the slot is migrating or served by another node.
     TryAgain,
     Unblocked,
+    /// A cluster's redirection to the node that a slot is moving to.
+    Ask,
 }
 
 impl Code {
-    const WORDS: [(Code, &str); 8] = [
+    const WORDS: [(Code, &str); 9] = [
         (Code::Err, "ERR"),
         (Code::WrongType, "WRONGTYPE"),
         (Code::NoGroup, "NOGROUP"),
@@ -28,6 +30,7 @@ impl Code {
         (Code::CrossSlot, "CROSSSLOT"),
         (Code::TryAgain, "TRYAGAIN"),
         (Code::Unblocked, "UNBLOCKED"),
+        (Code::Ask, "ASK"),
     ];
 
     fn word(self) -> &'static str {

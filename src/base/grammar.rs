@@ -140,13 +140,16 @@ pub fn syntax(args: &[Arg]) -> String {
     written.collect::<Vec<_>>().join(" ")
 }
 
-/// The first of `args`, at any depth, that satisfies `wanted`.
+/// The first of `args` that satisfies `wanted`. It looks inside groups of options, but not at the
+/// values that follow a token.
 pub fn find(args: &'static [Arg], wanted: &impl Fn(&Arg) -> bool) -> Option<&'static Arg> {
     args.iter().find_map(|arg| {
         if wanted(arg) {
             Some(arg)
-        } else {
+        } else if arg.token.is_none() {
             find(arg.parts(), wanted)
+        } else {
+            None
         }
     })
 }

@@ -1,9 +1,11 @@
 //! Building blocks that know nothing of the server.
 
 pub mod args;
+pub mod backoff;
 pub mod clock;
 pub mod counters;
 pub mod error;
+pub mod glob;
 pub mod grammar;
 pub mod id;
 pub mod pace;

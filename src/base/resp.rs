@@ -83,6 +83,23 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Steps over a nil array, as either protocol writes it, and answers whether there was one.
+    #[inline]
+    pub fn skip_nil(&mut self) -> bool {
+        let rest = (self.0.strip_prefix(b"*-1\r\n")).or_else(|| self.0.strip_prefix(b"_\r\n"));
+        self.0 = rest.unwrap_or(self.0);
+        rest.is_some()
+    }
+
+    /// The number of pairs, if a RESP3 map begins here.
+    #[inline]
+    pub fn map(&mut self) -> Read<Option<usize>> {
+        match self.0.first() {
+            Some(b'%') => Ok(self.header(b'%')?.map(|pairs| pairs as usize)),
+            _ => Ok(None),
+        }
+    }
+
     #[inline]
     pub fn count(&mut self) -> Read<u64> {
         self.header(b':')?.ok_or(Malformed)
@@ -97,7 +114,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn integer(&mut self) -> Read<i64> {
+    pub fn integer(&mut self) -> Read<i64> {
         let digits = std::str::from_utf8(self.line()?).map_err(|_| Malformed)?;
         digits.parse().map_err(|_| Malformed)
     }

@@ -62,6 +62,8 @@ impl Strings {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     Nil,
+    /// RESP2 has a second nil, which the native stream commands use.
+    NilArray,
     Integer(i64),
     Bytes(Bytes),
     Id(Id),
@@ -78,6 +80,8 @@ pub enum Value {
     Map(Vec<(Bytes, Value)>),
     /// Alternating names and values.
     StringMap(Strings),
+    /// The reply of `XREADGROUP`: a map in RESP3, and an array of pairs in RESP2.
+    ByStream(Vec<(Bytes, Value)>),
 }
 
 impl Value {

@@ -164,6 +164,10 @@ impl Directory {
         self.policy_places.borrow().get(&id).cloned()
     }
 
+    pub fn db_of(&self, id: PolicyId) -> Option<Db> {
+        Some(self.policy_places.borrow().get(&id)?.db)
+    }
+
     pub fn has_policy(&self, id: PolicyId) -> bool {
         self.policy_places.borrow().contains_key(&id)
     }

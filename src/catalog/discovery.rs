@@ -84,6 +84,8 @@ pub struct Discovery {
     wanted: Option<Pace>,
     /// Whether a scan has covered the data since it was loaded.
     complete: bool,
+    /// Whether a scan has read every stored key since the data came to this server.
+    has_every_stored_key: bool,
     has_seen_streams: bool,
     next_turn: Instant,
     next_check: Instant,
@@ -99,6 +101,7 @@ impl Discovery {
             scan: None,
             wanted: Some(Pace::Full),
             complete: false,
+            has_every_stored_key: false,
             has_seen_streams: false,
             next_turn: now,
             next_check: now,
@@ -117,8 +120,19 @@ impl Discovery {
         };
     }
 
+    /// Like [`Discovery::start_over`], for data that was here before and whose stored keys are known.
+    pub fn scan_again(&mut self, now: Instant) {
+        let has_every_stored_key = self.has_every_stored_key;
+        self.start_over(now);
+        self.has_every_stored_key = has_every_stored_key;
+    }
+
     pub fn is_complete(&self) -> bool {
         self.complete
+    }
+
+    pub fn has_every_stored_key(&self) -> bool {
+        self.has_every_stored_key
     }
 
     /// Whether a stored key that cannot be read lies in the database and slot of `place`.
@@ -138,7 +152,7 @@ impl Discovery {
         let slots = host.status().cluster.then(|| own_slots(host)).flatten();
         let has_changed = slots.is_some() && slots != self.slots;
         if has_changed {
-            (self.slots, self.complete) = (slots, false);
+            (self.slots, self.complete, self.has_every_stored_key) = (slots, false, false);
             (self.scan, self.wanted, self.next_turn) = (None, Some(Pace::Full), host.now());
         }
         has_changed
@@ -191,6 +205,7 @@ impl Discovery {
             return Progress::StartedOver;
         }
         self.complete = true;
+        self.has_every_stored_key = !scan.has_missed_stored_key;
         self.last_scan = now;
         self.unreadable = scan.unreadable;
         Progress::Ended {

@@ -73,6 +73,11 @@ impl Catalog {
         self.discovery.is_complete()
     }
 
+    /// Whether every stored key has been read, and none is waiting for its slot or for the cluster.
+    pub fn has_every_stored_key(&self) -> bool {
+        self.discovery.has_every_stored_key()
+    }
+
     pub fn unreadable_keys(&self) -> u64 {
         self.discovery.unreadable()
     }
@@ -108,7 +113,7 @@ impl Catalog {
             Event::Swapped(swap) => {
                 self.directory.swap(swap);
                 self.measuring.databases_were_swapped();
-                self.discovery.start_over(host.now());
+                self.discovery.scan_again(host.now());
             }
             Event::Flushed(db) => {
                 self.directory.remove_policies(db);
@@ -125,7 +130,7 @@ impl Catalog {
             self.directory.remove_streams_without_counts();
         }
         if self.sizes.take_wants_scan() || (self.lists_streams && !listed_streams) {
-            self.discovery.start_over(host.now());
+            self.discovery.scan_again(host.now());
         }
         self.measuring.on_cron(host);
     }
@@ -161,7 +166,7 @@ impl Catalog {
                 listener.found_stored_key(host, kind, key)?;
             }
             let stream = Stream::new(host, key);
-            if matches!(kind, Some(Kind::Job | Kind::Policy))
+            if matches!(kind, Some(Kind::Job | Kind::Policy | Kind::Notes))
                 || !matches!(stream.find(), Ok(Some(_)))
             {
                 return Ok(());

@@ -48,15 +48,21 @@ fn pendingstats(call: &mut Call) -> Result<Answer> {
             .optional_number("CONSUMERS", 0..=MAX_CONSUMERS_LISTED)?
             .map_or(default.consumers, |n| n as usize),
     };
+    let ledgers = &call.runtime.ledgers.clone();
     if call.args.has("EXACT") {
-        return call.run_query(ExactStats::new(group, options)?, Some(group.into()));
+        return call.run_query(
+            ExactStats::new(group, ledgers, options)?,
+            Some(group.into()),
+        );
     }
-    Ok(inspect::survey_group(group, options)?.to_value().into())
+    Ok(inspect::survey_group(group, ledgers, options)?
+        .to_value()
+        .into())
 }
 
 fn survey_key(call: &mut Call, form: Form) -> Result<Answer> {
     let stream = call.stream("key")?;
-    let mut survey = KeySurvey::new(stream, form)?;
+    let mut survey = KeySurvey::new(stream, &call.runtime.ledgers, form)?;
     if survey.is_short() {
         return survey.unfinished(call.host).map(Answer::Now);
     }
@@ -139,7 +145,14 @@ fn audit(call: &mut Call, form: Form, top: usize) -> Result<Answer> {
     }
     let visibility = call.visibility_for_scan()?;
     call.run_query(
-        Audit::new(form, pattern, top, visibility, call.key_scan()),
+        Audit::new(
+            form,
+            pattern,
+            top,
+            visibility,
+            call.key_scan(),
+            call.runtime.ledgers.clone(),
+        ),
         None,
     )
 }

@@ -2,6 +2,7 @@
 
 mod call;
 mod delete;
+mod deliver;
 mod guarded;
 mod help;
 mod inspect;
@@ -14,7 +15,7 @@ pub use job::{SCRIPT_STAND_IN, script_variant};
 
 use crate::base::args::Args;
 use crate::base::error::{Result, refuse};
-use crate::base::grammar::Arg;
+use crate::base::grammar::{Arg, KeyUse};
 use crate::base::text::shown;
 use crate::host::{Answer, Caller, Host};
 use crate::runtime::Runtime;
@@ -54,17 +55,23 @@ static TABLE: &[&Command] = &[
     &inspect::PENDINGSCAN,
     &inspect::DOCTOR,
     &inspect::AUDIT,
+    &deliver::RECEIVE,
+    &deliver::EXTEND,
+    &deliver::NACK,
     &recover::RECLAIM,
     &recover::ADD,
     &recover::SWEEP,
     &recover::LIST,
     &recover::STATS,
     &recover::REDRIVE,
+    &recover::DISCARD,
     &help::DLQ_HELP,
     &policy::SET,
     &policy::GET,
     &policy::DEL,
     &policy::LIST,
+    &policy::PAUSE,
+    &policy::RESUME,
     &help::POLICY_HELP,
     &policy::METRICS,
     &job::LIST,
@@ -78,6 +85,7 @@ static TABLE: &[&Command] = &[
     &job::SCRIPT_CANCEL,
     &help::JOB_HELP,
     &job::SCRIPT_STAND_IN,
+    &deliver::READ,
     &help::HELP,
     #[cfg(debug_assertions)]
     &help::FAULT,
@@ -99,6 +107,14 @@ impl Command {
 
     pub fn is_script_variant(&self) -> bool {
         self.name.contains(" script-")
+    }
+
+    /// The keys among the words that follow its name.
+    pub fn keys(&self, args: &[&[u8]]) -> Vec<(usize, KeyUse)> {
+        match self.name == deliver::READ.name {
+            true => deliver::read_keys(args),
+            false => Args::keys(self.args, args),
+        }
     }
 
     /// How many leading words name the command.
@@ -125,6 +141,10 @@ pub fn find(words: &[&[u8]]) -> Result<&'static Command> {
             .get(index)
             .is_some_and(|word| word.eq_ignore_ascii_case(name.as_bytes()))
     };
+    // Every served read comes through here.
+    if is(0, deliver::READ.name) {
+        return Ok(&deliver::READ);
+    }
     let mut family = all().filter(|command| is(0, command.names().0)).peekable();
     let Some(name) = family
         .peek()

@@ -2,20 +2,23 @@
 
 use super::{Access, Call, Command};
 use crate::base::error::{Code, Result, refuse};
-use crate::base::grammar::{KeyUse, key, text};
+use crate::base::grammar::{KeyUse, flag, key, text};
 use crate::base::text::shown;
 use crate::base::value::Value;
 use crate::host::access::{Right, Visibility};
-use crate::host::{Answer, Level, require_commands};
-use crate::policy::{Listing, Policy, SET_ARGS};
+use crate::host::{Answer, require_commands};
+use crate::lease::Pause;
+use crate::policy::{
+    BacklogChoice, Change, Listing, Policy, SET_ARGS, log_change, require_support,
+};
 use crate::stored;
 use crate::stream::Group;
 use crate::work::require_memory;
 
 pub static SET: Command = Command {
     name: "stream.policy set",
-    summary: "Has the server dead-letter, reap, trim or alert for a group; answers the old policy.",
-    complexity: "O(1)",
+    summary: "Has the server retry, cap, dead-letter, reap, trim or alert for a group; answers the old policy.",
+    complexity: "O(1); for a first RETRY without BACKLOG, O(N) in the pending entries, in slices",
     access: Access::Grow,
     acl_categories: "stream slow",
     args: SET_ARGS,
@@ -25,6 +28,7 @@ pub static SET: Command = Command {
 pub static GET: Command = Command {
     name: "stream.policy get",
     summary: "Answers a group's policy, what it has done, and why it is held up if it is.",
+    complexity: "O(1)",
     access: Access::Read,
     args: &[key("key", KeyUse::Read), text("group")],
     run: |call| {
@@ -40,7 +44,35 @@ pub static DEL: Command = Command {
     access: Access::Write,
     args: &[key("key", KeyUse::Remove), text("group")],
     run: delete,
-    ..SET
+    ..GET
+};
+
+pub static PAUSE: Command = Command {
+    name: "stream.policy pause",
+    summary: "Stops what a policy writes and redelivers; with DELIVERY, new entries too.",
+    args: &[
+        key("key", KeyUse::Remove),
+        text("group"),
+        flag("DELIVERY").optional(),
+    ],
+    run: |call| {
+        pause(
+            call,
+            if call.args.has("DELIVERY") {
+                Pause::Delivery
+            } else {
+                Pause::Policy
+            },
+        )
+    },
+    ..DEL
+};
+
+pub static RESUME: Command = Command {
+    name: "stream.policy resume",
+    summary: "Ends a policy's pause.",
+    run: |call| pause(call, Pause::None),
+    ..DEL
 };
 
 pub static LIST: Command = Command {
@@ -106,26 +138,12 @@ fn describe(call: &Call, policy: Option<&Policy>) -> Value {
         .into()
 }
 
-fn log_change(call: &Call, group: Group, change: &str) {
-    let (key, name, db, caller) = (
-        shown(group.stream.key),
-        shown(group.name),
-        call.host.db(),
-        call.caller.describe(),
-    );
-    call.host.log(
-        Level::Notice,
-        &format!("policy for key {key} group {name} db {db} {change} by {caller}"),
-    );
-}
-
 fn set(call: &mut Call) -> Result<Answer> {
     let group = call.group()?;
     let policy = Policy::parse(group, &call.args)?;
+    let choice = BacklogChoice::parse(&call.args)?;
     call.require(&policy.needs())?;
-    if call.host.status().replica {
-        refuse!("policies run on the primary only; send this command there");
-    }
+    require_primary(call)?;
     stored::refuse_reserved(group.stream.key)?;
     require_commands(call.host, stored::COMMANDS)?;
     policy.require_usable(call.host)?;
@@ -134,14 +152,48 @@ fn set(call: &mut Call) -> Result<Answer> {
     let previous = stored_policy(call, group)?;
     // Replacing a policy stops it, which takes the rights that setting it took.
     call.require(&previous.as_ref().map(Policy::needs).unwrap_or_default())?;
-    let answer = describe(call, previous.as_ref());
-    call.runtime.policies.borrow_mut().set(call.host, policy)?;
+    let (policies, made_by) = (call.runtime.policies.clone(), call.caller.describe());
+    let change = Change::new(
+        call.host,
+        policies,
+        (policy, previous.as_ref()),
+        choice,
+        made_by,
+    )?;
+    call.run_query(change, Some(group.into()))
+}
+
+fn require_primary(call: &Call) -> Result<()> {
+    if call.host.status().replica {
+        refuse!("policies run on the primary only; send this command there");
+    }
+    Ok(())
+}
+
+fn pause(call: &mut Call, pause: Pause) -> Result<Answer> {
+    let group = call.group()?;
+    require_primary(call)?;
+    let Some(mut policy) = stored_policy(call, group)? else {
+        refuse!(
+            "group {} of {} has no policy; STREAM.POLICY SET gives it one",
+            shown(group.name),
+            shown(group.stream.key)
+        );
+    };
+    call.require(&policy.needs())?;
+    policy.terms.pause = pause;
+    require_support(call.host, &policy.terms)?;
     call.runtime
-        .catalog
-        .directory
-        .add_stream(call.host.db(), group.stream.key);
-    log_change(call, group, "set");
-    Ok(answer.into())
+        .policies
+        .borrow_mut()
+        .set(call.host, policy.clone())?;
+    let change = match pause {
+        Pause::None => "resumed",
+        Pause::Policy => "paused",
+        Pause::Delivery => "paused with its deliveries",
+    };
+    log_change(group, change, &call.caller.describe());
+    Ok(describe(call, Some(&policy)).into())
 }
 
 fn delete(call: &mut Call) -> Result<Answer> {
@@ -159,7 +211,7 @@ fn delete(call: &mut Call) -> Result<Answer> {
             .borrow_mut()
             .delete(call.host, group.stream.key, group.name)?;
     if existed {
-        log_change(call, group, "deleted");
+        log_change(group, "deleted", &call.caller.describe());
     }
     Ok(Value::from(existed).into())
 }

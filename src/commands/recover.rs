@@ -1,26 +1,27 @@
 //! `STREAM.RECLAIM` and `STREAM.DLQ`.
 
-use super::options::{COUNT, DRYRUN, WAIT, page_count};
+use super::options::{
+    COUNT, DRYRUN, IDS, RANGE, REASON, WAIT, counted_ids, ids, page_count, reason,
+};
 use super::{Access, Call, Command};
-use crate::base::args::{ANY, Args, POSITIVE, parse_id};
+use crate::base::args::{ANY, Args, POSITIVE};
 use crate::base::error::{Result, refuse};
-use crate::base::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, text};
-use crate::host::Answer;
+use crate::base::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, pattern, text};
 use crate::host::access::Right;
+use crate::host::{Answer, Direction};
+use crate::recovery::reason::MAX_PATTERN_BYTES;
 use crate::recovery::rule::{IDLE, MAX_DELIVERIES, ORPHANS, QUEUE, RATE};
 use crate::recovery::{
-    self, DEFAULT_REASON, DeadLetters, Delivery, QueueStats, Quota, Reclaim, Redrive, RedriveOrder,
-    Rule, Selection, Sweep,
+    self, DEFAULT_REASON, DeadLetters, Delivery, Discard, Listing, QueueStats, Quota, Reclaim,
+    Redrive, RedriveOrder, Rule, Selection, Sweep, Which,
 };
 use crate::stream::{Id, Stream};
 use crate::work::Subject;
 
-const MAX_IDS: usize = 1000;
-const MAX_REASON_BYTES: usize = 4096;
-
 const SOURCE: Arg = key("key", KeyUse::ReadWrite);
 const CURSOR: Arg = text("id").after("CURSOR").optional();
-const REASON: Arg = text("text").after("REASON");
+const LIKE: Arg = pattern("pattern").after("LIKE");
+const WHICH: Arg = one_of("which", &[flag("ALL"), REASON, LIKE, IDS]);
 
 pub static RECLAIM: Command = Command {
     name: "stream.reclaim",
@@ -60,7 +61,11 @@ fn reclaim(call: &mut Call) -> Result<Answer> {
         log: args.optional("LOG").map(|log| Stream::new(call.host, log)),
     };
     call.require(&reclaim.needs())?;
-    reclaim.run().map(Answer::Now)
+    let answer = reclaim.run()?;
+    call.runtime
+        .ledgers
+        .note_claim(group.stream.key, group.name, reclaim.min_idle_ms);
+    Ok(answer.into())
 }
 
 pub static ADD: Command = Command {
@@ -79,14 +84,18 @@ pub static ADD: Command = Command {
     run: |call| {
         let letters = DeadLetters::new(call.group()?, call.args.bytes("dlq")?);
         let (reason, ids) = (
-            reason(&call.args, "reason")?,
+            reason(&call.args, "reason"),
             ids("id", call.args.all("id"))?,
         );
         call.require(&recovery::needs(
             letters.source.stream.key,
             letters.queue.key,
         ))?;
-        recovery::add(letters, &ids, reason.unwrap_or_default()).map(Answer::Now)
+        let records = recovery::add(letters, &ids, &reason.unwrap_or_default())?;
+        if let Some(ledger) = call.runtime.ledgers.find(letters.source) {
+            ids.iter().for_each(|&id| ledger.acknowledge(id));
+        }
+        Ok(records.into())
     },
 };
 
@@ -109,12 +118,12 @@ pub static SWEEP: Command = Command {
     ],
     run: |call| {
         let args = &call.args;
-        let reason = reason(args, "REASON")?.unwrap_or(DEFAULT_REASON);
+        let reason = reason(args, "REASON");
         call.start_job(Sweep::new(
             call.group()?.into(),
             args.bytes("dlq")?,
             Rule::parse(args)?,
-            reason,
+            reason.as_deref().unwrap_or(DEFAULT_REASON),
             quota(args)?,
         ))
     },
@@ -133,20 +142,36 @@ pub static LIST: Command = Command {
         REASON.optional(),
         text("group").after("GROUP").optional(),
         COUNT,
+        LIKE.optional(),
+        RANGE,
+        flag("REV").optional(),
     ],
-    run: |call| {
-        let (args, queue) = (&call.args, call.stream("dlq")?);
-        call.require(&[Right::ReadEntries.on(queue.key)])?;
-        recovery::list(
-            queue,
-            args.cursor("CURSOR")?,
-            reason(args, "REASON")?,
-            args.optional("GROUP"),
-            page_count(args)?,
-        )
-        .map(Answer::Now)
-    },
+    run: list,
 };
+
+fn list(call: &mut Call) -> Result<Answer> {
+    let (args, queue) = (&call.args, call.stream("dlq")?);
+    call.require(&[Right::ReadEntries.on(queue.key)])?;
+    let (first, last) = args
+        .range("RANGE")?
+        .unwrap_or(Id::MIN..=Id::MAX)
+        .into_inner();
+    let (ids, direction) = match (args.has("REV"), *args.cursor("CURSOR")?.start()) {
+        (false, cursor) => (first.max(cursor)..=last, Direction::OldestFirst),
+        (true, Id::MIN) => (first..=last, Direction::NewestFirst),
+        (true, cursor) => (first..=last.min(cursor), Direction::NewestFirst),
+    };
+    let reason = reason(args, "REASON");
+    let listing = Listing {
+        ids,
+        direction,
+        reason: reason.as_deref(),
+        pattern: like(args)?,
+        group: args.optional("GROUP"),
+        count: page_count(args)?,
+    };
+    listing.page(queue).map(Answer::Now)
+}
 
 pub static STATS: Command = Command {
     name: "stream.dlq stats",
@@ -169,15 +194,13 @@ pub static REDRIVE: Command = Command {
         key("dlq", KeyUse::ReadWrite),
         key("key", KeyUse::Append),
         text("group"),
+        WHICH,
+        RANGE,
         one_of(
-            "which",
-            &[
-                flag("ALL"),
-                REASON,
-                block("ids", &[integer("n"), text("id").multiple()]).after("IDS"),
-            ],
-        ),
-        one_of("delivery", &[text("consumer").after("TO"), flag("FANOUT")]).optional(),
+            "delivery",
+            &[text("consumer").after("TO"), flag("FANOUT"), flag("ONLY")],
+        )
+        .optional(),
         flag("KEEP").optional(),
         flag("FORCE").optional(),
         COUNT,
@@ -194,20 +217,31 @@ fn redrive(call: &mut Call) -> Result<Answer> {
     let order = RedriveOrder {
         queue: args.bytes("dlq")?.to_vec(),
         target: call.group()?.into(),
-        selection: match (reason(args, "REASON")?, args.all("IDS")) {
-            (Some(reason), _) => Selection::Reason(reason.to_vec()),
-            (None, [_, given @ ..]) => Selection::ids(ids("IDS", given)?),
-            (None, []) => Selection::All,
-        },
+        selection: selection(args)?,
         delivery: match args.optional("TO") {
             Some(consumer) => Delivery::To(consumer.to_vec()),
             None if args.has("FANOUT") => Delivery::Fanout,
+            None if args.has("ONLY") => Delivery::Only,
             None => Delivery::Append,
         },
         keep: args.has("KEEP"),
     };
     call.start_job(Redrive::new(order, quota(args)?, args.has("FORCE")))
 }
+
+pub static DISCARD: Command = Command {
+    name: "stream.dlq discard",
+    summary: "Removes records from a dead-letter queue for good.",
+    access: Access::Write,
+    args: &[key("dlq", KeyUse::ReadWrite), WHICH, RANGE, DRYRUN, WAIT],
+    run: |call| {
+        call.start_job(Discard::new(
+            call.args.bytes("dlq")?,
+            selection(&call.args)?,
+        ))
+    },
+    ..REDRIVE
+};
 
 fn quota(args: &Args) -> Result<Quota> {
     Ok(Quota::new(
@@ -216,22 +250,23 @@ fn quota(args: &Args) -> Result<Quota> {
     ))
 }
 
-fn reason<'a>(args: &Args<'a>, label: &str) -> Result<Option<&'a [u8]>> {
-    match args.optional(label) {
-        Some(reason) if reason.len() > MAX_REASON_BYTES => refuse!(
-            "the reason has {} bytes, and the limit is {MAX_REASON_BYTES}",
-            reason.len()
-        ),
-        reason => Ok(reason),
+fn like<'a>(args: &Args<'a>) -> Result<Option<&'a [u8]>> {
+    let pattern = args.optional("LIKE");
+    if pattern.is_some_and(|pattern| pattern.len() > MAX_PATTERN_BYTES) {
+        refuse!("the LIKE pattern is longer than the limit of {MAX_PATTERN_BYTES} bytes");
     }
+    Ok(pattern)
 }
 
-fn ids(label: &str, words: &[&[u8]]) -> Result<Vec<Id>> {
-    if words.len() > MAX_IDS {
-        refuse!(
-            "{} IDs are given, and the limit for one call is {MAX_IDS}",
-            words.len()
-        );
-    }
-    words.iter().map(|word| parse_id(label, word)).collect()
+fn selection(args: &Args) -> Result<Selection> {
+    let which = match (reason(args, "REASON"), like(args)?) {
+        (Some(reason), _) => Which::Reason(reason),
+        (_, Some(pattern)) => Which::Like(pattern.to_vec()),
+        _ if args.has("IDS") => Which::ids(counted_ids(args)?),
+        _ => Which::All,
+    };
+    Ok(Selection {
+        which,
+        range: args.range("RANGE")?,
+    })
 }

@@ -4,6 +4,7 @@
 use crate::base::value::Bytes;
 use crate::catalog::Words;
 use crate::host::{Host, Status, access};
+use foldhash::HashSet;
 use std::cell::{Cell, RefCell};
 
 /// The most restricted users that are tracked. When the sender is unknown, the filter checks each
@@ -52,13 +53,22 @@ pub struct Users {
     /// The users who lack some command. `None` if they are too many, cannot be listed, or may have
     /// changed.
     restricted: RefCell<Option<Vec<Bytes>>>,
+    /// The users with every command and every key, who need no check on each read.
+    unrestricted: RefCell<HashSet<Bytes>>,
     is_due: Cell<bool>,
 }
 
 impl Users {
     pub fn read(&self, host: &dyn Host) {
-        let restricted = restricted_users(host);
-        self.restricted.replace(restricted);
+        let users = access::users(host).filter(|users| users.len() <= MOST_USERS);
+        let is_listed = users.is_some();
+        let (mut others, restricted): (Vec<_>, Vec<_>) =
+            (users.into_iter().flatten()).partition(|user| access::has_every_command(host, user));
+        others.retain(|user| access::has_every_key(host, user));
+        self.unrestricted.replace(others.into_iter().collect());
+        self.restricted.replace(
+            (is_listed && restricted.len() <= MOST_RESTRICTED_USERS).then_some(restricted),
+        );
         self.is_due.set(false);
     }
 
@@ -69,6 +79,7 @@ impl Users {
             .any(|verb| words.is(1, verb));
         if is_change {
             self.restricted.take();
+            self.unrestricted.take();
             self.read_again();
         }
         is_change
@@ -79,6 +90,20 @@ impl Users {
             .borrow()
             .as_ref()
             .is_none_or(|users| !users.is_empty())
+    }
+
+    pub fn has_every_right(&self, user: &[u8]) -> bool {
+        self.unrestricted.borrow().contains(user)
+    }
+
+    /// Whether a redirect is harmless whatever the command. This is far cheaper than
+    /// [`Users::redirection`].
+    pub fn may_run_anything(&self, sender: &Sender) -> bool {
+        match sender {
+            Sender::User(user) => self.has_every_right(user),
+            Sender::Unknown => !self.any_may_be_restricted(),
+            Sender::Module => false,
+        }
     }
 
     pub fn read_again(&self) {
@@ -128,10 +153,4 @@ pub fn is_surely_denied(filtering: &dyn FilterContext, words: &[&[u8]]) -> bool 
     let users = filtering.possible_senders(words);
     let is_denied = |user: &Bytes| filtering.user_may_run(user, words) == Some(false);
     !users.is_empty() && users.iter().all(is_denied)
-}
-
-fn restricted_users(host: &dyn Host) -> Option<Vec<Bytes>> {
-    let mut users = access::users(host).filter(|users| users.len() <= MOST_USERS)?;
-    users.retain(|user| !access::has_every_command(host, user));
-    (users.len() <= MOST_RESTRICTED_USERS).then_some(users)
 }

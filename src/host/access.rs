@@ -26,6 +26,8 @@ pub enum Right {
     DeleteEntries,
     Trim,
     Publish,
+    ReadAsGroup,
+    MoveGroup,
 }
 
 impl Right {
@@ -49,6 +51,8 @@ impl Right {
             Right::DeleteEntries => &["XDEL @ 0"],
             Right::Trim => &["XTRIM @ MAXLEN 0"],
             Right::Publish => &["PUBLISH @ m"],
+            Right::ReadAsGroup => &["XREADGROUP GROUP g c STREAMS @ >"],
+            Right::MoveGroup => &["XGROUP SETID @ g 0"],
         }
     }
 }
@@ -75,7 +79,10 @@ pub fn require(host: &dyn Host, user: &User, needs: &[Need]) -> Result<()> {
         None => Ok(()),
         Some(need) => {
             let template = need.right.commands()[0];
-            let command = template.split(" @").next().unwrap_or(template);
+            let words = template
+                .split(' ')
+                .take_while(|word| !["@", "GROUP"].contains(word));
+            let command = words.collect::<Vec<_>>().join(" ");
             Err(Code::NoPerm.with(format!(
                 "this needs the right to run {command} on {}, which user {} does not have",
                 shown(&need.subject),
@@ -168,6 +175,13 @@ pub fn has_every_command(host: &dyn Host, user: &[u8]) -> bool {
     [&b"allkeys"[..], b"allcommands"]
         .iter()
         .all(|flag| flags.contains(&Node::Bytes(flag)))
+}
+
+/// From Redis 7.0.
+pub fn has_every_key(host: &dyn Host, user: &[u8]) -> bool {
+    host.read(c"ACL", &[b"GETUSER", user]).is_ok_and(|reply| {
+        (reply.reader().any()).is_ok_and(|rules| rules.field("keys").bytes() == Ok(b"~*"))
+    })
 }
 
 /// `user@address`, printable.

@@ -1,8 +1,11 @@
 //! The client whose command is running.
 
+use super::Host;
 use crate::base::error::Result;
+use crate::base::resp::Reader;
 use crate::base::value::{Bytes, Value};
 use std::ffi::CStr;
+use std::rc::Rc;
 use std::vec::IntoIter;
 
 /// Who sent a command, as far as ACLs go.
@@ -33,6 +36,41 @@ pub trait Caller {
     /// Blocks the client, after which the command must answer [`Answer::Later`]. Refuses unless
     /// [`Caller::can_wait`].
     fn wait(&self) -> Result<Box<dyn Waiter>>;
+
+    /// From Redis 7.0: runs a native write in the client's own protocol. The client gets the reply
+    /// byte for byte if it is an error, or if `is_wanted` says so. Answers whether it did.
+    fn relay(
+        &self,
+        command: &CStr,
+        args: &[&[u8]],
+        is_wanted: &mut dyn FnMut(Reader) -> bool,
+    ) -> Result<bool>;
+
+    /// Blocks the client on keys, as a native read would, with the same rules as [`Caller::wait`].
+    /// A timeout of 0 is none.
+    fn block_on_keys(
+        &self,
+        keys: &[&[u8]],
+        timeout_ms: u64,
+        read: Rc<dyn BlockedRead>,
+    ) -> Result<Box<dyn Wakeup>>;
+}
+
+/// What the server asks of a client that is blocked on keys.
+pub trait BlockedRead {
+    /// Something has happened to `key`. With [`Answer::Later`] the client stays blocked.
+    fn key_is_ready(&self, host: &dyn Host, caller: &dyn Caller, key: &[u8]) -> Result<Answer>;
+
+    /// The answer after the timeout or `CLIENT UNBLOCK`.
+    fn empty_answer(&self) -> Value;
+
+    /// Called once, when the client stops waiting for whatever reason.
+    fn has_left(&self);
+}
+
+/// Answers a client that is blocked on keys, from a tick.
+pub trait Wakeup {
+    fn answer(&self, answer: Result<Value>);
 }
 
 #[derive(Clone, Copy)]

@@ -7,7 +7,7 @@ pub mod fake;
 mod work_limit;
 mod write_ban;
 
-pub use caller::{Answer, Caller, Passing, User, Waiter};
+pub use caller::{Answer, BlockedRead, Caller, Passing, User, Waiter, Wakeup};
 pub use work_limit::{FIELD_WORK, WorkLimit, WorkMeter};
 pub use write_ban::{BanInForce, WriteBan};
 
@@ -83,7 +83,7 @@ pub struct Status {
     pub cluster: bool,
 }
 
-/// A bug of some server releases that nothing but the version number reveals.
+/// A bug or an old habit of some server releases that nothing but the version number reveals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ServerFault {
     /// `WAIT` ignores what was written while its client was blocked on a module.
@@ -94,6 +94,11 @@ pub enum ServerFault {
     BrokenTransactions,
     /// `MODULE UNLOAD` can crash if one command has more than seven subcommands.
     UnloadCrashesOnManySubcommands,
+    /// A blocked `XREADGROUP` is not run again when it wakes. It answers the one stream that woke
+    /// it, and has errors of its own. A module is not told when that stream is deleted.
+    BlockedReadsAreNotRerun,
+    /// `XREADGROUP … BLOCK` is an error in a script.
+    ScriptsRefuseBlock,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -1,16 +1,19 @@
 //! `STREAM.AUDIT`, and `STREAM.DOCTOR` without a key: a sliced scan for the worst groups.
 
-use super::{Effort, Form, Options, QuickSurvey, Skipped, Stats, doctor, glob};
+use super::{Effort, Form, Options, QuickSurvey, Skipped, Stats, doctor};
 use crate::base::error::{Result, refuse};
+use crate::base::glob;
 use crate::base::pace::Deadline;
 use crate::base::value::{Bytes, Value, record};
 use crate::catalog::KeyScan;
 use crate::host::access::Visibility;
 use crate::host::{Host, KeyType};
+use crate::lease::Ledgers;
 use crate::stored::PREFIX;
 use crate::stream::Stream;
 use crate::work::Query;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 pub struct Audit {
     form: Form,
@@ -18,6 +21,7 @@ pub struct Audit {
     top: usize,
     visibility: Visibility,
     streams: KeyScan,
+    ledgers: Rc<Ledgers>,
     current: Option<QuickSurvey>,
     groups_seen: u64,
     /// Most dangerous first.
@@ -34,6 +38,7 @@ impl Audit {
         top: usize,
         visibility: Visibility,
         streams: KeyScan,
+        ledgers: Rc<Ledgers>,
     ) -> Self {
         Self {
             form,
@@ -41,6 +46,7 @@ impl Audit {
             top,
             visibility,
             streams,
+            ledgers,
             current: None,
             groups_seen: 0,
             worst: Vec::new(),
@@ -110,7 +116,7 @@ impl Query for Audit {
         } else if let Some(key) = self.streams.step(host, |_, kind| kind == KeyType::Stream)?
             && self.is_wanted(host, &key)
         {
-            match QuickSurvey::begin(Stream::new(host, &key)) {
+            match QuickSurvey::begin(Stream::new(host, &key), &self.ledgers) {
                 Ok(survey) => self.current = Some(survey),
                 Err(Skipped::TooManyGroups(groups)) if self.too_many_groups.len() < self.top => {
                     self.too_many_groups.insert(key, groups);

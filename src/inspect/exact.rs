@@ -7,9 +7,11 @@ use crate::base::error::{Result, refuse};
 use crate::base::pace::Deadline;
 use crate::base::value::Value;
 use crate::host::{Direction, Host};
+use crate::lease::Ledgers;
 use crate::stream::{Group, GroupName, Id, Walk};
 use crate::work::Query;
 use std::ops::RangeInclusive;
+use std::rc::Rc;
 
 const ENTRIES_PER_STEP: u64 = 1000;
 
@@ -23,8 +25,8 @@ pub struct ExactStats {
 
 impl ExactStats {
     /// Covers only the IDs that are pending now, so that it ends however fast new ones come.
-    pub fn new(group: Group, options: Options) -> Result<Self> {
-        let (facts, info) = find_group(group)?;
+    pub fn new(group: Group, ledgers: &Rc<Ledgers>, options: Options) -> Result<Self> {
+        let (facts, info) = find_group(group, ledgers)?;
         let begin = || Survey::begin(group, &facts, &info, options, Effort::FULL);
         // A list short enough for the default form to read whole is read at once here too, so that
         // it works in a script.
@@ -68,7 +70,7 @@ impl Query for ExactStats {
                 let orphans = orphaned.iter().filter(|&&is_orphan| is_orphan).count();
                 self.survey
                     .tally
-                    .add(&rows[..orphaned.len()], orphans as u64);
+                    .add(group, &rows[..orphaned.len()], orphans as u64);
                 Ok(orphaned.len())
             })?;
         } else if let Some(ids) = self.uncounted.take() {

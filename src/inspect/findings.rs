@@ -22,6 +22,8 @@ pub enum Finding {
     AbandonedGroup,
     ConsumerLeak,
     FallingBehind,
+    CapFull,
+    CompetingReclaimer,
     DelWouldStall,
     UnlinkWouldStall,
     ExpiryWouldStall,
@@ -39,6 +41,8 @@ impl Finding {
             Finding::AbandonedGroup => "abandoned-group",
             Finding::ConsumerLeak => "consumer-leak",
             Finding::FallingBehind => "falling-behind",
+            Finding::CapFull => "cap-full",
+            Finding::CompetingReclaimer => "competing-reclaimer",
             Finding::DelWouldStall => "del-would-stall",
             Finding::UnlinkWouldStall => "unlink-would-stall",
             Finding::ExpiryWouldStall => "expiry-would-stall",
@@ -59,6 +63,7 @@ pub struct Evidence {
     /// Three quarters of the latest deliveries are still pending.
     pub nothing_gets_through: bool,
     pub sample_is_reliable: bool,
+    pub has_competing_reclaimer: bool,
 }
 
 pub fn judge(stats: &Stats, evidence: &Evidence, of_key: &[Finding]) -> Vec<Finding> {
@@ -111,6 +116,18 @@ pub fn judge(stats: &Stats, evidence: &Evidence, of_key: &[Finding]) -> Vec<Find
         (
             Finding::FallingBehind,
             !is_abandoned && undelivered_waits && stats.undelivered.count >= MANY,
+        ),
+        (
+            Finding::CapFull,
+            stats.undelivered.count > 0
+                && stats
+                    .terms
+                    .max_pending
+                    .is_some_and(|cap| stats.pending >= cap),
+        ),
+        (
+            Finding::CompetingReclaimer,
+            stats.leases.is_some() && evidence.has_competing_reclaimer,
         ),
     ];
     let found = of_group

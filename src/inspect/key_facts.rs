@@ -4,8 +4,10 @@ use super::Finding;
 use crate::base::error::Result;
 use crate::base::settings;
 use crate::host::config;
+use crate::lease::Ledgers;
 use crate::stream::cost::{Costs, LAZYFREE_THRESHOLD, unlink_effort};
 use crate::stream::{GroupInfo, Stream};
+use std::rc::Rc;
 
 pub struct KeyFacts {
     pub length: u64,
@@ -13,15 +15,21 @@ pub struct KeyFacts {
     pub costs: Costs,
     pub del_stall_ms: u64,
     pub findings: Vec<Finding>,
+    /// What the server remembers of the groups' leases.
+    pub ledgers: Rc<Ledgers>,
 }
 
 impl KeyFacts {
-    pub fn read(stream: Stream) -> Result<Self> {
+    pub fn read(stream: Stream, ledgers: &Rc<Ledgers>) -> Result<Self> {
         stream.require()?;
-        Self::with_groups(stream, stream.groups()?)
+        Self::with_groups(stream, ledgers, stream.groups()?)
     }
 
-    pub fn with_groups(stream: Stream, groups: Vec<GroupInfo>) -> Result<Self> {
+    pub fn with_groups(
+        stream: Stream,
+        ledgers: &Rc<Ledgers>,
+        groups: Vec<GroupInfo>,
+    ) -> Result<Self> {
         let (found, costs) = (stream.require()?, Costs::of(stream.host));
         let del_stall_ms = costs.del_ms(found.length, &groups);
         let mut findings = Vec::new();
@@ -46,6 +54,7 @@ impl KeyFacts {
             costs,
             del_stall_ms,
             findings,
+            ledgers: ledgers.clone(),
         })
     }
 }

@@ -8,8 +8,10 @@ use crate::base::pace::Deadline;
 use crate::base::text::count;
 use crate::base::value::{Bytes, Value};
 use crate::host::Host;
+use crate::lease::Ledgers;
 use crate::stream::{GroupInfo, Stream};
 use crate::work::Query;
+use std::rc::Rc;
 
 /// A stream with more groups than this gets the small sample for each.
 const FEW_GROUPS: usize = 8;
@@ -29,11 +31,11 @@ pub struct KeySurvey {
 }
 
 impl KeySurvey {
-    pub fn new(stream: Stream, form: Form) -> Result<Self> {
+    pub fn new(stream: Stream, ledgers: &Rc<Ledgers>, form: Form) -> Result<Self> {
         Ok(Self {
             form,
             key: stream.key.to_vec(),
-            facts: KeyFacts::read(stream)?,
+            facts: KeyFacts::read(stream, ledgers)?,
             next: 0,
             records: Vec::new(),
             surveyed: Vec::new(),

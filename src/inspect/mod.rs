@@ -5,7 +5,7 @@ mod doctor;
 mod effort;
 mod exact;
 mod findings;
-mod glob;
+
 mod key_facts;
 mod key_survey;
 mod orphans;

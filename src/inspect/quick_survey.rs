@@ -6,7 +6,9 @@ use super::survey::survey;
 use super::{Effort, Options, Stats};
 use crate::base::value::Bytes;
 use crate::host::Host;
+use crate::lease::Ledgers;
 use crate::stream::{Groups, Stream};
+use std::rc::Rc;
 
 pub struct QuickSurvey {
     key: Bytes,
@@ -22,11 +24,11 @@ pub enum Skipped {
 }
 
 impl QuickSurvey {
-    pub fn begin(stream: Stream) -> Result<Self, Skipped> {
+    pub fn begin(stream: Stream, ledgers: &Rc<Ledgers>) -> Result<Self, Skipped> {
         let look = || match stream.require().and_then(|_| stream.listable_groups())? {
             Groups::TooMany(groups) => Ok(Err(Skipped::TooManyGroups(groups))),
             Groups::Listed(groups) if groups.is_empty() => Ok(Err(Skipped::NoGroups)),
-            Groups::Listed(groups) => KeyFacts::with_groups(stream, groups).map(Ok),
+            Groups::Listed(groups) => KeyFacts::with_groups(stream, ledgers, groups).map(Ok),
         };
         Ok(Self {
             key: stream.key.to_vec(),

@@ -1,12 +1,14 @@
 //! The statistics of one group, as `STREAM.PENDINGSTATS` answers them.
 
 use super::Finding;
-use super::tally::Distribution;
+use super::tally::{Distribution, LeaseCounts};
 use super::undelivered::Undelivered;
 use crate::base::text::count;
 use crate::base::value::{Bytes, Value, record};
+use crate::lease::Terms;
 use crate::stream::{ConsumerInfo, Id, cost};
 use std::ops::RangeInclusive;
+use std::rc::Rc;
 
 #[derive(Clone, Debug)]
 pub struct ConsumerStats {
@@ -30,14 +32,18 @@ pub struct ConsumerSummary {
 }
 
 impl ConsumerSummary {
-    pub fn of(all: &[ConsumerInfo], silent_after_ms: u64) -> Self {
+    pub fn of(
+        all: &[ConsumerInfo],
+        silent_after_ms: u64,
+        strands_entries: impl Fn(&ConsumerInfo) -> bool,
+    ) -> Self {
         let live = all
             .iter()
             .filter(|consumer| consumer.idle_ms < silent_after_ms);
         let silent = all
             .iter()
             .filter(|consumer| consumer.idle_ms >= silent_after_ms);
-        let dead = silent.clone().filter(|consumer| consumer.pending > 0);
+        let dead = silent.clone().filter(|consumer| strands_entries(consumer));
         Self {
             longest_idle_ms: all.iter().map(|consumer| consumer.idle_ms).max(),
             new_owner: live.min_by_key(|consumer| consumer.pending).cloned(),
@@ -76,6 +82,10 @@ pub struct Stats {
     /// These two are `None` where there are too many consumers to list.
     pub consumers: Option<Vec<ConsumerStats>>,
     pub consumer_summary: Option<ConsumerSummary>,
+    /// The rules of the group's policy that concern its readers.
+    pub terms: Rc<Terms>,
+    /// `None` without a `RETRY` rule.
+    pub leases: Option<LeaseCounts>,
     pub findings: Vec<Finding>,
 }
 
@@ -180,6 +190,9 @@ impl Stats {
             "findings" => self.findings_value(),
             "undelivered-estimate" => self.undelivered.estimate,
             "consumers-omitted" => self.why_no_consumers().as_deref(),
+            "leased" => self.leases.map(|leases| leases.leased),
+            "delayed" => self.leases.map(|leases| leases.delayed),
+            "due" => self.leases.map(|leases| leases.due),
         }
     }
 }

@@ -5,16 +5,18 @@ use super::key_facts::KeyFacts;
 use super::orphans::OrphanCounter;
 use super::sample::sample;
 use super::stats::{ConsumerStats, ConsumerSummary, Stats};
-use super::tally::{Share, Tally};
+use super::tally::{LeaseCounts, Share, StuckTest, Tally};
 use super::undelivered::Undelivered;
 use super::{Effort, Options};
 use crate::base::error::Result;
 use crate::base::settings;
 use crate::host::{Direction, WorkLimit};
+use crate::lease::{Assessor, Ledgers, PARKING_CONSUMER, Terms};
 use crate::stream::{ConsumerInfo, Group, GroupInfo, Id, Stream, rows_within};
 use crate::work::fence::{is_fence_label, is_fenced};
 use std::cmp::Reverse;
 use std::ops::RangeInclusive;
+use std::rc::Rc;
 
 const OLDEST_LOOKED_AT: usize = 32;
 /// A listed consumer with fewer sampled entries than this has its own list looked at.
@@ -26,6 +28,8 @@ const RECENT_DELIVERIES: u64 = 100;
 pub struct Survey {
     info: GroupInfo,
     options: Options,
+    terms: Rc<Terms>,
+    stuck_test: StuckTest,
     pub range: Option<RangeInclusive<Id>>,
     consumers: Option<Vec<ConsumerInfo>>,
     pub undelivered: Undelivered,
@@ -59,18 +63,26 @@ impl Survey {
         };
         let mut info = info.clone();
         if let Some(all) = &mut consumers {
-            all.retain(|consumer| !is_fence_label(&consumer.name));
+            all.retain(|consumer| {
+                !is_fence_label(&consumer.name) && consumer.name != PARKING_CONSUMER
+            });
             info.consumers = all.len() as u64;
         }
+        // A policy that cannot be read is not applied.
+        let terms = Rc::new(Terms::stored_for(group).unwrap_or_default());
+        let assessor = Assessor::new(terms.clone(), facts.ledgers.find(group)).map(Rc::new);
+        let stuck_test = StuckTest {
+            after_ms: options.stuck_after_ms,
+            assessor,
+        };
         Ok(Self {
             options,
+            terms,
             range: group.pending_range(info.size())?,
             longest_name: longest_name(group, consumers.as_deref())?,
             undelivered: Undelivered::count(group, &info, facts.length, effort.entries_counted),
-            tally: Tally::new(
-                options.stuck_after_ms,
-                consumers.as_deref().unwrap_or_default(),
-            )?,
+            tally: Tally::new(stuck_test.clone(), consumers.as_deref().unwrap_or_default())?,
+            stuck_test,
             consumers,
             sampled_total: None,
             tolerance: effort.tolerance,
@@ -89,25 +101,25 @@ impl Survey {
         let pending = self.info.pending;
         if pending <= effort.read_whole.min(affordable as u64) {
             group.peek(ids, pending as usize, None, |rows| {
-                self.tally.add(rows, orphans.count(rows))
+                self.tally.add(group, rows, orphans.count(rows))
             })?;
         } else if let Some(effort) = [effort, Effort::LIGHT]
             .into_iter()
             .find(|effort| effort.sampled_rows() <= affordable)
         {
-            let mut oldest = Tally::new(self.options.stuck_after_ms, &[])?;
+            let mut oldest = Tally::new(self.stuck_test.clone(), &[])?;
             group.peek(ids.clone(), OLDEST_LOOKED_AT, None, |rows| {
-                oldest.add(rows, orphans.count(rows))
+                oldest.add(group, rows, orphans.count(rows))
             })?;
             self.oldest = Some(oldest);
             self.tolerance = effort.tolerance;
             self.sampled_total = Some(sample(group, ids, effort.strata, effort.draws, |rows| {
-                self.tally.add(rows, orphans.count(rows))
+                self.tally.add(group, rows, orphans.count(rows))
             })?);
         } else {
             // The oldest entries stand in for a sample, which then shows as unreliable.
             group.peek(ids, affordable, None, |rows| {
-                self.tally.add(rows, orphans.count(rows))
+                self.tally.add(group, rows, orphans.count(rows))
             })?;
             self.sampled_total = Some(0.0);
         }
@@ -161,10 +173,17 @@ impl Survey {
                 .as_deref()
                 .map(|all| self.largest(group, all))
                 .transpose()?,
-            consumer_summary: self
-                .consumers
-                .as_deref()
-                .map(|all| ConsumerSummary::of(all, self.options.stuck_after_ms)),
+            consumer_summary: self.consumers.as_deref().map(|all| {
+                ConsumerSummary::of(all, self.options.stuck_after_ms, |consumer| {
+                    self.strands_entries(consumer)
+                })
+            }),
+            leases: self.terms.retry.map(|_| LeaseCounts {
+                leased: scale(tally.leases.leased),
+                delayed: scale(tally.leases.delayed),
+                due: scale(tally.leases.due),
+            }),
+            terms: self.terms.clone(),
             findings: Vec::new(),
         };
         if let Some(oldest) = &self.oldest {
@@ -173,6 +192,10 @@ impl Survey {
         let live = self.live_shares();
         let live_sum = |of: fn(&Share) -> u64| scale(live.iter().map(of).sum());
         let evidence = Evidence {
+            has_competing_reclaimer: facts
+                .ledgers
+                .find(group)
+                .is_some_and(|ledger| ledger.has_competing_reclaimer()),
             stuck_once: scale(tally.all.stuck_once),
             live_held: live_sum(|share| share.examined),
             live_stuck_once: live_sum(|share| share.stuck_once),
@@ -190,6 +213,17 @@ impl Survey {
         };
         stats.findings = findings::judge(&stats, &evidence, &facts.findings);
         Ok(stats)
+    }
+
+    /// For a silent consumer. Under a `RETRY` rule, its entries are no trouble until they are stuck.
+    fn strands_entries(&self, consumer: &ConsumerInfo) -> bool {
+        let has_stuck = || {
+            self.tally
+                .by_consumer
+                .get(&consumer.name)
+                .is_some_and(|share| share.stuck > 0)
+        };
+        consumer.pending > 0 && (self.terms.retry.is_none() || has_stuck())
     }
 
     /// The share of each consumer that was seen lately.
@@ -252,8 +286,8 @@ impl Survey {
                     self.rows_per_page().min(2 * THIN_SHARE as usize),
                     Some(&consumer.name),
                     |rows| {
-                        rows.iter()
-                            .for_each(|row| share.add(row, self.options.stuck_after_ms));
+                        let judged = self.stuck_test.judge(group, rows);
+                        judged.for_each(|(row, is_stuck, _)| share.add(row, is_stuck));
                     },
                 )?;
             }
@@ -314,9 +348,9 @@ pub fn survey(
 }
 
 /// The stream's facts, and the row of one group among them.
-pub fn find_group(group: Group) -> Result<(KeyFacts, GroupInfo)> {
+pub fn find_group(group: Group, ledgers: &Rc<Ledgers>) -> Result<(KeyFacts, GroupInfo)> {
     group.require_exists()?;
-    let facts = KeyFacts::read(group.stream)?;
+    let facts = KeyFacts::read(group.stream, ledgers)?;
     let info = facts
         .groups
         .iter()
@@ -325,7 +359,7 @@ pub fn find_group(group: Group) -> Result<(KeyFacts, GroupInfo)> {
     Ok((facts, info.ok_or_else(|| group.missing())?))
 }
 
-pub fn survey_group(group: Group, options: Options) -> Result<Stats> {
-    let (facts, info) = find_group(group)?;
+pub fn survey_group(group: Group, ledgers: &Rc<Ledgers>, options: Options) -> Result<Stats> {
+    let (facts, info) = find_group(group, ledgers)?;
     survey(group.stream, &facts, &info, options, Effort::FULL)
 }

@@ -3,9 +3,11 @@
 use super::findings::{POISON_DELIVERIES, RETRIED_DELIVERIES};
 use crate::base::error::{Error, Result};
 use crate::base::value::{Bytes, Value, record};
-use crate::stream::{ConsumerInfo, Row};
+use crate::lease::{Assessor, Standing};
+use crate::stream::{ConsumerInfo, Group, Row};
 use foldhash::HashMap;
 use hdrhistogram::Histogram;
+use std::rc::Rc;
 
 pub const BUCKETS: usize = 7;
 const OPEN_END: u64 = i64::MAX as u64;
@@ -128,8 +130,7 @@ pub struct Share {
 }
 
 impl Share {
-    pub fn add(&mut self, row: &Row, stuck_after_ms: u64) {
-        let stuck = row.is_idle_for(stuck_after_ms);
+    pub fn add(&mut self, row: &Row, stuck: bool) {
         self.examined += 1;
         self.stuck += u64::from(stuck);
         self.stuck_once += u64::from(stuck && row.deliveries <= 1 && row.idle_ms.is_some());
@@ -137,8 +138,49 @@ impl Share {
     }
 }
 
+/// The pending entries of a group with a `RETRY` rule, by their standing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LeaseCounts {
+    pub leased: u64,
+    pub delayed: u64,
+    /// To be delivered again, or dead-lettered.
+    pub due: u64,
+}
+
+/// Tells which entries are stuck.
+#[derive(Clone)]
+pub struct StuckTest {
+    pub after_ms: u64,
+    pub assessor: Option<Rc<Assessor>>,
+}
+
+impl StuckTest {
+    /// Each row with whether it is stuck, and its standing under a `RETRY` rule. An entry that is
+    /// leased or delayed is not stuck, however long it has been idle.
+    pub fn judge<'r>(
+        &self,
+        group: Group,
+        rows: &'r [Row<'r>],
+    ) -> impl Iterator<Item = (&'r Row<'r>, bool, Option<Standing>)> + use<'r> {
+        let standings = self
+            .assessor
+            .as_ref()
+            .and_then(|assessor| assessor.assess(group, rows).ok());
+        let (mut standings, after_ms) = (standings.into_iter().flatten(), self.after_ms);
+        rows.iter().map(move |row| {
+            let standing = standings.next();
+            (
+                row,
+                row.is_idle_for(after_ms) && standing.and_then(Standing::wait_ms).is_none(),
+                standing,
+            )
+        })
+    }
+}
+
 pub struct Tally {
-    stuck_after_ms: u64,
+    stuck_test: StuckTest,
+    pub leases: LeaseCounts,
     pub all: Share,
     pub orphans: u64,
     pub released: u64,
@@ -152,13 +194,14 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn new(stuck_after_ms: u64, consumers: &[ConsumerInfo]) -> Result<Self> {
+    pub fn new(stuck_test: StuckTest, consumers: &[ConsumerInfo]) -> Result<Self> {
         let holders = consumers.iter().filter(|consumer| consumer.pending > 0);
         let mut by_consumer =
             HashMap::with_capacity_and_hasher(holders.clone().count(), Default::default());
         by_consumer.extend(holders.map(|consumer| (consumer.name.clone(), Share::default())));
         Ok(Self {
-            stuck_after_ms,
+            stuck_test,
+            leases: LeaseCounts::default(),
             all: Share::default(),
             orphans: 0,
             released: 0,
@@ -170,11 +213,16 @@ impl Tally {
         })
     }
 
-    pub fn add(&mut self, rows: &[Row], orphans: u64) {
+    pub fn add(&mut self, group: Group, rows: &[Row], orphans: u64) {
         self.orphans += orphans;
-
-        for row in rows {
-            self.all.add(row, self.stuck_after_ms);
+        for (row, is_stuck, standing) in self.stuck_test.judge(group, rows) {
+            self.all.add(row, is_stuck);
+            match standing {
+                Some(Standing::Leased(_)) => self.leases.leased += 1,
+                Some(Standing::Delayed(_)) => self.leases.delayed += 1,
+                Some(Standing::Due | Standing::Spent) => self.leases.due += 1,
+                Some(Standing::LeftAlone) | None => {}
+            }
             self.retried += u64::from((RETRIED_DELIVERIES..Row::FATAL).contains(&row.deliveries));
             self.poison += u64::from(row.deliveries >= POISON_DELIVERIES);
             self.deliveries.add(row.deliveries.min(Row::FATAL));
@@ -186,7 +234,7 @@ impl Tally {
                 .owner()
                 .and_then(|owner| self.by_consumer.get_mut(owner))
             {
-                share.add(row, self.stuck_after_ms);
+                share.add(row, is_stuck);
             }
         }
     }

@@ -10,6 +10,7 @@ use crate::catalog::Directory;
 use crate::host::Host;
 use crate::host::access::Visibility;
 use crate::inspect::{Effort, Finding, Options, QuickSurvey, Severity, Skipped, Stats};
+use crate::lease::Ledgers;
 use crate::stream::Stream;
 use crate::work::Place;
 use series::Series;
@@ -71,6 +72,7 @@ struct Pass {
 
 pub struct Monitor {
     directory: Rc<Directory>,
+    ledgers: Rc<Ledgers>,
     /// The directory's total when the last pass began.
     streams_added: u64,
     pass: Option<Pass>,
@@ -81,9 +83,10 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub fn new(directory: Rc<Directory>, now: Instant) -> Self {
+    pub fn new(directory: Rc<Directory>, ledgers: Rc<Ledgers>, now: Instant) -> Self {
         Self {
             directory,
+            ledgers,
             streams_added: 0,
             pass: None,
             last_started: None,
@@ -95,7 +98,7 @@ impl Monitor {
     /// A monitor that is off shows no figures.
     pub fn on_cron(&mut self, now: Instant) {
         if monitor_interval().is_none() {
-            *self = Self::new(self.directory.clone(), now);
+            *self = Self::new(self.directory.clone(), self.ledgers.clone(), now);
         }
     }
 
@@ -155,7 +158,7 @@ impl Monitor {
             return false;
         };
         host.select(place.db);
-        let survey = QuickSurvey::begin(Stream::new(host, &place.key));
+        let survey = QuickSurvey::begin(Stream::new(host, &place.key), &self.ledgers);
         match &survey {
             Ok(survey) => {
                 pass.figures.totals.streams += 1;
@@ -200,7 +203,7 @@ impl Monitor {
         for series in self.figures.worst.values().rev().filter(|series| {
             host.select(series.stream.db) && visibility.shows(host, &series.stream.key)
         }) {
-            series.push_to(&mut pairs, &self.directory, now_ms);
+            series.push_to(&mut pairs, &self.directory, &self.ledgers, now_ms);
         }
         Value::StringMap(pairs)
     }

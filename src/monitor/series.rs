@@ -3,6 +3,7 @@
 use crate::base::value::{Bytes, Strings};
 use crate::catalog::Directory;
 use crate::inspect::{Finding, Stats};
+use crate::lease::{Ledgers, Pause};
 use crate::stored;
 use crate::work::Place;
 use std::fmt::Write;
@@ -19,6 +20,8 @@ pub struct Series {
     taken_ms: u64,
     /// An unknown figure is left out of the answer.
     values: [(&'static str, Option<u64>); MEASURED],
+    /// Only the figures that the group's rules give a meaning.
+    of_rules: Vec<(&'static str, u64)>,
 }
 
 /// Percent-encodes whatever could be taken for a separator, or is not plain ASCII.
@@ -43,6 +46,30 @@ pub fn push_pair(pairs: &mut Strings, name: &str, labels: &[u8], value: u64) {
     pairs.push(itoa::Buffer::new().format(value).as_bytes());
 }
 
+fn figures_of_rules(stats: &Stats) -> Vec<(&'static str, u64)> {
+    let (leases, terms) = (stats.leases, &stats.terms);
+    let finding = |finding| u64::from(stats.has(finding));
+    let figures = [
+        ("leased", leases.map(|leases| leases.leased)),
+        ("delayed", leases.map(|leases| leases.delayed)),
+        ("due", leases.map(|leases| leases.due)),
+        (
+            "competing_reclaimer",
+            leases.map(|_| finding(Finding::CompetingReclaimer)),
+        ),
+        ("max_pending", terms.max_pending),
+        (
+            "cap_full",
+            terms.max_pending.map(|_| finding(Finding::CapFull)),
+        ),
+        ("paused", (terms.pause != Pause::None).then_some(1)),
+    ];
+    figures
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, value?)))
+        .collect()
+}
+
 impl Series {
     pub fn new(stream: &Place, stats: &Stats) -> Self {
         let (idle, deliveries, consumer_summary) = (
@@ -60,6 +87,7 @@ impl Series {
                 label(&stats.group)
             ),
             taken_ms: stats.taken_ms,
+            of_rules: figures_of_rules(stats),
             values: [
                 ("pending", Some(stats.pending)),
                 ("undelivered", Some(stats.undelivered.estimate)),
@@ -103,7 +131,18 @@ impl Series {
         }
     }
 
-    pub fn push_to(&self, pairs: &mut Strings, directory: &Directory, now_ms: u64) {
+    pub fn push_to(
+        &self,
+        pairs: &mut Strings,
+        directory: &Directory,
+        ledgers: &Ledgers,
+        now_ms: u64,
+    ) {
+        let ledger = (!self.of_rules.is_empty())
+            .then(|| ledgers.find_in(self.stream.db, &self.stream.key, &self.group));
+        let redelivered = ledger
+            .flatten()
+            .map(|ledger| ("redelivered", ledger.totals.redelivered.get()));
         let live = [
             (
                 "dead_lettered",
@@ -116,6 +155,8 @@ impl Series {
             .iter()
             .filter_map(|(name, value)| Some((*name, (*value)?)))
             .chain(live)
+            .chain(self.of_rules.iter().copied())
+            .chain(redelivered)
         {
             push_pair(pairs, name, self.labels.as_bytes(), value);
         }

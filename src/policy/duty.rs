@@ -1,11 +1,10 @@
 //! A duty is the background work for one rule of one policy.
 
-use super::EVENTS_CHANNEL;
 use super::rules::{Activity, Policy};
 use crate::base::error::{Code, Result, refuse};
 use crate::base::pace::Deadline;
-use crate::base::text::argument;
-use crate::host::{Host, Level};
+
+use crate::host::Host;
 use crate::stream::Group;
 use crate::work::fence::has_deletion_job;
 use crate::work::{Effect, Gate, Place};
@@ -65,14 +64,5 @@ impl<'a> DutyTurn<'a> {
             refuse!("the group is being deleted");
         }
         Ok(())
-    }
-
-    /// Logs an event and publishes it.
-    pub fn announce(&self, event: &str, details: &str) {
-        let (db, target) = (self.place.db, &self.policy.target);
-        let (key, group) = (argument(&target.key), argument(&target.group));
-        let message = format!("{event} db={db} key={key} group={group} {details}");
-        self.host.log(Level::Warning, &message);
-        self.host.publish(EVENTS_CHANNEL, message.as_bytes());
     }
 }

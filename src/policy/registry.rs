@@ -9,7 +9,9 @@ use crate::base::text::shown;
 use crate::base::value::Value;
 use crate::catalog::{Directory, Event, PolicyId};
 use crate::host::{Db, Host};
+use crate::lease::{Ledger, Ledgers, Notes};
 use crate::stored;
+use crate::stream::Stream;
 use crate::work::{Gate, Place};
 use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
@@ -25,6 +27,8 @@ const REVIEW_PERIOD: Duration = Duration::from_secs(1);
 pub struct Policies {
     /// The directory knows which policies exist, and where they are stored.
     directory: Rc<Directory>,
+    /// Told of the rules that concern reads.
+    ledgers: Rc<Ledgers>,
     runners: foldhash::HashMap<PolicyId, PolicyRunner>,
     /// The next turn of each runner. A removed runner's turn is skipped when it comes up.
     turns: BTreeSet<(Instant, PolicyId)>,
@@ -32,20 +36,32 @@ pub struct Policies {
 }
 
 impl Policies {
-    pub fn new(directory: Rc<Directory>, now: Instant) -> Self {
+    pub fn new(directory: Rc<Directory>, ledgers: Rc<Ledgers>, now: Instant) -> Self {
         Self {
             directory,
+            ledgers,
             runners: Default::default(),
             turns: BTreeSet::new(),
             primary_since: now,
         }
     }
 
+    fn ledger_of(&self, id: PolicyId, policy: &Policy) -> Option<Rc<Ledger>> {
+        self.ledgers.find_in(
+            self.directory.db_of(id)?,
+            &policy.target.key,
+            &policy.target.group,
+        )
+    }
+
     pub fn held_up(&self) -> usize {
-        self.runners
-            .values()
-            .filter(|runner| runner.held_up().is_some())
-            .count()
+        let is_held_up = |&(&id, runner): &(&PolicyId, &PolicyRunner)| {
+            let ledger = || self.ledger_of(id, runner.policy());
+            runner.held_up().is_some()
+                || (runner.policy().terms.serve_reads()
+                    && ledger().and_then(|ledger| ledger.held_up()).is_some())
+        };
+        self.runners.iter().filter(is_held_up).count()
     }
 
     /// To be called after the catalog has handled `event`.
@@ -55,11 +71,30 @@ impl Policies {
         if matches!(event, Event::Loaded | Event::Promoted) {
             self.primary_since = now;
         }
+        if let Event::Swapped(_) = event {
+            self.apply_terms_anew();
+        }
+    }
+
+    /// Ledgers belong to a database, and the next read must find its rules in the new one.
+    fn apply_terms_anew(&self) {
+        for (&id, runner) in self
+            .runners
+            .iter()
+            .filter(|(_, runner)| runner.is_applied())
+        {
+            if let Some(db) = self.directory.db_of(id) {
+                let policy = runner.policy();
+                self.ledgers.apply(db, &policy.target, &policy.terms, true);
+            }
+        }
     }
 
     fn remove(&mut self, id: PolicyId) {
+        if let Some((runner, db)) = self.runners.remove(&id).zip(self.directory.db_of(id)) {
+            self.ledgers.withdraw(db, &runner.policy().target);
+        }
         self.directory.remove_policy(id);
-        self.runners.remove(&id);
     }
 
     fn apply(&mut self, place: Place, policy: Policy, serving_since: Instant, now: Instant) {
@@ -83,6 +118,8 @@ impl Policies {
     pub fn adopt(&mut self, host: &dyn Host, state_key: &[u8]) -> Result<Option<Policy>> {
         let policy = Policy::load(host, state_key)?;
         if let Some(policy) = policy.clone().filter(|_| !host.status().replica) {
+            self.ledgers
+                .apply(host.db(), &policy.target, &policy.terms, true);
             // The policy's slot may have arrived a moment ago, so its consumers count as new to
             // this server.
             self.apply(
@@ -113,9 +150,9 @@ impl Policies {
         let id = self
             .directory
             .policy_at(&Place::new(db, &policy.state_key()));
-        match id.and_then(|id| self.runners.get(&id)) {
-            Some(runner) => runner.describe(policy),
-            None => policy.describe(None, Some("policies run on the primary only")),
+        match id.and_then(|id| Some((id, self.runners.get(&id)?))) {
+            Some((id, runner)) => runner.describe(policy, self.ledger_of(id, policy).as_deref()),
+            None => policy.describe(None, None, Some("policies run on the primary only")),
         }
     }
 
@@ -134,6 +171,12 @@ impl Policies {
             "a rule is missing from the stored form or from its loader"
         );
         stored::replace(host, &place.key, policy.to_fields())?;
+        if policy.terms.retry.is_none() {
+            Notes::of(policy.target.on(host)).remove_all(host)?;
+        }
+        self.directory.add_stream(place.db, &policy.target.key);
+        self.ledgers
+            .apply(place.db, &policy.target, &policy.terms, false);
         self.apply(place, policy, self.primary_since, host.now());
         Ok(())
     }
@@ -143,6 +186,7 @@ impl Policies {
         let place = Place::new(host.db(), &Policy::state_key_for(key, group));
         let existed = stored::exists(host, &place.key)?;
         stored::remove(host, &place.key)?;
+        Notes::of(Stream::new(host, key).group(group)).remove_all(host)?;
         if let Some(id) = self.directory.policy_at(&place) {
             self.remove(id);
         }
@@ -168,6 +212,12 @@ impl Policies {
                 runner.work(host, gate, deadline, &place, review_period);
                 Ok(())
             });
+            match (runner.is_applied(), runner.policy()) {
+                (true, policy) => self
+                    .ledgers
+                    .apply(place.db, &policy.target, &policy.terms, true),
+                (false, policy) => self.ledgers.withdraw(place.db, &policy.target),
+            }
             // After a panic the policy waits for a whole period, so that it cannot fill the log.
             let earliest = host.now() + worked.map_or(REVIEW_PERIOD, |()| Duration::ZERO);
             match runner.due() {

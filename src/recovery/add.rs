@@ -5,31 +5,26 @@ use super::payloads::{PendingEntry, ReadLimit, read_payloads};
 use crate::base::error::{Result, refuse};
 use crate::base::text::size;
 use crate::base::value::Value;
-use crate::stream::Id;
+use crate::stream::{Group, Id};
 
 /// The command is all or nothing, so it cannot be sliced; this bounds its stall.
 const MAX_ADD_BYTES: usize = 64 << 20;
 
-/// Answers for each ID its record's ID, or nil if it was not pending.
-pub fn add(letters: DeadLetters, ids: &[Id], reason: &[u8]) -> Result<Value> {
-    letters.require_queue()?;
+/// Those of `ids` that are pending, each once and in the order given. `reason_bytes` is what the
+/// caller will write beside each.
+pub fn read_named(group: Group, ids: &[Id], reason_bytes: usize) -> Result<Vec<PendingEntry>> {
     let mut room = ReadLimit {
         entries: usize::MAX,
         bytes: MAX_ADD_BYTES,
-        bytes_added_to_each: reason.len(),
+        bytes_added_to_each: reason_bytes,
     };
     let mut entries: Vec<PendingEntry> = Vec::new();
-    let mut is_taken = Vec::with_capacity(ids.len());
     for &id in ids {
-        let before = entries.len();
         if entries.iter().all(|entry| entry.id != id) {
-            letters.source.peek(id..=id, 1, None, |rows| {
-                let (taken, _) =
-                    read_payloads(letters.source, rows, |_| true, |_, _| true, &mut room);
-                entries.extend(taken);
+            group.peek(id..=id, 1, None, |rows| {
+                entries.extend(read_payloads(group, rows, |_| true, |_, _| true, &mut room).0);
             })?;
         }
-        is_taken.push(entries.len() > before);
         if room.is_full() && entries.len() > 1 {
             refuse!(
                 "these entries hold more than {} together; pass fewer IDs in one call",
@@ -37,6 +32,13 @@ pub fn add(letters: DeadLetters, ids: &[Id], reason: &[u8]) -> Result<Value> {
             );
         }
     }
+    Ok(entries)
+}
+
+/// Answers for each ID its record's ID, or nil if it was not pending.
+pub fn add(letters: DeadLetters, ids: &[Id], reason: &[u8]) -> Result<Value> {
+    letters.require_queue()?;
+    let entries = read_named(letters.source, ids, reason.len())?;
     let mut records = Vec::new();
     if !entries.is_empty() {
         letters.require_room(entries.len())?;
@@ -46,10 +48,7 @@ pub fn add(letters: DeadLetters, ids: &[Id], reason: &[u8]) -> Result<Value> {
             &mut records,
         )?;
     }
-    let mut records = records.into_iter();
-    Ok(Value::array(
-        is_taken
-            .into_iter()
-            .map(|taken| if taken { records.next() } else { None }),
-    ))
+    let mut recorded = entries.iter().zip(records).peekable();
+    let record_of = |id: &Id| Some(recorded.next_if(|(entry, _)| entry.id == *id)?.1);
+    Ok(Value::array(ids.iter().map(record_of)))
 }

@@ -1,11 +1,11 @@
 //! `STREAM.DLQ LIST` and `STREAM.DLQ STATS`.
 
-use super::REPLY_BYTES;
 use super::record::Record;
+use super::{REPLY_BYTES, reason};
 use crate::base::error::Result;
 use crate::base::pace::Deadline;
 use crate::base::value::{Bytes, Value, record};
-use crate::host::{Host, WorkLimit};
+use crate::host::{Direction, Host, WorkLimit, WorkMeter};
 use crate::stream::{Id, Stream, examined_per_call};
 use crate::work::Query;
 use foldhash::HashMap;
@@ -18,39 +18,57 @@ const TRACKED_NAMES: usize = 1000;
 const TRACKED_BYTES: usize = 256 << 10;
 const SHOWN_NAMES: usize = 20;
 
-pub fn list(
-    queue: Stream,
-    ids: RangeInclusive<Id>,
-    reason: Option<&[u8]>,
-    group: Option<&[u8]>,
-    count: usize,
-) -> Result<Value> {
-    queue.find()?;
-    let (mut records, mut cursor) = (Vec::new(), Id::MIN);
-    let (mut examined, mut bytes) = (0, 0);
-    let limit = WorkLimit::new(queue.host, WorkLimit::CALL);
-    queue.visit(ids, |entry| {
-        let has_read_enough =
-            examined == examined_per_call(count) || (examined > 0 && limit.is_reached());
-        if records.len() == count || has_read_enough || bytes >= REPLY_BYTES {
-            cursor = entry.id();
-            return ControlFlow::Break(());
-        }
-        examined += 1;
-        if let Some(mut record) = Record::read(entry)
-            && reason.is_none_or(|reason| reason == record.reason())
-            && group.is_none_or(|group| group == record.group())
-        {
-            record.read_payload(entry);
-            bytes += record.weight();
-            records.push(Value::Array(vec![
-                entry.id().into(),
-                Value::Strings(record.into_fields()),
-            ]));
-        }
-        ControlFlow::Continue(())
-    });
-    Ok(Value::Array(vec![cursor.into(), Value::Array(records)]))
+/// One page of `STREAM.DLQ LIST`. Every condition given must hold.
+pub struct Listing<'a> {
+    pub ids: RangeInclusive<Id>,
+    pub direction: Direction,
+    pub reason: Option<&'a [u8]>,
+    pub pattern: Option<&'a [u8]>,
+    pub group: Option<&'a [u8]>,
+    pub count: usize,
+}
+
+impl Listing<'_> {
+    fn wants(&self, record: &Record, meter: &WorkMeter) -> bool {
+        self.reason.is_none_or(|reason| reason == record.reason())
+            && self.group.is_none_or(|group| group == record.group())
+            && self
+                .pattern
+                .is_none_or(|pattern| reason::is_like(pattern, record.reason(), meter))
+    }
+
+    pub fn page(&self, queue: Stream) -> Result<Value> {
+        queue.find()?;
+        let (mut records, mut cursor) = (Vec::new(), Id::MIN);
+        let (mut examined, mut bytes) = (0, 0);
+        let (limit, meter) = (
+            WorkLimit::new(queue.host, WorkLimit::CALL),
+            queue.host.work_meter(),
+        );
+        queue
+            .host
+            .entries(queue.key, self.ids.clone(), self.direction, &mut |entry| {
+                let has_read_enough = examined == examined_per_call(self.count)
+                    || (examined > 0 && limit.is_reached());
+                if records.len() == self.count || has_read_enough || bytes >= REPLY_BYTES {
+                    cursor = entry.id();
+                    return ControlFlow::Break(());
+                }
+                examined += 1;
+                if let Some(mut record) =
+                    Record::read(entry).filter(|record| self.wants(record, meter))
+                {
+                    record.read_payload(entry);
+                    bytes += record.weight();
+                    records.push(Value::Array(vec![
+                        entry.id().into(),
+                        Value::Strings(record.into_fields()),
+                    ]));
+                }
+                ControlFlow::Continue(())
+            });
+        Ok(Value::Array(vec![cursor.into(), Value::Array(records)]))
+    }
 }
 
 #[derive(Default)]
@@ -103,8 +121,8 @@ pub struct QueueStats {
     remaining: Option<RangeInclusive<Id>>,
     examined: u64,
     foreign: u64,
-    /// By reason, by source and by group.
-    breakdowns: [Breakdown; 3],
+    /// By reason, by source, by group and by category.
+    breakdowns: [Breakdown; 4],
 }
 
 impl QueueStats {
@@ -123,7 +141,7 @@ impl QueueStats {
     }
 
     fn answer(&self) -> Value {
-        let [reasons, sources, groups] = &self.breakdowns;
+        let [reasons, sources, groups, categories] = &self.breakdowns;
         record! {
             "length" => self.length,
             "oldest-age-ms" => self.oldest_age_ms,
@@ -133,6 +151,7 @@ impl QueueStats {
             "by-group" => groups.largest(),
             "examined" => self.examined,
             "foreign" => self.foreign,
+            "by-category" => categories.largest(),
         }
     }
 }
@@ -156,7 +175,12 @@ impl Query for QueueStats {
                 self.examined += 1;
                 match Record::read(entry) {
                     Some(record) => {
-                        let names = [record.reason(), record.source(), record.group()];
+                        let names = [
+                            record.reason(),
+                            record.source(),
+                            record.group(),
+                            reason::category(record.reason()),
+                        ];
                         self.breakdowns
                             .iter_mut()
                             .zip(names)

@@ -3,24 +3,31 @@
 mod add;
 mod browse;
 mod dead_letter;
+mod discard;
 mod payloads;
 mod quota;
+pub mod reason;
 mod reclaim;
 mod record;
 mod redrive;
 pub mod rule;
+mod selection;
 mod sweep;
 
-pub use add::add;
-pub use browse::{QueueStats, list};
+pub use add::{add, read_named};
+pub use browse::{Listing, QueueStats};
 pub use dead_letter::{DeadLetters, needs};
+pub use discard::Discard;
+pub use payloads::{PendingEntry, ReadLimit, read_payloads, redeliver};
 pub use quota::Quota;
+pub use reason::{DEFAULT_REASON, ORPHAN_REASON};
 pub use reclaim::Reclaim;
-pub use redrive::{Delivery, Redrive, RedriveOrder, Selection};
+pub use redrive::{Delivery, Redrive, RedriveOrder};
 pub use rule::Rule;
-pub use sweep::{DEFAULT_REASON, Sweep, Sweeper};
+pub use selection::{Selection, Which};
+pub use sweep::{Sweep, Sweeper};
 
 /// Payload bytes in one page of a job: about a quarter of a slice's worth of `XADD`.
-const PAGE_BYTES: usize = 64 << 10;
+pub const PAGE_BYTES: usize = 64 << 10;
 /// Payload bytes in one reply. The entry that crosses the limit is still included.
-const REPLY_BYTES: usize = 1 << 20;
+pub const REPLY_BYTES: usize = 1 << 20;

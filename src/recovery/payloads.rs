@@ -1,5 +1,6 @@
 //! Reads the payloads of the pending entries that are about to be dead-lettered or claimed.
 
+use crate::base::error::Result;
 use crate::base::value::{Bytes, Strings};
 use crate::host::WorkLimit;
 use crate::stream::{Group, Id, Row, rows_before};
@@ -78,4 +79,14 @@ pub fn read_payloads(
         _ => ids.get(looked_up).copied(),
     };
     (taken, rows_before(page, first_left))
+}
+
+/// Gives the entries to `consumer`, and raises their counts. `JUSTID` saves the server a second
+/// copy of the payloads, but does not raise a count, so that is set here.
+pub fn redeliver(group: Group, consumer: &[u8], entries: &mut [PendingEntry]) -> Result<()> {
+    entries.iter_mut().for_each(|entry| entry.deliveries += 1);
+    group.claim_with_counts(
+        consumer,
+        entries.iter().map(|entry| (entry.id, entry.deliveries)),
+    )
 }

@@ -1,8 +1,9 @@
 //! `STREAM.RECLAIM`: decides about every entry first, checks that all of it can be done, then acts.
 
 use super::dead_letter::{DeadLetters, needs, require_second_stream};
-use super::payloads::{PendingEntry, ReadLimit, read_payloads};
-use super::{DEFAULT_REASON, REPLY_BYTES};
+use super::payloads::{PendingEntry, ReadLimit, read_payloads, redeliver};
+use super::{DEFAULT_REASON, ORPHAN_REASON, REPLY_BYTES};
+use crate::base::backoff::Backoff;
 use crate::base::error::{Result, refuse};
 use crate::base::settings;
 use crate::base::value::{Value, record};
@@ -10,11 +11,8 @@ use crate::host::access::{Need, Right};
 use crate::host::{Direction, require_commands};
 use crate::stream::{Group, Id, Row, Stream, Walk};
 use crate::work::require_memory;
-use foldhash::quality::FixedState;
-use std::hash::BuildHasher;
 use std::ops::RangeInclusive;
 
-const ORPHAN_REASON: &[u8] = b"orphan";
 /// Expired log entries removed by one call, beyond twice the number that it adds.
 const LOG_TRIM_STEP: u64 = 100;
 
@@ -29,14 +27,6 @@ pub struct Reclaim<'a> {
     /// The queue, and the number of deliveries that sends an entry there.
     pub dead_letters: Option<(DeadLetters<'a>, u64)>,
     pub log: Option<Stream<'a>>,
-}
-
-/// The idle time that `BACKOFF` requires of an entry. The jitter is fixed for each delivery. If it
-/// were drawn anew for each call, a client that polls often would always hit its smallest value.
-fn backoff_ms(base_ms: u64, max_ms: u64, id: Id, deliveries: u64) -> u64 {
-    let doublings = deliveries.saturating_sub(1).min(63);
-    let delay = base_ms.saturating_mul(1 << doublings).min(max_ms);
-    delay.saturating_add(FixedState::default().hash_one((id, deliveries)) % (delay / 10 + 1))
 }
 
 impl Reclaim<'_> {
@@ -95,7 +85,7 @@ impl Reclaim<'_> {
                 &mut Vec::new(),
             )?;
         }
-        self.claim(&mut claimed)?;
+        redeliver(self.group, self.consumer, &mut claimed)?;
         if let Some(log) = log {
             self.write_log(log, &claimed, &buried)?;
         }
@@ -142,11 +132,14 @@ impl Reclaim<'_> {
     }
 
     fn gather(&self) -> Result<(Vec<PendingEntry>, Id)> {
-        let (min_idle_ms, backoff_max_ms) = (self.min_idle_ms, self.backoff_max_ms);
+        let min_idle_ms = self.min_idle_ms;
+        let backoff = self.backoff_max_ms.map(|max_ms| Backoff {
+            first_ms: min_idle_ms,
+            max_ms,
+        });
         let has_queue = self.dead_letters.is_some();
         let wanted = |row: &Row, is_orphan: bool| {
-            let required =
-                backoff_max_ms.map(|max| backoff_ms(min_idle_ms, max, row.id, row.deliveries));
+            let required = backoff.map(|backoff| backoff.wait_ms(row.id, row.deliveries));
             // A consumer that says FATAL wants no further delivery, queue or not.
             let is_allowed = row.deliveries < Row::FATAL || has_queue;
             is_orphan || (is_allowed && row.is_idle_for(required.unwrap_or(0)))
@@ -170,25 +163,6 @@ impl Reclaim<'_> {
             (handled, room.is_full())
         })?;
         Ok((taken, walk.cursor()))
-    }
-
-    /// Claims the entries. `JUSTID` saves the server a second copy of the payloads, but does not
-    /// raise the delivery count, so that is set here.
-    fn claim(&self, entries: &mut [PendingEntry]) -> Result<()> {
-        entries.iter_mut().for_each(|entry| entry.deliveries += 1);
-        let mut by_count: Vec<_> = entries
-            .iter()
-            .map(|entry| (entry.deliveries, entry.id.text()))
-            .collect();
-        by_count.sort_by_key(|(deliveries, _)| *deliveries);
-        by_count.chunk_by(|a, b| a.0 == b.0).try_for_each(|run| {
-            let count = run[0].0.to_string();
-            self.group.claim(
-                self.consumer,
-                run.iter().map(|(_, id)| &**id),
-                &[b"RETRYCOUNT", count.as_bytes()],
-            )
-        })
     }
 
     fn write_log(
@@ -233,33 +207,6 @@ impl Reclaim<'_> {
         {
             0 => Ok(()),
             count => log.trim_oldest(count).map(drop),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn backoff_doubles_up_to_its_limit_with_at_most_a_tenth_on_top() {
-        for (deliveries, delay) in [
-            (0, 1000),
-            (1, 1000),
-            (2, 2000),
-            (4, 8000),
-            (5, 9000),
-            (u64::MAX, 9000),
-        ] {
-            let waits: Vec<_> = (0..200)
-                .map(|seq| backoff_ms(1000, 9000, Id::new(1, seq), deliveries))
-                .collect();
-            assert!(
-                waits
-                    .iter()
-                    .all(|wait| (delay..=delay + delay / 10).contains(wait))
-            );
-            assert!(waits.iter().any(|&wait| wait != waits[0]));
         }
     }
 }

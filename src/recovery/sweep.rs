@@ -9,10 +9,8 @@ use crate::base::value::Bytes;
 use crate::host::access::Need;
 use crate::stored::Fields;
 use crate::stream::{GroupName, Row, Walk, rows_before};
-use crate::work::jobs::{Counts, Flow, JobKind, Task, Turn};
+use crate::work::jobs::{Counts, Flow, JobKind, SkipCause, Task, Turn};
 use crate::work::{Effect, Subject};
-
-pub const DEFAULT_REASON: &[u8] = b"max-deliveries";
 
 /// One page of a sweep.
 pub struct Sweeper<'a> {
@@ -79,7 +77,10 @@ impl Sweeper<'_> {
             let is_behind = |id| left_from.is_none_or(|left| id < left);
             let handled = rows_before(&page[..reached], left_from);
             counts.advance(handled as u64, moved as u64);
-            counts.skip(passed_over.partition_point(|&id| is_behind(id)) as u64);
+            counts.skip(
+                SkipCause::Orphan,
+                passed_over.partition_point(|&id| is_behind(id)) as u64,
+            );
             outcome.map(|()| handled)
         })
         .map(drop)
@@ -164,7 +165,7 @@ impl Task for Sweep {
         }
         self.walk = Walk::new(group.pending_range(size)?, None);
         turn.counts.total = Some(size.pending);
-        turn.counts.skip(0);
+        turn.counts.skipped = Some(0);
         Ok(true)
     }
 

@@ -1,6 +1,6 @@
 //! Every kind of job that has a stored form.
 
-use crate::recovery::{Redrive, Sweep};
+use crate::recovery::{Discard, Redrive, Sweep};
 use crate::teardown::{DeleteConsumer, DeleteGroup, DeleteKey, Purge, Trim};
 use crate::work::jobs::JobKind;
 
@@ -12,4 +12,5 @@ pub const JOB_KINDS: &[JobKind] = &[
     Trim::KIND,
     Sweep::KIND,
     Redrive::KIND,
+    Discard::KIND,
 ];

@@ -3,6 +3,7 @@
 use crate::base::error::Result;
 use crate::catalog::Listener;
 use crate::host::Host;
+use crate::lease::remove_if_orphaned;
 use crate::policy::Policies;
 use crate::stored::Kind;
 use crate::stream::{GroupInfo, Stream};
@@ -22,6 +23,7 @@ impl Listener for CatalogListener<'_> {
         match kind {
             Kind::Job => self.jobs.adopt(host, key),
             Kind::Policy => self.policies.borrow_mut().adopt(host, key).map(drop),
+            Kind::Notes => remove_if_orphaned(host, key),
             Kind::Trash => {
                 self.leftovers.notice_trash(Place::new(host.db(), key));
                 Ok(())

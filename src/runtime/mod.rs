@@ -8,8 +8,10 @@ mod unloading;
 pub use job_kinds::JOB_KINDS;
 
 use crate::catalog::{Catalog, Event};
+use crate::delivery::Deliveries;
 use crate::guard::Guard;
 use crate::host::Host;
+use crate::lease::Ledgers;
 use crate::monitor::Monitor;
 use crate::policy::Policies;
 use crate::teardown::Leftovers;
@@ -29,6 +31,9 @@ pub struct Runtime {
     /// Shared with the queries that list them.
     pub policies: Rc<RefCell<Policies>>,
     pub monitor: Monitor,
+    /// Shared with the filter, and with the readers that are blocked.
+    pub ledgers: Rc<Ledgers>,
+    pub deliveries: Deliveries,
     leftovers: Leftovers,
     schedule: Schedule,
 }
@@ -37,14 +42,20 @@ impl Runtime {
     pub fn new(host: &dyn Host) -> Self {
         let (catalog, watchlist, now) =
             (Catalog::new(host), Rc::<Watchlist>::default(), host.now());
+        let can_serve = host.checks_acls() && host.has_command(c"XREADGROUP");
+        let ledgers = Rc::new(Ledgers::new(host.clock(), can_serve));
         Self {
             jobs: Jobs::new(watchlist.clone(), JOB_KINDS),
             queries: Queries::default(),
             gate: Gate::default(),
             watchlist,
             guard: Rc::new(Guard::new(host, catalog.sizes.clone())),
-            policies: Rc::new(Policies::new(catalog.directory.clone(), now).into()),
-            monitor: Monitor::new(catalog.directory.clone(), now),
+            policies: Rc::new(
+                Policies::new(catalog.directory.clone(), ledgers.clone(), now).into(),
+            ),
+            monitor: Monitor::new(catalog.directory.clone(), ledgers.clone(), now),
+            deliveries: Deliveries::new(ledgers.clone()),
+            ledgers,
             catalog,
             leftovers: Leftovers::default(),
             schedule: Schedule::new(now),
@@ -63,6 +74,7 @@ impl Runtime {
 
     pub fn handle(&mut self, host: &dyn Host, event: Event) {
         self.catalog.handle(host, event);
+        self.ledgers.handle(event);
         self.policies.borrow_mut().handle(event, host.now());
         match event {
             Event::LoadingStarted => self.jobs.hand_over_all(
@@ -91,6 +103,7 @@ impl Runtime {
             .set_wants_certainty(self.guard.users.any_may_be_restricted());
         self.catalog.on_cron(host);
         self.guard.on_cron();
+        self.ledgers.on_cron();
     }
 
     /// The figures of `INFO` that are not counters.
@@ -111,6 +124,10 @@ impl Runtime {
             ("policies", self.catalog.directory.policy_count() as u64),
             ("policies_held_up", self.policies.borrow().held_up() as u64),
         ];
-        own.into_iter().chain(self.monitor.gauges()).collect()
+        let readers = ("blocked_readers", self.deliveries.readers.count());
+        own.into_iter()
+            .chain(self.monitor.gauges())
+            .chain([readers])
+            .collect()
     }
 }

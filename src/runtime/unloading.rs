@@ -16,6 +16,11 @@ impl Runtime {
                 "job {id} on {key} is under way; wait for it, or pause or cancel it"
             ));
         }
+        if let readers @ 1.. = self.deliveries.readers.count() {
+            return Some(format!(
+                "{readers} readers are blocked on the module; delete the policies that serve reads, and let the readers time out"
+            ));
+        }
         if let Some(user) = access::user_with_rule_for_module(host) {
             return Some(format!(
                 "the ACL rules of user {} name a STREAM command, and the server would crash on them; \

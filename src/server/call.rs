@@ -4,6 +4,7 @@ use super::context::Context;
 use super::string::OwnedString;
 use super::valkey;
 use crate::base::error::{Code, Error, Result};
+use crate::base::resp::Reader;
 use crate::host::{Passing, Reply, missing_command};
 use redis_module::raw::RedisModuleCallReply;
 use std::ffi::{CStr, c_int};
@@ -121,6 +122,28 @@ impl Context {
         // SAFETY: the caller's promise.
         unsafe { api!(RedisModule_ReplyWithCallReply)(self.raw(), reply.0) };
         Ok(())
+    }
+
+    /// Runs a write in the client's protocol, from 7.0. Its reply becomes that of this context's
+    /// command if it is an error, or if `is_wanted` says so. Answers whether it did.
+    ///
+    /// # Safety
+    /// As for [`Context::call_and_reply`].
+    pub unsafe fn relay(
+        &self,
+        command: &CStr,
+        args: &[&[u8]],
+        is_wanted: &mut dyn FnMut(Reader) -> bool,
+    ) -> Result<bool> {
+        let reply = self
+            .call_raw(command, c"!0v", args)
+            .map_err(|errno| refusal(command, errno))?;
+        let is_sent = reply.as_ref().starts_with(b"-") || is_wanted(Reader::new(reply.as_ref()));
+        if is_sent {
+            // SAFETY: the caller's promise.
+            unsafe { api!(RedisModule_ReplyWithCallReply)(self.raw(), reply.0) };
+        }
+        Ok(is_sent)
     }
 
     /// From 7.2: has the server check the context's user without running the command. That covers

@@ -2,14 +2,18 @@
 
 use super::context::Context;
 use super::string::OwnedString;
-use super::{OK, acl, blocking, reply};
+use super::{OK, acl, blocked_read, blocking, reply};
 use crate::base::error::{Error, Result, refuse};
+use crate::base::resp::Reader;
 use crate::base::text::printable;
 use crate::base::value::{Bytes, Value};
-use crate::host::{Answer, Caller, Db, Host, ListedClient, Passing, User, Waiter, access};
+use crate::host::{
+    Answer, BlockedRead, Caller, Db, Host, ListedClient, Passing, User, Waiter, Wakeup, access,
+};
 use redis_module::raw::{self, RedisModuleClientInfo};
 use std::cell::Cell;
 use std::ffi::CStr;
+use std::rc::Rc;
 
 /// From `CLIENT LIST`. `None` for a client with no connection, such as a script's.
 fn listed_address(host: &dyn Host, client_id: u64) -> Option<String> {
@@ -113,7 +117,7 @@ impl<'a> MayBlock<'a> {
 
 impl<'a> CommandContext<'a> {
     /// # Safety
-    /// The server passed `context` to a command, which has not replied yet.
+    /// The server passed `context` to a command or a reply callback, which has not replied yet.
     pub unsafe fn new(context: &'a Context) -> Self {
         Self {
             context,
@@ -171,6 +175,35 @@ impl Caller for CommandContext<'_> {
         let passed = unsafe { self.context.call_and_reply(command, args, passing) };
         self.is_answered.set(passed.is_ok());
         passed.map(|()| Answer::Given)
+    }
+
+    fn relay(
+        &self,
+        command: &CStr,
+        args: &[&[u8]],
+        is_wanted: &mut dyn FnMut(Reader) -> bool,
+    ) -> Result<bool> {
+        if self.is_answered.get() {
+            refuse!("this command has been answered already");
+        }
+        // SAFETY: this is a command's context, and it has not replied.
+        let relayed = unsafe { self.context.relay(command, args, is_wanted) };
+        self.is_answered.set(relayed == Ok(true));
+        relayed
+    }
+
+    fn block_on_keys(
+        &self,
+        keys: &[&[u8]],
+        timeout_ms: u64,
+        read: Rc<dyn BlockedRead>,
+    ) -> Result<Box<dyn Wakeup>> {
+        Ok(blocked_read::block(
+            self.may_block()?,
+            keys,
+            timeout_ms,
+            read,
+        ))
     }
 
     fn describe(&self) -> String {

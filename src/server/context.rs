@@ -131,6 +131,7 @@ impl Host for Context {
         let module = self.module();
         if let Some(module) = module {
             module.sizes.observe_own(command.to_bytes(), args);
+            module.ledgers.observe_own(command.to_bytes(), args);
         }
         let Some(module) = module.filter(|_| command == c"COPY") else {
             return self.call(command, args, true);

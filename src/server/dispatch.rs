@@ -5,7 +5,7 @@ use super::context::Context;
 use super::description::key_flags;
 use super::string::words_of;
 use super::{OK, module};
-use crate::base::args::Args;
+
 use crate::base::panics::{catch_panic, fault};
 use crate::commands;
 use crate::host::Answer;
@@ -51,7 +51,7 @@ unsafe fn report_keys(context: *mut RedisModuleCtx, words: &[&[u8]]) {
     let Ok(command) = commands::find(words) else {
         return;
     };
-    for (place, usage) in Args::keys(command.args, &words[command.name_length()..]) {
+    for (place, usage) in command.keys(&words[command.name_length()..]) {
         let position = (command.name_length() + place) as c_int;
         // SAFETY: the caller's promise, and the position is within the command.
         unsafe {

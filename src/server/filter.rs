@@ -1,15 +1,16 @@
-//! The command filter behind the guard. It runs for every command, so its first steps are cheap.
+//! The command filter behind the guard and the leases. It runs for every command, so its first steps are cheap.
 
 use super::context::Context;
 use super::filtered::Filtered;
 use super::module::{Module, ServerLock};
+use super::read_filter;
 use crate::base::panics::{catch_panic, fault};
 use crate::base::settings::{self, GuardMode};
 use crate::catalog::{Native, Words};
 use crate::guard::is_guarded;
 use redis_module::raw::RedisModuleCommandFilterCtx;
 
-/// Registers or removes the filter, as the `guard` setting says.
+/// Registers or removes the guard's filter, as the `guard` setting says.
 ///
 /// # Safety
 /// This is not called from a filter.
@@ -18,17 +19,50 @@ pub unsafe fn follow_setting(context: &Context) {
         return;
     };
     let is_wanted = settings::guard_mode() != GuardMode::Off;
-    if is_wanted == module.guard_filter.is_active() {
-        return;
+    if is_wanted != module.guard_filter.is_active() {
+        module.sizes.set_tracking(is_wanted);
+        if is_wanted {
+            module.guard_filter.start(context, on_filter);
+            module.guard.users.read(context);
+        } else {
+            // SAFETY: the caller's promise.
+            unsafe { module.guard_filter.stop(context) };
+        }
     }
-    module.sizes.set_tracking(is_wanted);
-    if is_wanted {
-        module.guard_filter.start(context, on_filter);
+    // SAFETY: the caller's promise.
+    unsafe { follow_leases(context, module) };
+}
+
+/// With the guard off, the leases have a filter of their own while they need one.
+///
+/// # Safety
+/// This is not called from a filter.
+pub unsafe fn follow_leases(context: &Context, module: &Module) {
+    let is_wanted = !module.guard_filter.is_active() && module.ledgers.is_watching();
+    if is_wanted && !module.lease_filter.is_active() {
+        module.lease_filter.start(context, on_filter_without_guard);
         module.guard.users.read(context);
-    } else {
+    } else if !is_wanted {
         // SAFETY: the caller's promise.
-        unsafe { module.guard_filter.stop(context) };
+        unsafe { module.lease_filter.stop(context) };
     }
+}
+
+unsafe extern "C" fn on_filter_without_guard(filter: *mut RedisModuleCommandFilterCtx) {
+    // SAFETY: this is an entry point, and the filter context is valid during it.
+    let (lock, mut command) = unsafe { (ServerLock::assume(), Filtered::new(filter)) };
+    let _ = catch_panic(|| {
+        if let (Some(native), Some(module)) = (Native::of(command.word(0)), lock.module()) {
+            // An `ACL` command may be queued, so transactions are still counted.
+            if matches!(native, Native::BeginTransaction | Native::EndTransaction) {
+                module.sizes.observe(native, &command);
+            }
+            if follow(module, native, &mut command) {
+                tick_soon(module);
+            }
+        }
+        Ok(())
+    });
 }
 
 unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
@@ -60,15 +94,10 @@ fn names_a_stream(module: &Module, command: &Filtered) -> bool {
 
 #[inline(never)]
 fn inspect(module: &Module, native: Option<Native>, command: &mut Filtered) {
-    if let Some(native) = native {
+    let needs_tick = native.is_some_and(|native| {
         module.sizes.observe(native, command);
-    }
-    if matches!(native, Some(Native::Script | Native::EndTransaction))
-        && !command.host(module).is_in_script()
-    {
-        module.guard.script_client.set(command.client_id());
-    }
-    let users_may_change = native == Some(Native::Acl) && module.guard.users.observe(command);
+        follow(module, native, command)
+    });
     if is_guarded(command.word(0)) {
         fault::site("filter");
         let stand_in = module
@@ -78,10 +107,30 @@ fn inspect(module: &Module, native: Option<Native>, command: &mut Filtered) {
             command.replace(0, name);
         }
     }
-    if module.sizes.take_has_urgent() || users_may_change {
-        // SAFETY: the detached context has a client and lives as long as the module.
-        module
-            .timer
-            .fire_soon(&unsafe { Context::new(module.detached) });
+    if module.sizes.take_has_urgent() || needs_tick {
+        tick_soon(module);
     }
+}
+
+/// What the guard and the leases both need. True if a tick should follow the command.
+#[inline(always)]
+fn follow(module: &Module, native: Native, command: &mut Filtered) -> bool {
+    if matches!(native, Native::Script | Native::EndTransaction)
+        && !command.host(module).is_in_script()
+    {
+        module.guard.script_client.set(command.client_id());
+    }
+    let users_may_change = native == Native::Acl && module.guard.users.observe(command);
+    if native == Native::Add || !module.ledgers.is_watching() {
+        return users_may_change;
+    }
+    read_filter::inspect(module, native, command);
+    module.ledgers.take_has_earlier_turn() || users_may_change
+}
+
+fn tick_soon(module: &Module) {
+    // SAFETY: the detached context has a client and lives as long as the module.
+    module
+        .timer
+        .fire_soon(&unsafe { Context::new(module.detached) });
 }

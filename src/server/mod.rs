@@ -33,6 +33,7 @@ macro_rules! optional_api {
 
 mod acl;
 mod allocator;
+mod blocked_read;
 mod blocking;
 mod call;
 mod caller;
@@ -51,6 +52,7 @@ mod job_filter;
 mod keys;
 mod lifecycle;
 mod module;
+mod read_filter;
 mod registration;
 mod reply;
 mod scan;

@@ -3,14 +3,15 @@
 use super::blocking::GoneClients;
 use super::context::Context;
 use super::filtered::Registration;
-use super::job_filter;
 use super::timer::Timer;
 use super::valkey::SenderDb;
+use super::{filter, job_filter};
 use crate::base::error::{Error, Result};
 use crate::base::panics::catch_panic;
 use crate::catalog::{Directory, Event, Sizes};
 use crate::guard::Guard;
 use crate::host::Host;
+use crate::lease::Ledgers;
 use crate::runtime::Runtime;
 use crate::work::Watchlist;
 use redis_module::raw::RedisModuleCtx;
@@ -34,7 +35,9 @@ pub struct Module {
     pub guard: Rc<Guard>,
     pub sizes: Rc<Sizes>,
     pub directory: Rc<Directory>,
+    pub ledgers: Rc<Ledgers>,
     pub guard_filter: Registration,
+    pub lease_filter: Registration,
     pub job_filter: Registration,
     pub events: RefCell<Vec<Event>>,
     pub gone_clients: GoneClients,
@@ -52,7 +55,9 @@ pub fn install(context: &Context) -> &Module {
         guard: runtime.guard.clone(),
         sizes: runtime.catalog.sizes.clone(),
         directory: runtime.catalog.directory.clone(),
+        ledgers: runtime.ledgers.clone(),
         runtime: RefCell::new(runtime),
+        lease_filter: Registration::default(),
         guard_filter: Registration::default(),
         job_filter: Registration::default(),
         events: RefCell::default(),
@@ -120,6 +125,12 @@ pub fn with_runtime<T>(
             context.select(db);
         }
         let outcome = catch_panic(|| work(&mut runtime));
+        module
+            .ledgers
+            .set_knows_every_policy(runtime.catalog.has_every_stored_key());
+        // SAFETY: no filter asks for the runtime.
+        unsafe { filter::follow_leases(context, module) };
+        module.ledgers.take_has_earlier_turn();
         module.timer.set(context, runtime.wake(context.now()));
         if runtime.jobs.active().next().is_some() {
             job_filter::start(context, module);

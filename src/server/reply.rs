@@ -3,7 +3,7 @@
 use crate::base::error::Error;
 use crate::base::text::printable;
 use crate::base::value::Value;
-use redis_module::raw::RedisModuleCtx;
+use redis_module::raw::{REDISMODULE_CTX_FLAGS_RESP3, RedisModuleCtx};
 use std::ffi::{CString, c_long};
 
 /// # Safety
@@ -41,9 +41,11 @@ struct Writer(*mut RedisModuleCtx);
 impl Writer {
     fn value(self, value: &Value) {
         match value {
-            Value::Nil | Value::Integer(_) | Value::Status(_) | Value::Report(_) => {
-                self.scalar(value)
-            }
+            Value::Nil
+            | Value::NilArray
+            | Value::Integer(_)
+            | Value::Status(_)
+            | Value::Report(_) => self.scalar(value),
             Value::Bytes(bytes) => self.bytes(bytes),
             Value::Id(id) => self.bytes(&id.text()),
             Value::Array(items) => {
@@ -56,6 +58,15 @@ impl Writer {
             }
             Value::Record(fields) => self.pairs(fields),
             Value::Map(fields) => self.pairs(fields),
+            Value::ByStream(streams) if self.speaks_resp3() => self.pairs(streams),
+            Value::ByStream(streams) => {
+                self.array(streams.len());
+                for (key, entries) in streams {
+                    self.array(2);
+                    self.bytes(key);
+                    self.value(entries);
+                }
+            }
             Value::StringMap(strings) => {
                 self.map(strings.len() / 2);
                 strings
@@ -63,6 +74,13 @@ impl Writer {
                     .take(strings.len() / 2 * 2)
                     .for_each(|string| self.bytes(string));
             }
+        }
+    }
+
+    fn speaks_resp3(self) -> bool {
+        // SAFETY: the context is valid.
+        unsafe {
+            api!(RedisModule_GetContextFlags)(self.0) as u32 & REDISMODULE_CTX_FLAGS_RESP3 != 0
         }
     }
 
@@ -79,6 +97,7 @@ impl Writer {
                     text.as_ptr().cast(),
                     text.len(),
                 ),
+                Value::NilArray => api!(RedisModule_ReplyWithNullArray)(self.0),
                 _ => api!(RedisModule_ReplyWithNull)(self.0),
             }
         };

@@ -133,7 +133,7 @@ impl Fields {
         self.bounded(name, 0..=i64::MAX as u64)
     }
 
-    fn bounded(&self, name: &str, bounds: RangeInclusive<u64>) -> Result<Option<u64>> {
+    pub fn bounded(&self, name: &str, bounds: RangeInclusive<u64>) -> Result<Option<u64>> {
         let parse = |text| parse_number(text).filter(|number| bounds.contains(number));
         self.optional(name)
             .map(|text| parse(text).ok_or_else(|| damaged(name)))

@@ -40,6 +40,8 @@ pub enum Kind {
     Policy,
     /// A stream that is being deleted.
     Trash,
+    /// The delays and reasons of one group's pending entries.
+    Notes,
 }
 
 impl Kind {
@@ -48,14 +50,26 @@ impl Kind {
             Kind::Job => "job:",
             Kind::Policy => "policy:",
             Kind::Trash => "trash:",
+            Kind::Notes => "notes:",
         }
     }
 
     pub fn of(key: &[u8]) -> Option<Self> {
         let rest = key.strip_prefix(PREFIX.as_bytes())?;
-        [Kind::Job, Kind::Policy, Kind::Trash]
+        [Kind::Job, Kind::Policy, Kind::Trash, Kind::Notes]
             .into_iter()
             .find(|kind| rest.starts_with(kind.word().as_bytes()))
+    }
+
+    /// The key of this kind that belongs to one group.
+    pub fn key_of_group(self, stream: &[u8], group: &[u8]) -> Bytes {
+        self.key(stream, &digest([stream, group]))
+    }
+
+    /// The key of this kind that has the tag and the suffix of `other`.
+    pub fn key_beside(self, other: &[u8]) -> Option<Bytes> {
+        let rest = &other[PREFIX.len() + Self::of(other)?.word().len()..];
+        Some([PREFIX.as_bytes(), self.word().as_bytes(), rest].concat())
     }
 
     /// `safestream:<kind>:{<tag>}:<suffix>`, in the slot of `stream`.

@@ -272,6 +272,20 @@ impl<'a> Group<'a> {
         self.stream.host.write(c"XCLAIM", &args).map(drop)
     }
 
+    /// [`Group::claim`] that also sets each entry's delivery count.
+    pub fn claim_with_counts(
+        self,
+        owner: &[u8],
+        entries: impl Iterator<Item = (Id, u64)>,
+    ) -> Result<()> {
+        let mut by_count: Vec<_> = entries.map(|(id, count)| (count, id.text())).collect();
+        by_count.sort_by_key(|(count, _)| *count);
+        by_count.chunk_by(|a, b| a.0 == b.0).try_for_each(|run| {
+            let (ids, count) = (run.iter().map(|(_, id)| &**id), run[0].0.to_string());
+            self.claim(owner, ids, &[b"RETRYCOUNT", count.as_bytes()])
+        })
+    }
+
     /// `XGROUP subcommand key group …`.
     pub fn manage(self, subcommand: &str, rest: &[&[u8]]) -> Result<Reply<'a>> {
         let args = [&[subcommand.as_bytes(), self.stream.key, self.name], rest].concat();

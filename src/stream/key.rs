@@ -18,6 +18,8 @@ pub struct StreamInfo {
     pub groups: u64,
     pub tree_nodes: u64,
     pub last_id: Id,
+    /// From Redis 7.0.
+    pub entries_added: Option<u64>,
 }
 
 pub enum Groups {
@@ -60,6 +62,7 @@ impl<'a> Stream<'a> {
                 b"groups" => info.groups = value.count()?,
                 b"radix-tree-nodes" => info.tree_nodes = value.count()?,
                 b"last-generated-id" => info.last_id = value.id()?,
+                b"entries-added" => info.entries_added = value.count().ok(),
                 _ => {}
             }
             Ok(())

@@ -6,6 +6,7 @@ mod filter;
 mod group;
 mod group_info;
 mod key;
+mod read_reply;
 pub mod slot;
 mod walk;
 
@@ -15,4 +16,5 @@ pub use filter::Filter;
 pub use group::{Group, GroupName, QUICKLY_LISTED_CONSUMERS};
 pub use group_info::{ConsumerInfo, GroupInfo, GroupSize};
 pub use key::{Groups, Stream, StreamInfo};
+pub use read_reply::{Handed, ReadEntry, read_entries, summarize_read};
 pub use walk::{Row, Walk, examined_per_call, read_rows, rows_before, rows_within};

@@ -1,8 +1,8 @@
 //! Cluster hash slots, computed here because the server offers that only from 7.4.
 
-use crate::base::error::{Code, Result};
+use crate::base::error::{Code, Error, Result};
 use crate::base::text::shown;
-use crate::host::Host;
+use crate::host::{Host, config};
 use crc::{CRC_16_XMODEM, Crc};
 use std::sync::LazyLock;
 
@@ -38,6 +38,28 @@ pub fn of(key: &[u8]) -> usize {
 /// contain braces.
 pub fn tag_for(key: &[u8]) -> u32 {
     TAGS[of(key)]
+}
+
+/// The `ASK` that the server would send for `key`, if its slot is moving to another node.
+pub fn redirection(host: &dyn Host, key: &[u8]) -> Option<Error> {
+    let reply = host.read(c"CLUSTER", &[b"NODES"]).ok()?;
+    let nodes = String::from_utf8_lossy(reply.reader().bytes().ok()?);
+    let (_, after_mark) = nodes.split_once(&format!("[{}->-", of(key)))?;
+    let (target, _) = after_mark.split_once(']')?;
+    // A node's line starts `<id> <ip>:<port>@<bus port>[,<hostname>…]`.
+    let line = nodes.lines().find(|line| line.starts_with(target))?;
+    let (address, rest) = line.split(' ').nth(1)?.split_once('@')?;
+    let (ip, port) = address.rsplit_once(':')?;
+    let endpoint = match config(host, "cluster-preferred-endpoint-type").as_deref() {
+        Some("hostname") => rest
+            .split(',')
+            .nth(1)
+            .filter(|name| !name.is_empty())
+            .unwrap_or("?"),
+        Some("unknown-endpoint") => "",
+        _ => ip,
+    };
+    Some(Code::Ask.with(format!("{} {endpoint}:{port}", of(key))))
 }
 
 /// In a cluster, refuses two keys of different slots before any call names them together.

@@ -120,6 +120,11 @@ impl Walk {
         self.remaining = Some(Id::MIN..=Id::MAX);
     }
 
+    /// Goes on over `ids` instead, with what it has learned.
+    pub fn move_to(&mut self, ids: RangeInclusive<Id>) {
+        self.remaining = Some(ids);
+    }
+
     pub fn remaining(&self) -> Option<RangeInclusive<Id>> {
         self.remaining.clone()
     }
@@ -190,7 +195,8 @@ impl Walk {
         }
     }
 
-    fn page_of(
+    /// [`Walk::page`] for up to `size` rows.
+    pub fn page_of(
         &mut self,
         group: Group,
         size: usize,
@@ -203,7 +209,7 @@ impl Walk {
         // The one extra row shows whether anything follows this page.
         let reply = group.pending(ids, size + 1, self.consumer.as_deref())?;
         let rows = read_rows(reply.reader())?;
-        self.last_rows = size;
+        self.last_rows = size.min(rows.len()).max(1);
         self.longest_name = rows.iter().map(|row| row.consumer.len()).max().unwrap_or(0);
 
         let handled = act(&rows[..rows.len().min(size)])?;

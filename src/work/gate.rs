@@ -14,6 +14,8 @@ pub enum Effect {
     Read,
     /// A few writes that record a pause or an end, which must not wait for a slow replica.
     Bookkeeping,
+    /// What a client's own read would write. It does not wait for a slow replica either.
+    Deliver,
     Remove,
     Add,
 }
@@ -26,7 +28,9 @@ pub struct Gate {
 
 #[derive(Clone, Copy)]
 struct Health {
-    hold: Option<&'static str>,
+    /// Why the server refuses its clients' writes.
+    refusal: Option<&'static str>,
+    listeners_hold: Option<&'static str>,
     /// How many bytes a replica may be behind. `None` with no replicas, or with the check turned
     /// off.
     lag_limit: Option<u64>,
@@ -45,12 +49,15 @@ impl Gate {
             _ if status.paused => return Some("client-pause"),
             Effect::Bookkeeping => return None,
             Effect::Add if !memory::has_room_in_background(host) => return Some("memory"),
-            Effect::Remove | Effect::Add => {}
+            Effect::Deliver | Effect::Remove | Effect::Add => {}
         }
         let health = cached(host.now(), &mut self.health, HEALTH_KEPT, || {
             Health::read(host)
         });
-        health.hold.or_else(|| {
+        if effect == Effect::Deliver {
+            return health.refusal;
+        }
+        health.refusal.or(health.listeners_hold).or_else(|| {
             let limit = health.lag_limit?;
             cached(host.now(), &mut self.lag, LAG_KEPT, || {
                 replicas::hold(host, limit)
@@ -84,14 +91,16 @@ impl Health {
         let lag_limit = has_replicas
             .then(|| replicas::lag_limit(host))
             .filter(|&limit| limit > 0);
-        let hold = if disk_is_failing(host) {
+        let refusal = if disk_is_failing(host) {
             Some("disk")
-        } else if too_few_replicas {
-            Some("min-replicas")
         } else {
-            lag_limit.and_then(|limit| replicas::listeners_hold(host, limit))
+            too_few_replicas.then_some("min-replicas")
         };
-        Self { hold, lag_limit }
+        Self {
+            refusal,
+            listeners_hold: lag_limit.and_then(|limit| replicas::listeners_hold(host, limit)),
+            lag_limit,
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 //! jobs and queries, and the fences and pads that jobs leave on streams.
 
 mod budget;
+pub mod events;
 pub mod fence;
 mod gate;
 pub mod jobs;

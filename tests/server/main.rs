@@ -2,6 +2,7 @@
 
 // One for each folder of `src/` that a client can observe.
 mod commands;
+mod delivery;
 mod guard;
 mod host;
 mod inspect;

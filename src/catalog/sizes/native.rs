@@ -39,6 +39,7 @@ pub enum Native {
     Copy,
     Move,
     Restore,
+    Migrate,
     BeginTransaction,
     EndTransaction,
     Script,
@@ -74,6 +75,7 @@ impl Native {
             7 if is(b"xackdel") => Native::Acknowledge,
             7 if is(b"discard") => Native::EndTransaction,
             7 if is(b"restore") => Native::Restore,
+            7 if is(b"migrate") => Native::Migrate,
             7 if is(b"evalsha") || name.eq_ignore_ascii_case(b"eval_ro") => Native::Script,
             8 if name.eq_ignore_ascii_case(b"fcall_ro") => Native::Script,
             10 if name.eq_ignore_ascii_case(b"evalsha_ro") => Native::Script,
@@ -81,6 +83,7 @@ impl Native {
             10 if is(b"xreadgroup") => Native::Read,
             10 if is(b"xautoclaim") => Native::AutoClaim,
             14 if is(b"restore-asking") => Native::Restore,
+            23 if name.eq_ignore_ascii_case(b"stream.guard.xreadgroup") => Native::Read,
             _ => return None,
         })
     }
@@ -144,7 +147,11 @@ impl Native {
                 );
             }
             Native::Restore => note(first, Change::Left),
-            Native::BeginTransaction | Native::EndTransaction | Native::Script | Native::Acl => {}
+            Native::Migrate
+            | Native::BeginTransaction
+            | Native::EndTransaction
+            | Native::Script
+            | Native::Acl => {}
         }
     }
 }

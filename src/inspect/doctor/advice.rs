@@ -1,11 +1,12 @@
 //! For each finding: what it means, the evidence, and what to type next. Whatever removes or
 //! moves something is suggested with `DRYRUN`.
 
-use super::with_uncertainty;
+use super::{NOT_REDELIVERED, with_uncertainty};
 use crate::base::text::{argument, count, duration, entries, shown};
 use crate::inspect::findings::{POISON_DELIVERIES, RETRIED_DELIVERIES};
 use crate::inspect::stats::ConsumerSummary;
 use crate::inspect::{Finding, Stats};
+use crate::lease::Pause;
 use crate::stream::slot;
 
 pub struct Advice {
@@ -56,6 +57,8 @@ pub fn on(finding: Finding, key_name: &[u8], stats: &Stats) -> Advice {
         Finding::AbandonedGroup => case.abandoned_group(),
         Finding::ConsumerLeak => case.consumer_leak(),
         Finding::FallingBehind => case.falling_behind(),
+        Finding::CapFull => case.cap_full(),
+        Finding::CompetingReclaimer => case.competing_reclaimer(),
         Finding::DelWouldStall => case.del_would_stall(),
         Finding::UnlinkWouldStall => case.unlink_would_stall(),
         Finding::ExpiryWouldStall => case.expiry_would_stall(),
@@ -141,6 +144,16 @@ impl Case<'_> {
             duration(dead.idle_ms),
             count(*silent)
         );
+        if self.stats.leases.is_some() {
+            let evidence = format!(
+                "{} holds {} and was last seen {} ago. {NOT_REDELIVERED}",
+                shown(&dead.name),
+                entries(dead.pending),
+                duration(dead.idle_ms)
+            );
+            return Advice::new(TITLE, evidence)
+                .step("To see the policy", self.command("STREAM.POLICY GET", ""));
+        }
         let (name, new_owner) = (argument(&dead.name), argument(&new_owner.name));
         Advice::new(TITLE, evidence)
             .step(
@@ -238,7 +251,9 @@ impl Case<'_> {
     }
 
     fn falling_behind(&self) -> Advice {
-        let remedy = if self.stats.has(Finding::DownstreamFailing) {
+        let remedy = if self.stats.terms.pause == Pause::Delivery {
+            "end the pause with STREAM.POLICY RESUME"
+        } else if self.stats.has(Finding::DownstreamFailing) {
             "first stop the failures"
         } else {
             "add consumers or make them faster"
@@ -252,6 +267,36 @@ impl Case<'_> {
         Advice::new("Consumers do not keep up", evidence).step(
             "To watch \"undelivered\" fall",
             self.command("STREAM.PENDINGSTATS", ""),
+        )
+    }
+
+    fn cap_full(&self) -> Advice {
+        let evidence = format!(
+            "{} entries are pending and MAXPENDING is {}, so {} new ones wait. If that lasts, the \
+             consumers are too slow for this cap, or the pending entries are never settled.",
+            count(self.stats.pending),
+            count(self.stats.terms.max_pending.unwrap_or(0)),
+            count(self.stats.undelivered.estimate)
+        );
+        Advice::new("The cap holds new messages back", evidence)
+            .step(
+                "To see what fills it",
+                self.command("STREAM.PENDINGSCAN", "0 COUNT 10"),
+            )
+            .step(
+                "To see the rules, before you raise the cap or add RETRY with STREAM.POLICY SET",
+                self.command("STREAM.POLICY GET", ""),
+            )
+    }
+
+    fn competing_reclaimer(&self) -> Advice {
+        let evidence = "Within the last ten minutes, a client has repeatedly claimed entries that the RETRY \
+            rule would still leave alone. That runs messages twice, cuts their delays short and uses up \
+            their attempts. Turn the application's claim loop off, or make its idle time longer than \
+            the lease and the longest backoff together.";
+        Advice::new("A claim loop fights the RETRY rule", evidence.into()).step(
+            "To see the lease and the backoff",
+            self.command("STREAM.POLICY GET", ""),
         )
     }
 

@@ -8,6 +8,7 @@ use super::{Finding, Stats};
 use crate::base::text::{argument, count, duration, entries, shown, size};
 use crate::base::value::{Bytes, Value};
 use crate::host::Db;
+use crate::lease::Pause;
 use crate::work::jobs::Record;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -40,8 +41,12 @@ const FENCED: &str = "This group gets no new messages: its position is the large
     how STREAM.SAFEDEL holds a group that it is deleting. STREAM.JOB LIST on the primary shows \
     that job, and cancelling it gives the position back. If there is none, set one with XGROUP SETID.";
 const STUCK_WITHOUT_PATTERN: &str = "No known pattern, but some entries are stuck. Nothing \
-    delivers a pending entry again by itself: a consumer has to take it over, with \
-    STREAM.RECLAIM. To see them:";
+    delivers a pending entry again by itself: give the group a RETRY rule with \
+    STREAM.POLICY SET, or have a consumer take it over with STREAM.RECLAIM. To see them:";
+const NOT_REDELIVERED: &str = "The RETRY rule has not delivered the stuck entries again: the \
+    readers are behind or absent, the policy is paused or held up, or they are skipped backlog.";
+const PAUSED: &str = "This group's policy is paused, so nothing is retried or dead-lettered. \
+    STREAM.POLICY RESUME ends that.";
 const ABOUT_DRY_RUNS: &str = "A command with DRYRUN changes nothing: \"affected\" in its answer \
     is what it would do. Leave DRYRUN out to do it.";
 
@@ -125,6 +130,13 @@ impl Report {
         if stats.is_fenced {
             self.paragraph(0, FENCED);
         }
+        match stats.terms.pause {
+            Pause::None => {}
+            Pause::Policy => self.paragraph(0, PAUSED),
+            Pause::Delivery => {
+                self.paragraph(0, &format!("{PAUSED} Readers get no new messages either."))
+            }
+        }
         self.backlog(stats);
         if stats.pending > 0 {
             let basis = if stats.exact {
@@ -173,6 +185,26 @@ impl Report {
             ),
         ] {
             self.line(format!("  {name:<12}{figure:>13}  {meaning}"));
+        }
+        for (name, figure, meaning) in stats.leases.iter().flat_map(|leases| {
+            [
+                ("  leased", leases.leased, "a consumer is working on them"),
+                (
+                    "  delayed",
+                    leases.delayed,
+                    "waiting for their backoff or delay",
+                ),
+                (
+                    "  due",
+                    leases.due,
+                    "waiting for a reader, or to be dead-lettered",
+                ),
+            ]
+        }) {
+            self.line(format!(
+                "  {name:<12}{:>13}  {meaning}",
+                about(stats.exact, figure)
+            ));
         }
         if let Some(age_ms) = stats.oldest_age_ms() {
             let (memory, age) = (size(stats.memory_estimate), duration(age_ms));
@@ -237,7 +269,10 @@ impl Report {
             .filter(|&&finding| key_findings || !is_about_key(finding))
             .collect();
         if findings.is_empty() && stats.stuck > 0 {
-            self.paragraph(2, STUCK_WITHOUT_PATTERN);
+            match stats.leases {
+                Some(_) => self.paragraph(2, &format!("{NOT_REDELIVERED} To see them:")),
+                None => self.paragraph(2, STUCK_WITHOUT_PATTERN),
+            }
             let (key, group) = (argument(key), argument(&stats.group));
             self.line(format!(
                 "       STREAM.PENDINGSCAN {key} {group} 0 IDLE {} COUNT 10",

@@ -3,6 +3,7 @@
 use super::Activity;
 use crate::base::error::Result;
 use crate::policy::duty::{Duty, DutyTurn, Next};
+use crate::work::events::announce;
 
 pub struct AlertDuty {
     pub limit: u64,
@@ -18,7 +19,11 @@ impl Duty for AlertDuty {
             } else {
                 "pending-below"
             };
-            turn.announce(event, &format!("pending={pending} limit={limit}"));
+            announce(
+                turn.group(),
+                event,
+                &format!("pending={pending} limit={limit}"),
+            );
         }
         Ok(Next::AfterNextReview)
     }

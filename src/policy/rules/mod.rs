@@ -1,13 +1,14 @@
 //! The rules that a policy can have: their syntax, rights, stored form and record. Each file
-//! beside this one has the duty that applies one rule.
+//! beside this one has the duty that applies one rule. `RETRY` and `MAXPENDING` have none: they
+//! are applied by the folder `delivery`.
 
 mod alert;
+pub mod delivery;
 mod reap;
 mod sweep;
 mod sweep_pass;
 mod trim;
 
-use super::EVENTS_CHANNEL;
 use super::duty::Duty;
 use crate::base::args::{ANY, Args, POSITIVE};
 use crate::base::error::{Result, refuse};
@@ -15,14 +16,16 @@ use crate::base::grammar::{Arg, KeyUse, block, flag, integer, key, text};
 use crate::base::value::{Bytes, Value, record};
 use crate::host::Host;
 use crate::host::access::{Need, Right};
+use crate::lease::{Ledger, Pause, Terms};
 use crate::recovery::rule::{IDLE, MAX_DELIVERIES, ORPHANS, QUEUE, RATE};
-use crate::recovery::{self, DeadLetters, Rule};
-use crate::stored::{self, Fields, Kind, Loader};
+use crate::recovery::{self, DeadLetters};
+use crate::stored::{self, Fields, Kind};
 use crate::stream::{Group, GroupName};
+use crate::work::events;
 use crate::work::jobs::Counts;
 use alert::AlertDuty;
 use reap::ReapDuty;
-use sweep::{DeadLetterRule, SweepDuty};
+use sweep::SweepDuty;
 use trim::TrimDuty;
 
 /// The arguments of `STREAM.POLICY SET`.
@@ -31,12 +34,20 @@ pub const SET_ARGS: &[Arg] = &[
     text("group"),
     block(
         "dead-letters",
-        &[QUEUE.after("DLQ"), MAX_DELIVERIES, IDLE, ORPHANS, RATE],
+        &[
+            QUEUE.after("DLQ"),
+            MAX_DELIVERIES,
+            IDLE.optional(),
+            ORPHANS,
+            RATE,
+        ],
     )
     .optional(),
     integer("ms").after("REAP").optional(),
     flag("TRIM").optional(),
     integer("pending").after("ALERT").optional(),
+    delivery::RETRY,
+    integer("n").after("MAXPENDING").optional(),
 ];
 
 /// What a policy has done on this server since it was loaded or promoted.
@@ -60,35 +71,25 @@ impl Activity {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Policy {
     pub target: GroupName,
-    dead_letters: Option<DeadLetterRule>,
+    pub terms: Terms,
     reap_ms: Option<u64>,
     trim: bool,
     alert: Option<u64>,
 }
 
 impl Policy {
-    /// One for each version of the stored form, from 1 on.
-    const LOADERS: &[Loader<Self>] = &[Self::load_v1];
-
     pub fn parse(group: Group, args: &Args) -> Result<Self> {
-        let dead_letters = |queue: &[u8]| -> Result<_> {
-            Ok(DeadLetterRule {
-                queue: queue.to_vec(),
-                rule: Rule::parse(args)?,
-                rate: args.optional_number("RATE", POSITIVE)?,
-            })
-        };
         let policy = Self {
             target: group.into(),
-            dead_letters: args.optional("DLQ").map(dead_letters).transpose()?,
+            terms: delivery::parse(args)?,
             reap_ms: args.optional_number("REAP", POSITIVE)?,
             trim: args.has("TRIM"),
             alert: args.optional_number("ALERT", ANY)?,
         };
-        if policy.duties().is_empty() {
+        if policy.duties().is_empty() && !policy.terms.serve_reads() {
             refuse!(
-                "a policy needs at least one of DLQ, REAP, TRIM and ALERT; STREAM.POLICY DEL \
-                 removes one"
+                "a policy needs at least one of DLQ, REAP, TRIM, ALERT, RETRY and MAXPENDING; \
+                 STREAM.POLICY DEL removes one"
             );
         }
         Ok(policy)
@@ -97,28 +98,38 @@ impl Policy {
     /// Refuses a policy that could not work with the keys as they are now.
     pub fn require_usable(&self, host: &dyn Host) -> Result<()> {
         let group = self.target.on(host);
+        delivery::require_support(host, &self.terms)?;
         group.require_exists()?;
-        self.dead_letters
+        self.terms
+            .dead_letters
             .iter()
             .try_for_each(|rule| DeadLetters::new(group, &rule.queue).require_queue())
     }
 
     /// One duty for each rule that is set. If several are due together, they run in this order.
     pub(super) fn duties(&self) -> Vec<Box<dyn Duty>> {
-        let duties: [Option<Box<dyn Duty>>; 4] = [
-            self.alert.map(|limit| Box::new(AlertDuty { limit }) as _),
+        // With `RETRY`, an entry is dead-lettered when its lease runs out, and not by a sweep.
+        let sweep = self
+            .terms
+            .dead_letters
+            .clone()
+            .filter(|_| self.terms.retry.is_none());
+        let writing: [Option<Box<dyn Duty>>; 3] = [
             self.reap_ms
                 .map(|unseen_ms| Box::new(ReapDuty { unseen_ms }) as _),
             self.trim.then(|| Box::new(TrimDuty::default()) as _),
-            self.dead_letters
-                .clone()
-                .map(|rule| Box::new(SweepDuty::new(rule)) as _),
+            sweep.map(|rule| Box::new(SweepDuty::new(rule)) as _),
         ];
-        duties.into_iter().flatten().collect()
+        let alert = self.alert.map(|limit| Box::new(AlertDuty { limit }) as _);
+        let writing = writing
+            .into_iter()
+            .flatten()
+            .filter(|_| self.terms.pause == Pause::None);
+        alert.into_iter().chain(writing).collect()
     }
 
     pub fn state_key_for(key: &[u8], group: &[u8]) -> Bytes {
-        Kind::Policy.key(key, &stored::digest([key, group]))
+        Kind::Policy.key_of_group(key, group)
     }
 
     pub fn state_key(&self) -> Bytes {
@@ -130,7 +141,13 @@ impl Policy {
         // Every field is named, so that a new rule cannot be left without its rights.
         let Self {
             target: GroupName { key, .. },
-            dead_letters,
+            terms:
+                Terms {
+                    retry,
+                    dead_letters,
+                    max_pending: _,
+                    pause: _,
+                },
             reap_ms,
             trim,
             alert,
@@ -141,9 +158,10 @@ impl Policy {
                 .iter()
                 .flat_map(|rule| recovery::needs(key, &rule.queue)),
         );
+        needs.extend(retry.map(|_| Right::Claim.on(key)));
         needs.extend(reap_ms.map(|_| Right::DeleteConsumer.on(key)));
         needs.extend(trim.then(|| Right::Trim.on(key)));
-        needs.extend(alert.map(|_| Right::Publish.on(EVENTS_CHANNEL)));
+        needs.extend(alert.map(|_| Right::Publish.on(events::CHANNEL)));
         needs
     }
 
@@ -151,36 +169,22 @@ impl Policy {
         let mut fields = Fields::default();
         fields.put("key", &self.target.key[..]);
         fields.put("group", &self.target.group[..]);
-        if let Some(DeadLetterRule { queue, rule, rate }) = &self.dead_letters {
-            fields.put("dlq", &queue[..]);
-            rule.store(&mut fields);
-            fields.put_number("rate", *rate);
-        }
+        self.terms.store(&mut fields);
         fields.put_number("reap", self.reap_ms);
         fields.put_flag("trim", self.trim);
         fields.put_number("alert", self.alert);
         fields
     }
 
-    fn load_v1(fields: &Fields) -> Result<Self> {
-        let dead_letters = |queue: &[u8]| -> Result<_> {
-            Ok(DeadLetterRule {
-                queue: queue.to_vec(),
-                rule: Rule::restore(fields)?,
-                rate: fields.optional_positive("rate")?,
-            })
-        };
-        Ok(Self {
+    pub fn from_fields(state_key: &[u8], fields: &Fields) -> Result<Self> {
+        let policy = Self {
+            // This comes first, because it has the loader for each version.
+            terms: Terms::load(fields)?,
             target: fields.group_name()?,
-            dead_letters: fields.optional("dlq").map(dead_letters).transpose()?,
             reap_ms: fields.optional_positive("reap")?,
             trim: fields.flag("trim")?,
             alert: fields.optional_number("alert")?,
-        })
-    }
-
-    pub fn from_fields(state_key: &[u8], fields: &Fields) -> Result<Self> {
-        let policy = fields.load(Self::LOADERS)?;
+        };
         if policy.state_key() != state_key {
             refuse!("its name does not match the stream and group that it holds");
         }
@@ -194,24 +198,46 @@ impl Policy {
     }
 
     /// The record of `STREAM.POLICY GET`. `activity` is `None` where the policy is not being applied.
-    pub(super) fn describe(&self, activity: Option<&Activity>, held_up: Option<&str>) -> Value {
-        let letters = self.dead_letters.as_ref();
+    pub(super) fn describe(
+        &self,
+        activity: Option<&Activity>,
+        ledger: Option<&Ledger>,
+        held_up: Option<&str>,
+    ) -> Value {
+        let (letters, retry) = (self.terms.dead_letters.as_ref(), self.terms.retry);
+        let backoff = retry.and_then(|retry| retry.backoff);
+        let total = |of: fn(&Ledger) -> u64| activity.map(|_| ledger.map_or(0, of));
+        let given_up = total(|ledger| ledger.totals.dead_lettered.get()).unwrap_or(0);
         record! {
             "key" => &self.target.key[..],
             "group" => &self.target.group[..],
             "dlq" => letters.map(|letters| &letters.queue[..]),
-            "max-deliveries" => letters.map(|letters| letters.rule.max_deliveries),
-            "idle-ms" => letters.map(|letters| letters.rule.idle_ms),
-            "orphans" => letters.map(|letters| letters.rule.orphans),
+            "max-deliveries" => letters.map(|letters| letters.max_deliveries),
+            "idle-ms" => letters.and_then(|letters| letters.idle_ms),
+            "orphans" => letters.map(|letters| letters.orphans),
             "rate" => letters.map(|letters| letters.effective_rate()),
             "reap-ms" => self.reap_ms,
             "trim" => self.trim,
             "alert" => self.alert,
-            "dead-lettered" => activity.map(|done| done.swept.affected),
+            "dead-lettered" => activity.map(|done| done.swept.affected + given_up),
             "reaped" => activity.map(|done| done.reaped),
             "trimmed" => activity.map(|done| done.trimmed.affected),
             "alerting" => activity.map(|done| done.is_alerting),
             "held-up" => held_up,
+            "retry-ms" => retry.map(|retry| retry.lease_ms),
+            "backoff-first-ms" => backoff.map(|backoff| backoff.first_ms),
+            "backoff-max-ms" => backoff.map(|backoff| backoff.max_ms),
+            "max-pending" => self.terms.max_pending,
+            "redelivered" => total(|ledger| ledger.totals.redelivered.get()),
+            "orphans-dropped" => total(|ledger| ledger.totals.orphans_dropped.get()),
+            "paused" => self.terms.pause != Pause::None,
+            // No rule sets these three. They hold their places, because the order is fixed.
+            "template" => Value::Nil,
+            "trim-max-length" => Value::Nil,
+            "trim-max-age-ms" => Value::Nil,
+            "trim-blocked-by" => activity.and_then(|done| done.trimmed.blocked_by.as_deref()),
+            "delivery-paused" => self.terms.pause == Pause::Delivery,
+            "backlog-until-ms" => retry.and_then(|retry| retry.backlog_until_ms),
         }
     }
 }

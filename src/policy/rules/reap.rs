@@ -4,6 +4,7 @@ use super::Activity;
 use crate::base::error::{Result, refuse};
 use crate::base::settings::MAX_CONSUMERS;
 use crate::base::text::count;
+use crate::lease::PARKING_CONSUMER;
 use crate::policy::duty::{Duty, DutyTurn, Next};
 use crate::stream::cost;
 use crate::work::Effect;
@@ -37,6 +38,7 @@ impl Duty for ReapDuty {
             consumer.pending == 0
                 && consumer.idle_ms >= self.unseen_ms
                 && !is_fence_label(&consumer.name)
+                && consumer.name != PARKING_CONSUMER
         });
         if !unseen.is_empty() {
             turn.require_writable(Effect::Remove)?;

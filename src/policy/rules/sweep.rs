@@ -4,29 +4,14 @@ use super::Activity;
 use super::sweep_pass::SweepPass;
 use crate::base::error::Result;
 use crate::base::pace::Throttle;
-use crate::base::settings;
-use crate::base::value::Bytes;
+use crate::lease::DeadLetterRule;
 use crate::policy::duty::{Duty, DutyTurn, Next};
 use crate::recovery::{DEFAULT_REASON, DeadLetters, Rule, Sweeper};
 use crate::work::Effect;
+use crate::work::events::announce;
 use std::time::Duration;
 
 const RATE_BURST: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DeadLetterRule {
-    pub queue: Bytes,
-    pub rule: Rule,
-    pub rate: Option<u64>,
-}
-
-impl DeadLetterRule {
-    /// The policy's `RATE`, or the default. There always is a rate, so that an outage downstream
-    /// cannot move a whole stream to the queue unnoticed.
-    pub fn effective_rate(&self) -> u64 {
-        self.rate.unwrap_or_else(|| settings::POLICY_DLQ_RATE.get())
-    }
-}
 
 pub struct SweepDuty {
     rule: DeadLetterRule,
@@ -59,7 +44,11 @@ impl Duty for SweepDuty {
         let letters = DeadLetters::new(turn.group(), &self.rule.queue);
         let sweeper = Sweeper {
             letters,
-            rule: self.rule.rule,
+            rule: Rule {
+                max_deliveries: self.rule.max_deliveries,
+                idle_ms: self.rule.idle_ms.unwrap_or(0),
+                orphans: self.rule.orphans,
+            },
             takes_overdue: true,
             reason: DEFAULT_REASON,
             dry_run: false,
@@ -88,7 +77,11 @@ impl Duty for SweepDuty {
 
         if is_limited {
             if !std::mem::replace(&mut self.is_rate_limited, true) {
-                turn.announce("dead-letter-rate-limited", &format!("rate={rate}"));
+                announce(
+                    turn.group(),
+                    "dead-letter-rate-limited",
+                    &format!("rate={rate}"),
+                );
             }
             return Ok(Next::After(throttle.wait()));
         }

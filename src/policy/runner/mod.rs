@@ -10,6 +10,7 @@ use crate::base::pace::Deadline;
 use crate::base::text::shown;
 use crate::base::value::Value;
 use crate::host::{Host, Level};
+use crate::lease::Ledger;
 use crate::work::{Gate, Place};
 use std::time::{Duration, Instant};
 
@@ -42,6 +43,7 @@ pub struct PolicyRunner {
     /// `None` once the stored form has gone.
     review_due: Option<Instant>,
     review_error: Option<Error>,
+    is_unreadable: bool,
     /// Since when the group's consumers have been talking to this server.
     serving_since: Instant,
 }
@@ -54,6 +56,7 @@ impl PolicyRunner {
             activity: Activity::default(),
             review_due: Some(now),
             review_error: None,
+            is_unreadable: false,
             serving_since,
         }
     }
@@ -83,8 +86,22 @@ impl PolicyRunner {
         error.map(Error::message).or_else(limit)
     }
 
-    pub fn describe(&self, policy: &Policy) -> Value {
-        policy.describe(Some(&self.activity), self.held_up())
+    pub fn describe(&self, policy: &Policy, ledger: Option<&Ledger>) -> Value {
+        let of_reads = ledger.and_then(Ledger::held_up);
+        policy.describe(
+            Some(&self.activity),
+            ledger,
+            self.held_up().or(of_reads.as_deref()),
+        )
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// False while its stored form is damaged or too new.
+    pub fn is_applied(&self) -> bool {
+        !self.is_unreadable
     }
 
     /// `None` once its stored form has gone.
@@ -150,6 +167,7 @@ impl PolicyRunner {
             return Ok(());
         };
         self.update(policy, host.now());
+        self.is_unreadable = false;
         self.policy.target.on(host).require_exists()?;
         let now = host.now();
         for scheduled in &mut self.duties {
@@ -162,6 +180,7 @@ impl PolicyRunner {
         if cause.is(Code::TryAgain) {
             return cause;
         }
+        self.is_unreadable = true;
         for scheduled in &mut self.duties {
             scheduled.due = None;
         }

@@ -125,7 +125,7 @@ fn duties_wait_while_the_group_is_missing() {
 fn a_policy_of_a_newer_version_stops_every_duty_and_is_logged_once() {
     let (mut scene, [turns]) = Scene::with_duties([Ok(Next::After(MS * 600))]);
     scene.run_for(MS * 100);
-    scene.set_stored("version", "2");
+    scene.set_stored("version", "3");
     scene.run_for(MS * 3000);
     assert_eq!(turns.take(), [0, 600]);
     assert_eq!(scene.host.log.take().len(), 1);

@@ -1,82 +1,87 @@
 //! `STREAM.DLQ REDRIVE`: sends dead letters back, each together with the removal of its record.
 
+mod only;
 mod order;
 
-pub use order::{Delivery, RedriveOrder, Selection};
+pub use order::{Delivery, RedriveOrder};
 
 use super::Quota;
 use super::dead_letter::require_second_stream;
+use super::selection::{LARGEST_PAGE, Verdict};
 use crate::base::counters;
 use crate::base::error::Result;
 use crate::base::pace::Pacer;
 use crate::host::access::Need;
 use crate::host::require_commands;
+use crate::lease::Terms;
 use crate::stored::{self, Fields};
-use crate::stream::{GroupInfo, Id, Stream};
-use crate::work::jobs::{EntryLock, Flow, JobKind, Task, Turn};
+use crate::stream::{Group, Id, Stream};
+use crate::work::jobs::{EntryLock, Flow, JobKind, SkipCause, Task, Turn};
 use crate::work::{Effect, Subject, require_memory};
-use order::Verdict;
+use only::OtherGroups;
+use order::OnlyPage;
 use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
 
-const LARGEST_PAGE: usize = 256;
+/// How long `ONLY` waits for the other groups to catch up, and how often it looks.
+const PATIENCE: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(20);
 
 pub struct Redrive {
     order: RedriveOrder,
     quota: Quota,
-    /// Whether `FORCE` allows appending to a stream whose producer numbers its own IDs. Used only
-    /// when the command is given.
-    accepts_own_ids: bool,
-    /// The records still to do. The range ends at the newest record when the job started, so a
-    /// message that fails again is not sent again.
+    /// Whether it may append. It may not, without `FORCE`, if the producer numbers its own IDs.
+    may_append: bool,
+    /// The records still to do.
     remaining: Option<RangeInclusive<Id>>,
+    /// Since when another group has been behind at every look.
+    waiting_since: Option<Instant>,
     pacer: Pacer,
 }
 
 impl Redrive {
     pub const KIND: JobKind = JobKind {
         form: "redrive",
-        loaders: &[|fields| Ok(Box::new(Self::load_v1(fields)?))],
+        // Version 2 has `LIKE`, `RANGE` and `ONLY`, which are further fields.
+        loaders: &[Self::load, Self::load],
     };
 
-    pub fn new(order: RedriveOrder, quota: Quota, accepts_own_ids: bool) -> Self {
+    pub fn new(order: RedriveOrder, quota: Quota, force: bool) -> Self {
         Self {
             order,
             quota,
-            accepts_own_ids,
+            may_append: force,
             remaining: None,
+            waiting_since: None,
             pacer: Pacer::default(),
         }
     }
 
-    fn load_v1(fields: &Fields) -> Result<Self> {
-        Ok(Self {
+    fn load(fields: &Fields) -> Result<Box<dyn Task>> {
+        let may_append = fields.optional("appends-nothing").is_none();
+        Ok(Box::new(Self {
             remaining: fields.range("remaining")?,
             ..Self::new(
                 RedriveOrder::restore(fields)?,
                 Quota::restore(fields)?,
-                true,
+                may_append,
             )
-        })
+        }))
     }
-}
 
-/// `ids` are ascending, and are neighbours in the queue if `unbroken`.
-fn remove_records(queue: Stream, readers: &[GroupInfo], ids: &[Id], unbroken: bool) -> Result<()> {
-    let Some(&first) = ids.first() else {
-        return Ok(());
-    };
-    let texts: Vec<_> = ids.iter().map(|id| id.text()).collect();
-    let texts = || texts.iter().map(|id| &**id);
-    // Otherwise the queue's own groups would be left with orphans.
-    for info in readers.iter().filter(|info| info.pending > 0) {
-        queue.group(&info.name).acknowledge(texts())?;
+    /// Read anew for every page, since a rule or a group may come and go.
+    fn only_page<'a>(&self, group: Group<'a>) -> Result<Option<OnlyPage<'a>>> {
+        let read = || {
+            Ok(OnlyPage {
+                has_retry_rule: Terms::stored_for(group)?.retry.is_some(),
+                may_append: self.may_append,
+                others: OtherGroups::read(group)?,
+            })
+        };
+        matches!(self.order.delivery, Delivery::Only)
+            .then(read)
+            .transpose()
     }
-    // One trim is far cheaper than a deletion for each.
-    if unbroken && queue.first_in(Id::MIN..=Id::MAX) == Some(first) {
-        return queue.trim_oldest(ids.len() as u64).map(drop);
-    }
-    let args: Vec<_> = [queue.key].into_iter().chain(texts()).collect();
-    queue.host.write(c"XDEL", &args).map(drop)
 }
 
 impl Task for Redrive {
@@ -103,6 +108,11 @@ impl Task for Redrive {
 
     fn progress(&self, fields: &mut Fields) {
         fields.put_range("remaining", self.remaining.clone());
+        let is_only = matches!(self.order.delivery, Delivery::Only);
+        fields.put_number(
+            "appends-nothing",
+            (is_only && !self.may_append).then_some(1),
+        );
     }
 
     fn begin(&mut self, turn: &mut Turn) -> Result<bool> {
@@ -113,21 +123,25 @@ impl Task for Redrive {
         self.order.require_recipient(group)?;
         self.order.readers(queue)?;
         require_memory(turn.host)?;
+        let can_do_without = self
+            .only_page(group)?
+            .is_some_and(|only| only.has_retry_rule);
         if !matches!(self.order.delivery, Delivery::To(_)) {
             stream.require_room(1)?;
-            if !self.accepts_own_ids {
-                self.order.require_clock_ids(stream, queue)?;
+            if !self.may_append {
+                match self.order.require_clock_ids(stream, queue) {
+                    Ok(()) => self.may_append = true,
+                    Err(refusal) if !can_do_without => return Err(refusal),
+                    Err(_) => {}
+                }
             }
         }
         if turn.origin.dry_run {
             self.quota.lift_rate();
         }
-        self.remaining = Some(Id::MIN..=queue.last_in(Id::MIN..=Id::MAX).unwrap_or(Id::MIN));
-        turn.counts.total = Some(match &self.order.selection {
-            Selection::Ids(ids) => ids.len() as u64,
-            _ => queue.find()?.map_or(0, |found| found.length),
-        });
-        turn.counts.skip(0);
+        let (ids, total) = self.order.selection.span(queue)?;
+        self.remaining = Some(ids);
+        (turn.counts.total, turn.counts.skipped) = (Some(total), Some(0));
         Ok(true)
     }
 
@@ -144,6 +158,7 @@ impl Task for Redrive {
         // Fails if the queue has migrated ahead of the stream, rather than finding it empty.
         stored::exists(turn.host, queue.key)?;
         let readers = self.order.readers(queue)?;
+        let mut only = self.only_page(group)?;
         // The checks above are repeated for every page, whatever its size, so the page gets at
         // least as much time as they took.
         let (deadline, started) = (
@@ -151,57 +166,65 @@ impl Task for Redrive {
             turn.host.now(),
         );
         let allowance = self.quota.allowance(turn);
-        let (page, is_last) = self.order.read_page(
-            queue,
-            ids.clone(),
-            self.pacer.page_size(deadline, LARGEST_PAGE),
-        );
-
-        let (mut sent, mut handled, mut outcome) = (Vec::new(), 0, Ok(()));
-        for (id, verdict) in &page {
+        let page = self
+            .order
+            .read_page(queue, ids, self.pacer.page_size(deadline, LARGEST_PAGE));
+        let (mut sent, mut handled, mut outcome) = (Vec::new(), 0, Ok(None));
+        for (id, verdict) in &page.verdicts {
             match verdict {
                 Verdict::Unrelated => {}
-                Verdict::Skip => turn.counts.skip(1),
-                Verdict::Send(_)
+                Verdict::Skip(cause) => turn.counts.skip(*cause, 1),
+                Verdict::Take(_)
                     if sent.len() as u64 == allowance || (handled > 0 && deadline.is_overrun()) =>
                 {
                     break;
                 }
-                Verdict::Send(record) => match self.order.send(group, record, dry_run) {
-                    Ok(true) => sent.push(*id),
-                    Ok(false) => turn.counts.skip(1),
-                    Err(error) => {
-                        outcome = Err(error);
-                        break;
+                Verdict::Take(record) => {
+                    match self.order.send(group, record, only.as_mut(), dry_run) {
+                        Ok(None) => {
+                            sent.push(*id);
+                            self.waiting_since = None;
+                        }
+                        Ok(Some(SkipCause::OtherGroups))
+                            if !dry_run
+                                && started - *self.waiting_since.get_or_insert(started)
+                                    < PATIENCE =>
+                        {
+                            outcome = Ok(Some(Flow::Wait("other-groups", POLL)));
+                            break;
+                        }
+                        Ok(Some(cause)) => turn.counts.skip(cause, 1),
+                        Err(error) => {
+                            outcome = Err(error);
+                            break;
+                        }
                     }
-                },
+                }
             }
             handled += 1;
         }
         turn.counts.advance(handled as u64, sent.len() as u64);
-        self.remaining = match page.get(handled) {
-            Some((next, _)) => Some(*next..=*ids.end()),
-            None => page
-                .last()
-                .filter(|_| !is_last)
-                .and_then(|(last, _)| Some(last.next()?..=*ids.end())),
-        };
+        self.remaining = page.rest_after(handled);
+        let moved_past = only.map_or(Ok(()), |only| only.others.move_past());
         if !dry_run {
             counters::REDRIVEN.add(sent.len() as u64);
             if !self.order.keep {
-                remove_records(
-                    queue,
-                    &readers,
-                    &sent,
-                    sent.len() == handled && !matches!(self.order.selection, Selection::Ids(_)),
-                )?;
+                self.order
+                    .selection
+                    .remove(queue, &readers, &sent, handled)?;
             }
         }
         self.pacer.record(handled, turn.host.clock().since(started));
-        outcome.map(|()| {
-            self.quota
+        let wait = moved_past.and(outcome)?;
+        Ok(
+            match self
+                .quota
                 .flow(turn, sent.len() as u64, self.remaining.is_none())
-        })
+            {
+                Flow::More => wait.unwrap_or(Flow::More),
+                flow => flow,
+            },
+        )
     }
 
     fn targets(&self) -> Vec<Subject<'_>> {

@@ -1,15 +1,17 @@
 //! Which records a redrive takes, and how it sends each back.
 
+use super::only::OtherGroups;
 use crate::base::error::{Result, refuse};
 use crate::base::text::{count, shown};
 use crate::base::value::Bytes;
-use crate::host::Entry;
 use crate::host::access::{Need, Right};
-use crate::recovery::PAGE_BYTES;
+use crate::lease::{Notes, PARKING_CONSUMER};
 use crate::recovery::record::Record;
-use crate::stored::Fields;
+use crate::recovery::selection::{self, Page, Selection, Verdict, Which};
+use crate::stored::{Fields, Version};
 use crate::stream::{Group, GroupInfo, GroupName, Groups, Id, Stream};
 use crate::work::fence::{has_deletion_job, is_fenced};
+use crate::work::jobs::SkipCause;
 use std::ops::{ControlFlow, RangeInclusive};
 
 /// September 2001, long before there were streams. An earlier ID did not come from a clock.
@@ -18,34 +20,21 @@ const LARGEST_CLOCK_SKEW_MS: u64 = 86_400_000;
 const RECORDS_LOOKED_AT: usize = 32;
 const GROUPS_LOOKED_AT: u64 = 32;
 
-pub enum Selection {
-    All,
-    Reason(Bytes),
-    /// Record IDs, ascending.
-    Ids(Vec<Id>),
-}
-
-impl Selection {
-    pub fn ids(mut ids: Vec<Id>) -> Self {
-        ids.sort_unstable();
-        ids.dedup();
-        Selection::Ids(ids)
-    }
-}
-
 pub enum Delivery {
     /// Appends, as long as that reaches no other group.
     Append,
     Fanout,
     /// Makes the original entry pending for this consumer.
     To(Bytes),
+    /// Reaches this group's plain readers, and no other group.
+    Only,
 }
 
-pub enum Verdict {
-    /// Somebody else's record, or one with another reason.
-    Unrelated,
-    Skip,
-    Send(Record),
+/// What `ONLY` works with during one page.
+pub struct OnlyPage<'a> {
+    pub has_retry_rule: bool,
+    pub may_append: bool,
+    pub others: OtherGroups<'a>,
 }
 
 /// What the user asked for.
@@ -62,13 +51,10 @@ impl RedriveOrder {
         Ok(Self {
             queue: fields.bytes("dlq")?.to_vec(),
             target: fields.group_name()?,
-            selection: match (fields.optional("reason"), fields.optional("ids")) {
-                (Some(reason), _) => Selection::Reason(reason.to_vec()),
-                (None, Some(_)) => Selection::ids(fields.ids("ids")?),
-                (None, None) => Selection::All,
-            },
+            selection: Selection::restore(fields)?,
             delivery: match fields.optional("to") {
                 Some(consumer) => Delivery::To(consumer.to_vec()),
+                None if fields.optional("only").is_some() => Delivery::Only,
                 None if fields.flag("fanout")? => Delivery::Fanout,
                 None => Delivery::Append,
             },
@@ -78,11 +64,15 @@ impl RedriveOrder {
 
     pub(super) fn store(&self, fields: &mut Fields) {
         fields.put("dlq", &self.queue[..]);
-        match &self.selection {
-            Selection::All => {}
-            Selection::Reason(reason) => fields.put("reason", &reason[..]),
-            Selection::Ids(ids) => fields.put_ids("ids", ids.iter().copied()),
+        self.selection.store(fields);
+        let is_only = matches!(self.delivery, Delivery::Only);
+        if is_only
+            || self.selection.range.is_some()
+            || matches!(self.selection.which, Which::Like(_))
+        {
+            fields.require_version(Version(2));
         }
+        fields.put_number("only", is_only.then_some(1));
         match &self.delivery {
             Delivery::To(consumer) => fields.put("to", &consumer[..]),
             other => fields.put_flag("fanout", matches!(other, Delivery::Fanout)),
@@ -91,19 +81,15 @@ impl RedriveOrder {
     }
 
     pub(super) fn needs(&self) -> Vec<Need> {
-        let send = if matches!(self.delivery, Delivery::To(_)) {
-            Right::Claim
-        } else {
-            Right::Append
+        let sending: &[Right] = match self.delivery {
+            Delivery::Append | Delivery::Fanout => &[Right::Append],
+            Delivery::To(_) => &[Right::Claim],
+            Delivery::Only => &[Right::Append, Right::Claim, Right::MoveGroup],
         };
-        let remove = (!self.keep).then(|| Right::DeleteEntries.on(&self.queue));
-        [
-            Right::ReadEntries.on(&self.queue),
-            send.on(&self.target.key),
-        ]
-        .into_iter()
-        .chain(remove)
-        .collect()
+        let mut needs = vec![Right::ReadEntries.on(&self.queue)];
+        needs.extend(sending.iter().map(|right| right.on(&self.target.key)));
+        needs.extend((!self.keep).then(|| Right::DeleteEntries.on(&self.queue)));
+        needs
     }
 
     /// Refuses if an appended entry would reach another group. Called before every page, since a
@@ -134,7 +120,7 @@ impl RedriveOrder {
         match other {
             Some(other) if is_appending => refuse!(
                 "appending to {} would deliver these messages to {other} again; add FANOUT to \
-                 accept that, or TO consumer to reach this group alone",
+                 accept that, or ONLY or TO consumer to reach this group alone",
                 shown(group.stream.key)
             ),
             _ => Ok(()),
@@ -143,10 +129,11 @@ impl RedriveOrder {
 
     /// The queue's own groups, in which a removed record is acknowledged.
     pub(super) fn readers(&self, queue: Stream) -> Result<Vec<GroupInfo>> {
-        if self.keep || queue.find()?.is_none() {
-            return Ok(Vec::new());
+        if self.keep {
+            Ok(Vec::new())
+        } else {
+            selection::readers(queue)
         }
-        queue.groups()
     }
 
     /// An appended entry gets its ID from the clock. A producer that numbers its own entries would
@@ -155,11 +142,13 @@ impl RedriveOrder {
         // A stream that was deleted and created again has no ID yet. Its dead letters show which
         // IDs its producer uses.
         let of_dead_letter = || {
-            let (page, _) = self.read_page(queue, Id::MIN..=Id::MAX, RECORDS_LOOKED_AT);
-            page.into_iter().find_map(|(_, verdict)| match verdict {
-                Verdict::Send(record) => Some(record.source_id),
-                Verdict::Unrelated | Verdict::Skip => None,
-            })
+            let page = self.read_page(queue, self.selection.bounds(), RECORDS_LOOKED_AT);
+            page.verdicts
+                .into_iter()
+                .find_map(|(_, verdict)| match verdict {
+                    Verdict::Take(record) => Some(record.source_id),
+                    Verdict::Unrelated | Verdict::Skip(_) => None,
+                })
         };
         let latest = Some(stream.info()?.last_id).filter(|&id| id != Id::MIN);
         let clock = EARLIEST_CLOCK_MS..=stream.host.now_ms() + LARGEST_CLOCK_SKEW_MS;
@@ -174,81 +163,63 @@ impl RedriveOrder {
         }
     }
 
-    fn judge(&self, entry: Option<&mut dyn Entry>) -> Verdict {
-        let Some((mut record, entry)) = entry.and_then(|entry| Some((Record::read(entry)?, entry)))
-        else {
-            return Verdict::Skip;
-        };
-        let is_mine = record.source() == self.target.key && record.group() == self.target.group;
-        match &self.selection {
-            Selection::Reason(reason) if record.reason() != reason => Verdict::Unrelated,
-            Selection::All | Selection::Reason(_) if !is_mine => Verdict::Unrelated,
-            _ if !is_mine || !record.is_intact() => Verdict::Skip,
-            _ => {
-                record.read_payload(entry);
-                Verdict::Send(record)
+    pub(super) fn read_page(&self, queue: Stream, ids: RangeInclusive<Id>, size: usize) -> Page {
+        self.selection.read_page(queue, ids, size, |record| {
+            let is_mine = record.source() == self.target.key && record.group() == self.target.group;
+            match (is_mine, self.selection.is_by_id()) {
+                (true, _) => (!record.is_intact()).then_some(Verdict::Skip(SkipCause::PayloadLost)),
+                (false, true) => Some(Verdict::Skip(SkipCause::OtherSource)),
+                (false, false) => Some(Verdict::Unrelated),
             }
-        }
+        })
     }
 
-    /// Up to `size` entries from `ids`, and whether those are known to be the last.
-    pub(super) fn read_page(
+    /// Answers why the record could not be redriven, if so. `only` is given with `ONLY`.
+    pub(super) fn send(
         &self,
-        queue: Stream,
-        ids: RangeInclusive<Id>,
-        size: usize,
-    ) -> (Vec<(Id, Verdict)>, bool) {
-        let (mut page, mut bytes, mut is_last) = (Vec::with_capacity(size), 0, true);
-        let limit = queue.page_limit();
-        let mut add = |id, entry: Option<&mut dyn Entry>| {
-            let verdict = self.judge(entry);
-            if let Verdict::Send(record) = &verdict {
-                bytes += record.weight();
+        group: Group,
+        record: &Record,
+        only: Option<&mut OnlyPage>,
+        dry_run: bool,
+    ) -> Result<Option<SkipCause>> {
+        match (&self.delivery, only) {
+            (Delivery::To(consumer), _) if has_original(group, record) => {
+                make_pending(group, record.source_id, consumer, dry_run)
             }
-            page.push((id, verdict));
-            if page.len() == size || bytes >= PAGE_BYTES || limit.is_reached() {
-                is_last = false;
-                return ControlFlow::Break(());
+            (Delivery::To(_), _) => Ok(Some(SkipCause::OriginalGone)),
+            (_, Some(only)) if only.has_retry_rule && has_original(group, record) => {
+                let skipped = make_pending(group, record.source_id, PARKING_CONSUMER, dry_run)?;
+                if skipped.is_none() && !dry_run {
+                    Notes::of(group).remove(group.stream.host, [record.source_id])?;
+                }
+                Ok(skipped)
             }
-            ControlFlow::Continue(())
-        };
-        if let Selection::Ids(wanted) = &self.selection {
-            let wanted = &wanted[wanted.partition_point(|id| id < ids.start())..];
-            let mut each = wanted.iter();
-            let looked_up = queue.look_up(wanted, limit, |entry| {
-                each.next().map_or(ControlFlow::Break(()), |&id| {
-                    add(id, entry.filter(|_| id <= *ids.end()))
-                })
-            });
-            is_last = looked_up == wanted.len();
-        } else {
-            queue.visit(ids, |entry| add(entry.id(), Some(entry)));
+            (_, Some(only)) if !only.may_append => Ok(Some(SkipCause::OwnIds)),
+            (_, Some(only)) => only.others.append_unseen(record, dry_run),
+            (_, None) if dry_run => Ok(None),
+            (_, None) => group.stream.append(record.payload()).map(|_| None),
         }
-        (page, is_last)
     }
+}
 
-    /// False if the record cannot be redriven.
-    pub(super) fn send(&self, group: Group, record: &Record, dry_run: bool) -> Result<bool> {
-        let Delivery::To(consumer) = &self.delivery else {
-            return if dry_run {
-                Ok(true)
-            } else {
-                group.stream.append(record.payload()).map(|_| true)
-            };
-        };
-        let id = record.source_id;
-        let mut is_original = false;
-        group.stream.visit(id..=id, |entry| {
-            is_original = entry.payload().iter().eq(record.payload());
+fn has_original(group: Group, record: &Record) -> bool {
+    let mut is_there = false;
+    group
+        .stream
+        .visit(record.source_id..=record.source_id, |entry| {
+            is_there = entry.payload().iter().eq(record.payload());
             ControlFlow::Break(())
         });
-        // An entry that is pending already has an owner, and is left to that one.
-        if !is_original || group.first_pending(id..=id)?.is_some() {
-            return Ok(false);
-        }
-        if !dry_run {
-            group.claim(consumer, [&*id.text()], &[b"FORCE", b"RETRYCOUNT", b"0"])?;
-        }
-        Ok(true)
+    is_there
+}
+
+fn make_pending(group: Group, id: Id, owner: &[u8], dry_run: bool) -> Result<Option<SkipCause>> {
+    // An entry that is pending already has an owner, and is left to that one.
+    if group.first_pending(id..=id)?.is_some() {
+        return Ok(Some(SkipCause::AlreadyPending));
     }
+    if !dry_run {
+        group.claim(owner, [&*id.text()], &[b"FORCE", b"RETRYCOUNT", b"0"])?;
+    }
+    Ok(None)
 }

@@ -30,13 +30,14 @@ enum Lane {
     Measuring,
     Leftovers,
     Monitor,
+    Deliveries,
 }
 
 pub struct Schedule {
     budget: Budget,
     urgent_time: Throttle,
     /// Every lane, with the next to go in front.
-    lanes: [Lane; 7],
+    lanes: [Lane; 8],
     resting_until: BTreeMap<Lane, Instant>,
 }
 
@@ -47,7 +48,7 @@ impl Schedule {
             budget: Budget::new(now),
             urgent_time: Throttle::new(URGENT_US_PER_SECOND, Duration::from_secs(1)),
             lanes: [
-                Jobs, Queries, Policies, Discovery, Measuring, Leftovers, Monitor,
+                Jobs, Queries, Policies, Discovery, Measuring, Leftovers, Monitor, Deliveries,
             ],
             resting_until: BTreeMap::new(),
         }
@@ -70,6 +71,7 @@ impl Runtime {
             Lane::Measuring => self.catalog.measurement_due(),
             Lane::Leftovers => self.leftovers.due(),
             Lane::Monitor => self.monitor.due(),
+            Lane::Deliveries => self.deliveries.due(),
         };
         due.map(|due| self.schedule.after_rest(lane, due))
     }
@@ -95,6 +97,7 @@ impl Runtime {
                 }
             }
             Lane::Monitor => self.monitor.work(host, deadline),
+            Lane::Deliveries => self.deliveries.work(host, &mut self.gate, deadline),
         }
     }
 
@@ -189,8 +192,18 @@ impl Runtime {
             .filter(|&due| due <= now)
             .or(self.jobs.due());
         let rest = self.schedule.budget.rest(settings::CPU_PERCENT.get());
+        // A blocked reader must not have to wait for the cron, and keeps the module loaded anyway.
+        let turn = self
+            .deliveries
+            .turn_due()
+            .map(|due| self.schedule.after_rest(Lane::Deliveries, due));
+        let turn =
+            turn.filter(|&due| due < now + LONGEST_TIMER || self.deliveries.readers.count() > 0);
         let waits = [
-            work.map(|due| due.saturating_duration_since(now).max(rest)),
+            work.into_iter()
+                .chain(turn)
+                .min()
+                .map(|due| due.saturating_duration_since(now).max(rest)),
             self.jobs
                 .answers_due()
                 .map(|due| due.saturating_duration_since(now)),

@@ -11,7 +11,7 @@ mod task;
 mod tests;
 mod waiting;
 
-pub use record::{Counts, Record, State};
+pub use record::{Counts, Record, SkipCause, State};
 pub use registry::{Control, Jobs, Purpose};
 pub use stored_form::{JobKind, StoredJob, bare_request_key, load_task, state_key};
 pub use task::{EntryLock, Flow, Origin, Task, Turn};

@@ -5,6 +5,7 @@ use crate::base::text::shown;
 use crate::base::value::{Bytes, Value, record};
 use crate::host::access::Need;
 use crate::host::{Db, Host};
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::Instant;
 
@@ -36,6 +37,34 @@ impl State {
     }
 }
 
+/// Why a job left an entry alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SkipCause {
+    Orphan,
+    Missing,
+    NotARecord,
+    OtherSource,
+    PayloadLost,
+    OriginalGone,
+    AlreadyPending,
+    OtherGroups,
+    OwnIds,
+}
+
+impl SkipCause {
+    pub const WORDS: [(Self, &str); 9] = [
+        (Self::Orphan, "orphan"),
+        (Self::Missing, "missing"),
+        (Self::NotARecord, "not-a-record"),
+        (Self::OtherSource, "other-source"),
+        (Self::PayloadLost, "payload-lost"),
+        (Self::OriginalGone, "original-gone"),
+        (Self::AlreadyPending, "already-pending"),
+        (Self::OtherGroups, "other-groups"),
+        (Self::OwnIds, "own-ids"),
+    ];
+}
+
 /// `None` where a figure is unknown or does not apply.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
@@ -45,6 +74,7 @@ pub struct Counts {
     pub skipped: Option<u64>,
     pub orphans_dropped: Option<u64>,
     pub blocked_by: Option<Bytes>,
+    pub skipped_because: BTreeMap<SkipCause, u64>,
 }
 
 impl Counts {
@@ -53,8 +83,17 @@ impl Counts {
         self.affected += affected;
     }
 
-    pub fn skip(&mut self, entries: u64) {
+    pub fn skip(&mut self, cause: SkipCause, entries: u64) {
         *self.skipped.get_or_insert(0) += entries;
+        if entries > 0 {
+            *self.skipped_because.entry(cause).or_default() += entries;
+        }
+    }
+
+    /// The word and the count of each cause that has come up.
+    pub fn skip_causes(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        let counted = |(cause, word)| Some((word, *self.skipped_because.get(&cause)?));
+        SkipCause::WORDS.into_iter().filter_map(counted)
     }
 }
 
@@ -131,6 +170,10 @@ impl Record {
     }
 
     pub fn to_value(&self, host: &dyn Host) -> Value {
+        let causes = self
+            .counts
+            .skip_causes()
+            .map(|(word, count)| (word.into(), count.into()));
         record! {
             "id" => self.origin.id.as_str(),
             "kind" => self.kind(),
@@ -150,6 +193,7 @@ impl Record {
             "skipped" => self.counts.skipped,
             "orphans-dropped" => self.counts.orphans_dropped,
             "blocked-by" => self.counts.blocked_by.as_deref(),
+            "skipped-because" => Value::Map(causes.collect()),
         }
     }
 

@@ -1,11 +1,12 @@
 //! A job as a hash, from which it carries on after a restart, a failover or a slot migration.
 
-use super::{Counts, Origin, Record, State, Task};
+use super::{Counts, Origin, Record, SkipCause, State, Task};
 use crate::base::error::{Result, refuse};
 use crate::base::text::{printable, shown};
 use crate::base::value::Bytes;
 use crate::stored::{self, Fields, Kind, Loader};
 use crate::work::Subject;
+use std::collections::BTreeMap;
 
 pub struct JobKind {
     /// The value of the stored field `form`.
@@ -80,6 +81,9 @@ fn put_changing(fields: &mut Fields, record: &Record, task: &dyn Task) {
     fields.put_number("affected", record.counts.affected);
     fields.put_number("skipped", record.counts.skipped);
     fields.put_number("orphans-dropped", record.counts.orphans_dropped);
+    for (cause, count) in record.counts.skip_causes() {
+        fields.put_number(&format!("skipped:{cause}"), count);
+    }
     task.progress(fields);
 }
 
@@ -95,6 +99,11 @@ impl StoredJob {
         let task = load_task(kinds, fields)?;
         if state_key(&*task) != key {
             refuse!("its name does not match the request that it holds");
+        }
+        let mut skipped_because = BTreeMap::new();
+        for (cause, word) in SkipCause::WORDS {
+            let count = fields.optional_number(&format!("skipped:{word}"))?;
+            skipped_because.extend(count.map(|count| (cause, count)));
         }
         Ok(Self {
             origin: Origin {
@@ -116,6 +125,7 @@ impl StoredJob {
                 skipped: fields.optional_number("skipped")?,
                 orphans_dropped: fields.optional_number("orphans-dropped")?,
                 blocked_by: None,
+                skipped_because,
             },
             task,
         })

@@ -1,8 +1,9 @@
-//! `make demo`: the same stream deleted twice, by `DEL` and by `STREAM.SAFEDEL`, as another client feels it.
+//! `make demo`: a message outlives its worker. Then the same stream is deleted twice, by `DEL` and by
+//! `STREAM.SAFEDEL`, as another client feels it.
 
 use std::io::{self, IsTerminal, Write};
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use testkit::fixture::{self, INCIDENT_LENGTH};
 use testkit::report::{bytes, count, figure, size, time};
@@ -14,6 +15,7 @@ const CLEAR_REST: &str = "\x1b[K";
 
 fn main() {
     let pending = size("PENDING", 3_000_000);
+    outlive_a_worker();
     heading(&format!(
         "A stream of {INCIDENT_LENGTH} entries, whose consumers read {} and never acknowledged one",
         count(pending)
@@ -66,6 +68,46 @@ fn main() {
         "DEL's stall grows with the pending list: try make demo PENDING={}",
         pending * 3
     );
+}
+
+fn outlive_a_worker() {
+    heading("A message outlives its worker");
+    let server = Server::start();
+    let (mut operator, mut first, mut second) = (server.client(), server.client(), server.client());
+    if !operator.is_at_least(7, 0) {
+        return println!("This part needs Redis 7.0 or later.");
+    }
+    let show = |who: &str, client: &mut Client, command: &str| {
+        println!("{who:>8}> {command}");
+        let started = Instant::now();
+        (client.run(command), started.elapsed())
+    };
+    show("", &mut operator, "XGROUP CREATE orders billing 0 MKSTREAM");
+    show(
+        "",
+        &mut operator,
+        "STREAM.POLICY SET orders billing RETRY 1000",
+    );
+    show("", &mut operator, "XADD orders * item book");
+    let read = |worker| format!("XREADGROUP GROUP billing {worker} BLOCK 0 STREAMS orders >");
+    let (reply, _) = show("worker-1", &mut first, &read("worker-1"));
+    println!(
+        "It gets {:?}, and dies before it acknowledges.",
+        reply[0][1][0]
+    );
+    drop(first);
+    let (reply, waited) = show("worker-2", &mut second, &read("worker-2"));
+    println!(
+        "After {} it gets {:?}, with no claim loop.",
+        time(waited),
+        reply[0][1][0]
+    );
+    show(
+        "worker-2",
+        &mut second,
+        &format!("XACK orders billing {}", reply[0][1][0][0].text()),
+    );
+    println!("Pending now: {}.", operator.pending("orders", "billing"));
 }
 
 fn heading(text: &str) {

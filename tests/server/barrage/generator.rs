@@ -52,7 +52,7 @@ const NONSENSE: [&[u8]; 8] = [
 ];
 
 /// `K`, `G` and `C` stand for a key, a group and a consumer.
-const NATIVE: [&str; 25] = [
+const NATIVE: [&str; 29] = [
     "XADD K * f v",
     "XADD K * f v f v",
     "XADD K MAXLEN 50 * dlq:source x",
@@ -60,6 +60,10 @@ const NATIVE: [&str; 25] = [
     "XGROUP CREATE K G $",
     "XREADGROUP GROUP G C COUNT 300 STREAMS K >",
     "XREADGROUP GROUP G C COUNT 2 STREAMS K >",
+    "XREADGROUP GROUP G C BLOCK 1 STREAMS K K > >",
+    "XREADGROUP GROUP G C COUNT 5 STREAMS K K 0 >",
+    "XREADGROUP GROUP G C NOACK COUNT 1 STREAMS K >",
+    "STREAM.POLICY SET K G RETRY 1 BACKLOG REPLAY DLQ K MAXDELIVERIES 3",
     "XPENDING K G IDLE 1 - + 10",
     "XPENDING K G IDLE 99999999999 - + 10 C",
     "XGROUP SETID K G 0",
@@ -80,7 +84,7 @@ const NATIVE: [&str; 25] = [
     "FLUSHDB",
 ];
 /// The natives from here on undo the state that makes commands interesting, so they are rare.
-const FIRST_DESTRUCTIVE: usize = 9;
+const FIRST_DESTRUCTIVE: usize = 13;
 
 pub struct Generator {
     random: SmallRng,
@@ -206,6 +210,8 @@ impl Generator {
                 return self.write(choice, words);
             }
             (Shape::Key(_), _) => self.pick(&KEYS),
+            // A reader that waits for long would hold the barrage up.
+            (Shape::Integer, _) if arg.token == Some("BLOCK") => "1".into(),
             (Shape::Integer, _) => self.pick(&NUMBERS),
             (_, "group") => self.pick(&GROUPS),
             (_, "id") if self.random.random_bool(0.5) => self.pick(&self.ids.clone()),

@@ -4,6 +4,7 @@
 
 mod census;
 mod faults;
+mod leased;
 mod workload;
 
 use rand::rngs::SmallRng;
@@ -19,6 +20,7 @@ use faults::{Fault, Pair};
 
 #[track_caller]
 fn check(server: &Server) -> Census {
+    leased::check(&mut leased::client(server)).expect("the RETRY rule holds");
     Census::take(&mut server.client()).expect("every message is in exactly one place")
 }
 
@@ -45,10 +47,12 @@ fn no_message_is_lost_or_recorded_twice() {
 
     let mut pair = Pair::start();
     workload::set_up(&mut pair.primary.client());
+    let has_rule = leased::set_up(&mut leased::client(&pair.primary));
     pair.replica.catch_up_with(&pair.primary);
     let mut most_dead_letters = 0;
     for (round, fault) in faults.into_iter().enumerate() {
         println!("seed {seed}, fault {round}: {fault:?}");
+        let _consumers = has_rule.then(|| leased::run(&pair.primary, &mut random));
         let mut client = pair.primary.client();
         client.pipeline(workload::burst(&mut random));
         workload::operate(&mut client, &mut random);
@@ -62,6 +66,9 @@ fn no_message_is_lost_or_recorded_twice() {
         most_dead_letters = most_dead_letters.max(check(&pair.primary).count(Place::DeadLettered));
     }
 
+    if has_rule {
+        leased::assert_everything_settles(&mut leased::client(&pair.primary));
+    }
     let mut client = pair.primary.client();
     client.run("XAUTOCLAIM queue work c0 0 0 COUNT 1000000");
     while let left @ 1.. = client.pending("queue", "work") {

@@ -8,7 +8,7 @@ use testkit::{Client, Command, call, cmd};
 use crate::support::cases::cases;
 
 /// It holds back while the backlog is large, so that a long run does not get slower and slower.
-const PRODUCE: &str = "
+pub const PRODUCE: &str = "
     if redis.call('XLEN', 'queue') + redis.call('XLEN', 'dead') > 10000 then return end
     for _ = 1, ARGV[1] do
         redis.call('XADD', 'queue', '*', 'n', redis.call('INCR', 'produced') - 1)

@@ -28,6 +28,15 @@ const CALLS: &[(&str, &[&str])] = &[
         &["k", "d"],
     ),
     ("STREAM.POLICY GET k g", &["k"]),
+    ("STREAM.POLICY PAUSE k g DELIVERY", &["k"]),
+    ("STREAM.DLQ DISCARD d ALL", &["d"]),
+    ("STREAM.RECEIVE k g c", &["k"]),
+    ("STREAM.EXTEND k g c 1", &["k"]),
+    ("STREAM.NACK k g c IDS 1 1", &["k"]),
+    (
+        "STREAM.GUARD.XREADGROUP GROUP STREAMS c COUNT 1 STREAMS k l > 0",
+        &["k", "l"],
+    ),
     ("STREAM.POLICY DEL k g", &["k"]),
     ("STREAM.POLICY LIST", &[]),
     ("STREAM.METRICS", &[]),
@@ -66,8 +75,8 @@ fn help_lists_every_registered_command_and_subcommand() {
         }
         for (family, verbs) in [
             ("STREAM.JOB", "LIST INFO WAIT PAUSE RESUME CANCEL"),
-            ("STREAM.DLQ", "ADD SWEEP LIST STATS REDRIVE"),
-            ("STREAM.POLICY", "SET GET DEL LIST"),
+            ("STREAM.DLQ", "ADD SWEEP LIST STATS REDRIVE DISCARD"),
+            ("STREAM.POLICY", "SET GET DEL LIST PAUSE RESUME"),
         ] {
             let help = call!(client, family, "HELP").texts().join("\n");
             for verb in verbs.split(' ') {

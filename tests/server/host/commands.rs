@@ -70,6 +70,17 @@ const CALLS: &[(&str, &str)] = &[
         "-publish, resetchannels",
     ),
     ("stream.policy get app:s other", ""),
+    ("stream.policy pause app:s other", "-xgroup|delconsumer"),
+    ("stream.policy resume app:s other", "-xgroup|delconsumer"),
+    (
+        "stream.dlq discard app:dlq all",
+        "-xdel, -xrange -xreadgroup",
+    ),
+    (
+        "stream.dlq redrive app:dlq app:s g all only force dryrun",
+        "-xadd, -xclaim, -xgroup|setid",
+    ),
+    ("stream.extend app:s g alice 3-0", "-xclaim"),
     ("stream.policy del app:s other", "-xgroup|delconsumer"),
     ("stream.guard.del app:s app:dlq", "-del"),
     ("stream.guard.unlink app:s app:dlq", "-unlink"),
@@ -77,6 +88,32 @@ const CALLS: &[(&str, &str)] = &[
     ("stream.guard.xgroup destroy app:s g", "-xgroup|destroy"),
     ("stream.guard.xpending app:s g idle 1 - + 1", "-xpending"),
 ];
+
+/// The same for the calls that need Redis 7.0. The group `leased` has a `RETRY` rule.
+const LEASE_CALLS: &[(&str, &str)] = &[
+    (
+        "stream.policy set app:s g retry 1000 backlog skip",
+        "-xclaim",
+    ),
+    ("stream.receive app:s leased c", "-xreadgroup"),
+    ("stream.nack app:s leased c ids 1 1-0", "-xclaim, -xack"),
+    (
+        "stream.guard.xreadgroup group leased c streams app:s >",
+        "-xreadgroup",
+    ),
+];
+
+fn all_calls() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let has_leases = Server::builder()
+        .without_module()
+        .start()
+        .client()
+        .has_acl_checks();
+    CALLS
+        .iter()
+        .chain(LEASE_CALLS.iter().filter(move |_| has_leases))
+        .copied()
+}
 
 /// One of the [`CALLS`], with what the module's table says of its command.
 struct Case {
@@ -105,7 +142,7 @@ fn is_call_of(line: &str, name: &str) -> bool {
 }
 
 fn cases() -> impl Iterator<Item = Case> {
-    CALLS.iter().map(|&(line, denials)| {
+    all_calls().map(|(line, denials)| {
         let command = commands::all().find(|command| is_call_of(line, command.name));
         let command = command.expect("the command is in the table");
         Case {
@@ -126,6 +163,12 @@ fn reset(admin: &mut Client) {
         "STREAM.DLQ ADD app:s app:dlq g why 1-0",
         "STREAM.POLICY SET app:s other REAP 999999999",
     ]);
+    if admin.has_acl_checks() {
+        admin.pipeline([
+            "XGROUP CREATE app:s leased 0",
+            "STREAM.POLICY SET app:s leased RETRY 999999",
+        ]);
+    }
 }
 
 #[track_caller]
@@ -160,7 +203,12 @@ fn every_command_in_the_table_has_a_test_of_its_rights() {
         &ownership::STEERING,
     ]
     .concat();
-    let tested: Vec<_> = CALLS.iter().map(|call| call.0).chain(keyless).collect();
+    let tested: Vec<_> = CALLS
+        .iter()
+        .chain(LEASE_CALLS)
+        .map(|call| call.0)
+        .chain(keyless)
+        .collect();
     // These touch no data, and the second is in debug builds only.
     let is_exempt = |name: &str| name.ends_with("help") || name == "stream.fault";
     for command in commands::all().filter(|command| !is_exempt(command.name)) {
@@ -207,8 +255,8 @@ fn a_user_who_may_not_write_can_read_and_no_more() {
     let (server, mut admin) = start();
     reset(&mut admin);
     // Redis 6.2 has no category for a module's commands, so each is denied by its name.
-    let families =
-        "-stream.safedel -stream.purge -stream.trim -stream.reclaim -stream.dlq -stream.policy";
+    let families = "-stream.safedel -stream.purge -stream.trim -stream.reclaim -stream.dlq -stream.policy \
+        -stream.receive -stream.extend -stream.nack";
     let readers = match admin.has_acl_checks() {
         true => vec!["~* &* +@all -@write".to_owned(), "%R~* &* +@all".to_owned()],
         false => vec![format!("~* &* +@all -@write {families}")],
@@ -216,6 +264,10 @@ fn a_user_who_may_not_write_can_read_and_no_more() {
     for rules in &readers {
         for case in cases() {
             let family = case.name.split(' ').next().expect("a name");
+            // Some servers let a user who may only read keys run the native XREADGROUP.
+            if case.name == "stream.guard.xreadgroup" && rules.starts_with("%R") {
+                continue;
+            }
             if case.is_write {
                 assert_denied(&server, rules, &case);
             } else if admin.has_acl_checks()

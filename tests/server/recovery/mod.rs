@@ -2,8 +2,9 @@
 
 mod dlq_add;
 mod dlq_browse;
+mod dlq_discard;
+mod dlq_only;
 mod dlq_redrive;
 mod dlq_sweep;
 mod model;
 mod reclaim;
-mod worker;

@@ -9,6 +9,7 @@ pub mod env;
 pub mod jobs;
 pub mod letters;
 pub mod memory;
+pub mod migration;
 pub mod paging;
 pub mod persistence;
 pub mod python;

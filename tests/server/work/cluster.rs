@@ -6,6 +6,7 @@ use crate::support::callers::Route;
 use crate::support::cases::Started;
 use crate::support::checks::let_ticks_pass;
 use crate::support::jobs::{JobControl, slow};
+use crate::support::migration::Migration;
 use crate::support::python;
 use crate::support::queue::{SIZE, queue};
 
@@ -79,86 +80,7 @@ fn with_slow_first_node(replicas_each: usize) -> Cluster {
     cluster
 }
 
-/// One slot on its way from node 0 to node 1.
-struct Migration {
-    slot: u16,
-    source: Client,
-    target: Client,
-    target_id: Reply,
-    target_port: u16,
-}
-
 impl Migration {
-    fn of(cluster: &Cluster, tag: &str) -> Self {
-        assert_eq!(cluster.owner_of(tag), 0);
-        let mut target = cluster.nodes[1].client();
-        Self {
-            slot: cluster.slot_of(tag),
-            source: cluster.nodes[0].client(),
-            target_id: target.run("CLUSTER MYID"),
-            target,
-            target_port: cluster.nodes[1].port(),
-        }
-    }
-
-    /// Moves the keys in two batches with ticks between, those that `is_early` first.
-    fn key_by_key(&mut self, is_early: fn(&str) -> bool) {
-        self.key_by_key_with(is_early, |_| ());
-    }
-
-    /// Calls `halfway` on the source between the two batches.
-    fn key_by_key_with(&mut self, is_early: fn(&str) -> bool, halfway: impl FnOnce(&mut Client)) {
-        let mut halfway = Some(halfway);
-        let set_slot = cmd!("CLUSTER", "SETSLOT", self.slot);
-        let source_id = self.source.run("CLUSTER MYID");
-        call!(self.target, set_slot, "IMPORTING", source_id);
-        call!(self.source, set_slot, "MIGRATING", self.target_id);
-        for wanted in [is_early, |_: &str| true] {
-            for key in self.keys_left().iter().filter(|key| wanted(key)) {
-                call!(
-                    self.source,
-                    "MIGRATE",
-                    "127.0.0.1",
-                    self.target_port,
-                    key,
-                    0,
-                    60_000
-                );
-            }
-            // No replica will answer, so this lets ticks pass without naming a key.
-            self.source.run("WAIT 1 150");
-            if let Some(halfway) = halfway.take() {
-                halfway(&mut self.source);
-            }
-        }
-        assert_eq!(self.keys_left(), [""; 0]);
-        call!(self.target, set_slot, "NODE", self.target_id);
-        call!(self.source, set_slot, "NODE", self.target_id);
-    }
-
-    /// In one step where the server can, and else key by key.
-    fn atomically(&mut self) {
-        let slots = [self.slot; 2];
-        if self
-            .source
-            .run("CLUSTER HELP")
-            .texts()
-            .concat()
-            .contains("MIGRATESLOTS")
-        {
-            let range = cmd!("SLOTSRANGE", slots, "NODE", self.target_id);
-            call!(self.source, "CLUSTER", "MIGRATESLOTS", range);
-        } else if self.source.is_at_least(8, 4) {
-            call!(self.target, "CLUSTER", "MIGRATION", "IMPORT", slots);
-        } else {
-            self.key_by_key(|_| true);
-        }
-    }
-
-    fn keys_left(&mut self) -> Vec<String> {
-        call!(self.source, "CLUSTER", "GETKEYSINSLOT", self.slot, 1000).texts()
-    }
-
     fn assert_source_is_clear(&mut self) {
         eventually("the source has let go", || {
             let work = ["jobs_running", "jobs_paused", "policies"];

@@ -1,13 +1,17 @@
-//! A server for the tests of scheduling. It has hashes, an empty group, and a clock that stands still.
+//! A server for the tests of scheduling. It has hashes, streams with one group, and a clock that
+//! stands still.
+
+pub mod stream;
 
 use super::{
-    Answer, Caller, Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyType, KeyVisitor, Level,
-    Passing, Reply, ScanCursor, ServerFault, Shape, Status, User, Waiter, WorkMeter, WriteBan,
-    missing_command,
+    Answer, BlockedRead, Caller, Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyType,
+    KeyVisitor, Level, Passing, Reply, ScanCursor, ServerFault, Shape, Status, User, Waiter,
+    Wakeup, WorkMeter, WriteBan, missing_command,
 };
 use crate::base::clock::{Clock, ManualClock};
 use crate::base::error::{Code, Result};
 use crate::base::id::Id;
+use crate::base::resp::Reader;
 use crate::base::value::{Bytes, Value};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -22,7 +26,8 @@ pub struct FakeHost {
     pub status: Cell<Status>,
     /// Of the one database.
     pub hashes: RefCell<BTreeMap<Bytes, BTreeMap<Bytes, Bytes>>>,
-    /// Whether `XPENDING` finds its group.
+    pub streams: RefCell<BTreeMap<Bytes, stream::FakeStream>>,
+    /// Whether `XPENDING` finds its group on a key that is not among `streams`.
     pub has_group: Cell<bool>,
     pub log: RefCell<Vec<String>>,
     /// What the clients that waited were told.
@@ -40,6 +45,7 @@ impl Default for FakeHost {
             clock,
             status: Cell::default(),
             hashes: RefCell::default(),
+            streams: RefCell::default(),
             has_group: Cell::new(true),
             log: RefCell::default(),
             answers: Rc::default(),
@@ -51,12 +57,8 @@ impl Default for FakeHost {
     }
 }
 
-fn array<'a>(strings: impl Iterator<Item = &'a Bytes> + Clone) -> Bytes {
-    let mut reply = format!("*{}\r\n", strings.clone().count()).into_bytes();
-    for string in strings {
-        reply.extend([format!("${}\r\n", string.len()).as_bytes(), string, b"\r\n"].concat());
-    }
-    reply
+fn array<'a>(strings: impl Iterator<Item = &'a Bytes>) -> Bytes {
+    stream::list(strings.map(|string| stream::bulk(string)))
 }
 
 struct NoInfo;
@@ -69,6 +71,14 @@ impl Info for NoInfo {
 
 impl Host for FakeHost {
     fn read(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply<'_>> {
+        if let Some(reply) = stream::run(
+            &mut self.streams.borrow_mut(),
+            self.now_ms(),
+            command.to_bytes(),
+            args,
+        ) {
+            return Ok(Reply(Box::new(reply)));
+        }
         let mut hashes = self.hashes.borrow_mut();
         let flag = |is_set: bool| format!(":{}\r\n", u8::from(is_set)).into_bytes();
         let reply = match (command.to_bytes(), args) {
@@ -84,6 +94,23 @@ impl Host for FakeHost {
                 hashes.entry(key.to_vec()).or_default().extend(pairs);
                 flag(true)
             }
+            (b"HMGET", [key, names @ ..]) => stream::list(names.iter().map(|name| {
+                hashes[*key]
+                    .get(*name)
+                    .map_or(b"$-1\r\n".to_vec(), |value| stream::bulk(value))
+            })),
+            (b"HDEL", [key, names @ ..]) => {
+                hashes
+                    .get_mut(*key)
+                    .into_iter()
+                    .for_each(|hash| hash.retain(|name, _| !names.contains(&&name[..])));
+                hashes.retain(|_, hash| !hash.is_empty());
+                flag(true)
+            }
+            (b"HSCAN", [key, ..]) => stream::list([
+                stream::bulk(b"0"),
+                array(hashes[*key].iter().flat_map(|(name, value)| [name, value])),
+            ]),
             (b"XPENDING", _) if self.has_group.get() => array([].iter()),
             (b"XPENDING", _) => return Err(Code::NoGroup.with("no such group")),
             _ => return Err(missing_command(command)),
@@ -102,6 +129,13 @@ impl Host for FakeHost {
     }
 
     fn key_info(&self, key: &[u8]) -> Option<KeyInfo> {
+        if let Some(stream) = self.streams.borrow().get(key) {
+            return Some(KeyInfo {
+                kind: KeyType::Stream,
+                length: stream.entries.len() as u64,
+                expires: false,
+            });
+        }
         let length = self.hashes.borrow().get(key)?.len() as u64;
         Some(KeyInfo {
             kind: KeyType::Hash,
@@ -161,7 +195,18 @@ impl Host for FakeHost {
         None
     }
     fn count_dead_letters(&self, _: &[u8], _: &[u8], _: u64) {}
-    fn entries(&self, _: &[u8], _: RangeInclusive<Id>, _: Direction, _: &mut EntryVisitor) {}
+    fn entries(
+        &self,
+        key: &[u8],
+        ids: RangeInclusive<Id>,
+        direction: Direction,
+        visit: &mut EntryVisitor,
+    ) {
+        self.streams
+            .borrow()
+            .get(key)
+            .inspect(|stream| stream.visit(ids, direction, visit));
+    }
     fn without_touching(&self, _: &[u8], reads: &mut dyn FnMut()) {
         reads();
     }
@@ -206,6 +251,24 @@ impl Caller for FakeHost {
     fn pass_on(&self, command: &CStr, _: &[&[u8]], _: Passing) -> Result<Answer> {
         Err(missing_command(command))
     }
+    fn relay(
+        &self,
+        command: &CStr,
+        _: &[&[u8]],
+        _: &mut dyn FnMut(Reader) -> bool,
+    ) -> Result<bool> {
+        Err(missing_command(command))
+    }
+
+    fn block_on_keys(
+        &self,
+        _: &[&[u8]],
+        _: u64,
+        read: Rc<dyn BlockedRead>,
+    ) -> Result<Box<dyn Wakeup>> {
+        Ok(Box::new((read, self.answers.clone())))
+    }
+
     fn wait(&self) -> Result<Box<dyn Waiter>> {
         Ok(Box::new(FakeWaiter(self.answers.clone())))
     }
@@ -225,5 +288,12 @@ impl Waiter for FakeWaiter {
     }
     fn write_items(&mut self, _: &mut IntoIter<Value>, _: &dyn Fn() -> bool) -> bool {
         true
+    }
+}
+
+impl Wakeup for (Rc<dyn BlockedRead>, Rc<RefCell<Vec<Result<Value>>>>) {
+    fn answer(&self, answer: Result<Value>) {
+        self.0.has_left();
+        self.1.borrow_mut().push(answer);
     }
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command};
 
-use testkit::{Server, eventually, paths};
+use testkit::{Client, Server, eventually, paths};
 
 use crate::support::jobs::JobControl;
 use crate::support::letters::{contents, payload};
@@ -48,58 +48,65 @@ impl Drop for Worker {
     }
 }
 
-#[test]
-fn a_second_worker_takes_over_charges_nothing_twice_and_sets_the_poison_aside() {
+/// `None` on Redis 6.2, which cannot run the example's policy.
+fn start_server() -> Option<(Server, Client)> {
     let server = Server::start();
     let mut client = server.client();
+    client.run("XGROUP CREATE orders billing 0 MKSTREAM");
+    if client.is_at_least(7, 0) {
+        return Some((server, client));
+    }
+    assert!(
+        client
+            .fail("STREAM.POLICY SET orders billing RETRY 1")
+            .contains("Redis 7.0")
+    );
+    None
+}
+
+#[test]
+fn a_second_worker_takes_over_charges_nothing_twice_and_sets_the_poison_aside() {
+    let Some((server, mut client)) = start_server() else {
+        return;
+    };
     client.pipeline([
         "XADD orders 1 order 1001 cents 1",
         "XADD orders 2 order 1002 cents plenty",
         "XADD orders 3 order 1003 cents 20",
-        "XADD orders 4 cents 5",
-        "XADD orders 5 order 1005 cents 300",
     ]);
-
     // The first dies between a charge and its acknowledgement.
     let mut first = Worker::start(&server, "worker-1", "--receipt-seconds 600");
     first.await_line("charged 1001");
     drop(first);
-    assert_eq!(client.pending("orders", "billing"), 5);
-    assert_eq!(client.run("GET {orders}:revenue"), "1");
+    assert_eq!(client.pending("orders", "billing"), 3);
 
-    let mut second = Worker::start(&server, "worker-2", "--idle-ms 50");
+    let mut second = Worker::start(&server, "worker-2", "--lease-ms 700");
     second.await_line("already charged 1001");
-    second.await_line("gave up on 2-0");
     eventually("nothing is pending", || {
         client.pending("orders", "billing") == 0
     });
-    assert_eq!(client.run("GET {orders}:revenue"), "321");
-    let takeover = &contents(&mut client, "{orders}:claims")[0];
-    assert!(takeover["from"] == "worker-1" && takeover["to"] == "worker-2");
-
-    let mut records = contents(&mut client, "{orders}:dlq");
-    records.sort_by_key(|record| record["dlq:source_id"].id());
-    let reasons = records.iter().map(|record| record["dlq:reason"].text());
-    assert!(reasons.eq(["max-deliveries", "no-order-number"]));
-    assert_eq!(records[0]["dlq:retry_count"], "3");
-    assert_eq!(payload(&records[0]), ["order", "1002", "cents", "plenty"]);
+    assert_eq!(client.run("GET {orders}:revenue"), "21");
+    let [record] = &contents(&mut client, "{orders}:dlq")[..] else {
+        panic!("one dead letter")
+    };
+    assert!(
+        record["dlq:reason"].text().starts_with("ValueError:") && record["dlq:retry_count"] == "3"
+    );
+    assert_eq!(payload(record), ["order", "1002", "cents", "plenty"]);
 
     // The key also holds for a message that returns under a new ID.
-    client.atomically([
-        "XCLAIM orders billing worker-1 0 3 FORCE",
-        "STREAM.DLQ ADD orders {orders}:dlq billing mistake 3",
-    ]);
-    client.complete("STREAM.DLQ REDRIVE {orders}:dlq orders billing REASON mistake FORCE");
+    client.run("XADD orders * order 1003 cents 20");
     second.await_line("already charged 1003");
-    assert_eq!(client.run("GET {orders}:revenue"), "321");
+    assert_eq!(client.run("GET {orders}:revenue"), "21");
 }
 
 #[test]
 fn a_worker_outlives_the_deletion_of_its_stream() {
-    let server = Server::start();
-    let mut client = server.client();
+    let Some((server, mut client)) = start_server() else {
+        return;
+    };
     client.run("XADD orders * order 1001 cents 1");
-    let mut worker = Worker::start(&server, "worker-1", "--idle-ms 500");
+    let mut worker = Worker::start(&server, "worker-1", "--lease-ms 500");
     worker.await_line("charged 1001");
     client.complete("STREAM.SAFEDEL orders");
     worker.await_line("the stream or the group was deleted; joining again");

@@ -1,7 +1,11 @@
-//! `MATCH` patterns as `SCAN` reads them. The glob crates differ on bytes, `/` and `[^…]`.
+//! `MATCH` and `LIKE` patterns as `SCAN` reads them. The glob crates differ on bytes, `/` and `[^…]`.
 
-/// Time is at worst the product of the two lengths.
-pub fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
+pub fn matches(pattern: &[u8], text: &[u8]) -> bool {
+    matches_counting(pattern, text, &mut 0)
+}
+
+/// Adds the bytes of pattern that it read to `steps`: at worst the product of the two lengths.
+pub fn matches_counting(mut pattern: &[u8], mut text: &[u8], steps: &mut u64) -> bool {
     // What follows the last `*`, and the text that it was last tried on.
     let mut retry: Option<(&[u8], &[u8])> = None;
     loop {
@@ -12,20 +16,22 @@ pub fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
         let [byte, text_rest @ ..] = text else {
             return pattern.is_empty();
         };
-        match (match_one(pattern, *byte), retry) {
-            (Some(rest), _) => (pattern, text) = (rest, text_rest),
-            (None, Some((after_star, [_, later @ ..]))) => {
+        let (is_match, rest) = match_one(pattern, *byte);
+        *steps += (pattern.len() - rest.len()) as u64;
+        match (is_match, retry) {
+            (true, _) => (pattern, text) = (rest, text_rest),
+            (false, Some((after_star, [_, later @ ..]))) => {
                 (pattern, text, retry) = (after_star, later, Some((after_star, later)))
             }
-            (None, _) => return false,
+            (false, _) => return false,
         }
     }
 }
 
-/// The rest of the pattern, if its first element matches `byte`.
-fn match_one(pattern: &[u8], byte: u8) -> Option<&[u8]> {
-    let (is_match, rest) = match pattern {
-        [] => return None,
+/// Whether the pattern's first element matches `byte`, and the rest of the pattern.
+fn match_one(pattern: &[u8], byte: u8) -> (bool, &[u8]) {
+    match pattern {
+        [] => (false, pattern),
         [b'?', rest @ ..] => (true, rest),
         [b'[', b'^', class @ ..] => {
             let (is_member, rest) = match_class(class, byte);
@@ -33,8 +39,7 @@ fn match_one(pattern: &[u8], byte: u8) -> Option<&[u8]> {
         }
         [b'[', class @ ..] => match_class(class, byte),
         [b'\\', literal, rest @ ..] | [literal, rest @ ..] => (*literal == byte, rest),
-    };
-    is_match.then_some(rest)
+    }
 }
 
 fn match_class(mut class: &[u8], byte: u8) -> (bool, &[u8]) {

@@ -1,4 +1,4 @@
-//! Runs the client examples against a real server. `make test-clients` installs what they need.
+//! Runs the client examples against a real server.
 
 use std::process::Command;
 

@@ -1,0 +1,209 @@
+//! `STREAM.RECEIVE`, `STREAM.EXTEND`, `STREAM.NACK`, and the stand-in for `XREADGROUP`.
+
+use super::options::{COUNT, IDS, MAX_COUNT, REASON, counted_ids, ids, reason};
+use super::{Access, Call, Command};
+use crate::base::error::{Code, Result, refuse};
+use crate::base::grammar::{Arg, KeyUse, flag, integer, key, one_of, text};
+use crate::base::text::{argument, shown};
+use crate::delivery::{Nack, Outcome, READ_COMMAND, Read, extend, serve_or_block};
+use crate::host::access::Right;
+use crate::host::{Answer, User};
+use crate::lease::{LONGEST_WAIT_MS, Ledger, ReadOptions, ReadSyntax, Terms};
+use crate::policy::Policy;
+use crate::stored;
+use crate::stream::{Group, Stream};
+use std::rc::Rc;
+
+const KEY: Arg = key("key", KeyUse::ReadWrite);
+
+pub static READ: Command = Command {
+    name: READ_COMMAND,
+    summary: "Internal: runs an XREADGROUP on a group whose policy has RETRY, MAXPENDING or a pause.",
+    complexity: "As XREADGROUP",
+    access: Access::Write,
+    acl_categories: "stream slow blocking",
+    // The keys are found by `read_keys`. The handler checks the native command's right to them.
+    args: &[
+        text("argument").multiple(),
+        key("key", KeyUse::Read)
+            .multiple()
+            .after("STREAMS")
+            .optional(),
+    ],
+    run: read,
+};
+
+/// The places of the keys among the arguments of [`READ`].
+pub fn read_keys(args: &[&[u8]]) -> Vec<(usize, KeyUse)> {
+    let places = ReadSyntax::parse(&(&b""[..], args))
+        .into_iter()
+        .flat_map(|syntax| syntax.keys);
+    places.map(|place| (place - 1, KeyUse::Read)).collect()
+}
+
+fn read(call: &mut Call) -> Result<Answer> {
+    let (args, ledgers) = (call.args.words(), &call.runtime.ledgers);
+    let words = (&b""[..], args);
+    let Some(syntax) = ReadSyntax::parse(&words)
+        .filter(|syntax| syntax.has_usual_ids(&words) && ledgers.can_serve)
+    else {
+        refuse!("this command is for the module's own use; send XREADGROUP");
+    };
+    let is_trusted = matches!(call.caller.user(), User::Named(name) if call.runtime.guard.users.has_every_right(&name));
+    if !is_trusted && call.caller.may_run(c"XREADGROUP", args) == Some(false) {
+        return Err(
+            Code::NoPerm.with("this user has no permissions to run XREADGROUP on these keys")
+        );
+    }
+    let read = Read::native(&syntax, args);
+    if !ledgers.knows_every_policy() {
+        read.keys
+            .iter()
+            .for_each(|key| _ = terms_of(call, Stream::new(call.host, key).group(read.group)));
+    }
+    serve_or_block(
+        call.host,
+        call.caller,
+        &call.runtime.deliveries.readers,
+        &read,
+    )
+}
+
+/// It also finds a policy that the scan after a start has not reached yet.
+fn terms_of(call: &Call, group: Group) -> Option<(Rc<Ledger>, Rc<Terms>)> {
+    let known = || {
+        call.runtime
+            .ledgers
+            .find(group)
+            .and_then(|ledger| Some((ledger.clone(), ledger.terms()?)))
+    };
+    known().or_else(|| {
+        let state_key = Policy::state_key_for(group.stream.key, group.name);
+        call.runtime
+            .policies
+            .borrow_mut()
+            .adopt(call.host, &state_key)
+            .ok()?;
+        known()
+    })
+}
+
+fn require_retry_rule(call: &Call, group: Group) -> Result<(Rc<Ledger>, Rc<Terms>)> {
+    if let Some(found) = terms_of(call, group).filter(|(_, terms)| terms.retry.is_some()) {
+        return Ok(found);
+    }
+    group.require_exists()?;
+    refuse!(
+        "this needs a RETRY rule on the group, from Redis 7.0 and on a primary. With any rules that \
+         the group has already, send: STREAM.POLICY SET {} {} RETRY 30000",
+        argument(group.stream.key),
+        argument(group.name)
+    )
+}
+
+fn consumer<'a>(call: &Call<'a>) -> Result<&'a [u8]> {
+    let name = call.args.bytes("consumer")?;
+    if name.starts_with(stored::PREFIX.as_bytes()) {
+        refuse!(
+            "the consumer name {} is reserved for the module",
+            shown(name)
+        );
+    }
+    Ok(name)
+}
+
+pub static RECEIVE: Command = Command {
+    name: "stream.receive",
+    summary: "Reads due and new entries, each with the number of its attempt.",
+    complexity: "O(N) in COUNT",
+    args: &[
+        KEY,
+        text("group"),
+        text("consumer"),
+        COUNT,
+        integer("ms").after("BLOCK").optional(),
+    ],
+    run: receive,
+    ..READ
+};
+
+fn receive(call: &mut Call) -> Result<Answer> {
+    let (group, consumer) = (call.group()?, consumer(call)?);
+    let options = ReadOptions {
+        count: call
+            .args
+            .optional_number("COUNT", 1..=MAX_COUNT)?
+            .or(Some(1)),
+        block_ms: call.args.optional_number("BLOCK", 0..=LONGEST_WAIT_MS)?,
+        ..ReadOptions::default()
+    };
+    call.require(&[Right::ReadAsGroup.on(group.stream.key)])?;
+    require_retry_rule(call, group)?;
+    let read = Read::receive(call.args.all("key"), group.name, consumer, options);
+    serve_or_block(
+        call.host,
+        call.caller,
+        &call.runtime.deliveries.readers,
+        &read,
+    )
+}
+
+pub static EXTEND: Command = Command {
+    name: "stream.extend",
+    summary: "Starts the leases of a consumer's entries again.",
+    complexity: "O(N) in the IDs",
+    acl_categories: "stream fast",
+    args: &[KEY, text("group"), text("consumer"), text("id").multiple()],
+    run: |call| {
+        let (group, consumer, ids) = (
+            call.group()?,
+            consumer(call)?,
+            ids("id", call.args.all("id"))?,
+        );
+        call.require(&[Right::Claim.on(group.stream.key)])?;
+        terms_of(call, group);
+        extend(&call.runtime.ledgers, group, consumer, &ids).map(Answer::Now)
+    },
+    ..READ
+};
+
+pub static NACK: Command = Command {
+    name: "stream.nack",
+    summary: "Gives entries up, to be delivered again later or dead-lettered now.",
+    args: &[
+        KEY,
+        text("group"),
+        text("consumer"),
+        integer("ms").after("DELAY").optional(),
+        one_of("outcome", &[flag("SILENT"), flag("FATAL")]).optional(),
+        REASON.optional(),
+        IDS,
+    ],
+    run: nack,
+    ..EXTEND
+};
+
+fn nack(call: &mut Call) -> Result<Answer> {
+    let (args, group) = (&call.args, call.group()?);
+    if args.has("FATAL") && args.has("DELAY") {
+        refuse!("FATAL and DELAY cannot be combined");
+    }
+    let (reason, ids) = (reason(args, "REASON"), counted_ids(args)?);
+    let nack = Nack {
+        group,
+        consumer: consumer(call)?,
+        outcome: match (args.has("SILENT"), args.has("FATAL")) {
+            (true, _) => Outcome::NotTried,
+            (_, true) => Outcome::Fatal,
+            _ => Outcome::Failed,
+        },
+        delay_ms: args.optional_number("DELAY", 0..=LONGEST_WAIT_MS)?,
+        reason: reason.as_deref(),
+    };
+    call.require(&[
+        Right::Claim.on(group.stream.key),
+        Right::Acknowledge.on(group.stream.key),
+    ])?;
+    let (ledger, terms) = require_retry_rule(call, group)?;
+    nack.run(&ledger, &terms, &ids).map(Answer::Now)
+}

@@ -1,0 +1,72 @@
+//! How many new entries a reader may have: `MAXPENDING`, and `PAUSE … DELIVERY`.
+
+use super::Read;
+use crate::base::error::Result;
+use crate::lease::{Agenda, Ledger, Pause, Terms};
+use crate::stream::{Group, Id};
+
+/// How long a measured pending count serves as a bound. Every way to raise the count that the
+/// filter sees ends that sooner.
+const MEASUREMENT_KEPT_MS: u64 = 50;
+
+/// The `COUNT` for a read of new entries that asks for `wanted`. `None` is no limit.
+pub fn allowed(
+    ledger: &Ledger,
+    group: Group,
+    terms: &Terms,
+    read: &Read,
+    wanted: Option<u64>,
+) -> Result<Option<u64>> {
+    let room = match terms.max_pending.filter(|_| !read.options.no_ack) {
+        _ if terms.pause == Pause::Delivery => 0,
+        Some(cap) => room_under(cap, ledger, group, wanted)?,
+        None => return Ok(wanted),
+    };
+    // `CLAIM` takes idle entries first, and those add nothing to the pending list.
+    let claimable = read
+        .options
+        .claim_ms
+        .map_or(Ok(0), |idle_ms| claimable(group, idle_ms))?;
+    let most = room.saturating_add(claimable).min(i64::MAX as u64);
+    Ok(Some(wanted.map_or(most, |wanted| wanted.min(most))))
+}
+
+fn room_under(cap: u64, ledger: &Ledger, group: Group, wanted: Option<u64>) -> Result<u64> {
+    let (serving, now) = (&ledger.serving, ledger.now());
+    let known = serving
+        .pending_at_most
+        .get()
+        .filter(|(_, at)| now.ms_since(*at) < MEASUREMENT_KEPT_MS);
+    let room = match known.map(|(pending, _)| cap.saturating_sub(pending)) {
+        Some(room) if wanted.is_some_and(|wanted| wanted <= room) => room,
+        _ => {
+            let pending = group.require_size()?.pending;
+            serving.pending_at_most.set(Some((pending, now)));
+            cap.saturating_sub(pending)
+        }
+    };
+    serving.is_held_back.set(room == 0);
+    Ok(room)
+}
+
+/// Counts entries that have just become pending.
+pub fn count_new(ledger: &Ledger, terms: &Terms, entries: u64) {
+    let serving = &ledger.serving;
+    if let Some((cap, (pending, at))) = terms.max_pending.zip(serving.pending_at_most.get()) {
+        serving.pending_at_most.set(Some((pending + entries, at)));
+        // Readers that are blocked already may now be waiting for room.
+        serving.is_held_back.set(pending + entries >= cap);
+    }
+}
+
+/// At least this many of the oldest entries are idle enough for `CLAIM`.
+fn claimable(group: Group, idle_ms: u64) -> Result<u64> {
+    group.peek(Id::MIN..=Id::MAX, Agenda::PAGE, None, |rows| {
+        let idle = rows
+            .iter()
+            .filter(|row| row.is_idle_for(idle_ms))
+            .map(|row| row.id);
+        let orphaned = group.stream.orphaned(idle, group.stream.page_limit());
+        orphaned.into_iter().filter(|is_orphan| !is_orphan).count() as u64
+    })
+}

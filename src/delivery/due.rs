@@ -1,0 +1,205 @@
+//! Picking due entries for a reader, and making them that reader's.
+
+use super::look::Leases;
+use crate::base::counters::REDELIVERED;
+use crate::base::error::Result;
+use crate::lease::{Agenda, Ledger, Standing, Terms};
+use crate::recovery::{PendingEntry, REPLY_BYTES, ReadLimit, read_payloads, redeliver};
+use crate::stream::{Group, Id, Row, examined_per_call, rows_before};
+use crate::work::fence::has_deletion_job;
+use std::rc::Rc;
+
+/// Claiming this many takes about a millisecond.
+pub const MOST_AT_ONCE: u64 = 256;
+/// The pages that one read looks at, so that it need not wait for a tick to find what is due.
+const MOST_LOOKS: usize = 4;
+/// If those were not enough, reads leave the looking to the ticks for this long.
+const LOOKS_REST_MS: u64 = 10;
+
+/// Due entries that are off the agenda. Those that are not delivered go back when this is dropped.
+pub struct Picked {
+    ledger: Rc<Ledger>,
+    entries: Vec<PendingEntry>,
+    /// Whether it is one entry on its last attempt, which must be delivered alone.
+    pub is_last_attempt: bool,
+}
+
+impl Drop for Picked {
+    fn drop(&mut self) {
+        let mut agenda = self.ledger.agenda.borrow_mut();
+        for entry in self.entries.iter().rev() {
+            agenda.due.add(entry.id..=entry.id);
+            agenda.next_to_deliver = entry.id;
+        }
+        if agenda.due.is_empty() {
+            agenda.next_to_deliver = Id::MIN;
+        }
+        // Another reader may be blocked, and picking may have come across spent entries.
+        let has_takers = self.ledger.serving.blocked_readers.get() > 0 && !agenda.due.is_empty();
+        let now = self.ledger.now();
+        let next_check = agenda.timetable.next_check().map(|(at, _)| at);
+        let giving_up =
+            (!agenda.spent.is_empty()).then(|| self.ledger.upkeep.gives_up_from.get().max(now));
+        let times = [has_takers.then_some(now), next_check, giving_up];
+        times
+            .into_iter()
+            .flatten()
+            .for_each(|at| self.ledger.wake_at(at));
+    }
+}
+
+impl Picked {
+    /// Up to `count` entries; `None` if nothing is due. `consumer_bytes` is the length of the
+    /// reader's name.
+    pub fn from(
+        ledger: &Rc<Ledger>,
+        group: Group,
+        terms: &Terms,
+        count: u64,
+        consumer_bytes: usize,
+    ) -> Option<Self> {
+        let has_work = {
+            let agenda = ledger.agenda.borrow();
+            !agenda.due.is_empty()
+                || agenda
+                    .timetable
+                    .next_check()
+                    .is_some_and(|(at, _)| at <= ledger.now())
+        };
+        let leases = has_work.then(|| Leases::new(ledger, group))??;
+        let mut picked = Self {
+            ledger: ledger.clone(),
+            entries: Vec::new(),
+            is_last_attempt: false,
+        };
+        let mut room = ReadLimit {
+            entries: count.min(MOST_AT_ONCE) as usize,
+            bytes: REPLY_BYTES,
+            bytes_added_to_each: consumer_bytes,
+        };
+        if let Err(error) =
+            catch_up(&leases).and_then(|()| picked.gather(&leases, terms, &mut room))
+        {
+            picked.entries.clear();
+            leases.note_failure(&error);
+        }
+        (!picked.entries.is_empty()).then_some(picked)
+    }
+
+    fn gather(&mut self, leases: &Leases, terms: &Terms, room: &mut ReadLimit) -> Result<()> {
+        let agenda = &leases.ledger.agenda;
+        if !agenda.borrow().due.is_empty() && has_deletion_job(leases.group) {
+            agenda.borrow_mut().due.remove(Id::MIN..=Id::MAX);
+        }
+        let (mut rows_left, mut size) = (examined_per_call(room.entries), room.entries + 3);
+        let next = || {
+            let agenda = agenda.borrow();
+            agenda.due.next_from(agenda.next_to_deliver)
+        };
+        while let Some(ids) = next().filter(|_| rows_left > 0 && !room.is_full()) {
+            let covered = leases.page(ids, size.min(Agenda::PAGE), |rows, standings| {
+                // A call costs about as much as a few rows.
+                rows_left = rows_left.saturating_sub(rows.len() + 3);
+                Ok(self.take_from(leases, terms, rows, standings, room))
+            })?;
+            if let Some(covered) = covered {
+                let mut agenda = agenda.borrow_mut();
+                agenda.next_to_deliver = covered.end().next().unwrap_or(Id::MIN);
+                agenda.due.remove(covered);
+            }
+            size = size.saturating_mul(2);
+        }
+        Ok(())
+    }
+
+    /// Answers how many of the rows it is done with.
+    fn take_from(
+        &mut self,
+        leases: &Leases,
+        terms: &Terms,
+        rows: &[Row],
+        standings: &[Standing],
+        room: &mut ReadLimit,
+    ) -> usize {
+        let assessed = || rows.iter().zip(standings);
+        let due: Vec<Row> = assessed()
+            .filter(|(_, standing)| **standing == Standing::Due)
+            .map(|(row, _)| *row)
+            .collect();
+        let ordinary = due
+            .iter()
+            .take_while(|row| !terms.is_last_attempt(row.deliveries))
+            .count();
+        let is_alone = ordinary == 0 && self.entries.is_empty();
+        let candidates = &due[..if is_alone { due.len().min(1) } else { ordinary }];
+        let (entries, looked_up) =
+            read_payloads(leases.group, candidates, |_| true, |_, _| true, room);
+        let done = rows_before(rows, due.get(looked_up).map(|row| row.id));
+
+        let (now, mut agenda) = (leases.ledger.now(), leases.ledger.agenda.borrow_mut());
+        for (row, &standing) in assessed()
+            .take(done)
+            .filter(|(_, standing)| **standing != Standing::Due)
+        {
+            agenda.record(row.id, standing, now);
+        }
+        for entry in entries {
+            if entry.payload.is_some() {
+                self.is_last_attempt = is_alone;
+                self.entries.push(entry);
+            } else {
+                agenda.record(entry.id, Standing::Spent, now);
+                room.entries += 1;
+            }
+        }
+        if self.is_last_attempt || (!is_alone && ordinary < due.len() && !self.entries.is_empty()) {
+            room.entries = 0;
+        }
+        done
+    }
+
+    pub fn len(&self) -> u64 {
+        self.entries.len() as u64
+    }
+
+    /// For entries that the same read has just got as new ones, after the group was rewound.
+    pub fn leave_out(&mut self, is_taken: impl Fn(Id) -> bool) {
+        self.entries.retain(|entry| !is_taken(entry.id));
+    }
+
+    /// Gives the first `count` to `consumer`, and answers them in the order of their IDs.
+    pub fn deliver(mut self, group: Group, consumer: &[u8], count: u64) -> Vec<PendingEntry> {
+        let mut entries: Vec<_> = self
+            .entries
+            .drain(..count.min(self.len()) as usize)
+            .collect();
+        if let Err(error) = redeliver(group, consumer, &mut entries) {
+            Leases::new(&self.ledger, group).inspect(|leases| leases.note_failure(&error));
+            return Vec::new();
+        }
+        REDELIVERED.add(entries.len() as u64);
+        self.ledger
+            .totals
+            .redelivered
+            .update(|total| total + entries.len() as u64);
+        entries.sort_unstable_by_key(|entry| entry.id);
+        entries
+    }
+}
+
+fn catch_up(leases: &Leases) -> Result<()> {
+    let (ledger, serving) = (leases.ledger, &leases.ledger.serving);
+    if ledger.now() < serving.no_looks_until.get() {
+        return Ok(());
+    }
+    for _ in 0..MOST_LOOKS {
+        let Some(start) = leases.stretch_to_check() else {
+            return Ok(());
+        };
+        leases.look_from(start)?;
+    }
+    serving
+        .no_looks_until
+        .set(ledger.now().after(LOOKS_REST_MS));
+    Ok(())
+}

@@ -1,0 +1,210 @@
+//! Giving up on the entries that have had their attempts, and on due orphans.
+
+use super::look::Leases;
+use crate::base::counters::ORPHANS_DROPPED;
+use crate::base::error::{Code, Result, refuse};
+use crate::base::pace::{Deadline, Throttle};
+use crate::lease::{Agenda, DeadLetterRule, Ledger, PARKING_CONSUMER, Standing, Terms};
+use crate::recovery::reason::FATAL_REASON;
+use crate::recovery::{
+    DEFAULT_REASON, DeadLetters, ORPHAN_REASON, PAGE_BYTES, PendingEntry, ReadLimit, read_payloads,
+};
+use crate::stream::{Group, Id, Row, rows_before};
+use crate::work::events::announce;
+use crate::work::fence::has_deletion_job;
+use crate::work::{Effect, Gate};
+use std::time::Duration;
+
+const RATE_BURST: Duration = Duration::from_secs(1);
+/// A reason is read only once its entry is chosen, so each entry is charged for a long one.
+const REASON_BYTES: usize = 512;
+
+/// Dead-letters `entries` in order, until `deadline` or an error, and answers how many.
+/// Without a queue they must be orphans, which are dropped.
+///
+/// The reason is `given`, or else the latest that `STREAM.NACK` noted, or else `default`'s.
+pub fn give_up(
+    ledger: &Ledger,
+    group: Group,
+    rule: Option<&DeadLetterRule>,
+    entries: &mut [PendingEntry],
+    given: Option<&[u8]>,
+    default: impl Fn(&PendingEntry) -> &'static [u8],
+    deadline: Option<Deadline>,
+) -> Result<usize> {
+    let (host, ids) = (
+        group.stream.host,
+        entries.iter().map(|entry| entry.id).collect::<Vec<_>>(),
+    );
+    let notes = ledger.notes(host);
+    let (done, outcome) = if let Some(rule) = rule {
+        let reasons = notes.reasons(host, &ids)?;
+        for (entry, owner) in entries.iter_mut().zip(notes.owners(host, &ids)?) {
+            if entry.owner.as_deref() == Some(PARKING_CONSUMER) {
+                entry.owner = owner;
+            }
+        }
+        let with_reasons = entries.iter().zip(&reasons).map(|(entry, noted)| {
+            (
+                entry,
+                given.or(noted.as_deref()).unwrap_or_else(|| default(entry)),
+            )
+        });
+        let mut records = Vec::new();
+        let outcome =
+            DeadLetters::new(group, &rule.queue).move_entries(with_reasons, deadline, &mut records);
+        ledger
+            .totals
+            .dead_lettered
+            .update(|total| total + records.len() as u64);
+        (records.len(), outcome)
+    } else {
+        let texts: Vec<_> = ids.iter().map(|id| id.text()).collect();
+        let dropped = group.acknowledge(texts.iter().map(|id| &**id))?;
+        ORPHANS_DROPPED.add(dropped);
+        ledger
+            .totals
+            .orphans_dropped
+            .update(|total| total + dropped);
+        (ids.len(), Ok(()))
+    };
+    ids[..done]
+        .iter()
+        .for_each(|&id| ledger.forget_delivery(id));
+    // If this fails, the sweep of the notes removes them.
+    let _ = notes.remove(host, ids[..done].iter().copied());
+    outcome.map(|()| done)
+}
+
+pub fn default_reason(terms: &Terms, entry: &PendingEntry) -> &'static [u8] {
+    match entry.deliveries {
+        Row::FATAL.. => FATAL_REASON,
+        deliveries
+            if terms
+                .max_deliveries()
+                .is_some_and(|most| deliveries >= most) =>
+        {
+            DEFAULT_REASON
+        }
+        _ => ORPHAN_REASON,
+    }
+}
+
+/// Call this before a background write, in the same tick.
+pub fn require_writable(
+    group: Group,
+    terms: &Terms,
+    gate: &mut Gate,
+    effect: Effect,
+) -> Result<()> {
+    if let Some(hold) = gate.hold(group.stream.host, effect) {
+        return Err(Code::TryAgain.with(format!("waiting for: {hold}")));
+    }
+    if Terms::stored_for(group)? != *terms {
+        refuse!("the stored policy has changed");
+    }
+    if has_deletion_job(group) {
+        refuse!("the group is being deleted");
+    }
+    Ok(())
+}
+
+/// One page of the entries that the agenda lists as spent. Answers how long `RATE` makes it rest.
+pub fn page(
+    leases: &Leases,
+    terms: &Terms,
+    gate: &mut Gate,
+    deadline: Deadline,
+) -> Result<Duration> {
+    let (ledger, group, rule) = (leases.ledger, leases.group, terms.dead_letters.as_ref());
+    let Some(ids) = ledger.agenda.borrow().spent.next_from(Id::MIN) else {
+        return Ok(Duration::ZERO);
+    };
+    require_writable(
+        group,
+        terms,
+        gate,
+        if rule.is_some() {
+            Effect::Add
+        } else {
+            Effect::Remove
+        },
+    )?;
+    if let Some(rule) = rule {
+        DeadLetters::new(group, &rule.queue).require_queue()?;
+    }
+    let (rate, now) = (
+        rule.map(DeadLetterRule::effective_rate),
+        group.stream.host.now(),
+    );
+    let kept = ledger
+        .upkeep
+        .throttle
+        .take()
+        .filter(|(made_for, _)| Some(*made_for) == rate);
+    let mut throttle = kept.or_else(|| rate.map(|rate| (rate, Throttle::new(rate, RATE_BURST))));
+    let allowance = throttle
+        .as_mut()
+        .map_or(u64::MAX, |(_, throttle)| throttle.allowance(now));
+
+    let (mut done, mut is_limited) = (0, false);
+    let covered = leases.page(ids, Agenda::PAGE, |rows, standings| {
+        let standing_of = |row: &Row| standings[rows_before(rows, Some(row.id))];
+        let (mut entries, looked_at) = read_payloads(
+            group,
+            rows,
+            |row| matches!(standing_of(row), Standing::Spent | Standing::Due),
+            |row, is_orphan| is_orphan || standing_of(row) == Standing::Spent,
+            &mut ReadLimit {
+                entries: Agenda::PAGE,
+                bytes: PAGE_BYTES,
+                bytes_added_to_each: REASON_BYTES,
+            },
+        );
+        let allowed = allowance.min(entries.len() as u64) as usize;
+        is_limited = allowed < entries.len();
+        if allowed > 0 {
+            let default = |entry: &PendingEntry| default_reason(terms, entry);
+            done = give_up(
+                ledger,
+                group,
+                rule,
+                &mut entries[..allowed],
+                None,
+                default,
+                Some(deadline),
+            )?;
+        }
+        let handled = rows_before(&rows[..looked_at], entries.get(done).map(|entry| entry.id));
+        let (now, mut agenda) = (ledger.now(), ledger.agenda.borrow_mut());
+        for (row, &standing) in rows[..handled].iter().zip(standings) {
+            if entries
+                .binary_search_by_key(&row.id, |entry| entry.id)
+                .is_err()
+            {
+                agenda.record(row.id, standing, now);
+            }
+        }
+        Ok(handled)
+    });
+    throttle
+        .iter_mut()
+        .for_each(|(_, throttle)| throttle.spend(done as u64));
+    let rest = throttle
+        .as_ref()
+        .filter(|_| is_limited)
+        .map(|(_, throttle)| throttle.wait());
+    ledger.upkeep.throttle.set(throttle);
+    covered?
+        .into_iter()
+        .for_each(|covered| ledger.agenda.borrow_mut().spent.remove(covered));
+
+    if let Some(rate) = rate.filter(|_| is_limited && !ledger.upkeep.is_rate_limited.replace(true))
+    {
+        announce(group, "dead-letter-rate-limited", &format!("rate={rate}"));
+    }
+    if ledger.agenda.borrow().spent.is_empty() {
+        ledger.upkeep.is_rate_limited.set(false);
+    }
+    Ok(rest.unwrap_or_default())
+}

@@ -1,0 +1,25 @@
+//! Delivery: serving `XREADGROUP` for the groups that have a `RETRY` rule, a cap or a pause, and
+//! giving up on the entries that have had their attempts.
+
+mod backlog;
+mod cap;
+mod due;
+mod giving_up;
+mod look;
+#[cfg(test)]
+mod model;
+mod read;
+mod readers;
+mod serve;
+mod upkeep;
+mod worker;
+
+pub use backlog::Backlog;
+pub use read::{Form, Read};
+pub use readers::Readers;
+pub use serve::serve_or_block;
+pub use upkeep::Deliveries;
+pub use worker::{Nack, Outcome, extend};
+
+/// Where the filter sends the reads that the module serves.
+pub const READ_COMMAND: &str = "stream.guard.xreadgroup";

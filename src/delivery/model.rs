@@ -1,0 +1,481 @@
+//! The schedule against a model, on a clock that the test moves.
+//!
+//! Workers read, acknowledge, extend, give up and fall silent at random. The model keeps each
+//! entry's lease the plain way, and says when the entry may and must come back.
+
+use super::serve::serve;
+use super::{Deliveries, Nack, Outcome, Read, extend, serve_or_block};
+use crate::base::backoff::Backoff;
+use crate::base::pace::Deadline;
+use crate::base::value::Value;
+use crate::catalog::Native;
+use crate::host::fake::FakeHost;
+use crate::host::{Answer, Host};
+use crate::lease::{DeadLetterRule, Ledgers, ReadOptions, Retry, Terms};
+use crate::stored::{self, Fields, Kind};
+use crate::stream::{Group, Id, Stream};
+use crate::work::Gate;
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+const LEASE_MS: u64 = 200;
+/// How late an entry may be: the agenda's grain, and rounding.
+const SLACK_MS: u64 = 6;
+const KEY: &[&[u8]] = &[b"s"];
+const WORKERS: [&[u8]; 3] = [b"a", b"b", b"c"];
+
+struct Server {
+    host: FakeHost,
+    ledgers: Rc<Ledgers>,
+    deliveries: Deliveries,
+    terms: Terms,
+}
+
+impl Server {
+    fn new(terms: Terms, is_takeover: bool) -> Self {
+        let host = FakeHost::default();
+        host.streams
+            .borrow_mut()
+            .extend([b"s".to_vec(), b"dlq".to_vec()].map(|key| (key, Default::default())));
+        let mut fields = Fields::default();
+        terms.store(&mut fields);
+        stored::replace(&host, &Kind::Policy.key_of_group(b"s", b"g"), fields).unwrap();
+        let ledgers = Rc::new(Ledgers::new(host.clock, true));
+        let server = Self {
+            deliveries: Deliveries::new(ledgers.clone()),
+            host,
+            ledgers,
+            terms,
+        };
+        server
+            .ledgers
+            .apply(0, &server.group().into(), &server.terms, is_takeover);
+        server
+    }
+
+    fn group(&self) -> Group<'_> {
+        Stream::new(&self.host, b"s").group(b"g")
+    }
+
+    fn add(&self, entries: usize) {
+        (0..entries).for_each(|_| {
+            _ = self
+                .group()
+                .stream
+                .append([&b"f"[..], b"v"].into_iter())
+                .unwrap()
+        });
+    }
+
+    /// Gives the background work every turn that it asks for.
+    fn pass(&mut self, ms: u64) {
+        let end = self.host.now() + Duration::from_millis(ms);
+        while let Some(due) = self.deliveries.due().filter(|&due| due <= end) {
+            self.host
+                .clock
+                .advance(due.saturating_duration_since(self.host.now()));
+            let deadline = Deadline::after(self.host.clock, Duration::from_millis(1));
+            self.deliveries
+                .work(&self.host, &mut Gate::default(), deadline);
+        }
+        self.host.clock.advance(end - self.host.now());
+    }
+
+    /// The IDs with their attempts.
+    fn read(&self, worker: &[u8], count: u64) -> Vec<(Id, u64)> {
+        let read = Read::receive(
+            KEY,
+            b"g",
+            worker,
+            ReadOptions {
+                count: Some(count),
+                ..ReadOptions::default()
+            },
+        );
+        match serve(&self.host, None, &self.ledgers, &read).unwrap() {
+            Some(Answer::Now(entries)) => attempts(&entries),
+            _ => Vec::new(),
+        }
+    }
+
+    fn acknowledge(&self, id: Id) {
+        let args: &[&[u8]] = &[b"s", b"g", &id.text()];
+        self.ledgers
+            .observe(Native::Acknowledge, &(&b"XACK"[..], args), false);
+        self.host.write(c"XACK", args).unwrap();
+    }
+
+    fn is_pending(&self, id: Id) -> bool {
+        self.host.streams.borrow()[&b"s"[..]]
+            .pending
+            .contains_key(&id)
+    }
+}
+
+fn attempts(reply: &Value) -> Vec<(Id, u64)> {
+    let Value::Array(entries) = reply else {
+        panic!("{reply:?}")
+    };
+    let attempt = |entry: &Value| match entry {
+        Value::Array(parts) if let [Value::Id(id), _, Value::Integer(count)] = &parts[..] => {
+            (*id, *count as u64)
+        }
+        _ => panic!("{entry:?}"),
+    };
+    entries.iter().map(attempt).collect()
+}
+
+fn terms(backoff: Option<Backoff>, max_deliveries: Option<u64>, max_pending: Option<u64>) -> Terms {
+    let rule = |max_deliveries| DeadLetterRule {
+        queue: b"dlq".to_vec(),
+        max_deliveries,
+        idle_ms: None,
+        orphans: false,
+        rate: Some(1_000_000),
+    };
+    Terms {
+        retry: Some(Retry {
+            lease_ms: LEASE_MS,
+            backoff,
+            backlog_until_ms: None,
+        }),
+        dead_letters: max_deliveries.map(rule),
+        max_pending,
+        ..Terms::default()
+    }
+}
+
+struct Message {
+    /// `None` once it is given up.
+    holder: Option<&'static [u8]>,
+    attempts: u64,
+    /// When its lease ends, or its delay.
+    until_ms: u64,
+    /// The reply that delivered it, and its place there.
+    place: (u64, usize),
+}
+
+struct Model {
+    server: Server,
+    pending: BTreeMap<Id, Message>,
+    replies: u64,
+    redelivered: u64,
+    dead_lettered: usize,
+}
+
+impl Model {
+    fn is_spent(&self, message: &Message) -> bool {
+        self.server
+            .terms
+            .max_deliveries()
+            .is_some_and(|most| message.attempts >= most)
+    }
+
+    fn backoff_ms(&self, id: Id, attempts: u64) -> u64 {
+        self.server
+            .terms
+            .retry
+            .unwrap()
+            .backoff
+            .map_or(0, |backoff| backoff.wait_ms(id, attempts))
+    }
+
+    fn due_ms(&self, id: Id) -> u64 {
+        let message = &self.pending[&id];
+        let has_backoff = message.holder.is_some() && !self.is_spent(message);
+        message.until_ms
+            + if has_backoff {
+                self.backoff_ms(id, message.attempts)
+            } else {
+                0
+            }
+    }
+
+    fn read(&mut self, worker: &'static [u8], count: u64) {
+        let (now, terms) = (self.server.host.now_ms(), self.server.terms.clone());
+        let is_owed = |(&id, message): (&Id, &Message)| {
+            !self.is_spent(message) && self.due_ms(id) + SLACK_MS <= now
+        };
+        let has_due = self.pending.iter().any(is_owed);
+        let room = terms.max_pending.map_or(u64::MAX, |cap| {
+            cap.saturating_sub(self.pending.len() as u64)
+        });
+        let new_allowed =
+            room.min(self.server.host.streams.borrow()[&b"s"[..]].undelivered() as u64);
+
+        let got = self.server.read(worker, count);
+        let due = got
+            .iter()
+            .take_while(|(id, _)| self.pending.contains_key(id))
+            .count() as u64;
+        let new = got.len() as u64 - due;
+        assert!(got.len() as u64 <= count && new <= room, "{got:?}");
+        assert!(
+            !got.is_empty() || !(has_due || new_allowed > 0),
+            "nothing at {now}"
+        );
+        assert!(
+            count == 1 || due <= count / 2 || new == new_allowed,
+            "due entries crowd out new ones: {got:?}"
+        );
+        self.replies += 1;
+        self.redelivered += due;
+        for (place, &(id, attempts)) in got.iter().enumerate() {
+            let before = self.pending.get(&id);
+            assert_eq!(
+                before.is_some(),
+                (place as u64) < due,
+                "due entries come first"
+            );
+            assert_eq!(attempts, before.map_or(1, |message| message.attempts + 1));
+            assert!(
+                before.is_none_or(|message| !self.is_spent(message) && now >= self.due_ms(id)),
+                "{id} is early at {now}"
+            );
+            assert!(
+                got.len() == 1 || !terms.is_last_attempt(attempts - 1),
+                "{id} is not alone"
+            );
+            let message = Message {
+                holder: Some(worker),
+                attempts,
+                until_ms: now + LEASE_MS,
+                place: (self.replies, place),
+            };
+            self.pending.insert(id, message);
+        }
+    }
+
+    fn renew_after(&mut self, id: Id) {
+        let ((reply, place), now) = (self.pending[&id].place, self.server.host.now_ms());
+        for later in self.pending.values_mut().filter(|other| {
+            other.holder.is_some() && other.place.0 == reply && other.place.1 > place
+        }) {
+            later.until_ms = now + LEASE_MS;
+        }
+    }
+
+    fn settle(&mut self, id: Id, random: &mut SmallRng) {
+        let (server, now) = (&self.server, self.server.host.now_ms());
+        let Some(consumer) = self.pending[&id].holder else {
+            return;
+        };
+        let choice = random.random_range(0..6);
+        if choice < 3 {
+            server.acknowledge(id);
+            self.renew_after(id);
+            self.pending.remove(&id);
+        } else if choice == 3 {
+            extend(&server.ledgers, server.group(), consumer, &[id]).unwrap();
+            self.pending.get_mut(&id).unwrap().until_ms = now + LEASE_MS;
+        } else {
+            let outcome = if choice == 4 {
+                Outcome::Failed
+            } else {
+                Outcome::NotTried
+            };
+            let delay_ms = random.random_bool(0.5).then(|| random.random_range(0..900));
+            let nack = Nack {
+                group: server.group(),
+                consumer,
+                outcome,
+                delay_ms,
+                reason: Some(b"why"),
+            };
+            nack.run(
+                &server.ledgers.find(server.group()).unwrap(),
+                &server.terms,
+                &[id],
+            )
+            .unwrap();
+            self.renew_after(id);
+            let mut message = self.pending.remove(&id).unwrap();
+            let backoff_ms = if choice == 4 {
+                self.backoff_ms(id, message.attempts)
+            } else {
+                0
+            };
+            (message.holder, message.attempts) = (None, message.attempts - u64::from(choice == 5));
+            message.until_ms = now
+                + if self.is_spent(&message) {
+                    0
+                } else {
+                    delay_ms.unwrap_or(backoff_ms)
+                };
+            self.pending.insert(id, message);
+        }
+    }
+
+    /// Goes a millisecond at a time, to see when each dead letter is written.
+    fn pass(&mut self, ms: u64) {
+        for _ in 0..ms {
+            self.server.pass(1);
+            let now = self.server.host.now_ms();
+            let spent = self
+                .pending
+                .iter()
+                .filter(|(_, message)| self.is_spent(message));
+            for (id, until_ms) in spent
+                .map(|(&id, message)| (id, message.until_ms))
+                .collect::<Vec<_>>()
+            {
+                if self.server.is_pending(id) {
+                    assert!(
+                        now <= until_ms + SLACK_MS,
+                        "{id} is not dead-lettered at {now}"
+                    );
+                } else {
+                    assert!(now >= until_ms, "{id} is dead-lettered early at {now}");
+                    self.pending.remove(&id);
+                    self.dead_lettered += 1;
+                }
+            }
+        }
+        let streams = self.server.host.streams.borrow();
+        assert!(streams[&b"s"[..]].pending.keys().eq(self.pending.keys()));
+        assert_eq!(streams[&b"dlq"[..]].entries.len(), self.dead_lettered);
+    }
+}
+
+#[test]
+fn entries_come_back_when_the_model_says_and_never_before() {
+    let (mut redelivered, mut dead_lettered) = (0, 0);
+    for seed in 0..48 {
+        println!("seed {seed}");
+        let mut random = SmallRng::seed_from_u64(seed);
+        let backoff = random.random_bool(0.5).then_some(Backoff {
+            first_ms: 30,
+            max_ms: 200,
+        });
+        let limit = *[None, Some(1), Some(2), Some(4)]
+            .choose(&mut random)
+            .unwrap();
+        let cap = *[None, None, Some(1), Some(40)].choose(&mut random).unwrap();
+        let server = Server::new(terms(backoff, limit, cap), false);
+        let mut model = Model {
+            server,
+            pending: BTreeMap::new(),
+            replies: 0,
+            redelivered: 0,
+            dead_lettered: 0,
+        };
+        for _ in 0..600 {
+            let ids: Vec<_> = model.pending.keys().copied().collect();
+            match (random.random_range(0..10), ids.choose(&mut random)) {
+                (0, _) => model.server.add(random.random_range(1..30)),
+                (1..4, _) => model.read(
+                    WORKERS.choose(&mut random).unwrap(),
+                    *[1, 1, 3, 10, 200].choose(&mut random).unwrap(),
+                ),
+                (4..8, Some(&id)) => model.settle(id, &mut random),
+                _ => model.pass(random.random_range(1..70)),
+            }
+        }
+        redelivered += model.redelivered;
+        dead_lettered += model.dead_lettered;
+    }
+    assert!(
+        redelivered > 10_000 && dead_lettered > 1000,
+        "{redelivered} and {dead_lettered}"
+    );
+}
+
+#[test]
+fn four_workers_that_fetch_whole_batches_of_slow_jobs_run_each_once() {
+    let mut server = Server::new(terms(None, Some(3), None), false);
+    server.add(1000);
+    let (mut batches, mut runs) = (vec![Vec::new(); 4], 0);
+    while runs < 1000 {
+        for (worker, batch) in batches
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, batch)| batch.is_empty())
+        {
+            *batch = server
+                .read(&[worker as u8], 100)
+                .into_iter()
+                .rev()
+                .collect();
+        }
+        server.pass(LEASE_MS / 30);
+        for (id, attempt) in batches.iter_mut().filter_map(Vec::pop) {
+            assert_eq!(attempt, 1, "{id}");
+            server.acknowledge(id);
+            runs += 1;
+        }
+    }
+    assert!(server.read(b"a", 1).is_empty());
+}
+
+#[test]
+fn after_a_takeover_no_lease_runs_out_before_one_more_has_passed() {
+    let mut server = Server::new(terms(None, None, None), false);
+    server.add(1);
+    server.read(b"a", 1);
+    server.pass(10 * LEASE_MS);
+    let name = server.group().into();
+    server.ledgers.withdraw(0, &name);
+    server.ledgers.apply(0, &name, &server.terms, true);
+    server.pass(LEASE_MS - 1);
+    assert!(server.read(b"b", 1).is_empty());
+    server.pass(SLACK_MS);
+    assert_eq!(server.read(b"b", 1), [(Id::new(1, 0), 2)]);
+}
+
+#[test]
+fn blocked_readers_get_due_entries_in_turn_when_they_fall_due() {
+    let mut server = Server::new(terms(None, None, None), false);
+    server.add(2);
+    server.read(b"a", 2);
+    for worker in [b"b", b"c"] {
+        let options = ReadOptions {
+            count: Some(1),
+            block_ms: Some(0),
+            ..ReadOptions::default()
+        };
+        let read = Read::receive(KEY, b"g", worker, options);
+        serve_or_block(
+            &server.host,
+            &server.host,
+            &server.deliveries.readers,
+            &read,
+        )
+        .unwrap();
+    }
+    server.pass(LEASE_MS - 1);
+    assert_eq!(server.deliveries.readers.count(), 2);
+    server.pass(SLACK_MS);
+    let answers = server
+        .host
+        .answers
+        .take()
+        .into_iter()
+        .flat_map(|answer| attempts(&answer.unwrap()));
+    assert!(answers.eq([(Id::new(1, 0), 2), (Id::new(2, 0), 2)]));
+    assert_eq!(
+        server.host.streams.borrow()[&b"s"[..]].pending[&Id::new(1, 0)].owner,
+        b"b"
+    );
+}
+
+#[test]
+fn entries_that_keep_failing_take_turns_with_each_other_and_with_new_ones() {
+    let mut server = Server::new(terms(None, None, None), false);
+    server.add(3);
+    server.read(b"a", 3);
+    server.add(100);
+    let mut order = Vec::new();
+    for _ in 0..8 {
+        server.pass(2 * LEASE_MS);
+        let (id, attempt) = server.read(b"b", 1)[0];
+        order.push(id.ms);
+        if attempt == 1 {
+            server.acknowledge(id);
+        }
+    }
+    assert_eq!(order, [1, 4, 2, 5, 3, 6, 1, 7]);
+}

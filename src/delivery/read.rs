@@ -1,0 +1,94 @@
+//! One read, as `XREADGROUP` or `STREAM.RECEIVE` asks for it.
+
+use crate::base::value::Value;
+use crate::lease::{ReadOptions, ReadSyntax};
+use crate::stream::ReadEntry;
+
+pub const NEW_ENTRIES: &[u8] = b">";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Native,
+    /// One stream, with each entry's delivery count.
+    Receive,
+}
+
+impl Form {
+    pub fn empty_answer(self) -> Value {
+        match self {
+            Form::Native => Value::NilArray,
+            Form::Receive => Value::Array(Vec::new()),
+        }
+    }
+
+    pub fn entry(self, mut entry: ReadEntry, deliveries: u64) -> Value {
+        if self == Form::Receive {
+            entry.figures.push(deliveries.cast_signed());
+        }
+        entry.into_value()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Read<'a> {
+    pub form: Form,
+    pub group: &'a [u8],
+    pub consumer: &'a [u8],
+    pub options: ReadOptions,
+    pub keys: &'a [&'a [u8]],
+    /// One for each key.
+    pub ids: &'a [&'a [u8]],
+}
+
+impl<'a> Read<'a> {
+    /// `args` lacks the command's name, which `syntax` counts.
+    pub fn native(syntax: &ReadSyntax, args: &'a [&'a [u8]]) -> Self {
+        let (keys, ids) = args[syntax.keys.start - 1..].split_at(syntax.keys.len());
+        Self {
+            form: Form::Native,
+            group: args[syntax.group - 1],
+            consumer: args[syntax.group],
+            options: syntax.options,
+            keys,
+            ids,
+        }
+    }
+
+    pub fn receive(
+        key: &'a [&'a [u8]],
+        group: &'a [u8],
+        consumer: &'a [u8],
+        options: ReadOptions,
+    ) -> Self {
+        Self {
+            form: Form::Receive,
+            group,
+            consumer,
+            options,
+            keys: key,
+            ids: &[NEW_ENTRIES],
+        }
+    }
+
+    /// Whether due entries are for it.
+    pub fn is_plain(&self) -> bool {
+        !self.options.no_ack && self.options.claim_ms.is_none()
+    }
+
+    /// Gives `run` the arguments of a native read of these streams that does not block.
+    pub fn with_native_args<T>(&self, count: Option<u64>, run: impl FnOnce(&[&[u8]]) -> T) -> T {
+        let (mut count_text, mut idle_text) = (itoa::Buffer::new(), itoa::Buffer::new());
+        let mut args = Vec::with_capacity(9 + 2 * self.keys.len());
+        args.extend([b"GROUP", self.group, self.consumer]);
+        if let Some(count) = count {
+            args.extend([b"COUNT", count_text.format(count).as_bytes()]);
+        }
+        if let Some(idle_ms) = self.options.claim_ms {
+            args.extend([b"CLAIM", idle_text.format(idle_ms).as_bytes()]);
+        }
+        args.extend(self.options.no_ack.then_some(&b"NOACK"[..]));
+        args.push(b"STREAMS");
+        args.extend(self.keys.iter().chain(self.ids));
+        run(&args)
+    }
+}

@@ -1,0 +1,324 @@
+//! The readers that are blocked. They cost nothing while they wait.
+//!
+//! The server wakes them for a new entry, in the order in which they came. For anything else, such
+//! as a due entry or room under the cap, a tick serves them in that same order, within its slice.
+
+use super::look::is_gone;
+use super::read::NEW_ENTRIES;
+use super::serve::serve;
+use super::{Form, Read};
+use crate::base::error::{Code, Error, Result};
+use crate::base::settings;
+use crate::base::value::{Bytes, Value};
+use crate::host::access::{self, Right};
+use crate::host::{Answer, BlockedRead, Caller, Host, ServerFault, User, Wakeup};
+use crate::lease::{Ledger, Ledgers, ReadOptions};
+use crate::stream::{Stream, slot};
+use foldhash::HashMap;
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+/// What a blocked read with no `COUNT` gets on the servers that do not run it again.
+const OLD_DEFAULT_COUNT: u64 = 1000;
+
+/// Readers of one kind get the same from a stream: if the first gets nothing, so would the rest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Plain,
+    NoAck,
+    Claiming,
+}
+
+impl Kind {
+    const ALL: [Self; 3] = [Self::Plain, Self::NoAck, Self::Claiming];
+
+    fn of(options: ReadOptions) -> Self {
+        match options {
+            ReadOptions {
+                claim_ms: Some(_), ..
+            } => Self::Claiming,
+            ReadOptions { no_ack: true, .. } => Self::NoAck,
+            _ => Self::Plain,
+        }
+    }
+}
+
+/// One pass of the server over the readers of a key.
+#[derive(Clone, Copy, Default)]
+struct Round {
+    last_called: u64,
+    /// A reader that came after this one is called in a later round.
+    newest: u64,
+    spent: Duration,
+    /// Whether a plain reader has got nothing.
+    is_dry: bool,
+}
+
+/// The readers of one group of one stream.
+#[derive(Default)]
+struct Lineup {
+    readers: BTreeMap<(Kind, u64), Rc<Reader>>,
+    round: Round,
+}
+
+impl Lineup {
+    fn of_kind(&self, kind: Kind) -> impl DoubleEndedIterator<Item = &Rc<Reader>> {
+        self.readers
+            .range((kind, 0)..=(kind, u64::MAX))
+            .map(|(_, reader)| reader)
+    }
+}
+
+pub struct Readers {
+    pub(super) ledgers: Rc<Ledgers>,
+    /// By the number of the ledger.
+    lineups: RefCell<HashMap<u64, Lineup>>,
+    last_number: Cell<u64>,
+    count: Cell<u64>,
+}
+
+impl Readers {
+    pub fn new(ledgers: Rc<Ledgers>) -> Self {
+        Self {
+            ledgers,
+            lineups: RefCell::default(),
+            last_number: Cell::default(),
+            count: Cell::default(),
+        }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count.get()
+    }
+
+    pub(super) fn block(
+        self: &Rc<Self>,
+        host: &dyn Host,
+        caller: &dyn Caller,
+        read: &Read,
+        timeout_ms: u64,
+    ) -> Result<Answer> {
+        self.last_number.update(|number| number + 1);
+        let ledger_of = |key: &&[u8]| {
+            self.ledgers
+                .find_or_add(Stream::new(host, key).group(read.group))
+        };
+        let reader = Rc::new(Reader {
+            number: self.last_number.get(),
+            form: read.form,
+            consumer: read.consumer.to_vec(),
+            options: read.options,
+            user: caller.user(),
+            ledgers: read.keys.iter().map(ledger_of).collect(),
+            wakeup: OnceCell::new(),
+            readers: self.clone(),
+        });
+        let wakeup = caller.block_on_keys(read.keys, timeout_ms, reader.clone())?;
+        reader.wakeup.get_or_init(|| wakeup);
+        self.count.update(|count| count + 1);
+        for ledger in &reader.ledgers {
+            let mut lineups = self.lineups.borrow_mut();
+            let lineup = lineups.entry(ledger.number).or_default();
+            lineup.readers.insert(reader.place(), reader.clone());
+            ledger.serving.blocked_readers.set(lineup.readers.len());
+            // One read does only so much looking, and nothing else wakes a reader with `CLAIM`.
+            if read.options.claim_ms.is_some() || !ledger.agenda.borrow().due.is_empty() {
+                ledger.wake_at(ledger.now());
+            }
+        }
+        Ok(Answer::Later)
+    }
+
+    /// The reader of each kind that has waited longest, in the order in which they came.
+    fn first_of_each_kind(&self, ledger: &Ledger) -> Vec<Rc<Reader>> {
+        let lineups = self.lineups.borrow();
+        let first = |kind| lineups.get(&ledger.number)?.of_kind(kind).next().cloned();
+        let mut readers: Vec<_> = Kind::ALL.into_iter().filter_map(first).collect();
+        readers.sort_by_key(|reader| reader.number);
+        readers
+    }
+
+    pub(super) fn has_plain_reader(&self, ledger: &Ledger) -> bool {
+        self.first_of_each_kind(ledger)
+            .iter()
+            .any(|reader| reader.place().0 == Kind::Plain)
+    }
+
+    pub(super) fn has_claiming_reader(&self, ledger: &Ledger) -> bool {
+        self.first_of_each_kind(ledger)
+            .iter()
+            .any(|reader| reader.place().0 == Kind::Claiming)
+    }
+
+    /// From a tick: answers the first reader for which there is something, and says whether it did.
+    pub(super) fn serve_one(&self, host: &dyn Host, ledger: &Rc<Ledger>) -> bool {
+        for reader in self.first_of_each_kind(ledger) {
+            let answer = match reader.read_again(host, None, ledger).transpose() {
+                Some(Ok(Answer::Now(value))) => Ok(value),
+                Some(Err(error)) => Err(error),
+                _ => continue,
+            };
+            reader.wakeup.get().inspect(|wakeup| wakeup.answer(answer));
+            return true;
+        }
+        false
+    }
+
+    fn change_round<T>(&self, ledger: &Ledger, change: impl FnOnce(&mut Round) -> T) -> Option<T> {
+        Some(change(
+            &mut self.lineups.borrow_mut().get_mut(&ledger.number)?.round,
+        ))
+    }
+}
+
+struct Reader {
+    number: u64,
+    form: Form,
+    consumer: Bytes,
+    options: ReadOptions,
+    user: User,
+    /// One for each stream of the read.
+    ledgers: Vec<Rc<Ledger>>,
+    wakeup: OnceCell<Box<dyn Wakeup>>,
+    readers: Rc<Readers>,
+}
+
+impl Reader {
+    fn place(&self) -> (Kind, u64) {
+        (Kind::of(self.options), self.number)
+    }
+
+    /// Does what the server does with a blocked native read when the stream of `woken` is ready.
+    fn read_again(
+        &self,
+        host: &dyn Host,
+        caller: Option<&dyn Caller>,
+        woken: &Rc<Ledger>,
+    ) -> Result<Option<Answer>> {
+        let (is_rerun, mut options) = (
+            !host.has_fault(ServerFault::BlockedReadsAreNotRerun),
+            self.options,
+        );
+        let ledgers = if is_rerun {
+            &self.ledgers[..]
+        } else {
+            std::slice::from_ref(woken)
+        };
+        let keys: Vec<_> = ledgers.iter().map(|ledger| &ledger.name.key[..]).collect();
+        if is_rerun {
+            // The reader's rights may have changed while it waited.
+            let needs: Vec<_> = keys.iter().map(|key| Right::ReadAsGroup.on(key)).collect();
+            access::require(host, &self.user, &needs)?;
+        } else {
+            require_target_as_old_servers_do(host, woken)?;
+            if !woken.has_terms(|terms| terms.retry.is_some()) || options.no_ack {
+                options.count.get_or_insert(OLD_DEFAULT_COUNT);
+            }
+        }
+        let read = Read {
+            form: self.form,
+            group: &woken.name.group,
+            consumer: &self.consumer,
+            options,
+            keys: &keys,
+            ids: &vec![NEW_ENTRIES; keys.len()],
+        };
+        match serve(host, caller, &self.readers.ledgers, &read) {
+            // Once the slot has moved, or if the cluster is down, the server answers the reader.
+            Err(error) if error.is(Code::TryAgain) => {
+                redirection(host, &keys).map_or(Ok(None), Err)
+            }
+            // Only the native command has the server's own words for it.
+            Err(error) if is_gone(&error) && self.form == Form::Native => Err(read
+                .with_native_args(None, |args| host.write(c"XREADGROUP", args).err())
+                .unwrap_or(error)),
+            outcome => outcome,
+        }
+    }
+}
+
+fn require_target_as_old_servers_do(host: &dyn Host, ledger: &Ledger) -> Result<()> {
+    let group = ledger.name.on(host);
+    if !matches!(group.stream.find(), Ok(Some(_))) {
+        return Err(Code::Unblocked.with("the stream key no longer exists"));
+    }
+    match group.require_exists() {
+        Err(error) if error.is(Code::NoGroup) => {
+            Err(Code::NoGroup
+                .with("the consumer group this client was blocked on no longer exists"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// What the server tells a reader whose streams a slot migration has begun to take away.
+fn redirection(host: &dyn Host, keys: &[&[u8]]) -> Option<Error> {
+    let missing = keys
+        .iter()
+        .filter(|key| host.key_info(key).is_none())
+        .count();
+    let ask = slot::redirection(host, keys[0]).filter(|_| missing > 0)?;
+    Some(match missing == keys.len() {
+        true => ask,
+        false => Code::TryAgain.with("Multiple keys request during rehashing of slot"),
+    })
+}
+
+impl BlockedRead for Reader {
+    fn key_is_ready(&self, host: &dyn Host, caller: &dyn Caller, key: &[u8]) -> Result<Answer> {
+        let Some(ledger) = self.ledgers.iter().find(|ledger| ledger.name.key == key) else {
+            return Ok(Answer::Later);
+        };
+        let (newest, is_plain) = (
+            self.readers.last_number.get(),
+            self.place().0 == Kind::Plain,
+        );
+        let round = self.readers.change_round(ledger, |round| {
+            if !(round.last_called + 1..=round.newest).contains(&self.number) {
+                *round = Round {
+                    newest,
+                    ..Round::default()
+                };
+            }
+            round.last_called = self.number;
+            *round
+        });
+        let round = round.unwrap_or_default();
+        if round.is_dry && is_plain {
+            return Ok(Answer::Later);
+        }
+        // A write during a pause would abort the server. And with much to hand out, serving
+        // thousands of readers in one go would stall it.
+        if round.spent > settings::slice() * 2 || host.status().paused {
+            ledger.call_readers();
+            return Ok(Answer::Later);
+        }
+        let started = host.now();
+        let answer = self.read_again(host, Some(caller), ledger);
+        self.readers.change_round(ledger, |round| {
+            round.spent += host.clock().since(started);
+            round.is_dry |= is_plain && matches!(answer, Ok(None));
+        });
+        Ok(answer?.unwrap_or(Answer::Later))
+    }
+
+    fn empty_answer(&self) -> Value {
+        self.form.empty_answer()
+    }
+
+    fn has_left(&self) {
+        self.readers.count.update(|count| count.saturating_sub(1));
+        let mut lineups = self.readers.lineups.borrow_mut();
+        for ledger in &self.ledgers {
+            if let Some(lineup) = lineups.get_mut(&ledger.number) {
+                lineup.readers.remove(&self.place());
+                ledger.serving.blocked_readers.set(lineup.readers.len());
+                if lineup.readers.is_empty() {
+                    lineups.remove(&ledger.number);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,295 @@
+//! What this server remembers of one group whose reads it serves.
+//!
+//! The filter and the module's own writes call in at any moment, so no borrow is held across a call
+//! to the server.
+
+use super::ledgers::Shared;
+use super::replies::{Happening, ReplyIndex};
+use super::{Agenda, Assessor, Moment, Notes, Terms};
+use crate::base::pace::Throttle;
+use crate::host::{Db, Host};
+use crate::stream::{GroupName, Id, Walk};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+/// How long a read that ran natively is reported.
+const UNSERVED_SHOWN_MS: u64 = 60_000;
+/// Two competing claims within this time make a loop.
+const CLAIMS_REMEMBERED_MS: u64 = 600_000;
+/// The most entries past their delivery limit whose last lease is remembered, on the whole server.
+const MOST_FINAL_LEASES: usize = 10_000;
+
+/// What has been done for the group on this server.
+#[derive(Default)]
+pub struct Totals {
+    pub redelivered: Cell<u64>,
+    pub dead_lettered: Cell<u64>,
+    pub orphans_dropped: Cell<u64>,
+}
+
+/// What serving reads keeps from one read to the next.
+#[derive(Default)]
+pub struct Serving {
+    /// Whether new entries went first last time, where there was room for only one kind.
+    pub is_turn_of_due: Cell<bool>,
+    /// At least the group's pending count, and when that was last measured.
+    pub pending_at_most: Cell<Option<(u64, Moment)>>,
+    /// Whether a reader has found the cap full.
+    pub is_held_back: Cell<bool>,
+    /// Whether a blocked reader may get something, or an error, if it reads now.
+    pub has_news: Cell<bool>,
+    pub blocked_readers: Cell<usize>,
+    /// Until then, reads leave looking at the list to the ticks.
+    pub no_looks_until: Cell<Moment>,
+}
+
+/// What the background work keeps from one turn to the next.
+#[derive(Default)]
+pub struct Upkeep {
+    pub walk: Cell<Walk>,
+    pub patrol_from: Cell<Id>,
+    pub notes_cursor: Cell<u64>,
+    pub has_stale_notes: Cell<bool>,
+    pub gives_up_from: Cell<Moment>,
+    /// The throttle on dead letters, and the rate that it was made for.
+    pub throttle: Cell<Option<(u64, Throttle)>>,
+    pub is_rate_limited: Cell<bool>,
+    /// Why giving up on entries has failed, and why reading the list has.
+    pub giving_up_trouble: RefCell<Option<String>>,
+    pub reading_trouble: RefCell<Option<String>>,
+}
+
+pub struct Ledger {
+    pub db: Db,
+    pub name: GroupName,
+    pub number: u64,
+    pub agenda: RefCell<Agenda>,
+    pub totals: Totals,
+    pub serving: Serving,
+    pub upkeep: Upkeep,
+    /// `None` for a group with no policy, which shares a read with one that has.
+    terms: RefCell<Option<Rc<Terms>>>,
+    notes: OnceCell<Notes>,
+    /// When this server took the rule over, unless it was set here.
+    taken_over: Cell<Option<Moment>>,
+    /// Why a read last ran natively, and when.
+    unserved: RefCell<Option<(String, Moment)>>,
+    /// The last two claims that took entries sooner than the rule would.
+    competing_claims: Cell<[Option<Moment>; 2]>,
+    pub(super) reply_index: RefCell<ReplyIndex>,
+    pub(super) next_turn: Cell<Option<Moment>>,
+    shared: Rc<Shared>,
+}
+
+impl Ledger {
+    pub(super) fn new(db: Db, name: GroupName, number: u64, shared: Rc<Shared>) -> Self {
+        Self {
+            db,
+            name,
+            number,
+            agenda: Agenda::new(&shared.pieces, None).into(),
+            totals: Totals::default(),
+            serving: Serving {
+                is_turn_of_due: true.into(),
+                ..Serving::default()
+            },
+            upkeep: Upkeep::default(),
+            terms: RefCell::default(),
+            notes: OnceCell::new(),
+            taken_over: Cell::default(),
+            unserved: RefCell::default(),
+            competing_claims: Cell::default(),
+            reply_index: RefCell::default(),
+            next_turn: Cell::default(),
+            shared,
+        }
+    }
+
+    pub fn now(&self) -> Moment {
+        self.shared.now()
+    }
+
+    pub fn terms(&self) -> Option<Rc<Terms>> {
+        self.terms.borrow().clone()
+    }
+
+    pub fn has_terms(&self, holds: impl FnOnce(&Terms) -> bool) -> bool {
+        self.terms.borrow().as_deref().is_some_and(holds)
+    }
+
+    pub(super) fn set_terms(self: &Rc<Self>, terms: Option<Terms>, is_takeover: bool) {
+        if !self.has_terms(|old| old.retry.is_some()) {
+            self.taken_over.set(is_takeover.then(|| self.now()));
+        }
+        if terms.is_none() {
+            let Totals {
+                redelivered,
+                dead_lettered,
+                orphans_dropped,
+            } = &self.totals;
+            [redelivered, dead_lettered, orphans_dropped]
+                .iter()
+                .for_each(|total| total.set(0));
+        }
+        self.terms.replace(terms.map(Rc::new));
+        self.upkeep.giving_up_trouble.take();
+        self.upkeep.reading_trouble.take();
+        self.upkeep.is_rate_limited.set(false);
+        self.upkeep.gives_up_from.take();
+        self.start_over(self.now());
+    }
+
+    pub fn assessor(self: &Rc<Self>) -> Option<Assessor> {
+        Assessor::new(self.terms()?, Some(self.clone()))
+    }
+
+    pub fn notes(&self, host: &dyn Host) -> &Notes {
+        self.notes.get_or_init(|| Notes::of(self.name.on(host)))
+    }
+
+    /// Asks for a turn in a tick, at `at` or sooner.
+    pub fn wake_at(self: &Rc<Self>, at: Moment) {
+        self.shared.schedule(self, at);
+    }
+
+    /// Has the blocked readers read again in the next tick.
+    pub fn call_readers(self: &Rc<Self>) {
+        if self.serving.blocked_readers.get() > 0 {
+            self.serving.has_news.set(true);
+            self.wake_at(self.now());
+        }
+    }
+
+    /// Forgets what it knew of the pending list, and explores it again from `at` on.
+    pub fn start_over(self: &Rc<Self>, at: Moment) {
+        let at = self.has_terms(|terms| terms.retry.is_some()).then_some(at);
+        self.agenda.replace(Agenda::new(&self.shared.pieces, at));
+        self.serving.pending_at_most.take();
+        at.into_iter().for_each(|at| self.wake_at(at));
+        self.call_readers();
+    }
+
+    /// For a group that does not exist.
+    pub fn clear(&self) {
+        self.agenda.replace(Agenda::new(&self.shared.pieces, None));
+    }
+
+    /// Has `ids` looked at after `wait_ms`. `new_rows` of them have only just become pending.
+    pub fn expect(self: &Rc<Self>, ids: RangeInclusive<Id>, new_rows: usize, wait_ms: u64) {
+        let (now, mut agenda) = (self.now(), self.agenda.borrow_mut());
+        agenda
+            .timetable
+            .expect(ids, new_rows, now.after(wait_ms), now);
+        if let Some((at, _)) = agenda.timetable.next_check() {
+            self.wake_at(at);
+        }
+    }
+
+    /// Its consumer is done with the entry, which renews the later ones of the same reply.
+    pub fn acknowledge(&self, id: Id) {
+        self.acknowledge_all([id].into_iter());
+    }
+
+    pub(super) fn acknowledge_all(&self, ids: impl Iterator<Item = Id>) {
+        if !self.reply_index.borrow().is_empty() {
+            let (now, mut replies) = (self.now(), self.shared.replies.borrow_mut());
+            ids.for_each(|id| _ = replies.note(self, id, Happening::Acknowledged(now)));
+        }
+    }
+
+    /// The entry is delivered again or given up on, so its last delivery no longer counts.
+    pub fn forget_delivery(&self, id: Id) {
+        self.shared
+            .replies
+            .borrow_mut()
+            .note(self, id, Happening::Left);
+        self.shared
+            .final_leases
+            .borrow_mut()
+            .remove(&(self.number, id));
+    }
+
+    pub(super) fn note_idle_time_set(&self, id: Id) {
+        self.shared
+            .replies
+            .borrow_mut()
+            .note(self, id, Happening::IdleTimeSet);
+    }
+
+    pub(super) fn ms_since_renewal(&self, id: Id, owner: &[u8]) -> Option<u64> {
+        let start = self.shared.replies.borrow().lease_start(self, id, owner)?;
+        Some(self.whole_ms_since(start))
+    }
+
+    pub(super) fn ms_since_takeover(&self) -> Option<u64> {
+        self.taken_over.get().map(|at| self.whole_ms_since(at))
+    }
+
+    /// Both moments are rounded down, so their difference can be a millisecond too long.
+    fn whole_ms_since(&self, earlier: Moment) -> u64 {
+        self.now().ms_since(earlier.after(1))
+    }
+
+    /// What is left of the lease in which the entry was first seen past its delivery limit.
+    pub(super) fn final_lease_left_ms(&self, id: Id, current_left_ms: u64) -> u64 {
+        let (now, mut ends) = (self.now(), self.shared.final_leases.borrow_mut());
+        if let Some(end) = ends.get(&(self.number, id)) {
+            return end.ms_since(now).min(current_left_ms);
+        }
+        if current_left_ms > 0 && ends.len() < MOST_FINAL_LEASES {
+            ends.insert((self.number, id), now.after(current_left_ms + 1));
+        }
+        current_left_ms
+    }
+
+    /// A client claims the entries that have been idle for `min_idle_ms`.
+    pub(super) fn note_claim(&self, min_idle_ms: u64) {
+        let is_too_soon = |terms: &Terms| {
+            let longest_backoff =
+                |retry: super::Retry| retry.backoff.map_or(0, |backoff| backoff.max_ms);
+            terms
+                .retry
+                .is_some_and(|retry| min_idle_ms < retry.lease_ms + longest_backoff(retry))
+        };
+        if self.has_terms(is_too_soon) {
+            let [_, last] = self.competing_claims.get();
+            self.competing_claims.set([last, Some(self.now())]);
+        }
+    }
+
+    pub fn has_competing_reclaimer(&self) -> bool {
+        let [earlier, _] = self.competing_claims.get();
+        earlier.is_some_and(|at| self.now().ms_since(at) < CLAIMS_REMEMBERED_MS)
+    }
+
+    /// A read runs natively, so the rules do not apply to it.
+    pub fn note_unserved(self: &Rc<Self>, why: &str) {
+        self.unserved
+            .replace(Some((format!("a read ran natively: {why}"), self.now())));
+        self.note_native_read();
+    }
+
+    /// New entries may become pending without the module seeing which.
+    pub(super) fn note_native_read(self: &Rc<Self>) {
+        self.serving.pending_at_most.take();
+        if let Some(retry) = self.terms().and_then(|terms| terms.retry) {
+            self.expect(Id::MAX..=Id::MAX, 0, retry.lease_ms);
+        }
+    }
+
+    pub(super) fn forget_unserved(&self) {
+        self.unserved.take();
+    }
+
+    /// Why the rules are not applied in full.
+    pub fn held_up(&self) -> Option<String> {
+        let unserved = self.unserved.borrow().clone();
+        let unserved = unserved.filter(|(_, at)| self.now().ms_since(*at) < UNSERVED_SHOWN_MS);
+        let is_limited = self.upkeep.is_rate_limited.get();
+        (self.upkeep.reading_trouble.borrow().clone())
+            .or_else(|| self.upkeep.giving_up_trouble.borrow().clone())
+            .or(unserved.map(|(why, _)| why))
+            .or_else(|| is_limited.then(|| "dead-lettering is at its rate limit".into()))
+    }
+}

@@ -1,0 +1,42 @@
+//! Leases: where each pending entry of a group with a `RETRY` rule stands, and when that changes.
+//!
+//! The pending list is the truth. What is kept here only says where in it to look, so it stays
+//! small however long the list is, and a lost piece makes an entry late or early, never lost.
+
+mod agenda;
+mod ledger;
+mod ledgers;
+mod notes;
+mod ranges;
+mod read_syntax;
+mod replies;
+mod standing;
+mod terms;
+mod timetable;
+mod traffic;
+
+pub use agenda::Agenda;
+pub use ledger::Ledger;
+pub use ledgers::Ledgers;
+pub use notes::{Note, Notes, remove_if_orphaned};
+pub use read_syntax::{ReadOptions, ReadSyntax};
+pub use replies::{Origin, ReplyPart};
+pub use standing::{Assessor, Standing};
+pub use terms::{DeadLetterRule, LONGEST_WAIT_MS, Pause, Retry, Terms};
+
+/// Holds the entries that `STREAM.NACK` has given up, so that they stay ordinary pending ones.
+pub const PARKING_CONSUMER: &[u8] = b"safestream:parked";
+
+/// Milliseconds since the module was loaded. Unlike Unix time, it never jumps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(u64);
+
+impl Moment {
+    pub fn after(self, ms: u64) -> Self {
+        Self(self.0.saturating_add(ms))
+    }
+
+    pub fn ms_since(self, earlier: Self) -> u64 {
+        self.0.saturating_sub(earlier.0)
+    }
+}

@@ -1,0 +1,89 @@
+//! The arguments of `XREADGROUP`. Only what every server accepts is understood: anything else is
+//! left to the server, which has the right error for it.
+
+use crate::base::text::parse_number;
+use crate::catalog::Words;
+use crate::stream::Id;
+use std::ops::Range;
+
+/// A longer timeout overflows on some servers.
+const LONGEST_BLOCK_MS: u64 = 1 << 62;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReadOptions {
+    pub count: Option<u64>,
+    /// 0 is for ever.
+    pub block_ms: Option<u64>,
+    pub no_ack: bool,
+    /// The least idle time of `CLAIM`, from Redis 8.4.
+    pub claim_ms: Option<u64>,
+}
+
+/// The options, and the places of the rest among the command's words, its name included.
+pub struct ReadSyntax {
+    pub options: ReadOptions,
+    /// The consumer follows it.
+    pub group: usize,
+    /// As many IDs follow them.
+    pub keys: Range<usize>,
+}
+
+/// The server takes no sign of plus and no leading zero.
+fn integer(text: &[u8]) -> Option<i64> {
+    let number: i64 = std::str::from_utf8(text).ok()?.parse().ok()?;
+    (itoa::Buffer::new().format(number).as_bytes() == text).then_some(number)
+}
+
+impl ReadSyntax {
+    #[inline]
+    pub fn parse(words: &impl Words) -> Option<Self> {
+        let (mut options, mut group, mut next, count) =
+            (ReadOptions::default(), None, 1, words.count());
+        let value = |next: usize| integer(words.word(next + 1));
+        loop {
+            let word = words.word(next);
+            let is = |keyword: &str| word.eq_ignore_ascii_case(keyword.as_bytes());
+            if is("GROUP") {
+                (group, next) = (Some(next + 1), next + 1);
+            } else if is("STREAMS") {
+                break;
+            } else if is("COUNT") {
+                options.count = u64::try_from(value(next)?).ok().filter(|&count| count > 0);
+            } else if is("BLOCK") {
+                options.block_ms = Some(
+                    u64::try_from(value(next)?)
+                        .ok()
+                        .filter(|&ms| ms < LONGEST_BLOCK_MS)?,
+                );
+            } else if is("CLAIM") {
+                options.claim_ms =
+                    Some(parse_number(words.word(next + 1)).filter(|_| value(next).is_some())?);
+            } else if is("NOACK") {
+                (options.no_ack, next) = (true, next - 1);
+            } else {
+                return None;
+            }
+            next += 2;
+        }
+        let rest = count
+            .checked_sub(next + 1)
+            .filter(|&rest| rest > 0 && rest % 2 == 0)?;
+        Some(Self {
+            options,
+            group: group?,
+            keys: next + 1..next + 1 + rest / 2,
+        })
+    }
+
+    pub fn ids(&self) -> Range<usize> {
+        self.keys.end..self.keys.end + self.keys.len()
+    }
+
+    /// The largest ID is another way to write `>`, which is not understood here.
+    pub fn has_usual_ids(&self, words: &impl Words) -> bool {
+        let is_usual = |id: &[u8]| {
+            id == b">" || (id.len() <= 41 && Id::parse(id).is_some_and(|id| id != Id::MAX))
+        };
+        self.ids().all(|place| is_usual(words.word(place)))
+    }
+}

@@ -1,0 +1,171 @@
+//! The rules of a policy that decide what a reader gets, and their stored form.
+
+use crate::base::backoff::Backoff;
+use crate::base::error::{Result, refuse};
+use crate::base::settings;
+use crate::base::value::Bytes;
+use crate::stored::{self, Fields, Kind, Version};
+use crate::stream::Group;
+
+/// The longest lease, backoff or delay: 30 days.
+pub const LONGEST_WAIT_MS: u64 = 30 * 86_400_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retry {
+    pub lease_ms: u64,
+    pub backoff: Option<Backoff>,
+    /// With `BACKLOG SKIP`: an entry last delivered by this Unix time is left alone.
+    pub backlog_until_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeadLetterRule {
+    pub queue: Bytes,
+    pub max_deliveries: u64,
+    /// `None` only beside a `RETRY` rule.
+    pub idle_ms: Option<u64>,
+    pub orphans: bool,
+    pub rate: Option<u64>,
+}
+
+impl DeadLetterRule {
+    /// The policy's `RATE`, or the default. There always is a rate, so that an outage downstream
+    /// cannot move a whole stream to the queue unnoticed.
+    pub fn effective_rate(&self) -> u64 {
+        self.rate.unwrap_or_else(|| settings::POLICY_DLQ_RATE.get())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Pause {
+    #[default]
+    None,
+    /// The policy writes nothing and redelivers nothing.
+    Policy,
+    /// Readers get no new entries either.
+    Delivery,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Terms {
+    pub retry: Option<Retry>,
+    pub dead_letters: Option<DeadLetterRule>,
+    pub max_pending: Option<u64>,
+    pub pause: Pause,
+}
+
+impl Terms {
+    /// Whether the module has to serve the group's reads.
+    pub fn serve_reads(&self) -> bool {
+        self.retry.is_some() || self.hold_back()
+    }
+
+    /// Whether a reader may get fewer new entries than there are.
+    pub fn hold_back(&self) -> bool {
+        self.max_pending.is_some() || self.pause == Pause::Delivery
+    }
+
+    pub fn redeliver(&self) -> bool {
+        self.retry.is_some() && self.pause == Pause::None
+    }
+
+    pub fn max_deliveries(&self) -> Option<u64> {
+        Some(self.dead_letters.as_ref()?.max_deliveries)
+    }
+
+    /// Whether the next delivery of an entry with this count is the last that `RETRY` allows.
+    pub fn is_last_attempt(&self, deliveries: u64) -> bool {
+        self.retry.is_some()
+            && self
+                .max_deliveries()
+                .is_some_and(|most| deliveries + 1 >= most)
+    }
+
+    pub fn store(&self, fields: &mut Fields) {
+        if let Some(rule) = &self.dead_letters {
+            fields.put("dlq", &rule.queue[..]);
+            fields.put_number("max-deliveries", rule.max_deliveries);
+            fields.put_number("idle", rule.idle_ms);
+            fields.put_flag("orphans", rule.orphans);
+            fields.put_number("rate", rule.rate);
+        }
+        if let Some(retry) = self.retry {
+            fields.put_number("retry", retry.lease_ms);
+            fields.put_number(
+                "backoff-first",
+                retry.backoff.map(|backoff| backoff.first_ms),
+            );
+            fields.put_number("backoff-max", retry.backoff.map(|backoff| backoff.max_ms));
+            fields.put_number("backlog-until", retry.backlog_until_ms);
+        }
+        fields.put_number("max-pending", self.max_pending);
+        if self.pause != Pause::None {
+            fields.put_flag("paused", true);
+            fields.put_flag("delivery-paused", self.pause == Pause::Delivery);
+        }
+        if self.serve_reads() || self.pause != Pause::None {
+            fields.require_version(Version(2));
+        }
+    }
+
+    fn load_dead_letters(fields: &Fields, needs_idle: bool) -> Result<Option<DeadLetterRule>> {
+        let rule = |queue: &[u8]| {
+            Ok(DeadLetterRule {
+                queue: queue.to_vec(),
+                max_deliveries: fields.positive("max-deliveries")?,
+                idle_ms: match needs_idle {
+                    true => Some(fields.number("idle")?),
+                    false => fields.optional_number("idle")?,
+                },
+                orphans: fields.flag("orphans")?,
+                rate: fields.optional_positive("rate")?,
+            })
+        };
+        fields.optional("dlq").map(rule).transpose()
+    }
+
+    fn load_v1(fields: &Fields) -> Result<Self> {
+        Ok(Self {
+            dead_letters: Self::load_dead_letters(fields, true)?,
+            ..Self::default()
+        })
+    }
+
+    fn load_v2(fields: &Fields) -> Result<Self> {
+        let wait = |name| fields.bounded(name, 0..=LONGEST_WAIT_MS);
+        let backoff = match (wait("backoff-first")?, wait("backoff-max")?) {
+            (None, None) => None,
+            (Some(first_ms), Some(max_ms)) => Some(Backoff { first_ms, max_ms }),
+            _ => refuse!("it has only one of the fields backoff-first and backoff-max"),
+        };
+        let backlog_until_ms = fields.optional_number("backlog-until")?;
+        let lease_ms = fields.bounded("retry", 1..=LONGEST_WAIT_MS)?;
+        let is_set = |name| fields.bounded(name, 0..=1).map(|flag| flag == Some(1));
+        Ok(Self {
+            retry: lease_ms.map(|lease_ms| Retry {
+                lease_ms,
+                backoff,
+                backlog_until_ms,
+            }),
+            dead_letters: Self::load_dead_letters(fields, lease_ms.is_none())?,
+            max_pending: fields.optional_positive("max-pending")?,
+            pause: match (is_set("paused")?, is_set("delivery-paused")?) {
+                (false, _) => Pause::None,
+                (true, false) => Pause::Policy,
+                (true, true) => Pause::Delivery,
+            },
+        })
+    }
+
+    /// From a stored policy of any version.
+    pub fn load(fields: &Fields) -> Result<Self> {
+        fields.load(&[Self::load_v1, Self::load_v2])
+    }
+
+    /// From the group's stored policy, so it works on a replica too. With no policy they are empty.
+    pub fn stored_for(group: Group) -> Result<Self> {
+        let key = Kind::Policy.key_of_group(group.stream.key, group.name);
+        stored::read(group.stream.host, &key)?
+            .map_or(Ok(Self::default()), |fields| Self::load(&fields))
+    }
+}

@@ -1,0 +1,125 @@
+//! The reply of `XREADGROUP`, in either protocol.
+
+use super::Id;
+use crate::base::resp::{Malformed, Reader};
+use crate::base::value::{Strings, Value};
+
+/// The most IDs that are kept of one stream's part of a reply.
+const MOST_IDS: usize = 1024;
+
+/// The entries of one stream that a reply handed out.
+#[derive(Clone, Debug, Default)]
+pub struct Handed {
+    pub count: usize,
+    /// In the reply's order. Of a long reply, only every so many.
+    pub ids: Vec<Id>,
+    pub last: Id,
+}
+
+impl Handed {
+    fn stride(count: usize) -> usize {
+        count.div_ceil(MOST_IDS).max(1)
+    }
+
+    pub fn of(ids: impl ExactSizeIterator<Item = Id> + Clone) -> Self {
+        Self {
+            count: ids.len(),
+            last: ids.clone().last().unwrap_or_default(),
+            ids: ids.clone().step_by(Self::stride(ids.len())).collect(),
+        }
+    }
+
+    pub fn has_every_id(&self) -> bool {
+        self.ids.len() == self.count
+    }
+}
+
+pub struct ReadEntry {
+    pub id: Id,
+    /// `None` for an orphan that a consumer reads again.
+    pub fields: Option<Strings>,
+    /// What `CLAIM` adds: the idle time and the delivery count.
+    pub figures: Vec<i64>,
+}
+
+impl ReadEntry {
+    pub fn into_value(self) -> Value {
+        let parts = [
+            self.id.into(),
+            self.fields.map_or(Value::NilArray, Value::Strings),
+        ];
+        Value::array(
+            parts
+                .into_iter()
+                .chain(self.figures.into_iter().map(Value::Integer)),
+        )
+    }
+}
+
+/// Calls `visit` with each stream's key and number of entries, and the reader on the first of them.
+fn visit_streams<'a>(
+    mut reply: Reader<'a>,
+    mut visit: impl FnMut(&'a [u8], usize, &mut Reader<'a>) -> Result<(), Malformed>,
+) -> Result<(), Malformed> {
+    if reply.skip_nil() {
+        return Ok(());
+    }
+    let pairs = reply.map()?;
+    for _ in 0..pairs.map_or_else(|| reply.array(), Ok)? {
+        if pairs.is_none() {
+            reply.array()?;
+        }
+        let (key, entries) = (reply.bytes()?, reply.array()?);
+        visit(key, entries, &mut reply)?;
+    }
+    Ok(())
+}
+
+/// What each stream handed out, without copying a payload. A stream with nothing new is left out.
+pub fn summarize_read(reply: Reader<'_>) -> Result<Vec<(&[u8], Handed)>, Malformed> {
+    let mut streams = Vec::new();
+    visit_streams(reply, |key, count, reply| {
+        let (stride, mut last) = (Handed::stride(count), Id::MIN);
+        let mut ids = Vec::with_capacity(count.div_ceil(stride));
+        for index in 0..count {
+            let parts = reply.array()?;
+            last = reply.id()?;
+            if stride == 1 || index % stride == 0 {
+                ids.push(last);
+            }
+            if !reply.skip_nil() {
+                (0..reply.array()?).try_for_each(|_| reply.bytes().map(drop))?;
+            }
+            (2..parts).try_for_each(|_| reply.integer().map(drop))?;
+        }
+        streams.push((key, Handed { count, ids, last }));
+        Ok(())
+    })?;
+    Ok(streams)
+}
+
+/// The entries of a read of one stream.
+pub fn read_entries(reply: Reader) -> Result<Vec<ReadEntry>, Malformed> {
+    let mut entries = Vec::new();
+    visit_streams(reply, |_, count, reply| {
+        for _ in 0..count {
+            let (parts, id) = (reply.array()?, reply.id()?);
+            let mut fields = (!reply.skip_nil()).then(Strings::default);
+            if let Some(fields) = &mut fields {
+                for _ in 0..reply.array()? {
+                    fields.push(reply.bytes()?);
+                }
+            }
+            let figures = (2..parts)
+                .map(|_| reply.integer())
+                .collect::<Result<_, _>>()?;
+            entries.push(ReadEntry {
+                id,
+                fields,
+                figures,
+            });
+        }
+        Ok(())
+    })?;
+    Ok(entries)
+}

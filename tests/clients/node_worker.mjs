@@ -1,0 +1,18 @@
+// The plainest node-redis loop: read, handle, acknowledge. Its jobs are those of jobs.py.
+
+import process from "node:process";
+import { setTimeout as sleep } from "node:timers/promises";
+import { createClient } from "redis";
+
+const { PORT, NAME } = process.env;
+const client = await createClient({ url: `redis://127.0.0.1:${PORT}` }).connect();
+
+for (;;) {
+  const streams = await client.xReadGroup("workers", NAME, { key: "jobs", id: ">" }, { BLOCK: 0 });
+  for (const { id, message } of streams[0].messages) {
+    const runs = await client.hIncrBy("runs", message.job, 1);
+    if (message.job === "poison") continue;
+    await sleep(message.job === "hang-once" && runs === 1 ? 3_600_000 : 250);
+    await client.xAck("jobs", "workers", id);
+  }
+}

@@ -1,0 +1,93 @@
+//! Served reads in a cluster.
+
+use super::*;
+use crate::support::callers::blocked_on;
+use crate::support::migration::Migration;
+use testkit::Cluster;
+
+/// Its slot is on node 0.
+const KEY: &str = "{b}s";
+
+/// What readers are told when the slot leaves: one blocked throughout, one that comes halfway.
+fn told_during_migration(
+    cluster: &Cluster,
+    migrate: impl FnOnce(&mut Migration, &mut dyn FnMut(&mut Client)),
+) -> Vec<String> {
+    let wait = format!("XREADGROUP GROUP g a BLOCK 0 STREAMS {KEY} >");
+    let (mut reader, _) = blocked_on(&cluster.nodes[0], &wait);
+    let mut told = Vec::new();
+    migrate(&mut Migration::of(cluster, KEY), &mut |source| {
+        told.push(source.ask(&wait))
+    });
+    told.push(reader.read());
+    let port = cluster.nodes[1].port().to_string();
+    told.iter()
+        .map(|reply| format!("{reply:?}").replace(&port, "port"))
+        .collect()
+}
+
+#[test]
+fn readers_are_redirected_as_native_ones_and_the_leases_follow_the_slot() {
+    for is_atomic in [false, true] {
+        let [plain, cluster] = [Server::builder().without_module(), Server::builder()]
+            .map(|setup| Cluster::start(setup, 0));
+        for mut client in [plain.client_for(KEY), cluster.client_for(KEY)] {
+            call!(client, "XGROUP", "CREATE", KEY, "g", 0, "MKSTREAM");
+            client.pipeline([1, 2].map(|n| cmd!("XADD", KEY, n, "n", n)));
+        }
+        let mut client = cluster.client_for(KEY);
+        if !set(&mut client, KEY, &format!("{RETRY} MAXPENDING 2")) {
+            return;
+        }
+        for mut client in [plain.client_for(KEY), cluster.client_for(KEY)] {
+            call!(client, "XREADGROUP", "GROUP", "g", "a", "STREAMS", KEY, ">");
+        }
+        call!(
+            client,
+            "STREAM.NACK",
+            KEY,
+            "g",
+            "a",
+            "DELAY",
+            HOUR_MS,
+            "IDS",
+            1,
+            1
+        );
+        assert!(
+            client
+                .fail(format!("XREADGROUP GROUP g a STREAMS {KEY} other > >"))
+                .starts_with("CROSSSLOT")
+        );
+
+        let [native, served] = [&plain, &cluster].map(|cluster| {
+            told_during_migration(cluster, |migration, halfway| match is_atomic {
+                true => migration.atomically(),
+                false => migration.key_by_key_with(|key| key == KEY, halfway),
+            })
+        });
+        assert_eq!(served, native);
+
+        let mut client = cluster.nodes[1].client();
+        eventually("the slot has arrived", || {
+            client
+                .ask(cmd!("STREAM.NACK", KEY, "g", "a", "IDS", 1, 2))
+                .error()
+                .is_none()
+        });
+        call!(client, "XADD", KEY, 3, "n", 3);
+        assert_eq!(
+            delivered(&call!(
+                client,
+                "XREADGROUP",
+                "GROUP",
+                "g",
+                "b",
+                "STREAMS",
+                KEY,
+                ">"
+            )),
+            [2]
+        );
+    }
+}

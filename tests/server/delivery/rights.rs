@@ -1,0 +1,53 @@
+//! A rule never makes a read fail, and never lets anyone read who could not.
+
+use super::*;
+use crate::support::callers::{Route, login};
+use crate::support::checks::assert_mentions;
+
+const READ: &str = "XREADGROUP GROUP g a COUNT 2 STREAMS s >";
+
+#[test]
+fn a_user_without_the_stand_in_reads_natively_and_the_policy_says_so() {
+    for guard in ["guard protect", "guard off"] {
+        let (server, mut admin) = or_refused!(ruled_from(
+            Server::builder().module_args(guard),
+            "MAXPENDING 1",
+            20
+        ));
+        let mut user = login(&server, "app", "~s +xreadgroup +multi +exec +eval");
+        for route in Route::ALL {
+            assert_eq!(delivered(&route.run(&mut user, READ)).len(), 2);
+        }
+        assert_mentions(
+            &admin.run(GET)["held-up"].text(),
+            &["+stream.guard.xreadgroup"],
+        );
+        assert_eq!(
+            [
+                admin.stat("reads_not_served"),
+                admin.stat("policies_held_up")
+            ],
+            [3, 1]
+        );
+
+        admin.run("ACL SETUSER app +stream.guard.xreadgroup");
+        for route in Route::ALL {
+            assert!(route.run(&mut user, READ).is_nil());
+        }
+        assert!(admin.run(GET)["held-up"].is_nil());
+    }
+}
+
+#[test]
+fn a_user_without_the_native_right_or_the_key_gets_nothing() {
+    let (server, mut admin) = or_refused!(ruled(RETRY, 2));
+    read(&mut admin, "dead", 1);
+    expire(&mut admin, &[1]);
+    for rules in ["~* +@all -xreadgroup", "~other +@all"] {
+        let mut user = login(&server, "app", rules);
+        Route::ALL
+            .iter()
+            .for_each(|route| route.assert_denied(&mut user, READ));
+    }
+    assert_eq!((admin.pending("s", "g"), holder(&mut admin, 1).1), (1, 1));
+}
