@@ -7,7 +7,7 @@ COMPARE = $(WITH_RELEASE) cargo bench --quiet --target-dir $(dir $(LIBRARY))../b
 
 bench: build ## Measure every operation beside its peers [SECTIONS='delete guard' PENDING=5000000 DIMENSION= SERVER=]
 	@scripts/need valgrind
-	@$(COMPARE)
+	@ulimit -n "$$(ulimit -Hn)"; $(COMPARE)
 
 profile: build ## Show where a teardown's CPU time goes [PENDING=5000000 SERVER=]
 	@scripts/need perf:linux-perf

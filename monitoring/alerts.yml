@@ -3,9 +3,11 @@
 groups:
   - name: safestream
     rules:
+      # Entries that wait for a backoff or a delay are pending on purpose.
       - alert: StreamPendingHigh
         expr: |
           safestream_group_pending > 100000
+          unless safestream_group_pending - safestream_group_delayed <= 100000
           and on (job, instance) redis_instance_info{role="master"}
         for: 10m
         labels:
@@ -18,6 +20,7 @@ groups:
       - alert: StreamPendingOnlyGrows
         expr: |
           safestream_group_pending > 1000
+          unless safestream_group_pending - safestream_group_delayed <= 1000
           and delta(safestream_group_pending[15m]) > 0
           and resets(safestream_group_pending[15m]) == 0
           and on (job, instance) redis_instance_info{role="master"}
@@ -49,6 +52,42 @@ groups:
         annotations:
           summary: "Entries of {{ or $labels.stream \"a stream\" }} are being dead-lettered"
           runbook_url: docs/runbook.md#dead-letters-are-arriving
+
+      # Only a group with a RETRY rule has the figure `due`.
+      - alert: StreamRetriesStuck
+        expr: |
+          safestream_group_stuck > 0
+          and safestream_group_due
+          unless safestream_group_paused
+          and on (job, instance) redis_instance_info{role="master"}
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The RETRY rule of {{ $labels.group }} on {{ $labels.stream }} is not delivering its stuck entries"
+          runbook_url: docs/runbook.md#retries-are-not-being-delivered
+
+      - alert: StreamCapFull
+        expr: |
+          safestream_group_cap_full == 1
+          and on (job, instance) redis_instance_info{role="master"}
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "MAXPENDING holds back new entries of {{ $labels.group }} on {{ $labels.stream }}"
+          runbook_url: docs/runbook.md#the-cap-is-full
+
+      - alert: StreamCompetingReclaimer
+        expr: |
+          safestream_group_competing_reclaimer == 1
+          and on (job, instance) redis_instance_info{role="master"}
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A claim loop fights the RETRY rule of {{ $labels.group }} on {{ $labels.stream }}"
+          runbook_url: docs/runbook.md#a-claim-loop-fights-the-rule
 
       - alert: StreamKeyWouldStall
         expr: |

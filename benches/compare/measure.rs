@@ -13,6 +13,8 @@ use crate::operations::Operation;
 use crate::{attempt, in_parallel};
 
 const IDLE_WINDOW: Duration = Duration::from_millis(400);
+/// Two turns of the monitor at its default interval.
+const MONITOR_TURNS: Duration = Duration::from_secs(20);
 const QUIET: Duration = Duration::from_millis(200);
 /// What a pending entry takes, from Redis 7.0 to 8.8.
 const BYTES_PER_ENTRY: RangeInclusive<u64> = 150..=320;
@@ -248,4 +250,16 @@ pub fn time_in_server(client: &mut Client, command: &str) -> Duration {
     let mut times: Vec<i64> = totals.windows(2).map(|pair| pair[1] - pair[0]).collect();
     times.sort_unstable();
     Duration::from_micros(times[times.len() / 2] as u64)
+}
+
+/// The share of a core that each server takes with no client, over the same window.
+pub fn idle_cpu_shares<const N: usize>(servers: [&Server; N]) -> [f64; N] {
+    let before = servers.map(|server| (server.client().cpu(), Instant::now()));
+    sleep(MONITOR_TURNS);
+    std::array::from_fn(|index| {
+        let (cpu, start) = before[index];
+        (servers[index].client().cpu() - cpu)
+            .all_threads
+            .div_duration_f64(start.elapsed())
+    })
 }

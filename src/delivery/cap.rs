@@ -49,6 +49,18 @@ fn room_under(cap: u64, ledger: &Ledger, group: Group, wanted: Option<u64>) -> R
     Ok(room)
 }
 
+/// Whether a cap that was full no longer is. A reader of many streams would read them all to learn that.
+pub fn has_found_room(ledger: &Ledger, group: Group) -> bool {
+    let cap = ledger.terms().and_then(|terms| terms.max_pending);
+    cap.filter(|_| ledger.serving.is_held_back.get())
+        .is_some_and(|cap| {
+            group
+                .stream
+                .without_touching(|| room_under(cap, ledger, group, None))
+                != Ok(0)
+        })
+}
+
 /// Counts entries that have just become pending.
 pub fn count_new(ledger: &Ledger, terms: &Terms, entries: u64) {
     let serving = &ledger.serving;

@@ -12,7 +12,7 @@ use crate::base::settings;
 use crate::base::value::{Bytes, Value};
 use crate::host::access::{self, Right};
 use crate::host::{Answer, BlockedRead, Caller, Host, ServerFault, User, Wakeup};
-use crate::lease::{Ledger, Ledgers, ReadOptions};
+use crate::lease::{Ledger, Ledgers, ReadOptions, Terms};
 use crate::stream::{Stream, slot};
 use foldhash::HashMap;
 use std::cell::{Cell, OnceCell, RefCell};
@@ -190,6 +190,15 @@ impl Reader {
         (Kind::of(self.options), self.number)
     }
 
+    /// A reader stays blocked while the data is reloaded, and its cap must hold afterwards too.
+    fn awaits_a_policy(&self, host: &dyn Host) -> bool {
+        let is_not_found_yet = |ledger: &Rc<Ledger>| {
+            ledger.terms().is_none()
+                && Terms::stored_for(ledger.name.on(host)).is_ok_and(|terms| terms.serve_reads())
+        };
+        !self.readers.ledgers.knows_every_policy() && self.ledgers.iter().any(is_not_found_yet)
+    }
+
     /// Does what the server does with a blocked native read when the stream of `woken` is ready.
     fn read_again(
         &self,
@@ -197,6 +206,9 @@ impl Reader {
         caller: Option<&dyn Caller>,
         woken: &Rc<Ledger>,
     ) -> Result<Option<Answer>> {
+        if self.awaits_a_policy(host) {
+            return Ok(None);
+        }
         let (is_rerun, mut options) = (
             !host.has_fault(ServerFault::BlockedReadsAreNotRerun),
             self.options,

@@ -4,6 +4,7 @@
 //! changes that no command announced, such as a claim in a transaction or a trim.
 
 use super::Readers;
+use super::cap;
 use super::giving_up::{self, require_writable};
 use super::look::{Leases, RETRY_MS, is_gone};
 use crate::base::error::Result;
@@ -146,7 +147,7 @@ impl Deliveries {
         let (group, serving) = (ledger.name.on(host), &ledger.serving);
         // Redis 7.0 does not wake a module's readers when their stream expires or is evicted.
         if serving.blocked_readers.get() > 0
-            && (serving.is_held_back.get() || host.key_info(group.stream.key).is_none())
+            && (host.key_info(group.stream.key).is_none() || cap::has_found_room(ledger, group))
         {
             ledger.call_readers();
         }

@@ -123,7 +123,10 @@ impl Ledgers {
     }
 
     pub fn set_knows_every_policy(&self, knows: bool) {
-        self.knows_every_policy.set(knows);
+        if !self.knows_every_policy.replace(knows) && knows {
+            // Readers may be waiting for a policy that has turned out not to apply.
+            self.all().iter().for_each(Ledger::call_readers);
+        }
     }
 
     /// Whether the filter has anything to do for leases. It asks this for every stream command.

@@ -74,6 +74,8 @@ impl Runtime {
 
     pub fn handle(&mut self, host: &dyn Host, event: Event) {
         self.catalog.handle(host, event);
+        self.ledgers
+            .set_knows_every_policy(self.catalog.has_every_stored_key());
         self.ledgers.handle(event);
         self.policies.borrow_mut().handle(event, host.now());
         match event {

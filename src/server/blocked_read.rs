@@ -3,6 +3,7 @@
 
 use super::caller::{CommandContext, MayBlock};
 use super::context::Context;
+use super::module::ServerLock;
 use super::string::{OwnedString, bytes_of};
 use super::{ERR, OK, module, reply};
 use crate::base::error::Result;
@@ -11,6 +12,7 @@ use crate::base::value::Value;
 use crate::host::{Answer, BlockedRead, Wakeup};
 use redis_module::raw::{self, RedisModuleBlockedClient, RedisModuleCtx, RedisModuleString};
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::rc::{Rc, Weak};
@@ -22,11 +24,24 @@ enum State {
     Over,
 }
 
+/// The clients that have their reply, and that the server counts as blocked until its event loop
+/// comes round. `CLIENT UNBLOCK … ERROR` would give such a client a second reply.
+#[derive(Default)]
+pub struct AnsweredReaders(RefCell<BTreeSet<u64>>);
+
+impl AnsweredReaders {
+    pub fn contains(&self, client_id: u64) -> bool {
+        self.0.borrow().contains(&client_id)
+    }
+}
+
 /// The server holds the only strong reference, as the client's private data.
 struct Blocked {
     read: Rc<dyn BlockedRead>,
     handle: Cell<*mut RedisModuleBlockedClient>,
     state: RefCell<State>,
+    /// Its client's ID, while that is among the [`AnsweredReaders`].
+    answered: Cell<Option<u64>>,
 }
 
 impl Blocked {
@@ -78,6 +93,7 @@ pub fn block(
         read,
         handle: Cell::new(null_mut()),
         state: RefCell::new(State::Waiting),
+        answered: Cell::default(),
     });
     let mut keys: Vec<_> = keys.iter().map(|key| OwnedString::new(key)).collect();
     let (context, data) = (
@@ -152,6 +168,14 @@ unsafe extern "C" fn on_ready(
         let is_answered = !matches!(answer, Ok(Answer::Later));
         if is_answered {
             blocked.leave(State::Over);
+            if let Some(module) = context.module() {
+                blocked.answered.set(Some(context.client_id()));
+                module
+                    .answered_readers
+                    .0
+                    .borrow_mut()
+                    .extend(blocked.answered.get());
+            }
         }
         if context
             .module()
@@ -198,5 +222,12 @@ unsafe extern "C" fn on_disconnect(context: *mut RedisModuleCtx, _: *mut RedisMo
 unsafe extern "C" fn on_free(_: *mut RedisModuleCtx, data: *mut c_void) {
     // SAFETY: this is the reference from `block`, and the server calls this once for it.
     let blocked = unsafe { Rc::from_raw(data.cast::<Blocked>()) };
-    let _ = catch_panic(move || Ok(blocked.leave(State::Over)));
+    // SAFETY: this is an entry point.
+    let lock = unsafe { ServerLock::assume() };
+    let _ = catch_panic(move || {
+        if let Some((module, client_id)) = lock.module().zip(blocked.answered.get()) {
+            module.answered_readers.0.borrow_mut().remove(&client_id);
+        }
+        Ok(blocked.leave(State::Over))
+    });
 }

@@ -73,7 +73,7 @@ pub fn user_of_connection(context: &Context, client_id: u64) -> Option<Bytes> {
 }
 
 impl Context {
-    fn client_id(&self) -> u64 {
+    pub(super) fn client_id(&self) -> u64 {
         // SAFETY: the context is valid.
         unsafe { api!(RedisModule_GetClientId)(self.raw()) }
     }

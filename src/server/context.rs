@@ -31,6 +31,8 @@ pub struct Context {
     arguments_written: Cell<u64>,
     work_meter: WorkMeter,
     write_ban: WriteBan,
+    /// A pause can time out in the middle of a call. Work that began under it must still see it.
+    has_seen_pause: Cell<bool>,
     pub(super) last_arguments: Cell<Vec<OwnedString>>,
 }
 
@@ -53,6 +55,7 @@ impl Context {
             arguments_written: Cell::new(0),
             work_meter: WorkMeter::default(),
             write_ban: WriteBan::default(),
+            has_seen_pause: Cell::default(),
             last_arguments: Cell::default(),
         }
     }
@@ -222,13 +225,15 @@ impl Host for Context {
 
     fn status(&self) -> Status {
         let flags = self.flags();
+        // SAFETY: takes no arguments.
+        let is_paused = unsafe { api!(RedisModule_AvoidReplicaTraffic)() != 0 };
+        self.has_seen_pause.update(|has_seen| has_seen || is_paused);
         Status {
             replica: flags & raw::REDISMODULE_CTX_FLAGS_SLAVE != 0,
             loading: flags
                 & (raw::REDISMODULE_CTX_FLAGS_LOADING | raw::REDISMODULE_CTX_FLAGS_ASYNC_LOADING)
                 != 0,
-            // SAFETY: takes no arguments.
-            paused: unsafe { api!(RedisModule_AvoidReplicaTraffic)() != 0 },
+            paused: self.has_seen_pause.get(),
             over_memory_limit: flags & raw::REDISMODULE_CTX_FLAGS_OOM != 0,
             evicts: flags & raw::REDISMODULE_CTX_FLAGS_EVICT != 0,
             cluster: flags & raw::REDISMODULE_CTX_FLAGS_CLUSTER != 0,

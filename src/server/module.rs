@@ -1,5 +1,6 @@
 //! The loaded module's state, and how an entry point gets at it.
 
+use super::blocked_read::AnsweredReaders;
 use super::blocking::GoneClients;
 use super::context::Context;
 use super::filtered::Registration;
@@ -41,6 +42,7 @@ pub struct Module {
     pub job_filter: Registration,
     pub events: RefCell<Vec<Event>>,
     pub gone_clients: GoneClients,
+    pub answered_readers: AnsweredReaders,
     pub timer: Timer,
     pub subscribed: Cell<bool>,
     pub sender_db: SenderDb,
@@ -62,6 +64,7 @@ pub fn install(context: &Context) -> &Module {
         job_filter: Registration::default(),
         events: RefCell::default(),
         gone_clients: GoneClients::default(),
+        answered_readers: AnsweredReaders::default(),
         timer: Timer::default(),
         subscribed: Cell::new(false),
         sender_db: SenderDb::default(),

@@ -5,18 +5,22 @@ use super::faults;
 use super::filtered::Filtered;
 use super::module::Module;
 use crate::base::counters::READS_NOT_SERVED;
-use crate::catalog::Native;
+use crate::base::text::parse_number;
+use crate::catalog::{Native, Words};
 use crate::delivery::READ_COMMAND;
 use crate::guard::{FilterContext, Redirection};
 use crate::host::ServerFault;
 use crate::lease::{ReadSyntax, Terms};
 
+const NO_CLIENT: &str = "0";
 const LACKS_RIGHT: &str = "its sender may not have the right to STREAM.GUARD.XREADGROUP; \
     give +stream.guard.xreadgroup to every user who reads this stream";
 
 #[inline]
 pub fn inspect(module: &Module, native: Native, command: &mut Filtered) {
-    if native != Native::Read {
+    if native == Native::Client {
+        spare_answered_reader(module, command);
+    } else if native != Native::Read {
         module
             .ledgers
             .observe(native, command, module.sizes.may_have_open_transaction());
@@ -26,6 +30,14 @@ pub fn inspect(module: &Module, native: Native, command: &mut Filtered) {
         .is_some_and(|read| may_redirect(module, command, &read))
     {
         command.replace(0, READ_COMMAND);
+    }
+}
+
+/// A native reader is no longer blocked once it has its reply, and `CLIENT UNBLOCK` answers 0.
+fn spare_answered_reader(module: &Module, command: &mut Filtered) {
+    let target = parse_number(command.word(2)).filter(|_| command.is(1, "UNBLOCK"));
+    if target.is_some_and(|client_id| module.answered_readers.contains(client_id)) {
+        command.replace(2, NO_CLIENT);
     }
 }
 

@@ -150,7 +150,7 @@ fn plain(job: &str) -> [String; 2] {
 fn faststream() {
     assert_recovers(Library {
         command: "python faststream_worker.py",
-        encode: plain,
+        encode: |job| ["__data__".into(), job.into()],
     });
 }
 

@@ -17,6 +17,12 @@ tests:
         values: 100001x20
       - series: safestream_group_pending{instance="b", stream="s", group="over"}
         values: 100001x20
+      - series: safestream_group_delayed{instance="a", stream="s", group="over"}
+        values: 0x20
+      - series: safestream_group_pending{instance="a", stream="s", group="delayed"}
+        values: 200000x20
+      - series: safestream_group_delayed{instance="a", stream="s", group="delayed"}
+        values: 150000x20
       - series: safestream_group_pending{instance="a", stream="s", group="at"}
         values: 100000x20
       - series: safestream_group_pending{instance="a", stream="s", group="burst"}
@@ -41,6 +47,10 @@ tests:
         values: 2000+10x90
       - series: safestream_group_pending{instance="b", stream="s", group="grows"}
         values: 2000+10x90
+      - series: safestream_group_pending{instance="a", stream="s", group="delayed"}
+        values: 2000+10x90
+      - series: safestream_group_delayed{instance="a", stream="s", group="delayed"}
+        values: 1990+10x90
       - series: safestream_group_pending{instance="a", stream="s", group="small"}
         values: 0+1x90
       - series: safestream_group_pending{instance="a", stream="s", group="steady"}
@@ -175,6 +185,80 @@ tests:
               runbook_url: docs/runbook.md#a-slow-command-was-logged
       - alertname: RedisSlowCommandLogged
         eval_time: 20m
+
+  - name: retries are not delivered
+    interval: 1m
+    input_series:
+      - *primary
+      - *replica
+      - series: safestream_group_stuck{instance="a", stream="s", group="ruled"}
+        values: 3x20
+      - series: safestream_group_due{instance="a", stream="s", group="ruled"}
+        values: 3x20
+      - series: safestream_group_stuck{instance="a", stream="s", group="plain"}
+        values: 3x20
+      - series: safestream_group_stuck{instance="a", stream="s", group="paused"}
+        values: 3x20
+      - series: safestream_group_due{instance="a", stream="s", group="paused"}
+        values: 3x20
+      - series: safestream_group_paused{instance="a", stream="s", group="paused"}
+        values: 1x20
+      - series: safestream_group_stuck{instance="a", stream="s", group="busy"}
+        values: 0x20
+      - series: safestream_group_due{instance="a", stream="s", group="busy"}
+        values: 3x20
+    alert_rule_test:
+      - alertname: StreamRetriesStuck
+        eval_time: 14m
+      - alertname: StreamRetriesStuck
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, stream: s, group: ruled }
+            exp_annotations:
+              summary: The RETRY rule of ruled on s is not delivering its stuck entries
+              runbook_url: docs/runbook.md#retries-are-not-being-delivered
+
+  - name: the cap stays full
+    interval: 1m
+    input_series:
+      - *primary
+      - *replica
+      - series: safestream_group_cap_full{instance="a", stream="s", group="full"}
+        values: 1x20
+      - series: safestream_group_cap_full{instance="b", stream="s", group="full"}
+        values: 1x20
+      - series: safestream_group_cap_full{instance="a", stream="s", group="burst"}
+        values: 1x5 0x15
+    alert_rule_test:
+      - alertname: StreamCapFull
+        eval_time: 9m
+      - alertname: StreamCapFull
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, stream: s, group: full }
+            exp_annotations:
+              summary: MAXPENDING holds back new entries of full on s
+              runbook_url: docs/runbook.md#the-cap-is-full
+
+  - name: a claim loop goes on
+    interval: 1m
+    input_series:
+      - *primary
+      - *replica
+      - series: safestream_group_competing_reclaimer{instance="a", stream="s", group="loop"}
+        values: 1x20
+      - series: safestream_group_competing_reclaimer{instance="a", stream="s", group="manual"}
+        values: 1x10 0x10
+    alert_rule_test:
+      - alertname: StreamCompetingReclaimer
+        eval_time: 14m
+      - alertname: StreamCompetingReclaimer
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, stream: s, group: loop }
+            exp_annotations:
+              summary: A claim loop fights the RETRY rule of loop on s
+              runbook_url: docs/runbook.md#a-claim-loop-fights-the-rule
 
   - name: a primary gives no metrics
     interval: 1m

@@ -1,5 +1,6 @@
 //! What the guard adds to ordinary commands, in instructions counted by callgrind.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::{fs, process};
 
@@ -29,25 +30,35 @@ type Workload = (&'static str, fn(usize) -> Command);
 type Counts = [f64; WORKLOADS.len()];
 
 /// In this order each finds what the one before it made.
-const WORKLOADS: [Workload; 5] = [
+const WORKLOADS: [Workload; 6] = [
     ("SET", |index| cmd!("SET", format!("key:{index}"), "value")),
     ("GET", |index| cmd!("GET", format!("key:{index}"))),
     ("DEL", |index| cmd!("DEL", format!("key:{index}"))),
-    ("XADD", |_| "XADD events * field value".into()),
+    ("XADD", |index| {
+        cmd!("XADD", "events", index + 1, "field", "value")
+    }),
     ("XREADGROUP", |_| {
         "XREADGROUP GROUP readers reader COUNT 1 STREAMS events >".into()
     }),
+    ("XACK", |index| cmd!("XACK", "events", "readers", index + 1)),
 ];
 
 struct Setup {
     name: &'static str,
     server: ServerBuilder,
-    after_a_job: bool,
+    prepare: fn(&mut Client),
 }
 
 fn judge(_: &Fixtures, report: &mut Report) {
     // The stream is in the file, because creating a group would set the module scanning during the counts.
-    let events = || Rdb::builder().stream("events", &Stream::new().group(Group::new("readers")));
+    let events = || {
+        Rdb::builder().stream(
+            "events",
+            &Stream::new()
+                .group(Group::new("readers"))
+                .group(Group::new("others")),
+        )
+    };
     // Both key counts leave room in the server's hash table for the workloads' keys: a resize would blur the counts.
     let strings = server_from(&events().strings("other:", 1100).finish());
     let streams = server_from(&with_healthy_streams(events(), 10_000).finish());
@@ -57,7 +68,7 @@ fn judge(_: &Fixtures, report: &mut Report) {
     let setup = |name, server| Setup {
         name,
         server,
-        after_a_job: false,
+        prepare: |_| (),
     };
     let setups = [
         setup("no module", strings.clone().without_module()),
@@ -65,9 +76,16 @@ fn judge(_: &Fixtures, report: &mut Report) {
         setup("guard protect", ours(&strings)),
         setup("guard off", ours(&strings).module_args("guard off")),
         Setup {
-            after_a_job: true,
+            prepare: run_a_job,
             ..setup(
                 "guard protect, subscribed to key events after a job",
+                ours(&strings),
+            )
+        },
+        Setup {
+            prepare: rule_another_group,
+            ..setup(
+                "guard protect, RETRY on another group of the stream",
                 ours(&strings),
             )
         },
@@ -95,7 +113,7 @@ fn judge(_: &Fixtures, report: &mut Report) {
             .collect(),
     ];
     // Each group of setups begins with no module, an empty filter and the guard.
-    for (group, among) in [(0..5, ""), (5..8, " among 10,000 streams")] {
+    for (group, among) in [(0..6, ""), (6..9, " among 10,000 streams")] {
         let (setups, counts) = (&setups[group.clone()], &counts[group]);
         for (setup, ours) in setups.iter().zip(counts) {
             let cells = ours
@@ -122,6 +140,16 @@ fn judge(_: &Fixtures, report: &mut Report) {
             },
         );
     }
+    report.target(
+        "RETRY on one group costs reads and acknowledgements of another at most 2%",
+        |_| {
+            let [.., read, acknowledge] = rises(&counts[5], &counts[2]);
+            finding(
+                read.max(acknowledge) <= 2.0,
+                format!("XREADGROUP {read:+.1}%, XACK {acknowledge:+.1}%"),
+            )
+        },
+    );
     report.details.push(table(&lines));
 }
 
@@ -155,22 +183,13 @@ fn count(setup: &Setup) -> Counts {
         .config("hz 1\ndynamic-hz no")
         .start();
     let mut client = server.client().timeout(PATIENCE);
-    if setup.after_a_job {
-        // Under callgrind a slice takes only a few entries.
-        fixture::incident(500).restore(&mut client, "doomed");
-        let job = call!(client, "STREAM.SAFEDEL", "doomed");
-        assert_ne!(job["state"], "done", "the job outlives its command");
-        assert_eq!(
-            call!(client, "STREAM.JOB", "WAIT", job["id"])["state"],
-            "done"
-        );
-    }
+    (setup.prepare)(&mut client);
     // Each lookup moves on the rehashing that loading left unfinished.
     call!(client, "EXISTS", vec!["missing"; 10_000]);
     // A first batch of each takes the costs that are paid once.
     WORKLOADS
         .iter()
-        .for_each(|workload| send(&mut client, workload, 1));
+        .for_each(|workload| send(&mut client, workload, 0..1));
     wait_until_quiet(&mut client);
     // Redis 6.2 refuses this, and there a slow cron has to do.
     client.ask("DEBUG PAUSE-CRON 1");
@@ -179,14 +198,32 @@ fn count(setup: &Setup) -> Counts {
     wait_until_quiet(&mut client);
     client.run("LASTSAVE");
     std::array::from_fn(|index| {
-        send(&mut client, &WORKLOADS[index], BATCHES);
+        send(&mut client, &WORKLOADS[index], 1..1 + BATCHES);
         client.run("LASTSAVE");
         instructions_in_dump(&server, index + 2) / (BATCHES * BATCH) as f64
     })
 }
 
-fn send(client: &mut Client, (_, command): &Workload, batches: usize) {
-    for batch in 0..batches {
+fn run_a_job(client: &mut Client) {
+    // Under callgrind a slice takes only a few entries.
+    fixture::incident(500).restore(client, "doomed");
+    let job = call!(client, "STREAM.SAFEDEL", "doomed");
+    assert_ne!(job["state"], "done", "the job outlives its command");
+    assert_eq!(
+        call!(client, "STREAM.JOB", "WAIT", job["id"])["state"],
+        "done"
+    );
+}
+
+fn rule_another_group(client: &mut Client) {
+    // Redis 6.2 has no RETRY.
+    if client.is_at_least(7, 0) {
+        client.run("STREAM.POLICY SET events others RETRY 3600000");
+    }
+}
+
+fn send(client: &mut Client, (_, command): &Workload, batches: Range<usize>) {
+    for batch in batches {
         let replies = client.pipeline((batch * BATCH..).take(BATCH).map(command));
         assert!(
             replies.iter().all(|reply| !reply.is_nil() && *reply != 0),

@@ -1,6 +1,7 @@
 //! The targets, in sections that can be run apart.
 
 mod accuracy;
+mod delivery;
 mod dimensions;
 mod drill;
 mod incident;
@@ -24,7 +25,7 @@ pub struct Section {
 
 type Sections = Vec<&'static Section>;
 
-const DEFAULT: [&Section; 9] = [
+const DEFAULT: [&Section; 10] = [
     &rows::DELETE,
     &rows::GUARD,
     &rows::INSPECT,
@@ -34,6 +35,7 @@ const DEFAULT: [&Section; 9] = [
     &throughput::SECTION,
     &instructions::SECTION,
     &policy::SECTION,
+    &delivery::SECTION,
 ];
 const ON_REQUEST: [&Section; 5] = [
     &dimensions::SECTION,

@@ -1,18 +1,17 @@
 //! What policies and the monitor cost, and how soon a policy acts.
 
 use std::ops::Range;
-use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use testkit::report::{count, time};
-use testkit::{Client, Command, Server, call, cmd, eventually, fixture};
+use testkit::{Client, Command, call, cmd, eventually, fixture};
 
 use super::Section;
 use crate::data::{
     CONSUMER, Data, Fixtures, GROUP, HEALTHY_STREAMS, KEY, MAX_DELIVERIES, healthy_key, server_from,
 };
 use crate::in_parallel;
-use crate::measure::{time_in_server, wait_until_quiet};
+use crate::measure::{idle_cpu_shares, time_in_server, wait_until_quiet};
 use crate::report::{Report, finding, percent};
 
 pub const SECTION: Section = Section {
@@ -22,8 +21,6 @@ pub const SECTION: Section = Section {
     judge,
 };
 
-/// Two turns of the monitor at its default interval.
-const WINDOW: Duration = Duration::from_secs(20);
 const DAY_MS: u64 = 86_400_000;
 const DEFAULT_CPU_SHARE: f64 = 0.3;
 const PROMPT: Duration = Duration::from_secs(2);
@@ -124,18 +121,6 @@ fn policy(key: &str) -> Command {
 
 fn dlq_of(key: &str) -> String {
     format!("{{{key}}}:dlq")
-}
-
-/// The share of a core that each server takes with no client, over the same window.
-fn idle_cpu_shares<const N: usize>(servers: [&Server; N]) -> [f64; N] {
-    let before = servers.map(|server| (server.client().cpu(), Instant::now()));
-    sleep(WINDOW);
-    std::array::from_fn(|index| {
-        let (cpu, start) = before[index];
-        (servers[index].client().cpu() - cpu)
-            .all_threads
-            .div_duration_f64(start.elapsed())
-    })
 }
 
 /// Makes an entry qualify on one stream after another, and answers the longest wait for its record.

@@ -44,6 +44,7 @@ pub enum Native {
     EndTransaction,
     Script,
     Acl,
+    Client,
 }
 
 impl Native {
@@ -72,6 +73,7 @@ impl Native {
             6 if is(b"xgroup") => Native::Group,
             6 if is(b"xclaim") => Native::Claim,
             6 if is(b"rename") => Native::Rename,
+            6 if is(b"client") => Native::Client,
             7 if is(b"xackdel") => Native::Acknowledge,
             7 if is(b"discard") => Native::EndTransaction,
             7 if is(b"restore") => Native::Restore,
@@ -151,7 +153,8 @@ impl Native {
             | Native::BeginTransaction
             | Native::EndTransaction
             | Native::Script
-            | Native::Acl => {}
+            | Native::Acl
+            | Native::Client => {}
         }
     }
 }

@@ -52,6 +52,29 @@ fn a_reader_that_has_gone_is_given_nothing() {
 }
 
 #[test]
+fn a_reader_that_has_just_got_its_reply_is_not_unblocked_a_second_time() {
+    let (server, mut client) = or_refused!(ruled(RETRY, 0));
+    for (number, how) in [(1, "ERROR"), (2, "TIMEOUT")] {
+        let (mut reader, id) = blocked_on(&server, WAIT);
+        let replies = client.pipeline([
+            cmd!("XADD", "s", number, "n", number),
+            cmd!("CLIENT", "UNBLOCK", id, how),
+        ]);
+        assert_eq!(
+            (delivered(&reader.read()), replies[1].int()),
+            (vec![number], 0)
+        );
+        assert_eq!(reader.run("PING"), "PONG");
+
+        reader.send(WAIT);
+        eventually("it is blocked again", || {
+            client.stat("blocked_readers") == 1
+        });
+        assert_eq!(call!(client, "CLIENT", "UNBLOCK", id, how), 1);
+    }
+}
+
+#[test]
 fn nothing_is_delivered_during_a_client_pause_and_all_of_it_afterwards() {
     let (server, mut client) = or_refused!(ruled(RETRY, 1));
     let _replica = server.plain_replica();
@@ -69,6 +92,20 @@ fn nothing_is_delivered_during_a_client_pause_and_all_of_it_afterwards() {
         readers.each_mut().map(|reader| delivered(&reader.read())),
         [[1], [2]]
     );
+}
+
+#[test]
+fn a_pause_that_times_out_on_an_idle_server_is_no_error_for_a_reader() {
+    let (server, mut client) = or_refused!(ruled("RETRY 40", 0));
+    for number in 1..=15 {
+        add(&mut client, [number]);
+        read(&mut client, "dead", 1);
+        let mut reader = server.client();
+        reader.send(WAIT);
+        client.run("CLIENT PAUSE 20 WRITE");
+        assert_eq!(delivered(&reader.read()), [number]);
+        call!(client, "XACK", "s", "g", number);
+    }
 }
 
 #[test]

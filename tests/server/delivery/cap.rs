@@ -73,6 +73,22 @@ fn a_blocked_reader_wakes_for_every_way_of_making_room() {
 }
 
 #[test]
+fn a_reader_that_waits_for_room_causes_no_reads_meanwhile() {
+    let (server, mut client) = or_refused!(ruled("MAXPENDING 1", 2));
+    read(&mut client, "a", 1);
+    let _reader = blocked_on(&server, "XREADGROUP GROUP g b BLOCK 0 STREAMS s >");
+    let reads = |client: &mut Client| {
+        client
+            .info("commandstats")
+            .part("cmdstat_xreadgroup", "calls")
+    };
+    let before = reads(&mut client);
+    // Longer than the patrol's rest.
+    client.run("XREAD BLOCK 1500 STREAMS nothing $");
+    assert_eq!(reads(&mut client), before);
+}
+
+#[test]
 fn with_a_cap_of_one_blocked_readers_get_the_entries_in_order_and_one_at_a_time() {
     let (server, mut client) = or_refused!(ruled("MAXPENDING 1", 0));
     let mut readers: Vec<_> = (0..4).map(|_| blocked_on(&server, WAIT).0).collect();

@@ -1,6 +1,7 @@
 //! Leases across restarts and failovers, and on servers without the module.
 
 use super::*;
+use crate::support::callers::blocked_on;
 use crate::support::checks::let_ticks_pass;
 use crate::support::persistence::Files;
 use testkit::fixture::Rdb;
@@ -49,6 +50,19 @@ fn after_a_restart_the_cap_and_the_delays_hold_at_once_and_every_lease_starts_ag
         let first_reply = client.run(FIRST_READ);
         assert_carried_on(&mut client, &first_reply);
     }
+}
+
+#[test]
+fn a_reader_that_stays_blocked_through_a_reload_is_still_held_back() {
+    let (server, mut client) = or_refused!(ruled_from(slow_to_scan(), "MAXPENDING 1", 9));
+    read(&mut client, "a", 9);
+    let (mut reader, _) = blocked_on(&server, "XREADGROUP GROUP g b BLOCK 0 STREAMS s >");
+    client.pipeline(["DEBUG RELOAD", "XADD s 10 n 10"]);
+    let_ticks_pass(&mut client);
+    client.await_discovery();
+    assert_eq!(client.pending("s", "g"), 1);
+    client.run("XACK s g 1");
+    assert_eq!(delivered(&reader.read()), [2]);
 }
 
 #[test]

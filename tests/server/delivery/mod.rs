@@ -1,4 +1,4 @@
-//! Leases, the cap and pauses. The schedule's own timing is tested in `src/delivery/model.rs`.
+//! Leases, the cap and pauses. The schedule's own timing is tested in `src/delivery/model/`.
 //!
 //! Leases here last an hour. A test that needs one to run out sets the entry's idle time.
 

@@ -109,6 +109,58 @@ fn dead_consumer(drill: &mut Drill) {
     assert_eq!((drill.pending(), &*drill.findings()), (70, ""));
 }
 
+/// The worker holds two entries, and a third waits. Redis 6.2 refuses the rules.
+fn under_rules(drill: &mut Drill, rules: &str, then: &[&str], expected: &[&str]) {
+    drill.client.pipeline([
+        "XGROUP CREATE orders billing $ MKSTREAM",
+        "XADD orders * order 1001",
+        "XADD orders * order 1002",
+        "XADD orders * order 1003",
+        "XREADGROUP GROUP billing worker-1 COUNT 2 STREAMS orders >",
+    ]);
+    if drill.client.is_at_least(7, 0) {
+        drill
+            .client
+            .run(format!("STREAM.POLICY SET orders billing {rules}"));
+        drill.client.pipeline(then);
+        assert_mentions(&drill.follow(), expected);
+    }
+}
+
+fn paused_retries(drill: &mut Drill) {
+    let fields = [
+        "paused",
+        "held-up",
+        "due",
+        "redelivered",
+        "backlog-until-ms",
+    ];
+    under_rules(
+        drill,
+        "RETRY 3600000",
+        &["STREAM.POLICY PAUSE orders billing"],
+        &fields,
+    );
+}
+
+fn claim_loop(drill: &mut Drill) {
+    under_rules(
+        drill,
+        "RETRY 3600000",
+        &[],
+        &["retry-ms", "3600000", "backoff-max-ms"],
+    );
+}
+
+fn full_cap(drill: &mut Drill) {
+    under_rules(
+        drill,
+        "RETRY 3600000 MAXPENDING 2",
+        &[],
+        &["cap-full", "leased", "worker-1"],
+    );
+}
+
 fn dead_letters(drill: &mut Drill) {
     drill.given(Scene::working().holding(0..25, 0, 1).stream("billing"));
     let sweep = "STREAM.DLQ SWEEP orders {orders}:dlq billing MAXDELIVERIES 1 IDLE 0";
@@ -171,6 +223,9 @@ fn every_sections_commands_run_and_cure_its_trouble() {
             "An ordinary backlog" => backlog,
             "A few messages keep failing" => poison,
             "A consumer has died" => dead_consumer,
+            "Retries are not being delivered" => paused_retries,
+            "A claim loop fights the rule" => claim_loop,
+            "The cap is full" => full_cap,
             "Dead letters are arriving" => dead_letters,
             "A key would stall the server" => delete,
             "A slow command was logged" => slow_command,
@@ -199,6 +254,9 @@ fn the_headings_that_alerts_link_to_are_there() {
     for linked in [
         "Pending entries are piling up",
         "A consumer has died",
+        "Retries are not being delivered",
+        "A claim loop fights the rule",
+        "The cap is full",
         "Dead letters are arriving",
         "A key would stall the server",
         "A slow command was logged",

@@ -1,5 +1,8 @@
 //! Serves one read. While nothing is due, that is the native command, and its reply is passed on.
 
+mod compose;
+mod record;
+
 use super::due::Picked;
 use super::look::is_gone;
 use super::read::NEW_ENTRIES;
@@ -8,15 +11,12 @@ use crate::base::counters::READS_NOT_SERVED;
 use crate::base::error::{Error, Result};
 use crate::base::value::Value;
 use crate::host::{Answer, Caller, Host};
-use crate::lease::{Ledger, Ledgers, Origin, ReplyPart, Terms};
-use crate::stream::{Group, Handed, Id, ReadEntry, Stream, read_entries, summarize_read};
+use crate::lease::{Ledger, Ledgers, Origin, Terms};
+use crate::stream::{Group, Handed, Stream, summarize_read};
 use std::rc::Rc;
-use std::slice;
 
 /// Under a `RETRY` rule. A worker that took a whole backlog would leave the others idle.
 const DEFAULT_COUNT: u64 = 100;
-/// A read from here finds nothing, and shows the server that its consumer is alive.
-const LAST_BUT_ONE_ID: &[u8] = b"18446744073709551615-18446744073709551614";
 
 /// Serves a client's read, or blocks the client if there is nothing and it wants to wait.
 pub fn serve_or_block(
@@ -244,146 +244,6 @@ impl<'a> Serving<'a> {
         }
     }
 
-    /// Reads stream by stream.
-    fn compose(&mut self) -> Result<()> {
-        // The server checks every stream before it reads any.
-        self.parts
-            .iter()
-            .try_for_each(|part| part.group.require_exists())?;
-        let find_last_attempt = |serving: &Self, only_in_turn: bool| {
-            let is_it =
-                |part: &Part| part.has_last_attempt() && (part.is_turn_of_due() || !only_in_turn);
-            serving.parts.iter().position(is_it)
-        };
-        // Once the reply has an entry that must be alone, it takes only what is read again.
-        let mut is_closed =
-            find_last_attempt(self, true).is_some_and(|number| self.hand_due(number, 1));
-        let (mut has_any, count) = (is_closed, self.parts.len());
-        // Where one stream's entry can close it, the streams take turns to go first.
-        let goes_round = count > 1 && self.parts.iter().any(|part| part.new_go_alone);
-        let first = if goes_round {
-            self.host.random_seed() as usize % count
-        } else {
-            0
-        };
-        for number in (first..count).chain(0..first) {
-            let part = &self.parts[number];
-            let goes_alone = part.new_go_alone;
-            if !part.is_for_new() {
-                let entries = self.read_natively(number, part.id, part.count)?;
-                self.hand(
-                    number,
-                    Origin::Pending,
-                    entries.into_iter().map(|entry| (entry, 0)).collect(),
-                );
-            } else if !(is_closed || (goes_alone && has_any)) {
-                has_any |= self.fill(number)?;
-                is_closed = goes_alone && has_any;
-            }
-        }
-        if let Some(number) = find_last_attempt(self, false).filter(|_| !has_any) {
-            self.hand_due(number, 1);
-        }
-        Ok(())
-    }
-
-    /// Gives one stream's part its due and its new entries, and answers whether it has any.
-    fn fill(&mut self, number: usize) -> Result<bool> {
-        let part = &self.parts[number];
-        let due = part
-            .due
-            .as_ref()
-            .filter(|due| !due.is_last_attempt)
-            .map_or(0, Picked::len);
-        // Due entries get half, and the rest only if there are no new ones for it.
-        let share = match part.count {
-            Some(1) => u64::from(part.is_turn_of_due()),
-            count => count.map_or(0, |count| count / 2),
-        };
-        let wanted = part.count.map(|count| count - due.min(share));
-        let new = match part.allowed(self.read, wanted)? {
-            Some(0) if due > 0 => Vec::new(),
-            Some(0) => self
-                .read_natively(number, &LAST_BUT_ONE_ID, Some(1))
-                .map(|_| Vec::new())?,
-            count => self.read_natively(number, part.id, count)?,
-        };
-        let part = &mut self.parts[number];
-        part.set_turn_of_due(true);
-        if let Some((picked, (first, last))) = part.due.as_mut().zip(new.first().zip(new.last())) {
-            picked.leave_out(|id| (first.id..=last.id).contains(&id));
-        }
-        let left = part
-            .count
-            .map_or(0, |count| count.saturating_sub(new.len() as u64));
-        let has_due = due > 0 && self.hand_due(number, left);
-        let has_new = !new.is_empty();
-        if has_new {
-            self.hand(
-                number,
-                Origin::New,
-                new.into_iter().map(|entry| (entry, 1)).collect(),
-            );
-            self.count_new(self.handed.len() - 1);
-        }
-        Ok(has_due || has_new)
-    }
-
-    fn read_natively(
-        &self,
-        number: usize,
-        id: &&[u8],
-        count: Option<u64>,
-    ) -> Result<Vec<ReadEntry>> {
-        let one = Read {
-            keys: slice::from_ref(self.parts[number].key),
-            ids: slice::from_ref(id),
-            ..*self.read
-        };
-        let reply = one.with_native_args(count, |args| self.host.write(c"XREADGROUP", args))?;
-        Ok(read_entries(reply.reader())?)
-    }
-
-    fn hand_due(&mut self, number: usize, count: u64) -> bool {
-        let part = &mut self.parts[number];
-        let picked = part.due.take().filter(|_| count > 0);
-        let entries = picked.map_or(Vec::new(), |picked| {
-            picked.deliver(part.group, self.read.consumer, count)
-        });
-        if entries.is_empty() {
-            return false;
-        }
-        part.set_turn_of_due(false);
-        let with_counts = entries.into_iter().map(|entry| {
-            (
-                ReadEntry {
-                    id: entry.id,
-                    fields: entry.payload,
-                    figures: Vec::new(),
-                },
-                entry.deliveries,
-            )
-        });
-        self.hand(number, Origin::Pending, with_counts.collect());
-        true
-    }
-
-    /// Puts entries into the reply, each with its delivery count.
-    fn hand(&mut self, number: usize, origin: Origin, entries: Vec<(ReadEntry, u64)>) {
-        self.handed.push((
-            number,
-            origin,
-            Handed::of(entries.iter().map(|(entry, _)| entry.id)),
-        ));
-        let values = entries
-            .into_iter()
-            .map(|(entry, deliveries)| self.read.form.entry(entry, deliveries));
-        self.parts[number]
-            .entries
-            .get_or_insert_default()
-            .extend(values);
-    }
-
     fn answer(&mut self) -> Value {
         let mut streams = self
             .parts
@@ -394,78 +254,6 @@ impl<'a> Serving<'a> {
             Form::Receive => streams
                 .next()
                 .map_or(Form::Receive.empty_answer(), |(_, entries)| entries),
-        }
-    }
-
-    /// Tells the ledgers of the leases that have begun.
-    fn record(mut self) {
-        self.handed.retain(|(_, origin, handed)| {
-            handed.count > 0 && !(self.read.options.no_ack && *origin == Origin::New)
-        });
-        self.handed.sort_by_key(|(number, ..)| *number);
-        let mut has_leases = false;
-        for (number, origin, handed) in &mut self.handed {
-            let part = &self.parts[*number];
-            let Some((ledger, retry)) = part
-                .rules
-                .as_ref()
-                .and_then(|(ledger, terms)| Some((ledger, terms.retry?)))
-            else {
-                continue;
-            };
-            has_leases = true;
-            match origin {
-                // With `CLAIM`, older entries come first and in any order.
-                Origin::New if !self.read.is_plain() => {
-                    ledger.expect(Id::MAX..=Id::MAX, handed.count, retry.lease_ms);
-                    handed
-                        .ids
-                        .iter()
-                        .for_each(|&id| ledger.expect(id..=id, 0, retry.lease_ms));
-                }
-                Origin::New => {
-                    ledger.expect(handed.ids[0]..=handed.last, handed.count, retry.lease_ms)
-                }
-                Origin::Pending if part.is_for_new() => handed.ids.iter().for_each(|&id| {
-                    ledger.forget_delivery(id);
-                    ledger.expect(id..=id, 0, retry.lease_ms);
-                }),
-                // A re-read may have taken an entry past its delivery limit.
-                Origin::Pending => handed
-                    .ids
-                    .iter()
-                    .for_each(|&id| ledger.expect(id..=id, 0, 0)),
-            }
-        }
-        if has_leases
-            && self
-                .handed
-                .iter()
-                .map(|(.., handed)| handed.count)
-                .sum::<usize>()
-                > 1
-        {
-            let in_order = self
-                .handed
-                .into_iter()
-                .filter(|(.., handed)| handed.ids.is_sorted());
-            let parts = in_order.map(|(number, origin, handed)| {
-                let part = &self.parts[number];
-                let ledger = part.rules.as_ref().map_or_else(
-                    || self.ledgers.find_or_add(part.group),
-                    |rules| rules.0.clone(),
-                );
-                // A run of IDs takes less memory, but must hold no entry of another reply.
-                let is_run =
-                    (origin == Origin::New && self.read.is_plain()) || !handed.has_every_id();
-                ReplyPart {
-                    ledger,
-                    origin: if is_run { Origin::New } else { Origin::Pending },
-                    handed,
-                }
-            });
-            self.ledgers
-                .record_reply(self.read.consumer, parts.collect());
         }
     }
 }

@@ -3,6 +3,8 @@
 //! Workers read, acknowledge, extend, give up and fall silent at random. The model keeps each
 //! entry's lease the plain way, and says when the entry may and must come back.
 
+mod server;
+
 use super::serve::serve;
 use super::{Deliveries, Nack, Outcome, Read, extend, serve_or_block};
 use crate::base::backoff::Backoff;
@@ -18,6 +20,7 @@ use crate::work::Gate;
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
+use server::{Server, attempts, terms};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
@@ -27,127 +30,6 @@ const LEASE_MS: u64 = 200;
 const SLACK_MS: u64 = 6;
 const KEY: &[&[u8]] = &[b"s"];
 const WORKERS: [&[u8]; 3] = [b"a", b"b", b"c"];
-
-struct Server {
-    host: FakeHost,
-    ledgers: Rc<Ledgers>,
-    deliveries: Deliveries,
-    terms: Terms,
-}
-
-impl Server {
-    fn new(terms: Terms, is_takeover: bool) -> Self {
-        let host = FakeHost::default();
-        host.streams
-            .borrow_mut()
-            .extend([b"s".to_vec(), b"dlq".to_vec()].map(|key| (key, Default::default())));
-        let mut fields = Fields::default();
-        terms.store(&mut fields);
-        stored::replace(&host, &Kind::Policy.key_of_group(b"s", b"g"), fields).unwrap();
-        let ledgers = Rc::new(Ledgers::new(host.clock, true));
-        let server = Self {
-            deliveries: Deliveries::new(ledgers.clone()),
-            host,
-            ledgers,
-            terms,
-        };
-        server
-            .ledgers
-            .apply(0, &server.group().into(), &server.terms, is_takeover);
-        server
-    }
-
-    fn group(&self) -> Group<'_> {
-        Stream::new(&self.host, b"s").group(b"g")
-    }
-
-    fn add(&self, entries: usize) {
-        (0..entries).for_each(|_| {
-            _ = self
-                .group()
-                .stream
-                .append([&b"f"[..], b"v"].into_iter())
-                .unwrap()
-        });
-    }
-
-    /// Gives the background work every turn that it asks for.
-    fn pass(&mut self, ms: u64) {
-        let end = self.host.now() + Duration::from_millis(ms);
-        while let Some(due) = self.deliveries.due().filter(|&due| due <= end) {
-            self.host
-                .clock
-                .advance(due.saturating_duration_since(self.host.now()));
-            let deadline = Deadline::after(self.host.clock, Duration::from_millis(1));
-            self.deliveries
-                .work(&self.host, &mut Gate::default(), deadline);
-        }
-        self.host.clock.advance(end - self.host.now());
-    }
-
-    /// The IDs with their attempts.
-    fn read(&self, worker: &[u8], count: u64) -> Vec<(Id, u64)> {
-        let read = Read::receive(
-            KEY,
-            b"g",
-            worker,
-            ReadOptions {
-                count: Some(count),
-                ..ReadOptions::default()
-            },
-        );
-        match serve(&self.host, None, &self.ledgers, &read).unwrap() {
-            Some(Answer::Now(entries)) => attempts(&entries),
-            _ => Vec::new(),
-        }
-    }
-
-    fn acknowledge(&self, id: Id) {
-        let args: &[&[u8]] = &[b"s", b"g", &id.text()];
-        self.ledgers
-            .observe(Native::Acknowledge, &(&b"XACK"[..], args), false);
-        self.host.write(c"XACK", args).unwrap();
-    }
-
-    fn is_pending(&self, id: Id) -> bool {
-        self.host.streams.borrow()[&b"s"[..]]
-            .pending
-            .contains_key(&id)
-    }
-}
-
-fn attempts(reply: &Value) -> Vec<(Id, u64)> {
-    let Value::Array(entries) = reply else {
-        panic!("{reply:?}")
-    };
-    let attempt = |entry: &Value| match entry {
-        Value::Array(parts) if let [Value::Id(id), _, Value::Integer(count)] = &parts[..] => {
-            (*id, *count as u64)
-        }
-        _ => panic!("{entry:?}"),
-    };
-    entries.iter().map(attempt).collect()
-}
-
-fn terms(backoff: Option<Backoff>, max_deliveries: Option<u64>, max_pending: Option<u64>) -> Terms {
-    let rule = |max_deliveries| DeadLetterRule {
-        queue: b"dlq".to_vec(),
-        max_deliveries,
-        idle_ms: None,
-        orphans: false,
-        rate: Some(1_000_000),
-    };
-    Terms {
-        retry: Some(Retry {
-            lease_ms: LEASE_MS,
-            backoff,
-            backlog_until_ms: None,
-        }),
-        dead_letters: max_deliveries.map(rule),
-        max_pending,
-        ..Terms::default()
-    }
-}
 
 struct Message {
     /// `None` once it is given up.

@@ -1,0 +1,154 @@
+//! A reply that one native call cannot give: due and new entries, stream by stream.
+
+use super::Part;
+use super::Serving;
+use crate::base::error::Result;
+use crate::delivery::Read;
+use crate::delivery::due::Picked;
+use crate::lease::Origin;
+use crate::stream::{Handed, ReadEntry, read_entries};
+use std::slice;
+
+/// A read from here finds nothing, and shows the server that its consumer is alive.
+const LAST_BUT_ONE_ID: &[u8] = b"18446744073709551615-18446744073709551614";
+
+impl Serving<'_> {
+    pub(super) fn compose(&mut self) -> Result<()> {
+        // The server checks every stream before it reads any.
+        self.parts
+            .iter()
+            .try_for_each(|part| part.group.require_exists())?;
+        let find_last_attempt = |serving: &Self, only_in_turn: bool| {
+            let is_it =
+                |part: &Part| part.has_last_attempt() && (part.is_turn_of_due() || !only_in_turn);
+            serving.parts.iter().position(is_it)
+        };
+        // Once the reply has an entry that must be alone, it takes only what is read again.
+        let mut is_closed =
+            find_last_attempt(self, true).is_some_and(|number| self.hand_due(number, 1));
+        let (mut has_any, count) = (is_closed, self.parts.len());
+        // Where one stream's entry can close it, the streams take turns to go first.
+        let goes_round = count > 1 && self.parts.iter().any(|part| part.new_go_alone);
+        let first = if goes_round {
+            self.host.random_seed() as usize % count
+        } else {
+            0
+        };
+        for number in (first..count).chain(0..first) {
+            let part = &self.parts[number];
+            let goes_alone = part.new_go_alone;
+            if !part.is_for_new() {
+                let entries = self.read_natively(number, part.id, part.count)?;
+                self.hand(
+                    number,
+                    Origin::Pending,
+                    entries.into_iter().map(|entry| (entry, 0)).collect(),
+                );
+            } else if !(is_closed || (goes_alone && has_any)) {
+                has_any |= self.fill(number)?;
+                is_closed = goes_alone && has_any;
+            }
+        }
+        if let Some(number) = find_last_attempt(self, false).filter(|_| !has_any) {
+            self.hand_due(number, 1);
+        }
+        Ok(())
+    }
+
+    /// Gives one stream's part its due and its new entries, and answers whether it has any.
+    fn fill(&mut self, number: usize) -> Result<bool> {
+        let part = &self.parts[number];
+        let due = part
+            .due
+            .as_ref()
+            .filter(|due| !due.is_last_attempt)
+            .map_or(0, Picked::len);
+        // Due entries get half, and the rest only if there are no new ones for it.
+        let share = match part.count {
+            Some(1) => u64::from(part.is_turn_of_due()),
+            count => count.map_or(0, |count| count / 2),
+        };
+        let wanted = part.count.map(|count| count - due.min(share));
+        let new = match part.allowed(self.read, wanted)? {
+            Some(0) if due > 0 => Vec::new(),
+            Some(0) => self
+                .read_natively(number, &LAST_BUT_ONE_ID, Some(1))
+                .map(|_| Vec::new())?,
+            count => self.read_natively(number, part.id, count)?,
+        };
+        let part = &mut self.parts[number];
+        part.set_turn_of_due(true);
+        if let Some((picked, (first, last))) = part.due.as_mut().zip(new.first().zip(new.last())) {
+            picked.leave_out(|id| (first.id..=last.id).contains(&id));
+        }
+        let left = part
+            .count
+            .map_or(0, |count| count.saturating_sub(new.len() as u64));
+        let has_due = due > 0 && self.hand_due(number, left);
+        let has_new = !new.is_empty();
+        if has_new {
+            self.hand(
+                number,
+                Origin::New,
+                new.into_iter().map(|entry| (entry, 1)).collect(),
+            );
+            self.count_new(self.handed.len() - 1);
+        }
+        Ok(has_due || has_new)
+    }
+
+    fn read_natively(
+        &self,
+        number: usize,
+        id: &&[u8],
+        count: Option<u64>,
+    ) -> Result<Vec<ReadEntry>> {
+        let one = Read {
+            keys: slice::from_ref(self.parts[number].key),
+            ids: slice::from_ref(id),
+            ..*self.read
+        };
+        let reply = one.with_native_args(count, |args| self.host.write(c"XREADGROUP", args))?;
+        Ok(read_entries(reply.reader())?)
+    }
+
+    fn hand_due(&mut self, number: usize, count: u64) -> bool {
+        let part = &mut self.parts[number];
+        let picked = part.due.take().filter(|_| count > 0);
+        let entries = picked.map_or(Vec::new(), |picked| {
+            picked.deliver(part.group, self.read.consumer, count)
+        });
+        if entries.is_empty() {
+            return false;
+        }
+        part.set_turn_of_due(false);
+        let with_counts = entries.into_iter().map(|entry| {
+            (
+                ReadEntry {
+                    id: entry.id,
+                    fields: entry.payload,
+                    figures: Vec::new(),
+                },
+                entry.deliveries,
+            )
+        });
+        self.hand(number, Origin::Pending, with_counts.collect());
+        true
+    }
+
+    /// Puts entries into the reply, each with its delivery count.
+    fn hand(&mut self, number: usize, origin: Origin, entries: Vec<(ReadEntry, u64)>) {
+        self.handed.push((
+            number,
+            origin,
+            Handed::of(entries.iter().map(|(entry, _)| entry.id)),
+        ));
+        let values = entries
+            .into_iter()
+            .map(|(entry, deliveries)| self.read.form.entry(entry, deliveries));
+        self.parts[number]
+            .entries
+            .get_or_insert_default()
+            .extend(values);
+    }
+}
