@@ -135,6 +135,10 @@ impl Catalog {
         self.measuring.on_cron(host);
     }
 
+    pub fn look_for_stored_keys(&mut self, host: &dyn Host) {
+        self.discovery.start_over(host.now());
+    }
+
     pub fn scan_again_slowly(&mut self) {
         self.discovery.scan_slowly();
     }

@@ -68,6 +68,8 @@ pub struct Ledgers {
     last_number: Cell<u64>,
     /// Whether every stored policy has been found. Until then, any group may have rules.
     knows_every_policy: Cell<bool>,
+    /// Whether a client has sent a stored policy that no scan has been started for.
+    has_arriving_policy: Cell<bool>,
     /// Whether some ledger has no terms, and so is kept only while it is in use.
     has_spares: Cell<bool>,
     next_tidying: Cell<Moment>,
@@ -102,6 +104,7 @@ impl Ledgers {
             patrols: Turns::default(),
             last_number: Cell::default(),
             knows_every_policy: Cell::default(),
+            has_arriving_policy: Cell::default(),
             has_spares: Cell::default(),
             next_tidying: Cell::default(),
             can_serve,
@@ -127,6 +130,16 @@ impl Ledgers {
             // Readers may be waiting for a policy that has turned out not to apply.
             self.all().iter().for_each(Ledger::call_readers);
         }
+    }
+
+    /// A stored policy is being restored, as in a slot migration. Its cap must hold from the first read.
+    pub fn expect_a_policy(&self) {
+        self.knows_every_policy.set(false);
+        self.has_arriving_policy.set(true);
+    }
+
+    pub fn take_has_arriving_policy(&self) -> bool {
+        self.has_arriving_policy.take()
     }
 
     /// Whether the filter has anything to do for leases. It asks this for every stream command.

@@ -8,6 +8,7 @@ use crate::base::panics::{catch_panic, fault};
 use crate::base::settings::{self, GuardMode};
 use crate::catalog::{Native, Words};
 use crate::guard::is_guarded;
+use crate::stored::Kind;
 use redis_module::raw::RedisModuleCommandFilterCtx;
 
 /// Registers or removes the guard's filter, as the `guard` setting says.
@@ -121,6 +122,10 @@ fn follow(module: &Module, native: Native, command: &mut Filtered) -> bool {
         module.guard.script_client.set(command.client_id());
     }
     let users_may_change = native == Native::Acl && module.guard.users.observe(command);
+    if native == Native::Restore && Kind::of(command.word(1)) == Some(Kind::Policy) {
+        module.ledgers.expect_a_policy();
+        return true;
+    }
     if native == Native::Add || !module.ledgers.is_watching() {
         return users_may_change;
     }

@@ -127,6 +127,9 @@ pub fn with_runtime<T>(
             runtime.handle(context, event);
             context.select(db);
         }
+        if module.ledgers.take_has_arriving_policy() {
+            runtime.catalog.look_for_stored_keys(context);
+        }
         let outcome = catch_panic(|| work(&mut runtime));
         module
             .ledgers

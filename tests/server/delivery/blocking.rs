@@ -96,15 +96,24 @@ fn nothing_is_delivered_during_a_client_pause_and_all_of_it_afterwards() {
 
 #[test]
 fn a_pause_that_times_out_on_an_idle_server_is_no_error_for_a_reader() {
-    let (server, mut client) = or_refused!(ruled("RETRY 40", 0));
-    let mut reader = server.client();
-    for number in 1..=15 {
-        add(&mut client, [number]);
-        read(&mut client, "dead", 1);
-        reader.send(WAIT);
-        // This gives the reader time to block.
-        client.run("PING");
-        client.run("CLIENT PAUSE 20 WRITE");
+    let (server, mut client) = or_refused!(ruled(RETRY, 10));
+    read(&mut client, "dead", 10);
+    for number in 1..=10 {
+        let (mut reader, _) = blocked_on(&server, WAIT);
+        client.pipeline([
+            cmd!(
+                "XCLAIM",
+                "s",
+                "g",
+                "dead",
+                0,
+                number,
+                "IDLE",
+                HOUR_MS - 40,
+                "JUSTID"
+            ),
+            cmd!("CLIENT", "PAUSE", 20, "WRITE"),
+        ]);
         assert_eq!(delivered(&reader.read()), [number]);
         call!(client, "XACK", "s", "g", number);
     }

@@ -79,6 +79,27 @@ fn so_they_do_after_a_promotion_whatever_the_guard_does() {
 }
 
 #[test]
+fn the_cap_holds_from_the_first_read_after_its_keys_have_migrated() {
+    let (_source, mut client) = or_refused!(ruled("MAXPENDING 2", 9));
+    let target = slow_to_scan().start();
+    let mut reader = target.client();
+    reader.await_discovery();
+    let keys = client.run("KEYS *").texts();
+    call!(
+        client,
+        "MIGRATE",
+        "127.0.0.1",
+        target.port(),
+        "",
+        0,
+        60_000,
+        "KEYS",
+        keys
+    );
+    assert_eq!(read(&mut reader, "a", 9), [1, 2]);
+}
+
+#[test]
 fn a_pause_outlasts_a_restart() {
     let (mut server, mut client) = or_refused!(ruled(RETRY, 1));
     client.pipeline(["STREAM.POLICY PAUSE s g DELIVERY", "SAVE"]);
