@@ -61,7 +61,7 @@ fn queue(
         .group(group)
 }
 
-/// Every delivery rule, with a cap that is never reached.
+/// Every delivery rule, with a cap and a rate that are never reached.
 fn policy(key: &str, dlq: &str) -> Command {
     cmd!(
         "STREAM.POLICY",
@@ -78,6 +78,8 @@ fn policy(key: &str, dlq: &str) -> Command {
         dlq,
         "MAXDELIVERIES",
         MAX_DELIVERIES,
+        "RATE",
+        1_000_000,
         "MAXPENDING",
         1_000_000_000
     ))

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use testkit::report::{count, figure};
-use testkit::{Client, Command, Reply, call, cmd, now_ms};
+use testkit::{Client, Command, Reply, call, cmd, eventually, now_ms};
 
 use super::{LEASE_MS, queue, start_with_policy};
 use crate::data::{GROUP, KEY, server_from};
-use crate::measure::wait_until_quiet;
+
 use crate::report::{Report, finding, table};
 
 /// Each `COUNT`, and the reads in one turn.
@@ -98,7 +98,7 @@ fn measure(pending: u64) -> Vec<(Reader, [f64; 3])> {
     let plain = server_from(&stream.rdb(KEY)).without_module().start();
     let mut native = plain.client();
     let script = call!(native, "SCRIPT", "LOAD", READ_AND_CLAIM);
-    wait_until_quiet(&mut served);
+    await_first_pass(&mut served);
 
     let mut readers = vec![Reader::Native, Reader::Served, Reader::Script];
     if native
@@ -129,6 +129,16 @@ fn measure(pending: u64) -> Vec<(Reader, [f64; 3])> {
         .into_iter()
         .zip(turns.into_iter().map(|times| times.map(median_us)))
         .collect()
+}
+
+/// A new rule reads the pending list once at full pace. After that the patrol never quite stops.
+fn await_first_pass(client: &mut Client) {
+    let mut busy_us = || client.info("safestream").int("safestream_busy_us");
+    eventually("the module works under 5% of the time", || {
+        let before = busy_us();
+        std::thread::sleep(Duration::from_millis(200));
+        busy_us() - before < 10_000
+    });
 }
 
 fn turn(client: &mut Client, read: &Command, batch: u64, reads: u64) -> Duration {
