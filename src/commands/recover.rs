@@ -156,6 +156,10 @@ fn list(call: &mut Call) -> Result<Answer> {
         .range("RANGE")?
         .unwrap_or(Id::MIN..=Id::MAX)
         .into_inner();
+    // XREVRANGE takes the end first, and an empty page would hide that mistake.
+    if args.has("REV") && last.next().is_some_and(|after_last| first > after_last) {
+        refuse!("RANGE takes its start first, also with REV");
+    }
     let (ids, direction) = match (args.has("REV"), *args.cursor("CURSOR")?.start()) {
         (false, cursor) => (first.max(cursor)..=last, Direction::OldestFirst),
         (true, Id::MIN) => (first..=last, Direction::NewestFirst),

@@ -21,7 +21,7 @@ use crate::work::{Effect, Subject, require_memory};
 use only::OtherGroups;
 use order::OnlyPage;
 use std::ops::RangeInclusive;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// How long `ONLY` waits for the other groups to catch up, and how often it looks.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -34,8 +34,8 @@ pub struct Redrive {
     may_append: bool,
     /// The records still to do.
     remaining: Option<RangeInclusive<Id>>,
-    /// Since when another group has been behind at every look.
-    waiting_since: Option<Instant>,
+    /// How long another group has been behind at every look.
+    waited: Duration,
     pacer: Pacer,
 }
 
@@ -52,7 +52,7 @@ impl Redrive {
             quota,
             may_append: force,
             remaining: None,
-            waiting_since: None,
+            waited: Duration::ZERO,
             pacer: Pacer::default(),
         }
     }
@@ -183,13 +183,11 @@ impl Task for Redrive {
                     match self.order.send(group, record, only.as_mut(), dry_run) {
                         Ok(None) => {
                             sent.push(*id);
-                            self.waiting_since = None;
+                            self.waited = Duration::ZERO;
                         }
-                        Ok(Some(SkipCause::OtherGroups))
-                            if !dry_run
-                                && started - *self.waiting_since.get_or_insert(started)
-                                    < PATIENCE =>
-                        {
+                        Ok(Some(SkipCause::OtherGroups)) if !dry_run && self.waited < PATIENCE => {
+                            // Counted and not timed, so that a pause of the job uses none of it up.
+                            self.waited += POLL;
                             outcome = Ok(Some(Flow::Wait("other-groups", POLL)));
                             break;
                         }

@@ -35,6 +35,11 @@ fn buried() -> (Server, Client, Vec<String>) {
 #[test]
 fn list_takes_a_pattern_a_range_and_a_direction_page_by_page() {
     let (_server, mut client, ids) = buried();
+    assert!(
+        client
+            .fail("STREAM.DLQ LIST dlq RANGE + - REV")
+            .contains("start first")
+    );
     let range = format!("RANGE {} ({}", ids[1], ids[7]);
     for (options, expected) in [
         ("LIKE Timeout*".into(), vec![1, 2, 4, 5, 7, 8]),
