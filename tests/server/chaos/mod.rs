@@ -109,7 +109,7 @@ fn the_checker_notices_a_loss_a_duplicate_and_an_orphan() {
             "XGROUP CREATE queue work 0",
             "XREADGROUP GROUP work c STREAMS queue >",
         ]);
-        assert_eq!(check(&server).count(Place::Pending), 1);
+        assert_eq!(Census::take(&mut client).unwrap().count(Place::Pending), 1);
         client.run(damage);
         assert_mentions(&Census::take(&mut client).unwrap_err(), &[complaint]);
     }
