@@ -60,13 +60,22 @@ fn readers_are_redirected_as_native_ones_and_the_leases_follow_the_slot() {
                 .starts_with("CROSSSLOT")
         );
 
-        let [native, served] = [&plain, &cluster].map(|cluster| {
+        let told = |cluster: &Cluster| {
             told_during_migration(cluster, |migration, halfway| match is_atomic {
                 true => migration.atomically(),
                 false => migration.key_by_key_with(|key| key == KEY, halfway),
             })
-        });
-        assert_eq!(served, native);
+        };
+        let served = told(&cluster);
+        // This release crashes when it redirects a native blocked reader, so it is no reference.
+        if client.info("server").get("redis_version") == Some("7.2.0") {
+            assert!(
+                served.iter().all(|reply| reply.contains(":port")),
+                "{served:?}"
+            );
+        } else {
+            assert_eq!(served, told(&plain));
+        }
 
         let mut client = cluster.nodes[1].client();
         eventually("the slot has arrived", || {
