@@ -156,7 +156,8 @@ fn set(call: &mut Call) -> Result<Answer> {
     let change = Change::new(
         call.host,
         policies,
-        (policy, previous.as_ref()),
+        policy,
+        previous.as_ref(),
         choice,
         made_by,
     )?;

@@ -90,16 +90,15 @@ impl<'a> Leases<'a> {
 
     /// The list could not be read.
     pub fn note_failure(&self, error: &Error) {
-        if is_gone(error) {
-            // The policy's own review reports that.
-            return self.ledger.clear();
-        }
-        self.ledger
-            .upkeep
-            .reading_trouble
-            .replace(Some(error.message().into()));
         self.ledger.clear();
-        self.ledger.expect(Id::MIN..=Id::MAX, 0, RETRY_MS);
+        // The policy's own review reports a group that has gone.
+        if !is_gone(error) {
+            self.ledger
+                .upkeep
+                .reading_trouble
+                .replace(Some(error.message().into()));
+            self.ledger.expect(Id::MIN..=Id::MAX, 0, RETRY_MS);
+        }
     }
 }
 

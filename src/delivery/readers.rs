@@ -225,7 +225,7 @@ impl Reader {
             access::require(host, &self.user, &needs)?;
         } else {
             require_target_as_old_servers_do(host, woken)?;
-            if !woken.has_terms(|terms| terms.retry.is_some()) || options.no_ack {
+            if !woken.has_retry_rule() || options.no_ack {
                 options.count.get_or_insert(OLD_DEFAULT_COUNT);
             }
         }

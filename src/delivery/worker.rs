@@ -59,9 +59,7 @@ fn find_held(
 }
 
 pub fn extend(ledgers: &Ledgers, group: Group, consumer: &[u8], ids: &[Id]) -> Result<Value> {
-    let ledger = ledgers
-        .find(group)
-        .filter(|ledger| ledger.has_terms(|terms| terms.retry.is_some()));
+    let ledger = ledgers.find(group).filter(|ledger| ledger.has_retry_rule());
     // Nothing renews the lease of an entry that is past its limit.
     let most = ledger
         .as_ref()

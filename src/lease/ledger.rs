@@ -118,8 +118,12 @@ impl Ledger {
         self.terms.borrow().as_deref().is_some_and(holds)
     }
 
+    pub fn has_retry_rule(&self) -> bool {
+        self.has_terms(|terms| terms.retry.is_some())
+    }
+
     pub(super) fn set_terms(self: &Rc<Self>, terms: Option<Terms>, is_takeover: bool) {
-        if !self.has_terms(|old| old.retry.is_some()) {
+        if !self.has_retry_rule() {
             self.taken_over.set(is_takeover.then(|| self.now()));
         }
         if terms.is_none() {
@@ -163,7 +167,7 @@ impl Ledger {
 
     /// Forgets what it knew of the pending list, and explores it again from `at` on.
     pub fn start_over(self: &Rc<Self>, at: Moment) {
-        let at = self.has_terms(|terms| terms.retry.is_some()).then_some(at);
+        let at = self.has_retry_rule().then_some(at);
         self.agenda.replace(Agenda::new(&self.shared.pieces, at));
         self.serving.pending_at_most.take();
         at.into_iter().for_each(|at| self.wake_at(at));

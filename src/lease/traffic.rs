@@ -26,7 +26,7 @@ impl Hint {
         match self {
             Hint::Entry(id) => {
                 ledger.serving.pending_at_most.take();
-                if ledger.has_terms(|terms| terms.retry.is_some()) {
+                if ledger.has_retry_rule() {
                     ledger.expect(id..=id, 0, 0);
                 }
             }

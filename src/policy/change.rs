@@ -40,7 +40,8 @@ impl Change {
     pub fn new(
         host: &dyn Host,
         policies: Rc<RefCell<Policies>>,
-        (policy, previous): (Policy, Option<&Policy>),
+        policy: Policy,
+        previous: Option<&Policy>,
         choice: Option<BacklogChoice>,
         made_by: String,
     ) -> Result<Self> {

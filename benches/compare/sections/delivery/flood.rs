@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use testkit::report::{bytes, count, time};
 use testkit::{Client, call, eventually_within, now_ms};
 
-use super::{LEASE_MS, id, queue, start_with_policy};
+use super::{LEASE_MS, blocking_read, id, queue, start_with_policy};
 use crate::data::{CONSUMER, DLQ, GROUP, KEY, MAX_DELIVERIES, PATIENCE};
 use crate::report::{Report, finding};
 
@@ -75,20 +75,7 @@ pub fn judge(pending: u64, report: &mut Report) {
 fn work_off(client: &mut Client, pending: u64) {
     let mut acknowledged = 0;
     while acknowledged < pending {
-        let reply = call!(
-            client,
-            "XREADGROUP",
-            "GROUP",
-            GROUP,
-            "reader",
-            "COUNT",
-            BATCH,
-            "BLOCK",
-            0,
-            "STREAMS",
-            KEY,
-            ">"
-        );
+        let reply = client.run(blocking_read(BATCH));
         let ids: Vec<_> = reply[0][1].items().iter().map(|entry| &entry[0]).collect();
         acknowledged += call!(client, "XACK", KEY, GROUP, ids).int() as u64;
     }

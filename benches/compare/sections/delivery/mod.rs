@@ -85,6 +85,10 @@ fn policy(key: &str, dlq: &str) -> Command {
     ))
 }
 
+fn blocking_read(count: u64) -> String {
+    format!("XREADGROUP GROUP {GROUP} reader COUNT {count} BLOCK 0 STREAMS {KEY} >")
+}
+
 fn start_with_policy(stream: &Stream) -> (Server, Client) {
     let server = server_from(&stream.rdb(KEY)).start();
     let mut client = server.client().timeout(PATIENCE);

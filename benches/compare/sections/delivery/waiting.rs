@@ -6,7 +6,7 @@ use testkit::fixture::Rdb;
 use testkit::report::count;
 use testkit::{Server, call, cmd, eventually, now_ms};
 
-use super::{LEASE_MS, policy, queue, start_with_policy};
+use super::{LEASE_MS, blocking_read, policy, queue, start_with_policy};
 use crate::data::{GROUP, HEALTHY_STREAMS, KEY, healthy_key, server_from, with_healthy_streams};
 use crate::measure::idle_cpu_shares;
 use crate::report::{Report, finding, percent};
@@ -30,20 +30,7 @@ pub fn judge_promptness(pending: u64, report: &mut Report) {
     }));
     let mut delays_ms: Vec<u64> = (0..trials)
         .map(|_| {
-            let reply = call!(
-                client,
-                "XREADGROUP",
-                "GROUP",
-                GROUP,
-                "reader",
-                "COUNT",
-                1,
-                "BLOCK",
-                0,
-                "STREAMS",
-                KEY,
-                ">"
-            );
+            let reply = client.run(blocking_read(1));
             let (arrived, id) = (now_ms(), reply[0][1][0][0].id());
             call!(client, "XACK", KEY, GROUP, id);
             arrived
