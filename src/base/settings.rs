@@ -36,7 +36,8 @@ const DAY_MS: u64 = 86_400_000;
 
 settings! {
     SLICE_US "slice-us" = 500, Range(50, 100_000);
-    CPU_PERCENT "cpu-percent" = 30, Range(1, 100);
+    /// 0 follows the load.
+    CPU_PERCENT "cpu-percent" = 0, Range(0, 100);
     GUARD "guard" = 3, Words(&["off", "warn", "refuse", "protect"]);
     GUARD_THRESHOLD "guard-threshold" = 20_000, Range(1, 1_000_000_000_000);
     MONITOR_INTERVAL_MS "monitor-interval-ms" = 10_000, Range(0, DAY_MS);

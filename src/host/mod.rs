@@ -201,6 +201,10 @@ pub trait Host {
     /// Asks for keyspace events from now on. They slow every command, so this is called only when
     /// needed.
     fn subscribe_to_keyspace(&self);
+    /// From a tick: starts to notice whether any client sends a command.
+    fn listen_for_commands(&self);
+    /// From a tick: answers whether one has.
+    fn stop_listening(&self) -> bool;
 
     fn status(&self) -> Status;
     /// Used memory as a share of `maxmemory`.

@@ -223,6 +223,17 @@ impl Host for Context {
         events::subscribe_to_keyspace(self);
     }
 
+    fn listen_for_commands(&self) {
+        self.module()
+            .inspect(|module| module.load_filter.start(self));
+    }
+
+    fn stop_listening(&self) -> bool {
+        // SAFETY: a filter hands out no `Host`, and this filter calls nothing.
+        self.module()
+            .is_some_and(|module| unsafe { module.load_filter.stop(self) })
+    }
+
     fn status(&self) -> Status {
         let flags = self.flags();
         // SAFETY: takes no arguments.

@@ -51,6 +51,7 @@ mod iterator;
 mod job_filter;
 mod keys;
 mod lifecycle;
+mod load_filter;
 mod module;
 mod read_filter;
 mod registration;

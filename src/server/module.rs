@@ -4,6 +4,7 @@ use super::blocked_read::AnsweredReaders;
 use super::blocking::GoneClients;
 use super::context::Context;
 use super::filtered::Registration;
+use super::load_filter::LoadFilter;
 use super::timer::Timer;
 use super::valkey::SenderDb;
 use super::{filter, job_filter};
@@ -40,6 +41,7 @@ pub struct Module {
     pub guard_filter: Registration,
     pub lease_filter: Registration,
     pub job_filter: Registration,
+    pub load_filter: LoadFilter,
     pub events: RefCell<Vec<Event>>,
     pub gone_clients: GoneClients,
     pub answered_readers: AnsweredReaders,
@@ -62,6 +64,7 @@ pub fn install(context: &Context) -> &Module {
         lease_filter: Registration::default(),
         guard_filter: Registration::default(),
         job_filter: Registration::default(),
+        load_filter: LoadFilter::default(),
         events: RefCell::default(),
         gone_clients: GoneClients::default(),
         answered_readers: AnsweredReaders::default(),

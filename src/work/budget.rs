@@ -1,9 +1,14 @@
-//! Holds background work to `cpu-percent` of the main thread.
+//! Decides how much of the main thread background work gets.
 
+use crate::base::settings;
 use std::time::{Duration, Instant};
 
 /// The shortest pause that the server's timers give.
 const TIMER_GRAIN: Duration = Duration::from_micros(1100);
+/// The percentage of the time for slices that keep a client waiting, at `cpu-percent 0`.
+const SHARE_UNDER_LOAD: u64 = 8;
+/// The same until the first scan has ended, because the guard, policies and jobs wait for it.
+const SHARE_UNTIL_SCANNED: u64 = 30;
 
 /// When the next tick should come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,9 +20,50 @@ pub enum Wake {
     Idle,
 }
 
-/// A balance of time. It grows by `cpu-percent` of the time that passes, and work is subtracted
-/// from it. Whenever it is positive a tick runs a whole slice, because short slices waste their
-/// fixed cost.
+/// A percentage of the time, and which slices count against it.
+#[derive(Clone, Copy, Debug)]
+pub enum Share {
+    /// All of them.
+    Fixed(u64),
+    /// Those that kept a client waiting. So an idle server sets no limit, and on a busy one the
+    /// percentage is what lets a job end.
+    FollowingLoad(u64),
+}
+
+impl Share {
+    pub fn from_setting(is_scanned: bool) -> Self {
+        match settings::CPU_PERCENT.get() {
+            0 if is_scanned => Share::FollowingLoad(SHARE_UNDER_LOAD),
+            0 => Share::FollowingLoad(SHARE_UNTIL_SCANNED),
+            percent => Share::Fixed(percent),
+        }
+    }
+
+    fn percent(self) -> u64 {
+        let (Share::Fixed(percent) | Share::FollowingLoad(percent)) = self;
+        percent
+    }
+
+    fn nanos_of(self, span: Duration) -> i64 {
+        nanos(span).saturating_mul(self.percent() as i64) / 100
+    }
+
+    /// The most unused time that is saved up. It is small, so that there are no bursts.
+    fn most_saved_ns(self) -> i64 {
+        match self {
+            Share::Fixed(_) => self.nanos_of(TIMER_GRAIN),
+            // An occasional command then causes no rest.
+            Share::FollowingLoad(_) => nanos(settings::slice() * 2),
+        }
+    }
+}
+
+fn nanos(span: Duration) -> i64 {
+    i64::try_from(span.as_nanos()).unwrap_or(i64::MAX)
+}
+
+/// A balance of time. It grows by a share of the time that passes, and work is subtracted from it.
+/// Whenever it is positive a tick runs a whole slice, because short slices waste their fixed cost.
 #[derive(Debug)]
 pub struct Budget {
     balance_ns: i64,
@@ -37,22 +83,17 @@ impl Budget {
         self.settled
     }
 
-    fn share_of(span: Duration, percent: u64) -> i64 {
-        i64::try_from(span.as_nanos() * u128::from(percent) / 100).unwrap_or(i64::MAX)
-    }
-
-    /// Accounts for the time up to `now`, of which `worked` went to a tick.
-    pub fn settle(&mut self, now: Instant, worked: Duration, percent: u64) {
-        let earned = Self::share_of(now - self.settled, percent);
-        let balance = self.balance_ns.saturating_add(earned) - Self::share_of(worked, 100);
-        // Idle time is not saved up beyond one timer pause, so there are no bursts.
-        self.balance_ns = balance.min(Self::share_of(TIMER_GRAIN, percent));
+    /// Accounts for the time up to `now`, and subtracts `worked`.
+    pub fn settle(&mut self, now: Instant, worked: Duration, share: Share) {
+        let earned = share.nanos_of(now - self.settled);
+        let balance = self.balance_ns.saturating_add(earned) - nanos(worked);
+        self.balance_ns = balance.min(share.most_saved_ns());
         self.settled = now;
     }
 
     /// How long until the balance is positive again.
-    pub fn rest(&self, percent: u64) -> Duration {
-        Duration::from_nanos(self.balance_ns.min(0).unsigned_abs() * 100 / percent)
+    pub fn rest(&self, share: Share) -> Duration {
+        Duration::from_nanos(self.balance_ns.min(0).unsigned_abs() * 100 / share.percent())
     }
 }
 
@@ -62,17 +103,17 @@ mod tests {
     use crate::base::clock::{Clock, ManualClock};
 
     /// The share of a simulated second that 500 us slices get.
-    fn share(percent: u64) -> f64 {
+    fn share_got(share: Share) -> f64 {
         let (start, slice) = (ManualClock::new().now(), Duration::from_micros(500));
         let (mut now, mut worked, mut budget) = (start, Duration::ZERO, Budget::new(start));
         while now - start < Duration::from_secs(1) {
-            budget.settle(now, Duration::ZERO, percent);
-            if budget.rest(percent).is_zero() {
+            budget.settle(now, Duration::ZERO, share);
+            if budget.rest(share).is_zero() {
                 now += slice;
                 worked += slice;
-                budget.settle(now, slice, percent);
+                budget.settle(now, slice, share);
             }
-            now += match budget.rest(percent) {
+            now += match budget.rest(share) {
                 Duration::ZERO => Duration::from_micros(10),
                 rest => Duration::from_micros(1070) * (rest.as_millis() as u32).max(1),
             };
@@ -83,7 +124,7 @@ mod tests {
     #[test]
     fn work_gets_close_to_its_share_and_no_more() {
         for percent in [1, 10, 30, 50, 90] {
-            let (got, wanted) = (share(percent), percent as f64);
+            let (got, wanted) = (share_got(Share::Fixed(percent)), percent as f64);
             assert!(
                 got <= wanted + 0.2 && got >= wanted * 0.85,
                 "{got} of {wanted}"

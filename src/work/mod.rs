@@ -13,7 +13,7 @@ mod queries;
 mod replicas;
 mod watch;
 
-pub use budget::{Budget, Wake};
+pub use budget::{Budget, Share, Wake};
 pub use gate::{Effect, Gate};
 pub use memory::require_memory;
 pub use place::{Place, Swap};

@@ -29,6 +29,8 @@ pub struct FakeHost {
     pub streams: RefCell<BTreeMap<Bytes, stream::FakeStream>>,
     /// Whether `XPENDING` finds its group on a key that is not among `streams`.
     pub has_group: Cell<bool>,
+    /// Set by a test to stand for a client's command.
+    pub has_had_command: Cell<bool>,
     pub log: RefCell<Vec<String>>,
     /// What the clients that waited were told.
     pub answers: Rc<RefCell<Vec<Result<Value>>>>,
@@ -47,6 +49,7 @@ impl Default for FakeHost {
             hashes: RefCell::default(),
             streams: RefCell::default(),
             has_group: Cell::new(true),
+            has_had_command: Cell::default(),
             log: RefCell::default(),
             answers: Rc::default(),
             started: clock.now(),
@@ -211,6 +214,12 @@ impl Host for FakeHost {
         reads();
     }
     fn subscribe_to_keyspace(&self) {}
+    fn listen_for_commands(&self) {
+        self.has_had_command.set(false);
+    }
+    fn stop_listening(&self) -> bool {
+        self.has_had_command.get()
+    }
     fn memory_ratio(&self) -> f32 {
         0.0
     }

@@ -7,7 +7,7 @@ use crate::base::panics::{catch_panic, fault};
 use crate::base::{counters, settings};
 use crate::host::Host;
 use crate::stream::cost;
-use crate::work::{Budget, Wake};
+use crate::work::{Budget, Share, Wake};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -35,6 +35,8 @@ enum Lane {
 
 pub struct Schedule {
     budget: Budget,
+    /// What the last slice took, until it is known whether it kept a client waiting.
+    uncharged: Option<Duration>,
     urgent_time: Throttle,
     /// Every lane, with the next to go in front.
     lanes: [Lane; 8],
@@ -46,6 +48,7 @@ impl Schedule {
         use Lane::*;
         Self {
             budget: Budget::new(now),
+            uncharged: None,
             urgent_time: Throttle::new(URGENT_US_PER_SECOND, Duration::from_secs(1)),
             lanes: [
                 Jobs, Queries, Policies, Discovery, Measuring, Leftovers, Monitor, Deliveries,
@@ -109,14 +112,36 @@ impl Runtime {
             .min()
     }
 
+    fn share(&self) -> Share {
+        Share::from_setting(self.catalog.is_complete())
+    }
+
+    /// Charges a slice to the budget. If another is to follow at once, the round of the event loop
+    /// in between shows whether a client had to wait, and so decides the charge.
+    fn charge(&mut self, host: &dyn Host, cost: Duration) {
+        let (now, share) = (host.now(), self.share());
+        let has_more = self.first_due().is_some_and(|due| due <= now);
+        if has_more && matches!(share, Share::FollowingLoad(_)) {
+            self.schedule.uncharged = Some(cost);
+            host.listen_for_commands();
+        } else {
+            self.schedule.budget.settle(now, cost, share);
+        }
+    }
+
     pub fn tick(&mut self, host: &dyn Host) {
-        let (started, percent) = (host.now(), settings::CPU_PERCENT.get());
+        let (started, share) = (host.now(), self.share());
+        let delay = self
+            .schedule
+            .uncharged
+            .take()
+            .filter(|_| host.stop_listening());
         self.schedule
             .budget
-            .settle(started, Duration::ZERO, percent);
+            .settle(started, delay.unwrap_or_default(), share);
         let is_urgent = self.has_urgent_work(started);
         let has_turn = self.first_due().is_some_and(|due| due <= started)
-            && self.schedule.budget.rest(percent).is_zero();
+            && self.schedule.budget.rest(share).is_zero();
         let may_have_open_transaction = self.catalog.sizes.may_have_open_transaction();
         self.guard
             .users
@@ -138,9 +163,7 @@ impl Runtime {
             let cpu = host.thread_cpu_time().saturating_sub(cpu_before);
             let ended = host.now();
             let replication = cost::replication(host.arguments_written());
-            self.schedule
-                .budget
-                .settle(ended, ended - started + replication, percent);
+            self.charge(host, ended - started + replication);
             count_slice(ended - started, cpu);
         }
         self.jobs.deliver_answers(host);
@@ -184,14 +207,14 @@ impl Runtime {
 
     /// When the next tick should come.
     pub fn wake(&mut self, now: Instant) -> Wake {
-        if self.has_urgent_work(now) {
+        if self.has_urgent_work(now) || self.schedule.uncharged.is_some() {
             return Wake::Promptly;
         }
         let work = self
             .first_due()
             .filter(|&due| due <= now)
             .or(self.jobs.due());
-        let rest = self.schedule.budget.rest(settings::CPU_PERCENT.get());
+        let rest = self.schedule.budget.rest(self.share());
         // A blocked reader must not have to wait for the cron, and keeps the module loaded anyway.
         let turn = self
             .deliveries

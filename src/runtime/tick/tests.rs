@@ -24,9 +24,20 @@ fn set_up() -> (FakeHost, Runtime) {
     (host, runtime)
 }
 
-/// Ticks as the server's timer would, and answers how much of `span` went into the ticks.
 fn run_for(host: &FakeHost, runtime: &mut Runtime, span: Duration) -> Duration {
-    let (end, mut worked) = (host.now() + span, Duration::ZERO);
+    run_with_commands(host, runtime, span, span * 2)
+}
+
+/// Ticks as the server's timer would, while a command comes at each `period`. Answers how much of
+/// `span` went into the ticks.
+fn run_with_commands(
+    host: &FakeHost,
+    runtime: &mut Runtime,
+    span: Duration,
+    period: Duration,
+) -> Duration {
+    let (end, mut next_command, mut worked) =
+        (host.now() + span, host.now() + period, Duration::ZERO);
     while host.now() < end {
         let started = host.now();
         runtime.tick(host);
@@ -36,6 +47,10 @@ fn run_for(host: &FakeHost, runtime: &mut Runtime, span: Duration) -> Duration {
             Wake::After(wait) => wait.max(MS),
             Wake::Idle => MS * 100,
         });
+        if host.now() >= next_command {
+            host.has_had_command.set(true);
+            next_command = host.now() + period;
+        }
     }
     worked
 }
@@ -75,15 +90,28 @@ fn job_steps(runtime: &Runtime) -> u64 {
 }
 
 #[test]
-fn work_gets_its_share_of_the_time_and_none_while_data_loads() {
+fn work_takes_what_is_idle_and_keeps_a_floor_under_load() {
     let (host, mut runtime) = set_up();
     FakeTask::new(&host, "a", u64::MAX).start(&host, &mut runtime.jobs);
-    let share = MS * 10 * settings::CPU_PERCENT.get() as u32;
-    let worked = run_for(&host, &mut runtime, MS * 1000);
-    assert!(
-        worked <= share + MS && worked >= share * 9 / 10,
-        "{worked:?}"
-    );
+    for (period, percents) in [
+        (MS * 5000, 95..100),
+        (MS * 10, 95..100),
+        (MS * 2, 9..40),
+        (MS / 20, 7..9),
+        (MS * 5000, 95..100),
+    ] {
+        let percent = run_with_commands(&host, &mut runtime, MS * 1000, period).as_millis() / 10;
+        assert!(
+            percents.contains(&percent),
+            "{percent}% at a command every {period:?}"
+        );
+    }
+}
+
+#[test]
+fn no_work_is_done_while_data_loads() {
+    let (host, mut runtime) = set_up();
+    FakeTask::new(&host, "a", u64::MAX).start(&host, &mut runtime.jobs);
     host.status.set(Status {
         loading: true,
         ..Status::default()
