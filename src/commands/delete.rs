@@ -1,14 +1,16 @@
-//! `STREAM.SAFEDEL`, `STREAM.PURGE` and `STREAM.TRIM`.
+//! `STREAM.SAFEDEL`, `STREAM.PURGE`, `STREAM.REAP` and `STREAM.TRIM`.
 
 use super::options::{DRYRUN, FILTER, WAIT, filter};
 use super::{Access, Call, Command};
-use crate::base::args::ANY;
-use crate::base::error::Result;
+use crate::base::args::{ANY, Args};
+use crate::base::error::{Result, refuse};
 use crate::base::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, text};
 use crate::host::Answer;
 use crate::stream::Stream;
-use crate::teardown::{DeleteConsumer, DeleteGroup, DeleteKey, Purge, Safeguards, Trim};
+use crate::teardown::{DeleteConsumer, DeleteGroup, DeleteKey, Purge, Reap, Safeguards, Trim};
+use crate::work::jobs::Rebuilding;
 
+const LAZYFREE: Arg = flag("LAZYFREE");
 const CONSUMER_SCOPE: Arg = block(
     "consumer-scope",
     &[
@@ -29,7 +31,8 @@ pub static SAFEDEL: Command = Command {
     acl_categories: "stream slow",
     args: &[
         key("key", KeyUse::Remove),
-        one_of("scope", &[GROUP_SCOPE, flag("LAZYFREE")]).optional(),
+        GROUP_SCOPE.optional(),
+        LAZYFREE.optional(),
         integer("ms").after("IFIDLE").optional(),
         flag("FORCE").optional(),
         DRYRUN,
@@ -37,6 +40,14 @@ pub static SAFEDEL: Command = Command {
     ],
     run: safedel,
 };
+
+fn rebuilding(args: &Args) -> Rebuilding {
+    if args.has("LAZYFREE") {
+        Rebuilding::IfQuicker
+    } else {
+        Rebuilding::Never
+    }
+}
 
 fn safedel(call: &mut Call) -> Result<Answer> {
     let args = &call.args;
@@ -50,7 +61,12 @@ fn safedel(call: &mut Call) -> Result<Answer> {
         .map(|name| Stream::new(call.host, key).group(name).into());
     match (group, args.optional("CONSUMER")) {
         (None, _) => call.start_job(DeleteKey::new(key, safeguards, args.has("LAZYFREE"))),
-        (Some(group), None) => call.start_job(DeleteGroup::new(group, safeguards)),
+        (Some(group), None) => {
+            call.start_job(DeleteGroup::new(group, safeguards, rebuilding(args)))
+        }
+        (Some(_), Some(_)) if args.has("LAZYFREE") => {
+            refuse!("CONSUMER and LAZYFREE cannot be combined")
+        }
         (Some(group), Some(consumer)) => call.start_job(DeleteConsumer::new(
             group,
             consumer,
@@ -69,11 +85,41 @@ pub static PURGE: Command = Command {
     args: &[
         key("key", KeyUse::Remove),
         text("group"),
-        one_of("which", &[flag("ALL"), FILTER]),
+        one_of(
+            "which",
+            &[block("all", &[flag("ALL"), LAZYFREE.optional()]), FILTER],
+        ),
         DRYRUN,
         WAIT,
     ],
-    run: |call| call.start_job(Purge::new(call.group()?.into(), filter(&call.args)?)),
+    run: |call| {
+        call.start_job(Purge::new(
+            call.group()?.into(),
+            filter(&call.args)?,
+            rebuilding(&call.args),
+        ))
+    },
+};
+
+pub static REAP: Command = Command {
+    name: "stream.reap",
+    summary: "Removes a group's consumers that hold nothing.",
+    complexity: "O(N) in the consumers; with LAZYFREE, in what the stream keeps",
+    access: Access::Write,
+    acl_categories: "stream slow",
+    args: &[
+        key("key", KeyUse::Remove),
+        text("group"),
+        one_of("which", &[integer("ms").after("IDLE"), LAZYFREE]),
+        DRYRUN,
+        WAIT,
+    ],
+    run: |call| {
+        call.start_job(Reap::new(
+            call.group()?.into(),
+            call.args.optional_number("IDLE", ANY)?,
+        ))
+    },
 };
 
 pub static TRIM: Command = Command {

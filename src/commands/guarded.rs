@@ -196,12 +196,12 @@ fn protect(
             };
             call.run_boxed_query(query(call.host, request)?, Some(subject))?
         }
-        Remedy::Job { .. } if !call.caller.can_wait() => {
-            refuse!("it would have to wait, which it cannot in MULTI or a script")
-        }
         Remedy::Job { task, reply } => {
-            let answer =
-                call.run_job(task(target), Purpose::StandIn, true, Report::Native(reply))?;
+            let can_wait = call.caller.can_wait();
+            let Some(task) = task(target, can_wait) else {
+                refuse!("it would have to wait, which it cannot in MULTI or a script")
+            };
+            let answer = call.run_job(task, Purpose::StandIn, can_wait, Report::Native(reply))?;
             answer.unwrap_or(Value::Integer(0).into())
         }
     };

@@ -50,6 +50,7 @@ pub struct Command {
 static TABLE: &[&Command] = &[
     &delete::SAFEDEL,
     &delete::PURGE,
+    &delete::REAP,
     &delete::TRIM,
     &inspect::PENDINGSTATS,
     &inspect::PENDINGSCAN,

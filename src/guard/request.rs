@@ -38,10 +38,11 @@ pub type SafeEquivalent = fn(&dyn Host, &Request, &[Option<Hazard>]) -> Result<V
 /// What the guard does in place of the command, in `protect`.
 pub enum Remedy {
     AtOnce(SafeEquivalent),
-    /// The caller waits for a job, and is refused if it cannot wait. `reply` makes the native
-    /// reply from the number of entries affected.
+    /// The caller waits for a job. For a caller that cannot wait, `task` gives one that ends at once
+    /// or refuses, if there is such a task. `reply` makes the native reply from the number of entries
+    /// affected.
     Job {
-        task: fn(&Target) -> Box<dyn Task>,
+        task: fn(&Target, can_wait: bool) -> Option<Box<dyn Task>>,
         reply: fn(u64) -> Value,
     },
     /// The caller waits for a query. If it cannot wait, the native command runs.

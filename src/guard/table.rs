@@ -12,6 +12,7 @@ use crate::catalog::Scope;
 use crate::host::{Host, require_commands};
 use crate::stream::{GroupInfo, Groups, Stream, cost};
 use crate::teardown::{DeleteConsumer, DeleteGroup, Safeguards};
+use crate::work::jobs::Rebuilding;
 use crate::work::lazyfree;
 
 pub const TABLE: &[GuardedCommand] = &[
@@ -55,12 +56,23 @@ pub const TABLE: &[GuardedCommand] = &[
             })
         },
         remedy: Remedy::Job {
-            task: |target| Box::new(DeleteGroup::new(target.group_name(), Safeguards::default())),
+            task: |target, can_wait| {
+                let rebuilding = if can_wait {
+                    Rebuilding::IfBrief
+                } else {
+                    Rebuilding::AtOnceOrRefuse
+                };
+                Some(Box::new(DeleteGroup::new(
+                    target.group_name(),
+                    Safeguards::default(),
+                    rebuilding,
+                )))
+            },
             reply: |_| Value::Integer(1),
         },
         advice: |request, key| {
             let group = argument(request.target.group());
-            format!("STREAM.SAFEDEL {key} GROUP {group}")
+            format!("STREAM.SAFEDEL {key} GROUP {group} LAZYFREE")
         },
     },
     GuardedCommand {
@@ -89,14 +101,14 @@ pub const TABLE: &[GuardedCommand] = &[
             })
         },
         remedy: Remedy::Job {
-            task: |target| {
-                let (group, consumer) = (target.group_name(), target.consumer());
-                Box::new(DeleteConsumer::new(
-                    group,
-                    consumer,
+            task: |target, can_wait| {
+                let task = DeleteConsumer::new(
+                    target.group_name(),
+                    target.consumer(),
                     None,
                     Safeguards::default(),
-                ))
+                );
+                can_wait.then(|| Box::new(task) as _)
             },
             reply: Value::from,
         },

@@ -182,6 +182,8 @@ pub trait Host {
     fn filled_databases(&self) -> Vec<Db>;
     /// Looks at a key without counting as an access to it.
     fn key_info(&self, key: &[u8]) -> Option<KeyInfo>;
+    /// The Unix time at which a key expires.
+    fn expires_at_ms(&self, key: &[u8]) -> Option<u64>;
     /// What the module knows of a stream without looking at it.
     fn known_shape(&self, key: &[u8]) -> Option<Shape>;
     /// Adds to the group's `dead_lettered` metric.

@@ -24,7 +24,7 @@ impl Listener for CatalogListener<'_> {
             Kind::Job => self.jobs.adopt(host, key),
             Kind::Policy => self.policies.borrow_mut().adopt(host, key).map(drop),
             Kind::Notes => remove_if_orphaned(host, key),
-            Kind::Trash => {
+            Kind::Trash | Kind::Copy => {
                 self.leftovers.notice_trash(Place::new(host.db(), key));
                 Ok(())
             }

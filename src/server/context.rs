@@ -189,6 +189,10 @@ impl Host for Context {
         keys::info(self, key)
     }
 
+    fn expires_at_ms(&self, key: &[u8]) -> Option<u64> {
+        keys::expires_at_ms(self, key)
+    }
+
     fn known_shape(&self, key: &[u8]) -> Option<Shape> {
         self.module()?.sizes.shape_of(key)
     }

@@ -9,6 +9,7 @@ use std::ffi::c_int;
 use std::marker::PhantomData;
 
 const LRU_TOLERANCE_MS: u64 = 5000;
+const MOST_READINGS: usize = 8;
 
 /// From 7.2 a key can be opened with no side effects at all.
 fn looks_leave_no_trace() -> bool {
@@ -71,6 +72,23 @@ pub fn info(context: &Context, key: &[u8]) -> Option<KeyInfo> {
             length: api!(RedisModule_ValueLength)(key.0) as u64,
             expires: api!(RedisModule_GetExpire)(key.0) != i64::from(raw::REDISMODULE_NO_EXPIRE),
         })
+    }
+}
+
+pub fn expires_at_ms(context: &Context, key: &[u8]) -> Option<u64> {
+    // SAFETY: the handle is open, and only read.
+    unsafe {
+        let key = OpenKey::new(context, key)?;
+        if let Some(absolute) = optional_api!(RedisModule_GetAbsExpire) {
+            return absolute(key.0).try_into().ok();
+        }
+        // Redis 6.2.6 tells only the time left, so the clock must not move during the call.
+        let (now, time_left) = (api!(RedisModule_Milliseconds), api!(RedisModule_GetExpire));
+        let readings = std::iter::repeat_with(|| (now(), time_left(key.0), now()));
+        let (now_ms, left_ms, _) = readings
+            .take(MOST_READINGS)
+            .find(|(before, _, after)| before == after)?;
+        Some(now_ms as u64 + u64::try_from(left_ms).ok()?)
     }
 }
 

@@ -42,6 +42,8 @@ pub enum Kind {
     Trash,
     /// The delays and reasons of one group's pending entries.
     Notes,
+    /// The stream that a rebuild is filling.
+    Copy,
 }
 
 impl Kind {
@@ -51,14 +53,21 @@ impl Kind {
             Kind::Policy => "policy:",
             Kind::Trash => "trash:",
             Kind::Notes => "notes:",
+            Kind::Copy => "copy:",
         }
     }
 
     pub fn of(key: &[u8]) -> Option<Self> {
         let rest = key.strip_prefix(PREFIX.as_bytes())?;
-        [Kind::Job, Kind::Policy, Kind::Trash, Kind::Notes]
-            .into_iter()
-            .find(|kind| rest.starts_with(kind.word().as_bytes()))
+        [
+            Kind::Job,
+            Kind::Policy,
+            Kind::Trash,
+            Kind::Notes,
+            Kind::Copy,
+        ]
+        .into_iter()
+        .find(|kind| rest.starts_with(kind.word().as_bytes()))
     }
 
     /// The key of this kind that belongs to one group.

@@ -272,6 +272,25 @@ impl<'a> Group<'a> {
         self.stream.host.write(c"XCLAIM", &args).map(drop)
     }
 
+    /// One `XNACK`, from Redis 8.8: the entries stay pending, with no owner.
+    pub fn release<'i>(
+        self,
+        ids: impl ExactSizeIterator<Item = &'i [u8]>,
+        options: &[&[u8]],
+    ) -> Result<()> {
+        let count = ids.len().to_string();
+        let mut args = vec![
+            self.stream.key,
+            self.name,
+            b"FAIL",
+            b"IDS",
+            count.as_bytes(),
+        ];
+        ids.for_each(|id| args.push(id));
+        args.extend(options);
+        self.stream.host.write(c"XNACK", &args).map(drop)
+    }
+
     /// [`Group::claim`] that also sets each entry's delivery count.
     pub fn claim_with_counts(
         self,

@@ -5,7 +5,7 @@ use crate::base::resp::{Malformed, Reader};
 use crate::base::value::Bytes;
 
 /// One row of `XINFO GROUPS`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GroupInfo {
     pub name: Bytes,
     pub consumers: u64,

@@ -143,10 +143,27 @@ impl<'a> Stream<'a> {
 
     /// `XADD` with an automatic ID.
     pub fn append<'f>(self, fields: impl Iterator<Item = &'f [u8]>) -> Result<Id> {
+        self.append_as(b"*", fields)
+    }
+
+    pub fn append_as<'f>(self, id: &[u8], fields: impl Iterator<Item = &'f [u8]>) -> Result<Id> {
         let mut args = Vec::with_capacity(32);
-        args.extend([self.key, b"*"]);
+        args.extend([self.key, id]);
         fields.for_each(|field| args.push(field));
         Ok(self.host.write(c"XADD", &args)?.reader().id()?)
+    }
+
+    /// One `XDEL`; counts the entries that were there.
+    pub fn delete_entries(self, ids: &[Id]) -> Result<u64> {
+        if ids.is_empty() {
+            return Ok(0);
+        }
+        let texts: Vec<_> = ids.iter().map(|id| id.text()).collect();
+        let args: Vec<_> = [self.key]
+            .into_iter()
+            .chain(texts.iter().map(|text| &**text))
+            .collect();
+        self.host.write(c"XDEL", &args)?.count()
     }
 
     /// Removes exactly the oldest `entries`. The caller bounds how many.

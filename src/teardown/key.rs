@@ -10,7 +10,7 @@ use crate::host::access::{Need, Right};
 use crate::host::{Host, ServerFault, WorkLimit, require_commands};
 use crate::stored::{Fields, Kind};
 use crate::stream::{GroupInfo, Groups, Id, Stream};
-use crate::work::jobs::{Flow, JobKind, Task, Turn};
+use crate::work::jobs::{Flow, JobKind, Method, Task, Turn};
 use crate::work::lazyfree::{self, Backlog};
 use crate::work::{Effect, Place, Subject};
 use std::ops::ControlFlow;
@@ -33,6 +33,7 @@ pub struct DeleteKey {
     key: Bytes,
     safeguards: Safeguards,
     lazyfree: bool,
+    method: Method,
     trash: Bytes,
     phase: Phase,
     drain: Drain,
@@ -49,6 +50,7 @@ impl DeleteKey {
             key: key.to_vec(),
             safeguards,
             lazyfree,
+            method: Method::Paced,
             trash: Bytes::new(),
             phase: Phase::Draining(None),
             drain: Drain::new(),
@@ -147,7 +149,9 @@ impl Task for DeleteKey {
         } else {
             MAX_LISTED_GROUPS
         };
-        let groups = match stream.groups_up_to(limit)? {
+        let groups = stream.groups_up_to(limit)?;
+        self.method = Method::Lazyfree;
+        let groups = match groups {
             Groups::Listed(groups) => groups,
             Groups::TooMany(groups) if self.safeguards.if_idle_ms.is_some() => {
                 return Err(stream.too_many_groups(groups));
@@ -166,15 +170,22 @@ impl Task for DeleteKey {
         turn.counts.total = Some(pending);
 
         let has_few_parts = weight <= FREED_AT_ONCE && found.length <= SMALL_BODY;
+        let is_small = has_few_parts && is_light(stream);
+        let goes_whole = self.lazyfree
+            || (has_few_parts && !is_small)
+            || groups.len() as u64 > MAX_LISTED_GROUPS;
+        if !goes_whole {
+            self.method = Method::Paced;
+        }
         if turn.origin.dry_run {
             self.phase = Phase::Freeing(None);
-        } else if has_few_parts && is_light(stream) {
+        } else if is_small {
             if groups.is_empty() && turn.host.has_fault(ServerFault::UnlinkNeedsAGroup) {
                 lazyfree::pad(stream, &groups)?;
             }
             turn.host.write(c"UNLINK", &[&key])?;
             self.phase = Phase::Freeing(None);
-        } else if has_few_parts || self.lazyfree || groups.len() as u64 > MAX_LISTED_GROUPS {
+        } else if goes_whole {
             lazyfree::unlink(stream, &groups)?;
             self.phase = Phase::Freeing(Backlog::now(turn.host));
         } else {
@@ -212,6 +223,10 @@ impl Task for DeleteKey {
             },
         }
         Ok(Flow::More)
+    }
+
+    fn method(&self) -> Method {
+        self.method
     }
 
     fn targets(&self) -> Vec<Subject<'_>> {

@@ -1,4 +1,4 @@
-//! Undoes the fences, pads and trash keys whose job has gone.
+//! Undoes the fences, pads, trash keys and copies whose job has gone.
 //!
 //! A stream can be copied, renamed or migrated without its job's stored key, and that key can be
 //! evicted or lost in a crash.
@@ -10,7 +10,7 @@ use crate::host::{Host, Level};
 use crate::stored::{self, Kind};
 use crate::stream::{GroupInfo, Stream};
 use crate::work::fence::{Fence, deletion_key, has_deletion_job, is_fenced};
-use crate::work::jobs::Jobs;
+use crate::work::jobs::{Jobs, Method, Record};
 use crate::work::lazyfree::{self, is_pad};
 use crate::work::{Effect, Gate, Place};
 use std::collections::BTreeSet;
@@ -22,8 +22,8 @@ const RETRY: Duration = Duration::from_millis(250);
 #[derive(Default)]
 pub struct Leftovers {
     to_check: BTreeSet<Place>,
-    /// The trash keys that the current scan has found. They are checked when it ends, because it
-    /// may not have reached their jobs yet.
+    /// The trash keys and copies that the current scan has found. They are checked when it ends,
+    /// because it may not have reached their jobs yet.
     trash_seen: BTreeSet<Place>,
     /// A failure is logged once for each key.
     reported: BTreeSet<Place>,
@@ -96,16 +96,21 @@ fn clean_up(stream: Stream, jobs: &Jobs) -> Result<()> {
     // fails with `TRYAGAIN`.
     stored::exists(stream.host, &Kind::Job.key(stream.key, ""))?;
     match Kind::of(stream.key) {
-        Some(Kind::Trash) => remove_trash(stream, jobs),
+        Some(Kind::Trash | Kind::Copy) => remove_trash(stream, jobs),
         _ => remove_marks(stream, jobs),
     }
 }
 
 fn remove_trash(trash: Stream, jobs: &Jobs) -> Result<()> {
-    if jobs
-        .active()
-        .any(|job| Kind::Trash.key(&job.key, &job.origin.id) == trash.key)
-    {
+    let is_owner = |job: &Record| {
+        let kind = if job.method == Method::Rebuild {
+            Kind::Copy
+        } else {
+            Kind::Trash
+        };
+        kind.key(&job.key, &job.origin.id) == trash.key
+    };
+    if jobs.active().any(is_owner) {
         return Ok(());
     }
     lazyfree::list_and_unlink(trash)?;

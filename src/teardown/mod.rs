@@ -7,6 +7,8 @@ mod handover;
 mod key;
 mod leftovers;
 mod purge;
+mod reap;
+mod rebuild;
 mod safeguards;
 mod trim;
 
@@ -15,6 +17,7 @@ pub use group::DeleteGroup;
 pub use key::DeleteKey;
 pub use leftovers::Leftovers;
 pub use purge::Purge;
+pub use reap::{Reap, is_leaked, reapable_consumers};
 pub use safeguards::Safeguards;
 pub use trim::{Trim, Trimmer};
 

@@ -1,17 +1,22 @@
 //! `STREAM.PURGE`: drops the pending entries that match a filter.
 
+use super::rebuild::{Omission, Rebuild, Slicing, or_paced};
 use crate::base::error::Result;
 use crate::host::access::{Need, Right};
 use crate::host::require_commands;
 use crate::stored::Fields;
-use crate::stream::{Filter, Group, GroupName, GroupSize, QUICKLY_LISTED_CONSUMERS, Row, Walk};
-use crate::work::jobs::{Flow, JobKind, Task, Turn};
+use crate::stream::{Filter, Group, GroupName, GroupSize, Id, QUICKLY_LISTED_CONSUMERS, Row, Walk};
+use crate::work::jobs::{Flow, JobKind, Method, Rebuilding, Task, Turn};
 use crate::work::{Effect, Subject};
 
 pub struct Purge {
     target: GroupName,
     filter: Filter,
     walk: Walk,
+    /// Neither is stored. A job that is picked up cannot know whether its group was rewound
+    /// meanwhile, so it is paced.
+    rebuilding: Rebuilding,
+    rebuild: Rebuild,
 }
 
 impl Purge {
@@ -20,11 +25,13 @@ impl Purge {
         loaders: &[|fields| Ok(Box::new(Self::load_v1(fields)?))],
     };
 
-    pub fn new(target: GroupName, filter: Filter) -> Self {
+    pub fn new(target: GroupName, filter: Filter, rebuilding: Rebuilding) -> Self {
         Self {
             target,
             filter,
             walk: Walk::default(),
+            rebuilding,
+            rebuild: Rebuild::default(),
         }
     }
 
@@ -36,9 +43,26 @@ impl Purge {
             range: fields.range("range")?,
             orphans: fields.flag("orphans")?,
         };
-        let mut task = Self::new(fields.group_name()?, filter);
+        let mut task = Self::new(fields.group_name()?, filter, Rebuilding::Never);
         task.walk = task.filter.walk(fields.range("remaining")?);
         Ok(task)
+    }
+
+    /// Drops what is pending now. The filter lets every entry through.
+    fn start_rebuild(&mut self, turn: &mut Turn) -> Result<()> {
+        let group = self.target.on(turn.host);
+        let info = group.require()?;
+        let last = group
+            .pending_range(info.size())?
+            .map_or(Id::MIN, |ids| *ids.end());
+        // A group that was rewound would deliver some of these IDs anew during the copy.
+        let slicing = if info.position < last {
+            Slicing::Never
+        } else {
+            Slicing::IfQuickerThan(info.pending)
+        };
+        self.rebuild
+            .start(group, Omission::PendingUpTo(last), slicing, turn)
     }
 
     /// How many entries the walk will examine, where that is cheap to know.
@@ -88,11 +112,31 @@ impl Task for Purge {
         require_commands(turn.host, &[c"XACK"])?;
         self.walk = self.filter.walk(group.pending_range(size)?);
         turn.counts.total = self.total(group, size)?;
+        if self.rebuilding != Rebuilding::Never {
+            or_paced(self.start_rebuild(turn), turn)?;
+        }
         Ok(true)
+    }
+
+    fn method(&self) -> Method {
+        self.rebuild.method()
+    }
+
+    fn rebuilding(&self) -> Rebuilding {
+        self.rebuilding
+    }
+
+    fn rebuild_instead(&mut self, turn: &mut Turn, _: Rebuilding) -> Result<Flow> {
+        or_paced(self.start_rebuild(turn), turn)?;
+        Ok(Flow::done_if(self.rebuild.is_done()))
     }
 
     fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
         let group = self.target.on(turn.host);
+        if self.method() == Method::Rebuild {
+            or_paced(self.rebuild.step(group, turn), turn)?;
+            return Ok(Flow::done_if(self.rebuild.is_done()));
+        }
         let (now_ms, started_ms) = (turn.host.now_ms(), turn.origin.started_ms);
         // Entries first delivered after the command are spared. The walk's range leaves out most of
         // them, but a group that was rewound delivers old IDs again.

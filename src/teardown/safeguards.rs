@@ -27,11 +27,12 @@ impl Safeguards {
         consumers: u64,
         doing: &str,
         estimate_ms: u64,
+        way_round: &str,
     ) -> Result<()> {
         if !self.force && consumers > settings::MAX_CONSUMERS.get() {
             refuse!(
                 "{owner} has {} consumers, and {doing} them is one step that would stall the \
-                 server for about {estimate_ms} ms; add FORCE to accept that",
+                 server for about {estimate_ms} ms; add {way_round}FORCE to accept that",
                 count(consumers)
             );
         }
@@ -43,7 +44,13 @@ impl Safeguards {
             format!("group {}", shown(&info.name)),
             cost::free_consumers_ms(info.consumers),
         );
-        self.refuse_stall(&owner, info.consumers, "freeing", estimate_ms)
+        self.refuse_stall(
+            &owner,
+            info.consumers,
+            "freeing",
+            estimate_ms,
+            "LAZYFREE to avoid that, or ",
+        )
     }
 
     pub(super) fn allow_listing(self, stream: Stream, groups: &[GroupInfo]) -> Result<()> {
@@ -57,6 +64,7 @@ impl Safeguards {
             consumers,
             "checking",
             cost::list_consumers_ms(consumers),
+            "",
         )
     }
 

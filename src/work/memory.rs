@@ -2,7 +2,8 @@
 //!
 //! Being over the limit is not enough to refuse: a server that evicts hovers around it.
 
-use crate::base::error::{Code, Result};
+use crate::base::error::{Code, Result, refuse};
+use crate::base::text::size;
 use crate::host::Host;
 
 /// The server evicts only when a client sends a command, so background work stops this far over
@@ -41,4 +42,47 @@ pub fn require_memory(host: &dyn Host) -> Result<()> {
 
 pub fn has_room_in_background(host: &dyn Host) -> bool {
     !host.status().over_memory_limit || (host.memory_ratio() <= LARGEST_OVERSHOOT && !is_full(host))
+}
+
+/// What a copy that takes a while leaves to the clients: this fraction of the limit, up to
+/// [`LARGEST_RESERVE`].
+const RESERVE_DIVISOR: u64 = 20;
+const LARGEST_RESERVE: u64 = 32 << 20;
+
+/// Refuses a temporary copy of data that could cause an eviction or a client's `OOM`. A brief one is
+/// followed at once by the freeing of its original.
+pub fn require_room_for_copy(host: &dyn Host, bytes: u64, is_brief: bool) -> Result<()> {
+    // That makes nothing worse on a server that already refuses writes.
+    if is_brief && is_full(host) {
+        return Ok(());
+    }
+    let memory = host.info(c"memory");
+    let number = |field| memory.number(field).filter(|&bytes| bytes > 0);
+    let (limit, used, limit_name) = match number("maxmemory") {
+        // The ratio leaves out the buffers that do not count towards the limit.
+        Some(limit) => (
+            limit,
+            (limit as f64 * f64::from(host.memory_ratio())) as u64,
+            "maxmemory",
+        ),
+        None => (
+            number("total_system_memory").unwrap_or(u64::MAX),
+            number("used_memory").unwrap_or(0),
+            "the machine's memory",
+        ),
+    };
+    let reserve = if is_brief {
+        0
+    } else {
+        (limit / RESERVE_DIVISOR).clamp(1, LARGEST_RESERVE)
+    };
+    let (needed, spare) = (bytes.saturating_add(reserve), limit.saturating_sub(used));
+    if spare < needed {
+        refuse!(
+            "the copy needs {} of room under {limit_name}, and there is {}",
+            size(needed),
+            size(spare)
+        );
+    }
+    Ok(())
 }

@@ -15,8 +15,8 @@ mod watch;
 
 pub use budget::{Budget, Share, Wake};
 pub use gate::{Effect, Gate};
-pub use memory::require_memory;
+pub use memory::{require_memory, require_room_for_copy};
 pub use place::{Place, Swap};
 pub use queries::{Queries, Query};
 pub use replicas::Replicas;
-pub use watch::{Loss, Subject, Watch, Watchlist};
+pub use watch::{Changes, Loss, Subject, Watch, Watchlist};

@@ -2,7 +2,8 @@
 //! or group that merely has the same name.
 
 use super::{Place, Swap};
-use crate::base::error::Code;
+use crate::base::error::{Code, Result};
+use crate::base::panics::catch_panic;
 use crate::base::value::Bytes;
 use crate::host::{Db, Host};
 use crate::stream::{Group, GroupName, Stream};
@@ -63,13 +64,22 @@ impl Loss {
     }
 }
 
+/// What was done to a stream that is still the same one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Changes {
+    /// By `XGROUP SETID`, on any of its groups.
+    pub is_repositioned: bool,
+    /// By `XSETID`.
+    pub is_renumbered: bool,
+}
+
 struct Target {
     home: Cell<Db>,
     db: Cell<Db>,
     key: RefCell<Bytes>,
     group: Option<Bytes>,
     loss: Cell<Option<Loss>>,
-    repositioned: Cell<bool>,
+    changes: Cell<Changes>,
 }
 
 impl Target {
@@ -99,8 +109,8 @@ impl Watch {
         }
     }
 
-    pub fn take_repositioned(&self) -> bool {
-        self.0.repositioned.take()
+    pub fn take_changes(&self) -> Changes {
+        self.0.changes.take()
     }
 }
 
@@ -111,6 +121,7 @@ pub struct Watchlist {
     by_key: RefCell<HashMap<Bytes, Vec<Weak<Target>>>>,
     /// The targets that are between the two events of one `RENAME` or `MOVE`.
     in_transit: RefCell<Vec<Rc<Target>>>,
+    is_overlooking: Cell<bool>,
 }
 
 impl Watchlist {
@@ -123,7 +134,7 @@ impl Watchlist {
             key: RefCell::new(key.to_vec()),
             group: group.map(<[u8]>::to_vec),
             loss: Cell::new(None),
-            repositioned: Cell::new(true),
+            changes: Cell::default(),
         });
         self.enlist(&target);
         Watch(target)
@@ -177,6 +188,14 @@ impl Watchlist {
         all
     }
 
+    /// Runs `swap`, which replaces a stream with a faithful copy. Work on that stream carries on.
+    pub fn overlook(&self, swap: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.is_overlooking.set(true);
+        let outcome = catch_panic(swap);
+        self.is_overlooking.set(false);
+        outcome
+    }
+
     /// A keyspace event in the selected database. True if it concerned a watched key.
     pub fn notice(&self, host: &dyn Host, event: &[u8], key: &[u8]) -> bool {
         let here = || self.at(host.db(), key);
@@ -186,6 +205,7 @@ impl Watchlist {
             targets
         };
         let concerned = match event {
+            _ if self.is_overlooking.get() => return false,
             b"del" | b"expired" | b"evicted" | b"restore" | b"copy_to" => lose_all(Loss::Deleted),
             b"rename_from" | b"move_from" => {
                 self.in_transit.replace(lose_all(Loss::Moved));
@@ -200,10 +220,13 @@ impl Watchlist {
                 }
                 overwritten
             }
-            b"xgroup-setid" => {
-                here()
-                    .iter()
-                    .for_each(|target| target.repositioned.set(true));
+            b"xgroup-setid" | b"xsetid" => {
+                for target in here() {
+                    target.changes.update(|changes| Changes {
+                        is_repositioned: changes.is_repositioned || event == b"xgroup-setid",
+                        is_renumbered: changes.is_renumbered || event == b"xsetid",
+                    });
+                }
                 return false;
             }
             // The event does not say which group was destroyed. So check now, before a new group

@@ -213,6 +213,9 @@ impl Host for FakeHost {
     fn without_touching(&self, _: &[u8], reads: &mut dyn FnMut()) {
         reads();
     }
+    fn expires_at_ms(&self, _: &[u8]) -> Option<u64> {
+        None
+    }
     fn subscribe_to_keyspace(&self) {}
     fn listen_for_commands(&self) {
         self.has_had_command.set(false);

@@ -1,14 +1,10 @@
 //! `REAP`: deletes the consumers that hold nothing and have not been seen for a while.
 
 use super::Activity;
-use crate::base::error::{Result, refuse};
-use crate::base::settings::MAX_CONSUMERS;
-use crate::base::text::count;
-use crate::lease::PARKING_CONSUMER;
+use crate::base::error::Result;
 use crate::policy::duty::{Duty, DutyTurn, Next};
-use crate::stream::cost;
+use crate::teardown::{is_leaked, reapable_consumers};
 use crate::work::Effect;
-use crate::work::fence::is_fence_label;
 use std::time::Duration;
 
 pub struct ReapDuty {
@@ -24,22 +20,8 @@ impl Duty for ReapDuty {
             return Ok(Next::AfterNextReview);
         }
         let (group, started) = (turn.group(), turn.host.now());
-        let consumers = group.require()?.consumers;
-        if consumers > MAX_CONSUMERS.get() {
-            refuse!(
-                "reaping would have to list {} consumers in one step of about {} ms; raise \
-                 max-consumers for a while to accept that",
-                count(consumers),
-                cost::list_consumers_ms(consumers)
-            );
-        }
-        let mut unseen = group.consumers()?;
-        unseen.retain(|consumer| {
-            consumer.pending == 0
-                && consumer.idle_ms >= self.unseen_ms
-                && !is_fence_label(&consumer.name)
-                && consumer.name != PARKING_CONSUMER
-        });
+        let mut unseen = reapable_consumers(group)?;
+        unseen.retain(|consumer| is_leaked(consumer, self.unseen_ms));
         if !unseen.is_empty() {
             turn.require_writable(Effect::Remove)?;
         }

@@ -1,5 +1,6 @@
 //! Jobs: long operations with a record, an ID and, if they change data, a stored form.
 
+mod copy;
 #[cfg(test)]
 pub mod fake;
 mod job;
@@ -11,8 +12,9 @@ mod task;
 mod tests;
 mod waiting;
 
-pub use record::{Counts, Record, SkipCause, State};
+pub use copy::{copy_key, discard_copy};
+pub use record::{Counts, Method, Record, SkipCause, State};
 pub use registry::{Control, Jobs, Purpose};
 pub use stored_form::{JobKind, StoredJob, bare_request_key, load_task, state_key};
-pub use task::{EntryLock, Flow, Origin, Task, Turn};
+pub use task::{EntryLock, Flow, Origin, Rebuilding, Task, Turn};
 pub use waiting::{Report, WaitingClient};

@@ -37,6 +37,26 @@ impl State {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    /// Page by page, on the main thread.
+    Paced,
+    /// The whole stream goes to the server's background thread.
+    Lazyfree,
+    /// The same, and a copy of what must stay takes its place.
+    Rebuild,
+}
+
+impl Method {
+    fn word(self) -> &'static str {
+        match self {
+            Method::Paced => "paced",
+            Method::Lazyfree => "lazyfree",
+            Method::Rebuild => "rebuild",
+        }
+    }
+}
+
 /// Why a job left an entry alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SkipCause {
@@ -75,6 +95,8 @@ pub struct Counts {
     pub orphans_dropped: Option<u64>,
     pub blocked_by: Option<Bytes>,
     pub skipped_because: BTreeMap<SkipCause, u64>,
+    /// Why a job that may rebuild does not.
+    pub paced_because: Option<String>,
 }
 
 impl Counts {
@@ -106,6 +128,7 @@ pub struct Record {
     pub group: Option<Bytes>,
     pub needs: Vec<Need>,
     pub state: State,
+    pub method: Method,
     pub counts: Counts,
     pub error: Option<String>,
     pub waiting_for: Option<&'static str>,
@@ -126,6 +149,7 @@ impl Record {
             group: subject.group.map(<[u8]>::to_vec),
             needs: task.needs(),
             state: State::Queued,
+            method: task.method(),
             pace_from: None,
             counts,
             error: None,
@@ -194,6 +218,8 @@ impl Record {
             "orphans-dropped" => self.counts.orphans_dropped,
             "blocked-by" => self.counts.blocked_by.as_deref(),
             "skipped-because" => Value::Map(causes.collect()),
+            "method" => self.method.word(),
+            "paced-because" => self.counts.paced_because.as_deref(),
         }
     }
 
@@ -214,6 +240,9 @@ impl Record {
         if let Some(ended_ms) = self.ended_ms {
             let (affected, elapsed) = (self.counts.affected, self.elapsed_ms(ended_ms));
             let _ = write!(line, ", {affected} affected in {elapsed} ms");
+            if self.method == Method::Rebuild {
+                line.push_str(", by a rebuild");
+            }
         }
         if let Some(error) = &self.error {
             let _ = write!(line, ": {error}");

@@ -112,12 +112,22 @@ impl Jobs {
         }
         let same = |job: &&mut Job| job.is_for(db, &key) && job.record.origin.dry_run == dry_run;
         if let Some(job) = self.active.iter_mut().find(same) {
-            if purpose == Purpose::StandIn {
+            let affected_before = job.record.counts.affected;
+            job.rebuild_instead(host, task.rebuilding())?;
+            if purpose == Purpose::StandIn && !job.record.state.has_ended() {
+                if !caller.can_wait() {
+                    refuse!(
+                        "job {} is doing that, and MULTI or a script cannot wait for it",
+                        job.record.origin.id
+                    );
+                }
                 job.stand_in(host, caller);
             }
+            let record = job.record.clone();
+            self.retire_ended(host);
             return Ok(Some(Started {
-                record: job.record.clone(),
-                affected_before: job.record.counts.affected,
+                record,
+                affected_before,
             }));
         }
         self.require_room(host, &*task, dry_run)?;
@@ -125,7 +135,7 @@ impl Jobs {
         let origin = Origin::new(host, caller, dry_run);
         let mut record = Record::new(origin, db, &*task, Counts::default());
         record.run(host.now());
-        let mut job = Job::new(record, task, key, None, host.now());
+        let mut job = Job::new(record, task, key, None, self.watchlist.clone(), host.now());
         let (task, mut turn) = job.turn(host, Deadline::after(host.clock(), settings::slice()));
         if !task.begin(&mut turn)? {
             return Ok(None);
@@ -139,7 +149,7 @@ impl Jobs {
         job.first_slice(host);
         let record = job.record.clone();
         if !record.state.has_ended() {
-            job.watch_targets(host, &self.watchlist);
+            job.watch_targets(host);
         }
         self.active.push_back(job);
         self.retire_ended(host);
@@ -215,8 +225,15 @@ impl Jobs {
         let mut record = Record::new(origin, host.db(), &*task, counts);
         record.state = state;
         host.log(Level::Notice, &record.log_line("picked up"));
-        let mut job = Job::new(record, task, key.to_vec(), Some(version), host.now());
-        job.watch_targets(host, &self.watchlist);
+        let mut job = Job::new(
+            record,
+            task,
+            key.to_vec(),
+            Some(version),
+            self.watchlist.clone(),
+            host.now(),
+        );
+        job.watch_targets(host);
         self.active.push_back(job);
         Ok(())
     }

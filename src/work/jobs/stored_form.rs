@@ -125,6 +125,7 @@ impl StoredJob {
                 skipped: fields.optional_number("skipped")?,
                 orphans_dropped: fields.optional_number("orphans-dropped")?,
                 blocked_by: None,
+                paced_because: None,
                 skipped_because,
             },
             task,

@@ -1,13 +1,13 @@
 //! What each kind of job implements.
 
-use super::Counts;
+use super::{Counts, Method};
 use crate::base::error::Result;
 use crate::base::pace::Deadline;
 use crate::base::value::Bytes;
 use crate::host::access::Need;
 use crate::host::{BanInForce, Caller, Host, User};
 use crate::stored::Fields;
-use crate::work::{Effect, Place, Subject};
+use crate::work::{Changes, Effect, Place, Subject, Watchlist};
 use std::time::Duration;
 
 /// The facts about a job that never change.
@@ -42,8 +42,9 @@ pub struct Turn<'a> {
     pub deadline: Deadline,
     pub origin: &'a Origin,
     pub counts: &'a mut Counts,
-    /// `XGROUP SETID` ran on the stream since the last step, or may have.
-    pub repositioned: bool,
+    /// What was done to the target since the last step.
+    pub changes: Changes,
+    pub watchlist: &'a Watchlist,
     /// In a dry run the task must only count, so its writes fail.
     pub(super) _write_ban: Option<BanInForce<'a>>,
 }
@@ -60,6 +61,18 @@ impl Flow {
     pub fn done_if(finished: bool) -> Self {
         if finished { Flow::Done } else { Flow::More }
     }
+}
+
+/// When a request lets its job rebuild the stream, in place of working page by page.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rebuilding {
+    Never,
+    /// `LAZYFREE`.
+    IfQuicker,
+    /// For a guarded command: if that takes one step, or if there is no other way.
+    IfBrief,
+    /// For a guarded command that cannot wait.
+    AtOnceOrRefuse,
 }
 
 /// Names the entries that a job works on, if a second job on the same entries could do harm.
@@ -94,6 +107,18 @@ pub trait Task {
     /// A guarded command now waits for this job. The job may end `done` only when the data is as
     /// the native command would leave it.
     fn match_native_command(&mut self) {}
+
+    fn method(&self) -> Method {
+        Method::Paced
+    }
+    fn rebuilding(&self) -> Rebuilding {
+        Rebuilding::Never
+    }
+    /// The request for this paced job has come again, and now allows a rebuild. After an error the
+    /// job goes on as it was.
+    fn rebuild_instead(&mut self, _turn: &mut Turn, _rebuilding: Rebuilding) -> Result<Flow> {
+        Ok(Flow::More)
+    }
 
     /// One page of work. It is called again until the deadline is due. If `turn.origin.dry_run`
     /// is set, this and `begin` must count without writing.

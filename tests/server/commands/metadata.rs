@@ -8,6 +8,7 @@ use crate::support::checks::assert_mentions;
 const CALLS: &[(&str, &[&str])] = &[
     ("STREAM.SAFEDEL k GROUP g CONSUMER c HANDOVER h", &["k"]),
     ("STREAM.PURGE k g ALL", &["k"]),
+    ("STREAM.REAP k g IDLE 1", &["k"]),
     ("STREAM.TRIM k WAIT", &["k"]),
     ("STREAM.PENDINGSTATS k g", &["k"]),
     ("STREAM.PENDINGSCAN k g 0", &["k"]),
@@ -148,8 +149,9 @@ fn command_docs_give_every_option_where_the_server_has_them() {
         ),
         (
             "STREAM.PURGE",
-            "ALL CONSUMER DRYRUN IDLE MINDELIVERIES ORPHANS RANGE WAIT",
+            "ALL CONSUMER DRYRUN IDLE LAZYFREE MINDELIVERIES ORPHANS RANGE WAIT",
         ),
+        ("STREAM.REAP", "DRYRUN IDLE LAZYFREE WAIT"),
         ("STREAM.TRIM", "DRYRUN WAIT"),
     ] {
         let mut found = tokens(&call!(client, "COMMAND", "DOCS", name)[1]);

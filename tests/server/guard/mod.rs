@@ -42,10 +42,15 @@ fn settled(setup: ServerBuilder) -> (Server, Client) {
     (server, client)
 }
 
-/// A guarded command over [`SIZE`] entries lasts for seconds here.
+/// A guarded command over [`SIZE`] entries lasts for seconds here. The other group has too many
+/// consumers for a rebuild.
 fn slow_guard() -> (Server, Client) {
     let (server, mut client) = settled(guard("protect").module_args("slice-us 50 cpu-percent 5"));
-    holding(SIZE).replace(&mut client, "s");
+    let audit = Group::new("audit").consumers("c", 300, 0);
+    entries(10)
+        .group(audit)
+        .group(backlog("g", SIZE))
+        .replace(&mut client, "s");
     (server, client)
 }
 

@@ -159,13 +159,17 @@ fn a_cancelled_job_answers_an_error_and_a_lost_caller_leaves_it_running() {
 }
 
 #[test]
-fn xgroup_is_refused_where_the_caller_cannot_wait_or_the_job_needs_force() {
+fn xgroup_is_refused_where_it_cannot_rebuild_and_the_caller_cannot_wait_or_the_job_needs_force() {
     let (_server, mut client) = settled(guard("protect").module_args("max-consumers 1000"));
-    plant(&mut client, "s");
+    let other = || backlog("h", PENDING);
+    holding(PENDING).group(other()).restore(&mut client, "s");
     let before = client.snapshot("s");
     for route in Route::UNABLE_TO_WAIT {
         let safe = "STREAM.SAFEDEL s GROUP g";
-        assert_mentions(&route.fail(&mut client, DESTROY), &[safe]);
+        assert_mentions(
+            &route.fail(&mut client, DESTROY),
+            &[safe, "MULTI", "pending entries (3,000)"],
+        );
         assert_mentions(
             &route.fail(&mut client, DELCONSUMER),
             &[safe, "CONSUMER alice"],
@@ -174,13 +178,68 @@ fn xgroup_is_refused_where_the_caller_cannot_wait_or_the_job_needs_force() {
     assert!(client.snapshot("s") == before);
 
     let crowd = Group::new("g").consumers("c", 2000, now_ms());
-    entries(1).group(crowd).replace(&mut client, "s");
+    entries(1)
+        .group(crowd)
+        .group(other())
+        .replace(&mut client, "s");
     assert_mentions(
         &client.fail(DESTROY),
         &["STREAM.SAFEDEL s GROUP g", "FORCE"],
     );
     assert_eq!(client.run("XINFO GROUPS s")[0]["consumers"], 2000);
     assert_eq!(interventions(&mut client), [0, 5, 0]);
+}
+
+#[test]
+fn xgroup_destroy_rebuilds_by_every_route_even_behind_a_paused_job() {
+    let (_server, mut client) = settled(guard("protect").module_args("max-consumers 1000"));
+    let crowd = entries(10)
+        .group(Group::new("audit"))
+        .group(Group::new("g").consumers("c", 2000, 0));
+    for route in Route::ALL {
+        for (stream, has_job) in [
+            (holding(SIZE), false),
+            (holding(SIZE), true),
+            (crowd.clone(), false),
+        ] {
+            stream.replace(&mut client, "s");
+            if has_job {
+                client.start_paused("STREAM.SAFEDEL s GROUP g");
+            }
+            assert_frees_lazily(&mut client, 1, |client| {
+                assert_eq!(route.run(client, DESTROY), 1)
+            });
+            let job = &client.run("STREAM.JOB LIST")[0];
+            assert!(
+                job["state"] == "done" && job["method"] == "rebuild",
+                "{job:?}"
+            );
+            assert_eq!(client.group_names("s"), ["audit"]);
+            assert_eq!(client.run("KEYS *").texts(), ["s"]);
+        }
+    }
+    plant(&mut client, "s");
+    client.atomically([DESTROY, "XGROUP CREATE s g 0"]);
+    assert_eq!(
+        client.run("XREADGROUP GROUP g c STREAMS s >")[0][1]
+            .items()
+            .len(),
+        10
+    );
+}
+
+#[test]
+fn xgroup_destroy_copies_in_slices_only_where_nothing_else_can_delete_the_group() {
+    let (_server, mut client) = settled(guard("protect").module_args("max-consumers 1000"));
+    for (group, method) in [
+        (backlog("g", 5 * SIZE), "paced"),
+        (Group::new("g").consumers("c", 2000, 0), "rebuild"),
+    ] {
+        entries(SIZE).group(group).replace(&mut client, "s");
+        assert_eq!(client.run(DESTROY), 1);
+        assert_eq!(client.run("STREAM.JOB LIST")[0]["method"], method);
+        assert_eq!(client.run("XLEN s"), SIZE);
+    }
 }
 
 #[test]
@@ -282,5 +341,5 @@ fn a_script_can_make_long_calls_around_a_guarded_one() {
         plant(&mut client, "s");
         assert_eq!(call!(client, "EVAL", script, 0, Command::from(command)), 0);
     }
-    assert_eq!(interventions(&mut client), [2, 2, 1]);
+    assert_eq!(interventions(&mut client), [3, 1, 1]);
 }

@@ -123,7 +123,7 @@ fn a_guarded_command_waits_out_a_pause_of_writes() {
         [client.pending("s", "g"), client.pending("t", "g")],
         [PENDING; 2]
     );
-    assert_frees_lazily(&mut client, 1, |client| {
+    assert_frees_lazily(&mut client, 2, |client| {
         client.run("CLIENT UNPAUSE");
         for mut caller in callers {
             assert_eq!(caller.read(), 1);

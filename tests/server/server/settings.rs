@@ -7,7 +7,7 @@ use crate::support::checks::assert_mentions;
 /// Each name with its default, another valid value, and an invalid one.
 const SETTINGS: [[&str; 4]; 9] = [
     ["slice-us", "500", "250", "0"],
-    ["cpu-percent", "30", "100", "101"],
+    ["cpu-percent", "0", "100", "101"],
     ["guard", "protect", "warn", "maybe"],
     ["guard-threshold", "20000", "5", "-1"],
     ["monitor-interval-ms", "10000", "0", "soon"],

@@ -2,6 +2,8 @@
 
 mod leftovers;
 mod purge;
+mod reap;
+mod rebuild;
 mod safedel_consumer;
 mod safedel_group;
 mod safedel_key;

@@ -2,7 +2,7 @@
 
 mod saving;
 
-use super::{Flow, Record, State, Task, Turn};
+use super::{Flow, Method, Rebuilding, Record, State, Task, Turn};
 use crate::base::error::{Code, Error, Result};
 use crate::base::pace::Deadline;
 use crate::base::panics::{catch_panic, fault};
@@ -11,6 +11,7 @@ use crate::base::{counters, settings};
 use crate::host::{Caller, Db, Host, Level};
 use crate::stored::Version;
 use crate::work::{Effect, Gate, Loss, Watch, Watchlist};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 /// How soon a job that the gate holds back tries again.
@@ -41,6 +42,7 @@ pub struct Job {
     is_cancelled: bool,
     /// How the job will end, once the gate allows its last writes.
     ending: Option<Ending>,
+    watchlist: Rc<Watchlist>,
     watches: Vec<Watch>,
     not_before: Instant,
 }
@@ -51,6 +53,7 @@ impl Job {
         task: Box<dyn Task>,
         state_key: Bytes,
         stored_version: Option<Version>,
+        watchlist: Rc<Watchlist>,
         now: Instant,
     ) -> Self {
         Self {
@@ -61,6 +64,7 @@ impl Job {
             unsaved: false,
             is_cancelled: false,
             ending: None,
+            watchlist,
             watches: Vec::new(),
             not_before: now,
         }
@@ -71,11 +75,11 @@ impl Job {
         self.watches.first().map_or(self.record.db, Watch::home)
     }
 
-    pub fn watch_targets(&mut self, host: &dyn Host, watchlist: &Watchlist) {
+    pub fn watch_targets(&mut self, host: &dyn Host) {
         if !self.task.is_only_waiting() {
             let targets = self.task.targets().into_iter();
             self.watches = targets
-                .map(|target| watchlist.watch(host, target))
+                .map(|target| self.watchlist.watch(host, target))
                 .collect();
         }
     }
@@ -141,6 +145,20 @@ impl Job {
         }
     }
 
+    /// The job's request has come again. If it now allows a rebuild, a paced job changes to that.
+    pub fn rebuild_instead(&mut self, host: &dyn Host, rebuilding: Rebuilding) -> Result<()> {
+        let is_held = self.record.state == State::Paused && rebuilding == Rebuilding::IfQuicker;
+        let is_paced = self.record.method == Method::Paced && self.changes_data();
+        if rebuilding == Rebuilding::Never || !is_paced || is_held || self.ending.is_some() {
+            return Ok(());
+        }
+        let (task, mut turn) = self.turn(host, Deadline::after(host.clock(), settings::slice()));
+        let flow = task.rebuild_instead(&mut turn, rebuilding)?;
+        drop(turn);
+        self.conclude(host, Ok(flow));
+        Ok(())
+    }
+
     pub fn mark_unsaved_if_missing(&mut self, host: &dyn Host) {
         self.unsaved |=
             self.is_stored() && host.select(self.db()) && host.key_info(&self.state_key).is_none();
@@ -162,7 +180,12 @@ impl Job {
             deadline,
             origin: &self.record.origin,
             counts: &mut self.record.counts,
-            repositioned: self.watches.first().is_some_and(Watch::take_repositioned),
+            changes: self
+                .watches
+                .first()
+                .map(Watch::take_changes)
+                .unwrap_or_default(),
+            watchlist: &self.watchlist,
             _write_ban: (self.record.origin.dry_run).then(|| host.write_ban().impose()),
         };
         (&mut *self.task, turn)
@@ -250,6 +273,7 @@ impl Job {
 
     fn conclude(&mut self, host: &dyn Host, outcome: Result<Flow>) {
         self.record.waiting_for = None;
+        self.record.method = self.task.method();
         // A job that was held back must not look overdue, so its due time starts again from now.
         self.not_before = host.now();
         match outcome {

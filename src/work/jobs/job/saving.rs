@@ -7,7 +7,7 @@ use crate::base::panics::catch_panic;
 use crate::host::Host;
 use crate::stored;
 use crate::work::Place;
-use crate::work::jobs::stored_form;
+use crate::work::jobs::{discard_copy, stored_form};
 
 impl Job {
     pub(super) fn record_state(&mut self, host: &dyn Host) {
@@ -116,7 +116,7 @@ impl Job {
         host.select(place.db);
         self.task.release(host, &place)?;
         host.select(self.db());
-        Ok(())
+        discard_copy(host, &self.record.key, &self.record.origin.id)
     }
 
     fn remove_state_key(&mut self, host: &dyn Host) -> Result<()> {
