@@ -14,6 +14,7 @@ pub const CONSUMER: &str = "worker-0";
 /// What makes an entry of [`Data::Failed`] a dead letter.
 pub const MAX_DELIVERIES: u64 = 5;
 pub const IDLE_MS: u64 = 60_000;
+pub const CAPPED_LENGTH: u64 = 100_000;
 pub const HEALTHY_STREAMS: u64 = 1000;
 /// Longer than any load or operation at the full incident's size.
 pub const PATIENCE: Duration = Duration::from_secs(3600);
@@ -26,6 +27,10 @@ pub enum Data {
     /// 241 entries and `PENDING` pending ones, shared by four consumers.
     Incident,
     TenfoldIncident,
+    /// 241 entries, all pending, in a group with two fifths of `PENDING` consumers.
+    LeakedConsumers,
+    /// The incident on a stream of [`CAPPED_LENGTH`] entries of 100 bytes.
+    Capped,
     /// Entries of 100 bytes, all pending, idle and out of deliveries.
     Failed,
     /// Those entries' dead-letter records, and their empty source.
@@ -54,7 +59,8 @@ impl Fixtures {
     /// How many pending entries, entries or keys the data has.
     pub fn size(&self, data: Data) -> u64 {
         match data {
-            Data::Incident => self.pending,
+            Data::Incident | Data::Capped => self.pending,
+            Data::LeakedConsumers => self.pending * 2 / 5,
             Data::TenfoldIncident => self.pending * 10,
             _ => self.pending.div_ceil(5),
         }
@@ -82,6 +88,15 @@ impl Fixtures {
             .last_delivered(id(size - 1));
         match data {
             Data::Incident | Data::TenfoldIncident => file.stream(KEY, &fixture::incident(size)),
+            Data::LeakedConsumers => file.stream(
+                KEY,
+                &fixture::incident_with_consumers(fixture::INCIDENT_LENGTH, size as usize),
+            ),
+            Data::Capped => {
+                let newest =
+                    move |index| Entry::new(Id::new(then + HOUR_MS, index), [("body", PAYLOAD)]);
+                file.stream(KEY, &fixture::incident(size).entries(CAPPED_LENGTH, newest))
+            }
             Data::Failed => {
                 let failed = move |index| Pending {
                     id: id(index),

@@ -25,6 +25,8 @@ pub struct Row {
     /// What another client saw meanwhile, and on the same server just before.
     pub seen: Latencies,
     pub idle: Latencies,
+    /// Until the operation's last reply.
+    pub answered: Duration,
     /// Until the work has ended, in the background too.
     pub wall: Duration,
     /// All of the server's threads, less what the other client cost.
@@ -160,8 +162,11 @@ fn one(fixtures: &Fixtures, server: &Server, operation: &'static Operation) -> R
 
     let (idle, idle_cpu, _) = watch(server, &mut client, |_| sleep(IDLE_WINDOW));
     let before = client.info("everything");
+    let mut answered = Duration::ZERO;
     let (seen, cpu, wall) = watch(server, &mut client, |client| {
+        let start = Instant::now();
         (operation.run)(client, size);
+        answered = start.elapsed();
         wait_for_background(client);
     });
     let after = client.info("everything");
@@ -181,6 +186,7 @@ fn one(fixtures: &Fixtures, server: &Server, operation: &'static Operation) -> R
         entries,
         seen,
         idle,
+        answered,
         wall,
         cpu: cpu.saturating_sub(probe_cpu),
         replicated_bytes: rise("master_repl_offset"),

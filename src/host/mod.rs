@@ -203,10 +203,9 @@ pub trait Host {
     /// Asks for keyspace events from now on. They slow every command, so this is called only when
     /// needed.
     fn subscribe_to_keyspace(&self);
-    /// From a tick: starts to notice whether any client sends a command.
-    fn listen_for_commands(&self);
-    /// From a tick: answers whether one has.
-    fn stop_listening(&self) -> bool;
+    /// From a tick: counts the commands that clients send, until a later tick stops that.
+    fn start_counting_commands(&self);
+    fn stop_counting_commands(&self) -> u32;
 
     fn status(&self) -> Status;
     /// Used memory as a share of `maxmemory`.

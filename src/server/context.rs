@@ -227,15 +227,15 @@ impl Host for Context {
         events::subscribe_to_keyspace(self);
     }
 
-    fn listen_for_commands(&self) {
+    fn start_counting_commands(&self) {
         self.module()
             .inspect(|module| module.load_filter.start(self));
     }
 
-    fn stop_listening(&self) -> bool {
+    fn stop_counting_commands(&self) -> u32 {
         // SAFETY: a filter hands out no `Host`, and this filter calls nothing.
         self.module()
-            .is_some_and(|module| unsafe { module.load_filter.stop(self) })
+            .map_or(0, |module| unsafe { module.load_filter.stop(self) })
     }
 
     fn status(&self) -> Status {

@@ -1,5 +1,5 @@
-//! Notices whether a client sends a command between two slices. The filter is registered only for
-//! that moment, so it costs nothing at any other time.
+//! Counts the commands that clients send between two slices. The filter is registered only while
+//! work is waiting, so it costs nothing at any other time.
 
 use super::context::Context;
 use super::filtered::Registration;
@@ -10,7 +10,7 @@ use std::cell::Cell;
 #[derive(Default)]
 pub struct LoadFilter {
     registration: Registration,
-    has_seen_command: Cell<bool>,
+    commands: Cell<u32>,
 }
 
 impl LoadFilter {
@@ -18,20 +18,23 @@ impl LoadFilter {
         self.registration.start(context, on_filter);
     }
 
-    /// Answers whether a command came.
+    /// Answers how many commands came.
     ///
     /// # Safety
     /// This is not called from a filter.
-    pub unsafe fn stop(&self, context: &Context) -> bool {
+    pub unsafe fn stop(&self, context: &Context) -> u32 {
         // SAFETY: the caller's promise.
         unsafe { self.registration.stop(context) };
-        self.has_seen_command.take()
+        self.commands.take()
     }
 }
 
 unsafe extern "C" fn on_filter(_: *mut RedisModuleCommandFilterCtx) {
     // SAFETY: this is an entry point.
     if let Some(module) = unsafe { ServerLock::assume() }.module() {
-        module.load_filter.has_seen_command.set(true);
+        module
+            .load_filter
+            .commands
+            .update(|count| count.saturating_add(1));
     }
 }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 /// The shortest pause that the server's timers give.
 const TIMER_GRAIN: Duration = Duration::from_micros(1100);
-/// The percentage of the time for slices that keep a client waiting, at `cpu-percent 0`.
-const SHARE_UNDER_LOAD: u64 = 8;
+/// The percentage of the time that is taken from clients who want all of it, at `cpu-percent 0`.
+const SHARE_UNDER_LOAD: u64 = 7;
 /// The same until the first scan has ended, because the guard, policies and jobs wait for it.
 const SHARE_UNTIL_SCANNED: u64 = 30;
 
@@ -20,12 +20,12 @@ pub enum Wake {
     Idle,
 }
 
-/// A percentage of the time, and which slices count against it.
+/// A percentage of the time, and what counts against it.
 #[derive(Clone, Copy, Debug)]
 pub enum Share {
-    /// All of them.
+    /// All work.
     Fixed(u64),
-    /// Those that kept a client waiting. So an idle server sets no limit, and on a busy one the
+    /// What work takes from clients. So an idle server sets no limit, and on a busy one the
     /// percentage is what lets a job end.
     FollowingLoad(u64),
 }
@@ -46,15 +46,6 @@ impl Share {
 
     fn nanos_of(self, span: Duration) -> i64 {
         nanos(span).saturating_mul(self.percent() as i64) / 100
-    }
-
-    /// The most unused time that is saved up. It is small, so that there are no bursts.
-    fn most_saved_ns(self) -> i64 {
-        match self {
-            Share::Fixed(_) => self.nanos_of(TIMER_GRAIN),
-            // An occasional command then causes no rest.
-            Share::FollowingLoad(_) => nanos(settings::slice() * 2),
-        }
     }
 }
 
@@ -87,7 +78,8 @@ impl Budget {
     pub fn settle(&mut self, now: Instant, worked: Duration, share: Share) {
         let earned = share.nanos_of(now - self.settled);
         let balance = self.balance_ns.saturating_add(earned) - nanos(worked);
-        self.balance_ns = balance.min(share.most_saved_ns());
+        // Idle time is not saved up beyond one timer pause, so there are no bursts.
+        self.balance_ns = balance.min(share.nanos_of(TIMER_GRAIN));
         self.settled = now;
     }
 

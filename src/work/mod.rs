@@ -7,6 +7,7 @@ pub mod fence;
 mod gate;
 pub mod jobs;
 pub mod lazyfree;
+mod load;
 mod memory;
 mod place;
 mod queries;
@@ -15,6 +16,7 @@ mod watch;
 
 pub use budget::{Budget, Share, Wake};
 pub use gate::{Effect, Gate};
+pub use load::Load;
 pub use memory::{require_memory, require_room_for_copy};
 pub use place::{Place, Swap};
 pub use queries::{Queries, Query};

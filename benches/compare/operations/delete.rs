@@ -1,8 +1,8 @@
 //! Ways to delete, purge and trim.
 
-use testkit::{Client, Id, call, cmd};
+use testkit::{Client, Command, Id, call, cmd};
 
-use super::Family::{DeleteConsumer, DeleteGroup, DeleteKey, Purge, Trim};
+use super::Family::{DeleteConsumer, DeleteGroup, DeleteKey, Purge, Reap, Trim};
 use super::{Operation, held_by, job, send};
 use crate::data::{CONSUMER, Data, GROUP, KEY};
 use crate::peers;
@@ -26,6 +26,11 @@ pub const SAFEDEL: Operation = Operation::ours(DeleteKey, "STREAM.SAFEDEL", |cli
 pub const SAFEDEL_FLAT_OUT: Operation = Operation {
     name: "STREAM.SAFEDEL, cpu-percent 90",
     module: Some("cpu-percent 90"),
+    ..SAFEDEL
+};
+pub const SAFEDEL_FIXED: Operation = Operation {
+    name: "STREAM.SAFEDEL, cpu-percent 30",
+    module: Some("cpu-percent 30"),
     ..SAFEDEL
 };
 pub const SAFEDEL_TENFOLD: Operation = Operation {
@@ -57,6 +62,15 @@ pub const SAFEDEL_GROUP: Operation =
     Operation::ours(DeleteGroup, "STREAM.SAFEDEL GROUP", |client, _| {
         job(client, cmd!("STREAM.SAFEDEL", KEY, "GROUP", GROUP));
     });
+pub const REBUILD_GROUP: Operation =
+    Operation::ours(DeleteGroup, "STREAM.SAFEDEL GROUP LAZYFREE", |client, _| {
+        rebuild(client, cmd!("STREAM.SAFEDEL", KEY, "GROUP", GROUP));
+    });
+pub const REBUILD_CAPPED: Operation = Operation {
+    name: "The same, keeping 100,000 entries",
+    data: Data::Capped,
+    ..REBUILD_GROUP
+};
 pub const GUARDED_DESTROY: Operation = DESTROY.guarded("guarded XGROUP DESTROY");
 
 pub const DELCONSUMER: Operation = Operation {
@@ -79,6 +93,25 @@ pub const GUARDED_DELCONSUMER: Operation = DELCONSUMER.guarded("guarded XGROUP D
 pub const PURGE: Operation = Operation::ours(Purge, "STREAM.PURGE ALL", |client, _| {
     job(client, cmd!("STREAM.PURGE", KEY, GROUP, "ALL"));
 });
+
+pub const REBUILD_PURGE: Operation =
+    Operation::ours(Purge, "STREAM.PURGE ALL LAZYFREE", |client, _| {
+        rebuild(client, cmd!("STREAM.PURGE", KEY, GROUP, "ALL"));
+    });
+
+pub const DESTROY_CROWD: Operation =
+    Operation::peer(Reap, "XGROUP DESTROY of them all", DESTROY.run);
+pub const REBUILD_REAP: Operation = Operation::ours(Reap, "STREAM.REAP LAZYFREE", |client, _| {
+    rebuild(client, cmd!("STREAM.REAP", KEY, GROUP));
+});
+
+fn rebuild(client: &mut Client, command: Command) {
+    let record = client.run(command.arg("LAZYFREE").arg("WAIT"));
+    assert!(
+        record["state"] == "done" && record["method"] == "rebuild",
+        "{record:?}"
+    );
+}
 
 pub const XTRIM: Operation = Operation::peer(Trim, "XTRIM MINID", trim_to_position);
 pub const TRIM: Operation = Operation::ours(Trim, "STREAM.TRIM", |client, _| {

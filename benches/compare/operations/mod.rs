@@ -65,6 +65,7 @@ pub enum Family {
     DeleteKey,
     DeleteGroup,
     DeleteConsumer,
+    Reap,
     Purge,
     Trim,
     Statistics,
@@ -81,6 +82,7 @@ impl Family {
             Self::DeleteKey => "Delete the key",
             Self::DeleteGroup => "Delete the group",
             Self::DeleteConsumer => "Delete one of four consumers",
+            Self::Reap => "Remove leaked consumers",
             Self::Purge => "Empty the pending list",
             Self::Trim => "Trim acknowledged entries",
             Self::Statistics => "Describe the pending list",
@@ -98,6 +100,7 @@ impl Family {
 
     const fn data(self) -> Data {
         match self {
+            Self::Reap => Data::LeakedConsumers,
             Self::Trim => Data::Acknowledged,
             Self::Audit => Data::Keyspace,
             Self::Sweep | Self::Reclaim => Data::Failed,
@@ -117,6 +120,15 @@ impl Family {
                 |client, _| assert!(call!(client, "XINFO", "GROUPS", KEY).items().is_empty())
             }
             Self::DeleteConsumer => |client, _| assert_eq!(held_by(client, CONSUMER), 0),
+            Self::Reap => |client, _| {
+                let groups = call!(client, "XINFO", "GROUPS", KEY);
+                assert!(
+                    groups
+                        .items()
+                        .iter()
+                        .all(|group| group["consumers"].int() <= group["pending"].int())
+                );
+            },
             Self::Purge => |client, _| assert_eq!(client.pending(KEY, GROUP), 0),
             Self::Trim => |client, _| assert_eq!(lengths(client), [0, 0]),
             Self::Statistics | Self::Search => {

@@ -8,6 +8,7 @@ mod incident;
 mod instructions;
 mod policy;
 mod profile;
+mod rebuild;
 mod rows;
 mod throughput;
 
@@ -25,8 +26,9 @@ pub struct Section {
 
 type Sections = Vec<&'static Section>;
 
-const DEFAULT: [&Section; 10] = [
+const DEFAULT: [&Section; 11] = [
     &rows::DELETE,
+    &rebuild::SECTION,
     &rows::GUARD,
     &rows::INSPECT,
     &rows::RECOVER,

@@ -22,7 +22,7 @@ pub const SECTION: Section = Section {
 };
 
 const DAY_MS: u64 = 86_400_000;
-const DEFAULT_CPU_SHARE: f64 = 0.3;
+const CPU_PERCENT: f64 = 30.0;
 const PROMPT: Duration = Duration::from_secs(2);
 
 fn judge(fixtures: &Fixtures, report: &mut Report) {
@@ -32,7 +32,7 @@ fn judge(fixtures: &Fixtures, report: &mut Report) {
     let setups = [
         fixtures.server(Data::Strings).without_module(),
         fixtures.server(Data::Strings),
-        server_from(&with_incident.finish()),
+        server_from(&with_incident.finish()).module_args(&format!("cpu-percent {CPU_PERCENT}")),
     ];
     let servers = in_parallel(&setups, |setup| setup.start());
     servers
@@ -97,7 +97,7 @@ fn judge_large_group(client: &mut Client, report: &mut Report) {
                 percent(cpu),
                 time(delay)
             );
-            finding(busy <= DEFAULT_CPU_SHARE && delay <= PROMPT, figures)
+            finding(busy * 100.0 <= CPU_PERCENT && delay <= PROMPT, figures)
         },
     );
 }

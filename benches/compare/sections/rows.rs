@@ -20,6 +20,7 @@ pub const DELETE: Section = Section {
         &LUA_LOOP,
         &CLIENT_LOOP,
         &SAFEDEL,
+        &SAFEDEL_FIXED,
         &SAFEDEL_FLAT_OUT,
         &LAZYFREE,
         &DESTROY,

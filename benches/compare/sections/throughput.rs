@@ -1,102 +1,166 @@
-//! How much of their throughput busy clients keep during a job.
+//! How a job follows the load: its pace on an idle server and on a busy one, and what busy clients keep.
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use testkit::report::count;
-use testkit::{Command, Server, call, cmd};
+use testkit::report::{count, figure};
+use testkit::{Client, Command, Reply, Server, call, cmd};
 
 use super::Section;
-use crate::attempt;
 use crate::data::{Data, Fixtures, GROUP, KEY};
-use crate::measure::count_replication;
+use crate::measure::{count_replication, wait_until_quiet};
 use crate::operations::recover::{redrive, sweep};
 use crate::report::{Report, finding, percent};
+use crate::{attempt, in_parallel};
 
 pub const SECTION: Section = Section {
     name: "throughput",
-    about: "GET clients during each kind of job",
+    about: "each kind of job on an idle server, and among GET clients",
     operations: &[],
     judge,
 };
 
 /// Short windows with the job running and paused take turns, so that the machine's drift falls on both.
 const WINDOW: Duration = Duration::from_millis(60);
-const ROUNDS: usize = 31;
+const IDLE_WINDOW: Duration = Duration::from_millis(150);
+const ROUNDS: usize = 21;
 const REQUEST: &[u8] = b"*2\r\n$3\r\nGET\r\n$5\r\nprobe\r\n";
 const REPLY: &[u8] = b"$5\r\nvalue\r\n";
 
 /// A name, the connections, and the requests that each has in flight.
 const LOADS: [(&str, usize, usize); 2] = [
-    ("one closed-loop GET client keeps", 1, 1),
-    ("50 pipelined GET clients keep", 50, 16),
+    ("one closed-loop GET client", 1, 1),
+    ("50 pipelined GET clients", 50, 16),
 ];
 
 fn judge(fixtures: &Fixtures, report: &mut Report) {
     let jobs = [
-        ("STREAM.SAFEDEL", Data::Failed, cmd!("STREAM.SAFEDEL", KEY)),
+        (
+            "STREAM.SAFEDEL",
+            Data::Incident,
+            cmd!("STREAM.SAFEDEL", KEY),
+        ),
         (
             "STREAM.PURGE",
-            Data::Failed,
+            Data::Incident,
             cmd!("STREAM.PURGE", KEY, GROUP, "ALL"),
         ),
         ("STREAM.DLQ SWEEP", Data::Failed, sweep()),
         ("STREAM.DLQ REDRIVE", Data::DeadLetters, redrive()),
     ];
     for (job, data, command) in jobs {
-        let rates = attempt(|| rates(&fixtures.server(data).start(), command));
+        let rounds = attempt(|| rounds(fixtures, data, command));
+        let median = |ratio: &dyn Fn(&Round) -> [f64; 2]| {
+            let mut pairs: Vec<_> = rounds.as_ref()?.iter().map(ratio).collect();
+            pairs.sort_by(|a, b| (a[0] / a[1]).total_cmp(&(b[0] / b[1])));
+            let [ours, peer] = *pairs.get(pairs.len() / 2)?;
+            Some((
+                ours / peer,
+                format!(
+                    "({} against {} a second)",
+                    count(ours as u64),
+                    count(peer as u64)
+                ),
+            ))
+        };
+        report.target(
+            format!("{job}: on an idle server, 2.5 times the pace at cpu-percent 30"),
+            |_| {
+                let (ratio, rates) = median(&|round| [round.idle_pace, round.fixed_pace])?;
+                finding(ratio >= 2.5, format!("{} times {rates}", figure(ratio)))
+            },
+        );
         for (index, (load, ..)) in LOADS.iter().enumerate() {
-            report.target(format!("{job}: {load} 60%"), |_| {
-                let Rates { running, paused } = rates?[index];
-                let figures = format!(
-                    "{} ({} against {} a second)",
-                    percent(running / paused),
-                    count(running as u64),
-                    count(paused as u64)
-                );
-                finding(running >= 0.6 * paused, figures)
+            report.target(format!("{job}: 85% of the throughput of {load}"), |_| {
+                let (ratio, rates) =
+                    median(&|round| [round.running[index].replies, round.paused[index]])?;
+                finding(ratio >= 0.85, format!("{} {rates}", percent(ratio)))
+            });
+            report.target(format!("{job}: 5% of its idle pace beside {load}"), |_| {
+                let (ratio, rates) = median(&|round| [round.running[index].pace, round.idle_pace])?;
+                finding(ratio >= 0.05, format!("{} {rates}", percent(ratio)))
             });
         }
     }
 }
 
-#[derive(Clone, Copy)]
+/// Replies a second, and the job's entries a second meanwhile.
 struct Rates {
-    running: f64,
-    paused: f64,
+    replies: f64,
+    pace: f64,
 }
 
-/// For each load, the median of the rounds that the job outlasted.
-fn rates(server: &Server, command: Command) -> [Rates; LOADS.len()] {
-    count_replication(server);
-    let mut client = server.client();
-    client.run("SET probe value");
-    let mut loads = LOADS.map(|(_, connections, depth)| Load::connect(server, connections, depth));
-    let job = client.run(command);
-    let mut rounds = Vec::new();
-    while rounds.len() < ROUNDS {
-        let running = loads.each_mut().map(Load::rate);
-        client.ask(cmd!("STREAM.JOB", "PAUSE", job["id"]));
-        if call!(client, "STREAM.JOB", "INFO", job["id"])["state"] != "paused" {
-            break;
-        }
-        rounds.push((running, loads.each_mut().map(Load::rate)));
-        call!(client, "STREAM.JOB", "RESUME", job["id"]);
+struct Round {
+    idle_pace: f64,
+    /// Of the same job on a second idle server, at `cpu-percent 30`.
+    fixed_pace: f64,
+    running: [Rates; LOADS.len()],
+    paused: [f64; LOADS.len()],
+}
+
+/// A job that runs only within [`PausedJob::pace_during`].
+struct PausedJob {
+    client: Client,
+    id: Reply,
+}
+
+impl PausedJob {
+    fn start(server: &Server, command: &Command) -> Self {
+        count_replication(server);
+        let mut client = server.client();
+        wait_until_quiet(&mut client);
+        client.run("SET probe value");
+        let id = client.run(command)["id"].clone();
+        call!(client, "STREAM.JOB", "PAUSE", id);
+        Self { client, id }
     }
+
+    /// `None` once the job has ended.
+    fn pace_during<T>(&mut self, window: impl FnOnce() -> T) -> Option<(f64, T)> {
+        let before = call!(self.client, "STREAM.JOB", "RESUME", self.id)["examined"].int();
+        let start = Instant::now();
+        let outcome = window();
+        let after = self.client.ask(cmd!("STREAM.JOB", "PAUSE", self.id));
+        let is_paused = after.error().is_none() && after["state"] == "paused";
+        is_paused.then(|| {
+            (
+                (after["examined"].int() - before) as f64 / start.elapsed().as_secs_f64(),
+                outcome,
+            )
+        })
+    }
+}
+
+/// The rounds that the job outlasted.
+fn rounds(fixtures: &Fixtures, data: Data, command: Command) -> Vec<Round> {
+    let servers = in_parallel(&["", "cpu-percent 30"], |args| {
+        fixtures.server(data).module_args(args).start()
+    });
+    let [mut job, mut fixed] = [0, 1].map(|index| PausedJob::start(&servers[index], &command));
+    let mut loads =
+        LOADS.map(|(_, connections, depth)| Load::connect(&servers[0], connections, depth));
+    let round = || {
+        let mut under = |load: &mut Load| {
+            job.pace_during(|| load.rate())
+                .map(|(pace, replies)| Rates { replies, pace })
+        };
+        let [one, many] = &mut loads;
+        let (running, paused) = ([under(one)?, under(many)?], [one.rate(), many.rate()]);
+        Some(Round {
+            running,
+            paused,
+            idle_pace: job.pace_during(|| sleep(IDLE_WINDOW))?.0,
+            fixed_pace: fixed.pace_during(|| sleep(IDLE_WINDOW))?.0,
+        })
+    };
+    let rounds: Vec<_> = std::iter::from_fn(round).take(ROUNDS).collect();
     assert!(
         !rounds.is_empty(),
         "the job ended too soon to measure: raise PENDING"
     );
-    std::array::from_fn(|load| {
-        let kept = |(running, paused): &([f64; 2], [f64; 2])| running[load] / paused[load];
-        rounds.sort_by(|one, other| kept(one).total_cmp(&kept(other)));
-        let (running, paused) = rounds[rounds.len() / 2];
-        Rates {
-            running: running[load],
-            paused: paused[load],
-        }
-    })
+    rounds
 }
 
 /// Raw sockets, so that the server and not the client sets the pace.

@@ -29,12 +29,13 @@ pub struct FakeHost {
     pub streams: RefCell<BTreeMap<Bytes, stream::FakeStream>>,
     /// Whether `XPENDING` finds its group on a key that is not among `streams`.
     pub has_group: Cell<bool>,
-    /// Set by a test to stand for a client's command.
-    pub has_had_command: Cell<bool>,
+    /// Raised by a test for each command of a client.
+    pub commands: Cell<u32>,
     pub log: RefCell<Vec<String>>,
     /// What the clients that waited were told.
     pub answers: Rc<RefCell<Vec<Result<Value>>>>,
     started: Instant,
+    slept: Cell<Duration>,
     work_meter: WorkMeter,
     write_ban: WriteBan,
     seeds_drawn: Cell<u64>,
@@ -49,14 +50,23 @@ impl Default for FakeHost {
             hashes: RefCell::default(),
             streams: RefCell::default(),
             has_group: Cell::new(true),
-            has_had_command: Cell::default(),
+            commands: Cell::default(),
             log: RefCell::default(),
             answers: Rc::default(),
             started: clock.now(),
+            slept: Cell::default(),
             work_meter: WorkMeter::default(),
             write_ban: WriteBan::default(),
             seeds_drawn: Cell::new(0),
         }
+    }
+}
+
+impl FakeHost {
+    /// Lets time pass in which the thread does no work.
+    pub fn sleep(&self, span: Duration) {
+        self.clock.advance(span);
+        self.slept.update(|slept| slept + span);
     }
 }
 
@@ -168,7 +178,7 @@ impl Host for FakeHost {
         self.clock.since(self.started).as_millis() as u64
     }
     fn thread_cpu_time(&self) -> Duration {
-        self.clock.since(self.started)
+        self.clock.since(self.started) - self.slept.get()
     }
     fn status(&self) -> Status {
         self.status.get()
@@ -217,11 +227,11 @@ impl Host for FakeHost {
         None
     }
     fn subscribe_to_keyspace(&self) {}
-    fn listen_for_commands(&self) {
-        self.has_had_command.set(false);
+    fn start_counting_commands(&self) {
+        self.commands.set(0);
     }
-    fn stop_listening(&self) -> bool {
-        self.has_had_command.get()
+    fn stop_counting_commands(&self) -> u32 {
+        self.commands.get()
     }
     fn memory_ratio(&self) -> f32 {
         0.0

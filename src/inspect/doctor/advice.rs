@@ -2,6 +2,7 @@
 //! moves something is suggested with `DRYRUN`.
 
 use super::{NOT_REDELIVERED, with_uncertainty};
+use crate::base::settings::GUARD_THRESHOLD;
 use crate::base::text::{argument, count, duration, entries, shown};
 use crate::inspect::findings::{POISON_DELIVERIES, RETRIED_DELIVERIES};
 use crate::inspect::stats::ConsumerSummary;
@@ -82,6 +83,11 @@ impl Case<'_> {
         with_uncertainty("about ", self.stats.exact, number)
     }
 
+    /// Whether a rebuild is worth what clients may notice of it.
+    fn is_large(&self) -> bool {
+        self.stats.pending >= GUARD_THRESHOLD.get()
+    }
+
     /// A command on this group.
     fn command(&self, name: &str, options: &str) -> String {
         let command = format!("{name} {} {} {options}", self.key, self.group);
@@ -119,8 +125,15 @@ impl Case<'_> {
         } else {
             "If those messages were in fact handled, drop them"
         };
-        Advice::new("Consumers do not acknowledge what they read", evidence)
-            .step(purpose, self.purge(&format!("IDLE {}", self.limit_ms)))
+        let advice = Advice::new("Consumers do not acknowledge what they read", evidence)
+            .step(purpose, self.purge(&format!("IDLE {}", self.limit_ms)));
+        if !self.is_large() || self.stats.has(Finding::Poison) {
+            return advice;
+        }
+        advice.step(
+            "Or drop all that are pending, those in flight too, which is far quicker",
+            self.purge("ALL LAZYFREE"),
+        )
     }
 
     fn dead_consumer(&self) -> Advice {
@@ -222,8 +235,10 @@ impl Case<'_> {
             self.about(self.stats.stuck),
             count(self.stats.undelivered.estimate)
         );
-        Advice::new("Nobody reads this group", evidence)
-            .step("If it is not needed, delete it", self.delete_if_idle(""))
+        Advice::new("Nobody reads this group", evidence).step(
+            "If it is not needed, delete it",
+            self.delete_if_idle(if self.is_large() { "LAZYFREE " } else { "" }),
+        )
     }
 
     fn consumer_leak(&self) -> Advice {
@@ -243,11 +258,26 @@ impl Case<'_> {
             count(self.stats.consumer_count),
             leaked.unwrap_or_default()
         );
-        Advice::new("Consumer names pile up", evidence).step(
-            "To have empty ones removed after a day, see what policy the group has, then add \
-             REAP 86400000 with STREAM.POLICY SET",
-            self.command("STREAM.POLICY GET", ""),
-        )
+        let (purpose, which) = match self.stats.consumer_summary {
+            Some(_) => (
+                "To remove the silent ones that hold nothing",
+                format!("IDLE {}", self.limit_ms),
+            ),
+            None => (
+                "To remove all that hold nothing; live ones come back with their next read",
+                "LAZYFREE".into(),
+            ),
+        };
+        Advice::new("Consumer names pile up", evidence)
+            .step(
+                purpose,
+                self.command("STREAM.REAP", &format!("{which} DRYRUN WAIT")),
+            )
+            .step(
+                "To have empty ones removed after a day, see what policy the group has, then add \
+         REAP 86400000 with STREAM.POLICY SET",
+                self.command("STREAM.POLICY GET", ""),
+            )
     }
 
     fn falling_behind(&self) -> Advice {
@@ -311,7 +341,7 @@ impl Case<'_> {
         )
         .step(
             "To delete the stream without a stall",
-            format!("STREAM.SAFEDEL {} DRYRUN WAIT", self.key),
+            format!("STREAM.SAFEDEL {} LAZYFREE DRYRUN WAIT", self.key),
         )
     }
 

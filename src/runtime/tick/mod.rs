@@ -7,7 +7,7 @@ use crate::base::panics::{catch_panic, fault};
 use crate::base::{counters, settings};
 use crate::host::Host;
 use crate::stream::cost;
-use crate::work::{Budget, Share, Wake};
+use crate::work::{Budget, Load, Share, Wake};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -35,8 +35,7 @@ enum Lane {
 
 pub struct Schedule {
     budget: Budget,
-    /// What the last slice took, until it is known whether it kept a client waiting.
-    uncharged: Option<Duration>,
+    load: Load,
     urgent_time: Throttle,
     /// Every lane, with the next to go in front.
     lanes: [Lane; 8],
@@ -48,7 +47,7 @@ impl Schedule {
         use Lane::*;
         Self {
             budget: Budget::new(now),
-            uncharged: None,
+            load: Load::default(),
             urgent_time: Throttle::new(URGENT_US_PER_SECOND, Duration::from_secs(1)),
             lanes: [
                 Jobs, Queries, Policies, Discovery, Measuring, Leftovers, Monitor, Deliveries,
@@ -116,29 +115,25 @@ impl Runtime {
         Share::from_setting(self.catalog.is_complete())
     }
 
-    /// Charges a slice to the budget. If another is to follow at once, the round of the event loop
-    /// in between shows whether a client had to wait, and so decides the charge.
-    fn charge(&mut self, host: &dyn Host, cost: Duration) {
-        let (now, share) = (host.now(), self.share());
-        let has_more = self.first_due().is_some_and(|due| due <= now);
-        if has_more && matches!(share, Share::FollowingLoad(_)) {
-            self.schedule.uncharged = Some(cost);
-            host.listen_for_commands();
-        } else {
-            self.schedule.budget.settle(now, cost, share);
-        }
+    /// Whether work is left that should follow the load. The load is watched only between slices, so
+    /// work that ends within one is charged in full.
+    fn follows_load(&self, now: Instant) -> bool {
+        matches!(self.share(), Share::FollowingLoad(_))
+            && self.first_due().is_some_and(|due| due <= now)
+    }
+
+    fn charge(&mut self, now: Instant, cost: Duration) {
+        let charge = match self.follows_load(now) {
+            true => self.schedule.load.taken_from_clients(cost),
+            false => cost,
+        };
+        self.schedule.budget.settle(now, charge, self.share());
     }
 
     pub fn tick(&mut self, host: &dyn Host) {
+        self.schedule.load.end_gap(host);
         let (started, share) = (host.now(), self.share());
-        let delay = self
-            .schedule
-            .uncharged
-            .take()
-            .filter(|_| host.stop_listening());
-        self.schedule
-            .budget
-            .settle(started, delay.unwrap_or_default(), share);
+        self.schedule.budget.settle(started, Duration::ZERO, share);
         let is_urgent = self.has_urgent_work(started);
         let has_turn = self.first_due().is_some_and(|due| due <= started)
             && self.schedule.budget.rest(share).is_zero();
@@ -163,10 +158,13 @@ impl Runtime {
             let cpu = host.thread_cpu_time().saturating_sub(cpu_before);
             let ended = host.now();
             let replication = cost::replication(host.arguments_written());
-            self.charge(host, ended - started + replication);
+            self.charge(ended, ended - started + replication);
             count_slice(ended - started, cpu);
         }
         self.jobs.deliver_answers(host);
+        if self.follows_load(host.now()) {
+            self.schedule.load.begin_gap(host);
+        }
     }
 
     fn share_slice(&mut self, host: &dyn Host, deadline: Deadline) {
@@ -207,7 +205,7 @@ impl Runtime {
 
     /// When the next tick should come.
     pub fn wake(&mut self, now: Instant) -> Wake {
-        if self.has_urgent_work(now) || self.schedule.uncharged.is_some() {
+        if self.has_urgent_work(now) {
             return Wake::Promptly;
         }
         let work = self

@@ -42,14 +42,14 @@ fn run_with_commands(
         let started = host.now();
         runtime.tick(host);
         worked += host.now() - started;
-        host.clock.advance(match runtime.wake(host.now()) {
+        host.sleep(match runtime.wake(host.now()) {
             Wake::Promptly => MS / 100,
             Wake::After(wait) => wait.max(MS),
             Wake::Idle => MS * 100,
         });
-        if host.now() >= next_command {
-            host.has_had_command.set(true);
-            next_command = host.now() + period;
+        while host.now() >= next_command {
+            host.commands.update(|count| count + 1);
+            next_command += period;
         }
     }
     worked
@@ -95,10 +95,10 @@ fn work_takes_what_is_idle_and_keeps_a_floor_under_load() {
     FakeTask::new(&host, "a", u64::MAX).start(&host, &mut runtime.jobs);
     for (period, percents) in [
         (MS * 5000, 95..100),
-        (MS * 10, 95..100),
-        (MS * 2, 9..40),
-        (MS / 20, 7..9),
-        (MS * 5000, 95..100),
+        (MS * 10, 75..100),
+        (MS * 2, 40..60),
+        (MS / 10, 6..8),
+        (MS * 5000, 85..100),
     ] {
         let percent = run_with_commands(&host, &mut runtime, MS * 1000, period).as_millis() / 10;
         assert!(

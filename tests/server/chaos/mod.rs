@@ -89,6 +89,10 @@ fn no_message_is_lost_or_recorded_twice() {
     println!(
         "{processed} processed, up to {most_dead_letters} dead letters, {resumed} jobs resumed"
     );
+    assert_mentions(
+        &(pair.primary.log() + &pair.replica.log()),
+        &["by a rebuild"],
+    );
     assert!(processed > 0 && most_dead_letters > 0 && resumed > 0);
 }
 

@@ -26,6 +26,9 @@ const CONSUME: &str = "
         end
     end";
 
+/// Rebuilds the queue, unless too much is pending.
+const REBUILD: &str = "redis.pcall('STREAM.REAP', 'queue', 'work', 'LAZYFREE')";
+
 const OPERATIONS: [&str; 8] = [
     "XAUTOCLAIM queue work c0 0 0 COUNT 300",
     "STREAM.RECLAIM queue work c1 0 COUNT 200 DLQ dead MAXDELIVERIES 2",
@@ -56,6 +59,10 @@ pub fn burst(random: &mut SmallRng) -> Vec<Command> {
         commands.push(cmd!("EVAL", CONSUME, 0, consumer, count, failing));
         commands.push(OPERATIONS.choose(random).expect("an operation").into());
     }
+    commands.insert(
+        random.random_range(0..=commands.len()),
+        cmd!("EVAL", REBUILD, 0),
+    );
     commands
 }
 

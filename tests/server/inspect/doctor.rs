@@ -92,11 +92,39 @@ fn the_report_splits_the_backlog_draws_histograms_and_fits_a_terminal() {
     assert_mentions(&words, &parts);
     assert_mentions(
         &words,
-        &["never-acked", "orphans", "STREAM.SAFEDEL s DRYRUN"],
+        &[
+            "never-acked",
+            "orphans",
+            "STREAM.SAFEDEL s LAZYFREE DRYRUN",
+            "STREAM.PURGE s stlm ALL LAZYFREE DRYRUN",
+        ],
     );
     assert!(report.lines().all(|line| line.len() <= 80), "{report}");
     let shown = paste(&server, "HELLO 3\nSTREAM.DOCTOR s");
     assert!(shown.lines().any(|line| line == "Findings"), "{shown}");
+}
+
+#[test]
+fn the_report_suggests_a_rebuild_for_what_is_too_large_for_anything_else() {
+    let crowd = Group::new("g").consumers("pod-", 20_000, 0);
+    let abandoned = Scene::default()
+        .stopped("worker", 0..READ, HOUR_MS)
+        .trimmed(READ - 9);
+    for (stream, suggestion) in [
+        (Stream::new().group(crowd), "STREAM.REAP s g LAZYFREE"),
+        (abandoned.stream("g"), "STREAM.SAFEDEL s GROUP g LAZYFREE"),
+    ] {
+        let (_server, mut client) = serving(&stream);
+        let report = client.run("STREAM.DOCTOR s").text();
+        let command = suggestions(&report)
+            .into_iter()
+            .find(|command| command.starts_with(suggestion));
+        let planned = client.run(command.expect(&report));
+        assert!(
+            planned["method"] == "rebuild" && planned["affected"] == 20_000,
+            "{planned:?}"
+        );
+    }
 }
 
 #[test]

@@ -109,6 +109,15 @@ fn dead_consumer(drill: &mut Drill) {
     assert_eq!((drill.pending(), &*drill.findings()), (70, ""));
 }
 
+fn leaked_consumers(drill: &mut Drill) {
+    drill.given_group(
+        Scene::busy().consumers("pod-", 150, 48 * HOUR_MS),
+        "consumer-leak",
+    );
+    drill.follow();
+    assert_eq!((drill.pending(), &*drill.findings()), (30, ""));
+}
+
 /// The worker holds two entries, and a third waits. Redis 6.2 refuses the rules.
 fn under_rules(drill: &mut Drill, rules: &str, then: &[&str], expected: &[&str]) {
     drill.client.pipeline([
@@ -223,6 +232,7 @@ fn every_sections_commands_run_and_cure_its_trouble() {
             "An ordinary backlog" => backlog,
             "A few messages keep failing" => poison,
             "A consumer has died" => dead_consumer,
+            "Consumer names pile up" => leaked_consumers,
             "Retries are not being delivered" => paused_retries,
             "A claim loop fights the rule" => claim_loop,
             "The cap is full" => full_cap,
