@@ -19,8 +19,8 @@ pub struct DeleteGroup {
     rebuilding: Rebuilding,
     /// `None` if `begin` left nothing to do.
     fence: Option<Fence>,
-    /// Whether someone may have moved the group since the fence was last seen.
-    is_fence_in_doubt: bool,
+    /// The stream's count of repositionings when the fence was last seen. `None` after a pick-up.
+    fence_seen_at: Option<u64>,
     walk: Walk,
     rebuild: Rebuild,
     /// The job was picked up in the middle of a rebuild, which has to start again.
@@ -44,7 +44,7 @@ impl DeleteGroup {
             safeguards,
             rebuilding,
             fence: None,
-            is_fence_in_doubt: false,
+            fence_seen_at: Some(0),
             walk: Walk::everything(),
             rebuild: Rebuild::default(),
             restarts_rebuild: false,
@@ -55,7 +55,7 @@ impl DeleteGroup {
     fn load_v1(fields: &Fields) -> Result<Self> {
         Ok(Self {
             fence: Some(Fence::restore(fields)?),
-            is_fence_in_doubt: true,
+            fence_seen_at: None,
             restarts_rebuild: fields.bounded("rebuilds", 0..=1)? == Some(1),
             ..Self::new(
                 fields.group_name()?,
@@ -230,7 +230,6 @@ impl Task for DeleteGroup {
     }
 
     fn rebuild_instead(&mut self, turn: &mut Turn, rebuilding: Rebuilding) -> Result<Flow> {
-        self.is_fence_in_doubt |= turn.changes.is_repositioned;
         self.rebuilding = rebuilding;
         let target = self.target.clone();
         let group = target.on(turn.host);
@@ -243,10 +242,10 @@ impl Task for DeleteGroup {
             return Ok(Flow::Done);
         }
         let group = self.target.on(turn.host);
-        self.is_fence_in_doubt |= turn.changes.is_repositioned;
-        if self.is_fence_in_doubt {
+
+        if self.fence_seen_at != Some(turn.changes.repositionings) {
             require_fenced(group)?;
-            self.is_fence_in_doubt = false;
+            self.fence_seen_at = Some(turn.changes.repositionings);
         }
         if self.method() == Method::Rebuild {
             return self.rebuild_step(turn);

@@ -64,13 +64,13 @@ impl Loss {
     }
 }
 
-/// What was done to a stream that is still the same one.
+/// How often each was done to a stream since its watch began.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Changes {
-    /// By `XGROUP SETID`, on any of its groups.
-    pub is_repositioned: bool,
-    /// By `XSETID`.
-    pub is_renumbered: bool,
+    /// `XGROUP SETID`, on any of its groups.
+    pub repositionings: u64,
+    /// `XSETID`.
+    pub renumberings: u64,
 }
 
 struct Target {
@@ -109,8 +109,8 @@ impl Watch {
         }
     }
 
-    pub fn take_changes(&self) -> Changes {
-        self.0.changes.take()
+    pub fn changes(&self) -> Changes {
+        self.0.changes.get()
     }
 }
 
@@ -223,8 +223,9 @@ impl Watchlist {
             b"xgroup-setid" | b"xsetid" => {
                 for target in here() {
                     target.changes.update(|changes| Changes {
-                        is_repositioned: changes.is_repositioned || event == b"xgroup-setid",
-                        is_renumbered: changes.is_renumbered || event == b"xsetid",
+                        repositionings: changes.repositionings
+                            + u64::from(event == b"xgroup-setid"),
+                        renumberings: changes.renumberings + u64::from(event == b"xsetid"),
                     });
                 }
                 return false;

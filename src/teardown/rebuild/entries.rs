@@ -94,30 +94,12 @@ impl EntryCopy {
         }
         let among_entries = orphans_among_entries(stream, pending);
         let wanted = stream.require()?.length + self.outdated + among_entries.len() as u64;
-        // A consumer that deletes what it has handled works near the start, so that comes first.
-        let mut near_start = first;
-        while self.length > wanted {
-            let (length, from) = (
-                self.length,
-                near_start
-                    .unwrap_or(self.compare_from)
-                    .max(first.ok_or_else(diverged)?),
-            );
-            let next = self.delete_page(stream, copy, from, pending)?;
-            if near_start.is_some() {
-                near_start = next.filter(|_| self.length < length);
-                if near_start.is_none() {
-                    // The comparison gets a page in every step, however late it is.
-                    continue;
-                }
-            } else {
-                self.move_comparison(next)?;
-            }
-            if self.length > wanted && is_due() {
-                return Ok(None);
-            }
+        if let Some(first) = first
+            && !self.follow_deletions(stream, copy, first, wanted, pending, is_due)?
+        {
+            return Ok(None);
         }
-        if self.length < wanted {
+        if self.length != wanted {
             return Err(diverged());
         }
         if !self
@@ -152,6 +134,10 @@ impl EntryCopy {
             end = entry.id();
             ControlFlow::Break(())
         });
+        // With large entries, a page may never have room to see the end of the stream.
+        if stream.last_in(end..=Id::MAX) == Some(end) {
+            end = Id::MAX;
+        }
         for &id in pending.range(from..=end) {
             page.entry(id).or_insert_with(placeholder);
         }
@@ -165,7 +151,7 @@ impl EntryCopy {
                 refuse!("the producers add entries faster than they are copied; raise cpu-percent")
             }
         }
-        Ok(end == Id::MAX || stream.last_in(end..=Id::MAX) == Some(end))
+        Ok(end == Id::MAX)
     }
 
     /// Counts some of the entries that the stream has trimmed off, and removes them unless one is
@@ -196,6 +182,34 @@ impl EntryCopy {
         let trimmed = copy.trim_oldest(self.outdated.min(COMPARED_PER_PAGE as u64))?;
         (self.outdated, self.length) = (self.outdated - trimmed, self.length - trimmed);
         Ok(counted.is_all && self.outdated == 0)
+    }
+
+    /// True once the copy is down to the `wanted` length.
+    fn follow_deletions(
+        &mut self,
+        stream: Stream,
+        copy: Stream,
+        first: Id,
+        wanted: u64,
+        pending: &BTreeSet<Id>,
+        is_due: &dyn Fn() -> bool,
+    ) -> Result<bool> {
+        // A consumer that deletes what it has handled works near the start, so that comes first.
+        let mut near_start = Some(first);
+        while let Some(from) = near_start.filter(|_| self.length > wanted) {
+            let length = self.length;
+            near_start = self
+                .delete_page(stream, copy, from, pending)?
+                .filter(|_| self.length < length && !is_due());
+        }
+        while self.length > wanted {
+            let next = self.delete_page(stream, copy, self.compare_from.max(first), pending)?;
+            self.move_comparison(next)?;
+            if is_due() {
+                break;
+            }
+        }
+        Ok(self.length <= wanted)
     }
 
     /// Deletes from the copy what the stream no longer has, and answers where to go on.

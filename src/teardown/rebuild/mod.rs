@@ -14,13 +14,12 @@ mod swap;
 pub use groups::Omission;
 
 use crate::base::error::{Code, Result, refuse};
-
 use crate::base::panics::{catch_panic, fault};
 use crate::base::text::count;
 use crate::host::{Level, ServerFault, require_commands};
 use crate::stream::{Group, Stream};
 use crate::work::jobs::{Method, Turn, copy_key, discard_copy};
-use crate::work::require_room_for_copy;
+use crate::work::{Changes, require_room_for_copy};
 use effort::Effort;
 use entries::{EntryCopy, orphans_among_entries, with_placeholders};
 use groups::Survivors;
@@ -84,14 +83,16 @@ impl Rebuild {
         slicing: Slicing,
         turn: &mut Turn,
     ) -> Result<()> {
-        let (copying, survivors) = Copying::plan(group, omission, slicing)?;
+        if !turn.origin.dry_run {
+            // After a restart, nothing says what the earlier copy has missed.
+            discard_copy(turn.host, group.stream.key, &turn.origin.id)?;
+        }
+        let (copying, survivors) = Copying::plan(group, omission, slicing, turn.changes)?;
         if turn.origin.dry_run {
             survivors.count_omitted(turn.counts);
             *self = Rebuild::Done;
             return Ok(());
         }
-        // After a restart, nothing says what the earlier copy has missed.
-        discard_copy(turn.host, group.stream.key, &turn.origin.id)?;
         let is_one_step = copying.is_one_step;
         *self = Rebuild::Copying(copying);
         if is_one_step {
@@ -143,10 +144,16 @@ pub struct Copying {
     omission: Omission,
     is_one_step: bool,
     entries: EntryCopy,
+    changes_at_start: Changes,
 }
 
 impl Copying {
-    fn plan(group: Group, omission: Omission, slicing: Slicing) -> Result<(Self, Survivors)> {
+    fn plan(
+        group: Group,
+        omission: Omission,
+        slicing: Slicing,
+        changes_at_start: Changes,
+    ) -> Result<(Self, Survivors)> {
         let (stream, host) = (group.stream, group.stream.host);
         if host.has_fault(ServerFault::BrokenTransactions) {
             refuse!("this server could pass only a part of the swap to its replicas; upgrade it");
@@ -178,6 +185,7 @@ impl Copying {
                 omission,
                 is_one_step,
                 entries,
+                changes_at_start,
             },
             survivors,
         ))
@@ -218,7 +226,6 @@ impl Copying {
         header.write(copy)?;
         survivors.write_read_counters(copy)?;
         fault::site("rebuild");
-
         survivors.require_same(copy)?;
 
         swap::swap(stream, copy, &survivors.originals(), turn.watchlist)?;
@@ -231,10 +238,13 @@ impl Copying {
     }
 
     fn require_undisturbed(&self, turn: &Turn) -> Result<()> {
-        if turn.changes.is_renumbered {
+        let (now, before) = (turn.changes, self.changes_at_start);
+        if now.renumberings != before.renumberings {
             refuse!("XSETID was used during the copy, so an ID may now stand for another entry");
         }
-        if turn.changes.is_repositioned && matches!(self.omission, Omission::PendingUpTo(_)) {
+        if now.repositionings != before.repositionings
+            && matches!(self.omission, Omission::PendingUpTo(_))
+        {
             refuse!(
                 "a group was given a new position during the copy, so old IDs may be new deliveries"
             );

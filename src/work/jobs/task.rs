@@ -42,7 +42,7 @@ pub struct Turn<'a> {
     pub deadline: Deadline,
     pub origin: &'a Origin,
     pub counts: &'a mut Counts,
-    /// What was done to the target since the last step.
+    /// What was done to the target since the job started or was picked up.
     pub changes: Changes,
     pub watchlist: &'a Watchlist,
     /// In a dry run the task must only count, so its writes fail.

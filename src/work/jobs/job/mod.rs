@@ -180,11 +180,7 @@ impl Job {
             deadline,
             origin: &self.record.origin,
             counts: &mut self.record.counts,
-            changes: self
-                .watches
-                .first()
-                .map(Watch::take_changes)
-                .unwrap_or_default(),
+            changes: self.watches.first().map(Watch::changes).unwrap_or_default(),
             watchlist: &self.watchlist,
             _write_ban: (self.record.origin.dry_run).then(|| host.write_ban().impose()),
         };

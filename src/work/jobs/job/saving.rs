@@ -93,6 +93,9 @@ impl Job {
         if self.ending != Some(Ending::Done) && self.changes_data() {
             self.release(host)?;
         }
+        if self.changes_data() {
+            discard_copy(host, &self.record.key, &self.record.origin.id)?;
+        }
         self.remove_state_key(host)
     }
 
@@ -116,7 +119,7 @@ impl Job {
         host.select(place.db);
         self.task.release(host, &place)?;
         host.select(self.db());
-        discard_copy(host, &self.record.key, &self.record.origin.id)
+        Ok(())
     }
 
     fn remove_state_key(&mut self, host: &dyn Host) -> Result<()> {

@@ -36,6 +36,18 @@ fn the_old_stream_is_freed_in_the_background_on_a_plain_replica_too_and_little_i
 }
 
 #[test]
+fn orphans_after_the_last_entry_stay_pending_wherever_a_page_of_the_copy_ends() {
+    let (_server, mut client) = serving_from(slicing(), &entries(1));
+    for length in 1024..1024 + 33 {
+        bloated(length).replace(&mut client, "s");
+        client.run(format!("XCLAIM s other carol 0 {length} FORCE JUSTID"));
+        client.run(format!("XDEL s {length}"));
+        assert_rebuilt(&client.complete(DELETE));
+        assert_eq!(client.pending("s", "other"), 5);
+    }
+}
+
+#[test]
 fn every_job_tells_its_method() {
     let (_server, mut client) = serving(&entries(1));
     for (command, method) in [
