@@ -49,40 +49,57 @@ pub fn has_room_in_background(host: &dyn Host) -> bool {
 const RESERVE_DIVISOR: u64 = 20;
 const LARGEST_RESERVE: u64 = 32 << 20;
 
-/// Refuses a temporary copy of data that could cause an eviction or a client's `OOM`. A brief one is
-/// followed at once by the freeing of its original.
-pub fn require_room_for_copy(host: &dyn Host, bytes: u64, is_brief: bool) -> Result<()> {
-    // That makes nothing worse on a server that already refuses writes.
-    if is_brief && is_full(host) {
-        return Ok(());
+/// How much a temporary copy of data may add now, without causing an eviction or a client's `OOM`.
+pub struct CopyRoom {
+    spare: u64,
+    needed: u64,
+    limit_name: &'static str,
+}
+
+impl CopyRoom {
+    /// A brief copy is followed at once by the freeing of its original.
+    pub fn read(host: &dyn Host, is_brief: bool) -> Self {
+        let memory = host.info(c"memory");
+        let number = |field| memory.number(field).filter(|&bytes| bytes > 0);
+        let (limit, used, limit_name) = match number("maxmemory") {
+            // The ratio leaves out the buffers that do not count towards the limit.
+            Some(limit) => (
+                limit,
+                (limit as f64 * f64::from(host.memory_ratio())) as u64,
+                "maxmemory",
+            ),
+            None => (
+                number("total_system_memory").unwrap_or(u64::MAX),
+                number("used_memory").unwrap_or(0),
+                "the machine's memory",
+            ),
+        };
+        let (spare, needed) = match is_brief {
+            // That makes nothing worse on a server that already refuses writes.
+            true if is_full(host) => (u64::MAX, 0),
+            true => (limit.saturating_sub(used), 0),
+            false => (
+                limit.saturating_sub(used),
+                (limit / RESERVE_DIVISOR).clamp(1, LARGEST_RESERVE),
+            ),
+        };
+        Self {
+            spare,
+            needed,
+            limit_name,
+        }
     }
-    let memory = host.info(c"memory");
-    let number = |field| memory.number(field).filter(|&bytes| bytes > 0);
-    let (limit, used, limit_name) = match number("maxmemory") {
-        // The ratio leaves out the buffers that do not count towards the limit.
-        Some(limit) => (
-            limit,
-            (limit as f64 * f64::from(host.memory_ratio())) as u64,
-            "maxmemory",
-        ),
-        None => (
-            number("total_system_memory").unwrap_or(u64::MAX),
-            number("used_memory").unwrap_or(0),
-            "the machine's memory",
-        ),
-    };
-    let reserve = if is_brief {
-        0
-    } else {
-        (limit / RESERVE_DIVISOR).clamp(1, LARGEST_RESERVE)
-    };
-    let (needed, spare) = (bytes.saturating_add(reserve), limit.saturating_sub(used));
-    if spare < needed {
-        refuse!(
-            "the copy needs {} of room under {limit_name}, and there is {}",
-            size(needed),
-            size(spare)
-        );
+
+    pub fn take(&mut self, bytes: u64) -> Result<()> {
+        self.needed = self.needed.saturating_add(bytes);
+        if self.needed > self.spare {
+            refuse!(
+                "the copy needs {} of room under {}, and there is {}",
+                size(self.needed),
+                self.limit_name,
+                size(self.spare)
+            );
+        }
+        Ok(())
     }
-    Ok(())
 }

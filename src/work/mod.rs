@@ -17,7 +17,7 @@ mod watch;
 pub use budget::{Budget, Share, Wake};
 pub use gate::{Effect, Gate};
 pub use load::Load;
-pub use memory::{require_memory, require_room_for_copy};
+pub use memory::{CopyRoom, require_memory};
 pub use place::{Place, Swap};
 pub use queries::{Queries, Query};
 pub use replicas::Replicas;

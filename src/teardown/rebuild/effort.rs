@@ -1,8 +1,9 @@
 //! What a rebuild will cost. It is estimated, not timed, so that a dry run and a busy machine come
 //! to the same decision. The constants are rounded measurements that include replication.
 
-use crate::base::error::Result;
+use crate::base::error::{Result, refuse};
 use crate::base::settings::SLICE_US;
+use crate::host::{Entry, FIELD_WORK, WorkMeter};
 use crate::stream::{Id, Stream};
 use std::ops::{Add, ControlFlow};
 
@@ -47,23 +48,54 @@ impl Effort {
         .times(units)
     }
 
-    /// For a stream's entries. If they are many, it is scaled up from the oldest.
+    /// Reads the entry that an iterator stands on, through `read`. Refuses one that would take more
+    /// than a whole step to copy, and does not even read one with too many fields.
+    pub fn of_entry(
+        entry: &mut dyn Entry,
+        meter: &WorkMeter,
+        read: impl FnOnce(&mut dyn Entry),
+    ) -> Result<Self> {
+        let (work_before, mut effort) = (
+            meter.total(),
+            Self::ENTRY + Self::of_work(entry.field_count() as u64 * FIELD_WORK),
+        );
+        if effort.fits_one_step() {
+            read(entry);
+            effort = effort + Self::of_work(meter.total() - work_before);
+        }
+        if !effort.fits_one_step() {
+            refuse!(
+                "entry {} is too large to copy in one step; that needs a slice-us of {} or more",
+                entry.id(),
+                effort.slice_us_needed()
+            );
+        }
+        Ok(effort)
+    }
+
+    /// For a stream's entries. If they are many, it is scaled up from the oldest and the newest.
     pub fn of_entries(stream: Stream) -> Result<Self> {
-        let meter = stream.host.work_meter();
-        let (work_before, mut seen) = (meter.total(), 0);
-        let of_seen = |seen| Self::ENTRY.times(seen) + Self::of_work(meter.total() - work_before);
-        stream.visit(Id::MIN..=Id::MAX, |entry| {
-            seen += 1;
-            // An entry with too many fields is not even read.
-            if of_seen(seen).fits_one_step() {
-                entry.payload_bytes();
-            }
-            match of_seen(seen).fits_one_step() {
+        let (meter, mut seen) = (stream.host.work_meter(), 0);
+        let mut outcome: Result<Self> = Ok(Self::default());
+        let mut add = |entry: &mut dyn Entry| {
+            let of_entry = |sum: Self| {
+                Ok(sum
+                    + Self::of_entry(entry, meter, |entry| {
+                        entry.payload_bytes();
+                    })?)
+            };
+            (seen, outcome) = (seen + 1, outcome.clone().and_then(of_entry));
+            match outcome.as_ref().is_ok_and(|sum| sum.fits_one_step()) {
                 true => ControlFlow::Continue(()),
                 false => ControlFlow::Break(()),
             }
-        });
-        Ok(of_seen(seen).scaled(stream.require()?.length, seen))
+        };
+        // `XINFO STREAM` copies the entries at both ends, so it must not be asked before they are checked.
+        if let Some(last) = stream.last_in(Id::MIN..=Id::MAX) {
+            stream.visit(last..=last, &mut add);
+            stream.visit(Id::MIN..=last.previous().unwrap_or(Id::MIN), &mut add);
+        }
+        Ok(outcome?.scaled(stream.require()?.length, seen))
     }
 
     pub fn times(self, count: u64) -> Self {

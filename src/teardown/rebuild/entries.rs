@@ -9,6 +9,7 @@ use crate::base::error::{Error, Result, refuse};
 use crate::base::value::Strings;
 use crate::host::{Direction, WorkLimit};
 use crate::stream::{Id, Stream};
+use crate::work::CopyRoom;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
@@ -77,14 +78,19 @@ impl EntryCopy {
         stream: Stream,
         copy: Stream,
         pending: &BTreeSet<Id>,
+        room: &mut CopyRoom,
         is_due: &dyn Fn() -> bool,
     ) -> Result<Option<Surplus>> {
-        if copy.find()?.map_or(0, |found| found.length) != self.length {
+        if copy
+            .find()?
+            .map_or((0, false), |found| (found.length, found.expires))
+            != (self.length, false)
+        {
             return Err(diverged());
         }
         let first = stream.first_in(Id::MIN..=Id::MAX);
         loop {
-            let is_copied = self.copy_page(stream, copy, pending)?;
+            let is_copied = self.copy_page(stream, copy, pending, room)?;
             if self.retire_page(copy, first, pending)? && is_copied {
                 break;
             }
@@ -117,7 +123,13 @@ impl EntryCopy {
     }
 
     /// True if it has reached the end of the stream.
-    fn copy_page(&mut self, stream: Stream, copy: Stream, pending: &BTreeSet<Id>) -> Result<bool> {
+    fn copy_page(
+        &mut self,
+        stream: Stream,
+        copy: Stream,
+        pending: &BTreeSet<Id>,
+        room: &mut CopyRoom,
+    ) -> Result<bool> {
         let Some(from) = self.next else {
             return Ok(true);
         };
@@ -126,14 +138,19 @@ impl EntryCopy {
             BTreeMap::new(),
             Id::MAX,
         );
+        let (meter, mut outcome) = (stream.host.work_meter(), Ok(()));
         stream.visit(from..=Id::MAX, |entry| {
-            page.insert(entry.id(), entry.payload());
-            if page.len() < COPIED_PER_PAGE && !limit.is_reached() {
+            let effort = Effort::of_entry(entry, meter, |entry| {
+                drop(page.insert(entry.id(), entry.payload()))
+            });
+            outcome = effort.and_then(|effort| room.take(effort.bytes));
+            if outcome.is_ok() && page.len() < COPIED_PER_PAGE && !limit.is_reached() {
                 return ControlFlow::Continue(());
             }
             end = entry.id();
             ControlFlow::Break(())
         });
+        outcome?;
         // With large entries, a page may never have room to see the end of the stream.
         if stream.last_in(end..=Id::MAX) == Some(end) {
             end = Id::MAX;

@@ -35,6 +35,8 @@ struct Survivor {
     info: GroupInfo,
     omission: Option<Omission>,
     pending: Vec<Pending>,
+    /// Filled by [`Survivors::list_consumers`].
+    empty_consumers: Vec<Bytes>,
 }
 
 impl Survivor {
@@ -118,6 +120,7 @@ impl Survivors {
             omission: (info.name == target.name).then_some(omission),
             info,
             pending: Vec::new(),
+            empty_consumers: Vec::new(),
         };
         let mut groups: Vec<_> = listed.into_iter().map(survivor).collect();
         let mut effort = known_effort(&groups)?;
@@ -159,25 +162,40 @@ impl Survivors {
         }
     }
 
+    /// Reads the consumers that stay although they hold nothing. Only writing needs them.
+    pub fn list_consumers(&mut self, stream: Stream) -> Result<()> {
+        for survivor in &mut self.groups {
+            let (name, owners) = (&survivor.info.name, survivor.owners());
+            if survivor.kept_consumers() > owners.len() as u64 {
+                let names = stream
+                    .group(name)
+                    .consumers()?
+                    .into_iter()
+                    .map(|consumer| consumer.name);
+                let empty: Vec<_> = names
+                    .filter(|consumer| !owners.contains(&consumer[..]))
+                    .collect();
+                add_names(
+                    &mut self.effort,
+                    empty
+                        .iter()
+                        .map(|consumer| name.len() + consumer.len())
+                        .sum(),
+                )?;
+                survivor.empty_consumers = empty;
+            }
+        }
+        Ok(())
+    }
+
     /// `copy` must have an entry for each pending ID.
-    pub fn write(&self, stream: Stream, copy: Stream) -> Result<()> {
-        let mut effort = self.effort;
+    pub fn write(&self, copy: Stream) -> Result<()> {
         for survivor in &self.groups {
-            let (name, group) = (&survivor.info.name, copy.group(&survivor.info.name));
+            let group = copy.group(&survivor.info.name);
             group.manage("CREATE", &[&survivor.info.position.text(), b"MKSTREAM"])?;
             survivor.write_pending(group)?;
-            let owners = survivor.owners();
-            if survivor.kept_consumers() == owners.len() as u64 {
-                continue;
-            }
-            let mut empty = stream.group(name).consumers()?;
-            empty.retain(|consumer| !owners.contains(&consumer.name[..]));
-            let name_bytes = empty
-                .iter()
-                .map(|consumer| name.len() + consumer.name.len());
-            add_names(&mut effort, name_bytes.sum())?;
-            for consumer in empty {
-                group.manage("CREATECONSUMER", &[&consumer.name])?;
+            for consumer in &survivor.empty_consumers {
+                group.manage("CREATECONSUMER", &[consumer])?;
             }
         }
         Ok(())

@@ -19,7 +19,7 @@ use crate::base::text::count;
 use crate::host::{Level, ServerFault, require_commands};
 use crate::stream::{Group, Stream};
 use crate::work::jobs::{Method, Turn, copy_key, discard_copy};
-use crate::work::{Changes, require_room_for_copy};
+use crate::work::{Changes, CopyRoom};
 use effort::Effort;
 use entries::{EntryCopy, orphans_among_entries, with_placeholders};
 use groups::Survivors;
@@ -87,30 +87,35 @@ impl Rebuild {
             // After a restart, nothing says what the earlier copy has missed.
             discard_copy(turn.host, group.stream.key, &turn.origin.id)?;
         }
-        let (copying, survivors) = Copying::plan(group, omission, slicing, turn.changes)?;
+        let (mut copying, survivors) = Copying::plan(group, omission, slicing, turn.changes)?;
         if turn.origin.dry_run {
             survivors.count_omitted(turn.counts);
             *self = Rebuild::Done;
             return Ok(());
         }
-        let is_one_step = copying.is_one_step;
-        *self = Rebuild::Copying(copying);
-        if is_one_step {
-            self.step(group, turn)?;
+        if copying.is_one_step {
+            let outcome = catch_panic(|| copying.run_at_once(group, &survivors, turn));
+            return self.conclude(outcome.map(|()| true), group, turn);
         }
+        *self = Rebuild::Copying(copying);
         Ok(())
     }
 
-    /// After any error but the `TRYAGAIN` of a copy in slices, the rebuild is over and the stream is
-    /// as it was.
+    /// After any error but `TRYAGAIN`, the rebuild is over and the stream is as it was.
     pub fn step(&mut self, group: Group, turn: &mut Turn) -> Result<()> {
         let Rebuild::Copying(copying) = self else {
             return Ok(());
         };
         match catch_panic(|| copying.step(group, turn)) {
+            Err(error) if error.is(Code::TryAgain) => Err(error),
+            outcome => self.conclude(outcome, group, turn),
+        }
+    }
+
+    fn conclude(&mut self, is_swapped: Result<bool>, group: Group, turn: &Turn) -> Result<()> {
+        match is_swapped {
             Ok(false) => {}
             Ok(true) => *self = Rebuild::Done,
-            Err(error) if error.is(Code::TryAgain) && !copying.is_one_step => return Err(error),
             Err(error) => {
                 *self = Rebuild::NotInUse;
                 discard_copy(turn.host, group.stream.key, &turn.origin.id)?;
@@ -159,10 +164,11 @@ impl Copying {
             refuse!("this server could pass only a part of the swap to its replicas; upgrade it");
         }
         require_commands(host, COMMANDS)?;
-        let survivors = Survivors::read(group, omission)?;
-        Header::read(stream)?.require_copyable(survivors.pending_ids().last())?;
-
+        let mut survivors = Survivors::read(group, omission)?;
         let (length, of_entries) = (stream.require()?.length, Effort::of_entries(stream)?);
+        Header::read(stream)?.require_copyable(survivors.pending_ids().last())?;
+        survivors.list_consumers(stream)?;
+
         let effort = of_entries + survivors.effort;
         let is_one_step = effort.fits_one_step();
         match slicing {
@@ -178,7 +184,7 @@ impl Copying {
             ),
             Slicing::IfQuickerThan(_) | Slicing::Always => {}
         }
-        require_room_for_copy(host, effort.bytes, is_one_step)?;
+        CopyRoom::read(host, is_one_step).take(effort.bytes)?;
         let entries = EntryCopy::new(length, of_entries);
         Ok((
             Self {
@@ -191,50 +197,87 @@ impl Copying {
         ))
     }
 
-    /// True once the copy has taken the stream's place.
+    fn run_at_once(&mut self, group: Group, survivors: &Survivors, turn: &mut Turn) -> Result<()> {
+        let (stream, key) = (group.stream, copy_key(group.stream.key, &turn.origin.id));
+        let (copy, mut pending) = (Stream::new(turn.host, &key), survivors.pending_ids());
+        swap::require_settled_slot(stream)?;
+        // Data from Redis 6.2 can have deletions without a `max-deleted-entry-id`, and an `XDEL` of
+        // their placeholders would set one for good. In one step the groups can go first instead.
+        let groups_go_first = !orphans_among_entries(stream, &pending).is_empty();
+        if groups_go_first {
+            with_placeholders(copy, &std::mem::take(&mut pending), || {
+                survivors.write(copy)
+            })?;
+        }
+        let Some(surplus) = self.entries.catch_up(
+            stream,
+            copy,
+            &pending,
+            &mut CopyRoom::read(turn.host, true),
+            &|| false,
+        )?
+        else {
+            refuse!("the copy did not end");
+        };
+        if !groups_go_first {
+            survivors.write(copy)?;
+        }
+        surplus.remove(copy)?;
+        self.finish(group, copy, survivors, turn)
+    }
+
+    /// One slice. True once the copy has taken the stream's place.
     fn step(&mut self, group: Group, turn: &mut Turn) -> Result<bool> {
         let (stream, host, started) = (group.stream, turn.host, turn.host.now());
         let key = copy_key(stream.key, &turn.origin.id);
         let copy = Stream::new(host, &key);
-        if !self.is_one_step {
-            self.require_undisturbed(turn)?;
-        }
+        self.require_undisturbed(turn)?;
         swap::require_settled_slot(stream)?;
-        let survivors = Survivors::read(group, self.omission)?;
-        let deadline = turn.deadline.at_least(host.clock().since(started));
-        let is_due = || !self.is_one_step && deadline.is_due();
-        let mut pending = survivors.pending_ids();
-        // Data from Redis 6.2 can have deletions without a `max-deleted-entry-id`, and an `XDEL` of
-        // their placeholders would set one for good. In one step the groups can go first instead.
-        let groups_go_first =
-            self.is_one_step && !orphans_among_entries(stream, &pending).is_empty();
-        if groups_go_first {
-            with_placeholders(copy, &std::mem::take(&mut pending), || {
-                survivors.write(stream, copy)
-            })?;
-        }
-        let Some(surplus) = self.entries.catch_up(stream, copy, &pending, &is_due)? else {
+        let (mut room, mut survivors) = (
+            CopyRoom::read(host, false),
+            Survivors::read(group, self.omission)?,
+        );
+        room.take(survivors.effort.bytes)?;
+        let (pending, deadline) = (
+            survivors.pending_ids(),
+            turn.deadline.at_least(host.clock().since(started)),
+        );
+        let Some(surplus) = self
+            .entries
+            .catch_up(stream, copy, &pending, &mut room, &|| deadline.is_due())?
+        else {
             return Ok(false);
         };
-
-        let header = Header::read(stream)?;
-        header.require_copyable(pending.last())?;
-        if !groups_go_first {
-            survivors.write(stream, copy)?;
-        }
+        survivors.list_consumers(stream)?;
+        survivors.write(copy)?;
         surplus.remove(copy)?;
+        self.finish(group, copy, &survivors, turn).map(|()| true)
+    }
+
+    /// Sets the counters of a copy that has everything else, checks it, and swaps it in.
+    fn finish(
+        &self,
+        group: Group,
+        copy: Stream,
+        survivors: &Survivors,
+        turn: &mut Turn,
+    ) -> Result<()> {
+        let header = Header::read(group.stream)?;
+        header.require_copyable(survivors.pending_ids().last())?;
         header.write(copy)?;
         survivors.write_read_counters(copy)?;
         fault::site("rebuild");
         survivors.require_same(copy)?;
-
-        swap::swap(stream, copy, &survivors.originals(), turn.watchlist)?;
-        if self.omission == Omission::Group {
-            // The copy has the group, empty, so that its readers and subscribers are told natively.
-            group.manage("DESTROY", &[])?;
-        }
+        let deleted = (self.omission == Omission::Group).then_some(group);
+        swap::swap(
+            group.stream,
+            copy,
+            &survivors.originals(),
+            deleted,
+            turn.watchlist,
+        )?;
         survivors.count_omitted(turn.counts);
-        Ok(true)
+        Ok(())
     }
 
     fn require_undisturbed(&self, turn: &Turn) -> Result<()> {
@@ -249,6 +292,6 @@ impl Copying {
                 "a group was given a new position during the copy, so old IDs may be new deliveries"
             );
         }
-        require_room_for_copy(turn.host, 0, false)
+        Ok(())
     }
 }

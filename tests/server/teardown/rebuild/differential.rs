@@ -253,6 +253,8 @@ fn rebuild_under_traffic(client: &mut Client, seed: u64) -> [String; 2] {
     if operation == Operation::Purge {
         traffic.groups.push(b"g");
     }
+    // Each can cost the copy one of its eight comparisons.
+    traffic.deletions_left = 6;
     while client.job("INFO", &job)["state"] == "running" {
         traffic.step(client);
     }

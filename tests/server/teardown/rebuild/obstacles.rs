@@ -17,6 +17,10 @@ fn assert_hindered(setup: ServerBuilder, cause: &str, hinder: impl Fn(&mut Clien
         return;
     }
     let entries = client.run("XRANGE s - +");
+    assert_mentions(
+        &client.complete(format!("{PURGE} DRYRUN"))["paced-because"].text(),
+        &[cause],
+    );
     for command in [PURGE, DELETE] {
         let job = client.complete(command);
         assert_eq!(job["method"], "paced");
@@ -51,6 +55,32 @@ fn another_group_with_too_much() {
         );
         true
     });
+}
+
+#[test]
+fn an_entry_that_is_too_large_or_too_wide() {
+    assert_hindered(Server::builder(), "is too large to copy", |client| {
+        call!(client, "XADD", "s", "*", "n", vec![b'x'; 4 << 20])
+            .error()
+            .is_none()
+    });
+    assert_hindered(Server::builder(), "is too large to copy", |client| {
+        call!(client, "XADD", "s", "*", vec!["f"; 100_000])
+            .error()
+            .is_none()
+    });
+}
+
+#[test]
+fn a_time_to_live_that_runs_out_within_the_script() {
+    let (_server, mut client) = serving_from(Server::builder(), &crowded(20));
+    let script = "redis.call('PEXPIRE', 's', 20)
+        local function now() local time = redis.call('TIME') return time[1] * 1000 + time[2] / 1000 end
+        local began, rounds = now(), 0
+        repeat rounds = rounds + 1 until now() > began + 30 or rounds > 100000
+        redis.pcall('STREAM.REAP', 's', 'g', 'LAZYFREE')
+        return redis.call('XLEN', 's')";
+    assert_eq!(call!(client, "EVAL", script, 1, "s"), 20);
 }
 
 #[test]
@@ -135,19 +165,34 @@ fn more_entries_than_are_worth_copying() {
 #[test]
 fn a_copy_never_makes_the_server_evict() {
     let setup = slicing().config("maxmemory-policy allkeys-random");
-    let (_server, mut client) = serving_from(setup, &crowded(10 * SIZE));
-    let limit = used_memory(&mut client) + 500_000;
-    call!(client, "CONFIG", "SET", "maxmemory", limit);
-    for command in [DELETE, REAP] {
-        assert_mentions(&client.fail(command), &["room under maxmemory"]);
+    let (_server, mut client) = serving_from(setup, &crowded(LONG));
+    // The estimate goes by the oldest entries and the newest, so it misses these.
+    client.pipeline((0..100).map(|_| cmd!("XADD", "s", "*", "n", vec![b'x'; 100_000])));
+    client.run("XADD s * n 1");
+    for (spare, command) in [(500_000, DELETE), (500_000, REAP), (5_000_000, REAP)] {
+        let limit = used_memory(&mut client) + spare;
+        call!(client, "CONFIG", "SET", "maxmemory", limit);
+        let answer = client.ask(format!("{command} WAIT"));
+        let error = answer
+            .error()
+            .map_or_else(|| answer["error"].text(), String::from);
+        assert_mentions(&error, &["room under maxmemory"]);
+        assert_eq!(answer.error().is_some(), spare == 500_000);
     }
-    assert_eq!(client.info("stats").int("evicted_keys"), 0);
     assert_eq!(client.run("DBSIZE"), 1);
+    assert_eq!(client.info("stats").int("evicted_keys"), 0);
 }
 
 /// What spoils a copy that is under way, and the cause that the job then gives.
 type Spoiler = (fn(&mut Client), &'static str);
-const SPOILERS: [Spoiler; 4] = [
+const SPOILERS: [Spoiler; 5] = [
+    (
+        |client| {
+            let copy = client.state_keys("copy");
+            call!(client, "EXPIRE", copy, 9999);
+        },
+        "evicted or changed",
+    ),
     (
         |client| {
             let copy = client.state_keys("copy");

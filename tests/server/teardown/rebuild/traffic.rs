@@ -44,6 +44,8 @@ pub struct Traffic {
     pub groups: Vec<&'static [u8]>,
     /// The share of the commands that cut the stream short.
     pub trims: f64,
+    /// How many more steps may delete entries.
+    pub deletions_left: u64,
     last: Id,
     has_xnack: bool,
     began_ms: u64,
@@ -56,6 +58,7 @@ impl Traffic {
             keys: ["ours", "twin"].map(|name| format!("{{b}}{name}-{seed}")),
             groups: GROUPS[..random.random_range(1..=GROUPS.len())].to_vec(),
             trims: *[0.0, 0.05, 0.2].choose(&mut random).expect("a share"),
+            deletions_left: u64::MAX,
             random,
             last: Id::new(1, 0),
             has_xnack: client.has_xnack(),
@@ -107,7 +110,8 @@ impl Traffic {
         let count = self.random.random_range(1..=6);
         match self.random.random_range(0..10) {
             0..=2 => self.add(client, count),
-            3 => {
+            3 if self.deletions_left > 0 => {
+                self.deletions_left -= 1;
                 // The first entry, the last, or any.
                 let ms = *[0, self.last.ms, self.random.random_range(0..=self.last.ms)]
                     .choose(&mut self.random)
