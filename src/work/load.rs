@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 /// keeps the server idle most of the time, and still loses every moment that a slice takes.
 const ROUND_TRIP: Duration = Duration::from_micros(500);
 const HALF_LIFE: Duration = Duration::from_millis(20);
+const MOST_GAPS_FILLED: u32 = 4;
 
 #[derive(Default)]
 pub struct Load {
@@ -40,9 +41,9 @@ impl Load {
         let age = now - self.last_gap_ended.replace(now).unwrap_or(now);
         let kept = 0.5_f64.powf(age.div_duration_f64(HALF_LIFE));
         self.gaps = self.gaps * kept + (now - began).as_secs_f64();
-        // The commands also stand for the slice that they waited through, but for no more.
-        self.wanted =
-            self.wanted * kept + wanted.min(now - began + settings::slice()).as_secs_f64();
+        // A busy gap makes up for a few in which the client was held up, but a burst is soon forgotten.
+        let most = (now - began + settings::slice()) * MOST_GAPS_FILLED;
+        self.wanted = self.wanted * kept + wanted.min(most).as_secs_f64();
     }
 
     /// The part of a slice that counts as taken from the clients: nothing on an idle server, and all
