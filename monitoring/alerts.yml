@@ -100,6 +100,16 @@ groups:
           summary: "Freeing {{ $labels.stream }} in one step would stall the server for about {{ $value }} ms"
           runbook_url: docs/runbook.md#a-key-would-stall-the-server
 
+      # Replicas count too: for them it is about a full resync.
+      - alert: StreamEvictionWouldStall
+        expr: max without (group) (safestream_group_del_stall_estimate_ms and safestream_group_eviction_would_stall == 1)
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The server could free {{ $labels.stream }} by itself, and stall for about {{ $value }} ms"
+          runbook_url: docs/runbook.md#eviction-would-stall-the-server
+
       # The first entry has the ID 0, so only the length shows it; a full log shows only in the ID.
       - alert: RedisSlowCommandLogged
         expr: increase(redis_slowlog_last_id[10m]) > 0 or increase(redis_slowlog_length[10m]) > 0

@@ -36,7 +36,7 @@ fuzz_target!(|input: &[u8]| {
 
     let _ = commands::find(&words);
     if let Some(request) = Request::parse(&words) {
-        assert!(request.safe_command(request.target.keys[0]).is_ascii());
+        assert!(request.targets.iter().all(|target| request.advice(target).is_ascii()));
     }
     assert!(
         Args::keys(command.args, &words)

@@ -53,6 +53,8 @@ settings! {
     LOG_RETENTION_MS "log-retention-ms" = 7 * DAY_MS, Range(1, 3650 * DAY_MS);
     /// The most groups of one stream that are listed. The server cannot list them in parts.
     MAX_GROUPS "max-groups" = 5000, Range(1, 1_000_000_000);
+    /// A command that cannot be made safe runs if its estimated stall is shorter.
+    GUARD_REFUSE_MS "guard-refuse-ms" = 250, Range(0, DAY_MS);
 }
 
 impl Setting {

@@ -61,6 +61,12 @@ pub fn parse_number(digits: &[u8]) -> Option<u64> {
     })
 }
 
+/// An integer as the server reads it: with no sign of plus and no leading zero.
+pub fn parse_integer(text: &[u8]) -> Option<i64> {
+    let number: i64 = std::str::from_utf8(text).ok()?.parse().ok()?;
+    (itoa::Buffer::new().format(number).as_bytes() == text).then_some(number)
+}
+
 /// `1234567` as `1,234,567`.
 pub fn count(number: u64) -> String {
     match number {

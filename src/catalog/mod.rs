@@ -10,11 +10,11 @@ mod sizes;
 
 pub use directory::{Directory, PolicyId};
 pub use key_scan::KeyScan;
-pub use sizes::{Native, Scope, Sizes, Weight, Words};
+pub use sizes::{EXPIRY_NOTICE, Native, Scope, Sizes, Weight, Words};
 
 use crate::base::error::Result;
 use crate::base::pace::Deadline;
-use crate::base::settings::monitor_interval;
+use crate::base::settings::{GUARD_THRESHOLD, monitor_interval};
 use crate::host::{Db, Host};
 use crate::stored::Kind;
 use crate::stream::{GroupInfo, Groups, Stream};
@@ -36,9 +36,10 @@ pub enum Event {
     Swapped(Swap),
 }
 
-/// Receives what scans and measurements find. It is called on a primary only, with the key's
-/// database selected.
+/// Receives what scans and measurements find, with the key's database selected. The `found` calls
+/// come on a primary only.
 pub trait Listener {
+    fn measured_stream(&mut self, stream: Stream, groups: &Groups);
     /// An error says why the key cannot be read.
     fn found_stored_key(&mut self, host: &dyn Host, kind: Kind, key: &[u8]) -> Result<()>;
     fn found_stream(&mut self, stream: Stream, groups: &[GroupInfo]);
@@ -54,6 +55,8 @@ pub struct Catalog {
     discovery: Discovery,
     measuring: Measuring,
     lists_streams: bool,
+    /// Streams below a part of this have no record.
+    threshold: u64,
 }
 
 impl Catalog {
@@ -65,6 +68,7 @@ impl Catalog {
             directory: Rc::default(),
             discovery: Discovery::new(host.now()),
             lists_streams: true,
+            threshold: GUARD_THRESHOLD.get(),
         }
     }
 
@@ -107,6 +111,7 @@ impl Catalog {
                 self.discovery.start_over(host.now());
             }
             Event::Promoted => {
+                self.sizes.remeasure_large_streams();
                 self.directory.remove_policies(None);
                 self.discovery.start_over(host.now());
             }
@@ -129,7 +134,12 @@ impl Catalog {
         if listed_streams && !self.lists_streams {
             self.directory.remove_streams_without_counts();
         }
-        if self.sizes.take_wants_scan() || (self.lists_streams && !listed_streams) {
+        let is_stricter =
+            std::mem::replace(&mut self.threshold, GUARD_THRESHOLD.get()) > self.threshold;
+        if is_stricter {
+            self.sizes.remeasure_large_streams();
+        }
+        if self.sizes.take_wants_scan() || is_stricter || (self.lists_streams && !listed_streams) {
             self.discovery.scan_again(host.now());
         }
         self.measuring.on_cron(host);
@@ -158,6 +168,7 @@ impl Catalog {
 
     pub fn measure(&mut self, host: &dyn Host, deadline: Deadline, listener: &mut dyn Listener) {
         self.measuring.work(host, deadline, &mut |stream, groups| {
+            listener.measured_stream(stream, groups);
             list_stream(&self.directory, listener, stream, groups);
         });
     }

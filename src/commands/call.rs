@@ -18,6 +18,7 @@ use crate::work::{Query, Subject};
 const SLICES_WITHOUT_WAITING: u32 = 8;
 
 pub struct Call<'a> {
+    pub command: &'static super::Command,
     pub host: &'a dyn Host,
     pub caller: &'a dyn Caller,
     pub runtime: &'a mut Runtime,

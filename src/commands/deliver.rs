@@ -4,10 +4,12 @@ use super::options::{COUNT, IDS, MAX_COUNT, REASON, counted_ids, ids, reason};
 use super::{Access, Call, Command};
 use crate::base::error::{Code, Result, refuse};
 use crate::base::grammar::{Arg, KeyUse, flag, integer, key, one_of, text};
+use crate::base::settings::{GuardMode, guard_mode};
 use crate::base::text::{argument, shown};
-use crate::delivery::{Nack, Outcome, READ_COMMAND, Read, extend, serve_or_block};
+use crate::delivery::{DEFAULT_COUNT, Nack, Outcome, READ_COMMAND, Read, extend, serve_or_block};
+use crate::guard::Batch;
 use crate::host::access::Right;
-use crate::host::{Answer, User};
+use crate::host::{Answer, Level, User};
 use crate::lease::{LONGEST_WAIT_MS, Ledger, ReadOptions, ReadSyntax, Terms};
 use crate::policy::Policy;
 use crate::stored;
@@ -55,11 +57,16 @@ fn read(call: &mut Call) -> Result<Answer> {
             Code::NoPerm.with("this user has no permissions to run XREADGROUP on these keys")
         );
     }
-    let read = Read::native(&syntax, args);
+    let mut read = Read::native(&syntax, args);
     if !ledgers.knows_every_policy() {
         read.keys
             .iter()
             .for_each(|key| _ = terms_of(call, Stream::new(call.host, key).group(read.group)));
+    }
+    if guard_mode() != GuardMode::Off
+        && let Some(batch) = call.runtime.guard.batch(&words, &syntax)
+    {
+        bound(call, &mut read, &batch);
     }
     serve_or_block(
         call.host,
@@ -67,6 +74,38 @@ fn read(call: &mut Call) -> Result<Answer> {
         &call.runtime.deliveries.readers,
         &read,
     )
+}
+
+/// Without `COUNT`, a stream under a `RETRY` rule has a smaller bound of its own.
+fn bound(call: &Call, read: &mut Read, batch: &Batch) {
+    let has_default_count = |(key, id): &(&&[u8], &&[u8])| {
+        let ledger = call
+            .runtime
+            .ledgers
+            .find(Stream::new(call.host, key).group(read.group));
+        read.options.count.is_none()
+            && read.is_plain()
+            && **id == b">"
+            && ledger.is_some_and(|ledger| ledger.has_retry_rule())
+    };
+    let given = match read
+        .keys
+        .iter()
+        .zip(read.ids)
+        .filter(has_default_count)
+        .count()
+    {
+        0 => batch.count,
+        defaults if defaults == read.keys.len() => return,
+        _ => batch.count.map(|count| count.min(DEFAULT_COUNT)),
+    };
+    read.options.count = given.or(read.options.count);
+    batch.report(
+        &call.runtime.guard,
+        given,
+        || call.caller.describe(),
+        |line| call.host.log(Level::Warning, line),
+    );
 }
 
 /// It also finds a policy that the scan after a start has not reached yet.

@@ -1,85 +1,19 @@
-//! The stand-ins: the commands that the guard redirects native ones to.
-//!
-//! Each takes the native command's arguments. It first checks the caller's right to that command,
-//! because the server has checked only the right to the stand-in.
+//! What a stand-in does. It first checks the caller's right to the native command, because the
+//! server has checked only the right to the stand-in.
 
-use super::{Access, Call, Command};
+use super::Call;
+use super::stand_ins::native_name;
 use crate::base::counters::{GUARD_PROTECTED, GUARD_REFUSED, GUARD_WARNED};
 use crate::base::error::{Code, Error, Result, refuse};
-use crate::base::grammar::{KeyUse, key, text};
 use crate::base::settings::{self, GuardMode};
 use crate::base::text::shown;
 use crate::base::value::Value;
-use crate::catalog::Scope;
-use crate::guard::{COPY_COMMAND, Hazard, Remedy, Request};
-use crate::host::{Answer, Level, Passing, access, require_commands};
-use crate::work::Subject;
+use crate::guard::flush::{self, Flushing};
+use crate::guard::{Hazard, Remedy, Request, cannot_wait, freeing, sorts_by_pattern};
+use crate::host::{Answer, Level, Passing, ServerFault, User, access, require_commands};
 use crate::work::jobs::{Purpose, Report};
+use crate::work::{Query, Subject};
 use std::ffi::CStr;
-
-pub static STAND_INS: &[&Command] = &[&DEL, &UNLINK, &XGROUP, &XPENDING, &COPY];
-
-static DEL: Command = Command {
-    name: "stream.guard.del",
-    summary: "Internal: runs a DEL that the guard has caught.",
-    complexity: "O(N) in the keys",
-    access: Access::Write,
-    acl_categories: "keyspace slow",
-    args: &[key("key", KeyUse::Remove).multiple()],
-    run: |call| run(call, c"DEL"),
-};
-
-static UNLINK: Command = Command {
-    name: "stream.guard.unlink",
-    summary: "Internal: runs an UNLINK that the guard has caught.",
-    acl_categories: "keyspace fast",
-    run: |call| run(call, c"UNLINK"),
-    ..DEL
-};
-
-static XGROUP: Command = Command {
-    name: "stream.guard.xgroup",
-    summary: "Internal: runs an XGROUP DESTROY or DELCONSUMER that the guard has caught.",
-    complexity: "O(N) in the pending entries, in slices",
-    access: Access::Write,
-    acl_categories: "stream slow",
-    args: &[
-        text("subcommand"),
-        key("key", KeyUse::Remove),
-        text("argument").multiple(),
-    ],
-    run: |call| run(call, c"XGROUP"),
-};
-
-static XPENDING: Command = Command {
-    name: "stream.guard.xpending",
-    summary: "Internal: runs an XPENDING with IDLE that the guard has caught.",
-    access: Access::Read,
-    args: &[key("key", KeyUse::Read), text("argument").multiple()],
-    run: |call| run(call, c"XPENDING"),
-    ..XGROUP
-};
-
-static COPY: Command = Command {
-    name: COPY_COMMAND,
-    summary: "Internal: runs a COPY to another database on Valkey.",
-    complexity: "As COPY",
-    access: Access::Grow,
-    args: &[
-        key("source", KeyUse::Read),
-        key("destination", KeyUse::Append),
-        text("argument").multiple(),
-    ],
-    run: copy,
-    ..DEL
-};
-
-fn copy(call: &mut Call) -> Result<Answer> {
-    if require_native_right(call, c"COPY", "COPY")? == Right::Unchecked {
-        return Err(not_for_users());
-    }
-    Ok(Value::from(call.host.write(c"COPY", call.args.words())?.count()?).into())
-}
 
 fn not_for_users() -> Error {
     Error::new("this command is for the guard's own use; send the native one")
@@ -94,48 +28,115 @@ enum Right {
 
 fn require_native_right(call: &Call, command: &CStr, description: &str) -> Result<Right> {
     require_commands(call.host, &[command])?;
-    match call.caller.may_run(command, call.args.words()) {
-        Some(true) => Ok(Right::Granted),
-        None => Ok(Right::Unchecked),
-        Some(false) => Err(Code::NoPerm.with(format!(
-            "this user has no permissions to run {description} on these keys"
-        ))),
+    let right = match call.caller.may_run(command, call.args.words()) {
+        Some(true) => Right::Granted,
+        None => Right::Unchecked,
+        Some(false) => {
+            return Err(Code::NoPerm.with(format!(
+                "this user has no permissions to run {description} on these keys"
+            )));
+        }
+    };
+    if command == c"SORT" && call.host.checks_acls() && sorts_by_pattern(call.args.words()) {
+        require_right_to_patterns(call)?;
+    }
+    Ok(right)
+}
+
+/// The server checks the right to the keys that a `SORT` reads by pattern only as it parses the options.
+/// So the command is tried as the caller, with one more word that makes it fail in any case.
+fn require_right_to_patterns(call: &Call) -> Result<()> {
+    let User::Named(user) = call.caller.user() else {
+        return Ok(());
+    };
+    match call.caller.error_of(
+        c"SORT",
+        &[call.args.words(), &[b"safestream:probe"]].concat(),
+    ) {
+        Some(error) if !error.message().contains("ACL") => Ok(()),
+        Some(denial) => Err(denial),
+        None if access::has_every_command(call.host, &user)
+            && access::has_every_key(call.host, &user) =>
+        {
+            Ok(())
+        }
+        None => Err(Code::NoPerm.with(
+            "this server cannot check a restricted user's right to the patterns of a guarded SORT",
+        )),
     }
 }
 
-fn run(call: &mut Call, native: &'static CStr) -> Result<Answer> {
-    let words = [&[native.to_bytes()], call.args.words()].concat();
-    let request = Request::parse(&words).ok_or_else(not_for_users)?;
+pub fn run(call: &mut Call) -> Result<Answer> {
+    let native = native_name(call.command);
+    let words = [&[native.as_bytes()], call.args.words()].concat();
+    let Some(request) = Request::parse(&words) else {
+        // On Valkey, any `COPY` with `DB` comes here.
+        if native != "copy" || require_native_right(call, c"COPY", "COPY")? == Right::Unchecked {
+            return Err(not_for_users());
+        }
+        return Ok(Value::from(call.host.write(c"COPY", call.args.words())?.count()?).into());
+    };
     if call.caller.is_replicated() {
         return run_natively(call, &request, Right::Granted);
     }
     let mut right = require_native_right(call, request.command.native, request.command.title)?;
-    let is_checked_by_the_call = call.host.checks_acls();
-    if !is_checked_by_the_call && access::is_unrestricted(call.host, &call.caller.user()) {
+    if !call.host.checks_acls() && access::is_unrestricted(call.host, &call.caller.user()) {
         right = Right::Granted;
     }
-    let hazards = match settings::guard_mode() {
-        GuardMode::Off => Vec::new(),
-        _ => Hazard::of_each_key(call.host, &call.runtime.guard, &request),
+    let (host, guard) = (call.host, call.runtime.guard.clone());
+    guard
+        .expiries
+        .around(host, &request, call.caller.can_wait(), || {
+            judge_and_run(call, &request, right)
+        })
+}
+
+enum Outcome {
+    Protected(Result<Answer>),
+    LetThrough,
+    Refused(Error),
+}
+
+fn judge_and_run(call: &mut Call, request: &Request, right: Right) -> Result<Answer> {
+    let (mode, is_checked) = (settings::guard_mode(), right == Right::Granted);
+    if !is_checked && !call.host.checks_acls() && !request.command.is_insistent {
+        return Err(cannot_check(request, None));
+    }
+    // Without the right, the command may not even be rehearsed.
+    let may_rehearse = is_checked
+        || !request.command.is_write
+        || !matches!(request.command.remedy, Remedy::FreeFirst);
+    let hazard = (mode != GuardMode::Off && may_rehearse)
+        .then(|| Hazard::of(call.host, &call.runtime.guard, request));
+    let may_run_natively = is_checked || call.host.checks_acls();
+    let Some(hazard) = hazard.flatten() else {
+        return match request.command.remedy {
+            _ if !may_run_natively => Err(cannot_check(request, None)),
+            Remedy::Flush { .. }
+                if is_checked
+                    && mode == GuardMode::Protect
+                    && flush::is_unsure(&call.runtime.guard) =>
+            {
+                flush(call, request)
+            }
+            _ => run_natively(call, request, right),
+        };
     };
-    let Some(hazard) = hazards.iter().flatten().next() else {
-        if right == Right::Unchecked && !is_checked_by_the_call {
-            return Err(cannot_check(&request, request.target.keys[0]));
+    let outcome = match mode {
+        GuardMode::Warn if may_run_natively => Outcome::LetThrough,
+        GuardMode::Protect
+            if !is_checked && !request.command.is_insistent && hazard.stall.is_bearable() =>
+        {
+            Outcome::LetThrough
         }
-        return run_natively(call, &request, right);
-    };
-    let outcome = match (settings::guard_mode(), right) {
-        (GuardMode::Warn, _) if right == Right::Granted || is_checked_by_the_call => None,
-        (_, Right::Unchecked) => Some(Err(cannot_check(&request, &hazard.key))),
-        (GuardMode::Protect, _) => protect(call, &request, &hazards)
-            .transpose()
-            .map(|outcome| outcome.map_err(|cause| hazard.refusal(&request, cause.message()))),
-        _ => Some(Err(hazard.refusal(&request, "the guard is set to refuse"))),
+        _ if !is_checked => Outcome::Refused(cannot_check(request, Some(&hazard))),
+        GuardMode::Protect => protect(call, request, &hazard),
+        _ => Outcome::Refused(hazard.refusal(request, "the guard is set to refuse")),
     };
     let (counter, action) = match &outcome {
-        None => (&GUARD_WARNED, "let through"),
-        Some(Ok(_)) => (&GUARD_PROTECTED, "took over"),
-        Some(Err(_)) => (&GUARD_REFUSED, "refused"),
+        Outcome::LetThrough => (&GUARD_WARNED, "let through"),
+        Outcome::Protected(_) => (&GUARD_PROTECTED, "took over"),
+        Outcome::Refused(_) => (&GUARD_REFUSED, "refused"),
     };
     let what = format!(
         "{action} {} on key {} db {} from {}: {}",
@@ -147,15 +148,23 @@ fn run(call: &mut Call, native: &'static CStr) -> Result<Answer> {
     );
     let warn = |line: &str| call.host.log(Level::Warning, line);
     call.runtime.guard.report(counter, &what, warn);
-    outcome.unwrap_or_else(|| run_natively(call, &request, right))
+    match outcome {
+        Outcome::Protected(answer) => answer,
+        Outcome::LetThrough => run_natively(call, request, right),
+        Outcome::Refused(error) => Err(error),
+    }
 }
 
-fn cannot_check(request: &Request, key: &[u8]) -> Error {
+fn cannot_check(request: &Request, hazard: Option<&Hazard>) -> Error {
+    let advice = match (hazard, request.targets.last()) {
+        (Some(hazard), _) => hazard.advice.clone(),
+        (None, Some(target)) => request.advice(target),
+        (None, None) => "ASYNC".into(),
+    };
     Code::NoPerm.with(format!(
         "safestream guards this {}, and on this server cannot check a restricted user's right to \
-         it. Use {}",
-        request.command.title,
-        request.safe_command(key)
+         it. Use {advice}",
+        request.command.title
     ))
 }
 
@@ -173,30 +182,58 @@ fn run_natively(call: &Call, request: &Request, right: Right) -> Result<Answer> 
         (Err(error), Remedy::AtOnce(remedy))
             if error.is(Code::TryAgain) && right == Right::Granted =>
         {
-            remedy(call.host, request, &[]).map(Answer::Now)
+            remedy(call.host, request, None).map(Answer::Now)
         }
         (outcome, _) => outcome,
     }
 }
 
-/// `None` where the native command has to run.
-fn protect(
-    call: &mut Call,
-    request: &Request,
-    hazards: &[Option<Hazard>],
-) -> Result<Option<Answer>> {
-    let target = &request.target;
-    let answer = match request.command.remedy {
-        Remedy::AtOnce(remedy) => remedy(call.host, request, hazards)?.into(),
-        Remedy::Query(_) if !call.can_wait_for_query() => return Ok(None),
-        Remedy::Query(query) => {
-            let subject = Subject {
-                key: target.keys[0],
-                group: (!matches!(target.scope, Scope::Key)).then(|| target.group()),
-            };
-            call.run_boxed_query(query(call.host, request)?, Some(subject))?
+fn protect(call: &mut Call, request: &Request, hazard: &Hazard) -> Outcome {
+    match apply_remedy(call, request, hazard) {
+        Ok(outcome) => outcome,
+        // This remedy may have done a part of the work.
+        Err(cause) if matches!(request.command.remedy, Remedy::AtOnce(_)) => {
+            Outcome::Refused(hazard.refusal(request, cause.message()))
         }
-        Remedy::Job { task, reply } => {
+        Err(_) if hazard.stall.is_bearable() => Outcome::LetThrough,
+        Err(cause) => {
+            let why = format!("that is over guard-refuse-ms, and {}", cause.message());
+            Outcome::Refused(hazard.refusal(request, &why))
+        }
+    }
+}
+
+/// An error says why the command cannot be made safe.
+fn apply_remedy(call: &mut Call, request: &Request, hazard: &Hazard) -> Result<Outcome> {
+    let answer = match (&request.command.remedy, request.targets.first()) {
+        (Remedy::AtOnce(remedy), _) => remedy(call.host, request, Some(hazard))?.into(),
+        (Remedy::Flush { .. }, _) => flush(call, request)?,
+        (Remedy::FreeFirst, _) => {
+            return Ok(match freeing::free_first(call.host, request, hazard)? {
+                true => Outcome::Protected(run_natively(call, request, Right::Granted)),
+                false => Outcome::LetThrough,
+            });
+        }
+        (Remedy::Query(start), Some(first)) => {
+            let can_wait = call.can_wait_for_query() && call.require_can_wait().is_ok();
+            // A write that cannot wait would do only a part of its work.
+            let prefers_native = (request.command.is_write && !can_wait)
+                || (may_hang_pipeline(call) && !request.command.is_insistent);
+            // A tracking client would be told of a change before it has the reply, and then keep that reply.
+            let would_go_stale = !request.command.is_write && call.caller.is_tracking();
+            if (would_go_stale && !request.command.is_insistent)
+                || (prefers_native && hazard.stall.is_bearable())
+                || (call.can_wait_for_query() && !can_wait)
+            {
+                return Err(cannot_wait());
+            }
+            let subject = Subject {
+                key: &hazard.key,
+                group: first.scope.group(),
+            };
+            call.run_boxed_query(start(call.host, request, can_wait)?, Some(subject))?
+        }
+        (&Remedy::Job { task, reply }, Some(target)) => {
             let can_wait = call.caller.can_wait();
             let Some(task) = task(target, can_wait) else {
                 refuse!("it would have to wait, which it cannot in MULTI or a script")
@@ -204,22 +241,19 @@ fn protect(
             let answer = call.run_job(task, Purpose::StandIn, can_wait, Report::Native(reply))?;
             answer.unwrap_or(Value::Integer(0).into())
         }
+        (Remedy::Query(_) | Remedy::Job { .. }, None) => return Err(not_for_users()),
     };
-    Ok(Some(answer))
+    Ok(Outcome::Protected(Ok(answer)))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+fn may_hang_pipeline(call: &Call) -> bool {
+    call.host.has_fault(ServerFault::PipelineHangsBehindBlock)
+}
 
-    #[test]
-    fn every_guarded_command_has_a_stand_in_that_writes_if_it_does() {
-        for row in crate::guard::TABLE {
-            let stand_in = STAND_INS
-                .iter()
-                .find(|command| command.name == row.stand_in);
-            let is_write = stand_in.map(|command| command.access >= Access::Write);
-            assert_eq!(is_write, Some(row.is_write), "{}", row.title);
-        }
+fn flush(call: &mut Call, request: &Request) -> Result<Answer> {
+    let mut flushing = Flushing::start(call.host, request)?;
+    match call.require_can_wait() {
+        Ok(()) if !may_hang_pipeline(call) => call.run_query(flushing, None),
+        _ => flushing.unfinished(call.host).map(Answer::Now),
     }
 }

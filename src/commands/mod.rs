@@ -10,8 +10,10 @@ mod job;
 mod options;
 mod policy;
 mod recover;
+mod stand_ins;
 
 pub use job::{SCRIPT_STAND_IN, script_variant};
+pub use stand_ins::{may_carry_password, native_with_same_keys};
 
 use crate::base::args::Args;
 use crate::base::error::{Result, refuse};
@@ -94,7 +96,7 @@ static TABLE: &[&Command] = &[
 
 /// Every command, with the subcommands of each together.
 pub fn all() -> impl Iterator<Item = &'static Command> {
-    TABLE.iter().chain(guarded::STAND_INS).copied()
+    TABLE.iter().copied().chain(stand_ins::all())
 }
 
 impl Command {
@@ -174,6 +176,7 @@ pub fn dispatch(
     let command = find(words)?;
     let args = Args::parse(command.args, &words[command.name_length()..])?;
     (command.run)(&mut Call {
+        command,
         host,
         caller,
         runtime,

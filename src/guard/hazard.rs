@@ -1,80 +1,80 @@
-//! A key on which a native command would stall, and for how long.
+//! A command that would stall, summed over its keys.
 
-use super::Guard;
-use super::request::Request;
+use super::request::{Remedy, Request};
+use super::stall::Stall;
+use super::{Guard, flush};
 use crate::base::error::Error;
-use crate::base::settings::GUARD_THRESHOLD;
 use crate::base::text::shown;
 use crate::base::value::Bytes;
 use crate::host::{Db, Host};
-use crate::stream::Stream;
-use crate::stream::cost::Costs;
-use std::fmt;
-
-pub struct Stall {
-    /// What the command would free or walk, in words.
-    cause: String,
-    ms: u64,
-}
-
-impl Stall {
-    /// `None` below `guard-threshold`.
-    pub fn from_threshold(
-        stream: Stream,
-        pending: u64,
-        consumers: u64,
-        ms: impl FnOnce(Costs) -> u64,
-    ) -> Option<Self> {
-        (pending + consumers >= GUARD_THRESHOLD.get()).then(|| Self {
-            cause: match consumers {
-                0 | 1 => format!("{pending} pending entries"),
-                _ => format!("{pending} pending entries and {consumers} consumers"),
-            },
-            ms: ms(Costs::of(stream.host)),
-        })
-    }
-
-    pub fn of_unlisted_groups(groups: u64, ms: u64) -> Self {
-        let cause = format!("{groups} groups, whose pending entries were not counted");
-        Self { cause, ms }
-    }
-}
-
-impl fmt::Display for Stall {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (cause, ms) = (&self.cause, self.ms.max(1));
-        write!(out, "{cause}, an estimated stall of {ms} ms")
-    }
-}
 
 pub struct Hazard {
+    /// The key that weighs most.
     pub db: Db,
     pub key: Bytes,
     pub stall: Stall,
+    pub advice: String,
+    /// For each of the request's targets, if the command would reach it.
+    pub stalls: Vec<Option<Stall>>,
+    /// Why it is unknown whether the command would reach its targets.
+    pub doubt: Option<Error>,
 }
 
 impl Hazard {
-    /// One for each of the request's keys, in the selected database. It looks only at the keys
-    /// that the catalog cannot rule out.
-    pub fn of_each_key(host: &dyn Host, guard: &Guard, request: &Request) -> Vec<Option<Self>> {
-        let of = |&key: &&[u8]| {
-            let stream = guard
-                .suspects(request, key)
-                .then(|| Stream::new(host, key))?;
-            Some(Self {
-                stall: (request.command.estimate)(stream, &request.target)?,
-                db: host.db(),
-                key: key.to_vec(),
+    /// `None` below `guard-threshold`. It looks only at the keys that the catalog cannot rule out.
+    pub fn of(host: &dyn Host, guard: &Guard, request: &Request) -> Option<Self> {
+        if let Remedy::Flush { of_all_databases } = request.command.remedy {
+            return flush::hazard(host, guard, request, of_all_databases);
+        }
+        let weighed = request
+            .targets
+            .iter()
+            .zip(guard.weights_that_count(request));
+        let mut stalls: Vec<_> = weighed
+            .map(|(target, weight)| {
+                weight.and_then(|_| target.visit(host, |stream| Stall::of(stream, target.scope))?)
             })
-        };
-        request.target.keys.iter().map(of).collect()
+            .collect();
+        dangerous_sum(&stalls)?;
+        let mut doubt = None;
+        for (stall, target) in stalls.iter_mut().zip(&request.targets) {
+            match stall.map(|_| (request.command.reaches)(host, request, target)) {
+                Some(Ok(false)) => *stall = None,
+                Some(Err(cause)) => doubt = Some(cause),
+                Some(Ok(true)) | None => {}
+            }
+        }
+        let stall = dangerous_sum(&stalls)?;
+        let weighed = request.targets.iter().zip(&stalls).rev();
+        let (heaviest, _) = weighed.max_by_key(|(_, stall)| stall.map(|stall| stall.weight))?;
+        Some(Self {
+            db: heaviest.db.unwrap_or(host.db()),
+            key: heaviest.key.to_vec(),
+            stall,
+            advice: request.advice(heaviest),
+            stalls,
+            doubt,
+        })
     }
 
     pub fn refusal(&self, request: &Request, why: &str) -> Error {
-        let (command, key, stall) = (request.command.title, shown(&self.key), &self.stall);
-        let instead = request.safe_command(&self.key);
+        let (command, key, stall, advice) = (
+            request.command.title,
+            shown(&self.key),
+            &self.stall,
+            &self.advice,
+        );
         Error::new(format!(
-            "safestream refused {command} on {key} ({stall}): {why}. Use {instead}"
+            "safestream refused {command} on {key} ({stall}): {why}. Use {advice}"
         ))
     }
+}
+
+fn dangerous_sum(stalls: &[Option<Stall>]) -> Option<Stall> {
+    stalls
+        .iter()
+        .flatten()
+        .copied()
+        .reduce(Stall::plus)
+        .filter(|sum| sum.is_dangerous())
 }

@@ -1,13 +1,12 @@
 //! A row of the guard's table, and a native command that matches one.
 
 use super::Hazard;
-use super::hazard::Stall;
 use super::table::TABLE;
 use crate::base::error::Result;
 use crate::base::text::argument;
 use crate::base::value::Value;
 use crate::catalog::Scope;
-use crate::host::Host;
+use crate::host::{Db, Host};
 use crate::stream::{GroupName, Stream};
 use crate::work::Query;
 use crate::work::jobs::Task;
@@ -23,21 +22,32 @@ pub struct GuardedCommand {
     /// The module's command that the filter redirects it to.
     pub stand_in: &'static str,
     pub is_write: bool,
+    /// Lets the filter dismiss the command by its first argument.
+    pub has_only_first_key: bool,
+    /// Whether it is redirected from `guard-threshold` even where the sender may lack the stand-in.
+    /// Other commands get that treatment only from `guard-refuse-ms`.
+    pub is_insistent: bool,
     /// `None` for any other use of the command, and for a malformed one. The server answers those.
-    pub parse: fn(Arguments) -> Option<Target>,
-    /// `None` below `guard-threshold`, and wherever the native command would answer an error.
-    pub estimate: fn(Stream, &Target) -> Option<Stall>,
+    pub parse: fn(Arguments) -> Option<Vec<Target>>,
+    /// Whether the command would really handle a target that is large.
+    pub reaches: fn(&dyn Host, &Request, &Target) -> Result<bool>,
     pub remedy: Remedy,
-    /// The safe command to suggest, given the key as it would be typed.
-    pub advice: fn(&Request, &str) -> String,
+    /// The way round to suggest, given the key as it would be typed.
+    pub advice: fn(Arguments, &Target, &str) -> String,
 }
 
-/// Does a command's work safely, and gives the native reply. It gets a hazard, or none, for each key.
-pub type SafeEquivalent = fn(&dyn Host, &Request, &[Option<Hazard>]) -> Result<Value>;
+/// Does a command's work safely, and gives the native reply.
+pub type SafeEquivalent = fn(&dyn Host, &Request, Option<&Hazard>) -> Result<Value>;
 
-/// What the guard does in place of the command, in `protect`.
+pub type StartQuery = fn(&dyn Host, &Request, can_wait: bool) -> Result<Box<dyn Query>>;
+
+/// What the guard does in place of the command, in `protect`. Where that is impossible, the command
+/// runs or is refused by `guard-refuse-ms`.
 pub enum Remedy {
     AtOnce(SafeEquivalent),
+    /// The streams that the command would free are freed in the background first. Whatever else it
+    /// does cannot be made safe.
+    FreeFirst,
     /// The caller waits for a job. For a caller that cannot wait, `task` gives one that ends at once
     /// or refuses, if there is such a task. `reply` makes the native reply from the number of entries
     /// affected.
@@ -45,37 +55,68 @@ pub enum Remedy {
         task: fn(&Target, can_wait: bool) -> Option<Box<dyn Task>>,
         reply: fn(u64) -> Value,
     },
-    /// The caller waits for a query. If it cannot wait, the native command runs.
-    Query(fn(&dyn Host, &Request) -> Result<Box<dyn Query>>),
+    /// The caller waits for a query.
+    Query(StartQuery),
+    /// The command runs with `ASYNC`. It has no targets, as it frees every stream.
+    Flush {
+        of_all_databases: bool,
+    },
 }
 
-/// What a command would free or walk.
+/// What a command would do to one key.
+#[derive(Clone, Copy)]
 pub struct Target<'a> {
-    /// At least one.
-    pub keys: Arguments<'a>,
+    pub key: &'a [u8],
+    /// Of the key among the arguments.
+    pub place: usize,
+    /// `None` for the caller's.
+    pub db: Option<Db>,
     pub scope: Scope<'a>,
 }
 
 impl<'a> Target<'a> {
-    /// Empty if the scope is the whole key.
-    pub fn group(&self) -> &'a [u8] {
-        match self.scope {
-            Scope::Key => b"",
-            Scope::Group(group) | Scope::Consumer { group, .. } => group,
+    pub fn at(args: Arguments<'a>, place: usize, scope: Scope<'a>) -> Option<Self> {
+        Some(Self {
+            key: args.get(place)?,
+            place,
+            db: None,
+            scope,
+        })
+    }
+
+    /// Runs `work` with the target's database selected. `None` if there is no such database.
+    pub fn visit<T>(&self, host: &dyn Host, work: impl FnOnce(Stream) -> T) -> Option<T> {
+        let home = host.db();
+        let outcome = self
+            .db
+            .is_none_or(|db| host.select(db))
+            .then(|| work(Stream::new(host, self.key)));
+        if host.db() != home {
+            host.select(home);
         }
+        outcome
+    }
+
+    pub fn is_freed(&self) -> bool {
+        matches!(self.scope, Scope::Key)
+    }
+
+    /// Empty if the scope has none.
+    pub fn group(&self) -> &'a [u8] {
+        self.scope.group().unwrap_or_default()
     }
 
     /// Empty unless the scope is a consumer.
     pub fn consumer(&self) -> &'a [u8] {
         match self.scope {
-            Scope::Key | Scope::Group(_) => b"",
             Scope::Consumer { consumer, .. } => consumer,
+            _ => b"",
         }
     }
 
     pub fn group_name(&self) -> GroupName {
         GroupName {
-            key: self.keys[0].to_vec(),
+            key: self.key.to_vec(),
             group: self.group().to_vec(),
         }
     }
@@ -85,7 +126,7 @@ impl<'a> Target<'a> {
 pub struct Request<'a> {
     pub command: &'static GuardedCommand,
     pub args: Arguments<'a>,
-    pub target: Target<'a>,
+    pub targets: Vec<Target<'a>>,
 }
 
 impl<'a> Request<'a> {
@@ -95,41 +136,62 @@ impl<'a> Request<'a> {
             Some(Self {
                 command,
                 args,
-                target: (command.parse)(args)?,
+                targets: (command.parse)(args)?,
             })
         })
     }
 
-    /// What to type instead, for `key`.
-    pub fn safe_command(&self, key: &[u8]) -> String {
-        (self.command.advice)(self, &argument(key))
+    /// What to do instead.
+    pub fn advice(&self, target: &Target) -> String {
+        (self.command.advice)(self.args, target, &argument(target.key))
     }
 }
 
+#[inline(always)]
 fn rows_named(name: &[u8]) -> impl Iterator<Item = &'static GuardedCommand> {
+    // Setting this bit makes a letter lower case, and turns no other byte into a letter.
+    let is_named = move |native: &[u8]| {
+        native.len() == name.len()
+            && native
+                .iter()
+                .zip(name)
+                .all(|(letter, byte)| letter | 0x20 == byte | 0x20)
+    };
     TABLE
         .iter()
-        .filter(move |row| name.eq_ignore_ascii_case(row.native.to_bytes()))
+        .filter(move |row| is_named(row.native.to_bytes()))
 }
 
-/// A quick first test for `is_guarded`. The index is a name's length, and each bit stands for the
-/// first letter of a guarded command of that length.
-const INITIALS: [u32; 32] = {
-    let (mut initials, mut row) = ([0; 32], 0);
+const BUCKETS: usize = 1024;
+
+#[inline(always)]
+const fn bucket_of(name: &[u8]) -> usize {
+    match *name {
+        [first, second, .., last] => {
+            (name.len() * 67
+                + (first & 31) as usize * 31
+                + (second & 31) as usize * 7
+                + (last & 31) as usize)
+                % BUCKETS
+        }
+        _ => 0,
+    }
+}
+
+/// Which buckets have a guarded command's name.
+static IS_USED: [bool; BUCKETS] = {
+    let (mut is_used, mut row) = ([false; BUCKETS], 0);
     while row < TABLE.len() {
-        let name = TABLE[row].native.to_bytes();
-        initials[name.len() % 32] |= 1 << (name[0] % 32);
+        is_used[bucket_of(TABLE[row].native.to_bytes())] = true;
         row += 1;
     }
-    initials
+    is_used
 };
 
-/// Whether the table has a row for this command. It runs for every command that the server gets.
+/// It runs for every command that the server gets.
 #[inline(always)]
-pub fn is_guarded(name: &[u8]) -> bool {
-    name.first()
-        .is_some_and(|initial| INITIALS[name.len() % 32] >> (initial % 32) & 1 == 1)
-        && rows_named(name).next().is_some()
+pub fn first_row(name: &[u8]) -> Option<&'static GuardedCommand> {
+    IS_USED[bucket_of(name)].then(|| rows_named(name).next())?
 }
 
 #[cfg(test)]
@@ -140,10 +202,14 @@ mod tests {
     fn the_filter_finds_every_row_in_either_case_and_nothing_else() {
         for row in TABLE {
             let name = row.native.to_bytes();
-            assert!(is_guarded(name) && is_guarded(&name.to_ascii_lowercase()));
+            for spelling in [name, &name.to_ascii_lowercase()] {
+                let found =
+                    first_row(spelling).map(|first| (first.native, first.has_only_first_key));
+                assert_eq!(found, Some((row.native, row.has_only_first_key)));
+            }
         }
-        for other in ["", "GET", "DEX", "XCLAIM"] {
-            assert!(!is_guarded(other.as_bytes()), "{other}");
+        for other in ["", "GET", "DEX", "XCLAIM", "RESTORE-ASKING"] {
+            assert!(first_row(other.as_bytes()).is_none(), "{other}");
         }
     }
 }

@@ -26,6 +26,9 @@ pub enum Sender {
 /// All that the filter may ask of the server. None of it touches a key.
 pub trait FilterContext {
     fn status(&self) -> Status;
+    fn now_ms(&self) -> u64;
+    /// False on Redis 6.2, where a stand-in can only answer in RESP2.
+    fn knows_resp3(&self) -> bool;
     fn sender(&self) -> Sender;
     fn describe_sender(&self) -> String;
     /// `None` for a user that `ACL USERS` does not list, and on Redis 6.2.
@@ -38,8 +41,10 @@ pub trait FilterContext {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Redirection {
-    /// The sender has both rights, or neither.
+    /// The sender has both rights.
     Harmless,
+    /// The sender may have neither right. Its error would then name the stand-in.
+    MayRewordDenial,
     /// The sender may have the stand-in's right without the native one.
     MayHideDenial,
     /// The sender may have the native right without the stand-in's.
@@ -132,7 +137,8 @@ impl Users {
         let of_anyone = |user: &Bytes| match rights(user) {
             Some((true, false)) | None => Redirection::MayFail,
             Some((false, true)) => Redirection::MayHideDenial,
-            Some(_) => Redirection::Harmless,
+            Some((false, false)) => Redirection::MayRewordDenial,
+            Some((true, true)) => Redirection::Harmless,
         };
         match (filtering.sender(), &*self.restricted.borrow()) {
             (Sender::User(user), _) => match rights(&user) {

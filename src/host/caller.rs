@@ -1,7 +1,7 @@
 //! The client whose command is running.
 
 use super::Host;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::resp::Reader;
 use crate::base::value::{Bytes, Value};
 use std::ffi::CStr;
@@ -30,8 +30,11 @@ pub trait Caller {
     /// Whether the caller may run this native command. A denial goes to `ACL LOG`. `None` where
     /// the server cannot say.
     fn may_run(&self, command: &CStr, args: &[&[u8]]) -> Option<bool>;
-    /// Runs a native command, and gives the client its RESP2 reply byte for byte. So this suits
-    /// only commands whose reply is the same in RESP3.
+    /// Runs a command that is certain to fail, as the caller. `None` where the server cannot: before Redis 7.0.6.
+    fn error_of(&self, command: &CStr, args: &[&[u8]]) -> Option<Error>;
+    /// Whether it has `CLIENT TRACKING` on, and can wait.
+    fn is_tracking(&self) -> bool;
+    /// Runs a native command, and gives the client its reply byte for byte. On Redis 6.2 that is always RESP2.
     fn pass_on(&self, command: &CStr, args: &[&[u8]], passing: Passing) -> Result<Answer>;
     /// Blocks the client, after which the command must answer [`Answer::Later`]. Refuses unless
     /// [`Caller::can_wait`].
@@ -87,6 +90,8 @@ pub trait Waiter {
     fn answer(self: Box<Self>, answer: Result<Value>);
     /// Begins an answer that is written in parts. False if the server cannot take one.
     fn begin_array(&mut self, length: usize) -> bool;
+    /// The same for a [`Value::InParts`], which every server can take.
+    fn begin_parts(&mut self);
     /// Writes items until `must_stop`, and answers whether all have been written. The client
     /// receives nothing until the waiter is dropped.
     fn write_items(&mut self, items: &mut IntoIter<Value>, must_stop: &dyn Fn() -> bool) -> bool;

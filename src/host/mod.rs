@@ -67,6 +67,8 @@ pub struct Shape {
     /// The longest name among the consumers that hold many entries. Each `XPENDING` row repeats its
     /// consumer's name.
     pub longest_name: usize,
+    /// An estimate of what the entries take.
+    pub entry_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -99,6 +101,10 @@ pub enum ServerFault {
     BlockedReadsAreNotRerun,
     /// `XREADGROUP … BLOCK` is an error in a script.
     ScriptsRefuseBlock,
+    /// What a module replicates by itself comes after all the native commands that it runs.
+    ReplicatesOutOfOrder,
+    /// A command that is pipelined behind a blocking one can stay unread until the client sends more.
+    PipelineHangsBehindBlock,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -172,7 +178,7 @@ pub trait Host {
     /// Counts what has been read in this entry point.
     fn work_meter(&self) -> &WorkMeter;
 
-    /// Whether a command that takes arguments exists under this name.
+    /// Whether a command exists under this name.
     fn has_command(&self, command: &CStr) -> bool;
 
     fn db(&self) -> Db;
@@ -184,6 +190,12 @@ pub trait Host {
     fn key_info(&self, key: &[u8]) -> Option<KeyInfo>;
     /// The Unix time at which a key expires.
     fn expires_at_ms(&self, key: &[u8]) -> Option<u64>;
+    /// Moves that time on this server alone, with no event. A time in the past leaves the key expired,
+    /// for the next lookup to delete.
+    fn move_expiry_quietly(&self, key: &[u8], at_ms: u64);
+    /// `UNLINK`, then `XADD` of the entry `0-1` and `PEXPIREAT`, as replicas and the AOF see it. Here
+    /// it fires no event. Not for a server with [`ServerFault::ReplicatesOutOfOrder`].
+    fn hollow_out_quietly(&self, key: &[u8], expires_at_ms: Option<u64>) -> Result<()>;
     /// What the module knows of a stream without looking at it.
     fn known_shape(&self, key: &[u8]) -> Option<Shape>;
     /// Adds to the group's `dead_lettered` metric.

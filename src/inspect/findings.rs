@@ -27,6 +27,7 @@ pub enum Finding {
     DelWouldStall,
     UnlinkWouldStall,
     ExpiryWouldStall,
+    EvictionWouldStall,
     SampleUnreliable,
 }
 
@@ -46,6 +47,7 @@ impl Finding {
             Finding::DelWouldStall => "del-would-stall",
             Finding::UnlinkWouldStall => "unlink-would-stall",
             Finding::ExpiryWouldStall => "expiry-would-stall",
+            Finding::EvictionWouldStall => "eviction-would-stall",
             Finding::SampleUnreliable => "sample-unreliable",
         }
     }

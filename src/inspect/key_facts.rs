@@ -1,11 +1,12 @@
 //! What holds for a stream as a whole: its groups, and what deleting it would cost.
 
 use super::Finding;
+use super::eviction::{self, EvictionRisk};
 use crate::base::error::Result;
 use crate::base::settings;
 use crate::host::config;
 use crate::lease::Ledgers;
-use crate::stream::cost::{Costs, LAZYFREE_THRESHOLD, unlink_effort};
+use crate::stream::cost::Costs;
 use crate::stream::{GroupInfo, Stream};
 use std::rc::Rc;
 
@@ -14,6 +15,7 @@ pub struct KeyFacts {
     pub groups: Vec<GroupInfo>,
     pub costs: Costs,
     pub del_stall_ms: u64,
+    pub eviction_risk: Option<EvictionRisk>,
     pub findings: Vec<Finding>,
     /// What the server remembers of the groups' leases.
     pub ledgers: Rc<Ledgers>,
@@ -31,13 +33,11 @@ impl KeyFacts {
         groups: Vec<GroupInfo>,
     ) -> Result<Self> {
         let (found, costs) = (stream.require()?, Costs::of(stream.host));
-        let del_stall_ms = costs.del_ms(found.length, &groups);
-        let mut findings = Vec::new();
+        let del_stall_ms = eviction::del_stall_ms(stream, costs, found.length, &groups);
+        let (mut findings, mut eviction_risk) = (Vec::new(), None);
         if del_stall_ms >= settings::STALL_WARNING_MS.get() {
             findings.push(Finding::DelWouldStall);
-            let effort = unlink_effort(&groups);
-            let is_freed_in_place = effort <= LAZYFREE_THRESHOLD
-                && effort + stream.info()?.tree_nodes <= LAZYFREE_THRESHOLD;
+            let is_freed_in_place = eviction::is_freed_in_place(stream, &groups);
             if is_freed_in_place {
                 findings.push(Finding::UnlinkWouldStall);
             }
@@ -47,12 +47,15 @@ impl KeyFacts {
             {
                 findings.push(Finding::ExpiryWouldStall);
             }
+            eviction_risk = EvictionRisk::of(stream, &groups);
+            findings.extend(eviction_risk.map(|_| Finding::EvictionWouldStall));
         }
         Ok(Self {
             length: found.length,
             groups,
             costs,
             del_stall_ms,
+            eviction_risk,
             findings,
             ledgers: ledgers.clone(),
         })

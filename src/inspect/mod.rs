@@ -3,6 +3,7 @@
 mod audit;
 mod doctor;
 mod effort;
+mod eviction;
 mod exact;
 mod findings;
 
@@ -19,6 +20,7 @@ mod undelivered;
 
 pub use audit::Audit;
 pub use effort::{Effort, Options};
+pub use eviction::EvictionWarning;
 pub use exact::ExactStats;
 pub use findings::Finding;
 pub use key_survey::KeySurvey;

@@ -79,6 +79,7 @@ pub struct Stats {
     pub deliveries: Distribution,
     pub memory_estimate: u64,
     pub del_stall_ms: u64,
+    pub eviction_risk: Option<super::eviction::EvictionRisk>,
     /// These two are `None` where there are too many consumers to list.
     pub consumers: Option<Vec<ConsumerStats>>,
     pub consumer_summary: Option<ConsumerSummary>,

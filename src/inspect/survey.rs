@@ -168,6 +168,7 @@ impl Survey {
             deliveries: tally.deliveries.distribution(scale),
             memory_estimate: facts.costs.memory(self.info.pending),
             del_stall_ms: facts.del_stall_ms,
+            eviction_risk: facts.eviction_risk,
             consumers: self
                 .consumers
                 .as_deref()

@@ -1,7 +1,7 @@
-//! The arguments of `XREADGROUP`. Only what every server accepts is understood: anything else is
+//! The arguments of `XREADGROUP` and `XREAD`. Only what every server accepts is understood: anything else is
 //! left to the server, which has the right error for it.
 
-use crate::base::text::parse_number;
+use crate::base::text::{parse_integer, parse_number};
 use crate::catalog::Words;
 use crate::stream::Id;
 use std::ops::Range;
@@ -22,32 +22,41 @@ pub struct ReadOptions {
 /// The options, and the places of the rest among the command's words, its name included.
 pub struct ReadSyntax {
     pub options: ReadOptions,
-    /// The consumer follows it.
+    /// The consumer follows it. 0 for `XREAD`.
     pub group: usize,
+    /// The value of the `COUNT` that applies.
+    pub count: Option<usize>,
     /// As many IDs follow them.
     pub keys: Range<usize>,
-}
-
-/// The server takes no sign of plus and no leading zero.
-fn integer(text: &[u8]) -> Option<i64> {
-    let number: i64 = std::str::from_utf8(text).ok()?.parse().ok()?;
-    (itoa::Buffer::new().format(number).as_bytes() == text).then_some(number)
 }
 
 impl ReadSyntax {
     #[inline]
     pub fn parse(words: &impl Words) -> Option<Self> {
+        Self::parse_either(words).filter(|syntax| syntax.group > 0)
+    }
+
+    pub fn parse_xread(words: &impl Words) -> Option<Self> {
+        Self::parse_either(words).filter(|Self { group, options, .. }| {
+            *group == 0 && !options.no_ack && options.claim_ms.is_none()
+        })
+    }
+
+    #[inline]
+    fn parse_either(words: &impl Words) -> Option<Self> {
+        let mut count_place = None;
         let (mut options, mut group, mut next, count) =
-            (ReadOptions::default(), None, 1, words.count());
-        let value = |next: usize| integer(words.word(next + 1));
+            (ReadOptions::default(), 0, 1, words.count());
+        let value = |next: usize| parse_integer(words.word(next + 1));
         loop {
             let word = words.word(next);
             let is = |keyword: &str| word.eq_ignore_ascii_case(keyword.as_bytes());
             if is("GROUP") {
-                (group, next) = (Some(next + 1), next + 1);
+                (group, next) = (next + 1, next + 1);
             } else if is("STREAMS") {
                 break;
             } else if is("COUNT") {
+                count_place = Some(next + 1);
                 options.count = u64::try_from(value(next)?).ok().filter(|&count| count > 0);
             } else if is("BLOCK") {
                 options.block_ms = Some(
@@ -70,7 +79,8 @@ impl ReadSyntax {
             .filter(|&rest| rest > 0 && rest % 2 == 0)?;
         Some(Self {
             options,
-            group: group?,
+            group,
+            count: count_place,
             keys: next + 1..next + 1 + rest / 2,
         })
     }

@@ -20,8 +20,8 @@ pub struct Series {
     taken_ms: u64,
     /// An unknown figure is left out of the answer.
     values: [(&'static str, Option<u64>); MEASURED],
-    /// Only the figures that the group's rules give a meaning.
-    of_rules: Vec<(&'static str, u64)>,
+    /// The figures that only some groups have.
+    occasional: Vec<(&'static str, u64)>,
 }
 
 /// Percent-encodes whatever could be taken for a separator, or is not plain ASCII.
@@ -46,7 +46,7 @@ pub fn push_pair(pairs: &mut Strings, name: &str, labels: &[u8], value: u64) {
     pairs.push(itoa::Buffer::new().format(value).as_bytes());
 }
 
-fn figures_of_rules(stats: &Stats) -> Vec<(&'static str, u64)> {
+fn occasional_figures(stats: &Stats) -> Vec<(&'static str, u64)> {
     let (leases, terms) = (stats.leases, &stats.terms);
     let finding = |finding| u64::from(stats.has(finding));
     let figures = [
@@ -63,6 +63,10 @@ fn figures_of_rules(stats: &Stats) -> Vec<(&'static str, u64)> {
             terms.max_pending.map(|_| finding(Finding::CapFull)),
         ),
         ("paused", (terms.pause != Pause::None).then_some(1)),
+        (
+            "eviction_would_stall",
+            stats.has(Finding::EvictionWouldStall).then_some(1),
+        ),
     ];
     figures
         .into_iter()
@@ -87,7 +91,7 @@ impl Series {
                 label(&stats.group)
             ),
             taken_ms: stats.taken_ms,
-            of_rules: figures_of_rules(stats),
+            occasional: occasional_figures(stats),
             values: [
                 ("pending", Some(stats.pending)),
                 ("undelivered", Some(stats.undelivered.estimate)),
@@ -138,7 +142,7 @@ impl Series {
         ledgers: &Ledgers,
         now_ms: u64,
     ) {
-        let ledger = (!self.of_rules.is_empty())
+        let ledger = (!self.occasional.is_empty())
             .then(|| ledgers.find_in(self.stream.db, &self.stream.key, &self.group));
         let redelivered = ledger
             .flatten()
@@ -155,7 +159,7 @@ impl Series {
             .iter()
             .filter_map(|(name, value)| Some((*name, (*value)?)))
             .chain(live)
-            .chain(self.of_rules.iter().copied())
+            .chain(self.occasional.iter().copied())
             .chain(redelivered)
         {
             push_pair(pairs, name, self.labels.as_bytes(), value);

@@ -2,23 +2,34 @@
 
 use crate::base::error::Result;
 use crate::catalog::Listener;
+use crate::guard::Guard;
 use crate::host::Host;
+use crate::inspect::EvictionWarning;
 use crate::lease::remove_if_orphaned;
 use crate::policy::Policies;
 use crate::stored::Kind;
-use crate::stream::{GroupInfo, Stream};
+use crate::stream::{GroupInfo, Groups, Stream};
 use crate::teardown::Leftovers;
 use crate::work::Place;
 use crate::work::jobs::Jobs;
 use std::cell::RefCell;
 
 pub struct CatalogListener<'a> {
+    pub guard: &'a Guard,
+    pub eviction_warning: &'a mut EvictionWarning,
     pub jobs: &'a mut Jobs,
     pub policies: &'a RefCell<Policies>,
     pub leftovers: &'a mut Leftovers,
 }
 
 impl Listener for CatalogListener<'_> {
+    fn measured_stream(&mut self, stream: Stream, groups: &Groups) {
+        self.guard.expiries.consider(stream);
+        if let Groups::Listed(groups) = groups {
+            self.eviction_warning.check(stream, groups);
+        }
+    }
+
     fn found_stored_key(&mut self, host: &dyn Host, kind: Kind, key: &[u8]) -> Result<()> {
         match kind {
             Kind::Job => self.jobs.adopt(host, key),

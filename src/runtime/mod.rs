@@ -11,6 +11,7 @@ use crate::catalog::{Catalog, Event};
 use crate::delivery::Deliveries;
 use crate::guard::Guard;
 use crate::host::Host;
+use crate::inspect::EvictionWarning;
 use crate::lease::Ledgers;
 use crate::monitor::Monitor;
 use crate::policy::Policies;
@@ -34,6 +35,7 @@ pub struct Runtime {
     /// Shared with the filter, and with the readers that are blocked.
     pub ledgers: Rc<Ledgers>,
     pub deliveries: Deliveries,
+    eviction_warning: EvictionWarning,
     leftovers: Leftovers,
     schedule: Schedule,
 }
@@ -57,6 +59,7 @@ impl Runtime {
             deliveries: Deliveries::new(ledgers.clone()),
             ledgers,
             catalog,
+            eviction_warning: EvictionWarning::default(),
             leftovers: Leftovers::default(),
             schedule: Schedule::new(now),
         }
@@ -91,7 +94,8 @@ impl Runtime {
                 );
             }
             Event::Loaded => self.guard.users.read(host),
-            Event::Promoted | Event::Swapped(_) | Event::Flushed(_) => {}
+            Event::Swapped(swap) => self.guard.expiries.swap(swap),
+            Event::Promoted | Event::Flushed(_) => {}
         }
     }
 

@@ -28,6 +28,9 @@ impl Runtime {
                 shown(&user)
             ));
         }
+        if self.guard.expiries.due().is_some() {
+            return Some("a large stream is about to expire; try again in a few seconds".into());
+        }
         if self.guard.may_have_waiting_stand_in() {
             return Some(
                 "a guarded command may be waiting in a transaction or a pause; try again".into(),

@@ -84,6 +84,10 @@ impl Waiter for BlockedClient {
         true
     }
 
+    fn begin_parts(&mut self) {
+        self.outcome = None;
+    }
+
     fn write_items(&mut self, items: &mut IntoIter<Value>, must_stop: &dyn Fn() -> bool) -> bool {
         self.with_buffer(|buffer| {
             for item in items.by_ref() {

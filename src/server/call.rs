@@ -2,10 +2,10 @@
 
 use super::context::Context;
 use super::string::OwnedString;
-use super::valkey;
+use super::{reply, valkey};
 use crate::base::error::{Code, Error, Result};
 use crate::base::resp::Reader;
-use crate::host::{Passing, Reply, missing_command};
+use crate::host::{Host, Passing, Reply, missing_command};
 use redis_module::raw::RedisModuleCallReply;
 use std::ffi::{CStr, c_int};
 use std::marker::PhantomData;
@@ -78,10 +78,14 @@ impl Context {
             }
             Ok(CallReply(reply, PhantomData))
         };
-        let reply = match attempt() {
+        let copying = self.module().filter(|_| command == c"COPY");
+        copying.inspect(|module| module.sender_db.set(Some(self.db())));
+        let outcome = match attempt() {
             Err(libc::EPERM) if valkey::is_valkey() => valkey::with_fresh_routing(self, attempt),
             outcome => outcome,
-        }?;
+        };
+        copying.inspect(|module| module.sender_db.set(None));
+        let reply = outcome?;
 
         self.last_arguments.set(strings);
         Ok(reply)
@@ -110,11 +114,14 @@ impl Context {
         args: &[&[u8]],
         passing: Passing,
     ) -> Result<()> {
+        // `0` asks for the client's own protocol.
         let format = match (passing.is_write, passing.checks_rights) {
-            (true, true) => c"!Cv",
-            (true, false) => c"!v",
-            (false, true) => c"Cv",
-            (false, false) => c"v",
+            (true, _) if !reply::knows_resp3() => c"!v",
+            (false, _) if !reply::knows_resp3() => c"v",
+            (true, true) => c"!0Cv",
+            (true, false) => c"!0v",
+            (false, true) => c"0Cv",
+            (false, false) => c"0v",
         };
         let reply = self
             .call_raw(command, format, args)
@@ -156,9 +163,14 @@ impl Context {
         }
     }
 
-    /// Without arguments the call never runs: it fails on the name or on the arity.
-    pub fn command_exists(&self, command: &CStr) -> bool {
-        self.call_raw(command, c"v", &[]).err() != Some(libc::ENOENT)
+    /// Only from Redis 7.0.6 does the command itself see the user.
+    pub fn error_as_user(&self, command: &CStr, args: &[&[u8]]) -> Option<Error> {
+        // SAFETY: only reads the pointer.
+        unsafe { optional_api!(RedisModule_SetContextUser) }?;
+        let reply = self.call_raw(command, c"Cv", args).ok()?;
+        Some(Error::from_server(
+            reply.as_ref().strip_prefix(b"-")?.trim_ascii_end(),
+        ))
     }
 
     /// Whether this context has a user, from Redis 7.0. Asking for the name of a missing user
@@ -179,6 +191,10 @@ impl Context {
 fn refusal(command: &CStr, errno: c_int) -> Error {
     match errno {
         libc::ENOENT => missing_command(command),
+        libc::EINVAL => Error::new(format!(
+            "wrong number of arguments for '{}' command",
+            command.to_string_lossy().to_lowercase()
+        )),
         libc::EACCES => Code::NoPerm.with(format!(
             "this user has no permissions to run {}",
             command.to_string_lossy()

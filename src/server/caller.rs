@@ -31,6 +31,7 @@ pub struct Connection {
     pub address: String,
     /// `None` in a transaction, whose queued commands may select another.
     pub db: Option<Db>,
+    is_tracking: bool,
 }
 
 /// Cheaper than [`listed_address`].
@@ -57,6 +58,7 @@ pub unsafe fn connection_of(client_id: u64) -> Option<Connection> {
     Some(Connection {
         address: format!("{host}:{}", info.port),
         db: (!is_in_transaction).then_some(info.db.into()),
+        is_tracking: info.flags & u64::from(raw::REDISMODULE_CLIENTINFO_FLAG_TRACKING) != 0,
     })
 }
 
@@ -167,6 +169,17 @@ impl Caller for CommandContext<'_> {
             }
             Some(is_allowed)
         })
+    }
+
+    fn error_of(&self, command: &CStr, args: &[&[u8]]) -> Option<Error> {
+        self.context.error_as_user(command, args)
+    }
+
+    fn is_tracking(&self) -> bool {
+        // SAFETY: only a client with a connection can block.
+        self.can_wait()
+            && unsafe { connection_of(self.context.client_id()) }
+                .is_some_and(|connection| connection.is_tracking)
     }
 
     fn pass_on(&self, command: &CStr, args: &[&[u8]], passing: Passing) -> Result<Answer> {

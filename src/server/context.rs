@@ -3,7 +3,7 @@
 use super::clock::SystemClock;
 use super::module::{Module, ServerLock};
 use super::string::OwnedString;
-use super::{OK, acl, events, faults, iterator, keys, scan};
+use super::{OK, acl, events, faults, iterator, keys, native_keys, quiet, scan};
 use crate::base::clock::Clock;
 use crate::base::error::Result;
 use crate::base::text::printable;
@@ -76,6 +76,14 @@ impl Context {
         self.raw
     }
 
+    /// The filter does not see the module's own writes.
+    fn observe_own(&self, command: &CStr, args: &[&[u8]]) {
+        if let Some(module) = self.module() {
+            module.sizes.observe_own(command.to_bytes(), args);
+            module.ledgers.observe_own(command.to_bytes(), args);
+        }
+    }
+
     pub fn flags(&self) -> u32 {
         // SAFETY: the context is valid.
         unsafe { api!(RedisModule_GetContextFlags)(self.raw) as u32 }
@@ -131,19 +139,8 @@ impl Host for Context {
         self.write_ban.require_lifted()?;
         self.arguments_written
             .update(|count| count + args.len() as u64);
-        let module = self.module();
-        if let Some(module) = module {
-            module.sizes.observe_own(command.to_bytes(), args);
-            module.ledgers.observe_own(command.to_bytes(), args);
-        }
-        let Some(module) = module.filter(|_| command == c"COPY") else {
-            return self.call(command, args, true);
-        };
-
-        module.sender_db.set(Some(self.db()));
-        let reply = self.call(command, args, true);
-        module.sender_db.set(None);
-        reply
+        self.observe_own(command, args);
+        self.call(command, args, true)
     }
 
     fn write_ban(&self) -> &WriteBan {
@@ -159,7 +156,8 @@ impl Host for Context {
     }
 
     fn has_command(&self, command: &CStr) -> bool {
-        self.command_exists(command)
+        // SAFETY: the context is valid.
+        unsafe { native_keys::positions(self.raw, &[command.to_bytes()]) }.is_some()
     }
 
     fn db(&self) -> Db {
@@ -191,6 +189,19 @@ impl Host for Context {
 
     fn expires_at_ms(&self, key: &[u8]) -> Option<u64> {
         keys::expires_at_ms(self, key)
+    }
+
+    fn move_expiry_quietly(&self, key: &[u8], at_ms: u64) {
+        quiet::move_expiry(self, key, at_ms);
+    }
+
+    fn hollow_out_quietly(&self, key: &[u8], expires_at_ms: Option<u64>) -> Result<()> {
+        self.write_ban.require_lifted()?;
+        self.observe_own(c"UNLINK", &[key]);
+        quiet::hollow_out(self, key, expires_at_ms);
+        self.module()
+            .inspect(|module| _ = module.watchlist.notice(self, b"del", key));
+        Ok(())
     }
 
     fn known_shape(&self, key: &[u8]) -> Option<Shape> {

@@ -4,12 +4,12 @@ use super::caller::CommandContext;
 use super::context::Context;
 use super::description::key_flags;
 use super::string::words_of;
-use super::{OK, module};
+use super::{OK, module, native_keys};
 
 use crate::base::panics::{catch_panic, fault};
 use crate::commands;
 use crate::host::Answer;
-use redis_module::raw::{RedisModuleCtx, RedisModuleString};
+use redis_module::raw::{REDISMODULE_CMD_KEY_RO, RedisModuleCtx, RedisModuleString};
 use std::ffi::c_int;
 
 pub unsafe extern "C" fn on_command(
@@ -51,12 +51,28 @@ unsafe fn report_keys(context: *mut RedisModuleCtx, words: &[&[u8]]) {
     let Ok(command) = commands::find(words) else {
         return;
     };
-    for (place, usage) in command.keys(&words[command.name_length()..]) {
-        let position = (command.name_length() + place) as c_int;
+    let args = &words[command.name_length()..];
+    let keys: Vec<_> = match commands::native_with_same_keys(command) {
+        // With these flags the server asks only for some right to each key. The handler checks the rest.
+        Some(native) => {
+            // SAFETY: the caller's promise.
+            let positions =
+                unsafe { native_keys::positions(context, &[&[native.as_bytes()], args].concat()) };
+            positions
+                .into_iter()
+                .flatten()
+                .map(|position| (position, REDISMODULE_CMD_KEY_RO))
+                .collect()
+        }
+        None => (command.keys(args).into_iter())
+            .map(|(place, usage)| ((command.name_length() + place) as c_int, key_flags(usage)))
+            .collect(),
+    };
+    for (position, flags) in keys {
         // SAFETY: the caller's promise, and the position is within the command.
         unsafe {
             match optional_api!(RedisModule_KeyAtPosWithFlags) {
-                Some(report) => report(context, position, key_flags(usage) as c_int),
+                Some(report) => report(context, position, flags as c_int),
                 None => api!(RedisModule_KeyAtPos)(context, position),
             }
         }

@@ -10,6 +10,9 @@ pub fn is_present(fault: ServerFault) -> bool {
         ServerFault::WaitMissesBlockedWrites => version < [7, 0, 12],
         ServerFault::BlockedReadsAreNotRerun => version < [7, 2, 0],
         ServerFault::ScriptsRefuseBlock => version < [7, 4, 0],
+
+        ServerFault::ReplicatesOutOfOrder => version < [7, 0, 0],
+        ServerFault::PipelineHangsBehindBlock => is_valkey() && version == [9, 1, 0],
         ServerFault::UnlinkNeedsAGroup => version < [6, 2, 4],
         ServerFault::BrokenTransactions => version < [6, 2, 2],
         ServerFault::UnloadCrashesOnManySubcommands => is_valkey() && version[..2] == [8, 1],

@@ -7,7 +7,9 @@ use super::read_filter;
 use crate::base::panics::{catch_panic, fault};
 use crate::base::settings::{self, GuardMode};
 use crate::catalog::{Native, Words};
-use crate::guard::is_guarded;
+use crate::delivery::READ_COMMAND;
+use crate::guard::{FilterContext, GuardedCommand, first_row};
+use crate::lease::ReadSyntax;
 use crate::stored::Kind;
 use redis_module::raw::RedisModuleCommandFilterCtx;
 
@@ -72,10 +74,24 @@ unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
     let _ = catch_panic(|| {
         let name = command.word(0);
         match (Native::of(name), lock.module()) {
-            (None, _) if !is_guarded(name) => {}
-            // By far the commonest guarded command, and nearly always dismissed here.
+            (None, Some(module)) => {
+                if let Some(row) =
+                    first_row(name).filter(|row| may_name_a_stream(module, row, &command))
+                {
+                    inspect(module, None, Some(row), &mut command);
+                }
+            }
+            (Some(Native::Add), Some(module)) => {
+                module.sizes.observe_add(&command);
+                if !module.guard.expiries.is_empty() {
+                    note_addition(module, &command);
+                }
+                if module.sizes.take_has_urgent() {
+                    tick_soon(module);
+                }
+            }
             (Some(Native::Delete), Some(module)) if !names_a_stream(module, &command) => {}
-            (native, Some(module)) => inspect(module, native, &mut command),
+            (native, Some(module)) => inspect(module, native, first_row(name), &mut command),
             (_, None) => {}
         }
         Ok(())
@@ -93,24 +109,88 @@ fn names_a_stream(module: &Module, command: &Filtered) -> bool {
     false
 }
 
+#[cold]
+fn note_addition(module: &Module, command: &Filtered) {
+    let host = command.host(module);
+    module
+        .guard
+        .expiries
+        .note_addition(command, host.now_ms(), host.status().paused);
+}
+
+/// Nearly every `SET` and `EXPIRE` is dismissed here.
+#[inline(always)]
+fn may_name_a_stream(module: &Module, row: &GuardedCommand, command: &Filtered) -> bool {
+    !row.has_only_first_key || module.sizes.may_hold(command.word(1))
+}
+
 #[inline(never)]
-fn inspect(module: &Module, native: Option<Native>, command: &mut Filtered) {
+fn inspect(
+    module: &Module,
+    native: Option<Native>,
+    row: Option<&GuardedCommand>,
+    command: &mut Filtered,
+) {
+    // The guard judges the keys as they are before this command.
+    let stand_in = row.and_then(|_| {
+        fault::site("filter");
+        module
+            .guard
+            .redirect(&command.host(module), &command.words())
+    });
     let needs_tick = native.is_some_and(|native| {
         module.sizes.observe(native, command);
         follow(module, native, command)
     });
-    if is_guarded(command.word(0)) {
-        fault::site("filter");
-        let stand_in = module
-            .guard
-            .redirect(&command.host(module), &command.words());
-        if let Some(name) = stand_in {
-            command.replace(0, name);
-        }
+    if let Some(name) = stand_in {
+        command.replace(0, name);
+    } else if native == Some(Native::Read) && !command.is(0, READ_COMMAND) {
+        bound_read(module, ReadSyntax::parse(command), command);
+    } else if row.is_some_and(|row| row.native == c"XREAD") {
+        let read = ReadSyntax::parse_xread(command);
+        bound_read(
+            module,
+            read.filter(|read| read.options.block_ms.is_some()),
+            command,
+        );
     }
     if module.sizes.take_has_urgent() || needs_tick {
         tick_soon(module);
     }
+}
+
+/// Gives a worker's read a smaller `COUNT`, if it could meet a backlog that would stall the server. A read
+/// that the module serves gets its bound there.
+fn bound_read(module: &Module, read: Option<ReadSyntax>, command: &mut Filtered) {
+    let Some((batch, read)) =
+        read.and_then(|read| Some((module.guard.batch(command, &read)?, read)))
+    else {
+        return;
+    };
+    let status = command.host(module).status();
+    if status.loading || (status.replica && read.group > 0) {
+        return;
+    }
+    let given = batch.count.filter(|count| {
+        let count = count.to_string();
+        match read.count {
+            Some(place) => {
+                command.replace(place, &count);
+                true
+            }
+            None => command.insert(module, read.keys.start - 1, &[b"COUNT", count.as_bytes()]),
+        }
+    });
+    if given.is_none() && batch.is_cut && read_filter::redirect_for_batch(module, command, &read) {
+        return;
+    }
+    let host = command.host(module);
+    batch.report(
+        &module.guard,
+        given,
+        || host.describe_sender(),
+        |line| host.warn(line),
+    );
 }
 
 /// What the guard and the leases both need. True if a tick should follow the command.

@@ -78,12 +78,30 @@ impl Filtered {
         Self(filter)
     }
 
-    /// Inserting a word instead would corrupt the heap before Redis 7.0.8, which reallocates the
-    /// argument array that all scripts share.
     pub fn replace(&mut self, index: usize, word: impl AsRef<[u8]>) {
         let word = OwnedString::new(word.as_ref()).into_raw();
         // SAFETY: the filter context is valid, and takes the string over.
         unsafe { api!(RedisModule_CommandFilterArgReplace)(self.0, index as c_int, word) };
+    }
+
+    /// Does nothing unless a connection has sent the command, and says so. A script or a module may
+    /// only have lent its words: then growing them corrupts the heap, before Redis 7.0.8 and on Valkey 9.1.
+    pub fn insert(&mut self, module: &module::Module, index: usize, words: &[&[u8]]) -> bool {
+        let host = self.host(module);
+        if host.is_in_script() || matches!(host.sender(), Sender::Module) {
+            return false;
+        }
+        for word in words.iter().rev() {
+            // SAFETY: the filter context is valid, and takes the string over.
+            unsafe {
+                api!(RedisModule_CommandFilterArgInsert)(
+                    self.0,
+                    index as c_int,
+                    OwnedString::new(word).into_raw(),
+                )
+            };
+        }
+        true
     }
 
     pub fn words(&self) -> Vec<&[u8]> {
@@ -152,6 +170,15 @@ impl FilterHost<'_> {
 impl FilterContext for FilterHost<'_> {
     fn status(&self) -> Status {
         self.context.status()
+    }
+
+    fn now_ms(&self) -> u64 {
+        // SAFETY: takes no arguments. The server's cached clock is not current during a filter.
+        unsafe { api!(RedisModule_Milliseconds)() as u64 }
+    }
+
+    fn knows_resp3(&self) -> bool {
+        super::reply::knows_resp3()
     }
 
     fn sender(&self) -> Sender {

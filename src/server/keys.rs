@@ -28,15 +28,32 @@ impl<'a> OpenKey<'a> {
     /// # Safety
     /// No native command runs while the result lives. One could free the value under the handle.
     pub unsafe fn new(context: &'a Context, key: &[u8]) -> Option<Self> {
-        let mode = if looks_leave_no_trace() {
+        // Before 7.2, opening for writing is the way to count no hit or miss, and to fire no `keymiss` event.
+        let access = if looks_leave_no_trace() {
             raw::REDISMODULE_READ
-                | raw::REDISMODULE_OPEN_KEY_NOTOUCH
-                | raw::REDISMODULE_OPEN_KEY_NOEFFECTS
         } else {
-            // Opening for writing counts no hit or miss, and fires no `keymiss` event. Nothing is
-            // written, and the module's options keep the close from signalling a change.
-            raw::REDISMODULE_WRITE | raw::REDISMODULE_OPEN_KEY_NOTOUCH
+            raw::REDISMODULE_WRITE
         };
+        // SAFETY: the caller's promise.
+        unsafe { Self::open(context, key, access) }
+    }
+
+    /// The module's options keep the close from signalling a change.
+    ///
+    /// # Safety
+    /// As for [`OpenKey::new`].
+    pub unsafe fn for_writing(context: &'a Context, key: &[u8]) -> Option<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::open(context, key, raw::REDISMODULE_WRITE) }
+    }
+
+    unsafe fn open(context: &'a Context, key: &[u8], access: u32) -> Option<Self> {
+        let no_effects = if looks_leave_no_trace() {
+            raw::REDISMODULE_OPEN_KEY_NOEFFECTS
+        } else {
+            0
+        };
+        let mode = access | raw::REDISMODULE_OPEN_KEY_NOTOUCH | no_effects;
         let name = OwnedString::new(key);
         // SAFETY: the context is valid, and the handle takes its own reference to the name.
         let handle = unsafe { api!(RedisModule_OpenKey)(context.raw(), name.raw(), mode as c_int) };

@@ -53,6 +53,8 @@ mod keys;
 mod lifecycle;
 mod load_filter;
 mod module;
+mod native_keys;
+mod quiet;
 mod read_filter;
 mod registration;
 mod reply;

@@ -33,6 +33,18 @@ pub fn inspect(module: &Module, native: Native, command: &mut Filtered) {
     }
 }
 
+/// For an `XREADGROUP` that needs a `COUNT` and cannot be given one. True if the module will serve it.
+pub fn redirect_for_batch(module: &Module, command: &mut Filtered, read: &ReadSyntax) -> bool {
+    let is_served = read.group > 0
+        && module.ledgers.can_serve
+        && read.has_usual_ids(command)
+        && may_redirect(module, command, read);
+    if is_served {
+        command.replace(0, READ_COMMAND);
+    }
+    is_served
+}
+
 /// A native reader is no longer blocked once it has its reply, and `CLIENT UNBLOCK` answers 0.
 fn spare_answered_reader(module: &Module, command: &mut Filtered) {
     let target = parse_number(command.word(2)).filter(|_| command.is(1, "UNBLOCK"));
@@ -54,7 +66,7 @@ fn may_redirect(module: &Module, command: &Filtered, read: &ReadSyntax) -> bool 
         return true;
     }
     match users.redirection(&host, &command.words(), READ_COMMAND) {
-        Redirection::Harmless | Redirection::MayHideDenial => true,
+        Redirection::Harmless | Redirection::MayRewordDenial | Redirection::MayHideDenial => true,
         Redirection::DeniedAnyway => false,
         Redirection::MayFail => {
             module.ledgers.visit_read(command, read, |ledger| {

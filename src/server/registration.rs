@@ -40,12 +40,27 @@ impl Traits {
         };
         let movable = keys
             .iter()
-            .any(|key| key.position.is_none() || key.arg.optional || commands.len() > 1);
+            .any(|key| key.position.is_none() || key.arg.optional || commands.len() > 1)
+            || commands
+                .iter()
+                .any(|command| commands::native_with_same_keys(command).is_some());
+        let hidden = if commands
+            .iter()
+            .any(|command| commands::may_carry_password(command))
+        {
+            " no-monitor no-slowlog"
+        } else {
+            ""
+        };
         let positions = keys.iter().filter_map(|key| key.position);
         let open_ended = keys.iter().any(|key| key.arg.multiple);
         Self {
             flags: CString::new(
-                format!("{access}{}", if movable { " getkeys-api" } else { "" }).trim(),
+                format!(
+                    "{access}{hidden}{}",
+                    if movable { " getkeys-api" } else { "" }
+                )
+                .trim(),
             )
             .unwrap_or_default(),
             keys: match (positions.clone().min(), positions.max()) {

@@ -15,6 +15,67 @@ const GROUP_LIST_NS: u64 = 800;
 const ARGUMENT_REPLICATION_NS: u64 = 40;
 /// Entries are freed by the node, a hundred at a time.
 const ENTRY_FREE_NS: u64 = 2;
+/// This many bytes of entries take about as long to free as one pending entry, and to send as one row.
+pub const BYTES_PER_UNIT: u64 = 1024;
+const UNIT_FREE_NS: u64 = 130;
+const UNIT_COPY_NS: u64 = 800;
+/// `DUMP` compresses.
+const UNIT_DUMP_NS: u64 = 3000;
+/// A row of a reply that a stand-in passes on.
+const ROW_NS: u64 = 500;
+const PENDING_DUMP_NS: u64 = 300;
+/// `XTRIM` with `ACKED` or `DELREF` looks at each entry.
+const ENTRY_CHECK_NS: u64 = 300;
+
+/// How much of a stream a command handles.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Amount {
+    pub pending: u64,
+    pub consumers: u64,
+    pub entries: u64,
+    /// Of those entries.
+    pub bytes: u64,
+}
+
+impl Amount {
+    pub fn of_stream(length: u64, bytes: u64, groups: &[GroupInfo]) -> Self {
+        let sum = |of: fn(&GroupInfo) -> u64| groups.iter().map(of).sum();
+        Self {
+            pending: sum(|info| info.pending),
+            consumers: sum(|info| info.consumers),
+            entries: length,
+            bytes,
+        }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            pending: self.pending + other.pending,
+            consumers: self.consumers + other.consumers,
+            entries: self.entries + other.entries,
+            bytes: self.bytes + other.bytes,
+        }
+    }
+
+    pub fn units(self) -> u64 {
+        self.bytes / BYTES_PER_UNIT
+    }
+}
+
+/// What a command does with an [`Amount`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Handling {
+    Free,
+    /// `XTRIM` with `ACKED` or `DELREF`.
+    FreeOneByOne,
+    DestroyGroup,
+    DeleteConsumer,
+    Search,
+    List,
+    Claim,
+    Copy,
+    Dump,
+}
 
 /// Costs for each pending entry.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +85,7 @@ pub struct Costs {
     destroy_ns: u64,
     delconsumer_ns: u64,
     scan_ns: u64,
+    claim_ns: u64,
 }
 
 impl Costs {
@@ -35,6 +97,7 @@ impl Costs {
                 del_ns: 200,
                 destroy_ns: 550,
                 delconsumer_ns: 800,
+                claim_ns: 1500,
                 scan_ns: 50,
             }
         } else {
@@ -43,6 +106,7 @@ impl Costs {
                 del_ns: 130,
                 destroy_ns: 150,
                 delconsumer_ns: 600,
+                claim_ns: 900,
                 scan_ns: 50,
             }
         }
@@ -52,11 +116,27 @@ impl Costs {
         pending * self.bytes
     }
 
-    /// `DEL` frees the whole key, so this counts every group.
-    pub fn del_ms(self, length: u64, groups: &[GroupInfo]) -> u64 {
-        let group_ns =
-            |group: &GroupInfo| group.pending * self.del_ns + group.consumers * CONSUMER_FREE_NS;
-        to_ms(length * ENTRY_FREE_NS + groups.iter().map(group_ns).sum::<u64>())
+    pub fn ns(self, handling: Handling, amount: Amount) -> u64 {
+        let (pending, consumer, entry, unit) = match handling {
+            Handling::Free => (self.del_ns, CONSUMER_FREE_NS, ENTRY_FREE_NS, UNIT_FREE_NS),
+            Handling::FreeOneByOne => (0, 0, ENTRY_CHECK_NS, UNIT_FREE_NS),
+            Handling::DestroyGroup => (self.destroy_ns, CONSUMER_FREE_NS, 0, 0),
+            Handling::DeleteConsumer => (self.delconsumer_ns, 0, 0, 0),
+            Handling::Search => (self.scan_ns, 0, 0, 0),
+            Handling::List => (ROW_NS, ROW_NS, ROW_NS, UNIT_COPY_NS),
+            Handling::Claim => (self.claim_ns, 0, 0, UNIT_COPY_NS),
+            // A copy inserts each pending entry in two lists, as a claim does.
+            Handling::Copy => (self.claim_ns, CONSUMER_LIST_NS, 0, UNIT_COPY_NS),
+            Handling::Dump => (PENDING_DUMP_NS, CONSUMER_LIST_NS, 0, UNIT_DUMP_NS),
+        };
+        amount.pending * pending
+            + amount.consumers * consumer
+            + amount.entries * entry
+            + amount.units() * unit
+    }
+
+    pub fn del_ms(self, stream: Amount) -> u64 {
+        to_ms(self.ns(Handling::Free, stream))
     }
 
     pub fn destroy_ms(self, pending: u64, consumers: u64) -> u64 {
@@ -80,8 +160,8 @@ pub fn list_consumers_ms(consumers: u64) -> u64 {
     to_ms(consumers * CONSUMER_LIST_NS).max(1)
 }
 
-pub fn free_groups_ms(groups: u64) -> u64 {
-    to_ms(groups * GROUP_FREE_NS).max(1)
+pub fn free_groups_ns(groups: u64) -> u64 {
+    groups * GROUP_FREE_NS
 }
 
 pub fn list_groups_ms(groups: u64) -> u64 {
@@ -103,6 +183,6 @@ pub fn unlink_effort(groups: &[GroupInfo]) -> u64 {
         .map_or(0, |first| groups.len() as u64 * (1 + first.pending))
 }
 
-fn to_ms(nanos: u64) -> u64 {
+pub fn to_ms(nanos: u64) -> u64 {
     (nanos + 500_000) / 1_000_000
 }

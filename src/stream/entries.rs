@@ -11,6 +11,37 @@ pub struct Counted {
     pub is_all: bool,
 }
 
+/// A range of IDs, ends included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    pub first: Id,
+    pub last: Id,
+}
+
+impl Span {
+    pub const ALL: Self = Self {
+        first: Id::MIN,
+        last: Id::MAX,
+    };
+
+    pub fn ids(self) -> RangeInclusive<Id> {
+        self.first..=self.last
+    }
+
+    /// How many of `length` entries lie within `wanted`, if they are spread evenly over this span.
+    pub fn share(self, length: u64, wanted: Span) -> u64 {
+        let (first, last) = (self.first.max(wanted.first), self.last.min(wanted.last));
+        let width = |first: Id, last: Id| match self.first.ms == self.last.ms {
+            true => (last.seq - first.seq) as f64 + 1.0,
+            false => (last.ms - first.ms) as f64 + 1.0,
+        };
+        match first <= last {
+            true => (length as f64 * width(first, last) / width(self.first, self.last)) as u64,
+            false => 0,
+        }
+    }
+}
+
 pub const USUAL_FIELDS: u64 = 8;
 /// The iterator must pass every field of an entry to reach the next. After an entry with more
 /// fields than this, the count stops without checking for another.
@@ -34,6 +65,32 @@ impl<'a> Stream<'a> {
 
     pub fn last_in(self, ids: RangeInclusive<Id>) -> Option<Id> {
         self.end_of(ids, Direction::NewestFirst)
+    }
+
+    /// The payload of the first or the last entry, whichever is smaller.
+    pub(super) fn smaller_end_bytes(self) -> u64 {
+        let bytes_at = |direction| {
+            let mut bytes = 0;
+            self.host
+                .entries(self.key, Id::MIN..=Id::MAX, direction, &mut |entry| {
+                    bytes = if entry.field_count() > WIDE_ENTRY {
+                        entry.field_count()
+                    } else {
+                        entry.payload_bytes()
+                    };
+                    ControlFlow::Break(())
+                });
+            bytes as u64
+        };
+        bytes_at(Direction::OldestFirst).min(bytes_at(Direction::NewestFirst))
+    }
+
+    /// From the first entry to the last.
+    pub fn span(self) -> Option<Span> {
+        Some(Span {
+            first: self.first_in(Id::MIN..=Id::MAX)?,
+            last: self.last_in(Id::MIN..=Id::MAX)?,
+        })
     }
 
     /// Counts up to `limit` entries of `ids`. It stops earlier on wide entries, because each field

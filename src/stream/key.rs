@@ -1,10 +1,17 @@
 //! One stream key.
 
-use super::{Group, GroupInfo, Id, cost};
+use super::cost::{self, Amount};
+use super::{Group, GroupInfo, Id, QUICKLY_LISTED_CONSUMERS};
 use crate::base::error::{Code, Error, Result, refuse};
 use crate::base::settings;
 use crate::base::text::{count, shown};
 use crate::host::{Host, KeyInfo, KeyType};
+
+const SAMPLED_NODES: &[u8] = b"512";
+/// The most that `MEMORY USAGE` counts for a pending entry, a consumer or a group.
+const MOST_BYTES_OF_A_PART: u64 = 1536;
+/// With more, too much of the key's memory could be either theirs or the entries'.
+const FEW_PARTS: u64 = 1000;
 
 #[derive(Clone, Copy)]
 pub struct Stream<'a> {
@@ -113,6 +120,26 @@ impl<'a> Stream<'a> {
             count(groups),
             cost::list_groups_ms(groups)
         ))
+    }
+
+    /// About how many bytes the entries take. The server tells that without copying them only as part
+    /// of the whole key's memory, and visits every consumer for it.
+    pub fn entry_bytes(self, length: u64, groups: &[GroupInfo]) -> u64 {
+        let parts = Amount::of_stream(0, 0, groups);
+        let named = parts.consumers + groups.len() as u64;
+        let usage = (named <= QUICKLY_LISTED_CONSUMERS).then(|| {
+            self.host
+                .read(c"MEMORY", &[b"USAGE", self.key, b"SAMPLES", SAMPLED_NODES])
+        });
+        let usage = usage.and_then(|reply| reply.ok()?.count().ok());
+        let at_least = usage
+            .unwrap_or(0)
+            .saturating_sub((parts.pending + named) * MOST_BYTES_OF_A_PART);
+        if parts.pending + named <= FEW_PARTS {
+            return at_least;
+        }
+        let from_ends = self.smaller_end_bytes().saturating_mul(length);
+        from_ends.min(usage.unwrap_or(u64::MAX)).max(at_least)
     }
 
     /// Runs `look` without counting as a use of the key, so that the module does not save a cold

@@ -11,7 +11,7 @@ pub mod slot;
 mod walk;
 
 pub use crate::base::id::{Id, IdText};
-pub use entries::USUAL_FIELDS;
+pub use entries::{Span, USUAL_FIELDS};
 pub use filter::Filter;
 pub use group::{Group, GroupName, QUICKLY_LISTED_CONSUMERS};
 pub use group_info::{ConsumerInfo, GroupInfo, GroupSize};

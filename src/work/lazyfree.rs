@@ -1,9 +1,10 @@
 //! Makes the server free a stream on its background thread, whatever the groups look like.
 
 use crate::base::error::Result;
-use crate::host::{Host, require_commands};
+use crate::host::{Host, ServerFault, require_commands};
 use crate::stream::cost::{LAZYFREE_THRESHOLD, unlink_effort};
-use crate::stream::{GroupInfo, Groups, Stream};
+use crate::stream::{GroupInfo, Groups, Id, Stream};
+use std::ffi::CStr;
 
 const PAD_PREFIX: &str = "safestream:pad:";
 
@@ -44,10 +45,43 @@ pub fn unlink(stream: Stream, groups: &[GroupInfo]) -> Result<()> {
 
 /// [`unlink`] for a caller that has not listed the groups.
 pub fn list_and_unlink(stream: Stream) -> Result<()> {
+    list_and_pad(stream)?;
+    stream.host.write(c"UNLINK", &[stream.key]).map(drop)
+}
+
+fn list_and_pad(stream: Stream) -> Result<()> {
+    require_commands(stream.host, &[c"UNLINK"])?;
     match stream.groups_up_to(LAZYFREE_THRESHOLD)? {
-        Groups::Listed(groups) => unlink(stream, &groups),
-        Groups::TooMany(_) => stream.host.write(c"UNLINK", &[stream.key]).map(drop),
+        Groups::Listed(groups) if unlink_effort(&groups) <= LAZYFREE_THRESHOLD => {
+            pad(stream, &groups)
+        }
+        Groups::Listed(_) | Groups::TooMany(_) => Ok(()),
     }
+}
+
+pub const HOLLOWING_COMMANDS: &[&CStr] = &[c"EXISTS", c"PEXPIREAT", c"UNLINK", c"XADD", c"XGROUP"];
+
+/// Frees the stream in the background, and leaves a tiny one with the same time to live in its place.
+/// The server can then delete or overwrite that by itself, with its own reply and events.
+pub fn hollow_out(stream: Stream) -> Result<()> {
+    let (host, expires_at_ms) = (stream.host, stream.host.expires_at_ms(stream.key));
+    require_commands(host, HOLLOWING_COMMANDS)?;
+    list_and_pad(stream)?;
+    if !host.has_fault(ServerFault::ReplicatesOutOfOrder) {
+        return host.hollow_out_quietly(stream.key, expires_at_ms);
+    }
+    host.write(c"UNLINK", &[stream.key])?;
+    create_tiny(stream, Id::new(0, 1), expires_at_ms)
+}
+
+pub fn create_tiny(stream: Stream, id: Id, expires_at_ms: Option<u64>) -> Result<()> {
+    stream.append_as(&id.text(), [&b""[..]; 2].into_iter())?;
+    if let Some(at_ms) = expires_at_ms {
+        stream
+            .host
+            .write(c"PEXPIREAT", &[stream.key, at_ms.to_string().as_bytes()])?;
+    }
+    Ok(())
 }
 
 /// The background thread's queue as it was at one moment.

@@ -1,5 +1,4 @@
-//! Read-only work that a client waits for. Unlike a job it has no record, and it stops when its
-//! client goes.
+//! Work that a client waits for. Unlike a job it has no record, and it usually stops when its client goes.
 
 use super::Watch;
 use crate::base::error::{Result, refuse};
@@ -8,9 +7,11 @@ use crate::base::panics::{catch_panic, fault};
 use crate::base::value::Value;
 use crate::host::{Db, Host, Waiter};
 use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 use std::vec::IntoIter;
 
 const ITEMS_WRITTEN_AT_ONCE: usize = 32;
+const REST_WHILE_WAITING: Duration = Duration::from_millis(5);
 
 pub trait Query {
     /// One page of work; the answer once there is one.
@@ -19,10 +20,20 @@ pub trait Query {
     /// The answer for a caller that cannot wait, when its time is up.
     fn unfinished(&mut self, host: &dyn Host) -> Result<Value>;
 
+    /// Whether it has an effect that the client may count on without waiting for the answer.
+    fn outlasts_its_client(&self) -> bool {
+        false
+    }
+
+    /// Whether it can do nothing for now.
+    fn is_waiting(&self, _host: &dyn Host) -> bool {
+        false
+    }
+
     fn run_until(&mut self, host: &dyn Host, deadline: Deadline) -> Result<Option<Value>> {
         loop {
             match self.step(host, deadline)? {
-                None if !deadline.is_due() => {}
+                None if !deadline.is_due() && !self.is_waiting(host) => {}
                 answer => return Ok(answer),
             }
         }
@@ -36,9 +47,14 @@ struct Running {
     watch: Option<Watch>,
     /// What is left to write of an answer that is a long array.
     unsent: Option<IntoIter<Value>>,
+    rests_until: Option<Instant>,
 }
 
 impl Running {
+    fn is_wanted(&self) -> bool {
+        !self.waiter.is_gone() || self.query.outlasts_its_client()
+    }
+
     fn compute(&mut self, host: &dyn Host, deadline: Deadline) -> Result<Option<Value>> {
         host.select(self.db);
         match self.watch.as_ref().and_then(Watch::loss) {
@@ -68,6 +84,7 @@ impl Queries {
             waiter,
             watch,
             unsent: None,
+            rests_until: None,
         });
     }
 
@@ -79,17 +96,21 @@ impl Queries {
         self.0.is_empty()
     }
 
+    /// `past` is any moment that has passed.
+    pub fn due(&self, past: Instant) -> Option<Instant> {
+        self.0
+            .iter()
+            .map(|running| running.rests_until.unwrap_or(past))
+            .min()
+    }
+
     pub fn forget_gone_waiters(&mut self) {
-        self.0.retain(|running| !running.waiter.is_gone());
+        self.0.retain(Running::is_wanted);
     }
 
     /// Gives the next query its slice.
     pub fn work(&mut self, host: &dyn Host, deadline: Deadline) {
-        let Some(mut running) = self
-            .0
-            .pop_front()
-            .filter(|running| !running.waiter.is_gone())
-        else {
+        let Some(mut running) = self.0.pop_front().filter(Running::is_wanted) else {
             return;
         };
         if let Some(unsent) = &mut running.unsent {
@@ -98,6 +119,7 @@ impl Queries {
             }
             return;
         }
+        running.rests_until = None;
         match running.compute(host, deadline).transpose() {
             Some(Ok(Value::Array(items)))
                 if items.len() > ITEMS_WRITTEN_AT_ONCE
@@ -106,8 +128,19 @@ impl Queries {
                 running.unsent = Some(items.into_iter());
                 self.0.push_back(running);
             }
+            Some(Ok(Value::InParts(parts))) => {
+                running.waiter.begin_parts();
+                running.unsent = Some(parts.into_iter());
+                self.0.push_back(running);
+            }
             Some(answer) => running.waiter.answer(answer),
-            None => self.0.push_back(running),
+            None => {
+                running.rests_until = running
+                    .query
+                    .is_waiting(host)
+                    .then(|| host.now() + REST_WHILE_WAITING);
+                self.0.push_back(running);
+            }
         }
     }
 }

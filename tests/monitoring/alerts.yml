@@ -154,6 +154,26 @@ tests:
               summary: Freeing s in one step would stall the server for about 650 ms
               runbook_url: docs/runbook.md#a-key-would-stall-the-server
 
+  - name: eviction or a resync would stall
+    interval: 1m
+    input_series:
+      - series: safestream_group_eviction_would_stall{instance="b", stream="s", group="g"}
+        values: 1x20
+      - series: safestream_group_del_stall_estimate_ms{instance="b", stream="s", group="g"}
+        values: 650x20
+      - series: safestream_group_del_stall_estimate_ms{instance="a", stream="s", group="g"}
+        values: 650x20
+    alert_rule_test:
+      - alertname: StreamEvictionWouldStall
+        eval_time: 9m
+      - alertname: StreamEvictionWouldStall
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: b, stream: s }
+            exp_annotations:
+              summary: The server could free s by itself, and stall for about 650 ms
+              runbook_url: docs/runbook.md#eviction-would-stall-the-server
+
   - name: a slow command is logged
     interval: 1m
     input_series:

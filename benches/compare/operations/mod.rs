@@ -1,6 +1,7 @@
 //! Everything that gets a row in the table.
 
 pub mod delete;
+pub mod doors;
 pub mod inspect;
 pub mod recover;
 
@@ -63,6 +64,9 @@ impl PartialEq for Operation {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Family {
     DeleteKey,
+    Overwrite,
+    List,
+    LongRead,
     DeleteGroup,
     DeleteConsumer,
     Reap,
@@ -80,6 +84,9 @@ impl Family {
     pub fn title(self) -> &'static str {
         match self {
             Self::DeleteKey => "Delete the key",
+            Self::Overwrite => "Overwrite, expire or flush it, an empty group first",
+            Self::List => "List the pending entries",
+            Self::LongRead => "Read or claim entries of 100 bytes",
             Self::DeleteGroup => "Delete the group",
             Self::DeleteConsumer => "Delete one of four consumers",
             Self::Reap => "Remove leaked consumers",
@@ -95,7 +102,10 @@ impl Family {
     }
 
     pub fn only_reads(self) -> bool {
-        matches!(self, Self::Statistics | Self::Search | Self::Audit)
+        matches!(
+            self,
+            Self::List | Self::Statistics | Self::Search | Self::Audit
+        )
     }
 
     const fn data(self) -> Data {
@@ -103,7 +113,7 @@ impl Family {
             Self::Reap => Data::LeakedConsumers,
             Self::Trim => Data::Acknowledged,
             Self::Audit => Data::Keyspace,
-            Self::Sweep | Self::Reclaim => Data::Failed,
+            Self::LongRead | Self::Sweep | Self::Reclaim => Data::Failed,
             Self::Redrive => Data::DeadLetters,
             _ => Data::Incident,
         }
@@ -116,6 +126,8 @@ impl Family {
         }
         match self {
             Self::DeleteKey => |client, _| assert_eq!(client.run("DBSIZE"), 0),
+            Self::Overwrite => |client, _| assert_ne!(call!(client, "TYPE", KEY), "stream"),
+            Self::LongRead => |client, size| assert_eq!(lengths(client)[0], size),
             Self::DeleteGroup => {
                 |client, _| assert!(call!(client, "XINFO", "GROUPS", KEY).items().is_empty())
             }
@@ -131,7 +143,7 @@ impl Family {
             },
             Self::Purge => |client, _| assert_eq!(client.pending(KEY, GROUP), 0),
             Self::Trim => |client, _| assert_eq!(lengths(client), [0, 0]),
-            Self::Statistics | Self::Search => {
+            Self::List | Self::Statistics | Self::Search => {
                 |client, size| assert_eq!(client.pending(KEY, GROUP), size as i64)
             }
             Self::Audit => |client, size| assert!(client.run("DBSIZE").int() > size as i64),

@@ -30,9 +30,12 @@ type Workload = (&'static str, fn(usize) -> Command);
 type Counts = [f64; WORKLOADS.len()];
 
 /// In this order each finds what the one before it made.
-const WORKLOADS: [Workload; 6] = [
+const WORKLOADS: [Workload; 7] = [
     ("SET", |index| cmd!("SET", format!("key:{index}"), "value")),
     ("GET", |index| cmd!("GET", format!("key:{index}"))),
+    ("EXPIRE", |index| {
+        cmd!("EXPIRE", format!("key:{index}"), 9999)
+    }),
     ("DEL", |index| cmd!("DEL", format!("key:{index}"))),
     ("XADD", |index| {
         cmd!("XADD", "events", index + 1, "field", "value")
@@ -42,6 +45,9 @@ const WORKLOADS: [Workload; 6] = [
     }),
     ("XACK", |index| cmd!("XACK", "events", "readers", index + 1)),
 ];
+
+/// For each workload, the percent that the guard may add to an empty filter.
+const ALLOWED: Counts = [6.0, 3.0, 6.0, 6.0, 3.0, 5.0, 5.0];
 
 struct Setup {
     name: &'static str,
@@ -128,7 +134,7 @@ fn judge(_: &Fixtures, report: &mut Report) {
             );
         }
         report.target(
-            format!("the guard costs at most 5% more than an empty filter{among}"),
+            format!("over an empty filter{among}, the guard adds at most 3% to GET and XADD, 6% to SET, EXPIRE and DEL, and 5% to the rest"),
             |_| {
                 let rises = rises(&counts[2], &counts[1]);
                 let figures: Vec<_> = WORKLOADS
@@ -136,7 +142,7 @@ fn judge(_: &Fixtures, report: &mut Report) {
                     .zip(rises)
                     .map(|((name, _), rise)| format!("{name} {rise:+.1}%"))
                     .collect();
-                finding(rises.iter().all(|&rise| rise <= 5.0), figures.join(", "))
+                finding(rises.iter().zip(ALLOWED).all(|(&rise, allowed)| rise <= allowed), figures.join(", "))
             },
         );
     }

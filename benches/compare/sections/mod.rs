@@ -3,6 +3,7 @@
 mod accuracy;
 mod delivery;
 mod dimensions;
+mod doors;
 mod drill;
 mod incident;
 mod instructions;
@@ -26,10 +27,11 @@ pub struct Section {
 
 type Sections = Vec<&'static Section>;
 
-const DEFAULT: [&Section; 11] = [
+const DEFAULT: [&Section; 12] = [
     &rows::DELETE,
     &rebuild::SECTION,
     &rows::GUARD,
+    &doors::SECTION,
     &rows::INSPECT,
     &rows::RECOVER,
     &rows::SLICES,

@@ -25,6 +25,8 @@ const LARGE_STREAMS_CHECKED: usize = 16;
 /// After a measurement that read more than a page, the next one of that name waits this long for
 /// each unit of work.
 const REST_NS_PER_UNIT: u64 = 200;
+/// A large stream is measured this long before it expires.
+pub const EXPIRY_NOTICE: Duration = Duration::from_secs(2);
 const SWEPT_PER_STEP: usize = 64;
 
 /// Is called for each stream that is measured, with its database selected.
@@ -198,7 +200,7 @@ impl Measuring {
         let may_be_waiting =
             transactions.may_hold_command_of(record.period) || sizes.may_have_held_commands();
         let is_settled = !may_be_waiting && record.commands == measurement.commands_before;
-        let exists = measurement.size.group_count > 0;
+        let exists = measurement.size.needs_a_record();
         if is_settled && !exists && !is_due_again {
             records.remove(name);
             return sizes.name_filter.remove(name);
@@ -224,6 +226,27 @@ impl Measuring {
             presumed.insert(name);
         }
         plan_next(&mut records, &mut self.large, name, measurement.took, now);
+        if let Some(wait) = self
+            .until_expiry_notice(&records, name, host)
+            .filter(|wait| !wait.is_zero())
+        {
+            records.schedule(name, now + wait);
+        }
+    }
+
+    fn until_expiry_notice(
+        &self,
+        records: &Records,
+        name: NameHash,
+        host: &dyn Host,
+    ) -> Option<Duration> {
+        let record = records.get(name).filter(|_| self.large.contains(&name))?;
+        let left_ms = record
+            .estimate
+            .measured
+            .expires_at_ms?
+            .saturating_sub(host.now_ms());
+        Some(Duration::from_millis(left_ms.min(u32::MAX.into())).saturating_sub(EXPIRY_NOTICE))
     }
 
     fn sweep_step(&mut self) {
@@ -243,12 +266,14 @@ impl Measuring {
     /// Records a stream that a scan has found. `groups` is `None` if they could not be read.
     pub fn add_scanned(&mut self, stream: Stream, groups: Option<&Groups>) {
         let sizes = &self.sizes;
-        if !sizes.is_tracking.get() || matches!(groups, Some(Groups::Listed(all)) if all.is_empty())
-        {
+        if !sizes.is_tracking.get() {
             return;
         }
         let size =
             groups.and_then(|groups| Size::measure(stream, groups, sizes.listed_consumers()).ok());
+        if size.as_ref().is_some_and(|size| !size.needs_a_record()) {
+            return;
+        }
         let (name, mut records) = (NameHash::of(stream.key), sizes.records.borrow_mut());
         sizes.enter(&mut records, stream.key, true);
         records.confirm(name);
@@ -278,6 +303,9 @@ impl Measuring {
             USUAL_MEASUREMENT,
             stream.host.now(),
         );
+        if let Some(wait) = self.until_expiry_notice(&records, name, stream.host) {
+            records.schedule(name, stream.host.now() + wait);
+        }
     }
 
     pub fn scan_ended(&mut self) {

@@ -1,4 +1,4 @@
-//! How large each stream with groups is, by name.
+//! How large each stream is, by name. A small one with no groups has no record.
 //!
 //! The command filter may not look at keys, so this is all that it knows. Sizes are measured in
 //! ticks, and between measurements are estimated from the commands that the filter sees. The
@@ -8,19 +8,23 @@
 //! call to the server.
 
 mod estimate;
+mod inflow;
 mod measuring;
 mod name_filter;
 mod native;
 mod records;
+mod scope;
 mod size;
 mod transactions;
 
-pub use estimate::{Scope, Weight};
-pub use measuring::Measuring;
+use inflow::Inflow;
+pub use measuring::{EXPIRY_NOTICE, Measuring};
 pub use native::{Native, Words};
+pub use scope::{Scope, Weight};
 
 use crate::base::clock::Clock;
 use crate::base::settings::{GUARD_THRESHOLD, MAX_CONSUMERS};
+use crate::base::value::Bytes;
 use crate::host::Shape;
 use crate::stream::QUICKLY_LISTED_CONSUMERS;
 use name_filter::NameFilter;
@@ -50,6 +54,7 @@ enum Pause {
 pub struct Sizes {
     clock: &'static dyn Clock,
     name_filter: NameFilter,
+    inflow: Inflow,
     records: RefCell<Records>,
     transactions: RefCell<Transactions>,
     /// The names measured while a transaction was open. They are measured again when none is.
@@ -61,7 +66,7 @@ pub struct Sizes {
     wants_certainty: Cell<bool>,
     /// False while the guard is off: without the filter, the records go out of date.
     is_tracking: Cell<bool>,
-    /// Whether a name with no record is known to be no stream with groups.
+    /// Whether a name with no record is known to need none.
     has_every_name: Cell<bool>,
     wants_scan: Cell<bool>,
     has_urgent: Cell<bool>,
@@ -76,6 +81,7 @@ impl Sizes {
         Self {
             clock,
             name_filter: NameFilter::default(),
+            inflow: Inflow::default(),
             records: RefCell::default(),
             transactions: RefCell::new(Transactions::new(clock.now())),
             unsettled: RefCell::default(),
@@ -186,6 +192,41 @@ impl Sizes {
         }
     }
 
+    pub fn has_every_name(&self) -> bool {
+        self.has_every_name.get()
+    }
+
+    pub fn knows(&self, key: &[u8]) -> bool {
+        self.has_record(NameHash::of(key))
+    }
+
+    pub fn bytes_per_entry(&self, key: &[u8]) -> u64 {
+        let records = self.records.borrow();
+        records
+            .get(NameHash::of(key))
+            .map_or(0, |record| record.estimate.bytes_per_entry())
+    }
+
+    /// Up to `count` names under which a key may weigh `least` or more.
+    pub fn names_from_weight(&self, least: u64, count: usize) -> Vec<Bytes> {
+        let records = self.records.borrow();
+        let all = records.after(None).map(|(_, record)| record);
+        let heavy = all.filter(|record| {
+            record.is_unknown || record.estimate.weight(Scope::Key).highest() >= least
+        });
+        heavy
+            .take(count)
+            .map(|record| record.name.clone())
+            .collect()
+    }
+
+    /// Has the stream measured after `wait`, if not before.
+    pub fn measure_within(&self, key: &[u8], wait: Duration) {
+        if let Some(due) = self.clock.now().checked_add(wait) {
+            self.records.borrow_mut().schedule(NameHash::of(key), due);
+        }
+    }
+
     pub fn shape_of(&self, key: &[u8]) -> Option<Shape> {
         let records = self.records.borrow();
         let Some(record) = records.get(NameHash::of(key)) else {
@@ -198,6 +239,7 @@ impl Sizes {
         Some(Shape {
             groups: record.estimate.most_groups(),
             longest_name: record.estimate.measured.longest_name,
+            entry_bytes: record.estimate.measured.entry_bytes,
         })
     }
 
@@ -228,6 +270,17 @@ impl Sizes {
         }
     }
 
+    /// [`Sizes::observe`] for the commonest stream command.
+    #[inline(always)]
+    pub fn observe_add(&self, words: &impl Words) {
+        self.note(
+            words.word(1),
+            Change::Added {
+                bytes: native::added_bytes(words),
+            },
+        );
+    }
+
     fn end_transaction(&self) {
         if !self.transactions.borrow_mut().end() {
             let mut records = self.records.borrow_mut();
@@ -249,22 +302,27 @@ impl Sizes {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn note(&self, key: &[u8], change: Change) {
         let name = NameHash::of(key);
         match change {
             Change::GroupCreated | Change::Restored { .. } | Change::ArrivedFrom { .. } => {
-                self.note_arrival(key, change);
+                self.note_arrival(key, change)
             }
-            _ if self.name_filter.may_contain(name) => self.note_traffic(name, change),
+            _ if self.name_filter.may_contain(name) && self.note_traffic(name, change) => {}
+            Change::Added { bytes } if self.inflow.add(name, bytes) => {
+                self.note_arrival(key, change)
+            }
             _ => {}
         }
     }
 
-    fn note_traffic(&self, name: NameHash, change: Change) {
+    /// False if the name has no record.
+    #[inline(always)]
+    fn note_traffic(&self, name: NameHash, change: Change) -> bool {
         let mut records = self.records.borrow_mut();
         let Some(record) = records.get_mut(name) else {
-            return;
+            return false;
         };
         record.commands = record.commands.wrapping_add(1);
         record.period = self.transactions.borrow().period;
@@ -276,6 +334,7 @@ impl Sizes {
         if is_outdated {
             self.mark_urgent(&mut records, name);
         }
+        true
     }
 
     #[cold]

@@ -96,7 +96,12 @@ impl Native {
     pub fn changes(self, words: &impl Words, mut note: impl FnMut(&[u8], Change)) {
         let (first, second) = (words.word(1), || words.word(2));
         match self {
-            Native::Add => note(first, Change::Added),
+            Native::Add => note(
+                first,
+                Change::Added {
+                    bytes: added_bytes(words),
+                },
+            ),
             Native::Acknowledge => {
                 let entries = words.count().saturating_sub(3) as u64;
                 note(
@@ -162,7 +167,9 @@ impl Native {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change<'a> {
     /// One entry.
-    Added,
+    Added {
+        bytes: u64,
+    },
     /// Up to `count` new entries become pending.
     Read {
         group: &'a [u8],
@@ -202,6 +209,17 @@ pub enum Change<'a> {
     },
     /// The name may no longer belong to the stream.
     Left,
+}
+
+/// The size of the values of an `XADD`. Counted from the end, they are every second word, whatever the options.
+#[inline(always)]
+pub fn added_bytes(words: &impl Words) -> u64 {
+    let (mut place, mut bytes) = (words.count(), 0);
+    while place > 4 {
+        bytes += words.word(place - 1).len() as u64;
+        place -= 2;
+    }
+    bytes
 }
 
 /// `XREADGROUP [options] STREAMS key… id…`, with `GROUP group consumer` among the options.

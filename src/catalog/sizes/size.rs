@@ -3,7 +3,8 @@
 use crate::base::error::Result;
 use crate::base::settings::GUARD_THRESHOLD;
 use crate::host::{Direction, WorkLimit};
-use crate::stream::{Group, GroupInfo, Groups, Id, QUICKLY_LISTED_CONSUMERS, Stream};
+use crate::stream::cost::BYTES_PER_UNIT;
+use crate::stream::{Group, GroupInfo, Groups, Id, QUICKLY_LISTED_CONSUMERS, Span, Stream};
 use foldhash::fast::FixedState;
 use std::hash::{BuildHasher, Hasher};
 
@@ -13,6 +14,12 @@ pub const FEW_PENDING: u64 = 16;
 /// The server's `lag` can be absent or wrong, so up to this many unread entries are counted.
 const UNREAD_COUNTED: u64 = 32;
 const COUNTED_GROUPS: u64 = 64;
+
+/// A stream with no groups gets a record from this many entries plus KiB.
+#[inline]
+pub fn least_recorded() -> u64 {
+    GUARD_THRESHOLD.get().div_ceil(16)
+}
 
 /// Stands for the name of a key, a group or a consumer, which can be megabytes long.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,6 +39,7 @@ pub struct GroupRecord {
     pub name: NameHash,
     /// Pending entries and consumers.
     pub weight: u64,
+    pub consumers: u64,
     /// The entries that it has yet to read: the best guess, and the most.
     pub unread: u64,
     pub most_unread: u64,
@@ -53,12 +61,17 @@ impl GroupRecord {
 #[derive(Clone, Debug, Default)]
 pub struct Size {
     pub length: u64,
+    pub entry_bytes: u64,
+    /// Covers the entries.
+    pub span: Span,
+    /// The earliest, if several databases have such a stream.
+    pub expires_at_ms: Option<u64>,
     pub group_count: u64,
     /// In order of `name`. A stream with too many groups to list adds none.
     pub groups: Vec<GroupRecord>,
     pub has_unlisted_groups: bool,
     pub longest_name: usize,
-    /// What deleting the key frees one by one, in the database where that is most.
+    /// What deleting the key frees, in the database where that is most.
     pub weight: u64,
 }
 
@@ -66,8 +79,13 @@ impl Size {
     /// Measures a stream. A dangerous group's consumers are listed if there are at most
     /// `listed_consumers`.
     pub fn measure(stream: Stream, groups: &Groups, listed_consumers: u64) -> Result<Self> {
+        let found = stream.require()?;
         let mut size = Self {
-            length: stream.require()?.length,
+            length: found.length,
+            expires_at_ms: found
+                .expires
+                .then(|| stream.host.expires_at_ms(stream.key))
+                .flatten(),
             ..Self::default()
         };
         match groups {
@@ -80,9 +98,28 @@ impl Size {
                     size.add_group(stream.group(&info.name), info, limit, listed_consumers)?;
                 }
                 size.groups.sort_unstable_by_key(|group| group.name);
+                size.entry_bytes = if size.length > 0 {
+                    stream.entry_bytes(size.length, groups)
+                } else {
+                    0
+                };
+                size.weight += size.entry_bytes / BYTES_PER_UNIT;
             }
         }
+        size.span = size
+            .has_many_entries()
+            .then(|| stream.span())
+            .flatten()
+            .unwrap_or(Span::ALL);
         Ok(size)
+    }
+
+    fn has_many_entries(&self) -> bool {
+        self.length + self.entry_bytes / BYTES_PER_UNIT >= least_recorded()
+    }
+
+    pub fn needs_a_record(&self) -> bool {
+        self.group_count > 0 || self.has_many_entries()
     }
 
     fn add_group(
@@ -110,6 +147,7 @@ impl Size {
         let mut record = GroupRecord {
             name: NameHash::of(&info.name),
             weight: info.weight(),
+            consumers: info.consumers,
             unread: lag.unwrap_or(most_unread).min(most_unread),
             most_unread,
             holders: Vec::new(),
@@ -150,6 +188,20 @@ impl Size {
     }
 
     pub fn merge(&mut self, other: Size) {
+        self.span = match (self.length, other.length) {
+            (0, _) => other.span,
+            (_, 0) => self.span,
+            _ => Span {
+                first: self.span.first.min(other.span.first),
+                last: self.span.last.max(other.span.last),
+            },
+        };
+        self.entry_bytes = self.entry_bytes.max(other.entry_bytes);
+        self.expires_at_ms = self
+            .expires_at_ms
+            .into_iter()
+            .chain(other.expires_at_ms)
+            .min();
         self.length = self.length.max(other.length);
         self.weight = self.weight.max(other.weight);
         self.group_count = self.group_count.max(other.group_count);
@@ -161,6 +213,7 @@ impl Size {
             let is_namesake = namesake.name == kept.name;
             if is_namesake {
                 kept.weight = kept.weight.max(namesake.weight);
+                kept.consumers = kept.consumers.max(namesake.consumers);
                 kept.unread = kept.unread.max(namesake.unread);
                 kept.most_unread = kept.most_unread.max(namesake.most_unread);
                 kept.others_hold = kept.others_hold.max(namesake.others_hold);

@@ -16,7 +16,7 @@ use crate::stream::{Group, Handed, Stream, summarize_read};
 use std::rc::Rc;
 
 /// Under a `RETRY` rule. A worker that took a whole backlog would leave the others idle.
-const DEFAULT_COUNT: u64 = 100;
+pub const DEFAULT_COUNT: u64 = 100;
 
 /// Serves a client's read, or blocks the client if there is nothing and it wants to wait.
 pub fn serve_or_block(

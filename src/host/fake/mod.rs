@@ -226,6 +226,10 @@ impl Host for FakeHost {
     fn expires_at_ms(&self, _: &[u8]) -> Option<u64> {
         None
     }
+    fn move_expiry_quietly(&self, _: &[u8], _: u64) {}
+    fn hollow_out_quietly(&self, key: &[u8], _: Option<u64>) -> Result<()> {
+        self.write(c"UNLINK", &[key]).map(drop)
+    }
     fn subscribe_to_keyspace(&self) {}
     fn start_counting_commands(&self) {
         self.commands.set(0);
@@ -255,6 +259,13 @@ impl Host for FakeHost {
 }
 
 impl Caller for FakeHost {
+    fn error_of(&self, _: &CStr, _: &[&[u8]]) -> Option<crate::base::error::Error> {
+        None
+    }
+    fn is_tracking(&self) -> bool {
+        false
+    }
+
     fn user(&self) -> User {
         User::Internal
     }
@@ -299,6 +310,8 @@ impl Caller for FakeHost {
 struct FakeWaiter(Rc<RefCell<Vec<Result<Value>>>>);
 
 impl Waiter for FakeWaiter {
+    fn begin_parts(&mut self) {}
+
     fn is_gone(&self) -> bool {
         false
     }

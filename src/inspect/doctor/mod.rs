@@ -260,7 +260,10 @@ impl Report {
         let is_about_key = |finding| {
             matches!(
                 finding,
-                Finding::DelWouldStall | Finding::UnlinkWouldStall | Finding::ExpiryWouldStall
+                Finding::DelWouldStall
+                    | Finding::UnlinkWouldStall
+                    | Finding::ExpiryWouldStall
+                    | Finding::EvictionWouldStall
             )
         };
         let findings: Vec<_> = stats

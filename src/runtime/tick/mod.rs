@@ -67,7 +67,7 @@ impl Runtime {
     fn due(&self, lane: Lane) -> Option<Instant> {
         let due = match lane {
             Lane::Jobs => self.jobs.due(),
-            Lane::Queries => (!self.queries.is_empty()).then_some(self.schedule.budget.settled()),
+            Lane::Queries => self.queries.due(self.schedule.budget.settled()),
             Lane::Policies => self.policies.borrow().due(),
             Lane::Discovery => Some(self.catalog.scan_due()),
             Lane::Measuring => self.catalog.measurement_due(),
@@ -80,6 +80,8 @@ impl Runtime {
 
     fn work(&mut self, lane: Lane, host: &dyn Host, deadline: Deadline) {
         let mut listener = CatalogListener {
+            guard: &self.guard,
+            eviction_warning: &mut self.eviction_warning,
             jobs: &mut self.jobs,
             policies: &self.policies,
             leftovers: &mut self.leftovers,
@@ -142,6 +144,12 @@ impl Runtime {
             .users
             .read_if_due(host, may_have_open_transaction);
         let status = host.status();
+        // An expiry does not wait for the budget: the stream lives on until it is done.
+        if !status.loading && self.guard.expiries.due().is_some() {
+            self.guard
+                .expiries
+                .work(host, Deadline::after(host.clock(), settings::slice()));
+        }
         if (is_urgent || has_turn) && !status.loading {
             let _write_ban = (status.paused || status.replica).then(|| host.write_ban().impose());
             let cpu_before = host.thread_cpu_time();
@@ -208,10 +216,13 @@ impl Runtime {
         if self.has_urgent_work(now) {
             return Wake::Promptly;
         }
-        let work = self
-            .first_due()
-            .filter(|&due| due <= now)
-            .or(self.jobs.due());
+        let work = self.first_due().filter(|&due| due <= now).or_else(|| {
+            self.jobs
+                .due()
+                .into_iter()
+                .chain(self.due(Lane::Queries))
+                .min()
+        });
         let rest = self.schedule.budget.rest(self.share());
         // A blocked reader must not have to wait for the cron, and keeps the module loaded anyway.
         let turn = self
@@ -227,6 +238,10 @@ impl Runtime {
                 .map(|due| due.saturating_duration_since(now).max(rest)),
             self.jobs
                 .answers_due()
+                .map(|due| due.saturating_duration_since(now)),
+            self.guard
+                .expiries
+                .due()
                 .map(|due| due.saturating_duration_since(now)),
         ];
         match waits.into_iter().flatten().min() {

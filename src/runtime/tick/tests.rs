@@ -156,6 +156,8 @@ fn the_timer_is_armed_only_for_jobs_and_for_work_that_is_due() {
 struct PanickingWaiter;
 
 impl Waiter for PanickingWaiter {
+    fn begin_parts(&mut self) {}
+
     fn is_gone(&self) -> bool {
         panic!("a bug outside any query")
     }

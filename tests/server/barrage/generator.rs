@@ -52,7 +52,7 @@ const NONSENSE: [&[u8]; 8] = [
 ];
 
 /// `K`, `G` and `C` stand for a key, a group and a consumer.
-const NATIVE: [&str; 29] = [
+const NATIVE: [&str; 39] = [
     "XADD K * f v",
     "XADD K * f v f v",
     "XADD K MAXLEN 50 * dlq:source x",
@@ -66,6 +66,11 @@ const NATIVE: [&str; 29] = [
     "STREAM.POLICY SET K G RETRY 1 BACKLOG REPLAY DLQ K MAXDELIVERIES 3",
     "XPENDING K G IDLE 1 - + 10",
     "XPENDING K G IDLE 99999999999 - + 10 C",
+    "XPENDING K G - + 9999",
+    "XRANGE K - +",
+    "XREAD STREAMS K K 0 0",
+    "XAUTOCLAIM K G C 1 0 COUNT 9999",
+    "PTTL K",
     "XGROUP SETID K G 0",
     "XGROUP DELCONSUMER K G C",
     "XGROUP DESTROY K G",
@@ -77,6 +82,11 @@ const NATIVE: [&str; 29] = [
     "COPY K K DB 1 REPLACE",
     "PEXPIRE K 2",
     "SET K text",
+    "SET K text NX",
+    "MSET K 1 K 2",
+    "SUNIONSTORE K K",
+    "EXPIRE K 0",
+    "PERSIST K",
     "SELECT 0",
     "SELECT 0",
     "SELECT 1",
@@ -84,7 +94,7 @@ const NATIVE: [&str; 29] = [
     "FLUSHDB",
 ];
 /// The natives from here on undo the state that makes commands interesting, so they are rare.
-const FIRST_DESTRUCTIVE: usize = 13;
+const FIRST_DESTRUCTIVE: usize = 18;
 
 pub struct Generator {
     random: SmallRng,
@@ -170,10 +180,14 @@ impl Generator {
     }
 
     fn own(&mut self) -> Words {
-        let all: Vec<_> = commands::all().collect();
+        // The grammar of most stand-ins takes any words, and one of them would connect to a host of that name.
+        let all: Vec<_> = commands::all()
+            .filter(|command| commands::native_with_same_keys(command).is_none())
+            .collect();
         let command = all.choose(&mut self.random).expect("a command");
-        // Deleting as often as anything else would leave little to work on.
-        if command.name == "stream.fault"
+        // Deleting as often as anything else would leave little to work on. The native error of `XPENDING`
+        // repeats a name as it came, which the tests' client cannot read.
+        if ["stream.fault", "stream.guard.xpending"].contains(&command.name)
             || (command.name == "stream.safedel" && self.random.random_bool(0.7))
         {
             return self.own();

@@ -46,7 +46,7 @@ fn filled_a_moment_ago() {
 
 #[test]
 fn restored_renamed_copied_moved_or_swapped() {
-    let (_server, mut client) = settled(refusing());
+    let (_server, mut client) = settled(guard("protect").module_args("monitor-interval-ms 0"));
     let journeys: [&[&str]; 7] = [
         &["DEL @"],
         &["RENAME @ @1", "DEL @1"],
@@ -65,7 +65,9 @@ fn restored_renamed_copied_moved_or_swapped() {
         call!(client, "RESTORE", key, 0, dump);
         let steps: Vec<_> = journey.iter().map(|step| step.replace('@', &key)).collect();
         let steps: Vec<_> = steps.iter().map(String::as_str).collect();
-        assert_guard_refused(&back_to_back(&mut client, &steps));
+        assert_frees_lazily(&mut client, 1, |client| {
+            assert_eq!(back_to_back(client, &steps), 1)
+        });
     }
 }
 
@@ -78,7 +80,7 @@ fn renamed_or_moved_earlier_in_the_same_transaction_or_script() {
         &["SWAPDB 0 2", "SELECT 2", "DEL s"],
     ];
     for journey in journeys {
-        client.pipeline(["FLUSHALL", "SELECT 0"]);
+        client.pipeline(["FLUSHALL ASYNC", "SELECT 0"]);
         plant(&mut client, "s");
         assert_guard_refused(&client.atomically(journey)[2]);
     }

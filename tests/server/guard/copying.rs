@@ -70,13 +70,15 @@ fn replies_and_data_match_a_plain_servers_here_on_a_replica_and_from_the_aof() {
 
 #[test]
 fn a_dangerous_copy_is_still_known() {
-    let (_server, mut client) = settled(guard("refuse").module_args("monitor-interval-ms 0"));
+    let (_server, mut client) = settled(guard("protect").module_args("monitor-interval-ms 0"));
     run_a_long_job(&mut client);
     plant(&mut client, "s");
-    assert_guard_refused(&back_to_back(
-        &mut client,
-        &["COPY s t DB 4", "SELECT 4", "DEL t"],
-    ));
+    assert_frees_lazily(&mut client, 1, |client| {
+        assert_eq!(
+            back_to_back(client, &["COPY s t DB 4", "SELECT 4", "DEL t"]),
+            1
+        )
+    });
 }
 
 #[test]

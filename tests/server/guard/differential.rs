@@ -30,6 +30,27 @@ const TEMPLATES: &[&str] = &[
     "UNLINK <key> <key>",
     "DEL",
     "SET <key> text",
+    "SET <key> text GET",
+    "SETEX <key> 0 text",
+    "MSET <key> 1 <key> 2",
+    "EXPIRE <key> 0",
+    "EXPIRE <key> 9999 XX",
+    "DELEX <key>",
+    "SADD <key> 1",
+    "SUNIONSTORE <key> <key>",
+    "ZUNIONSTORE <key> 1 <key>",
+    "SORT <key> STORE <key>",
+    "BITOP NOT <key> <key>",
+    "COPY <key> <key> REPLACE",
+    "XRANGE <key> - +",
+    "XREVRANGE <key> + - COUNT <count>",
+    "XRANGE big - + COUNT <count>",
+    "XREAD STREAMS <key> 0",
+    "XREADGROUP GROUP <group> <consumer> STREAMS <key> >",
+    "XAUTOCLAIM <key> <group> <consumer> 0 0 COUNT <count> JUSTID",
+    "XTRIM <key> MAXLEN <count>",
+    "XPENDING big g",
+    "TTL big",
     "RPUSH <key> item",
     "RESTORE <key> 0 <stream> REPLACE",
     "RESTORE <key> 0 <stream> REPLACE",
@@ -52,7 +73,7 @@ const TEMPLATES: &[&str] = &[
     "XPENDING <key> <group> IDLE <idle> - + <count>",
     "XPENDING <key> <group> IDLE <idle> <id> + <count> <consumer>",
     "XPENDING <key> <group> IDLE",
-    "XPENDING big g - + <count>",
+    "XPENDING big g - + 100",
     "XPENDING big audit IDLE <idle> - + <count>",
     "RENAME <key> <key>",
     "RENAMENX <key> <key>",
@@ -136,8 +157,10 @@ fn transcript(
             vary_state(&mut users[user], &mut random);
         }
         let reply = in_whole_hours(users[user].ask(&command));
+        // Where the catalog is unsure, a cluster's complaint about a script's slots names the stand-in.
+        let reply = format!("{reply:?}").replace("Command 'stream.guard.", "Command '");
         lines.push(format!(
-            "user{user} {:.100}: {reply:?}",
+            "user{user} {:.100}: {reply}",
             format!("{command:?}")
         ));
     }
@@ -156,8 +179,8 @@ fn transcript(
 }
 
 fn call_counts(client: &mut Client) -> Vec<String> {
-    const USED_BY_THE_MODULE: [&str; 7] = [
-        "xinfo", "info", "command", "cluster", "acl", "config", "client",
+    const USED_BY_THE_MODULE: [&str; 8] = [
+        "memory", "xinfo", "info", "command", "cluster", "acl", "config", "client",
     ];
     let info = client.info("commandstats");
     let mut counts = BTreeMap::<String, i64>::new();
@@ -221,7 +244,12 @@ fn assert_alike_in_every_mode(setup: Setup) {
             assert_eq!(found, expected, "seed {seed}, {mode}, line {number}");
         }
         assert_eq!(found.len(), expected.len());
-        assert_eq!(interventions(&mut server.client()), [0, 0, 0]);
+        assert_eq!(
+            interventions(&mut server.client()),
+            [0, 0, 0],
+            "{}",
+            server.log().replace('\n', " ")
+        );
     }
 }
 

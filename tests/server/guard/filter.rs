@@ -145,7 +145,7 @@ fn a_user_with_only_native_rights_is_stopped_by_a_fresh_backlog_and_by_nothing_e
                 is_dangerous,
                 "{command}, {added}, {acknowledged}: {reply:?}"
             );
-            admin.run("FLUSHALL");
+            admin.run("FLUSHALL ASYNC");
             await_measurements(&mut admin);
         }
     }

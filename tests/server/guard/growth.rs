@@ -14,7 +14,11 @@ const READ_ALL: &str = "XREADGROUP GROUP g alice STREAMS s >";
 
 /// A server with `stream` at `s`, an administrator, and a user who has only native rights.
 fn with_native_user(stream: &Stream) -> (Server, Client, Client) {
-    let (server, mut admin) = settled(guard("refuse").module_args("monitor-interval-ms 0"));
+    with_native_user_in("refuse", stream)
+}
+
+fn with_native_user_in(mode: &str, stream: &Stream) -> (Server, Client, Client) {
+    let (server, mut admin) = settled(guard(mode).module_args("monitor-interval-ms 0"));
     let user = login(&server, "app", NATIVE_ONLY);
     stream.restore(&mut admin, "s");
     let_ticks_pass(&mut admin);
@@ -83,7 +87,7 @@ fn by_a_transaction_while_another_client_discards_none() {
 #[test]
 fn by_each_command_that_moves_entries_or_makes_them_pending() {
     let mut claims = vec!["XAUTOCLAIM s g heir 0 0 JUSTID COUNT 9999"];
-    let (_server, mut admin, mut user) = with_native_user(&failing(PENDING));
+    let (_server, mut admin, mut user) = with_native_user_in("protect", &failing(PENDING));
     claims.extend(
         admin
             .is_at_least(8, 4)
@@ -92,11 +96,8 @@ fn by_each_command_that_moves_entries_or_makes_them_pending() {
     for claim in claims {
         admin.run(claim);
         let heir = claim.split(' ').nth(3).expect("a consumer");
-        assert_both_stopped(
-            &mut admin,
-            &mut user,
-            &format!("XGROUP DELCONSUMER s g {heir}"),
-        );
+        (0..3).for_each(|_| let_ticks_pass(&mut admin));
+        user.fail(format!("XGROUP DELCONSUMER s g {heir}"));
     }
     if admin.has_xnack() {
         unread().replace(&mut admin, "s");
@@ -105,7 +106,8 @@ fn by_each_command_that_moves_entries_or_makes_them_pending() {
         call!(
             admin, "XNACK", "s", "g", "FAIL", "IDS", PENDING, ids, "FORCE"
         );
-        assert_both_stopped(&mut admin, &mut user, "DEL s");
+        (0..3).for_each(|_| let_ticks_pass(&mut admin));
+        user.fail("DEL s");
     }
 }
 
@@ -129,11 +131,9 @@ fn a_large_holder_is_known_among_thousands_of_consumers() {
 
 #[test]
 fn a_script_is_judged_by_its_own_users_rights_where_the_filter_is_told_its_client() {
-    let (_server, mut admin, _user) = with_native_user(&entries(PENDING));
-    let script = "redis.call('XGROUP', 'CREATE', 's', 'g', 0)
-        redis.call('XREADGROUP', 'GROUP', 'g', 'c', 'STREAMS', 's', '>')
-        return redis.pcall('DEL', 's')";
-    let reply = admin.ask(cmd!("EVAL", script, 0));
+    let (_server, mut admin, _user) = with_native_user(&entries(1));
+    let script = "redis.call('RESTORE', 't', 0, ARGV[1]) return redis.pcall('DEL', 't')";
+    let reply = admin.ask(cmd!("EVAL", script, 0, holding(PENDING).payload()));
     assert_eq!(
         reply.error().is_some(),
         admin.is_at_least(7, 2),
@@ -154,7 +154,7 @@ fn harmless_namesakes_in_two_databases_do_not_add_up() {
 #[test]
 fn a_large_stream_that_was_overwritten_or_has_expired_is_forgotten() {
     for (ending, deleted) in [("SET s text", 1), ("PEXPIRE s 1", 0)] {
-        let (_server, mut admin, mut user) = with_native_user(&holding(PENDING));
+        let (_server, mut admin, mut user) = with_native_user_in("protect", &holding(PENDING));
         admin.run(ending);
         (0..3).for_each(|_| let_ticks_pass(&mut admin));
         assert_eq!(user.run("DEL s"), deleted, "{ending}");

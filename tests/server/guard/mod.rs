@@ -1,20 +1,27 @@
 //! The guard on native commands. `lazyfreed_objects` shows which thread freed a stream.
 
 mod arrivals;
+mod batches;
 mod cluster;
 mod copying;
 mod differential;
+mod expiry;
 mod filter;
+mod flushing;
 mod growth;
+mod limit;
+mod long_commands;
 mod modes;
 mod other_modules;
+mod overwriting;
+mod payloads;
 mod protect;
 mod replication;
 mod rights;
 mod waiting;
 
 use testkit::fixture::{Group, Stream};
-use testkit::{Client, Reply, Server, ServerBuilder, eventually};
+use testkit::{Client, Reply, Server, ServerBuilder, cmd, eventually};
 
 use crate::support::jobs::JobControl;
 use crate::support::memory::{await_lazyfree, lazyfreed};
@@ -32,6 +39,19 @@ const GUARDED: [&str; 5] = ["DEL s", "UNLINK s", DESTROY, DELCONSUMER, IDLE_SCAN
 
 fn guard(mode: &str) -> ServerBuilder {
     Server::builder().module_args(&format!("guard {mode} guard-threshold {THRESHOLD}"))
+}
+
+/// With a limit of 0, whatever cannot be made safe is refused.
+fn guard_with_limit(mode: &str, refuse_ms: u64) -> ServerBuilder {
+    guard(mode).module_args(&format!("guard-refuse-ms {refuse_ms}"))
+}
+
+/// Valkey has these on by default, and some tests count what is freed in the background.
+fn never_lazy(setup: ServerBuilder) -> ServerBuilder {
+    let ways = ["expire", "server-del", "user-del", "user-flush"];
+    ways.iter().fold(setup, |setup, way| {
+        setup.config(format!("lazyfree-lazy-{way} no"))
+    })
 }
 
 /// Until its first scan is over the guard suspects every key, which would hide a missed arrival.
@@ -63,6 +83,8 @@ fn holding(pending: i64) -> Stream {
 
 /// Puts a dangerous stream at `key`, in place of whatever is there.
 fn plant(client: &mut Client, key: &str) {
+    // The guard would count or refuse a RESTORE over a dangerous stream.
+    client.ask(cmd!("STREAM.SAFEDEL", key, "LAZYFREE", "WAIT"));
     holding(PENDING).replace(client, key);
 }
 

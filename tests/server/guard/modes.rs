@@ -21,7 +21,10 @@ fn assert_all_run_natively(client: &mut Client, route: Route) {
         .iter()
         .zip(replies.into_iter().chain([Reply::Array(vec![])]))
     {
-        plant(client, "s");
+        // Neither the guard's counts nor a scan may see the old stream go.
+        let spare = format!("spare{}", client.run("DBSIZE").int());
+        client.ask(cmd!("RENAMENX", "s", spare));
+        holding(PENDING).restore(client, "s");
         assert_frees_lazily(client, 0, |client| {
             assert_eq!(route.run(client, command), reply)
         });
@@ -86,7 +89,8 @@ fn warn_lets_each_command_run_and_counts_it() {
 #[test]
 fn warn_never_fails_a_user_who_lacks_the_modules_commands() {
     let (server, mut client) = settled(guard("warn"));
-    let rules = "~* +del +unlink +xgroup +xpending +restore +info +multi +exec +eval";
+    let rules =
+        "~* +del +unlink +xgroup +xpending +restore +renamenx +dbsize +info +multi +exec +eval";
     let mut user = login(&server, "app", rules);
     for route in Route::ALL {
         assert_all_run_natively(&mut user, route);
@@ -178,7 +182,7 @@ fn the_mode_and_threshold_change_at_run_time_where_the_server_has_module_setting
         "CONFIG",
         "SET",
         "safestream.guard-threshold",
-        2 * PENDING
+        3 * PENDING
     );
     assert_eq!(client.run("DEL first second"), 2);
 }

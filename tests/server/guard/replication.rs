@@ -76,10 +76,12 @@ fn commands_from_the_primary_or_the_aof_are_applied_as_they_came() {
         .start();
     let replicas = MODES.map(|mode| primary.replica_from(guard(mode)));
     destroy_and_recreate(&mut primary.client());
-    let expected = state(&primary);
+    let groups = |server: &Server| KEYS.map(|key| server.client().ask(format!("XPENDING {key} g")));
+    let expected = groups(&primary);
     let assert_untouched = |server: &Server| {
-        assert!(state(server) == expected);
         assert_eq!(interventions(&mut server.client()), [0, 0, 0]);
+        // A snapshot would be refused.
+        assert_eq!(groups(server), expected);
         assert_eq!(server.client().stat("jobs_started"), 0);
     };
     for replica in replicas {

@@ -136,7 +136,10 @@ fn the_stand_ins_run_no_other_command() {
         "STREAM.GUARD.XGROUP SETID s g 0",
         "STREAM.GUARD.XGROUP CREATE s h 0",
         "STREAM.GUARD.XGROUP DESTROY s g extra",
-        "STREAM.GUARD.XPENDING s g - + 10",
+        "STREAM.GUARD.XPENDING s g - +",
+        "STREAM.GUARD.XINFO GROUPS s",
+        "STREAM.GUARD.FLUSHALL ASYNC",
+        "STREAM.GUARD.SET",
     ] {
         client.fail(command);
     }

@@ -1,5 +1,6 @@
 //! Each finding on a stream that has the condition, and on streams that nearly have it.
 
+use testkit::eventually;
 use testkit::fixture::{Group, incident};
 use testkit::{Client, Server};
 
@@ -169,6 +170,45 @@ fn del_unlink_and_expiry_would_stall() {
     let (_server, mut client) = serving(&incident(20_000).group(Group::new("audit")));
     client.run("EXPIRE s 9999");
     assert_eq!(stalls(&mut client), "");
+}
+
+#[test]
+fn eviction_would_stall_names_the_setting_in_the_report_the_log_and_the_metrics() {
+    let setup = Server::builder()
+        .config("lazyfree-lazy-eviction no\nmaxmemory 4gb\nmaxmemory-policy allkeys-lru");
+    let server = setup
+        .rdb(&incident(100_000).rdb("s"))
+        .module_args("monitor-interval-ms 50")
+        .start();
+    let mut client = server.client();
+    server.wait_for_log("Set lazyfree-lazy-eviction yes");
+    eventually("the metric is there", || {
+        client
+            .run("STREAM.METRICS")
+            .texts()
+            .iter()
+            .any(|name| name.starts_with("eviction_would_stall|"))
+    });
+    for (change, expected, setting) in [
+        ("PING", "del eviction", "lazyfree-lazy-eviction yes"),
+        ("CONFIG SET lazyfree-lazy-eviction yes", "del", ""),
+        (
+            "XGROUP CREATE s audit $",
+            "del unlink eviction",
+            "maxmemory-policy noeviction",
+        ),
+        ("CONFIG SET maxmemory-policy volatile-lru", "del unlink", ""),
+    ] {
+        client.run(change);
+        assert_eq!(stalls(&mut client), expected, "{change}");
+        assert!(client.run("STREAM.DOCTOR s").text().contains(setting));
+    }
+    let replica = Server::builder()
+        .config("replica-lazy-flush no")
+        .replica_of(&server)
+        .start();
+    replica.wait_for_log("Set replica-lazy-flush yes");
+    assert_eq!(stalls(&mut replica.client()), "del unlink eviction");
 }
 
 #[test]

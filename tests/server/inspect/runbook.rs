@@ -187,6 +187,21 @@ fn delete(drill: &mut Drill) {
     eventually("nothing is left", || drill.client.run("DBSIZE") == 0);
 }
 
+fn eviction(drill: &mut Drill) {
+    drill.given(
+        Scene::default()
+            .stopped("worker-1", 0..READ, HOUR_MS)
+            .stream("billing"),
+    );
+    drill.client.pipeline([
+        "CONFIG SET maxmemory 4gb",
+        "CONFIG SET maxmemory-policy allkeys-lru",
+        "CONFIG SET lazyfree-lazy-eviction no",
+    ]);
+    assert_mentions(&drill.follow(), &["eviction-would-stall"]);
+    assert!(!drill.findings().contains("eviction"));
+}
+
 fn slow_command(drill: &mut Drill) {
     drill.given(incident().stream("billing"));
     drill.client.pipeline([
@@ -238,6 +253,7 @@ fn every_sections_commands_run_and_cure_its_trouble() {
             "The cap is full" => full_cap,
             "Dead letters are arriving" => dead_letters,
             "A key would stall the server" => delete,
+            "Eviction would stall the server" => eviction,
             "A slow command was logged" => slow_command,
             "Choosing an idle threshold" => threshold,
             "Rolling a takeover back" => roll_back,
@@ -266,6 +282,7 @@ fn the_headings_that_alerts_link_to_are_there() {
         "A consumer has died",
         "Retries are not being delivered",
         "A claim loop fights the rule",
+        "Eviction would stall the server",
         "The cap is full",
         "Dead letters are arriving",
         "A key would stall the server",

@@ -1,7 +1,11 @@
 //! How large a stream is now: its measured size, plus what the commands since can have added.
 
+mod reading;
+
 use super::native::Change;
 use super::size::{GroupRecord, NameHash, Size};
+use super::{Scope, Weight};
+use crate::stream::cost::BYTES_PER_UNIT;
 use foldhash::HashMap;
 
 /// The fewest bytes that a consumer or a pending entry takes in a `DUMP`. A payload's size divided
@@ -10,30 +14,6 @@ const SMALLEST_DUMPED_PART: u64 = 10;
 /// The most groups not yet measured that get a count of their own. Any client can name groups that
 /// do not exist, so there must be a limit.
 const UNMEASURED_GROUPS: usize = 64;
-
-/// What a command would free or walk.
-#[derive(Clone, Copy, Debug)]
-pub enum Scope<'a> {
-    Key,
-    Group(&'a [u8]),
-    Consumer { group: &'a [u8], consumer: &'a [u8] },
-}
-
-/// The size of a scope, counted in pending entries plus consumers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Weight {
-    /// The size if the commands since the last measurement had their usual effect.
-    pub likely: u64,
-    /// The largest size that those commands can have produced.
-    pub at_most: u64,
-}
-
-impl Weight {
-    pub const UNKNOWN: Weight = Weight {
-        likely: 0,
-        at_most: u64::MAX,
-    };
-}
 
 #[derive(Default)]
 struct GroupTraffic {
@@ -64,6 +44,7 @@ pub struct Estimate {
     /// The size of a stream that is being renamed or copied to this name.
     arriving: Option<Box<Size>>,
     entries_added: u64,
+    bytes_added: u64,
     groups_created: u64,
     /// The most that any part has gained, other than by reading new entries.
     other_growth: u64,
@@ -77,12 +58,13 @@ pub struct Estimate {
 
 impl Estimate {
     /// The size of a key that a command brings from elsewhere is given to [`Estimate::expect_arrival`].
-    #[inline]
+    #[inline(always)]
     pub fn apply(&mut self, change: Change) {
         match change {
-            Change::Added => {
+            Change::Added { bytes } => {
                 self.entries_added += 1;
-                self.turnover += 1;
+                self.bytes_added += bytes;
+                self.turnover += 1 + bytes / BYTES_PER_UNIT;
                 if std::mem::take(&mut self.may_have_blocked_readers) {
                     self.grow(u64::MAX);
                 }
@@ -273,6 +255,7 @@ impl Estimate {
             Scope::Consumer { group, consumer } => {
                 self.weight_of_consumer(NameHash::of(group), NameHash::of(consumer))
             }
+            _ => return self.weight_of_reading(scope),
         };
         if let Some(size) = &self.arriving {
             let group = |name| size.group(NameHash::of(name));
@@ -283,6 +266,7 @@ impl Estimate {
                     group: name,
                     consumer,
                 } => group(name).and_then(|group| group.held_by(NameHash::of(consumer))),
+                _ => None,
             };
             weight.likely = weight.likely.max(arriving.unwrap_or(0));
         }
@@ -296,7 +280,8 @@ impl Estimate {
         let (measured, groups) = (self.measured.weight, self.most_groups());
         let mut weight = Weight {
             likely: measured,
-            at_most: (measured + groups * self.entries_added).saturating_add(self.other_growth),
+            at_most: (measured + groups * self.entries_added + self.bytes_added / BYTES_PER_UNIT)
+                .saturating_add(self.other_growth),
         };
         for &name in self.groups.keys() {
             let before = self.measured.group(name).map_or(0, |group| group.weight);

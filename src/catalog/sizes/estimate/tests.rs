@@ -36,7 +36,7 @@ fn weight(likely: u64, at_most: u64) -> Weight {
 #[test]
 fn entries_become_likely_when_read_and_stop_being_so_when_acknowledged() {
     let mut estimate = measured(0, &[("g", 0, 0)]);
-    (0..100).for_each(|_| estimate.apply(Change::Added));
+    (0..100).for_each(|_| estimate.apply(Change::Added { bytes: 0 }));
     assert_eq!(estimate.weight(Scope::Key), weight(0, 100));
     estimate.apply(read(u64::MAX));
     assert_eq!(estimate.weight(Scope::Key), weight(100, 101));

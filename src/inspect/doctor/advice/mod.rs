@@ -1,6 +1,8 @@
 //! For each finding: what it means, the evidence, and what to type next. Whatever removes or
 //! moves something is suggested with `DRYRUN`.
 
+mod stalls;
+
 use super::{NOT_REDELIVERED, with_uncertainty};
 use crate::base::settings::GUARD_THRESHOLD;
 use crate::base::text::{argument, count, duration, entries, shown};
@@ -63,6 +65,7 @@ pub fn on(finding: Finding, key_name: &[u8], stats: &Stats) -> Advice {
         Finding::DelWouldStall => case.del_would_stall(),
         Finding::UnlinkWouldStall => case.unlink_would_stall(),
         Finding::ExpiryWouldStall => case.expiry_would_stall(),
+        Finding::EvictionWouldStall => case.eviction_would_stall(),
         Finding::SampleUnreliable => case.sample_unreliable(),
     }
 }
@@ -327,45 +330,6 @@ impl Case<'_> {
         Advice::new("A claim loop fights the RETRY rule", evidence.into()).step(
             "To see the lease and the backoff",
             self.command("STREAM.POLICY GET", ""),
-        )
-    }
-
-    fn del_would_stall(&self) -> Advice {
-        let evidence = format!(
-            "An unguarded DEL would keep every other client waiting for about {}.",
-            duration(self.stats.del_stall_ms)
-        );
-        Advice::new(
-            "Deleting this key in one go would freeze the server",
-            evidence,
-        )
-        .step(
-            "To delete the stream without a stall",
-            format!("STREAM.SAFEDEL {} LAZYFREE DRYRUN WAIT", self.key),
-        )
-    }
-
-    fn unlink_would_stall(&self) -> Advice {
-        let evidence = format!(
-            "The server judges a stream's size by its first group by name. That one holds little, \
-             so it would free this key in the foreground: about {}.",
-            duration(self.stats.del_stall_ms)
-        );
-        Advice::new("UNLINK is no safer than DEL here", evidence).step(
-            "To delete the stream in the background",
-            format!("STREAM.SAFEDEL {} LAZYFREE DRYRUN WAIT", self.key),
-        )
-    }
-
-    fn expiry_would_stall(&self) -> Advice {
-        let evidence = format!(
-            "The key has a time to live, and would be freed in the foreground when that runs out: \
-             about {}.",
-            duration(self.stats.del_stall_ms)
-        );
-        Advice::new("The key's expiry will freeze the server", evidence).step(
-            "To take the time to live off",
-            format!("PERSIST {}", self.key),
         )
     }
 

@@ -1,0 +1,57 @@
+//! Advice on the findings about freeing the whole key.
+
+use super::{Advice, Case};
+use crate::base::text::duration;
+use crate::inspect::eviction::EvictionRisk;
+
+impl Case<'_> {
+    pub(super) fn del_would_stall(&self) -> Advice {
+        let evidence = format!(
+            "An unguarded DEL would keep every other client waiting for about {}.",
+            duration(self.stats.del_stall_ms)
+        );
+        Advice::new(
+            "Deleting this key in one go would freeze the server",
+            evidence,
+        )
+        .step(
+            "To delete the stream without a stall",
+            format!("STREAM.SAFEDEL {} LAZYFREE DRYRUN WAIT", self.key),
+        )
+    }
+
+    pub(super) fn unlink_would_stall(&self) -> Advice {
+        let evidence = format!(
+            "The server judges a stream's size by its first group by name. That one holds little, \
+             so it would free this key in the foreground: about {}.",
+            duration(self.stats.del_stall_ms)
+        );
+        Advice::new("UNLINK is no safer than DEL here", evidence).step(
+            "To delete the stream in the background",
+            format!("STREAM.SAFEDEL {} LAZYFREE DRYRUN WAIT", self.key),
+        )
+    }
+
+    pub(super) fn expiry_would_stall(&self) -> Advice {
+        let evidence = format!(
+            "The key has a time to live. Unless the guard steps in, it is freed in the foreground when \
+             that runs out: about {}.",
+            duration(self.stats.del_stall_ms)
+        );
+        Advice::new("The key's expiry will freeze the server", evidence).step(
+            "To take the time to live off",
+            format!("PERSIST {}", self.key),
+        )
+    }
+
+    pub(super) fn eviction_would_stall(&self) -> Advice {
+        let risk = self.stats.eviction_risk.unwrap_or(EvictionRisk::NotLazy);
+        let evidence = format!(
+            "{}: about {}.",
+            risk.cause(),
+            duration(self.stats.del_stall_ms)
+        );
+        Advice::new("The server could freeze by itself on this key", evidence)
+            .step("To prevent that", format!("CONFIG SET {}", risk.setting()))
+    }
+}

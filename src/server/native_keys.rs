@@ -1,0 +1,31 @@
+//! Asks the server about a native command without running it.
+
+use super::string::OwnedString;
+use redis_module::raw::RedisModuleCtx;
+use std::ffi::c_int;
+
+/// The places of the keys among `words`, which begin with the command's name. `None` if there is no
+/// such command.
+///
+/// # Safety
+/// `context` is valid. It need not have a client.
+pub unsafe fn positions(context: *mut RedisModuleCtx, words: &[&[u8]]) -> Option<Vec<c_int>> {
+    let mut strings: Vec<_> = words.iter().map(|word| OwnedString::new(word)).collect();
+    let mut count = 0;
+    // SAFETY: `OwnedString` is transparent. The result has `count` places, and is ours to free.
+    unsafe {
+        let found = api!(RedisModule_GetCommandKeys)(
+            context,
+            strings.as_mut_ptr().cast(),
+            strings.len() as c_int,
+            &mut count,
+        );
+        if found.is_null() {
+            return (std::io::Error::last_os_error().raw_os_error() != Some(libc::ENOENT))
+                .then(Vec::new);
+        }
+        let places = std::slice::from_raw_parts(found, count as usize).to_vec();
+        api!(RedisModule_Free)(found.cast());
+        Some(places)
+    }
+}
