@@ -157,7 +157,13 @@ impl Guard {
         } else {
             COPIED_PER_MS
         };
-        let may_fail = row.is_insistent || weight.likely / per_ms >= GUARD_REFUSE_MS.get();
+        let has_dangerous_key = || {
+            self.weights_that_count(request)
+                .flatten()
+                .any(|weight| weight.likely >= GUARD_THRESHOLD.get())
+        };
+        let may_fail = (row.is_insistent && has_dangerous_key())
+            || weight.likely / per_ms >= GUARD_REFUSE_MS.get();
         let may_misshape = [c"XREAD", c"XINFO"].contains(&row.native) && !filtering.knows_resp3();
         if may_misshape && !(is_likely && may_fail) {
             self.log_if_likely(filtering, request, weight);

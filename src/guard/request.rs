@@ -24,7 +24,7 @@ pub struct GuardedCommand {
     pub is_write: bool,
     /// Lets the filter dismiss the command by its first argument.
     pub has_only_first_key: bool,
-    /// Whether it is redirected from `guard-threshold` even where the sender may lack the stand-in.
+    /// Whether one key at `guard-threshold` has it redirected even where the sender may lack the stand-in.
     /// Other commands get that treatment only from `guard-refuse-ms`.
     pub is_insistent: bool,
     /// `None` for any other use of the command, and for a malformed one. The server answers those.

@@ -26,7 +26,8 @@ const USERS: [&str; 5] = [
 /// A word in angle brackets is drawn anew each time. `big` is a dangerous stream.
 const TEMPLATES: &[&str] = &[
     "DEL <key>",
-    "del <key> <key> <key>",
+    // Three of the larger shapes together could reach the threshold.
+    "del <key> {k}missing <key>",
     "UNLINK <key> <key>",
     "DEL",
     "SET <key> text",

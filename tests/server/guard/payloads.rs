@@ -1,6 +1,7 @@
 //! A command is judged by the sum over its keys, with the bytes of the entries.
 
 use super::*;
+use crate::support::callers::login;
 use crate::support::checks::assert_mentions;
 
 #[test]
@@ -38,4 +39,13 @@ fn a_stream_with_no_groups_that_is_large_in_payloads_alone() {
     assert_guard_refused(&client.ask("SET s x"));
     client.pipeline(["XTRIM s MAXLEN 7", "XTRIM s MAXLEN 4", "XTRIM s MAXLEN 2"]);
     assert_eq!(client.run("DEL s"), 1);
+}
+
+#[test]
+fn a_user_without_the_stand_in_is_not_turned_away_for_a_small_sum() {
+    let (server, mut admin) = settled(guard("protect"));
+    for key in ["a", "b"] {
+        holding(THRESHOLD - 100).restore(&mut admin, key);
+    }
+    assert_eq!(login(&server, "app", "~* +del").run("DEL a b"), 2);
 }
