@@ -36,7 +36,12 @@ fuzz_target!(|input: &[u8]| {
 
     let _ = commands::find(&words);
     if let Some(request) = Request::parse(&words) {
-        assert!(request.targets.iter().all(|target| request.advice(target).is_ascii()));
+        assert!(
+            request
+                .targets
+                .iter()
+                .all(|target| request.advice(target).is_ascii())
+        );
     }
     assert!(
         Args::keys(command.args, &words)

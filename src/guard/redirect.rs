@@ -120,6 +120,10 @@ impl Guard {
             }
             weight.likely = 0;
         }
+        // Redis 6.2 has no options for these.
+        if expiry::asked_for(request, now_ms).is_some() && !filtering.has_valid_arity(words) {
+            return None;
+        }
         // A slot must be able to move, whatever is in it.
         if status.cluster && row.native == c"MIGRATE" {
             self.log_if_likely(filtering, request, weight);

@@ -27,6 +27,8 @@ pub enum Sender {
 pub trait FilterContext {
     fn status(&self) -> Status;
     fn now_ms(&self) -> u64;
+    /// For a command with keys: whether it has a number of words that this server accepts.
+    fn has_valid_arity(&self, words: &[&[u8]]) -> bool;
     /// False on Redis 6.2, where a stand-in can only answer in RESP2.
     fn knows_resp3(&self) -> bool;
     fn sender(&self) -> Sender;

@@ -181,6 +181,12 @@ impl FilterContext for FilterHost<'_> {
         super::reply::knows_resp3()
     }
 
+    fn has_valid_arity(&self, words: &[&[u8]]) -> bool {
+        // SAFETY: the context is valid, and the server only looks at the words.
+        unsafe { super::native_keys::positions(self.context.raw(), words) }
+            .is_some_and(|keys| !keys.is_empty())
+    }
+
     fn sender(&self) -> Sender {
         match if self.is_in_script() {
             self.script_client
