@@ -138,18 +138,6 @@ impl Costs {
     pub fn del_ms(self, stream: Amount) -> u64 {
         to_ms(self.ns(Handling::Free, stream))
     }
-
-    pub fn destroy_ms(self, pending: u64, consumers: u64) -> u64 {
-        to_ms(pending * self.destroy_ns + consumers * CONSUMER_FREE_NS)
-    }
-
-    pub fn delconsumer_ms(self, pending: u64) -> u64 {
-        to_ms(pending * self.delconsumer_ns)
-    }
-
-    pub fn idle_scan_ms(self, pending: u64) -> u64 {
-        to_ms(pending * self.scan_ns)
-    }
 }
 
 pub fn free_consumers_ms(consumers: u64) -> u64 {
