@@ -13,7 +13,9 @@ impl Estimate {
         measured.max(self.bytes_added / self.entries_added.max(1))
     }
 
+    /// A claim can count consumers and orphans, but gets no more payloads than the stream has.
     fn units_of(&self, entries: u64) -> u64 {
+        let entries = entries.min(self.length());
         entries.saturating_mul(self.bytes_per_entry()) / BYTES_PER_UNIT
     }
 

@@ -86,3 +86,17 @@ fn a_size_follows_a_chain_of_renames() {
     assert_eq!(third.weight(Scope::Key), weight(300, 301));
     assert_eq!(third.weight(Scope::Group(b"other")).likely, 0);
 }
+
+#[test]
+fn a_claim_is_charged_for_no_more_payloads_than_the_stream_has() {
+    let mut estimate = measured(8, &[("g", 160, 0)]);
+    estimate.measured.entry_bytes = 48 * BYTES_PER_UNIT;
+    let claim = Scope::Pending {
+        group: b"g",
+        consumer: None,
+        ids: crate::stream::Span::ALL,
+        count: 1000,
+        handling: crate::stream::cost::Handling::Claim,
+    };
+    assert_eq!(estimate.weight(claim), weight(208, 208));
+}

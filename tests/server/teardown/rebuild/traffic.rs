@@ -154,6 +154,10 @@ impl Traffic {
                 self.both(client, |key| cmd!("XACK", key, group, pending[0][0]));
             }
             _ => {
+                // From Redis 7.2 a read that finds nothing creates its consumer, and tells no replica.
+                self.both(client, |key| {
+                    cmd!("XGROUP", "CREATECONSUMER", key, group, consumer)
+                });
                 let read = self.both(client, |key| {
                     cmd!(
                         "XREADGROUP",
