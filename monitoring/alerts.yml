@@ -89,6 +89,69 @@ groups:
           summary: "A claim loop fights the RETRY rule of {{ $labels.group }} on {{ $labels.stream }}"
           runbook_url: docs/runbook.md#a-claim-loop-fights-the-rule
 
+      - alert: StreamNotRetried
+        expr: |
+          safestream_group_not_retried == 1
+          and on (job, instance) redis_instance_info{role="master"}
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Nobody retries the failed messages of {{ $labels.group }} on {{ $labels.stream }}"
+          runbook_url: docs/runbook.md#failed-messages-are-not-retried
+
+      - alert: StreamGroupAbandoned
+        expr: |
+          safestream_group_abandoned == 1
+          and on (job, instance) redis_instance_info{role="master"}
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Nobody reads {{ $labels.group }} on {{ $labels.stream }}, and messages wait"
+          runbook_url: docs/runbook.md#nobody-reads-a-group
+
+      - alert: StreamDeadLettering
+        expr: |
+          safestream_group_dead_lettering == 1
+          and on (job, instance) redis_instance_info{role="master"}
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Many messages of {{ $labels.group }} on {{ $labels.stream }} are being dead-lettered"
+          runbook_url: docs/runbook.md#an-outage-fills-the-queue
+
+      - alert: StreamUntrimmed
+        expr: |
+          max without (group) (safestream_group_untrimmed_bytes)
+          and on (job, instance) redis_instance_info{role="master"}
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "Nothing trims {{ $labels.stream }}, and a trim would free {{ $value | humanize1024 }}B"
+          runbook_url: docs/runbook.md#a-stream-is-never-trimmed
+
+      - alert: StreamTrimBlocked
+        expr: |
+          safestream_group_trim_blocked_bytes > 32 * 1024 * 1024
+          and on (job, instance) redis_instance_info{role="master"}
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.group }} keeps {{ $value | humanize1024 }}B of {{ $labels.stream }} from being trimmed"
+          runbook_url: docs/runbook.md#a-group-keeps-a-stream-from-being-trimmed
+
+      - alert: StreamCommandLooksMistyped
+        expr: increase(safestream_likely_mistakes[10m]) > 0
+        labels:
+          severity: info
+        annotations:
+          summary: "A command on {{ $labels.instance }} succeeded but looks mistyped"
+          runbook_url: docs/runbook.md#a-command-looks-mistyped
+
       - alert: StreamKeyWouldStall
         expr: |
           max without (group) (safestream_group_del_stall_estimate_ms and safestream_group_del_would_stall == 1)

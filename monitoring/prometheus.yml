@@ -13,6 +13,7 @@ scrape_configs:
 
     # The exporter gives every figure of a script as redis_script_values{key="<name>"}.
     # A group's name is <metric>|<db>|<stream>|<group>, and the module encodes any other "|".
+    # For a stream with no groups, <group> is empty.
     metric_relabel_configs:
       - source_labels: [__name__, key]
         regex: &of_group 'redis_script_values;(\w+)\|(\d+)\|([^|]*)\|([^|]*)'

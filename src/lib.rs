@@ -28,6 +28,8 @@ mod teardown;
 
 // Where each pending entry stands in its schedule.
 pub mod lease;
+// The rules that a group can have, and which apply to it.
+pub mod rules;
 // Which streams and stored keys exist, and how large the streams are.
 pub mod catalog;
 

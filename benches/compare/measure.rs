@@ -258,7 +258,7 @@ pub fn time_in_server(client: &mut Client, command: &str) -> Duration {
     Duration::from_micros(times[times.len() / 2] as u64)
 }
 
-/// The share of a core that each server takes with no client, over the same window.
+/// The share of a core that each server takes, over the same window.
 pub fn idle_cpu_shares<const N: usize>(servers: [&Server; N]) -> [f64; N] {
     let before = servers.map(|server| (server.client().cpu(), Instant::now()));
     sleep(MONITOR_TURNS);

@@ -3,7 +3,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use safestream::policy::Policy;
+use safestream::rules::{Book, Policy, Stored, Template};
 use safestream::runtime::JOB_KINDS;
 use safestream::stored::Fields;
 use safestream::work::jobs::{StoredJob, load_task, state_key};
@@ -11,7 +11,8 @@ use safestream::work::jobs::{StoredJob, load_task, state_key};
 const NAMES: &str = "key group consumer handover id started-ms started-by user total paused examined affected skipped \
     orphans-dropped ifidle force lazyfree saved-id saved-entries-read remaining idle min-deliveries range orphans dlq \
     max-deliveries reason count rate ids to fanout keep reap trim alert form version \
-    like only retry backoff-first backoff-max backlog-until max-pending delivery-paused appends-nothing";
+    like only retry backoff-first backoff-max backlog-until max-pending delivery-paused appends-nothing \
+    max-length max-age mark name key-pattern group-pattern";
 const REQUIRED_NUMBERS: &str = "key group consumer id started-ms started-by paused examined affected force lazyfree \
     saved-id idle orphans dlq max-deliveries fanout keep trim version";
 
@@ -57,10 +58,18 @@ fuzz_target!(|input: &[u8]| {
         fields.optional("key").unwrap_or_default(),
         fields.optional("group").unwrap_or_default(),
     );
-    if let Ok(policy) = Policy::from_fields(&key, &fields) {
+    if let Ok(stored) = Stored::from_fields(&key, &fields) {
         assert_eq!(
-            Policy::from_fields(&key, &policy.to_fields().with_version()),
-            Ok(policy)
+            Stored::from_fields(&key, &stored.to_fields().with_version()),
+            Ok(stored)
+        );
+    }
+    if let Ok(template) = Template::from_fields(&fields) {
+        let _ = template.needs();
+        let book = Book::default().with(template);
+        assert_eq!(
+            Book::from_fields(&book.to_fields().with_version()),
+            Ok(book)
         );
     }
 });

@@ -57,6 +57,7 @@ counters! {
     REDELIVERED "redelivered",
     ORPHANS_DROPPED "orphans_dropped",
     READS_NOT_SERVED "reads_not_served",
+    LIKELY_MISTAKES "likely_mistakes",
 }
 
 pub fn totals() -> impl Iterator<Item = (&'static str, u64)> {

@@ -57,9 +57,125 @@ fn match_class(mut class: &[u8], byte: u8) -> (bool, &[u8]) {
     }
 }
 
+/// Each `*`, `?`, class and literal of a pattern, as it is written.
+fn elements(mut pattern: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (element, rest) = pattern.split_at(pattern.len() - match_one(pattern, 0).1.len());
+        pattern = rest;
+        (!element.is_empty()).then_some(element)
+    })
+}
+
+fn literal(element: &[u8]) -> Option<u8> {
+    match *element {
+        [b'*' | b'?'] | [b'[', ..] => None,
+        [b'\\', byte] | [byte] => Some(byte),
+        _ => None,
+    }
+}
+
+/// False if it ends within a class or an escape, so that nothing can be appended to it.
+pub fn is_complete(pattern: &[u8]) -> bool {
+    elements(&[pattern, b"]x"].concat()).count() == elements(pattern).count() + 2
+}
+
+/// The bytes that every match has, in this order.
+pub fn literals(pattern: &[u8]) -> Vec<u8> {
+    elements(pattern).filter_map(literal).collect()
+}
+
+pub fn has_wildcard(pattern: &[u8]) -> bool {
+    elements(pattern).any(|element| literal(element).is_none())
+}
+
+/// The pattern that matches `text` alone.
+pub fn escaped(text: &[u8]) -> Vec<u8> {
+    let escape = |byte| {
+        b"*?[\\"
+            .contains(&byte)
+            .then_some(b'\\')
+            .into_iter()
+            .chain([byte])
+    };
+    text.iter().copied().flat_map(escape).collect()
+}
+
+/// A text that matches, with `filler` for each `*`. `None` if nothing does.
+pub fn example(pattern: &[u8], filler: &[u8]) -> Option<Vec<u8>> {
+    let mut text = Vec::new();
+    for element in elements(pattern) {
+        match element {
+            b"*" => text.extend(filler),
+            _ => text.push(
+                (0..=u8::MAX)
+                    .rev()
+                    .find(|&byte| match_one(element, byte).0)?,
+            ),
+        }
+    }
+    Some(text)
+}
+
+/// True only if `wide` matches everything that `narrow` does. It can miss that in a contrived pair.
+pub fn includes(wide: &[u8], narrow: &[u8]) -> bool {
+    let narrow: Vec<_> = elements(narrow).collect();
+    let covers = |wide: &[u8], narrow: &[u8]| match literal(narrow) {
+        Some(byte) => match_one(wide, byte).0,
+        None => narrow != b"*" && (wide == b"?" || wide == narrow),
+    };
+    // Whether the elements of `wide` so far can stand for this many of `narrow`.
+    let mut reached = vec![false; narrow.len() + 1];
+    reached[0] = true;
+    for element in elements(wide) {
+        if element == b"*" {
+            (1..reached.len()).for_each(|count| reached[count] |= reached[count - 1]);
+        } else {
+            for count in (1..reached.len()).rev() {
+                reached[count] = reached[count - 1] && covers(element, narrow[count - 1]);
+            }
+            reached[0] = false;
+        }
+    }
+    reached[narrow.len()]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use proptest::prelude::*;
+
+    #[test]
+    fn the_usual_patterns_are_seen_to_include_each_other() {
+        for (wide, narrow, expected) in [
+            ("*", "a*[bc]?", true),
+            ("t:*", "t:*:orders", true),
+            ("{t:*", "{t:*}:dlq", true),
+            ("t:?", "t:[ab]", true),
+            ("t:?*", "t:*", false),
+            ("t:a*", "t:*", false),
+            (r"t:\*", "t:*", false),
+        ] {
+            assert_eq!(
+                includes(wide.as_bytes(), narrow.as_bytes()),
+                expected,
+                "{wide} and {narrow}"
+            );
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 20_000, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn an_including_pattern_matches_whatever_the_other_does(
+            wide in r"[ab*?\[\]\\^]{0,4}", narrow in r"[ab*?\[\]\\^]{0,4}", text in "[ab*]{0,3}",
+        ) {
+            let (wide, narrow) = (wide.as_bytes(), narrow.as_bytes());
+            for text in example(narrow, text.as_bytes()).into_iter().chain([text.into_bytes()]) {
+                prop_assert!(!includes(wide, narrow) || !matches(narrow, &text) || matches(wide, &text));
+            }
+        }
+    }
 
     #[test]
     fn patterns_match_as_the_servers_do() {

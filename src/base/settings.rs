@@ -55,6 +55,8 @@ settings! {
     MAX_GROUPS "max-groups" = 5000, Range(1, 1_000_000_000);
     /// A command that cannot be made safe runs if its estimated stall is shorter.
     GUARD_REFUSE_MS "guard-refuse-ms" = 250, Range(0, DAY_MS);
+    /// The least that a trim must free for the finding `untrimmed`.
+    UNTRIMMED_BYTES "untrimmed-bytes" = 32 << 20, Range(1 << 20, 1 << 50);
 }
 
 impl Setting {

@@ -1,7 +1,8 @@
-//! Where the streams with groups and the policies are.
+//! Where the policies are, and the streams that have groups or are large.
 //!
 //! The module's own writes call in at any moment, so no borrow is held across a call to the server.
 
+use super::Summary;
 use crate::base::settings::monitor_interval;
 use crate::base::value::Bytes;
 use crate::host::Db;
@@ -53,10 +54,15 @@ impl<T> ByPlace<T> {
 type DeadLetterCounts = BTreeMap<Bytes, u64>;
 
 #[derive(Default)]
+struct Listed {
+    dead_letters: DeadLetterCounts,
+    summary: Option<Box<Summary>>,
+}
+
+#[derive(Default)]
 pub struct Directory {
-    /// The streams with groups. They are listed only while the monitor runs, because only its
-    /// passes remove those that have gone.
-    streams: RefCell<ByPlace<DeadLetterCounts>>,
+    /// They are listed only while the monitor runs, because only its passes remove those that have gone.
+    streams: RefCell<ByPlace<Listed>>,
     streams_added: Cell<u64>,
     /// Each policy's ID by the place of its stored form, and each place by ID.
     policy_ids: RefCell<ByPlace<PolicyId>>,
@@ -68,7 +74,7 @@ impl Directory {
     pub fn add_stream(&self, db: Db, key: &[u8]) {
         let mut streams = self.streams.borrow_mut();
         if monitor_interval().is_some() && streams.get(db, key).is_none() {
-            streams.in_db(db).insert(key.to_vec(), BTreeMap::new());
+            streams.in_db(db).insert(key.to_vec(), Listed::default());
             self.streams_added.update(|added| added + 1);
         }
     }
@@ -79,22 +85,24 @@ impl Directory {
         self.streams_added.get()
     }
 
+    pub fn stream_count(&self) -> usize {
+        self.streams.borrow().0.values().map(BTreeMap::len).sum()
+    }
+
     pub fn has_streams(&self) -> bool {
         !self.streams.borrow().0.is_empty()
     }
 
     /// In order of database and name; the first if `previous` is `None`.
-    pub fn stream_after(&self, previous: Option<&Place>) -> Option<Place> {
+    pub fn stream_after(&self, previous: Option<&Place>) -> Option<(Place, Option<Summary>)> {
         let streams = self.streams.borrow();
         let mut databases = streams.0.range(previous.map_or(0, |place| place.db)..);
         databases.find_map(|(&db, keys)| {
             let after = previous
                 .filter(|place| place.db == db)
                 .map_or(Unbounded, |place| Excluded(&place.key));
-            Some(Place::new(
-                db,
-                keys.range::<Bytes, _>((after, Unbounded)).next()?.0,
-            ))
+            let (key, listed) = keys.range::<Bytes, _>((after, Unbounded)).next()?;
+            Some((Place::new(db, key), listed.summary.as_deref().copied()))
         })
     }
 
@@ -106,23 +114,32 @@ impl Directory {
     /// counters do not restart from 0.
     pub(super) fn remove_streams_without_counts(&self) {
         self.streams.borrow_mut().0.retain(|_, keys| {
-            keys.retain(|_, counts| !counts.is_empty());
+            keys.retain(|_, listed| {
+                listed.summary = None;
+                !listed.dead_letters.is_empty()
+            });
             !keys.is_empty()
         });
     }
 
-    fn change_counts(&self, db: Db, key: &[u8], change: impl FnOnce(&mut DeadLetterCounts)) {
+    fn change(&self, db: Db, key: &[u8], change: impl FnOnce(&mut Listed)) {
         let mut streams = self.streams.borrow_mut();
-        if let Some(counts) = streams.0.get_mut(&db).and_then(|keys| keys.get_mut(key)) {
-            change(counts);
+        if let Some(listed) = streams.0.get_mut(&db).and_then(|keys| keys.get_mut(key)) {
+            change(listed);
         }
+    }
+
+    pub fn set_summary(&self, stream: &Place, summary: Summary) {
+        self.change(stream.db, &stream.key, |listed| {
+            listed.summary = Some(Box::new(summary))
+        });
     }
 
     pub fn count_dead_letters(&self, db: Db, key: &[u8], group: &[u8], entries: u64) {
         if monitor_interval().is_some() {
             self.add_stream(db, key);
-            self.change_counts(db, key, |counts| {
-                *counts.entry(group.to_vec()).or_default() += entries
+            self.change(db, key, |listed| {
+                *listed.dead_letters.entry(group.to_vec()).or_default() += entries
             });
         }
     }
@@ -131,14 +148,14 @@ impl Directory {
         let streams = self.streams.borrow();
         let count = streams
             .get(stream.db, &stream.key)
-            .and_then(|counts| counts.get(group));
+            .and_then(|listed| listed.dead_letters.get(group));
         count.copied().unwrap_or(0)
     }
 
     /// Forgets the counts of the groups that have gone.
     pub fn retain_groups(&self, stream: &Place, exists: impl Fn(&[u8]) -> bool) {
-        self.change_counts(stream.db, &stream.key, |counts| {
-            counts.retain(|group, _| exists(group))
+        self.change(stream.db, &stream.key, |listed| {
+            listed.dead_letters.retain(|group, _| exists(group))
         });
     }
 
@@ -227,7 +244,8 @@ mod tests {
         directory.swap(Swap(0, 2));
 
         let first = directory.stream_after(None);
-        let all = std::iter::successors(first, |place| directory.stream_after(Some(place)));
+        let all = std::iter::successors(first, |(place, _)| directory.stream_after(Some(place)))
+            .map(|(place, _)| place);
         let expected = [(1, b"c"), (2, b"a"), (2, b"b"), (5, b"a")];
         assert!(all.eq(expected.map(|(db, key)| Place::new(db, key))));
         assert_eq!(directory.dead_letters(&Place::new(2, b"b"), b"g"), 3);

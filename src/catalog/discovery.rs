@@ -92,6 +92,7 @@ pub struct Discovery {
     last_scan: Instant,
     counts: Option<String>,
     slots: Option<String>,
+    has_new_slots: bool,
     unreadable: BTreeSet<Place>,
 }
 
@@ -108,6 +109,7 @@ impl Discovery {
             last_scan: now,
             counts: None,
             slots: None,
+            has_new_slots: false,
             unreadable: BTreeSet::new(),
         }
     }
@@ -116,6 +118,7 @@ impl Discovery {
         *self = Self {
             unreadable: std::mem::take(&mut self.unreadable),
             slots: self.slots.take(),
+            has_new_slots: self.has_new_slots,
             ..Self::new(now)
         };
     }
@@ -154,8 +157,13 @@ impl Discovery {
         if has_changed {
             (self.slots, self.complete, self.has_every_stored_key) = (slots, false, false);
             (self.scan, self.wanted, self.next_turn) = (None, Some(Pace::Full), host.now());
+            self.has_new_slots = true;
         }
         has_changed
+    }
+
+    pub fn take_has_new_slots(&mut self) -> bool {
+        std::mem::take(&mut self.has_new_slots)
     }
 
     pub fn unreadable(&self) -> u64 {

@@ -1,4 +1,4 @@
-//! What exists on this server: the streams with groups, their sizes, and the stored keys.
+//! What exists on this server: the streams that have groups or are large, their sizes, and the stored keys.
 //!
 //! This folder owns the scan that fills it, and knows whether the result is complete. Other parts
 //! report what they create or find gone, and may ask for another scan.
@@ -7,10 +7,12 @@ mod directory;
 mod discovery;
 mod key_scan;
 mod sizes;
+mod summary;
 
 pub use directory::{Directory, PolicyId};
 pub use key_scan::KeyScan;
-pub use sizes::{EXPIRY_NOTICE, Native, Scope, Sizes, Weight, Words};
+pub use sizes::{Change, EXPIRY_NOTICE, NameHash, Native, Scope, Sizes, Weight, Words};
+pub use summary::{Fingerprint, Summary, Totals};
 
 use crate::base::error::Result;
 use crate::base::pace::Deadline;
@@ -20,7 +22,7 @@ use crate::stored::Kind;
 use crate::stream::{GroupInfo, Groups, Stream};
 use crate::work::{Place, Swap};
 use discovery::{Discovery, Progress};
-use sizes::Measuring;
+use sizes::{Measuring, least_recorded};
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -43,6 +45,8 @@ pub trait Listener {
     /// An error says why the key cannot be read.
     fn found_stored_key(&mut self, host: &dyn Host, kind: Kind, key: &[u8]) -> Result<()>;
     fn found_stream(&mut self, stream: Stream, groups: &[GroupInfo]);
+    /// Keys may have come or gone with them.
+    fn slots_have_changed(&mut self, host: &dyn Host);
     /// A scan has ended, so every stored key has been reported. `may_hide_job` says whether a job
     /// at that place could not be read.
     fn found_everything(&mut self, host: &dyn Host, may_hide_job: &dyn Fn(&Place) -> bool);
@@ -175,23 +179,32 @@ impl Catalog {
 
     pub fn scan(&mut self, host: &dyn Host, deadline: Deadline, listener: &mut dyn Listener) {
         let is_primary = !host.status().replica;
+        if self.discovery.take_has_new_slots() {
+            listener.slots_have_changed(host);
+        }
         let mut look_at = |key: &[u8]| -> Result<()> {
             let kind = Kind::of(key);
             if let Some(kind) = kind.filter(|_| is_primary) {
                 listener.found_stored_key(host, kind, key)?;
             }
             let stream = Stream::new(host, key);
-            if matches!(kind, Some(Kind::Job | Kind::Policy | Kind::Notes))
-                || !matches!(stream.find(), Ok(Some(_)))
+            if matches!(
+                kind,
+                Some(Kind::Job | Kind::Policy | Kind::Notes | Kind::Templates)
+            ) || !matches!(stream.find(), Ok(Some(_)))
             {
                 return Ok(());
             }
             stream.without_touching(|| {
                 let groups = stream.listable_groups();
-                if let Ok(groups) = &groups {
-                    list_stream(&self.directory, listener, stream, groups);
-                }
                 self.measuring.add_scanned(stream, groups.as_ref().ok());
+                if let Ok(groups) = &groups {
+                    let is_large =
+                        self.sizes.knows(key) || stream.require()?.length >= least_recorded();
+                    if is_large || !matches!(groups, Groups::Listed(all) if all.is_empty()) {
+                        list_stream(&self.directory, listener, stream, groups);
+                    }
+                }
                 Ok(())
             })
         };
@@ -217,7 +230,7 @@ fn list_stream(
     stream: Stream,
     groups: &Groups,
 ) {
-    if Kind::of(stream.key).is_some() || matches!(groups, Groups::Listed(all) if all.is_empty()) {
+    if Kind::of(stream.key).is_some() {
         return;
     }
     directory.add_stream(stream.host.db(), stream.key);

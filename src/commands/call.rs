@@ -90,11 +90,31 @@ impl<'a> Call<'a> {
         if wait {
             self.require_can_wait()?;
         }
-        let Runtime { jobs, gate, .. } = &mut *self.runtime;
+        let Runtime {
+            jobs,
+            gate,
+            mistakes,
+            ..
+        } = &mut *self.runtime;
         let Some(started) = jobs.start(self.host, gate, self.caller, task, purpose)? else {
             return Ok(None);
         };
         let (record, affected_before) = (started.record, started.affected_before);
+        if let Some(warning) = record
+            .counts
+            .warning
+            .as_ref()
+            .filter(|_| !record.origin.dry_run)
+        {
+            mistakes.note(
+                self.host,
+                self.command.name,
+                &record.key,
+                record.needs.clone(),
+                warning,
+                &self.caller.describe(),
+            );
+        }
         if wait && !record.state.has_ended() {
             jobs.wait(WaitingClient {
                 job: record.origin.id,

@@ -6,6 +6,7 @@ use crate::base::args::{ANY, Args};
 use crate::base::error::{Result, refuse};
 use crate::base::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, text};
 use crate::host::Answer;
+use crate::rules::Retention;
 use crate::stream::Stream;
 use crate::teardown::{DeleteConsumer, DeleteGroup, DeleteKey, Purge, Reap, Safeguards, Trim};
 use crate::work::jobs::Rebuilding;
@@ -124,10 +125,21 @@ pub static REAP: Command = Command {
 
 pub static TRIM: Command = Command {
     name: "stream.trim",
-    summary: "Removes the oldest entries that every group has read and acknowledged.",
+    summary: "Removes the oldest entries that every group has finished, down to a length or an age if given.",
     complexity: "O(N) in the entries removed, in slices",
     access: Access::Write,
     acl_categories: "stream slow",
-    args: &[key("key", KeyUse::Remove), DRYRUN, WAIT],
-    run: |call| call.start_job(Trim::new(call.args.bytes("key")?)),
+    args: &[
+        key("key", KeyUse::Remove),
+        DRYRUN,
+        WAIT,
+        Retention::MAXLEN,
+        Retention::MAXAGE,
+    ],
+    run: |call| {
+        call.start_job(Trim::new(
+            call.args.bytes("key")?,
+            Retention::parse(&call.args)?,
+        ))
+    },
 };

@@ -10,8 +10,9 @@ use crate::delivery::{DEFAULT_COUNT, Nack, Outcome, READ_COMMAND, Read, extend, 
 use crate::guard::Batch;
 use crate::host::access::Right;
 use crate::host::{Answer, Level, User};
-use crate::lease::{LONGEST_WAIT_MS, Ledger, ReadOptions, ReadSyntax, Terms};
-use crate::policy::Policy;
+use crate::lease::{Ledger, ReadOptions, ReadSyntax};
+use crate::rules::{LONGEST_WAIT_MS, Terms};
+
 use crate::stored;
 use crate::stream::{Group, Stream};
 use std::rc::Rc;
@@ -58,7 +59,7 @@ fn read(call: &mut Call) -> Result<Answer> {
         );
     }
     let mut read = Read::native(&syntax, args);
-    if !ledgers.knows_every_policy() {
+    if !ledgers.knows_every_policy() || ledgers.templates.edition() > 0 {
         read.keys
             .iter()
             .for_each(|key| _ = terms_of(call, Stream::new(call.host, key).group(read.group)));
@@ -108,23 +109,20 @@ fn bound(call: &Call, read: &mut Read, batch: &Batch) {
     );
 }
 
-/// It also finds a policy that the scan after a start has not reached yet.
+/// It also finds a policy that the scan after a start has not reached yet, and one from a template.
 fn terms_of(call: &Call, group: Group) -> Option<(Rc<Ledger>, Rc<Terms>)> {
+    let ledgers = &call.runtime.ledgers;
     let known = || {
-        call.runtime
-            .ledgers
+        ledgers
             .find(group)
             .and_then(|ledger| Some((ledger.clone(), ledger.terms()?)))
     };
-    known().or_else(|| {
-        let state_key = Policy::state_key_for(group.stream.key, group.name);
-        call.runtime
-            .policies
-            .borrow_mut()
-            .adopt(call.host, &state_key)
-            .ok()?;
-        known()
-    })
+    known()
+        .filter(|(ledger, _)| ledger.edition.get() == ledgers.templates.edition())
+        .or_else(|| {
+            call.runtime.policies.borrow_mut().prepare(group);
+            known()
+        })
 }
 
 fn require_retry_rule(call: &Call, group: Group) -> Result<(Rc<Ledger>, Rc<Terms>)> {
@@ -244,5 +242,12 @@ fn nack(call: &mut Call) -> Result<Answer> {
         Right::Acknowledge.on(group.stream.key),
     ])?;
     let (ledger, terms) = require_retry_rule(call, group)?;
-    nack.run(&ledger, &terms, &ids).map(Answer::Now)
+    let outcome = nack.run(&ledger, &terms, &ids);
+    // The entries have been given up, whatever becomes of their notes.
+    let _ = call
+        .runtime
+        .policies
+        .borrow_mut()
+        .mark_if_noted(group, &ledger);
+    outcome.map(Answer::Now)
 }

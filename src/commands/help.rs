@@ -28,6 +28,9 @@ pub static DLQ_HELP: Command = help("stream.dlq help", SUBCOMMANDS, |_| list("st
 pub static POLICY_HELP: Command = help("stream.policy help", SUBCOMMANDS, |_| {
     list("stream.policy ")
 });
+pub static TEMPLATE_HELP: Command = help("stream.template help", SUBCOMMANDS, |_| {
+    list("stream.template ")
+});
 pub static JOB_HELP: Command = help("stream.job help", SUBCOMMANDS, |_| list("stream.job "));
 
 #[cfg(debug_assertions)]

@@ -1,20 +1,20 @@
 //! `STREAM.PENDINGSTATS`, `STREAM.PENDINGSCAN`, `STREAM.DOCTOR` and `STREAM.AUDIT`.
 
-use super::options::{COUNT, FILTER, filter, page_count};
+use super::options::{COUNT, FILTER, MATCH, filter, key_pattern, page_count};
 use super::{Access, Call, Command};
 use crate::base::args::ANY;
-use crate::base::error::{Result, refuse};
-use crate::base::grammar::{KeyUse, flag, integer, key, pattern, text};
+use crate::base::error::Result;
+use crate::base::grammar::{KeyUse, flag, integer, key, one_of, text};
 use crate::host::Answer;
 use crate::host::access::Visibility;
-use crate::inspect::{self, Audit, ExactStats, Form, KeySurvey, Options};
+use crate::inspect::{self, Audit, Briefing, ExactStats, Form, KeySurvey, Options, Order, Request};
 use crate::work::jobs::Record;
 use crate::work::{Query, Subject};
 
 const MAX_CONSUMERS_LISTED: u64 = 10_000;
 const DEFAULT_TOP: u64 = 20;
 const MAX_TOP: u64 = 1000;
-const MAX_PATTERN_BYTES: usize = 1024;
+
 const GROUPS_IN_REPORT: usize = 5;
 
 pub static PENDINGSTATS: Command = Command {
@@ -48,21 +48,21 @@ fn pendingstats(call: &mut Call) -> Result<Answer> {
             .optional_number("CONSUMERS", 0..=MAX_CONSUMERS_LISTED)?
             .map_or(default.consumers, |n| n as usize),
     };
-    let ledgers = &call.runtime.ledgers.clone();
+    let sources = &call.runtime.sources.clone();
     if call.args.has("EXACT") {
         return call.run_query(
-            ExactStats::new(group, ledgers, options)?,
+            ExactStats::new(group, sources, options)?,
             Some(group.into()),
         );
     }
-    Ok(inspect::survey_group(group, ledgers, options)?
+    Ok(inspect::survey_group(group, sources, options)?
         .to_value()
         .into())
 }
 
 fn survey_key(call: &mut Call, form: Form) -> Result<Answer> {
     let stream = call.stream("key")?;
-    let mut survey = KeySurvey::new(stream, &call.runtime.ledgers, form)?;
+    let mut survey = KeySurvey::new(stream, &call.runtime.sources, form)?;
     if survey.is_short() {
         return survey.unfinished(call.host).map(Answer::Now);
     }
@@ -113,7 +113,16 @@ fn doctor(call: &mut Call) -> Result<Answer> {
                 .is_some_and(|sees| sees.shows_all(call.host, &job.needs))
     };
     let jobs = call.runtime.jobs.active().filter(is_relevant);
-    let form = Form::Report(jobs.cloned().collect());
+    let policies = call.runtime.policies.clone();
+    let mistakes = visibility
+        .as_ref()
+        .map(|sees| call.runtime.mistakes.visible(call.host, key, sees));
+    let form = Form::Report(Briefing {
+        jobs: jobs.cloned().collect(),
+        mistakes: mistakes.unwrap_or_default(),
+        visibility,
+        progress_of: Box::new(move |host, policy| policies.borrow().progress(host, policy)),
+    });
     match key {
         Some(_) => survey_key(call, form),
         None => audit(call, form, GROUPS_IN_REPORT),
@@ -122,11 +131,24 @@ fn doctor(call: &mut Call) -> Result<Answer> {
 
 pub static AUDIT: Command = Command {
     name: "stream.audit",
-    summary: "Lists the groups of this database, most dangerous first.",
+    summary: "Lists the groups of this database, most dangerous first or by another figure.",
     complexity: "O(N) in the keys, in slices",
     args: &[
-        pattern("pattern").after("MATCH").optional(),
+        MATCH,
         integer("n").after("TOP").optional(),
+        one_of(
+            "order",
+            &[
+                flag("STALL"),
+                flag("PENDING"),
+                flag("UNDELIVERED"),
+                flag("AGE"),
+                flag("DEAD-LETTERS"),
+                flag("MEMORY"),
+            ],
+        )
+        .after("BY")
+        .optional(),
     ],
     run: |call| {
         let top = call
@@ -139,20 +161,15 @@ pub static AUDIT: Command = Command {
 };
 
 fn audit(call: &mut Call, form: Form, top: usize) -> Result<Answer> {
-    let pattern = call.args.optional("MATCH");
-    if pattern.is_some_and(|pattern| pattern.len() > MAX_PATTERN_BYTES) {
-        refuse!("the MATCH pattern is longer than the limit of {MAX_PATTERN_BYTES} bytes");
-    }
-    let visibility = call.visibility_for_scan()?;
+    let request = Request {
+        form,
+        top,
+        pattern: key_pattern(&call.args)?.map(Into::into),
+        order: call.args.optional("BY").map(Order::parse).transpose()?,
+        visibility: call.visibility_for_scan()?,
+    };
     call.run_query(
-        Audit::new(
-            form,
-            pattern,
-            top,
-            visibility,
-            call.key_scan(),
-            call.runtime.ledgers.clone(),
-        ),
+        Audit::new(request, call.key_scan(), call.runtime.sources.clone()),
         None,
     )
 }

@@ -11,6 +11,7 @@ mod options;
 mod policy;
 mod recover;
 mod stand_ins;
+mod template;
 
 pub use job::{SCRIPT_STAND_IN, script_variant};
 pub use stand_ins::{may_carry_password, native_with_same_keys};
@@ -76,6 +77,10 @@ static TABLE: &[&Command] = &[
     &policy::PAUSE,
     &policy::RESUME,
     &help::POLICY_HELP,
+    &template::SET,
+    &template::DEL,
+    &template::LIST,
+    &help::TEMPLATE_HELP,
     &policy::METRICS,
     &job::LIST,
     &job::INFO,

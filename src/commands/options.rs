@@ -2,7 +2,7 @@
 
 use crate::base::args::{ANY, Args, parse_id};
 use crate::base::error::{Result, refuse};
-use crate::base::grammar::{Arg, block, flag, integer, text};
+use crate::base::grammar::{Arg, block, flag, integer, pattern, text};
 use crate::base::value::Bytes;
 use crate::recovery::reason::within_limit;
 use crate::stream::{Filter, Id};
@@ -67,4 +67,15 @@ pub fn ids(label: &str, words: &[&[u8]]) -> Result<Vec<Id>> {
         );
     }
     words.iter().map(|word| parse_id(label, word)).collect()
+}
+
+pub const MATCH: Arg = pattern("pattern").after("MATCH").optional();
+const MAX_PATTERN_BYTES: usize = 1024;
+
+pub fn key_pattern<'a>(args: &Args<'a>) -> Result<Option<&'a [u8]>> {
+    let pattern = args.optional("MATCH");
+    if pattern.is_some_and(|pattern| pattern.len() > MAX_PATTERN_BYTES) {
+        refuse!("the MATCH pattern is longer than the limit of {MAX_PATTERN_BYTES} bytes");
+    }
+    Ok(pattern)
 }

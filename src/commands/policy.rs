@@ -1,16 +1,19 @@
 //! `STREAM.POLICY` and `STREAM.METRICS`.
 
+use super::options::{COUNT, MATCH, key_pattern, page_count};
 use super::{Access, Call, Command};
 use crate::base::error::{Code, Result, refuse};
-use crate::base::grammar::{KeyUse, flag, key, text};
+use crate::base::grammar::{KeyUse, block, flag, key, text};
 use crate::base::text::shown;
 use crate::base::value::Value;
 use crate::host::access::{Right, Visibility};
 use crate::host::{Answer, require_commands};
-use crate::lease::Pause;
 use crate::policy::{
-    BacklogChoice, Change, Listing, Policy, SET_ARGS, log_change, require_support,
+    BacklogChoice, Change, Cursor, Listing, Page, SET_ARGS, Selection, log_change, parse_policy,
+    require_support, require_usable,
 };
+use crate::rules::Pause;
+use crate::rules::{Book, Policy};
 use crate::stored;
 use crate::stream::Group;
 use crate::work::require_memory;
@@ -77,9 +80,12 @@ pub static RESUME: Command = Command {
 
 pub static LIST: Command = Command {
     name: "stream.policy list",
-    summary: "Answers the policies of this database.",
-    complexity: "O(N) in the policies, in slices",
-    args: &[],
+    summary: "Answers the policies of this database, with those that templates give.",
+    complexity: "O(N) in the policies; with templates or CURSOR, in the keys; in slices",
+    args: &[
+        MATCH,
+        block("page", &[text("cursor").after("CURSOR"), COUNT]).optional(),
+    ],
     run: list,
 
     ..GET
@@ -103,12 +109,37 @@ pub static METRICS: Command = Command {
 };
 
 fn list(call: &mut Call) -> Result<Answer> {
-    let (visibility, mut state_keys) = (call.visibility_for_scan()?, call.key_scan());
-    let policies = call.runtime.policies.clone();
-    call.runtime
-        .catalog
-        .shorten_policy_scan(call.host, &mut state_keys);
-    call.run_query(Listing::new(policies, state_keys, visibility), None)
+    let selection = Selection {
+        policies: call.runtime.policies.clone(),
+        pattern: key_pattern(&call.args)?.map(<[u8]>::to_vec),
+        visibility: call.visibility_for_scan()?,
+    };
+    selection
+        .policies
+        .borrow_mut()
+        .shelves()
+        .look_up(call.host)?;
+    if let Some(cursor) = call
+        .args
+        .optional("CURSOR")
+        .map(Cursor::parse)
+        .transpose()?
+    {
+        if call.host.status().cluster && !call.caller.can_wait() {
+            refuse!(
+                "in a cluster, CURSOR cannot be used in MULTI or a script; send the command by itself"
+            );
+        }
+        require_commands(call.host, &[c"SCAN"])?;
+        return call.run_query(Page::new(selection, cursor, page_count(&call.args)?), None);
+    }
+    let mut keys = call.key_scan();
+    if Book::of(call.host).is_none() {
+        call.runtime
+            .catalog
+            .shorten_policy_scan(call.host, &mut keys);
+    }
+    call.run_query(Listing::new(selection, keys), None)
 }
 
 /// A policy names its dead-letter queue, so it is shown only to those who may see that key.
@@ -129,24 +160,19 @@ fn stored_policy(call: &Call, group: Group) -> Result<Option<Policy>> {
 
 fn describe(call: &Call, policy: Option<&Policy>) -> Value {
     policy
-        .map(|policy| {
-            call.runtime
-                .policies
-                .borrow()
-                .describe(call.host.db(), policy)
-        })
+        .map(|policy| call.runtime.policies.borrow().describe(call.host, policy))
         .into()
 }
 
 fn set(call: &mut Call) -> Result<Answer> {
     let group = call.group()?;
-    let policy = Policy::parse(group, &call.args)?;
+    let policy = parse_policy(group, &call.args)?;
     let choice = BacklogChoice::parse(&call.args)?;
     call.require(&policy.needs())?;
     require_primary(call)?;
     stored::refuse_reserved(group.stream.key)?;
     require_commands(call.host, stored::COMMANDS)?;
-    policy.require_usable(call.host)?;
+    require_usable(call.host, &policy)?;
     require_memory(call.host)?;
 
     let previous = stored_policy(call, group)?;
@@ -164,7 +190,7 @@ fn set(call: &mut Call) -> Result<Answer> {
     call.run_query(change, Some(group.into()))
 }
 
-fn require_primary(call: &Call) -> Result<()> {
+pub(super) fn require_primary(call: &Call) -> Result<()> {
     if call.host.status().replica {
         refuse!("policies run on the primary only; send this command there");
     }
@@ -182,8 +208,8 @@ fn pause(call: &mut Call, pause: Pause) -> Result<Answer> {
         );
     };
     call.require(&policy.needs())?;
-    policy.terms.pause = pause;
-    require_support(call.host, &policy.terms)?;
+    policy.rules.terms.pause = pause;
+    require_support(call.host, &policy.rules.terms)?;
     call.runtime
         .policies
         .borrow_mut()
@@ -206,11 +232,7 @@ fn delete(call: &mut Call) -> Result<Answer> {
         Ok(None) | Err(_) => vec![Right::Acknowledge.on(group.stream.key)],
     };
     call.require(&needs)?;
-    let existed =
-        call.runtime
-            .policies
-            .borrow_mut()
-            .delete(call.host, group.stream.key, group.name)?;
+    let existed = call.runtime.policies.borrow_mut().delete(group)?;
     if existed {
         log_change(group, "deleted", &call.caller.describe());
     }

@@ -7,6 +7,7 @@ use super::{Access, Call, Command};
 use crate::base::args::{ANY, Args, POSITIVE};
 use crate::base::error::{Result, refuse};
 use crate::base::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, pattern, text};
+use crate::base::text::shown;
 use crate::host::access::Right;
 use crate::host::{Answer, Direction};
 use crate::recovery::reason::MAX_PATTERN_BYTES;
@@ -81,23 +82,41 @@ pub static ADD: Command = Command {
         text("reason"),
         text("id").multiple(),
     ],
-    run: |call| {
-        let letters = DeadLetters::new(call.group()?, call.args.bytes("dlq")?);
-        let (reason, ids) = (
-            reason(&call.args, "reason"),
-            ids("id", call.args.all("id"))?,
-        );
-        call.require(&recovery::needs(
-            letters.source.stream.key,
-            letters.queue.key,
-        ))?;
-        let records = recovery::add(letters, &ids, &reason.unwrap_or_default())?;
-        if let Some(ledger) = call.runtime.ledgers.find(letters.source) {
-            ids.iter().for_each(|&id| ledger.acknowledge(id));
-        }
-        Ok(records.into())
-    },
+    run: add,
 };
+
+fn add(call: &mut Call) -> Result<Answer> {
+    let letters = DeadLetters::new(call.group()?, call.args.bytes("dlq")?);
+    let (reason, ids) = (
+        reason(&call.args, "reason").unwrap_or_default(),
+        ids("id", call.args.all("id"))?,
+    );
+    let (key, needs) = (
+        letters.source.stream.key,
+        recovery::needs(letters.source.stream.key, letters.queue.key),
+    );
+    call.require(&needs)?;
+    let records = recovery::add(letters, &ids, &reason)?;
+    if let Some(ledger) = call.runtime.ledgers.find(letters.source) {
+        ids.iter().for_each(|&id| ledger.acknowledge(id));
+    }
+    // A bare number is a valid ID too, but more likely an error code.
+    if let Some(id) = Id::parse(&reason).filter(|_| reason.contains(&b'-')) {
+        let warning = format!(
+            "the reason {id} looks like an entry ID, and that entry of group {} was not dead-lettered; the reason comes before the IDs",
+            shown(letters.source.name)
+        );
+        call.runtime.mistakes.note(
+            call.host,
+            call.command.name,
+            key,
+            needs,
+            &warning,
+            &call.caller.describe(),
+        );
+    }
+    Ok(records.into())
+}
 
 pub static SWEEP: Command = Command {
     name: "stream.dlq sweep",

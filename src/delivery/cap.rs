@@ -2,7 +2,8 @@
 
 use super::Read;
 use crate::base::error::Result;
-use crate::lease::{Agenda, Ledger, Pause, Terms};
+use crate::lease::{Agenda, Ledger};
+use crate::rules::{Pause, Terms};
 use crate::stream::{Group, Id};
 
 /// How long a measured pending count serves as a bound. Every way to raise the count that the

@@ -3,8 +3,9 @@
 use super::look::Leases;
 use crate::base::counters::REDELIVERED;
 use crate::base::error::Result;
-use crate::lease::{Agenda, Ledger, Standing, Terms};
+use crate::lease::{Agenda, Ledger, Standing};
 use crate::recovery::{PendingEntry, REPLY_BYTES, ReadLimit, read_payloads, redeliver};
+use crate::rules::Terms;
 use crate::stream::{Group, Id, Row, examined_per_call, rows_before};
 use crate::work::fence::has_deletion_job;
 use std::rc::Rc;

@@ -2,13 +2,14 @@
 
 use super::look::Leases;
 use crate::base::counters::ORPHANS_DROPPED;
-use crate::base::error::{Code, Result, refuse};
+use crate::base::error::{Result, refuse};
 use crate::base::pace::{Deadline, Throttle};
-use crate::lease::{Agenda, DeadLetterRule, Ledger, PARKING_CONSUMER, Standing, Terms};
+use crate::lease::{Agenda, Ledger, PARKING_CONSUMER, Standing};
 use crate::recovery::reason::FATAL_REASON;
 use crate::recovery::{
     DEFAULT_REASON, DeadLetters, ORPHAN_REASON, PAGE_BYTES, PendingEntry, ReadLimit, read_payloads,
 };
+use crate::rules::{DeadLetterRule, Terms};
 use crate::stream::{Group, Id, Row, rows_before};
 use crate::work::events::announce;
 use crate::work::fence::has_deletion_job;
@@ -97,10 +98,8 @@ pub fn require_writable(
     gate: &mut Gate,
     effect: Effect,
 ) -> Result<()> {
-    if let Some(hold) = gate.hold(group.stream.host, effect) {
-        return Err(Code::TryAgain.with(format!("waiting for: {hold}")));
-    }
-    if Terms::stored_for(group)? != *terms {
+    gate.require_open(group.stream.host, effect)?;
+    if Terms::of(group)? != *terms {
         refuse!("the stored policy has changed");
     }
     if has_deletion_job(group) {

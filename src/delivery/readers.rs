@@ -12,7 +12,8 @@ use crate::base::settings;
 use crate::base::value::{Bytes, Value};
 use crate::host::access::{self, Right};
 use crate::host::{Answer, BlockedRead, Caller, Host, ServerFault, User, Wakeup};
-use crate::lease::{Ledger, Ledgers, ReadOptions, Terms};
+use crate::lease::{Ledger, Ledgers, ReadOptions};
+use crate::rules::Terms;
 use crate::stream::{Stream, slot};
 use foldhash::HashMap;
 use std::cell::{Cell, OnceCell, RefCell};
@@ -194,7 +195,7 @@ impl Reader {
     fn awaits_a_policy(&self, host: &dyn Host) -> bool {
         let is_not_found_yet = |ledger: &Rc<Ledger>| {
             ledger.terms().is_none()
-                && Terms::stored_for(ledger.name.on(host)).is_ok_and(|terms| terms.serve_reads())
+                && Terms::of(ledger.name.on(host)).is_ok_and(|terms| terms.serve_reads())
         };
         !self.readers.ledgers.knows_every_policy() && self.ledgers.iter().any(is_not_found_yet)
     }

@@ -58,7 +58,31 @@ impl Right {
 }
 
 impl Need {
-    fn is_met(&self, host: &dyn Host, user: &[u8]) -> bool {
+    pub(super) fn subject(&self) -> &[u8] {
+        &self.subject
+    }
+
+    /// `None` if the subject is a channel.
+    pub fn key(&self) -> Option<&[u8]> {
+        (self.right != Right::Publish).then_some(&self.subject)
+    }
+
+    pub(super) fn for_key(&self, subject: Bytes) -> Self {
+        Self { subject, ..*self }
+    }
+
+    pub(super) fn refusal(&self, subject: &str, user: &[u8]) -> String {
+        let words = self.right.commands()[0]
+            .split(' ')
+            .take_while(|word| !["@", "GROUP"].contains(word));
+        let command = words.collect::<Vec<_>>().join(" ");
+        format!(
+            "this needs the right to run {command} on {subject}, which user {} does not have",
+            shown(user)
+        )
+    }
+
+    pub(super) fn is_met(&self, host: &dyn Host, user: &[u8]) -> bool {
         self.right.commands().iter().any(|template| {
             let words = template.split(' ').map(|word| match word {
                 "@" => &self.subject[..],
@@ -77,18 +101,7 @@ pub fn require(host: &dyn Host, user: &User, needs: &[Need]) -> Result<()> {
     };
     match needs.iter().find(|need| !need.is_met(host, name)) {
         None => Ok(()),
-        Some(need) => {
-            let template = need.right.commands()[0];
-            let words = template
-                .split(' ')
-                .take_while(|word| !["@", "GROUP"].contains(word));
-            let command = words.collect::<Vec<_>>().join(" ");
-            Err(Code::NoPerm.with(format!(
-                "this needs the right to run {command} on {}, which user {} does not have",
-                shown(&need.subject),
-                shown(name)
-            )))
-        }
+        Some(need) => Err(Code::NoPerm.with(need.refusal(&shown(&need.subject), name))),
     }
 }
 
@@ -122,7 +135,7 @@ impl Visibility {
     pub fn shows_all(&self, host: &dyn Host, needs: &[Need]) -> bool {
         needs
             .iter()
-            .all(|need| need.right == Right::Publish || self.shows(host, &need.subject))
+            .all(|need| need.key().is_none_or(|key| self.shows(host, key)))
     }
 }
 

@@ -4,6 +4,7 @@ pub mod access;
 mod caller;
 #[cfg(test)]
 pub mod fake;
+pub mod pattern_access;
 mod work_limit;
 mod write_ban;
 
@@ -20,6 +21,7 @@ use crate::base::value::Strings;
 use std::any::Any;
 use std::ffi::CStr;
 use std::ops::{ControlFlow, RangeInclusive};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 pub type Db = u32;
@@ -198,6 +200,8 @@ pub trait Host {
     fn hollow_out_quietly(&self, key: &[u8], expires_at_ms: Option<u64>) -> Result<()>;
     /// What the module knows of a stream without looking at it.
     fn known_shape(&self, key: &[u8]) -> Option<Shape>;
+    /// The selected database's templates, as the folder `rules` keeps them.
+    fn templates(&self) -> Option<Rc<dyn Any>>;
     /// Adds to the group's `dead_lettered` metric.
     fn count_dead_letters(&self, key: &[u8], group: &[u8], entries: u64);
     /// Visits a stream's entries.

@@ -27,6 +27,7 @@ pub struct Effort {
     /// The most consumers that are listed. The `max-consumers` setting can lower it.
     pub consumers: u64,
     pub entries_counted: u64,
+    pub dead_letters_read: u64,
     /// The limit on reading pending rows, and again on looking up their entries.
     pub work: u64,
     /// A sample is trusted while its own estimate of the total is within this factor of the truth.
@@ -41,6 +42,7 @@ impl Effort {
         draws: 300,
         consumers: u64::MAX,
         entries_counted: 10_000,
+        dead_letters_read: 500,
         work: 2 << 20,
         tolerance: 1.2,
     };
@@ -51,6 +53,7 @@ impl Effort {
         draws: 40,
         consumers: 1000,
         entries_counted: 1000,
+        dead_letters_read: 100,
         work: 512 << 10,
         tolerance: 1.5,
     };

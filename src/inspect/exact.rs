@@ -2,12 +2,11 @@
 
 use super::key_facts::KeyFacts;
 use super::survey::{Survey, find_group};
-use super::{Effort, Options};
+use super::{Effort, Options, Sources};
 use crate::base::error::{Result, refuse};
 use crate::base::pace::Deadline;
 use crate::base::value::Value;
 use crate::host::{Direction, Host};
-use crate::lease::Ledgers;
 use crate::stream::{Group, GroupName, Id, Walk};
 use crate::work::Query;
 use std::ops::RangeInclusive;
@@ -25,8 +24,8 @@ pub struct ExactStats {
 
 impl ExactStats {
     /// Covers only the IDs that are pending now, so that it ends however fast new ones come.
-    pub fn new(group: Group, ledgers: &Rc<Ledgers>, options: Options) -> Result<Self> {
-        let (facts, info) = find_group(group, ledgers)?;
+    pub fn new(group: Group, sources: &Rc<Sources>, options: Options) -> Result<Self> {
+        let (facts, info) = find_group(group, sources)?;
         let begin = || Survey::begin(group, &facts, &info, options, Effort::FULL);
         // A list short enough for the default form to read whole is read at once here too, so that
         // it works in a script.
@@ -47,7 +46,7 @@ impl ExactStats {
             .oldest
             .filter(|_| !undelivered.exact)
             .and_then(|oldest| {
-                (undelivered.count, undelivered.exact) = (0, true);
+                undelivered.set_exact(0);
                 Some(oldest..=group.stream.last_in(oldest..=Id::MAX)?)
             });
         Ok(Self {
@@ -78,8 +77,8 @@ impl Query for ExactStats {
                 group
                     .stream
                     .count_up_to(ids.clone(), Direction::OldestFirst, ENTRIES_PER_STEP);
-            self.survey.undelivered.count += counted.count;
-            self.survey.undelivered.estimate = self.survey.undelivered.count;
+            let undelivered = &mut self.survey.undelivered;
+            undelivered.set_exact(undelivered.count + counted.count);
             self.uncounted = counted
                 .last
                 .filter(|_| !counted.is_all)

@@ -2,6 +2,7 @@
 
 use super::Stats;
 use crate::base::settings;
+use crate::rules::Pause;
 
 /// An entry delivered this often has been retried more than once.
 pub const RETRIED_DELIVERIES: u64 = 3;
@@ -11,6 +12,10 @@ const MANY: u64 = 100;
 const MANY_RETRIED: u64 = 10;
 /// Healthy consumers of a capped stream have fewer entries than this in flight.
 const TOO_MANY_IN_FLIGHT: u64 = 10_000;
+/// With a backlog, silence this long means that the consumers have stopped: the first if they hold
+/// nothing, the second if they may be working on a batch.
+const SILENCE_MS: (u64, u64) = (10_000, 30_000);
+const LONG_BACKLOG: u64 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finding {
@@ -24,10 +29,14 @@ pub enum Finding {
     FallingBehind,
     CapFull,
     CompetingReclaimer,
+    NotRetried,
+    DeadLettering,
+    TrimBlocked,
     DelWouldStall,
     UnlinkWouldStall,
     ExpiryWouldStall,
     EvictionWouldStall,
+    Untrimmed,
     SampleUnreliable,
 }
 
@@ -48,8 +57,21 @@ impl Finding {
             Finding::UnlinkWouldStall => "unlink-would-stall",
             Finding::ExpiryWouldStall => "expiry-would-stall",
             Finding::EvictionWouldStall => "eviction-would-stall",
+            Finding::NotRetried => "not-retried",
+            Finding::DeadLettering => "dead-lettering",
+            Finding::TrimBlocked => "trim-blocked",
+            Finding::Untrimmed => "untrimmed",
             Finding::SampleUnreliable => "sample-unreliable",
         }
+    }
+
+    /// Whether every group of the stream has it alike.
+    pub fn is_about_key(self) -> bool {
+        use Finding::*;
+        matches!(
+            self,
+            DelWouldStall | UnlinkWouldStall | ExpiryWouldStall | EvictionWouldStall | Untrimmed
+        )
     }
 }
 
@@ -64,11 +86,39 @@ pub struct Evidence {
     pub all_live_retry: bool,
     /// Three quarters of the latest deliveries are still pending.
     pub nothing_gets_through: bool,
-    pub sample_is_reliable: bool,
     pub has_competing_reclaimer: bool,
+    pub live_stuck: u64,
+    /// Stuck entries that the `RETRY` rule skips as backlog.
+    pub skipped: u64,
+    /// It does not see reads that leave nothing pending.
+    pub is_replica: bool,
 }
 
-pub fn judge(stats: &Stats, evidence: &Evidence, of_key: &[Finding]) -> Vec<Finding> {
+/// Whether every consumer has gone silent although new entries are there for the taking.
+fn has_stopped_reading(stats: &Stats) -> bool {
+    let silence_ms = if stats.pending == 0 {
+        SILENCE_MS.0
+    } else {
+        SILENCE_MS.1
+    };
+    let last_seen_ms = stats
+        .consumer_summary
+        .as_ref()
+        .and_then(|summary| summary.shortest_idle_ms);
+    let waiting = stats.undelivered.least;
+    let has_backlog = waiting >= LONG_BACKLOG
+        || (waiting >= MANY && stats.oldest_undelivered_age_ms() >= Some(SILENCE_MS.0));
+    // A reader that the module holds back stays blocked, and so is not seen.
+    let is_held_back = stats.terms.pause == Pause::Delivery
+        || stats
+            .terms
+            .max_pending
+            .is_some_and(|cap| stats.pending >= cap);
+    last_seen_ms >= Some(silence_ms) && has_backlog && !is_held_back
+}
+
+/// The findings about the group itself, but for `trim-blocked`, which builds on them.
+pub fn judge(stats: &Stats, evidence: &Evidence) -> Vec<Finding> {
     let consumer_summary = stats.consumer_summary.as_ref();
     let is_most = |part: u64, whole: u64| part >= MANY && part * 2 >= whole;
     let has_live_consumer =
@@ -81,9 +131,10 @@ pub fn judge(stats: &Stats, evidence: &Evidence, of_key: &[Finding]) -> Vec<Find
     // A capped stream drops its old entries, so the backlog's age does not show that a group was
     // left behind. Its size does.
     let is_overrun = stats.undelivered.count >= MANY.max(stats.length) && stats.consumer_count > 0;
-    let is_abandoned = consumer_summary.is_some()
+    let is_abandoned = (consumer_summary.is_some()
         && !has_live_consumer
-        && (stats.stuck > 0 || undelivered_waits || is_overrun);
+        && (stats.stuck > 0 || undelivered_waits || is_overrun))
+        || (!evidence.is_replica && has_stopped_reading(stats));
     let is_failing = evidence.nothing_gets_through
         && stats.retried * 2 >= stats.pending
         && (stats.retried >= MANY_RETRIED || evidence.all_live_retry);
@@ -100,6 +151,15 @@ pub fn judge(stats: &Stats, evidence: &Evidence, of_key: &[Finding]) -> Vec<Find
     };
     let is_hoarding = has_outgrown(2, evidence.stuck_once)
         || (stats.pending >= TOO_MANY_IN_FLIGHT && has_outgrown(10, stats.delivered_once()));
+
+    // Entries that another finding accounts for are left to that one.
+    let is_explained = is_forgetting || is_hoarding || is_failing || is_abandoned;
+    let forgotten = match stats.leases {
+        Some(_) => evidence.skipped,
+        None if has_dead_consumer => evidence.live_stuck,
+        None => stats.stuck,
+    };
+    let is_not_retried = !is_explained && forgotten > stats.orphans.max(stats.poison);
 
     let of_group = [
         (Finding::NeverAcked, is_forgetting || is_hoarding),
@@ -131,13 +191,17 @@ pub fn judge(stats: &Stats, evidence: &Evidence, of_key: &[Finding]) -> Vec<Find
             Finding::CompetingReclaimer,
             stats.leases.is_some() && evidence.has_competing_reclaimer,
         ),
+        (Finding::NotRetried, is_not_retried),
+        (
+            Finding::DeadLettering,
+            stats
+                .dead_letters
+                .as_ref()
+                .is_some_and(|letters| letters.are_many()),
+        ),
     ];
-    let found = of_group
+    of_group
         .into_iter()
-        .filter_map(|(finding, holds)| holds.then_some(finding));
-    let of_sample = (!evidence.sample_is_reliable).then_some(Finding::SampleUnreliable);
-    found
-        .chain(of_key.iter().copied())
-        .chain(of_sample)
+        .filter_map(|(finding, holds)| holds.then_some(finding))
         .collect()
 }

@@ -1,36 +1,39 @@
-//! What holds for a stream as a whole: its groups, and what deleting it would cost.
+//! What holds for a stream as a whole: its groups, its size, and what deleting it would cost.
 
-use super::Finding;
 use super::eviction::{self, EvictionRisk};
+use super::holdings::{Holdings, Portion};
+use super::undelivered::Counter;
+use super::{Effort, Finding, Sources};
 use crate::base::error::Result;
 use crate::base::settings;
 use crate::host::config;
-use crate::lease::Ledgers;
 use crate::stream::cost::Costs;
 use crate::stream::{GroupInfo, Stream};
 use std::rc::Rc;
 
 pub struct KeyFacts {
     pub length: u64,
+    pub entry_bytes: u64,
     pub groups: Vec<GroupInfo>,
     pub costs: Costs,
     pub del_stall_ms: u64,
     pub eviction_risk: Option<EvictionRisk>,
+    pub holdings: Option<Holdings>,
     pub findings: Vec<Finding>,
-    /// What the server remembers of the groups' leases.
-    pub ledgers: Rc<Ledgers>,
+    pub sources: Rc<Sources>,
 }
 
 impl KeyFacts {
-    pub fn read(stream: Stream, ledgers: &Rc<Ledgers>) -> Result<Self> {
+    pub fn read(stream: Stream, sources: &Rc<Sources>, effort: Effort) -> Result<Self> {
         stream.require()?;
-        Self::with_groups(stream, ledgers, stream.groups()?)
+        Self::with_groups(stream, sources, stream.groups()?, effort)
     }
 
     pub fn with_groups(
         stream: Stream,
-        ledgers: &Rc<Ledgers>,
+        sources: &Rc<Sources>,
         groups: Vec<GroupInfo>,
+        effort: Effort,
     ) -> Result<Self> {
         let (found, costs) = (stream.require()?, Costs::of(stream.host));
         let del_stall_ms = eviction::del_stall_ms(stream, costs, found.length, &groups);
@@ -50,14 +53,43 @@ impl KeyFacts {
             eviction_risk = EvictionRisk::of(stream, &groups);
             findings.extend(eviction_risk.map(|_| Finding::EvictionWouldStall));
         }
-        Ok(Self {
+        let mut facts = Self {
             length: found.length,
+            entry_bytes: stream.likely_entry_bytes(found.length, &groups),
             groups,
             costs,
             del_stall_ms,
             eviction_risk,
+            holdings: None,
             findings,
-            ledgers: ledgers.clone(),
-        })
+            sources: sources.clone(),
+        };
+        facts.holdings = Holdings::read(
+            facts.counter(stream, effort),
+            facts.entry_bytes,
+            &facts.groups,
+            &sources.trims,
+        )?;
+        facts
+            .findings
+            .extend(facts.untrimmed().map(|_| Finding::Untrimmed));
+        Ok(facts)
+    }
+
+    pub fn untrimmed(&self) -> Option<Portion> {
+        self.holdings.as_ref()?.untrimmed
+    }
+
+    /// With the length as it is now, since a survey of many groups takes several ticks.
+    pub fn counter<'a>(&'a self, stream: Stream<'a>, effort: Effort) -> Counter<'a> {
+        Counter {
+            stream,
+            length: stream
+                .host
+                .key_info(stream.key)
+                .map_or(0, |found| found.length),
+            censuses: &self.sources.censuses,
+            limit: effort.entries_counted,
+        }
     }
 }

@@ -2,13 +2,12 @@
 
 use super::key_facts::KeyFacts;
 use super::survey::survey;
-use super::{Effort, Form, Options, Stats, doctor};
+use super::{Effort, Form, Options, Sources, Stats, doctor};
 use crate::base::error::{Code, Result, refuse};
 use crate::base::pace::Deadline;
 use crate::base::text::count;
 use crate::base::value::{Bytes, Value};
 use crate::host::Host;
-use crate::lease::Ledgers;
 use crate::stream::{GroupInfo, Stream};
 use crate::work::Query;
 use std::rc::Rc;
@@ -31,11 +30,11 @@ pub struct KeySurvey {
 }
 
 impl KeySurvey {
-    pub fn new(stream: Stream, ledgers: &Rc<Ledgers>, form: Form) -> Result<Self> {
+    pub fn new(stream: Stream, sources: &Rc<Sources>, form: Form) -> Result<Self> {
         Ok(Self {
             form,
             key: stream.key.to_vec(),
-            facts: KeyFacts::read(stream, ledgers)?,
+            facts: KeyFacts::read(stream, sources, Effort::FULL)?,
             next: 0,
             records: Vec::new(),
             surveyed: Vec::new(),
@@ -59,9 +58,12 @@ impl Query for KeySurvey {
         let Some(info) = self.facts.groups.get(self.next) else {
             return Ok(Some(match &self.form {
                 Form::Records => Value::Array(std::mem::take(&mut self.records)),
-                Form::Report(jobs) => {
-                    doctor::report_on_key(&self.key, &self.facts, &mut self.surveyed, jobs)
-                }
+                Form::Report(briefing) => doctor::report_on_key(
+                    Stream::new(host, &self.key),
+                    &self.facts,
+                    &mut self.surveyed,
+                    briefing,
+                ),
             }));
         };
         self.next += 1;

@@ -1,37 +1,46 @@
 //! Looking at groups without changing them: statistics, findings, scans and reports.
 
 mod audit;
+mod census;
+mod dead_letters;
 mod doctor;
 mod effort;
 mod eviction;
 mod exact;
 mod findings;
-
+mod groupless;
+mod holdings;
 mod key_facts;
 mod key_survey;
+mod mistakes;
 mod orphans;
 mod quick_survey;
 mod sample;
 mod scan;
+mod sources;
 mod stats;
 mod survey;
 mod tally;
+mod trim_history;
 mod undelivered;
 
-pub use audit::Audit;
+pub use audit::{Audit, Order, Request};
+pub use doctor::Briefing;
 pub use effort::{Effort, Options};
 pub use eviction::EvictionWarning;
 pub use exact::ExactStats;
 pub use findings::Finding;
+pub use groupless::{Groupless, is_large};
 pub use key_survey::KeySurvey;
+pub use mistakes::Mistakes;
 pub use quick_survey::{QuickSurvey, Skipped};
 pub use scan::scan_page;
+pub use sources::Sources;
 pub use stats::{Severity, Stats};
 pub use survey::survey_group;
 
 /// Whom an answer is for: a program or a person.
 pub enum Form {
     Records,
-    /// With the jobs under way to mention.
-    Report(Vec<crate::work::jobs::Record>),
+    Report(Briefing),
 }

@@ -3,10 +3,9 @@
 
 use super::key_facts::KeyFacts;
 use super::survey::survey;
-use super::{Effort, Options, Stats};
+use super::{Effort, Groupless, Options, Sources, Stats};
 use crate::base::value::Bytes;
 use crate::host::Host;
-use crate::lease::Ledgers;
 use crate::stream::{Groups, Stream};
 use std::rc::Rc;
 
@@ -16,25 +15,33 @@ pub struct QuickSurvey {
     next: usize,
 }
 
-/// Why a key gets no survey.
+/// Why a key gets no survey of its groups.
 pub enum Skipped {
-    /// It is no stream, cannot be read here, or has no groups.
-    NoGroups,
+    /// It is no stream, or cannot be read here.
+    Gone,
+    NoGroups(Groupless),
     TooManyGroups(u64),
 }
 
 impl QuickSurvey {
-    pub fn begin(stream: Stream, ledgers: &Rc<Ledgers>) -> Result<Self, Skipped> {
-        let look = || match stream.require().and_then(|_| stream.listable_groups())? {
-            Groups::TooMany(groups) => Ok(Err(Skipped::TooManyGroups(groups))),
-            Groups::Listed(groups) if groups.is_empty() => Ok(Err(Skipped::NoGroups)),
-            Groups::Listed(groups) => KeyFacts::with_groups(stream, ledgers, groups).map(Ok),
+    pub fn begin(stream: Stream, sources: &Rc<Sources>) -> Result<Self, Skipped> {
+        let look = || {
+            let facts = match stream.require().and_then(|_| stream.listable_groups())? {
+                Groups::TooMany(groups) => return Ok(Err(Skipped::TooManyGroups(groups))),
+                Groups::Listed(groups) => {
+                    KeyFacts::with_groups(stream, sources, groups, Effort::LIGHT)?
+                }
+            };
+            Ok(match facts.groups.is_empty() {
+                true => Err(Skipped::NoGroups(Groupless::of(stream, &facts))),
+                false => Ok(facts),
+            })
         };
         Ok(Self {
             key: stream.key.to_vec(),
             facts: stream
                 .without_touching(look)
-                .unwrap_or(Err(Skipped::NoGroups))?,
+                .unwrap_or(Err(Skipped::Gone))?,
             next: 0,
         })
     }
@@ -52,6 +59,11 @@ impl QuickSurvey {
 
     pub fn is_over(&self) -> bool {
         self.next >= self.facts.groups.len()
+    }
+
+    /// Has the last group surveyed again.
+    pub fn step_back(&mut self) {
+        self.next = self.next.saturating_sub(1);
     }
 
     /// `None` if that group has gone meanwhile.

@@ -1,11 +1,14 @@
 //! The statistics of one group, as `STREAM.PENDINGSTATS` answers them.
 
 use super::Finding;
+use super::dead_letters::DeadLetters;
+use super::holdings::{Blockage, Portion};
 use super::tally::{Distribution, LeaseCounts};
 use super::undelivered::Undelivered;
+use crate::base::error::Result;
 use crate::base::text::count;
 use crate::base::value::{Bytes, Value, record};
-use crate::lease::Terms;
+use crate::rules::{Policy, Terms};
 use crate::stream::{ConsumerInfo, Id, cost};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
@@ -22,6 +25,7 @@ pub struct ConsumerStats {
 #[derive(Clone, Debug, Default)]
 pub struct ConsumerSummary {
     pub longest_idle_ms: Option<u64>,
+    pub shortest_idle_ms: Option<u64>,
     /// The live consumer that holds the fewest entries, to hand a dead one's over to.
     pub new_owner: Option<ConsumerInfo>,
     /// Silent, and holding entries.
@@ -46,6 +50,7 @@ impl ConsumerSummary {
         let dead = silent.clone().filter(|consumer| strands_entries(consumer));
         Self {
             longest_idle_ms: all.iter().map(|consumer| consumer.idle_ms).max(),
+            shortest_idle_ms: all.iter().map(|consumer| consumer.idle_ms).min(),
             new_owner: live.min_by_key(|consumer| consumer.pending).cloned(),
             dead: dead.clone().count() as u64,
             largest_dead: dead.max_by_key(|consumer| consumer.pending).cloned(),
@@ -87,17 +92,39 @@ pub struct Stats {
     pub terms: Rc<Terms>,
     /// `None` without a `RETRY` rule.
     pub leases: Option<LeaseCounts>,
+    pub policy: Rc<Result<Option<Policy>>>,
+    /// `None` without a `DLQ` rule.
+    pub dead_letters: Option<DeadLetters>,
+    /// These two are the whole stream's.
+    pub entry_bytes: u64,
+    pub untrimmed: Option<Portion>,
+    pub blockage: Option<Blockage>,
+    /// Whether this server has `RETRY`.
+    pub can_retry: bool,
     pub findings: Vec<Finding>,
 }
 
-/// Orders groups by danger, field by field.
+/// Orders groups by danger: the estimated stall if it is long enough for a finding, whether there is a
+/// finding, the pending entries and the undelivered ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Severity {
-    /// The estimated stall, or 0 if it is too short for a finding.
-    stall_ms: u64,
-    is_troubled: bool,
-    pending: u64,
-    undelivered: u64,
+pub struct Severity(pub [u64; 4]);
+
+/// `sample-unreliable` does not count, as it is about the sample.
+fn is_trouble(findings: &[Finding]) -> bool {
+    findings
+        .iter()
+        .any(|&finding| finding != Finding::SampleUnreliable)
+}
+
+impl Severity {
+    pub fn of(findings: &[Finding], del_stall_ms: u64, pending: u64, undelivered: u64) -> Self {
+        let stall_ms = if findings.contains(&Finding::DelWouldStall) {
+            del_stall_ms
+        } else {
+            0
+        };
+        Self([stall_ms, is_trouble(findings).into(), pending, undelivered])
+    }
 }
 
 impl Stats {
@@ -105,26 +132,17 @@ impl Stats {
         self.findings.contains(&finding)
     }
 
-    /// Whether the group has a finding. `sample-unreliable` does not count, as it is about the
-    /// sample.
     pub fn is_troubled(&self) -> bool {
-        self.findings
-            .iter()
-            .any(|&finding| finding != Finding::SampleUnreliable)
+        is_trouble(&self.findings)
     }
 
     pub fn severity(&self) -> Severity {
-        let stall_ms = if self.has(Finding::DelWouldStall) {
-            self.del_stall_ms
-        } else {
-            0
-        };
-        Severity {
-            stall_ms,
-            is_troubled: self.is_troubled(),
-            pending: self.pending,
-            undelivered: self.undelivered.estimate,
-        }
+        Severity::of(
+            &self.findings,
+            self.del_stall_ms,
+            self.pending,
+            self.undelivered.estimate,
+        )
     }
 
     pub fn delivered_once(&self) -> u64 {
@@ -194,6 +212,8 @@ impl Stats {
             "leased" => self.leases.map(|leases| leases.leased),
             "delayed" => self.leases.map(|leases| leases.delayed),
             "due" => self.leases.map(|leases| leases.due),
+            "undelivered-min" => self.undelivered.least,
+            "undelivered-max" => self.undelivered.most,
         }
     }
 }

@@ -186,6 +186,8 @@ pub struct Tally {
     pub released: u64,
     pub retried: u64,
     pub poison: u64,
+    /// Stuck, and skipped as backlog by the `RETRY` rule.
+    pub skipped: u64,
     /// Without released entries, which have no idle time.
     pub idle: Spread,
     pub deliveries: Spread,
@@ -207,6 +209,7 @@ impl Tally {
             released: 0,
             retried: 0,
             poison: 0,
+            skipped: 0,
             idle: Spread::new(IDLE_BOUNDS)?,
             deliveries: Spread::new(DELIVERY_BOUNDS)?,
             by_consumer,
@@ -221,7 +224,10 @@ impl Tally {
                 Some(Standing::Leased(_)) => self.leases.leased += 1,
                 Some(Standing::Delayed(_)) => self.leases.delayed += 1,
                 Some(Standing::Due | Standing::Spent) => self.leases.due += 1,
-                Some(Standing::LeftAlone) | None => {}
+                Some(Standing::LeftAlone) => {
+                    self.skipped += u64::from(is_stuck && row.deliveries < Row::FATAL)
+                }
+                None => {}
             }
             self.retried += u64::from((RETRIED_DELIVERIES..Row::FATAL).contains(&row.deliveries));
             self.poison += u64::from(row.deliveries >= POISON_DELIVERIES);

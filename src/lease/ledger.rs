@@ -5,9 +5,10 @@
 
 use super::ledgers::Shared;
 use super::replies::{Happening, ReplyIndex};
-use super::{Agenda, Assessor, Moment, Notes, Terms};
+use super::{Agenda, Assessor, Moment, Notes};
 use crate::base::pace::Throttle;
 use crate::host::{Db, Host};
+use crate::rules::{Activity, Terms};
 use crate::stream::{GroupName, Id, Walk};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::RangeInclusive;
@@ -26,6 +27,14 @@ pub struct Totals {
     pub redelivered: Cell<u64>,
     pub dead_lettered: Cell<u64>,
     pub orphans_dropped: Cell<u64>,
+}
+
+impl Totals {
+    pub fn add_to(&self, activity: &mut Activity) {
+        activity.redelivered += self.redelivered.get();
+        activity.dead_lettered += self.dead_lettered.get();
+        activity.orphans_dropped += self.orphans_dropped.get();
+    }
 }
 
 /// What serving reads keeps from one read to the next.
@@ -79,6 +88,9 @@ pub struct Ledger {
     competing_claims: Cell<[Option<Moment>; 2]>,
     pub(super) reply_index: RefCell<ReplyIndex>,
     pub(super) next_turn: Cell<Option<Moment>>,
+    pub(super) next_patrol: Cell<Option<Moment>>,
+    /// The edition of the templates under which its terms were last worked out.
+    pub edition: Cell<u64>,
     shared: Rc<Shared>,
 }
 
@@ -102,6 +114,8 @@ impl Ledger {
             competing_claims: Cell::default(),
             reply_index: RefCell::default(),
             next_turn: Cell::default(),
+            next_patrol: Cell::default(),
+            edition: Cell::default(),
             shared,
         }
     }
@@ -122,9 +136,9 @@ impl Ledger {
         self.has_terms(|terms| terms.retry.is_some())
     }
 
-    pub(super) fn set_terms(self: &Rc<Self>, terms: Option<Terms>, is_takeover: bool) {
+    pub(super) fn set_terms(self: &Rc<Self>, terms: Option<Terms>, taken_over: Option<Moment>) {
         if !self.has_retry_rule() {
-            self.taken_over.set(is_takeover.then(|| self.now()));
+            self.taken_over.set(taken_over);
         }
         if terms.is_none() {
             let Totals {
@@ -155,6 +169,21 @@ impl Ledger {
     /// Asks for a turn in a tick, at `at` or sooner.
     pub fn wake_at(self: &Rc<Self>, at: Moment) {
         self.shared.schedule(self, at);
+    }
+
+    pub fn next_turn(&self) -> Option<Moment> {
+        self.next_turn.get()
+    }
+
+    /// Whether a new ledger would soon know as much: nothing waits, and the pending list is short.
+    pub fn is_dispensable(self: &Rc<Self>) -> bool {
+        // The map of names has one reference, and the caller another. Readers and replies have the rest.
+        let agenda = self.agenda.borrow();
+        Rc::strong_count(self) <= 2
+            && agenda.spent.is_empty()
+            && agenda.timetable.is_short()
+            && self.held_up().is_none()
+            && !self.has_competing_reclaimer()
     }
 
     /// Has the blocked readers read again in the next tick.
@@ -251,7 +280,7 @@ impl Ledger {
     pub(super) fn note_claim(&self, min_idle_ms: u64) {
         let is_too_soon = |terms: &Terms| {
             let longest_backoff =
-                |retry: super::Retry| retry.backoff.map_or(0, |backoff| backoff.max_ms);
+                |retry: crate::rules::Retry| retry.backoff.map_or(0, |backoff| backoff.max_ms);
             terms
                 .retry
                 .is_some_and(|retry| min_idle_ms < retry.lease_ms + longest_backoff(retry))

@@ -3,11 +3,12 @@
 use super::replies::Replies;
 use super::timetable::Pieces;
 use super::traffic::QueuedHint;
-use super::{Ledger, Moment, ReplyPart, Terms};
+use super::{Ledger, Moment, ReplyPart};
 use crate::base::clock::Clock;
 use crate::base::value::Bytes;
 use crate::catalog::Event;
 use crate::host::Db;
+use crate::rules::{Attention, Templates, Terms};
 use crate::stream::{Group, GroupName, Id};
 use crate::work::Swap;
 use foldhash::HashMap;
@@ -17,6 +18,8 @@ use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
 const TIDY_EVERY_MS: u64 = 1000;
+/// Up to this size, the map of names does not shrink again.
+const SPARE_CAPACITY: usize = 4096;
 /// How long the end of a last lease is remembered. An entry that is acknowledged leaves it behind.
 const FINAL_LEASE_KEPT_MS: u64 = 10_000;
 
@@ -75,6 +78,8 @@ pub struct Ledgers {
     next_tidying: Cell<Moment>,
     /// False on Redis 6.2, and where `XREADGROUP` is renamed.
     pub can_serve: bool,
+    pub templates: Rc<Templates>,
+    pub attention: Rc<Attention>,
     pub(super) queued_hints: RefCell<Vec<QueuedHint>>,
 }
 
@@ -90,7 +95,10 @@ fn pop_due(turns: &Turns, now: Moment) -> Option<Rc<Ledger>> {
 
 impl Ledgers {
     pub fn new(clock: &'static dyn Clock, can_serve: bool) -> Self {
+        let templates = Rc::<Templates>::default();
         Self {
+            attention: Rc::new(Attention::new(clock, templates.clone())),
+            templates,
             shared: Rc::new(Shared {
                 clock,
                 loaded: clock.now(),
@@ -145,7 +153,10 @@ impl Ledgers {
     /// Whether the filter has anything to do for leases. It asks this for every stream command.
     #[inline]
     pub fn is_watching(&self) -> bool {
-        self.can_serve && (!self.knows_every_policy.get() || !self.by_name.borrow().is_empty())
+        self.can_serve
+            && (!self.knows_every_policy.get()
+                || !self.by_name.borrow().is_empty()
+                || self.templates.count() > 0)
     }
 
     /// Visits the ledgers of a key name in every database; with `group`, those of that group.
@@ -191,8 +202,10 @@ impl Ledgers {
     }
 
     pub fn find_or_add(&self, group: Group) -> Rc<Ledger> {
-        self.find(group)
-            .unwrap_or_else(|| self.add(group.stream.host.db(), group.into()))
+        self.find(group).unwrap_or_else(|| {
+            self.has_spares.set(true);
+            self.add(group.stream.host.db(), group.into())
+        })
     }
 
     fn add(&self, db: Db, name: GroupName) -> Rc<Ledger> {
@@ -211,18 +224,53 @@ impl Ledgers {
             .entry(group)
             .or_default()
             .push(ledger.clone());
-        self.has_spares.set(true);
         self.patrol_at(&ledger, self.now().after(TIDY_EVERY_MS));
         ledger
     }
 
-    /// `is_takeover` unless a command has just set them: the consumers may then be reconnecting.
-    pub fn apply(&self, db: Db, name: &GroupName, terms: &Terms, is_takeover: bool) {
+    /// `taken_over` is when this server took the group over, unless a command has just set the terms.
+    /// The consumers may be reconnecting for a while after that.
+    pub fn apply(
+        &self,
+        db: Db,
+        name: &GroupName,
+        terms: &Terms,
+        taken_over: Option<Instant>,
+    ) -> Option<Rc<Ledger>> {
         let new = || (terms.serve_reads() && self.can_serve).then(|| self.add(db, name.clone()));
-        if let Some(ledger) = self.find_in(db, &name.key, &name.group).or_else(new)
-            && !ledger.has_terms(|old| old == terms)
-        {
-            ledger.set_terms(Some(terms.clone()), is_takeover);
+        let ledger = self.find_in(db, &name.key, &name.group).or_else(new)?;
+        if !ledger.has_terms(|old| old == terms) {
+            let moment_of = |at: Instant| {
+                Moment(at.saturating_duration_since(self.shared.loaded).as_millis() as u64)
+            };
+            ledger.set_terms(Some(terms.clone()), taken_over.map(moment_of));
+        }
+        Some(ledger)
+    }
+
+    /// Frees a ledger that nothing else refers to.
+    pub fn discard(&self, ledger: Rc<Ledger>) {
+        for (turns, at) in [
+            (&self.shared.turns, &ledger.next_turn),
+            (&self.patrols, &ledger.next_patrol),
+        ] {
+            at.take()
+                .and_then(|at| turns.borrow_mut().remove(&(at, ledger.number)));
+        }
+        let (GroupName { key, group }, mut by_name) = (&ledger.name, self.by_name.borrow_mut());
+        if let Some(groups) = by_name.get_mut(key) {
+            if let Some(namesakes) = groups.get_mut(group) {
+                namesakes.retain(|other| !Rc::ptr_eq(other, &ledger));
+                if namesakes.is_empty() {
+                    groups.remove(group);
+                }
+            }
+            if groups.is_empty() {
+                by_name.remove(key);
+            }
+        }
+        if by_name.capacity() > SPARE_CAPACITY + 16 * by_name.len() {
+            by_name.shrink_to_fit();
         }
     }
 
@@ -234,7 +282,7 @@ impl Ledgers {
     }
 
     fn reset(&self, ledger: &Rc<Ledger>) {
-        ledger.set_terms(None, false);
+        ledger.set_terms(None, None);
         ledger.forget_unserved();
         self.has_spares.set(true);
     }
@@ -303,6 +351,7 @@ impl Ledgers {
     }
 
     pub fn patrol_at(&self, ledger: &Rc<Ledger>, at: Moment) {
+        ledger.next_patrol.set(Some(at));
         self.patrols
             .borrow_mut()
             .insert((at, ledger.number), Rc::downgrade(ledger));

@@ -11,7 +11,7 @@ mod ranges;
 mod read_syntax;
 mod replies;
 mod standing;
-mod terms;
+
 mod timetable;
 mod traffic;
 
@@ -22,7 +22,6 @@ pub use notes::{Note, Notes, remove_if_orphaned};
 pub use read_syntax::{ReadOptions, ReadSyntax};
 pub use replies::{Origin, ReplyPart};
 pub use standing::{Assessor, Standing};
-pub use terms::{DeadLetterRule, LONGEST_WAIT_MS, Pause, Retry, Terms};
 
 /// Holds the entries that `STREAM.NACK` has given up, so that they stay ordinary pending ones.
 pub const PARKING_CONSUMER: &[u8] = b"safestream:parked";

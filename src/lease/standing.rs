@@ -1,8 +1,9 @@
 //! Where a pending entry stands. This is the whole schedule of an entry; the rest of the folder is
 //! about finding the entries to ask about.
 
-use super::{Ledger, Notes, PARKING_CONSUMER, Retry, Terms};
+use super::{Ledger, Notes, PARKING_CONSUMER};
 use crate::base::error::Result;
+use crate::rules::{Retry, Terms};
 use crate::stream::{Group, Row};
 use std::rc::Rc;
 

@@ -15,6 +15,7 @@ use std::rc::Rc;
 pub const STRETCH_ROWS: usize = 128;
 /// Stretches may be twice as long for every this many pieces.
 const PIECES_PER_DOUBLING: usize = 4096;
+const FEW_STRETCHES: usize = 4;
 /// About 5 MiB.
 const MOST_PIECES: usize = 40_000;
 /// A stretch that has gained this many rows is cut up now, so that no due entry waits for that.
@@ -131,6 +132,10 @@ impl Timetable {
             .start_after(id)
             .and_then(Id::previous)
             .unwrap_or(Id::MAX)
+    }
+
+    pub fn is_short(&self) -> bool {
+        self.stretches.len() <= FEW_STRETCHES
     }
 
     /// The stretch that is to be looked at first, and when.

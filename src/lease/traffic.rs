@@ -1,9 +1,10 @@
 //! What the ledgers learn from native commands. The filter has no database and cannot know whether
 //! a command succeeds, so most of this only says where to look.
 
-use super::{Ledger, Ledgers, Moment, ReadSyntax, Terms};
+use super::{Ledger, Ledgers, Moment, ReadSyntax};
 use crate::base::text::parse_number;
 use crate::catalog::{Native, Words};
+use crate::rules::Terms;
 use crate::stream::Id;
 use std::rc::{Rc, Weak};
 
@@ -54,6 +55,18 @@ impl Ledgers {
             ledger.note_claim(idle_ms);
             ledger.note_native_read();
         });
+        if !is_wanted && self.templates.count() > 0 {
+            let wanted = if read.options.claim_ms.is_some() {
+                Terms::hold_back
+            } else {
+                Terms::serve_reads
+            };
+            let has_terms = |key| {
+                self.templates
+                    .may_give(words.word(key), words.word(read.group), wanted)
+            };
+            is_wanted = read.keys.clone().any(has_terms);
+        }
         (is_wanted && read.has_usual_ids(words)).then_some(read)
     }
 

@@ -1,25 +1,25 @@
-//! One group's metrics, named `<metric>|<db>|<stream>|<group>`.
+//! One group's metrics, named `<metric>|<db>|<stream>|<group>`. For a stream with no groups, the last part is empty.
 
 use crate::base::value::{Bytes, Strings};
 use crate::catalog::Directory;
-use crate::inspect::{Finding, Stats};
-use crate::lease::{Ledgers, Pause};
+use crate::inspect::{Finding, Groupless, Stats, is_large};
+use crate::lease::Ledgers;
+use crate::rules::Pause;
 use crate::stored;
 use crate::work::Place;
 use std::fmt::Write;
 
-const MEASURED: usize = 17;
-pub const PER_GROUP: usize = MEASURED + 2;
+pub const PER_GROUP: usize = 19;
 /// A longer name is cut, and ends in a digest that keeps it apart from others.
 const LABEL_BYTES: usize = 128;
 
 pub struct Series {
     pub stream: Place,
-    group: Bytes,
+    group: Option<Bytes>,
     labels: String,
     taken_ms: u64,
     /// An unknown figure is left out of the answer.
-    values: [(&'static str, Option<u64>); MEASURED],
+    values: Vec<(&'static str, Option<u64>)>,
     /// The figures that only some groups have.
     occasional: Vec<(&'static str, u64)>,
 }
@@ -48,6 +48,9 @@ pub fn push_pair(pairs: &mut Strings, name: &str, labels: &[u8], value: u64) {
 
 fn occasional_figures(stats: &Stats) -> Vec<(&'static str, u64)> {
     let (leases, terms) = (stats.leases, &stats.terms);
+    let is_large = is_large(stats.length, stats.entry_bytes);
+    let range = Some(stats.undelivered).filter(|undelivered| !undelivered.exact);
+    let letters = stats.dead_letters.as_ref();
     let finding = |finding| u64::from(stats.has(finding));
     let figures = [
         ("leased", leases.map(|leases| leases.leased)),
@@ -67,6 +70,22 @@ fn occasional_figures(stats: &Stats) -> Vec<(&'static str, u64)> {
             "eviction_would_stall",
             stats.has(Finding::EvictionWouldStall).then_some(1),
         ),
+        ("not_retried", stats.has(Finding::NotRetried).then_some(1)),
+        ("abandoned", stats.has(Finding::AbandonedGroup).then_some(1)),
+        (
+            "dead_lettering",
+            stats.has(Finding::DeadLettering).then_some(1),
+        ),
+        ("dead_letters", letters.map(|letters| letters.queue_length)),
+        (
+            "trim_blocked_bytes",
+            stats.blockage.map(|blockage| blockage.held.bytes),
+        ),
+        ("untrimmed_bytes", stats.untrimmed.map(|free| free.bytes)),
+        ("stream_length", is_large.then_some(stats.length)),
+        ("stream_bytes", is_large.then_some(stats.entry_bytes)),
+        ("undelivered_min", range.map(|range| range.least)),
+        ("undelivered_max", range.map(|range| range.most)),
     ];
     figures
         .into_iter()
@@ -75,7 +94,22 @@ fn occasional_figures(stats: &Stats) -> Vec<(&'static str, u64)> {
 }
 
 impl Series {
-    pub fn new(stream: &Place, stats: &Stats) -> Self {
+    pub fn of_groupless(stream: &Place, figures: &Groupless, taken_ms: u64) -> Self {
+        Self {
+            stream: stream.clone(),
+            group: None,
+            labels: format!("|{}|{}|", stream.db, label(&stream.key)),
+            taken_ms,
+            values: vec![
+                ("stream_length", Some(figures.length)),
+                ("stream_bytes", Some(figures.entry_bytes)),
+                ("untrimmed_bytes", figures.untrimmed.map(|free| free.bytes)),
+            ],
+            occasional: Vec::new(),
+        }
+    }
+
+    pub fn of_group(stream: &Place, stats: &Stats) -> Self {
         let (idle, deliveries, consumer_summary) = (
             stats.idle.quantiles,
             stats.deliveries.quantiles,
@@ -83,7 +117,7 @@ impl Series {
         );
         Self {
             stream: stream.clone(),
-            group: stats.group.clone(),
+            group: Some(stats.group.clone()),
             labels: format!(
                 "|{}|{}|{}",
                 stream.db,
@@ -92,7 +126,7 @@ impl Series {
             ),
             taken_ms: stats.taken_ms,
             occasional: occasional_figures(stats),
-            values: [
+            values: vec![
                 ("pending", Some(stats.pending)),
                 ("undelivered", Some(stats.undelivered.estimate)),
                 ("oldest_age_ms", stats.oldest_age_ms()),
@@ -142,18 +176,16 @@ impl Series {
         ledgers: &Ledgers,
         now_ms: u64,
     ) {
-        let ledger = (!self.occasional.is_empty())
-            .then(|| ledgers.find_in(self.stream.db, &self.stream.key, &self.group));
-        let redelivered = ledger
-            .flatten()
-            .map(|ledger| ("redelivered", ledger.totals.redelivered.get()));
-        let live = [
-            (
-                "dead_lettered",
-                directory.dead_letters(&self.stream, &self.group),
-            ),
-            ("figures_age_ms", now_ms.saturating_sub(self.taken_ms)),
-        ];
+        let group = self.group.as_deref();
+        let ledger = group
+            .filter(|_| !self.occasional.is_empty())
+            .and_then(|group| ledgers.find_in(self.stream.db, &self.stream.key, group));
+        let redelivered = ledger.map(|ledger| ("redelivered", ledger.totals.redelivered.get()));
+        let dead_lettered =
+            group.map(|group| ("dead_lettered", directory.dead_letters(&self.stream, group)));
+        let live = dead_lettered
+            .into_iter()
+            .chain([("figures_age_ms", now_ms.saturating_sub(self.taken_ms))]);
         for (name, value) in self
             .values
             .iter()

@@ -1,12 +1,13 @@
 //! `STREAM.POLICY SET`, which first has to look for a backlog when it brings a `RETRY` rule.
 
-use super::{BacklogChoice, Policies, Policy};
+use super::{BacklogChoice, Policies};
 use crate::base::error::{Code, Result};
 use crate::base::pace::Deadline;
 use crate::base::text::shown;
 use crate::base::value::Value;
 use crate::delivery::Backlog;
 use crate::host::{Host, Level};
+use crate::rules::Policy;
 use crate::stream::{Group, Id};
 use crate::work::Query;
 use std::cell::RefCell;
@@ -45,8 +46,12 @@ impl Change {
         choice: Option<BacklogChoice>,
         made_by: String,
     ) -> Result<Self> {
-        let is_first = previous.is_none_or(|previous| previous.terms.retry.is_none());
-        let retry = policy.terms.retry.filter(|_| is_first && choice.is_none());
+        let is_first = previous.is_none_or(|previous| previous.rules.terms.retry.is_none());
+        let retry = policy
+            .rules
+            .terms
+            .retry
+            .filter(|_| is_first && choice.is_none());
         let backlog = retry
             .map(|retry| Backlog::new(policy.target.on(host), retry.lease_ms))
             .transpose()?;
@@ -68,11 +73,11 @@ impl Change {
         );
         let before = previous
             .as_ref()
-            .map(|previous| previous.terms.clone())
+            .map(|previous| previous.rules.terms.clone())
             .unwrap_or_default();
         // A deployment that sets its policy again must not undo an operator's pause.
-        policy.terms.pause = before.pause;
-        if let Some(retry) = &mut policy.terms.retry {
+        policy.rules.terms.pause = before.pause;
+        if let Some(retry) = &mut policy.rules.terms.retry {
             retry.backlog_until_ms = match (self.choice, before.retry) {
                 (Some(BacklogChoice::Replay), _) | (None, None) => None,
                 // Entries that have run out under the earlier rule are due, and are no backlog.
@@ -82,7 +87,7 @@ impl Change {
                     .map(|_| host.now_ms().saturating_sub(retry.lease_ms)),
             };
         }
-        let answer = previous.map(|previous| policies.describe(host.db(), &previous));
+        let answer = previous.map(|previous| policies.describe(host, &previous));
         policies.set(host, policy)?;
         log_change(group, "set", &self.made_by);
         Ok(answer.into())

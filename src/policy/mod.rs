@@ -1,14 +1,21 @@
-//! Policies: what the server does for a group by itself.
+//! Policies and templates: what the server does for a group by itself.
 
 mod change;
-mod duty;
+mod duties;
 mod listing;
+mod needs;
+mod paging;
+mod record;
 mod registry;
-mod rules;
+mod rehearsal;
 mod runner;
+mod shelves;
+mod syntax;
 
 pub use change::{Change, log_change};
-pub use listing::Listing;
+pub use listing::{Listing, Selection};
+pub use needs::{require_support, require_usable};
+pub use paging::{Cursor, Page};
 pub use registry::Policies;
-pub use rules::delivery::{BacklogChoice, require_support};
-pub use rules::{Policy, SET_ARGS};
+pub use rehearsal::Rehearsal;
+pub use syntax::{BacklogChoice, SET_ARGS, TEMPLATE_ARGS, parse_policy, parse_template};

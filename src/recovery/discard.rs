@@ -1,6 +1,6 @@
 //! `STREAM.DLQ DISCARD`: removes records from a dead-letter queue for good.
 
-use super::selection::{LARGEST_PAGE, Selection, Verdict, readers};
+use super::selection::{LARGEST_PAGE, Selection, Verdict, readers, warning_if_missing};
 use crate::base::error::Result;
 use crate::base::pace::Pacer;
 use crate::base::value::Bytes;
@@ -76,6 +76,7 @@ impl Task for Discard {
         readers(queue)?;
         let (ids, total) = self.selection.span(queue)?;
         self.remaining = Some(ids);
+        turn.counts.warning = warning_if_missing(queue);
         (turn.counts.total, turn.counts.skipped) = (Some(total), Some(0));
         Ok(true)
     }

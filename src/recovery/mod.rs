@@ -22,6 +22,7 @@ pub use payloads::{PendingEntry, ReadLimit, read_payloads, redeliver};
 pub use quota::Quota;
 pub use reason::{DEFAULT_REASON, ORPHAN_REASON};
 pub use reclaim::Reclaim;
+pub use record::Record;
 pub use redrive::{Delivery, Redrive, RedriveOrder};
 pub use rule::Rule;
 pub use selection::{Selection, Which};

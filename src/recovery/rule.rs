@@ -3,6 +3,7 @@
 use crate::base::args::{ANY, Args, POSITIVE};
 use crate::base::error::Result;
 use crate::base::grammar::{Arg, KeyUse, flag, integer, key};
+use crate::rules::DeadLetterRule;
 use crate::stored::Fields;
 use crate::stream::Row;
 
@@ -21,6 +22,16 @@ pub struct Rule {
     pub orphans: bool,
 }
 
+impl From<&DeadLetterRule> for Rule {
+    fn from(rule: &DeadLetterRule) -> Self {
+        Self {
+            max_deliveries: rule.max_deliveries,
+            idle_ms: rule.idle_ms.unwrap_or(0),
+            orphans: rule.orphans,
+        }
+    }
+}
+
 impl Rule {
     pub fn parse(args: &Args) -> Result<Self> {
         Ok(Self {
@@ -32,6 +43,16 @@ impl Rule {
 
     pub fn is_exhausted(self, row: &Row) -> bool {
         row.deliveries >= self.max_deliveries && row.is_idle_for(self.idle_ms)
+    }
+
+    /// With `takes_overdue`, an entry past its delivery limit goes however lately it was delivered.
+    pub fn takes(self, row: &Row, is_orphan: bool, takes_overdue: bool) -> bool {
+        let is_exhausted =
+            self.is_exhausted(row) || (takes_overdue && row.deliveries > self.max_deliveries);
+        match is_orphan {
+            true => self.orphans && (is_exhausted || row.is_idle_for(self.idle_ms)),
+            false => is_exhausted,
+        }
     }
 
     pub fn store(self, fields: &mut Fields) {

@@ -3,6 +3,7 @@
 use super::record::Record;
 use super::{PAGE_BYTES, reason};
 use crate::base::error::Result;
+use crate::base::text::shown;
 use crate::base::value::Bytes;
 use crate::host::{Entry, WorkMeter};
 use crate::stored::Fields;
@@ -216,4 +217,15 @@ pub(super) fn readers(queue: Stream) -> Result<Vec<GroupInfo>> {
         Some(_) => queue.groups(),
         None => Ok(Vec::new()),
     }
+}
+
+/// A queue that was never needed does not exist either, so that is no error.
+pub(super) fn warning_if_missing(queue: Stream) -> Option<String> {
+    let is_missing = queue.host.key_info(queue.key).is_none();
+    is_missing.then(|| {
+        format!(
+            "there is no key {}, so there was nothing to do",
+            shown(queue.key)
+        )
+    })
 }

@@ -8,7 +8,7 @@ use crate::base::pace::Deadline;
 use crate::base::value::Bytes;
 use crate::host::access::Need;
 use crate::stored::Fields;
-use crate::stream::{GroupName, Row, Walk, rows_before};
+use crate::stream::{GroupName, Walk, rows_before};
 use crate::work::jobs::{Counts, Flow, JobKind, SkipCause, Task, Turn};
 use crate::work::{Effect, Subject};
 
@@ -33,24 +33,17 @@ impl Sweeper<'_> {
         allowance: impl FnOnce() -> Result<u64>,
     ) -> Result<()> {
         let (source, rule, takes_overdue) = (self.letters.source, self.rule, self.takes_overdue);
-        let is_exhausted = |row: &Row| {
-            rule.is_exhausted(row) || (takes_overdue && row.deliveries > rule.max_deliveries)
-        };
         walk.page(source, deadline, |page| {
             let mut passed_over = Vec::new();
             let (taken, reached) = read_payloads(
                 source,
                 page,
-                |row| is_exhausted(row) || (rule.orphans && row.is_idle_for(rule.idle_ms)),
+                |row| rule.takes(row, false, takes_overdue) || rule.takes(row, true, takes_overdue),
                 |row, is_orphan| {
                     if is_orphan && !rule.orphans {
                         passed_over.push(row.id);
                     }
-                    if is_orphan {
-                        rule.orphans
-                    } else {
-                        is_exhausted(row)
-                    }
+                    rule.takes(row, is_orphan, takes_overdue)
                 },
                 &mut ReadLimit {
                     entries: usize::MAX,

@@ -33,13 +33,18 @@ impl Listener for CatalogListener<'_> {
     fn found_stored_key(&mut self, host: &dyn Host, kind: Kind, key: &[u8]) -> Result<()> {
         match kind {
             Kind::Job => self.jobs.adopt(host, key),
-            Kind::Policy => self.policies.borrow_mut().adopt(host, key).map(drop),
+            Kind::Policy => self.policies.borrow_mut().found(host, key),
+            Kind::Templates => self.policies.borrow_mut().shelves().found(host, key),
             Kind::Notes => remove_if_orphaned(host, key),
             Kind::Trash | Kind::Copy => {
                 self.leftovers.notice_trash(Place::new(host.db(), key));
                 Ok(())
             }
         }
+    }
+
+    fn slots_have_changed(&mut self, host: &dyn Host) {
+        self.policies.borrow_mut().slots_have_changed(host.now());
     }
 
     fn found_stream(&mut self, stream: Stream, groups: &[GroupInfo]) {

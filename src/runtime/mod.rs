@@ -11,7 +11,7 @@ use crate::catalog::{Catalog, Event};
 use crate::delivery::Deliveries;
 use crate::guard::Guard;
 use crate::host::Host;
-use crate::inspect::EvictionWarning;
+use crate::inspect::{EvictionWarning, Mistakes, Sources};
 use crate::lease::Ledgers;
 use crate::monitor::Monitor;
 use crate::policy::Policies;
@@ -35,6 +35,9 @@ pub struct Runtime {
     /// Shared with the filter, and with the readers that are blocked.
     pub ledgers: Rc<Ledgers>,
     pub deliveries: Deliveries,
+    /// Shared with the monitor and with queries.
+    pub sources: Rc<Sources>,
+    pub mistakes: Mistakes,
     eviction_warning: EvictionWarning,
     leftovers: Leftovers,
     schedule: Schedule,
@@ -46,6 +49,7 @@ impl Runtime {
             (Catalog::new(host), Rc::<Watchlist>::default(), host.now());
         let can_serve = host.checks_acls() && host.has_command(c"XREADGROUP");
         let ledgers = Rc::new(Ledgers::new(host.clock(), can_serve));
+        let sources = Rc::new(Sources::new(ledgers.clone()));
         Self {
             jobs: Jobs::new(watchlist.clone(), JOB_KINDS),
             queries: Queries::default(),
@@ -55,7 +59,9 @@ impl Runtime {
             policies: Rc::new(
                 Policies::new(catalog.directory.clone(), ledgers.clone(), now).into(),
             ),
-            monitor: Monitor::new(catalog.directory.clone(), ledgers.clone(), now),
+            monitor: Monitor::new(&catalog, sources.clone(), now),
+            sources,
+            mistakes: Mistakes::default(),
             deliveries: Deliveries::new(ledgers.clone()),
             ledgers,
             catalog,
@@ -80,6 +86,7 @@ impl Runtime {
         self.ledgers
             .set_knows_every_policy(self.catalog.has_every_stored_key());
         self.ledgers.handle(event);
+        self.sources.handle(event);
         self.policies.borrow_mut().handle(event, host.now());
         match event {
             Event::LoadingStarted => self.jobs.hand_over_all(
@@ -103,13 +110,14 @@ impl Runtime {
         self.forget_gone_waiters();
         self.watchlist.forget_ended();
         self.jobs.check_paused(host);
-        self.monitor.on_cron(host.now());
+        self.monitor.on_cron();
         self.catalog
             .sizes
             .set_wants_certainty(self.guard.users.any_may_be_restricted());
         self.catalog.on_cron(host);
         self.guard.on_cron();
         self.ledgers.on_cron();
+        self.policies.borrow_mut().shelves().on_cron(host);
     }
 
     /// The figures of `INFO` that are not counters.
@@ -127,13 +135,16 @@ impl Runtime {
             ("waiting_clients", self.waiters()),
             ("discovery_complete", self.catalog.is_complete().into()),
             ("unreadable_state_keys", self.catalog.unreadable_keys()),
-            ("policies", self.catalog.directory.policy_count() as u64),
+            ("policies", self.policies.borrow().own_count() as u64),
             ("policies_held_up", self.policies.borrow().held_up() as u64),
         ];
         let readers = ("blocked_readers", self.deliveries.readers.count());
         own.into_iter()
             .chain(self.monitor.gauges())
-            .chain([readers])
+            .chain([
+                readers,
+                ("templates", self.ledgers.templates.count() as u64),
+            ])
             .collect()
     }
 }

@@ -7,16 +7,19 @@ use super::{OK, acl, events, faults, iterator, keys, native_keys, quiet, scan};
 use crate::base::clock::Clock;
 use crate::base::error::Result;
 use crate::base::text::printable;
+use crate::catalog::Native;
 use crate::host::{
     Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyVisitor, Level, Reply, ScanCursor,
     ServerFault, Shape, Status, User, WorkMeter, WriteBan,
 };
 use crate::stream::Id;
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleServerInfoData};
+use std::any::Any;
 use std::cell::Cell;
 use std::ffi::{CStr, CString, c_int};
 use std::ops::RangeInclusive;
 use std::ptr::null_mut;
+use std::rc::Rc;
 use std::time::Duration;
 
 /// The server during one entry point. Dropping it selects the original database again, because
@@ -81,6 +84,15 @@ impl Context {
         if let Some(module) = self.module() {
             module.sizes.observe_own(command.to_bytes(), args);
             module.ledgers.observe_own(command.to_bytes(), args);
+            // A served read that finds nothing is no activity, so it reports its deliveries itself.
+            if module.attention.is_wanted()
+                && let Some(native) =
+                    Native::of(command.to_bytes()).filter(|&native| native != Native::Read)
+            {
+                module
+                    .attention
+                    .observe(native, &(command.to_bytes(), args), false);
+            }
         }
     }
 
@@ -202,6 +214,10 @@ impl Host for Context {
         self.module()
             .inspect(|module| _ = module.watchlist.notice(self, b"del", key));
         Ok(())
+    }
+
+    fn templates(&self) -> Option<Rc<dyn Any>> {
+        Some(self.module()?.ledgers.templates.book(self.db())?)
     }
 
     fn known_shape(&self, key: &[u8]) -> Option<Shape> {

@@ -36,12 +36,13 @@ pub unsafe fn follow_setting(context: &Context) {
     unsafe { follow_leases(context, module) };
 }
 
-/// With the guard off, the leases have a filter of their own while they need one.
+/// With the guard off, leases and rules have a filter of their own while they need one.
 ///
 /// # Safety
 /// This is not called from a filter.
 pub unsafe fn follow_leases(context: &Context, module: &Module) {
-    let is_wanted = !module.guard_filter.is_active() && module.ledgers.is_watching();
+    let is_wanted = !module.guard_filter.is_active()
+        && (module.ledgers.is_watching() || module.attention.is_wanted());
     if is_wanted && !module.lease_filter.is_active() {
         module.lease_filter.start(context, on_filter_without_guard);
         module.guard.users.read(context);
@@ -83,6 +84,9 @@ unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
             }
             (Some(Native::Add), Some(module)) => {
                 module.sizes.observe_add(&command);
+                if module.attention.is_wanted() {
+                    module.attention.note_traffic(command.word(1));
+                }
                 if !module.guard.expiries.is_empty() {
                     note_addition(module, &command);
                 }
@@ -206,11 +210,16 @@ fn follow(module: &Module, native: Native, command: &mut Filtered) -> bool {
         module.ledgers.expect_a_policy();
         return true;
     }
-    if native == Native::Add || !module.ledgers.is_watching() {
-        return users_may_change;
+    let is_leased = native != Native::Add && module.ledgers.is_watching();
+    if is_leased {
+        read_filter::inspect(module, native, command);
     }
-    read_filter::inspect(module, native, command);
-    module.ledgers.take_has_earlier_turn() || users_may_change
+    if module.attention.is_wanted() && !command.is(0, READ_COMMAND) {
+        module
+            .attention
+            .observe(native, command, module.sizes.may_have_open_transaction());
+    }
+    (is_leased && module.ledgers.take_has_earlier_turn()) || users_may_change
 }
 
 fn tick_soon(module: &Module) {

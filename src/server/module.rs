@@ -14,6 +14,7 @@ use crate::catalog::{Directory, Event, Sizes};
 use crate::guard::Guard;
 use crate::host::Host;
 use crate::lease::Ledgers;
+use crate::rules::Attention;
 use crate::runtime::Runtime;
 use crate::work::Watchlist;
 use redis_module::raw::RedisModuleCtx;
@@ -38,6 +39,7 @@ pub struct Module {
     pub sizes: Rc<Sizes>,
     pub directory: Rc<Directory>,
     pub ledgers: Rc<Ledgers>,
+    pub attention: Rc<Attention>,
     pub guard_filter: Registration,
     pub lease_filter: Registration,
     pub job_filter: Registration,
@@ -60,6 +62,7 @@ pub fn install(context: &Context) -> &Module {
         sizes: runtime.catalog.sizes.clone(),
         directory: runtime.catalog.directory.clone(),
         ledgers: runtime.ledgers.clone(),
+        attention: runtime.ledgers.attention.clone(),
         runtime: RefCell::new(runtime),
         lease_filter: Registration::default(),
         guard_filter: Registration::default(),

@@ -10,7 +10,8 @@ use crate::catalog::{Native, Words};
 use crate::delivery::READ_COMMAND;
 use crate::guard::{FilterContext, Redirection};
 use crate::host::ServerFault;
-use crate::lease::{ReadSyntax, Terms};
+use crate::lease::ReadSyntax;
+use crate::rules::Terms;
 
 const NO_CLIENT: &str = "0";
 const LACKS_RIGHT: &str = "its sender may not have the right to STREAM.GUARD.XREADGROUP; \

@@ -33,6 +33,10 @@ impl Fields {
         self.strings.iter()
     }
 
+    pub fn pairs(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.flat().step_by(2).zip(self.flat().skip(1).step_by(2))
+    }
+
     /// Call this beside a `put` that an older release would misread or wrongly ignore. That release
     /// then refuses this one stored key, and still reads all the others.
     pub fn require_version(&mut self, version: Version) {

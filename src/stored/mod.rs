@@ -31,7 +31,7 @@ pub type Loader<T> = fn(&Fields) -> Result<T>;
 /// The native commands that reading and writing stored forms needs.
 pub const COMMANDS: &[&CStr] = &[c"EXISTS", c"HGETALL", c"HSET", c"UNLINK"];
 
-/// No stored form comes near this, so a larger hash is not read at all.
+/// No job or policy comes near this, so a larger hash is not read at all.
 const MAX_FIELDS: u64 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +44,8 @@ pub enum Kind {
     Notes,
     /// The stream that a rebuild is filling.
     Copy,
+    /// The templates of a database.
+    Templates,
 }
 
 impl Kind {
@@ -54,6 +56,7 @@ impl Kind {
             Kind::Trash => "trash:",
             Kind::Notes => "notes:",
             Kind::Copy => "copy:",
+            Kind::Templates => "templates:",
         }
     }
 
@@ -65,6 +68,7 @@ impl Kind {
             Kind::Trash,
             Kind::Notes,
             Kind::Copy,
+            Kind::Templates,
         ]
         .into_iter()
         .find(|kind| rest.starts_with(kind.word().as_bytes()))
@@ -83,12 +87,11 @@ impl Kind {
 
     /// `safestream:<kind>:{<tag>}:<suffix>`, in the slot of `stream`.
     pub fn key(self, stream: &[u8], suffix: &str) -> Bytes {
-        format!(
-            "{PREFIX}{}{{{}}}:{suffix}",
-            self.word(),
-            slot::tag_for(stream)
-        )
-        .into_bytes()
+        self.key_in_slot(slot::of(stream), suffix)
+    }
+
+    pub fn key_in_slot(self, slot: usize, suffix: &str) -> Bytes {
+        format!("{PREFIX}{}{{{}}}:{suffix}", self.word(), slot::tag_of(slot)).into_bytes()
     }
 }
 
@@ -123,10 +126,14 @@ pub fn exists(host: &dyn Host, key: &[u8]) -> Result<bool> {
 
 /// The fields as they are. [`Fields::load`] checks their version.
 pub fn read(host: &dyn Host, key: &[u8]) -> Result<Option<Fields>> {
+    read_up_to(host, key, MAX_FIELDS)
+}
+
+pub fn read_up_to(host: &dyn Host, key: &[u8], most_fields: u64) -> Result<Option<Fields>> {
     let Some(info) = host.key_info(key) else {
         return Ok(None);
     };
-    if info.kind != KeyType::Hash || info.length > MAX_FIELDS {
+    if info.kind != KeyType::Hash || info.length > most_fields {
         refuse!("it is not a hash that safestream wrote");
     }
     let reply = host.read(c"HGETALL", &[key])?;

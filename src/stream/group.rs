@@ -147,6 +147,21 @@ impl<'a> Group<'a> {
             .find(|consumer| consumer.name == name))
     }
 
+    /// A warning for a command that gives entries to a consumer that the group has never seen. A group with
+    /// too many consumers to list gets none.
+    pub fn warning_if_unknown(self, consumer: &[u8]) -> Option<String> {
+        let size = self.full_size().ok()??;
+        let is_unknown = size.has_at_most(settings::MAX_CONSUMERS.get())
+            && self.consumer(consumer).ok()?.is_none();
+        is_unknown.then(|| {
+            format!(
+                "group {} had no consumer {}, so the entries wait until one of that name reads its pending list or they are claimed",
+                shown(self.name),
+                shown(consumer)
+            )
+        })
+    }
+
     /// How many entries `consumer` holds. If there are too many consumers to list and this one
     /// holds many entries, the answer is the group's total, as an upper bound.
     pub fn held_by(self, consumer: &[u8], size: GroupSize) -> Result<u64> {

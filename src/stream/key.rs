@@ -10,6 +10,7 @@ use crate::host::{Host, KeyInfo, KeyType};
 const SAMPLED_NODES: &[u8] = b"512";
 /// The most that `MEMORY USAGE` counts for a pending entry, a consumer or a group.
 const MOST_BYTES_OF_A_PART: u64 = 1536;
+const USUAL_BYTES_OF_A_PART: u64 = 256;
 /// With more, too much of the key's memory could be either theirs or the entries'.
 const FEW_PARTS: u64 = 1000;
 
@@ -122,9 +123,23 @@ impl<'a> Stream<'a> {
         ))
     }
 
-    /// About how many bytes the entries take. The server tells that without copying them only as part
-    /// of the whole key's memory, and visits every consumer for it.
+    /// About how many bytes the entries take, erring low.
     pub fn entry_bytes(self, length: u64, groups: &[GroupInfo]) -> u64 {
+        self.bytes_beside_parts(length, groups, MOST_BYTES_OF_A_PART)
+    }
+
+    /// The same for people to read. It may err high by a little for each pending entry.
+    pub fn likely_entry_bytes(self, length: u64, groups: &[GroupInfo]) -> u64 {
+        match Amount::of_stream(0, 0, groups).pending {
+            _ if length == 0 => 0,
+            ..=FEW_PARTS => self.bytes_beside_parts(length, groups, USUAL_BYTES_OF_A_PART),
+            _ => self.entry_bytes(length, groups),
+        }
+    }
+
+    /// The server tells the entries' size without copying them only as part of the whole key's memory,
+    /// and visits every consumer for it.
+    fn bytes_beside_parts(self, length: u64, groups: &[GroupInfo], bytes_of_a_part: u64) -> u64 {
         let parts = Amount::of_stream(0, 0, groups);
         let named = parts.consumers + groups.len() as u64;
         let usage = (named <= QUICKLY_LISTED_CONSUMERS).then(|| {
@@ -134,11 +149,11 @@ impl<'a> Stream<'a> {
         let usage = usage.and_then(|reply| reply.ok()?.count().ok());
         let at_least = usage
             .unwrap_or(0)
-            .saturating_sub((parts.pending + named) * MOST_BYTES_OF_A_PART);
+            .saturating_sub((parts.pending + named) * bytes_of_a_part);
         if parts.pending + named <= FEW_PARTS {
             return at_least;
         }
-        let from_ends = self.smaller_end_bytes().saturating_mul(length);
+        let from_ends = self.end_bytes()[0].saturating_mul(length);
         from_ends.min(usage.unwrap_or(u64::MAX)).max(at_least)
     }
 

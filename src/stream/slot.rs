@@ -37,7 +37,62 @@ pub fn of(key: &[u8]) -> usize {
 /// A hash tag that falls in the slot of `key`. The key itself cannot be the tag, because it may
 /// contain braces.
 pub fn tag_for(key: &[u8]) -> u32 {
-    TAGS[of(key)]
+    tag_of(of(key))
+}
+
+pub fn tag_of(slot: usize) -> u32 {
+    TAGS[slot]
+}
+
+/// This node's place in the cluster.
+#[derive(Default)]
+pub struct Shard {
+    pub node: String,
+    /// Its slots that are not migrating, in order.
+    pub settled_slots: Vec<usize>,
+    pub migrating_slots: Vec<usize>,
+    /// The other nodes that have slots.
+    pub other_primaries: Vec<String>,
+}
+
+impl Shard {
+    pub fn read(host: &dyn Host) -> Result<Self> {
+        let reply = host.read(c"CLUSTER", &[b"NODES"])?;
+        Ok(Self::parse(&String::from_utf8_lossy(
+            reply.reader().bytes()?,
+        )))
+    }
+
+    fn parse(nodes: &str) -> Self {
+        let (mut shard, number) = (Self::default(), |text: &str| {
+            text.parse::<usize>().ok().filter(|&slot| slot < SLOTS)
+        });
+        for line in nodes.lines() {
+            let words: Vec<_> = line.split(' ').collect();
+            let [node, _, flags, _, _, _, _, _, slots @ ..] = &words[..] else {
+                continue;
+            };
+            if !flags.contains("myself") {
+                shard
+                    .other_primaries
+                    .extend(slots.first().map(|_| node.to_string()));
+                continue;
+            }
+            let migrating = slots
+                .iter()
+                .filter_map(|word| number(word.strip_prefix('[')?.split_once("->-")?.0));
+            let ranges = slots.iter().filter_map(|word| {
+                let (first, last) = word.split_once('-').unwrap_or((word, word));
+                Some(number(first)?..=number(last)?)
+            });
+            (shard.node, shard.migrating_slots) = (node.to_string(), migrating.collect());
+            shard.settled_slots = ranges
+                .flatten()
+                .filter(|slot| !shard.migrating_slots.contains(slot))
+                .collect();
+        }
+        shard
+    }
 }
 
 /// The `ASK` that the server would send for `key`, if its slot is moving to another node.

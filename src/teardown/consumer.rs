@@ -161,6 +161,9 @@ impl Task for DeleteConsumer {
         require_commands(turn.host, &[c"XGROUP", c"XACK"])?;
         self.walk = Walk::new(group.pending_range(size)?, Some(&self.consumer));
         turn.counts.orphans_dropped = self.new_owner().map(|_| 0);
+        turn.counts.warning = self
+            .new_owner()
+            .and_then(|owner| group.warning_if_unknown(owner));
         self.find(group, size, turn)
     }
 

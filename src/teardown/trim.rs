@@ -1,11 +1,13 @@
-//! `STREAM.TRIM`: removes the oldest entries that every group has read and acknowledged.
+//! `STREAM.TRIM`: removes the oldest entries that every group has read and acknowledged, as far as
+//! they are beyond the bounds.
 
 use crate::base::error::Result;
 use crate::base::pace::Deadline;
 use crate::base::value::Bytes;
 use crate::host::access::{Need, Right};
 use crate::host::require_commands;
-use crate::stored::Fields;
+use crate::rules::Retention;
+use crate::stored::{Fields, Version};
 use crate::stream::{Id, Stream};
 use crate::work::fence::true_position;
 use crate::work::jobs::{Counts, Flow, JobKind, Task, Turn};
@@ -19,6 +21,33 @@ pub struct Trimmer {
     /// The IDs still to trim. The range ends at the newest entry when the trim started, so that
     /// producers cannot keep it going.
     remaining: Option<RangeInclusive<Id>>,
+    retention: Retention,
+    /// What a dry run would have removed so far.
+    passed: u64,
+}
+
+/// The oldest entries that are beyond the bounds: the first `count`, and those before `young_from`.
+struct Surplus {
+    count: u64,
+    young_from: Id,
+}
+
+impl Surplus {
+    fn of(retention: Retention, length: u64, now_ms: u64) -> Self {
+        let without_bound = if retention.is_bounded() { 0 } else { u64::MAX };
+        Self {
+            count: retention
+                .max_length
+                .map_or(without_bound, |most| length.saturating_sub(most)),
+            young_from: retention
+                .max_age_ms
+                .map_or(Id::MIN, |ms| Id::new(now_ms.saturating_sub(ms), 0)),
+        }
+    }
+
+    fn includes(&self, place: u64, id: Id) -> bool {
+        place < self.count || id < self.young_from
+    }
 }
 
 /// The first entry that must stay, and a group that needs it.
@@ -55,8 +84,10 @@ impl Hold {
 }
 
 impl Trimmer {
-    pub fn new(stream: Stream) -> Self {
+    pub fn new(stream: Stream, retention: Retention) -> Self {
         Self {
+            retention,
+            passed: 0,
             remaining: stream.last_in(Id::MIN..=Id::MAX).map(|last| Id::MIN..=last),
         }
     }
@@ -80,18 +111,30 @@ impl Trimmer {
             return stream.listable_groups().map(|_| true);
         };
 
-        // A stream with no groups is not trimmed: nobody has acknowledged anything.
-        let Some(hold) = Hold::find(stream, first)? else {
+        let length = stream.require()?.length.saturating_sub(self.passed);
+        let surplus = Surplus::of(self.retention, length, stream.host.now_ms());
+        if !surplus.includes(0, first) {
             return Ok(true);
-        };
-        let Some(last_free) = hold.from.previous().filter(|&id| id >= first) else {
-            counts.blocked_by = Some(hold.group);
-            return Ok(true);
+        }
+        let last_free = match Hold::find(stream, first)? {
+            None if self.retention.is_bounded() => Id::MAX,
+            // With no groups nobody has acknowledged anything, so only a bound says what may go.
+            None => return Ok(true),
+            Some(hold) => match hold.from.previous().filter(|&id| id >= first) {
+                Some(last_free) => last_free,
+                None => {
+                    counts.blocked_by = Some(hold.group);
+                    return Ok(true);
+                }
+            },
         };
         let dry_run = !may_remove()?;
         let deadline = deadline.at_least(stream.host.clock().since(started));
         let (mut count, mut last) = (0, first);
         stream.visit(first..=last_free.min(*ids.end()), |entry| {
+            if !surplus.includes(count, entry.id()) {
+                return ControlFlow::Break(());
+            }
             // Reading the payloads measures what freeing them will cost. Freeing is quicker than
             // copying, so the deadline bounds both.
             if !dry_run {
@@ -104,6 +147,7 @@ impl Trimmer {
             ControlFlow::Continue(())
         });
         let removed = if dry_run {
+            self.passed += count;
             count
         } else {
             stream.trim_oldest(count)?
@@ -129,22 +173,33 @@ pub struct Trim {
 impl Trim {
     pub const KIND: JobKind = JobKind {
         form: "trim",
-        loaders: &[|fields| Ok(Box::new(Self::load_v1(fields)?))],
+        loaders: &[
+            |fields| Ok(Box::new(Self::load(fields, Retention::default())?)),
+            |fields| Ok(Box::new(Self::load(fields, Retention::load(fields)?)?)),
+        ],
     };
 
-    pub fn new(key: &[u8]) -> Self {
+    pub fn new(key: &[u8], retention: Retention) -> Self {
         Self {
             key: key.to_vec(),
-            trimmer: Trimmer { remaining: None },
+            trimmer: Trimmer {
+                remaining: None,
+                retention,
+                passed: 0,
+            },
         }
     }
 
-    fn load_v1(fields: &Fields) -> Result<Self> {
+    fn load(fields: &Fields, retention: Retention) -> Result<Self> {
         // Only the end of the stored range is used, as a trim always starts from the first entry.
         let remaining = fields.range("remaining")?.map(|ids| Id::MIN..=*ids.end());
         Ok(Self {
             key: fields.bytes("key")?.to_vec(),
-            trimmer: Trimmer { remaining },
+            trimmer: Trimmer {
+                remaining,
+                retention,
+                passed: 0,
+            },
         })
     }
 }
@@ -166,6 +221,10 @@ impl Task for Trim {
         vec![Right::Trim.on(&self.key)]
     }
 
+    fn options(&self, fields: &mut Fields) {
+        self.trimmer.retention.store(fields, Version(2));
+    }
+
     fn progress(&self, fields: &mut Fields) {
         fields.put_range("remaining", self.trimmer.remaining.clone());
     }
@@ -179,7 +238,7 @@ impl Task for Trim {
         // Refuses a stream with too many groups now, rather than as a failed job.
         stream.groups()?;
         turn.counts.total = Some(found.length);
-        self.trimmer = Trimmer::new(stream);
+        self.trimmer = Trimmer::new(stream, self.trimmer.retention);
         Ok(true)
     }
 

@@ -2,6 +2,7 @@
 //! for a client, so those checks are made here.
 
 use super::{memory, replicas};
+use crate::base::error::{Code, Result};
 use crate::host::{Host, config};
 use std::time::{Duration, Instant};
 
@@ -37,6 +38,13 @@ struct Health {
 }
 
 impl Gate {
+    /// [`Gate::hold`] as a `TRYAGAIN` error.
+    pub fn require_open(&mut self, host: &dyn Host, effect: Effect) -> Result<()> {
+        self.hold(host, effect).map_or(Ok(()), |hold| {
+            Err(Code::TryAgain.with(format!("waiting for: {hold}")))
+        })
+    }
+
     /// Why work with this effect must wait, as a word for `waiting-for`.
     pub fn hold(&mut self, host: &dyn Host, effect: Effect) -> Option<&'static str> {
         let status = host.status();

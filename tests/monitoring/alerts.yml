@@ -315,3 +315,125 @@ tests:
             exp_annotations:
               summary: The exporter cannot run STREAM.METRICS on a, so no stream there is watched
               runbook_url: docs/monitoring.md#when-metrics-are-missing
+
+  - name: failed messages are not retried
+    interval: 1m
+    input_series:
+      - *primary
+      - *replica
+      - series: safestream_group_not_retried{instance="a", stream="s", group="g"}
+        values: 1x70
+      - series: safestream_group_not_retried{instance="b", stream="s", group="g"}
+        values: 1x70
+    alert_rule_test:
+      - alertname: StreamNotRetried
+        eval_time: 9m
+      - alertname: StreamNotRetried
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, stream: s, group: g }
+            exp_annotations:
+              summary: Nobody retries the failed messages of g on s
+              runbook_url: docs/runbook.md#failed-messages-are-not-retried
+
+  - name: nobody reads a group
+    interval: 1m
+    input_series:
+      - *primary
+      - *replica
+      - series: safestream_group_abandoned{instance="a", stream="s", group="g"}
+        values: 1x70
+      - series: safestream_group_abandoned{instance="b", stream="s", group="g"}
+        values: 1x70
+    alert_rule_test:
+      - alertname: StreamGroupAbandoned
+        eval_time: 1m
+      - alertname: StreamGroupAbandoned
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, stream: s, group: g }
+            exp_annotations:
+              summary: Nobody reads g on s, and messages wait
+              runbook_url: docs/runbook.md#nobody-reads-a-group
+
+  - name: an outage fills the queue
+    interval: 1m
+    input_series:
+      - *primary
+      - *replica
+      - series: safestream_group_dead_lettering{instance="a", stream="s", group="g"}
+        values: 1x70
+      - series: safestream_group_dead_lettering{instance="b", stream="s", group="g"}
+        values: 1x70
+    alert_rule_test:
+      - alertname: StreamDeadLettering
+        eval_time: 0m
+      - alertname: StreamDeadLettering
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a, stream: s, group: g }
+            exp_annotations:
+              summary: Many messages of g on s are being dead-lettered
+              runbook_url: docs/runbook.md#an-outage-fills-the-queue
+
+  - name: a stream is never trimmed
+    interval: 1m
+    input_series:
+      - *primary
+      - *replica
+      - series: safestream_group_untrimmed_bytes{instance="a", stream="s", group="g"}
+        values: 314572800x70
+      - series: safestream_group_untrimmed_bytes{instance="b", stream="s", group="g"}
+        values: 314572800x70
+      - series: safestream_group_untrimmed_bytes{instance="a", stream="s", group="other"}
+        values: 314572800x70
+    alert_rule_test:
+      - alertname: StreamUntrimmed
+        eval_time: 59m
+      - alertname: StreamUntrimmed
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, stream: s }
+            exp_annotations:
+              summary: Nothing trims s, and a trim would free 300MiB
+              runbook_url: docs/runbook.md#a-stream-is-never-trimmed
+
+  - name: a group keeps a stream from being trimmed
+    interval: 1m
+    input_series:
+      - *primary
+      - *replica
+      - series: safestream_group_trim_blocked_bytes{instance="a", stream="s", group="g"}
+        values: 314572800x70
+      - series: safestream_group_trim_blocked_bytes{instance="b", stream="s", group="g"}
+        values: 314572800x70
+      - series: safestream_group_trim_blocked_bytes{instance="a", stream="small", group="g"}
+        values: 2000000x70
+    alert_rule_test:
+      - alertname: StreamTrimBlocked
+        eval_time: 29m
+      - alertname: StreamTrimBlocked
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, stream: s, group: g }
+            exp_annotations:
+              summary: g keeps 300MiB of s from being trimmed
+              runbook_url: docs/runbook.md#a-group-keeps-a-stream-from-being-trimmed
+
+  - name: a command looks mistyped
+    interval: 1m
+    input_series:
+      - series: safestream_likely_mistakes{instance="a"}
+        values: 3x4 4x20
+    alert_rule_test:
+      - alertname: StreamCommandLooksMistyped
+        eval_time: 4m
+      - alertname: StreamCommandLooksMistyped
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: info, instance: a }
+            exp_annotations:
+              summary: A command on a succeeded but looks mistyped
+              runbook_url: docs/runbook.md#a-command-looks-mistyped
+      - alertname: StreamCommandLooksMistyped
+        eval_time: 16m

@@ -335,3 +335,39 @@ fn figures_and_counters_follow_a_swap_without_waiting_for_the_interval() {
     let found = await_metric(&mut client, "dead_lettered|1|s|g", 2);
     assert_eq!(groups(&found), ["1|s|g", "1|s|other"]);
 }
+
+#[test]
+fn among_many_quiet_streams_it_surveys_few_and_misses_no_change() {
+    const STREAMS: i64 = 5000;
+    let server = Server::builder()
+        .module_args("monitor-interval-ms 20 metrics-max-groups 5")
+        .start();
+    let mut client = server.client();
+    client.pipeline((0..STREAMS).map(|n| format!("XGROUP CREATE s{n} g 0 MKSTREAM")));
+    await_metric(&mut client, "groups", STREAMS);
+    client.pipeline((0..10).flat_map(|n| vec![format!("XADD s{n} * n 1"); n + 1]));
+    await_metric(&mut client, "total_undelivered", 55);
+    client.pipeline((5..10).map(|n| format!("DEL s{n}")));
+    let found = await_metric(&mut client, "undelivered|0|s0|g", 1);
+    assert_eq!(
+        (found["groups"], found["total_undelivered"]),
+        (STREAMS - 5, 15)
+    );
+
+    let surveys = |client: &mut Client| {
+        let stats = client.info("commandstats");
+        stats
+            .part("cmdstat_xinfo|groups", "calls")
+            .or(stats.part("cmdstat_xinfo", "calls"))
+            .unwrap_or(0)
+    };
+    // The catalog's slow scan lists groups too, so this is for when it has ended or is between turns.
+    let mut added = 1;
+    eventually("a pass surveys a small part", || {
+        let before = surveys(&mut client);
+        added += 1;
+        client.run("XADD s0 * n 1");
+        await_metric(&mut client, "undelivered|0|s0|g", added);
+        surveys(&mut client) - before < STREAMS / 2
+    });
+}

@@ -11,6 +11,7 @@ mod policy;
 mod profile;
 mod rebuild;
 mod rows;
+mod templates;
 mod throughput;
 
 use crate::data::Fixtures;
@@ -27,7 +28,7 @@ pub struct Section {
 
 type Sections = Vec<&'static Section>;
 
-const DEFAULT: [&Section; 12] = [
+const DEFAULT: [&Section; 13] = [
     &rows::DELETE,
     &rebuild::SECTION,
     &rows::GUARD,
@@ -40,6 +41,7 @@ const DEFAULT: [&Section; 12] = [
     &instructions::SECTION,
     &policy::SECTION,
     &delivery::SECTION,
+    &templates::SECTION,
 ];
 const ON_REQUEST: [&Section; 5] = [
     &dimensions::SECTION,

@@ -19,8 +19,9 @@ mod transactions;
 
 use inflow::Inflow;
 pub use measuring::{EXPIRY_NOTICE, Measuring};
-pub use native::{Native, Words};
+pub use native::{Change, Native, Words};
 pub use scope::{Scope, Weight};
+pub use size::{NameHash, least_recorded};
 
 use crate::base::clock::Clock;
 use crate::base::settings::{GUARD_THRESHOLD, MAX_CONSUMERS};
@@ -28,9 +29,8 @@ use crate::base::value::Bytes;
 use crate::host::Shape;
 use crate::stream::QUICKLY_LISTED_CONSUMERS;
 use name_filter::NameFilter;
-use native::Change;
+
 use records::{Record, Records};
-use size::NameHash;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -198,6 +198,15 @@ impl Sizes {
 
     pub fn knows(&self, key: &[u8]) -> bool {
         self.has_record(NameHash::of(key))
+    }
+
+    /// Changes with every command that the filter sees on this name. `None` if they are not counted.
+    pub fn commands_on(&self, key: &[u8]) -> Option<u32> {
+        let records = self.records.borrow();
+        records
+            .get(NameHash::of(key))
+            .filter(|_| self.is_tracking.get())
+            .map(|record| record.commands)
     }
 
     pub fn bytes_per_entry(&self, key: &[u8]) -> u64 {

@@ -98,6 +98,7 @@ impl Size {
                     size.add_group(stream.group(&info.name), info, limit, listed_consumers)?;
                 }
                 size.groups.sort_unstable_by_key(|group| group.name);
+                size.groups.shrink_to_fit();
                 size.entry_bytes = if size.length > 0 {
                     stream.entry_bytes(size.length, groups)
                 } else {
@@ -224,5 +225,6 @@ impl Size {
             }
             is_namesake
         });
+        self.groups.shrink_to_fit();
     }
 }

@@ -13,8 +13,9 @@ use crate::base::value::Value;
 use crate::catalog::Native;
 use crate::host::fake::FakeHost;
 use crate::host::{Answer, Host};
-use crate::lease::{DeadLetterRule, Ledgers, ReadOptions, Retry, Terms};
-use crate::stored::{self, Fields, Kind};
+use crate::lease::{Ledgers, ReadOptions};
+use crate::rules::{DeadLetterRule, Retry, Terms};
+use crate::stored;
 use crate::stream::{Group, Id, Stream};
 use crate::work::Gate;
 use rand::rngs::SmallRng;
@@ -301,7 +302,9 @@ fn after_a_takeover_no_lease_runs_out_before_one_more_has_passed() {
     server.pass(10 * LEASE_MS);
     let name = server.group().into();
     server.ledgers.withdraw(0, &name);
-    server.ledgers.apply(0, &name, &server.terms, true);
+    server
+        .ledgers
+        .apply(0, &name, &server.terms, Some(server.host.now()));
     server.pass(LEASE_MS - 1);
     assert!(server.read(b"b", 1).is_empty());
     server.pass(SLACK_MS);

@@ -1,6 +1,7 @@
 //! One group with its ledger and its background work, on a fake host.
 
 use super::*;
+use crate::rules::{Policy, Rules, Source};
 
 pub struct Server {
     pub host: FakeHost,
@@ -15,9 +16,16 @@ impl Server {
         host.streams
             .borrow_mut()
             .extend([b"s".to_vec(), b"dlq".to_vec()].map(|key| (key, Default::default())));
-        let mut fields = Fields::default();
-        terms.store(&mut fields);
-        stored::replace(&host, &Kind::Policy.key_of_group(b"s", b"g"), fields).unwrap();
+        let rules = Rules {
+            terms: terms.clone(),
+            ..Rules::default()
+        };
+        let policy = Policy {
+            target: Stream::new(&host, b"s").group(b"g").into(),
+            rules,
+            source: Source::Own,
+        };
+        stored::replace(&host, &policy.state_key(), policy.stored_form().to_fields()).unwrap();
         let ledgers = Rc::new(Ledgers::new(host.clock, true));
         let server = Self {
             deliveries: Deliveries::new(ledgers.clone()),
@@ -25,9 +33,12 @@ impl Server {
             ledgers,
             terms,
         };
-        server
-            .ledgers
-            .apply(0, &server.group().into(), &server.terms, is_takeover);
+        server.ledgers.apply(
+            0,
+            &server.group().into(),
+            &server.terms,
+            is_takeover.then(|| server.host.now()),
+        );
         server
     }
 

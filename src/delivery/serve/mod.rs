@@ -11,7 +11,8 @@ use crate::base::counters::READS_NOT_SERVED;
 use crate::base::error::{Error, Result};
 use crate::base::value::Value;
 use crate::host::{Answer, Caller, Host};
-use crate::lease::{Ledger, Ledgers, Origin, Terms};
+use crate::lease::{Ledger, Ledgers, Origin};
+use crate::rules::Terms;
 use crate::stream::{Group, Handed, Stream, summarize_read};
 use std::rc::Rc;
 

@@ -6,6 +6,11 @@ use crate::stream::Id;
 
 impl Serving<'_> {
     pub(super) fn record(mut self) {
+        if self.ledgers.attention.is_wanted() {
+            for (number, ..) in self.handed.iter().filter(|(.., handed)| handed.count > 0) {
+                self.ledgers.attention.note_traffic(self.parts[*number].key);
+            }
+        }
         self.handed.retain(|(_, origin, handed)| {
             handed.count > 0 && !(self.read.options.no_ack && *origin == Origin::New)
         });

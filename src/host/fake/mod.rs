@@ -204,6 +204,10 @@ impl Host for FakeHost {
     fn filled_databases(&self) -> Vec<Db> {
         vec![0]
     }
+    fn templates(&self) -> Option<std::rc::Rc<dyn std::any::Any>> {
+        None
+    }
+
     fn known_shape(&self, _: &[u8]) -> Option<Shape> {
         None
     }

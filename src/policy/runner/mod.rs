@@ -1,16 +1,15 @@
 //! Schedules one policy's work. Each duty has its own due time, so a long sweep delays no alert.
 //!
-//! A review comes at a fixed period. It reads the stored policy again, checks that the group
-//! exists, and wakes the duties that are waiting for it.
+//! A review works the policy out again, checks that the group exists, and wakes the duties that are
+//! waiting for it. It follows the commands on the stream, and for a stored policy a fixed period too.
 
-use super::duty::{Duty, DutyTurn, Next};
-use super::rules::{Activity, Policy};
+use super::duties::{self, Duty, DutyTurn, Next};
 use crate::base::error::{Code, Error, Result};
 use crate::base::pace::Deadline;
 use crate::base::text::shown;
-use crate::base::value::Value;
+
 use crate::host::{Host, Level};
-use crate::lease::Ledger;
+use crate::rules::{Activity, Policy, Source};
 use crate::work::{Gate, Place};
 use std::time::{Duration, Instant};
 
@@ -19,8 +18,9 @@ const RETRY: Duration = Duration::from_millis(250);
 
 struct ScheduledDuty {
     duty: Box<dyn Duty>,
-    /// `None` while it waits for a review.
     due: Option<Instant>,
+    /// Whether a review gives it a turn at once.
+    awaits_review: bool,
     /// Why its last turn failed.
     error: Option<Error>,
 }
@@ -30,6 +30,7 @@ impl ScheduledDuty {
         let waiting = |duty| Self {
             duty,
             due: None,
+            awaits_review: true,
             error: None,
         };
         duties.into_iter().map(waiting).collect()
@@ -38,7 +39,7 @@ impl ScheduledDuty {
 
 pub struct PolicyRunner {
     policy: Policy,
-    activity: Activity,
+    pub activity: Activity,
     duties: Vec<ScheduledDuty>,
     /// `None` once the stored form has gone.
     review_due: Option<Instant>,
@@ -51,7 +52,7 @@ pub struct PolicyRunner {
 impl PolicyRunner {
     pub fn new(policy: Policy, serving_since: Instant, now: Instant) -> Self {
         Self {
-            duties: ScheduledDuty::all(policy.duties()),
+            duties: ScheduledDuty::all(duties::of(&policy.rules)),
             policy,
             activity: Activity::default(),
             review_due: Some(now),
@@ -63,16 +64,36 @@ impl PolicyRunner {
 
     /// Starts afresh if the rules differ, and answers whether they do.
     pub fn update(&mut self, policy: Policy, now: Instant) -> bool {
-        let has_changed = policy != self.policy;
-        if has_changed {
-            let mut activity = std::mem::take(&mut self.activity);
-            activity.follow_change(&self.policy, &policy);
-            *self = Self {
-                activity,
-                ..Self::new(policy, self.serving_since, now)
-            };
+        if policy.rules == self.policy.rules {
+            self.policy = policy;
+            return false;
         }
-        has_changed
+        // The totals stay when a policy is replaced. A new alert limit is announced afresh.
+        let mut activity = std::mem::take(&mut self.activity);
+        activity.is_alerting &= self.policy.rules.alert == policy.rules.alert;
+        activity.trim_blocked_by = None;
+        *self = Self {
+            activity,
+            ..Self::new(policy, self.serving_since, now)
+        };
+        true
+    }
+
+    pub fn review_at(&mut self, at: Instant) {
+        self.review_due = self.review_due.map(|due| due.min(at));
+    }
+
+    /// Whether every duty has finished, and waits for a command or for time to pass.
+    pub fn is_at_rest(&self) -> bool {
+        self.held_up().is_none() && self.duties.iter().all(|scheduled| scheduled.awaits_review)
+    }
+
+    /// When time alone gives a duty something to do.
+    pub fn duty_due(&self) -> Option<Instant> {
+        self.duties
+            .iter()
+            .filter_map(|scheduled| scheduled.due)
+            .min()
     }
 
     pub fn held_up(&self) -> Option<&str> {
@@ -86,15 +107,6 @@ impl PolicyRunner {
         error.map(Error::message).or_else(limit)
     }
 
-    pub fn describe(&self, policy: &Policy, ledger: Option<&Ledger>) -> Value {
-        let of_reads = ledger.and_then(Ledger::held_up);
-        policy.describe(
-            Some(&self.activity),
-            ledger,
-            self.held_up().or(of_reads.as_deref()),
-        )
-    }
-
     pub fn policy(&self) -> &Policy {
         &self.policy
     }
@@ -106,11 +118,14 @@ impl PolicyRunner {
 
     /// `None` once its stored form has gone.
     pub fn due(&self) -> Option<Instant> {
-        let duties = self.duties.iter().filter_map(|scheduled| scheduled.due);
-        Some(duties.fold(self.review_due?, Instant::min))
+        Some(
+            self.duty_due()
+                .into_iter()
+                .fold(self.review_due?, Instant::min),
+        )
     }
 
-    /// Does the review, or one page of a duty, whichever has waited longest.
+    /// Does the review, or one page of a duty, whichever has waited longest. True after a review.
     pub fn work(
         &mut self,
         host: &dyn Host,
@@ -118,7 +133,7 @@ impl PolicyRunner {
         deadline: Deadline,
         place: &Place,
         review_period: Duration,
-    ) {
+    ) -> bool {
         let earlier = |scheduled: &&mut ScheduledDuty| {
             scheduled.due.is_some() && scheduled.due < self.review_due
         };
@@ -130,7 +145,7 @@ impl PolicyRunner {
         else {
             self.review_error = self.review(host, place).err();
             self.review_due = self.review_due.map(|_| host.now() + review_period);
-            return;
+            return true;
         };
         let serving_for = host.clock().since(self.serving_since);
         let mut turn = DutyTurn {
@@ -143,18 +158,24 @@ impl PolicyRunner {
         };
         let outcome = scheduled.duty.work(&mut turn, &mut self.activity);
         scheduled.due = match &outcome {
-            Ok(Next::After(rest)) => Some(host.now() + *rest),
+            Ok(Next::After(rest) | Next::AfterNextReviewOr(rest)) => Some(host.now() + *rest),
             Err(error) if error.is(Code::TryAgain) => Some(host.now() + RETRY),
             Ok(Next::AfterNextReview) | Err(_) => None,
         };
+        scheduled.awaits_review =
+            scheduled.due.is_none() || matches!(outcome, Ok(Next::AfterNextReviewOr(_)));
         scheduled.error = outcome.err();
+        false
     }
 
     fn review(&mut self, host: &dyn Host, place: &Place) -> Result<()> {
-        let stored = Policy::load(host, &place.key);
+        let stored = Policy::with_state_key(self.policy.target.on(host), &place.key);
         let Some(policy) = stored.map_err(|cause| self.stop_if_unreadable(host, place, cause))?
         else {
             self.review_due = None;
+            if self.policy.source != Source::Own {
+                return Ok(());
+            }
             let (key, group) = (
                 shown(&self.policy.target.key),
                 shown(&self.policy.target.group),
@@ -168,10 +189,16 @@ impl PolicyRunner {
         };
         self.update(policy, host.now());
         self.is_unreadable = false;
-        self.policy.target.on(host).require_exists()?;
+        if self.policy.source == Source::Own {
+            self.policy.target.on(host).require_exists()?;
+        }
         let now = host.now();
-        for scheduled in &mut self.duties {
-            scheduled.due.get_or_insert(now);
+        for scheduled in self
+            .duties
+            .iter_mut()
+            .filter(|scheduled| scheduled.awaits_review)
+        {
+            scheduled.due = Some(now);
         }
         Ok(())
     }
@@ -182,7 +209,7 @@ impl PolicyRunner {
         }
         self.is_unreadable = true;
         for scheduled in &mut self.duties {
-            scheduled.due = None;
+            (scheduled.due, scheduled.awaits_review) = (None, true);
         }
         let (key, cause) = (shown(&place.key), cause.message());
         let error = Error::new(format!("the stored policy {key} cannot be read: {cause}"));

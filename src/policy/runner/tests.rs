@@ -4,9 +4,9 @@ use crate::base::error::{Code, Error, Result};
 use crate::base::pace::Deadline;
 use crate::host::Host;
 use crate::host::fake::FakeHost;
-use crate::policy::duty::{Duty, DutyTurn, Next};
-use crate::policy::rules::Activity;
-use crate::policy::{Policy, SET_ARGS};
+use crate::policy::duties::{Duty, DutyTurn, Next};
+use crate::policy::{SET_ARGS, parse_policy};
+use crate::rules::Activity;
 use crate::stored;
 use crate::stream::Stream;
 use crate::work::{Gate, Place};
@@ -44,9 +44,9 @@ impl Scene {
             .map(str::as_bytes)
             .collect();
         let args = Args::parse(SET_ARGS, &words).unwrap();
-        let policy = Policy::parse(Stream::new(&host, b"s").group(b"g"), &args).unwrap();
+        let policy = parse_policy(Stream::new(&host, b"s").group(b"g"), &args).unwrap();
         let place = Place::new(0, &policy.state_key());
-        stored::replace(&host, &place.key, policy.to_fields()).unwrap();
+        stored::replace(&host, &place.key, policy.stored_form().to_fields()).unwrap();
         let runner = PolicyRunner::new(policy, host.now(), host.now());
         Self {
             host,
@@ -92,15 +92,17 @@ impl Scene {
 
 #[test]
 fn each_duty_keeps_its_own_time() {
-    let (mut scene, [periodic, reviewed, held, failing]) = Scene::with_duties([
+    let (mut scene, [periodic, reviewed, timed, held, failing]) = Scene::with_duties([
         Ok(Next::After(MS * 700)),
         Ok(Next::AfterNextReview),
+        Ok(Next::AfterNextReviewOr(MS * 600)),
         Err(Code::TryAgain.with("held")),
         Err(Error::new("broken")),
     ]);
     scene.run_for(MS * 2200);
     assert_eq!(periodic.take(), [0, 700, 1400, 2100]);
     assert_eq!(reviewed.take(), [0, 1000, 2000]);
+    assert_eq!(timed.take(), [0, 600, 1000, 1600, 2000]);
     assert!(
         held.take()
             .into_iter()
@@ -125,7 +127,7 @@ fn duties_wait_while_the_group_is_missing() {
 fn a_policy_of_a_newer_version_stops_every_duty_and_is_logged_once() {
     let (mut scene, [turns]) = Scene::with_duties([Ok(Next::After(MS * 600))]);
     scene.run_for(MS * 100);
-    scene.set_stored("version", "3");
+    scene.set_stored("version", "99");
     scene.run_for(MS * 3000);
     assert_eq!(turns.take(), [0, 600]);
     assert_eq!(scene.host.log.take().len(), 1);

@@ -7,13 +7,13 @@ pub use order::{Delivery, RedriveOrder};
 
 use super::Quota;
 use super::dead_letter::require_second_stream;
-use super::selection::{LARGEST_PAGE, Verdict};
+use super::selection::{LARGEST_PAGE, Verdict, warning_if_missing};
 use crate::base::counters;
 use crate::base::error::Result;
 use crate::base::pace::Pacer;
 use crate::host::access::Need;
 use crate::host::require_commands;
-use crate::lease::Terms;
+use crate::rules::Terms;
 use crate::stored::{self, Fields};
 use crate::stream::{Group, Id, Stream};
 use crate::work::jobs::{EntryLock, Flow, JobKind, SkipCause, Task, Turn};
@@ -73,7 +73,7 @@ impl Redrive {
     fn only_page<'a>(&self, group: Group<'a>) -> Result<Option<OnlyPage<'a>>> {
         let read = || {
             Ok(OnlyPage {
-                has_retry_rule: Terms::stored_for(group)?.retry.is_some(),
+                has_retry_rule: Terms::of(group)?.retry.is_some(),
                 may_append: self.may_append,
                 others: OtherGroups::read(group)?,
             })
@@ -141,6 +141,10 @@ impl Task for Redrive {
         }
         let (ids, total) = self.order.selection.span(queue)?;
         self.remaining = Some(ids);
+        turn.counts.warning = warning_if_missing(queue).or_else(|| match &self.order.delivery {
+            Delivery::To(consumer) => group.warning_if_unknown(consumer),
+            _ => None,
+        });
         (turn.counts.total, turn.counts.skipped) = (Some(total), Some(0));
         Ok(true)
     }

@@ -16,6 +16,9 @@ use std::time::{Duration, Instant};
 const LONGEST_TIMER: Duration = Duration::from_millis(100);
 /// How long a lane rests after a panic, so that it cannot fill the log.
 const PANIC_REST: Duration = Duration::from_secs(1);
+/// The most that a slice is charged beyond its CPU time. A machine that freezes in a slice must not then
+/// stop deliveries for many times as long.
+const LONGEST_WAIT_CHARGED: Duration = Duration::from_millis(5);
 /// Urgent measurements may take this many microseconds a second without waiting for the budget. The
 /// guard must know a stream's size before the client's next command.
 const URGENT_US_PER_SECOND: u64 = 20_000;
@@ -31,6 +34,7 @@ enum Lane {
     Leftovers,
     Monitor,
     Deliveries,
+    Censuses,
 }
 
 pub struct Schedule {
@@ -38,7 +42,7 @@ pub struct Schedule {
     load: Load,
     urgent_time: Throttle,
     /// Every lane, with the next to go in front.
-    lanes: [Lane; 8],
+    lanes: [Lane; 9],
     resting_until: BTreeMap<Lane, Instant>,
 }
 
@@ -51,6 +55,7 @@ impl Schedule {
             urgent_time: Throttle::new(URGENT_US_PER_SECOND, Duration::from_secs(1)),
             lanes: [
                 Jobs, Queries, Policies, Discovery, Measuring, Leftovers, Monitor, Deliveries,
+                Censuses,
             ],
             resting_until: BTreeMap::new(),
         }
@@ -74,6 +79,7 @@ impl Runtime {
             Lane::Leftovers => self.leftovers.due(),
             Lane::Monitor => self.monitor.due(),
             Lane::Deliveries => self.deliveries.due(),
+            Lane::Censuses => self.sources.censuses.due(),
         };
         due.map(|due| self.schedule.after_rest(lane, due))
     }
@@ -102,6 +108,7 @@ impl Runtime {
             }
             Lane::Monitor => self.monitor.work(host, deadline),
             Lane::Deliveries => self.deliveries.work(host, &mut self.gate, deadline),
+            Lane::Censuses => self.sources.censuses.work(host, deadline),
         }
     }
 
@@ -166,7 +173,10 @@ impl Runtime {
             let cpu = host.thread_cpu_time().saturating_sub(cpu_before);
             let ended = host.now();
             let replication = cost::replication(host.arguments_written());
-            self.charge(ended, ended - started + replication);
+            self.charge(
+                ended,
+                (ended - started).min(cpu + LONGEST_WAIT_CHARGED) + replication,
+            );
             count_slice(ended - started, cpu);
         }
         self.jobs.deliver_answers(host);

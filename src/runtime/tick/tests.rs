@@ -7,7 +7,7 @@ use crate::base::value::Value;
 use crate::catalog::Event;
 use crate::host::fake::FakeHost;
 use crate::host::{Caller, Host, Status, Waiter};
-use crate::policy::Policy;
+use crate::rules::Policy;
 use crate::runtime::Runtime;
 use crate::work::jobs::fake::FakeTask;
 use crate::work::{Query, Wake};

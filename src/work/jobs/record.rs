@@ -97,6 +97,8 @@ pub struct Counts {
     pub skipped_because: BTreeMap<SkipCause, u64>,
     /// Why a job that may rebuild does not.
     pub paced_because: Option<String>,
+    /// Why the request looks mistyped.
+    pub warning: Option<String>,
 }
 
 impl Counts {
@@ -220,6 +222,7 @@ impl Record {
             "skipped-because" => Value::Map(causes.collect()),
             "method" => self.method.word(),
             "paced-because" => self.counts.paced_because.as_deref(),
+            "warning" => self.counts.warning.as_deref(),
         }
     }
 

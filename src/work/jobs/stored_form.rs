@@ -126,6 +126,7 @@ impl StoredJob {
                 orphans_dropped: fields.optional_number("orphans-dropped")?,
                 blocked_by: None,
                 paced_because: None,
+                warning: None,
                 skipped_because,
             },
             task,

@@ -52,7 +52,7 @@ const NONSENSE: [&[u8]; 8] = [
 ];
 
 /// `K`, `G` and `C` stand for a key, a group and a consumer.
-const NATIVE: [&str; 39] = [
+const NATIVE: [&str; 40] = [
     "XADD K * f v",
     "XADD K * f v f v",
     "XADD K MAXLEN 50 * dlq:source x",
@@ -75,6 +75,7 @@ const NATIVE: [&str; 39] = [
     "XGROUP DELCONSUMER K G C",
     "XGROUP DESTROY K G",
     "XTRIM K MAXLEN 5",
+    "STREAM.TEMPLATE SET t * * RETRY 1 BACKLOG REPLAY DLQ :q MAXDELIVERIES 3 TRIM MAXLEN 5 REAP 1",
     "DEL K K",
     "UNLINK K",
     "RENAME K K",

@@ -88,6 +88,9 @@ fn send(client: &mut Client, generator: &mut Generator, commands: u64) -> (u64, 
 fn come_to_rest(client: &mut Client, setup: Setup) {
     for db in 0..setup.databases() {
         call!(client, "SELECT", db);
+        for template in client.run("STREAM.TEMPLATE LIST").items() {
+            call!(client, "STREAM.TEMPLATE", "DEL", template["name"]);
+        }
         for policy in client.run("STREAM.POLICY LIST").items() {
             call!(
                 client,

@@ -215,6 +215,8 @@ fn every_command_in_the_table_has_a_test_of_its_rights() {
         .collect();
     // These touch no data, and the second is in debug builds only.
     let is_exempt = |name: &str| name.ends_with("help") || name == "stream.fault";
+    // These take patterns, and `policy/templates/rights.rs` tests them.
+    let is_exempt = |name: &str| is_exempt(name) || name.starts_with("stream.template");
     // The guard's own tests cover most stand-ins.
     for command in commands::all().filter(|command| {
         !is_exempt(command.name) && commands::native_with_same_keys(command).is_none()

@@ -1,8 +1,9 @@
 //! `STREAM.DOCTOR` and `STREAM.AUDIT`.
 
 use testkit::fixture::{Group, Rdb, Stream, incident};
-use testkit::{Client, Reply, Server, call};
+use testkit::{Reply, Server, call, eventually};
 
+use super::{report_words, suggestions};
 use crate::support::callers::login;
 use crate::support::checks::{assert_mentions, everything};
 use crate::support::cli::paste;
@@ -10,7 +11,7 @@ use crate::support::jobs::JobControl;
 use crate::support::queue::{HOUR_MS, SIZE, queue, serving};
 use crate::support::scene::{READ, Scene, findings};
 
-/// Between them, these have every finding but `sample-unreliable`.
+/// Between them, these have every finding that needs no policy and no large entries, but `sample-unreliable`.
 fn troubles(name: &[u8]) -> [Stream; 4] {
     let working = Scene::default().consumer([name, b"+"].concat(), 0);
     let failing = working.clone().holding(READ - 150..READ, 1000, 3);
@@ -28,10 +29,12 @@ fn troubles(name: &[u8]) -> [Stream; 4] {
     ]
 }
 
-fn suggestions(report: &str) -> Vec<&str> {
-    let is_command = |line: &&str| line.starts_with("STREAM.") || line.starts_with("PERSIST ");
-    let indented = report.lines().filter(|line| line.starts_with("       "));
-    indented.map(str::trim_start).filter(is_command).collect()
+/// `Debug` cuts a long text short.
+fn in_full(answer: Reply) -> String {
+    match answer {
+        Reply::Bytes(_) => answer.text(),
+        _ => format!("{answer:?}"),
+    }
 }
 
 #[test]
@@ -73,6 +76,13 @@ fn every_suggestion_pastes_into_redis_cli_whatever_the_names_and_destroys_nothin
                 }
             }
             assert!(everything(&mut client) == before, "{report}");
+            for advice in report.split("]\n").skip(1) {
+                let removes = |command: &&str| command.contains(" DRYRUN");
+                assert!(
+                    !suggestions(advice).first().is_some_and(removes),
+                    "{advice}"
+                );
+            }
             reports += &report;
         }
         let codes = "never-acked dead-consumer downstream-failing poison orphans abandoned-group \
@@ -130,22 +140,12 @@ fn the_report_suggests_a_rebuild_for_what_is_too_large_for_anything_else() {
 #[test]
 fn the_report_says_so_when_there_is_nothing_to_do() {
     let (_server, mut client) = serving(&Scene::busy().stream("g"));
-    client.run("XADD plain * a 1");
-    for (command, verdict) in [
-        ("STREAM.DOCTOR s", "healthy"),
-        ("STREAM.DOCTOR", "healthy"),
-        ("STREAM.DOCTOR plain", "no consumer groups"),
-    ] {
+    for (command, verdict) in [("STREAM.DOCTOR s", "healthy"), ("STREAM.DOCTOR", "healthy")] {
         let report = client.run(command).text();
         assert!(report.contains(verdict) && suggestions(&report).is_empty());
     }
     client.run("SELECT 1");
     assert_mentions(&client.run("STREAM.DOCTOR").text(), &["no stream"]);
-}
-
-fn report_words(client: &mut Client, command: &str) -> String {
-    let report = client.run(command).text();
-    report.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 #[test]
@@ -166,7 +166,7 @@ fn the_report_names_a_paused_deletion_and_the_fence_that_it_holds() {
     assert_mentions(&report, &[of_group, r#"safedel on "secret": paused"#]);
 
     let mut restricted = login(&server, "eu", "~s +@all");
-    assert!(!format!("{:?}", restricted.ask("STREAM.DOCTOR")).contains("secret"));
+    assert!(!in_full(restricted.ask("STREAM.DOCTOR")).contains("secret"));
     client.run("SELECT 1");
     assert!(!report_words(&mut client, "STREAM.DOCTOR").contains("Jobs"));
 }
@@ -197,7 +197,7 @@ fn a_sampled_report_hedges_its_counts_and_warns_before_a_purge_drops_poison() {
     );
     assert_mentions(
         &report_words(&mut client, "STREAM.DOCTOR fresh"),
-        &["1 entry and"],
+        &["holds 1 entry in"],
     );
 }
 
@@ -230,7 +230,10 @@ fn the_audit_ranks_the_groups_of_this_database() {
     let audit = client.run("STREAM.AUDIT");
     assert_eq!(keys(&audit), "us:largest eu:large us:dead eu:healthy");
     let fields = "key group length pending consumer-count del-stall-estimate-ms findings";
-    assert_eq!(audit[0].names().join(" "), fields);
+    assert_eq!(
+        audit[0].names().join(" "),
+        format!("{fields} undelivered oldest-age-ms dead-letters memory-estimate")
+    );
     let stats = client.run("STREAM.PENDINGSTATS us:largest stlm");
     for name in fields.split(' ').skip(1) {
         assert_eq!(audit[0][name], stats[name], "{name}");
@@ -257,6 +260,54 @@ fn the_audit_ranks_the_groups_of_this_database() {
 }
 
 #[test]
+fn the_audit_ranks_by_any_figure_and_then_lists_streams_without_groups() {
+    let (_server, mut client) = serving(&queue(20));
+    client.run("STREAM.POLICY SET s g DLQ dlq MAXDELIVERIES 5 IDLE 60000");
+    Scene::busy()
+        .holding(9000..9999, 0, 1)
+        .stream("g")
+        .restore(&mut client, "pending");
+    Scene::working()
+        .undelivered(700, 0)
+        .stream("g")
+        .restore(&mut client, "undelivered");
+    call!(client, "XADD", "bulky", "*", "n", "x".repeat(3 << 20));
+    eventually("there are dead letters", || client.run("XLEN dlq") == 4);
+    for (order, field, first, rows) in [
+        ("pending", "pending", "pending", 4),
+        ("UNDELIVERED", "undelivered", "undelivered", 4),
+        ("age", "oldest-age-ms", "s", 4),
+        ("stall", "del-stall-estimate-ms", "pending", 4),
+        ("memory", "memory-estimate", "bulky", 6),
+        ("dead-letters", "dead-letters", "s", 6),
+    ] {
+        let audit = client.run(format!("STREAM.AUDIT BY {order}"));
+        let figures = audit
+            .items()
+            .iter()
+            .rev()
+            .map(|row| (!row[field].is_nil()).then(|| row[field].int()));
+        assert!(
+            figures.is_sorted() && audit.items().len() == rows,
+            "{order}: {audit:?}"
+        );
+        assert!(
+            audit[0]["key"] == first || order == "stall",
+            "{order}: {audit:?}"
+        );
+    }
+    let bulky = &client.run("STREAM.AUDIT BY memory TOP 1")[0];
+    assert!(
+        bulky["group"].is_nil() && (3 << 20..5 << 20).contains(&bulky["memory-estimate"].int())
+    );
+    let queue = &client.run("STREAM.AUDIT BY dead-letters")[1];
+    assert!(
+        queue["key"] == "dlq" && queue["dead-letters"] == 4,
+        "{queue:?}"
+    );
+}
+
+#[test]
 fn a_stream_being_deleted_is_not_reported() {
     let (_server, mut client) = serving(&queue(SIZE));
     client.start_paused("STREAM.SAFEDEL s");
@@ -270,7 +321,7 @@ fn neither_shows_a_key_that_the_caller_may_not_read() {
     let mut client = login(&server, "eu", "~s +@all");
     assert!(client.fail("STREAM.DOCTOR secret").starts_with("NOPERM"));
     for command in ["STREAM.AUDIT", "STREAM.DOCTOR"] {
-        let answer = format!("{:?}", client.ask(command));
+        let answer = in_full(client.ask(command));
         assert!(!answer.contains("secret"), "{answer}");
         assert!(answer.contains("other") || !admin.has_acl_checks());
     }

@@ -304,9 +304,12 @@ fn exact_takes_no_more_memory_for_a_list_ten_times_as_long() {
 
 fn waiting_for_exact() -> (Server, Client) {
     let setup = slow().module_args("monitor-interval-ms 0");
-    let server = setup.rdb(&queue(10 * SIZE).rdb("s")).start();
+    // From Redis 8.6, a list this long loads slowly unless it is in order of delivery time, as this one is.
+    let server = setup
+        .rdb(&testkit::fixture::incident(100_000).rdb("s"))
+        .start();
     server.client().await_discovery();
-    let (caller, _) = blocked_on(&server, "STREAM.PENDINGSTATS s g EXACT");
+    let (caller, _) = blocked_on(&server, "STREAM.PENDINGSTATS s stlm EXACT");
     (server, caller)
 }
 
@@ -325,7 +328,7 @@ fn exact_stops_when_its_caller_disconnects() {
 #[test]
 fn exact_does_not_mix_a_group_with_its_successor_of_the_same_name() {
     let (server, mut caller) = waiting_for_exact();
-    let replace = ["RENAME s old", "XGROUP CREATE s g $ MKSTREAM"];
+    let replace = ["RENAME s old", "XGROUP CREATE s stlm $ MKSTREAM"];
     server.client().atomically(replace);
     assert!(caller.read().error().is_some());
 }

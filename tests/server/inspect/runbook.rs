@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use testkit::fixture::{Group, Stream};
-use testkit::{Client, Server, eventually, paths};
+use testkit::fixture::{Entry, Group, Stream};
+use testkit::{Client, Id, Server, eventually, paths};
 
 use crate::support::checks::assert_mentions;
 use crate::support::cli::paste;
@@ -221,6 +221,96 @@ fn threshold(drill: &mut Drill) {
     assert_mentions(&drill.follow(), &["idle-ms", "stuck"]);
 }
 
+fn not_retried(drill: &mut Drill) {
+    drill.given_group(Scene::busy().holding([5], HOUR_MS, 1), "not-retried");
+    if drill.client.is_at_least(7, 0) {
+        drill.follow();
+        let again = drill
+            .client
+            .run("XREADGROUP GROUP billing worker-1 BLOCK 0 STREAMS orders >");
+        assert_eq!((again[0][1].items().len(), &*drill.findings()), (1, ""));
+    }
+}
+
+fn stopped(drill: &mut Drill) {
+    drill.given_group(
+        Scene::default()
+            .consumer("worker-1", 45_000)
+            .undelivered(21_450, 45_000),
+        "abandoned-group",
+    );
+    assert_mentions(&drill.follow(), &["abandoned-group", "worker-1"]);
+}
+
+fn outage(drill: &mut Drill) {
+    drill.given(
+        Scene::working()
+            .holding(0..150, HOUR_MS, 9)
+            .stream("billing"),
+    );
+    drill
+        .client
+        .run("STREAM.POLICY SET orders billing DLQ {orders}:dlq MAXDELIVERIES 5 IDLE 60000");
+    eventually("all are dead", || drill.pending() == 0);
+    assert_eq!(drill.findings(), "dead-lettering");
+    drill.follow();
+    assert_eq!(
+        (
+            drill.client.run("XLEN {orders}:dlq").int(),
+            &*drill.findings()
+        ),
+        (0, "")
+    );
+}
+
+/// 40 MiB, which the group `billing` has finished.
+fn bulky() -> Stream {
+    let entry = |n| Entry::new(Id::new(n + 1, 0), [("body", "x".repeat(1 << 20))]);
+    Stream::new()
+        .entries(40, entry)
+        .group(Group::new("billing").last_delivered(Id::new(40, 0)))
+}
+
+fn untrimmed(drill: &mut Drill) {
+    drill.given(bulky());
+    drill.client.run("XADD log:eu 1 n 1");
+    assert_mentions(&drill.findings(), &["untrimmed"]);
+    drill.follow();
+    eventually("both are trimmed", || {
+        drill
+            .client
+            .pipeline(["XLEN orders", "XLEN log:eu"])
+            .iter()
+            .all(|length| *length == 0)
+    });
+}
+
+fn trim_blocked(drill: &mut Drill) {
+    drill.given(bulky().group(Group::new("audit")));
+    assert_mentions(&drill.follow(), &["trim-blocked"]);
+    assert_eq!(drill.client.run("XLEN orders"), 0);
+}
+
+fn mistyped(drill: &mut Drill) {
+    drill.given(
+        Scene::busy()
+            .stopped("worker-4", 0..40, HOUR_MS)
+            .stream("billing"),
+    );
+    drill
+        .client
+        .complete("STREAM.SAFEDEL orders GROUP billing CONSUMER worker-4 HANDOVER wroker-2");
+    assert_mentions(&drill.follow(), &["likely-mistake", "wroker-2"]);
+    assert_eq!(
+        drill
+            .client
+            .run("XPENDING orders billing - + 99 worker-2")
+            .items()
+            .len(),
+        50
+    );
+}
+
 fn roll_back(drill: &mut Drill) {
     drill.client.pipeline([
         "XGROUP CREATE orders billing $ MKSTREAM",
@@ -257,6 +347,12 @@ fn every_sections_commands_run_and_cure_its_trouble() {
             "A slow command was logged" => slow_command,
             "Choosing an idle threshold" => threshold,
             "Rolling a takeover back" => roll_back,
+            "Failed messages are not retried" => not_retried,
+            "Nobody reads a group" => stopped,
+            "An outage fills the queue" => outage,
+            "A stream is never trimmed" => untrimmed,
+            "A group keeps a stream from being trimmed" => trim_blocked,
+            "A command looks mistyped" => mistyped,
             _ if commands.is_empty() => continue,
             _ => panic!("no scenario runs the commands under {heading:?}"),
         };

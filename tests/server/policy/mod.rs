@@ -5,6 +5,7 @@ mod commands;
 mod durability;
 mod duties;
 mod targets;
+mod templates;
 
 use testkit::{Client, Reply, Server, ServerBuilder, eventually, eventually_some};
 

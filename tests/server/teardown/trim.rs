@@ -1,6 +1,6 @@
 //! `STREAM.TRIM`.
 
-use testkit::fixture::Group;
+use testkit::fixture::{Entry, Group, Stream};
 use testkit::{Client, Id, Server, call, now_ms};
 
 use crate::support::jobs::JobControl;
@@ -119,4 +119,40 @@ fn a_trim_up_to_a_deleted_entry_leaves_a_file_that_loads() {
     assert_eq!(client.complete("STREAM.TRIM s")["affected"], 2);
     assert_eq!(client.run("XINFO STREAM s")["radix-tree-keys"], 0);
     client.run("DEBUG RELOAD");
+}
+
+#[test]
+fn bounds_remove_only_what_is_beyond_them_and_finished() {
+    let now = now_ms();
+    // Entry n is 100 - n hours old, less a half.
+    let aged_id = move |n: u64| Id::new(now + HOUR_MS / 2 - (100 - n) * HOUR_MS, 0);
+    let aged = Stream::new().entries(100, move |n| Entry::new(aged_id(n), [("n", "1")]));
+    let read_60 = aged
+        .clone()
+        .group(Group::new("g").last_delivered(aged_id(59)));
+    let (_server, mut client) = serving(&aged);
+    let hours = |hours: u64| format!("MAXAGE {}", hours * HOUR_MS);
+    for (stream, bounds, left, is_blocked) in [
+        (&aged, String::new(), 100, false),
+        (&aged, "MAXLEN 30".into(), 30, false),
+        (&aged, "MAXLEN 0".into(), 0, false),
+        (&aged, hours(20), 20, false),
+        (&aged, format!("MAXLEN 30 {}", hours(20)), 20, false),
+        (&aged, format!("MAXLEN 10 {}", hours(20)), 10, false),
+        (&aged, format!("MAXLEN 500 MAXAGE {}", i64::MAX), 100, false),
+        (&read_60, "MAXLEN 70".into(), 70, false),
+        (&read_60, "MAXLEN 10".into(), 40, true),
+        (&read_60, hours(1), 40, true),
+    ] {
+        stream.replace(&mut client, "s");
+        for dry_run in ["DRYRUN", ""] {
+            let record = client.complete(format!("STREAM.TRIM s {bounds} {dry_run}"));
+            assert_eq!(
+                (record["affected"].int(), record["blocked-by"] == "g"),
+                (100 - left, is_blocked),
+                "{bounds}"
+            );
+        }
+        assert_eq!(client.run("XLEN s"), left, "{bounds}");
+    }
 }

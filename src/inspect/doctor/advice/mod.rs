@@ -1,22 +1,25 @@
-//! For each finding: what it means, the evidence, and what to type next. Whatever removes or
-//! moves something is suggested with `DRYRUN`.
+//! For each finding: what it means, the evidence, and what to type next. The first step only
+//! looks, and whatever removes or moves something is suggested with `DRYRUN`.
 
+mod failures;
 mod stalls;
+mod trimming;
+
+pub use trimming::on_groupless;
 
 use super::{NOT_REDELIVERED, with_uncertainty};
 use crate::base::settings::GUARD_THRESHOLD;
 use crate::base::text::{argument, count, duration, entries, shown};
-use crate::inspect::findings::{POISON_DELIVERIES, RETRIED_DELIVERIES};
 use crate::inspect::stats::ConsumerSummary;
 use crate::inspect::{Finding, Stats};
-use crate::lease::Pause;
+use crate::rules::{Pause, Rules};
 use crate::stream::slot;
 
 pub struct Advice {
     pub title: &'static str,
     pub evidence: String,
     /// Each step's purpose, and its command.
-    pub steps: Vec<(&'static str, String)>,
+    pub steps: Vec<(String, String)>,
 }
 
 impl Advice {
@@ -28,8 +31,12 @@ impl Advice {
         }
     }
 
-    fn step(mut self, purpose: &'static str, command: String) -> Self {
-        self.steps.push((purpose, command));
+    fn step(self, purpose: &str, command: String) -> Self {
+        self.steps(Some((purpose.into(), command)))
+    }
+
+    fn steps(mut self, step: Option<(String, String)>) -> Self {
+        self.steps.extend(step);
         self
     }
 }
@@ -43,9 +50,10 @@ fn queue_for(key: &[u8]) -> Vec<u8> {
     in_slot.unwrap_or_else(|| tagged(slot::tag_for(key).to_string().as_bytes(), key))
 }
 
-pub fn on(finding: Finding, key_name: &[u8], stats: &Stats) -> Advice {
+pub fn on(finding: Finding, key_name: &[u8], stats: &Stats, may_see_policy: bool) -> Advice {
     let case = Case {
         stats,
+        may_see_policy,
         key_name,
         key: argument(key_name),
         group: argument(&stats.group),
@@ -66,12 +74,17 @@ pub fn on(finding: Finding, key_name: &[u8], stats: &Stats) -> Advice {
         Finding::UnlinkWouldStall => case.unlink_would_stall(),
         Finding::ExpiryWouldStall => case.expiry_would_stall(),
         Finding::EvictionWouldStall => case.eviction_would_stall(),
+        Finding::NotRetried => case.not_retried(),
+        Finding::DeadLettering => case.dead_lettering(),
+        Finding::TrimBlocked => case.trim_blocked(),
+        Finding::Untrimmed => case.untrimmed(),
         Finding::SampleUnreliable => case.sample_unreliable(),
     }
 }
 
 struct Case<'a> {
     stats: &'a Stats,
+    may_see_policy: bool,
     key_name: &'a [u8],
     /// These two are quoted for a command.
     key: String,
@@ -112,6 +125,33 @@ impl Case<'_> {
         format!("STREAM.SAFEDEL {key} GROUP {group} {scope}IFIDLE {limit_ms} DRYRUN WAIT")
     }
 
+    /// A step that sets the group's policy. That replaces every rule, so `words` gets the present ones to add to.
+    fn set_policy(
+        &self,
+        purpose: &str,
+        words: impl FnOnce(Rules) -> String,
+    ) -> Option<(String, String)> {
+        let policy = (*self.stats.policy)
+            .as_ref()
+            .ok()
+            .filter(|_| self.may_see_policy)?
+            .as_ref();
+        let aside = match policy.and_then(|policy| policy.template()) {
+            Some(template) => format!(
+                ". This takes the group out of the template {}; or change that instead",
+                shown(&template.name)
+            ),
+            None => String::new(),
+        };
+        let rules = policy
+            .map(|policy| policy.rules.clone())
+            .unwrap_or_default();
+        Some((
+            format!("{purpose}{aside}"),
+            self.command("STREAM.POLICY SET", &words(rules)),
+        ))
+    }
+
     fn never_acked(&self) -> Advice {
         let evidence = format!(
             "Of {} pending entries, {} were delivered once and never heard of again, and {} have \
@@ -129,6 +169,10 @@ impl Case<'_> {
             "If those messages were in fact handled, drop them"
         };
         let advice = Advice::new("Consumers do not acknowledge what they read", evidence)
+            .step(
+                "To see the oldest of them",
+                self.command("STREAM.PENDINGSCAN", "0 COUNT 10"),
+            )
             .step(purpose, self.purge(&format!("IDLE {}", self.limit_ms)));
         if !self.is_large() || self.stats.has(Finding::Poison) {
             return advice;
@@ -182,41 +226,6 @@ impl Case<'_> {
             )
     }
 
-    fn downstream_failing(&self) -> Advice {
-        let evidence = format!(
-            "Of {} pending entries, {} were delivered {RETRIED_DELIVERIES} times or more, and new \
-             ones are not getting through either. Something that all consumers depend on is down. \
-             Claiming or dead-lettering will not help: read the consumers' logs and fix that first.",
-            count(self.stats.pending),
-            self.about(self.stats.retried)
-        );
-        Advice::new("Nearly every message is failing", evidence).step(
-            "To see the retried entries",
-            self.scan(&format!("MINDELIVERIES {RETRIED_DELIVERIES}")),
-        )
-    }
-
-    fn poison(&self) -> Advice {
-        let evidence = format!(
-            "Entries delivered {POISON_DELIVERIES} times or more, while others get through: {}. \
-             The fault is probably in those messages.",
-            self.about(self.stats.poison)
-        );
-        let sweep = format!(
-            "STREAM.DLQ SWEEP {} {} {} MAXDELIVERIES {POISON_DELIVERIES} IDLE {} DRYRUN WAIT",
-            self.key,
-            argument(&queue_for(self.key_name)),
-            self.group,
-            self.limit_ms
-        );
-        Advice::new("A few messages fail again and again", evidence)
-            .step(
-                "To list them",
-                self.scan(&format!("MINDELIVERIES {POISON_DELIVERIES}")),
-            )
-            .step("To set them aside in a dead-letter queue", sweep)
-    }
-
     fn orphans(&self) -> Advice {
         let evidence = format!(
             "The messages of {} pending entries were trimmed or deleted before they were \
@@ -230,16 +239,31 @@ impl Case<'_> {
     }
 
     fn abandoned_group(&self) -> Advice {
+        let last_seen_ms = self
+            .stats
+            .consumer_summary
+            .as_ref()
+            .and_then(|summary| summary.shortest_idle_ms);
+        let silence = match last_seen_ms {
+            Some(ms) => format!("No consumer was seen in the last {}", duration(ms)),
+            None => "The group has no consumer".into(),
+        };
         let evidence = format!(
-            "No consumer was seen in the last {}, and work is waiting: {} stuck and {} undelivered \
-             entries. Start the consumers if the group is needed. (Before Redis 7.2, a consumer \
-             that polls and gets nothing does not count as seen.)",
-            duration(self.limit_ms),
+            "{silence}, and work is waiting: {} stuck and {} undelivered entries. Check whether the consumers are \
+             running and can reach this server. (Before Redis 7.2, a consumer that polls and gets nothing does \
+             not count as seen.)",
             self.about(self.stats.stuck),
-            count(self.stats.undelivered.estimate)
+            self.stats.undelivered.in_words()
         );
-        Advice::new("Nobody reads this group", evidence).step(
-            "If it is not needed, delete it",
+        let advice = Advice::new("Nobody reads this group", evidence).step(
+            "Start the consumers, and watch \"undelivered\" fall",
+            self.command("STREAM.PENDINGSTATS", ""),
+        );
+        if last_seen_ms.is_some_and(|ms| ms < self.limit_ms) {
+            return advice;
+        }
+        advice.step(
+            "Only if the group is no longer needed, delete it",
             self.delete_if_idle(if self.is_large() { "LAZYFREE " } else { "" }),
         )
     }
@@ -273,6 +297,10 @@ impl Case<'_> {
         };
         Advice::new("Consumer names pile up", evidence)
             .step(
+                "To see the consumers that hold the most",
+                self.command("STREAM.PENDINGSTATS", "CONSUMERS 20"),
+            )
+            .step(
                 purpose,
                 self.command("STREAM.REAP", &format!("{which} DRYRUN WAIT")),
             )
@@ -292,9 +320,9 @@ impl Case<'_> {
             "add consumers or make them faster"
         };
         let evidence = format!(
-            "{} entries have not been handed to any consumer, and the oldest has waited {}. They \
-             are not stuck, and claiming will not help: {remedy}.",
-            count(self.stats.undelivered.estimate),
+            "Entries that no consumer has been handed yet: {}. The oldest has waited {}. They are not \
+             stuck, and claiming will not help: {remedy}.",
+            self.stats.undelivered.in_words(),
             duration(self.stats.oldest_undelivered_age_ms().unwrap_or(0))
         );
         Advice::new("Consumers do not keep up", evidence).step(
@@ -309,7 +337,7 @@ impl Case<'_> {
              consumers are too slow for this cap, or the pending entries are never settled.",
             count(self.stats.pending),
             count(self.stats.terms.max_pending.unwrap_or(0)),
-            count(self.stats.undelivered.estimate)
+            self.stats.undelivered.in_words()
         );
         Advice::new("The cap holds new messages back", evidence)
             .step(

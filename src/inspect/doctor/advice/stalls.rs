@@ -15,7 +15,11 @@ impl Case<'_> {
             evidence,
         )
         .step(
-            "To delete the stream without a stall",
+            "To see what makes it so heavy",
+            format!("STREAM.PENDINGSTATS {}", self.key),
+        )
+        .step(
+            "If the stream has to go, delete it without a stall",
             format!("STREAM.SAFEDEL {} LAZYFREE DRYRUN WAIT", self.key),
         )
     }
@@ -26,10 +30,15 @@ impl Case<'_> {
              so it would free this key in the foreground: about {}.",
             duration(self.stats.del_stall_ms)
         );
-        Advice::new("UNLINK is no safer than DEL here", evidence).step(
-            "To delete the stream in the background",
-            format!("STREAM.SAFEDEL {} LAZYFREE DRYRUN WAIT", self.key),
-        )
+        Advice::new("UNLINK is no safer than DEL here", evidence)
+            .step(
+                "To see its groups",
+                format!("STREAM.PENDINGSTATS {}", self.key),
+            )
+            .step(
+                "If the stream has to go, delete it in the background",
+                format!("STREAM.SAFEDEL {} LAZYFREE DRYRUN WAIT", self.key),
+            )
     }
 
     pub(super) fn expiry_would_stall(&self) -> Advice {

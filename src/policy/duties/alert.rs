@@ -1,8 +1,8 @@
 //! `ALERT`: announces when the pending count crosses a limit.
 
-use super::Activity;
+use super::{Activity, Duty, DutyTurn, Next};
 use crate::base::error::Result;
-use crate::policy::duty::{Duty, DutyTurn, Next};
+
 use crate::work::events::announce;
 
 pub struct AlertDuty {

@@ -1,16 +1,20 @@
 //! `DLQ`: dead-letters the entries that have failed too often.
 
-use super::Activity;
 use super::sweep_pass::SweepPass;
+use super::{Activity, Duty, DutyTurn, Next};
 use crate::base::error::Result;
 use crate::base::pace::Throttle;
-use crate::lease::DeadLetterRule;
-use crate::policy::duty::{Duty, DutyTurn, Next};
+use crate::rules::DeadLetterRule;
+
+use crate::host::WorkLimit;
 use crate::recovery::{DEFAULT_REASON, DeadLetters, Rule, Sweeper};
+use crate::stream::{Group, Id, Row, rows_within};
 use crate::work::Effect;
 use crate::work::events::announce;
+use crate::work::jobs::Counts;
 use std::time::Duration;
 
+const SHORT_LIST: usize = 64;
 const RATE_BURST: Duration = Duration::from_secs(1);
 
 pub struct SweepDuty {
@@ -33,6 +37,36 @@ impl SweepDuty {
     }
 }
 
+/// A short list shows when its next entry can qualify, so it need not be searched again and again.
+fn next_for_short_list(group: Group, rule: Rule) -> Result<Option<Next>> {
+    let longest_name = group
+        .stream
+        .host
+        .known_shape(group.stream.key)
+        .map_or(0, |shape| shape.longest_name);
+    let limit = SHORT_LIST.min(rows_within(WorkLimit::PAGE, longest_name));
+    group.peek(Id::MIN..=Id::MAX, limit, None, |rows| {
+        let orphaned = group
+            .stream
+            .orphaned(rows.iter().map(|row| row.id), group.stream.page_limit());
+        let will_qualify = |(row, is_orphan): &(&Row, &bool)| match is_orphan {
+            true => rule.orphans,
+            false => row.deliveries >= rule.max_deliveries,
+        };
+        let wait_ms = |row: &Row| {
+            row.idle_ms
+                .map_or(0, |idle_ms| rule.idle_ms.saturating_sub(idle_ms))
+        };
+        let waits = rows
+            .iter()
+            .zip(&orphaned)
+            .filter(will_qualify)
+            .map(|(row, _)| wait_ms(row));
+        (rows.len() < limit && orphaned.len() == rows.len())
+            .then(|| Next::after_review_or_ms(waits.min()))
+    })
+}
+
 impl Duty for SweepDuty {
     fn work(&mut self, turn: &mut DutyTurn, activity: &mut Activity) -> Result<Next> {
         let (host, rate) = (turn.host, self.rule.effective_rate());
@@ -44,29 +78,21 @@ impl Duty for SweepDuty {
         let letters = DeadLetters::new(turn.group(), &self.rule.queue);
         let sweeper = Sweeper {
             letters,
-            rule: Rule {
-                max_deliveries: self.rule.max_deliveries,
-                idle_ms: self.rule.idle_ms.unwrap_or(0),
-                orphans: self.rule.orphans,
-            },
+            rule: Rule::from(&self.rule),
             takes_overdue: true,
             reason: DEFAULT_REASON,
             dry_run: false,
         };
-        let (before, mut is_limited) = (activity.swept.affected, false);
-        let outcome = sweeper.page(
-            &mut self.pass.walk,
-            turn.deadline,
-            &mut activity.swept,
-            || {
-                turn.require_writable(Effect::Add)?;
-                letters.require_queue()?;
-                let allowance = throttle.allowance(host.now());
-                is_limited = allowance == 0;
-                Ok(allowance)
-            },
-        );
-        let moved = activity.swept.affected - before;
+        let (mut counts, mut is_limited) = (Counts::default(), false);
+        let outcome = sweeper.page(&mut self.pass.walk, turn.deadline, &mut counts, || {
+            turn.require_writable(Effect::Add)?;
+            letters.require_queue()?;
+            let allowance = throttle.allowance(host.now());
+            is_limited = allowance == 0;
+            Ok(allowance)
+        });
+        let moved = counts.affected;
+        activity.dead_lettered += moved;
         throttle.spend(moved);
         outcome?;
         if is_limited || moved > 0 {
@@ -89,7 +115,8 @@ impl Duty for SweepDuty {
             return Ok(Next::AT_ONCE);
         }
         self.is_rate_limited = false;
-        Ok(Next::After(self.pass.restart()))
+        let rest = self.pass.restart();
+        Ok(next_for_short_list(letters.source, sweeper.rule)?.unwrap_or(Next::After(rest)))
     }
 
     fn limited_by(&self) -> Option<&'static str> {

@@ -1,33 +1,36 @@
 //! Gathers the statistics of one group.
 
-use super::findings::{self, Evidence, RETRIED_DELIVERIES};
+mod consumers;
+
+use super::dead_letters::DeadLetters;
+use super::findings::{self, Evidence, Finding, RETRIED_DELIVERIES};
+use super::holdings::Blockage;
 use super::key_facts::KeyFacts;
 use super::orphans::OrphanCounter;
 use super::sample::sample;
-use super::stats::{ConsumerStats, ConsumerSummary, Stats};
+use super::stats::{ConsumerSummary, Stats};
 use super::tally::{LeaseCounts, Share, StuckTest, Tally};
 use super::undelivered::Undelivered;
-use super::{Effort, Options};
+use super::{Effort, Options, Sources};
 use crate::base::error::Result;
 use crate::base::settings;
 use crate::host::{Direction, WorkLimit};
-use crate::lease::{Assessor, Ledgers, PARKING_CONSUMER, Terms};
+use crate::lease::{Assessor, PARKING_CONSUMER};
+use crate::rules::{Policy, Terms};
 use crate::stream::{ConsumerInfo, Group, GroupInfo, Id, Stream, rows_within};
 use crate::work::fence::{is_fence_label, is_fenced};
-use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 const OLDEST_LOOKED_AT: usize = 32;
-/// A listed consumer with fewer sampled entries than this has its own list looked at.
-const THIN_SHARE: u64 = 12;
-const THIN_SHARES_TOPPED_UP: usize = 10;
 /// How many of the latest deliveries tell whether new messages still get through.
 const RECENT_DELIVERIES: u64 = 100;
 
 pub struct Survey {
     info: GroupInfo,
     options: Options,
+    effort: Effort,
+    policy: Rc<Result<Option<Policy>>>,
     terms: Rc<Terms>,
     stuck_test: StuckTest,
     pub range: Option<RangeInclusive<Id>>,
@@ -69,18 +72,30 @@ impl Survey {
             info.consumers = all.len() as u64;
         }
         // A policy that cannot be read is not applied.
-        let terms = Rc::new(Terms::stored_for(group).unwrap_or_default());
-        let assessor = Assessor::new(terms.clone(), facts.ledgers.find(group)).map(Rc::new);
+        let policy = Rc::new(Policy::of(group));
+        let terms = Rc::new(
+            policy
+                .iter()
+                .flatten()
+                .next()
+                .map(|policy| policy.rules.terms.clone())
+                .unwrap_or_default(),
+        );
+        let assessor = Assessor::new(terms.clone(), facts.sources.ledgers.find(group)).map(Rc::new);
         let stuck_test = StuckTest {
             after_ms: options.stuck_after_ms,
             assessor,
         };
         Ok(Self {
             options,
+            effort,
+            policy,
             terms,
             range: group.pending_range(info.size())?,
             longest_name: longest_name(group, consumers.as_deref())?,
-            undelivered: Undelivered::count(group, &info, facts.length, effort.entries_counted),
+            undelivered: facts
+                .counter(group.stream, effort)
+                .undelivered(group, &info),
             tally: Tally::new(stuck_test.clone(), consumers.as_deref().unwrap_or_default())?,
             stuck_test,
             consumers,
@@ -185,6 +200,19 @@ impl Survey {
                 due: scale(tally.leases.due),
             }),
             terms: self.terms.clone(),
+            policy: self.policy.clone(),
+            dead_letters: self.terms.dead_letters.as_ref().map(|rule| {
+                DeadLetters::read(
+                    group,
+                    &self.info,
+                    &rule.queue,
+                    self.effort.dead_letters_read,
+                )
+            }),
+            entry_bytes: facts.entry_bytes,
+            untrimmed: facts.untrimmed(),
+            blockage: None,
+            can_retry: group.stream.host.checks_acls(),
             findings: Vec::new(),
         };
         if let Some(oldest) = &self.oldest {
@@ -193,7 +221,12 @@ impl Survey {
         let live = self.live_shares();
         let live_sum = |of: fn(&Share) -> u64| scale(live.iter().map(of).sum());
         let evidence = Evidence {
+            is_replica: group.stream.host.status().replica,
+            live_stuck: live_sum(|share| share.stuck),
+            skipped: scale(tally.skipped)
+                .max(self.oldest.as_ref().map_or(0, |oldest| oldest.skipped)),
             has_competing_reclaimer: facts
+                .sources
                 .ledgers
                 .find(group)
                 .is_some_and(|ledger| ledger.has_competing_reclaimer()),
@@ -208,40 +241,49 @@ impl Survey {
             // needs it.
             nothing_gets_through: stats.stuck + stats.retried > 0
                 && self.recent_deliveries_are_pending(group)?,
-            sample_is_reliable: self.sampled_total.is_none_or(|total| {
-                (total / self.info.pending as f64).ln().abs() <= self.tolerance.ln()
-            }),
         };
-        stats.findings = findings::judge(&stats, &evidence, &facts.findings);
+        stats.findings = findings::judge(&stats, &evidence);
+        stats.blockage = self.blockage(group, facts, &stats)?;
+        let is_off =
+            |total: f64| (total / self.info.pending as f64).ln().abs() > self.tolerance.ln();
+        stats
+            .findings
+            .extend(stats.blockage.map(|_| Finding::TrimBlocked));
+        stats.findings.extend(&facts.findings);
+        stats.findings.extend(
+            self.sampled_total
+                .is_some_and(is_off)
+                .then_some(Finding::SampleUnreliable),
+        );
         Ok(stats)
     }
 
-    /// For a silent consumer. Under a `RETRY` rule, its entries are no trouble until they are stuck.
-    fn strands_entries(&self, consumer: &ConsumerInfo) -> bool {
-        let has_stuck = || {
-            self.tally
-                .by_consumer
-                .get(&consumer.name)
-                .is_some_and(|share| share.stuck > 0)
+    fn blockage(&self, group: Group, facts: &KeyFacts, stats: &Stats) -> Result<Option<Blockage>> {
+        let is_abandoned = stats.has(Finding::AbandonedGroup);
+        let holdings = facts
+            .holdings
+            .as_ref()
+            .filter(|_| is_abandoned || stats.stuck > 0);
+        let Some((holdings, index)) =
+            holdings.zip(facts.groups.iter().position(|info| info.name == group.name))
+        else {
+            return Ok(None);
         };
-        consumer.pending > 0 && (self.terms.retry.is_none() || has_stuck())
-    }
-
-    /// The share of each consumer that was seen lately.
-    fn live_shares(&self) -> Vec<Share> {
-        let live = self
-            .consumers
-            .iter()
-            .flatten()
-            .filter(|consumer| consumer.idle_ms < self.options.stuck_after_ms);
-        live.map(|consumer| {
-            self.tally
-                .by_consumer
-                .get(&consumer.name)
-                .copied()
-                .unwrap_or_default()
-        })
-        .collect()
+        let counter = facts.counter(group.stream, self.effort);
+        let by_group = is_abandoned
+            .then(|| holdings.blocked_by_group(counter, index))
+            .flatten();
+        let Some(id) = holdings.pending_hold(index).filter(|_| by_group.is_none()) else {
+            return Ok(by_group);
+        };
+        let is_stuck = group.peek(id..=id, 1, None, |rows| {
+            self.stuck_test
+                .judge(group, rows)
+                .any(|(_, is_stuck, _)| is_stuck)
+        })?;
+        Ok(is_stuck
+            .then(|| holdings.blocked_by_entry(counter, index, &self.info))
+            .flatten())
     }
 
     fn recent_deliveries_are_pending(&self, group: Group) -> Result<bool> {
@@ -261,48 +303,6 @@ impl Survey {
         group.peek(oldest..=position, recent.count as usize, None, |rows| {
             rows.len() as u64 * 4 >= recent.count * 3
         })
-    }
-
-    fn largest<'a>(&self, group: Group, all: &'a [ConsumerInfo]) -> Result<Vec<ConsumerStats>> {
-        let mut largest: Vec<_> = all.iter().collect();
-        let rank = |consumer: &&'a ConsumerInfo| (Reverse(consumer.pending), &consumer.name);
-        if self.options.consumers < largest.len() {
-            largest.select_nth_unstable_by_key(self.options.consumers, rank);
-            largest.truncate(self.options.consumers);
-        }
-        largest.sort_unstable_by_key(rank);
-        let mut top_ups = 0..THIN_SHARES_TOPPED_UP;
-        let describe = |consumer: &ConsumerInfo| {
-            let mut share = self
-                .tally
-                .by_consumer
-                .get(&consumer.name)
-                .copied()
-                .unwrap_or_default();
-            let is_sampled = self.sampled_total.is_some() && consumer.pending > 0;
-            if is_sampled && share.examined < THIN_SHARE && top_ups.next().is_some() {
-                share = Share::default();
-                group.peek(
-                    Id::MIN..=Id::MAX,
-                    self.rows_per_page().min(2 * THIN_SHARE as usize),
-                    Some(&consumer.name),
-                    |rows| {
-                        let judged = self.stuck_test.judge(group, rows);
-                        judged.for_each(|(row, is_stuck, _)| share.add(row, is_stuck));
-                    },
-                )?;
-            }
-            Ok(ConsumerStats {
-                info: consumer.clone(),
-                stuck: match is_sampled {
-                    true => (share.examined > 0)
-                        .then(|| proportion(share.stuck, share.examined, consumer.pending)),
-                    false => Some(share.stuck),
-                },
-                max_deliveries: (share.examined > 0).then_some(share.max_deliveries),
-            })
-        };
-        largest.into_iter().map(describe).collect()
     }
 }
 
@@ -349,9 +349,9 @@ pub fn survey(
 }
 
 /// The stream's facts, and the row of one group among them.
-pub fn find_group(group: Group, ledgers: &Rc<Ledgers>) -> Result<(KeyFacts, GroupInfo)> {
+pub fn find_group(group: Group, sources: &Rc<Sources>) -> Result<(KeyFacts, GroupInfo)> {
     group.require_exists()?;
-    let facts = KeyFacts::read(group.stream, ledgers)?;
+    let facts = KeyFacts::read(group.stream, sources, Effort::FULL)?;
     let info = facts
         .groups
         .iter()
@@ -360,7 +360,7 @@ pub fn find_group(group: Group, ledgers: &Rc<Ledgers>) -> Result<(KeyFacts, Grou
     Ok((facts, info.ok_or_else(|| group.missing())?))
 }
 
-pub fn survey_group(group: Group, ledgers: &Rc<Ledgers>, options: Options) -> Result<Stats> {
-    let (facts, info) = find_group(group, ledgers)?;
+pub fn survey_group(group: Group, sources: &Rc<Sources>, options: Options) -> Result<Stats> {
+    let (facts, info) = find_group(group, sources)?;
     survey(group.stream, &facts, &info, options, Effort::FULL)
 }

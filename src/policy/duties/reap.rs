@@ -1,11 +1,10 @@
 //! `REAP`: deletes the consumers that hold nothing and have not been seen for a while.
 
-use super::Activity;
+use super::{Activity, Duty, DutyTurn, Next};
 use crate::base::error::Result;
-use crate::policy::duty::{Duty, DutyTurn, Next};
+
 use crate::teardown::{is_leaked, reapable_consumers};
 use crate::work::Effect;
-use std::time::Duration;
 
 pub struct ReapDuty {
     pub unseen_ms: u64,
@@ -16,12 +15,16 @@ impl Duty for ReapDuty {
     fn work(&mut self, turn: &mut DutyTurn, activity: &mut Activity) -> Result<Next> {
         // An empty poll is neither replicated nor saved. So after a restart or a failover a live
         // consumer can look idle, and reaping waits the `REAP` time first.
-        if turn.serving_for < Duration::from_millis(self.unseen_ms) {
-            return Ok(Next::AfterNextReview);
+        let serving_ms = turn.serving_for.as_millis() as u64;
+        if serving_ms < self.unseen_ms {
+            return Ok(Next::after_review_or_ms(Some(self.unseen_ms - serving_ms)));
         }
         let (group, started) = (turn.group(), turn.host.now());
-        let mut unseen = reapable_consumers(group)?;
-        unseen.retain(|consumer| is_leaked(consumer, self.unseen_ms));
+        let empty = reapable_consumers(group)?
+            .into_iter()
+            .filter(|consumer| is_leaked(consumer, 0));
+        let (unseen, seen): (Vec<_>, Vec<_>) =
+            empty.partition(|consumer| consumer.idle_ms >= self.unseen_ms);
         if !unseen.is_empty() {
             turn.require_writable(Effect::Remove)?;
         }
@@ -34,6 +37,9 @@ impl Duty for ReapDuty {
                 return Ok(Next::AT_ONCE);
             }
         }
-        Ok(Next::AfterNextReview)
+        let waits = seen
+            .iter()
+            .map(|consumer| self.unseen_ms - consumer.idle_ms);
+        Ok(Next::after_review_or_ms(waits.min()))
     }
 }

@@ -4,8 +4,7 @@ use crate::base::backoff::Backoff;
 use crate::base::error::{Result, refuse};
 use crate::base::settings;
 use crate::base::value::Bytes;
-use crate::stored::{self, Fields, Kind, Version};
-use crate::stream::Group;
+use crate::stored::{Fields, Version};
 
 /// The longest lease, backoff or delay: 30 days.
 pub const LONGEST_WAIT_MS: u64 = 30 * 86_400_000;
@@ -44,6 +43,24 @@ pub enum Pause {
     Policy,
     /// Readers get no new entries either.
     Delivery,
+}
+
+impl Pause {
+    pub(super) fn store(self, fields: &mut Fields) {
+        if self != Pause::None {
+            fields.put_flag("paused", true);
+            fields.put_flag("delivery-paused", self == Pause::Delivery);
+        }
+    }
+
+    pub(super) fn load(fields: &Fields) -> Result<Self> {
+        let is_set = |name| fields.bounded(name, 0..=1).map(|flag| flag == Some(1));
+        Ok(match (is_set("paused")?, is_set("delivery-paused")?) {
+            (false, _) => Pause::None,
+            (true, false) => Pause::Policy,
+            (true, true) => Pause::Delivery,
+        })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -99,10 +116,7 @@ impl Terms {
             fields.put_number("backlog-until", retry.backlog_until_ms);
         }
         fields.put_number("max-pending", self.max_pending);
-        if self.pause != Pause::None {
-            fields.put_flag("paused", true);
-            fields.put_flag("delivery-paused", self.pause == Pause::Delivery);
-        }
+        self.pause.store(fields);
         if self.serve_reads() || self.pause != Pause::None {
             fields.require_version(Version(2));
         }
@@ -124,14 +138,14 @@ impl Terms {
         fields.optional("dlq").map(rule).transpose()
     }
 
-    fn load_v1(fields: &Fields) -> Result<Self> {
+    pub(super) fn load_v1(fields: &Fields) -> Result<Self> {
         Ok(Self {
             dead_letters: Self::load_dead_letters(fields, true)?,
             ..Self::default()
         })
     }
 
-    fn load_v2(fields: &Fields) -> Result<Self> {
+    pub(super) fn load_v2(fields: &Fields) -> Result<Self> {
         let wait = |name| fields.bounded(name, 0..=LONGEST_WAIT_MS);
         let backoff = match (wait("backoff-first")?, wait("backoff-max")?) {
             (None, None) => None,
@@ -140,7 +154,7 @@ impl Terms {
         };
         let backlog_until_ms = fields.optional_number("backlog-until")?;
         let lease_ms = fields.bounded("retry", 1..=LONGEST_WAIT_MS)?;
-        let is_set = |name| fields.bounded(name, 0..=1).map(|flag| flag == Some(1));
+
         Ok(Self {
             retry: lease_ms.map(|lease_ms| Retry {
                 lease_ms,
@@ -149,23 +163,7 @@ impl Terms {
             }),
             dead_letters: Self::load_dead_letters(fields, lease_ms.is_none())?,
             max_pending: fields.optional_positive("max-pending")?,
-            pause: match (is_set("paused")?, is_set("delivery-paused")?) {
-                (false, _) => Pause::None,
-                (true, false) => Pause::Policy,
-                (true, true) => Pause::Delivery,
-            },
+            pause: Pause::load(fields)?,
         })
-    }
-
-    /// From a stored policy of any version.
-    pub fn load(fields: &Fields) -> Result<Self> {
-        fields.load(&[Self::load_v1, Self::load_v2])
-    }
-
-    /// From the group's stored policy, so it works on a replica too. With no policy they are empty.
-    pub fn stored_for(group: Group) -> Result<Self> {
-        let key = Kind::Policy.key_of_group(group.stream.key, group.name);
-        stored::read(group.stream.host, &key)?
-            .map_or(Ok(Self::default()), |fields| Self::load(&fields))
     }
 }

@@ -1,8 +1,8 @@
 //! A duty is the background work for one rule of one policy.
 
-use super::rules::{Activity, Policy};
-use crate::base::error::{Code, Result, refuse};
+use crate::base::error::{Result, refuse};
 use crate::base::pace::Deadline;
+use crate::rules::{Activity, LONGEST_WAIT_MS, Policy};
 
 use crate::host::Host;
 use crate::stream::Group;
@@ -10,10 +10,12 @@ use crate::work::fence::has_deletion_job;
 use crate::work::{Effect, Gate, Place};
 use std::time::Duration;
 
+/// Entries that come of age one after another are dealt with together.
+const SHORTEST_WAIT_MS: u64 = 500;
+
 pub trait Duty {
     /// One page of work. An error shows as the policy's `held-up`. The duty is then tried again
-    /// soon if the error is `TRYAGAIN`, and otherwise after the policy's next review, which comes
-    /// about once a second.
+    /// soon if the error is `TRYAGAIN`, and otherwise after the policy's next review.
     fn work(&mut self, turn: &mut DutyTurn, activity: &mut Activity) -> Result<Next>;
 
     /// Why the duty is behind, although nothing has failed.
@@ -26,11 +28,21 @@ pub trait Duty {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
     After(Duration),
+    /// Only a command can give it more to do.
     AfterNextReview,
+    /// The same, but for something that time alone will bring.
+    AfterNextReviewOr(Duration),
 }
 
 impl Next {
     pub const AT_ONCE: Self = Self::After(Duration::ZERO);
+
+    pub fn after_review_or_ms(wait_ms: Option<u64>) -> Self {
+        let wait = |ms: u64| Duration::from_millis(ms.clamp(SHORTEST_WAIT_MS, LONGEST_WAIT_MS));
+        wait_ms.map_or(Self::AfterNextReview, |ms| {
+            Self::AfterNextReviewOr(wait(ms))
+        })
+    }
 }
 
 /// What a duty works with during one call. The policy's database is selected.
@@ -39,7 +51,7 @@ pub struct DutyTurn<'a> {
     pub gate: &'a mut Gate,
     pub deadline: Deadline,
     pub policy: &'a Policy,
-    /// Where the policy is stored.
+    /// The group's policy key, which need not exist under a template.
     pub place: &'a Place,
     /// How long this server has been the one that the group's consumers talk to.
     pub serving_for: Duration,
@@ -53,10 +65,8 @@ impl<'a> DutyTurn<'a> {
     /// Call this before writing, in the same tick. It checks the gate, and that the stored policy
     /// and its group are still there.
     pub fn require_writable(&mut self, effect: Effect) -> Result<()> {
-        if let Some(hold) = self.gate.hold(self.host, effect) {
-            return Err(Code::TryAgain.with(format!("waiting for: {hold}")));
-        }
-        if Policy::load(self.host, &self.place.key)?.as_ref() != Some(self.policy) {
+        self.gate.require_open(self.host, effect)?;
+        if Policy::with_state_key(self.group(), &self.place.key)?.as_ref() != Some(self.policy) {
             refuse!("the stored policy has changed");
         }
         self.group().require_exists()?;

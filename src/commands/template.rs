@@ -1,0 +1,159 @@
+//! `STREAM.TEMPLATE`.
+
+use super::policy::require_primary;
+use super::{Access, Call, Command};
+use crate::base::error::{Result, refuse};
+use crate::base::grammar::text;
+use crate::base::text::shown;
+use crate::base::value::Value;
+use crate::host::{Answer, Level, pattern_access, require_commands};
+use crate::policy::{BacklogChoice, Rehearsal, TEMPLATE_ARGS, parse_template, require_support};
+use crate::rules::{Book, Template};
+use crate::stored;
+use crate::work::require_memory;
+
+pub static SET: Command = Command {
+    name: "stream.template set",
+    summary: "Gives rules to every matching group of this database, present and future; answers the old template.",
+    complexity: "O(N) in the templates; with DRYRUN, in the keys and in what the matching streams hold, in slices",
+    access: Access::Grow,
+    acl_categories: "stream slow",
+    args: TEMPLATE_ARGS,
+    run: set,
+};
+
+pub static DEL: Command = Command {
+    name: "stream.template del",
+    summary: "Deletes a template.",
+    complexity: "O(N) in the templates",
+    access: Access::Write,
+    args: &[text("name")],
+    run: delete,
+    ..SET
+};
+
+pub static LIST: Command = Command {
+    name: "stream.template list",
+    summary: "Answers the templates of this database, in the order of their precedence.",
+    access: Access::Read,
+    args: &[],
+    run: |call| {
+        let (book, user) = (book(call)?, call.caller.user());
+        let shown = book
+            .templates()
+            .iter()
+            .filter(|template| pattern_access::shows_all(call.host, &user, &template.needs()));
+        Ok(Value::array(shown.map(|template| describe(call, template))).into())
+    },
+    ..DEL
+};
+
+fn book(call: &Call) -> Result<Book> {
+    call.visibility_for_scan()?;
+    // From Redis 7.4, a transaction or script that has named a key would look in that key's slot.
+    if call.host.status().cluster && !call.caller.can_wait() {
+        refuse!(
+            "in a cluster, STREAM.TEMPLATE cannot be used in MULTI or a script; send it by itself, to each primary"
+        );
+    }
+    call.runtime
+        .policies
+        .borrow_mut()
+        .shelves()
+        .require(call.host)
+}
+
+fn describe(call: &Call, template: &Template) -> Value {
+    template.describe(
+        call.runtime
+            .policies
+            .borrow_mut()
+            .shelves()
+            .is_stored(call.host.db()),
+    )
+}
+
+fn require_rights(call: &Call, template: &Template) -> Result<()> {
+    pattern_access::require(call.host, &call.caller.user(), &template.needs())
+}
+
+fn store(call: &Call, book: Book, name: &[u8], change: &str) -> Result<()> {
+    require_commands(call.host, stored::COMMANDS)?;
+    call.runtime
+        .policies
+        .borrow_mut()
+        .shelves()
+        .put(call.host, book)?;
+    let (name, db, by) = (shown(name), call.host.db(), call.caller.describe());
+    call.host.log(
+        Level::Notice,
+        &format!("template {name} db {db} {change} by {by}"),
+    );
+    Ok(())
+}
+
+/// A template cannot ask, so it leaves alone what is past the lease already, unless told otherwise.
+fn choose_backlog(
+    template: &mut Template,
+    previous: Option<&Template>,
+    choice: Option<BacklogChoice>,
+    now_ms: u64,
+) {
+    let patterns =
+        |template: &Template| (template.key_pattern.clone(), template.group_pattern.clone());
+    let earlier = previous.filter(|previous| patterns(previous) == patterns(template));
+    let earlier = earlier.and_then(|previous| previous.rules.terms.retry);
+    if let Some(retry) = &mut template.rules.terms.retry {
+        retry.backlog_until_ms = match (choice, earlier) {
+            (Some(BacklogChoice::Replay), _) => None,
+            // Entries that have run out under the earlier rule are due, and are no backlog.
+            (_, Some(earlier)) => earlier.backlog_until_ms,
+            (_, None) => Some(now_ms.saturating_sub(retry.lease_ms)),
+        };
+    }
+}
+
+fn set(call: &mut Call) -> Result<Answer> {
+    let (mut template, choice) = (
+        parse_template(&call.args)?,
+        BacklogChoice::parse(&call.args)?,
+    );
+    require_rights(call, &template)?;
+    require_primary(call)?;
+    require_support(call.host, &template.rules.terms)?;
+    let book = book(call)?;
+    let previous = book.named(&template.name).map(|previous| &**previous);
+    match previous {
+        // Replacing a template stops it, which takes the rights that setting it took.
+        Some(previous) => require_rights(call, previous)?,
+        None if call.runtime.ledgers.templates.count() >= Book::MOST_TEMPLATES => {
+            refuse!(
+                "this server has {} templates, which is the limit; delete some first",
+                Book::MOST_TEMPLATES
+            )
+        }
+        None => {}
+    }
+    choose_backlog(&mut template, previous, choice, call.host.now_ms());
+    if call.args.has("DRYRUN") {
+        return call.run_query(Rehearsal::new(&book, template, call.key_scan()), None);
+    }
+    require_memory(call.host)?;
+    let (answer, name) = (
+        previous.map(|previous| describe(call, previous)),
+        template.name.clone(),
+    );
+    store(call, book.with(template), &name, "set")?;
+    Ok(Value::from(answer).into())
+}
+
+fn delete(call: &mut Call) -> Result<Answer> {
+    require_primary(call)?;
+    let (book, name) = (book(call)?, call.args.bytes("name")?);
+    let Some(template) = book.named(name) else {
+        return Ok(Value::from(false).into());
+    };
+    require_rights(call, template)?;
+    store(call, book.without(name), name, "deleted")?;
+    Ok(Value::from(true).into())
+}

@@ -1,0 +1,142 @@
+//! The part of a group's report about its policy.
+
+use super::Report;
+use crate::base::text::{count, duration, entries, shown};
+use crate::inspect::Stats;
+use crate::inspect::dead_letters::{DeadLetters, LATELY_MS};
+use crate::rules::{Activity, Pause, Policy, Progress};
+
+const PAUSED: &str = "This group's policy is paused, so nothing is retried or dead-lettered. \
+    STREAM.POLICY RESUME ends that.";
+
+fn totals(policy: &Policy, activity: &Activity) -> Vec<String> {
+    let (rules, terms) = (&policy.rules, &policy.rules.terms);
+    let totals = [
+        (
+            terms.retry.is_some(),
+            activity.redelivered,
+            "delivered again",
+        ),
+        (
+            terms.dead_letters.is_some(),
+            activity.dead_lettered,
+            "dead-lettered",
+        ),
+        (
+            activity.orphans_dropped > 0,
+            activity.orphans_dropped,
+            "orphans dropped",
+        ),
+        (
+            rules.reap_ms.is_some(),
+            activity.reaped,
+            "consumers removed",
+        ),
+        (rules.trim.is_some(), activity.trimmed, "trimmed"),
+    ];
+    let wanted = totals.into_iter().filter(|(has_rule, ..)| *has_rule);
+    wanted
+        .map(|(_, total, what)| format!("{} {what}", count(total)))
+        .collect()
+}
+
+fn queue_in_words(letters: &DeadLetters) -> String {
+    let lately = match letters.recent {
+        0 => String::new(),
+        recent => format!(
+            " {}{} came from this group in the last {}, the latest {} ago.",
+            if letters.is_all { "" } else { "At least " },
+            count(recent),
+            duration(LATELY_MS),
+            duration(letters.newest_age_ms)
+        ),
+    };
+    format!(
+        "The dead-letter queue {} holds {}.{lately}",
+        shown(&letters.queue),
+        entries(letters.queue_length)
+    )
+}
+
+impl Report<'_> {
+    pub(super) fn pause(&mut self, stats: &Stats) {
+        match stats.terms.pause {
+            Pause::None => {}
+            Pause::Policy => self.paragraph(0, PAUSED),
+            Pause::Delivery => {
+                self.paragraph(0, &format!("{PAUSED} Readers get no new messages either."))
+            }
+        }
+    }
+
+    /// The rules name the queue, and their findings quote it.
+    pub(super) fn may_see_policy(&self, stats: &Stats) -> bool {
+        stats.dead_letters.as_ref().is_none_or(|letters| {
+            self.briefing
+                .visibility
+                .as_ref()
+                .is_some_and(|visibility| visibility.shows(self.host, &letters.queue))
+        })
+    }
+
+    fn progress(&self, stats: &Stats) -> Option<Progress> {
+        (self.briefing.progress_of)(self.host, stats.policy.iter().flatten().next()?)
+    }
+
+    pub(super) fn is_held_up(&self, stats: &Stats) -> bool {
+        stats.terms.pause != Pause::None
+            || self
+                .progress(stats)
+                .is_some_and(|progress| progress.held_up.is_some())
+    }
+
+    pub(super) fn policy(&mut self, stats: &Stats) {
+        let policy = match &*stats.policy {
+            Ok(None) => return,
+            Ok(Some(policy)) => policy,
+            Err(cause) => {
+                self.heading("Policy");
+                return self.paragraph(2, &format!("It cannot be read here: {}.", cause.message()));
+            }
+        };
+        let template = policy
+            .template()
+            .map(|template| format!(", from the template {}", shown(&template.name)));
+        self.heading(format!("Policy{}", template.unwrap_or_default()));
+        if !self.may_see_policy(stats) {
+            return self.paragraph(
+                2,
+                "It is not shown, because this user may not read its dead-letter queue.",
+            );
+        }
+        self.line(format!("  {}", policy.rules.words()));
+        if let Some(letters) = &stats.dead_letters {
+            self.paragraph(2, &queue_in_words(letters));
+        }
+        let Some(Progress { activity, held_up }) = self.progress(stats) else {
+            return self.paragraph(2, "Policies run on the primary only.");
+        };
+        let totals = totals(policy, &activity);
+        if !totals.is_empty() {
+            self.paragraph(
+                2,
+                &format!("Since this server took it up: {}.", totals.join(", ")),
+            );
+        }
+        if activity.is_alerting {
+            self.paragraph(2, "More entries are pending than ALERT allows.");
+        }
+        if let Some(group) = activity.trim_blocked_by.filter(|_| stats.length > 0) {
+            self.paragraph(
+                2,
+                &format!(
+                    "TRIM waits for group {}, which needs the oldest entry.",
+                    shown(&group)
+                ),
+            );
+        }
+        if let Some(cause) = held_up {
+            self.paragraph(2, &format!("Held up: {cause}."));
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! What rules need: of the user who sets them, and of the server.
+
+use crate::base::error::{Result, refuse};
+use crate::host::access::{Need, Right};
+use crate::host::{Host, require_commands};
+use crate::recovery::{self, DeadLetters};
+use crate::rules::{Policy, Rules, Template, Terms};
+use crate::work::events;
+
+/// `queues` stand for the dead-letter queue, if there is one.
+fn needs(rules: &Rules, key: &[u8], queues: &[&[u8]]) -> Vec<Need> {
+    // Every field is named, so that a new rule cannot be left without its rights.
+    let Rules {
+        terms:
+            Terms {
+                retry,
+                dead_letters: _,
+                max_pending: _,
+                pause: _,
+            },
+        reap_ms,
+        trim,
+        alert,
+    } = rules;
+    let mut needs = vec![Right::Acknowledge.on(key)];
+    needs.extend(queues.iter().flat_map(|queue| recovery::needs(key, queue)));
+    needs.extend(retry.map(|_| Right::Claim.on(key)));
+    needs.extend(reap_ms.map(|_| Right::DeleteConsumer.on(key)));
+    needs.extend(trim.map(|_| Right::Trim.on(key)));
+    needs.extend(alert.map(|_| Right::Publish.on(events::CHANNEL)));
+    needs
+}
+
+impl Policy {
+    pub fn needs(&self) -> Vec<Need> {
+        let queue = self
+            .rules
+            .terms
+            .dead_letters
+            .as_ref()
+            .map(|rule| &rule.queue[..]);
+        needs(&self.rules, &self.target.key, queue.as_slice())
+    }
+}
+
+impl Template {
+    /// Their subjects are patterns.
+    pub fn needs(&self) -> Vec<Need> {
+        let queues = self.queue_patterns();
+        needs(
+            &self.rules,
+            &self.key_pattern,
+            &queues.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+        )
+    }
+}
+
+/// Refuses terms that this server cannot apply.
+pub fn require_support(host: &dyn Host, terms: &Terms) -> Result<()> {
+    if !terms.serve_reads() {
+        return Ok(());
+    }
+    // The same release brought what a module needs to answer a read as the server would.
+    if !host.checks_acls() {
+        refuse!("RETRY, MAXPENDING and PAUSE with DELIVERY need Redis 7.0 or later");
+    }
+    require_commands(
+        host,
+        &[
+            c"XREADGROUP",
+            c"XPENDING",
+            c"XCLAIM",
+            c"XACK",
+            c"HMGET",
+            c"HDEL",
+            c"HSCAN",
+        ],
+    )
+}
+
+/// Refuses a policy that could not work with the keys as they are now.
+pub fn require_usable(host: &dyn Host, policy: &Policy) -> Result<()> {
+    let (group, terms) = (policy.target.on(host), &policy.rules.terms);
+    require_support(host, terms)?;
+    group.require_exists()?;
+    (terms.dead_letters.iter())
+        .try_for_each(|rule| DeadLetters::new(group, &rule.queue).require_queue())
+}

@@ -1,0 +1,271 @@
+//! The policies that this server applies, in the order that they are due.
+//!
+//! A stored policy always has a runner. A group under a template has one only while it is active.
+
+mod marks;
+mod requests;
+mod round;
+mod sleepers;
+mod turns;
+mod visits;
+
+use super::runner::PolicyRunner;
+use super::shelves::Shelves;
+use crate::base::error::{Code, Result};
+use crate::catalog::{Directory, Event, PolicyId};
+use crate::host::{Db, Host};
+use crate::lease::{Ledger, Ledgers};
+use crate::rules::{Policy, Source, Stored};
+use crate::stream::Group;
+use crate::work::Place;
+use round::Round;
+use sleepers::Sleepers;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+use visits::Visits;
+
+/// How long a runner under a template is kept after its group was last active.
+const LINGER: Duration = Duration::from_secs(10);
+
+struct Running {
+    runner: PolicyRunner,
+    /// Its place in `Policies::turns`.
+    turn: Instant,
+    /// The edition of the templates at its last review.
+    edition: u64,
+    /// When to check whether a runner with no stored key can be put to sleep.
+    kept_until: Instant,
+}
+
+pub struct Policies {
+    /// The directory knows which policies are being run, and where their keys are.
+    directory: Rc<Directory>,
+    /// Told of the rules that concern reads.
+    ledgers: Rc<Ledgers>,
+    running: BTreeMap<PolicyId, Box<Running>>,
+    /// Those of them that have a stored key, and whether that is a policy of the group's own.
+    stored: BTreeMap<PolicyId, bool>,
+    turns: BTreeSet<(Instant, PolicyId)>,
+    primary_since: Instant,
+    shelves: Shelves,
+    sleepers: Sleepers,
+    visits: Visits,
+    round: Round,
+}
+
+impl Policies {
+    pub fn new(directory: Rc<Directory>, ledgers: Rc<Ledgers>, now: Instant) -> Self {
+        Self {
+            shelves: Shelves::new(ledgers.templates.clone(), now),
+            directory,
+            ledgers,
+            running: BTreeMap::new(),
+            stored: BTreeMap::new(),
+            turns: BTreeSet::new(),
+            primary_since: now,
+            sleepers: Sleepers::default(),
+            visits: Visits::default(),
+            round: Round::default(),
+        }
+    }
+
+    pub fn shelves(&mut self) -> &mut Shelves {
+        &mut self.shelves
+    }
+
+    pub fn slots_have_changed(&mut self, now: Instant) {
+        self.shelves.slots_have_changed(now);
+        self.round.hurry(now);
+    }
+
+    fn ledger_of(&self, db: Db, policy: &Policy) -> Option<Rc<Ledger>> {
+        self.ledgers
+            .find_in(db, &policy.target.key, &policy.target.group)
+    }
+
+    pub fn own_count(&self) -> usize {
+        self.stored.values().filter(|&&is_own| is_own).count()
+    }
+
+    pub fn held_up(&self) -> usize {
+        let is_held_up = |id: PolicyId, running: &Running| {
+            let policy = running.runner.policy();
+            let of_reads = || self.ledger_of(self.directory.db_of(id)?, policy)?.held_up();
+            running.runner.held_up().is_some()
+                || (policy.rules.terms.serve_reads() && of_reads().is_some())
+        };
+        self.running
+            .iter()
+            .filter(|(id, running)| is_held_up(**id, running))
+            .count()
+    }
+
+    /// To be called after the catalog has handled `event`.
+    pub fn handle(&mut self, event: Event, now: Instant) {
+        let gone = self
+            .running
+            .keys()
+            .copied()
+            .filter(|&id| !self.directory.has_policy(id));
+        for id in gone.collect::<Vec<_>>() {
+            self.take_runner(id);
+        }
+        self.shelves.handle(event, now);
+        self.visits.interrupt();
+        match event {
+            Event::Loaded | Event::Promoted => self.primary_since = now,
+            // Ledgers belong to a database, and the next read must find its rules in the new one.
+            Event::Swapped(_) => self
+                .running
+                .keys()
+                .for_each(|&id| self.tell_ledger(id, Some(now))),
+            Event::LoadingStarted | Event::Demoted | Event::Flushed(_) => {}
+        }
+    }
+
+    /// `taken_over` is for a policy of the group's own. A template has the time at which it was found.
+    fn tell_ledger(&self, id: PolicyId, taken_over: Option<Instant>) {
+        let Some((running, db)) = self.running.get(&id).zip(self.directory.db_of(id)) else {
+            return;
+        };
+        let policy = running.runner.policy();
+        if !running.runner.is_applied() {
+            return self.ledgers.withdraw(db, &policy.target);
+        }
+        let taken_over = policy
+            .template()
+            .map_or(taken_over, |_| self.shelves.taken_over(db));
+        if let Some(ledger) =
+            self.ledgers
+                .apply(db, &policy.target, &policy.rules.terms, taken_over)
+        {
+            ledger.edition.set(running.edition);
+        }
+    }
+
+    fn take_runner(&mut self, id: PolicyId) -> Option<PolicyRunner> {
+        let running = self.running.remove(&id)?;
+        self.turns.remove(&(running.turn, id));
+        self.stored.remove(&id);
+        self.ledgers
+            .attention
+            .unfollow(&running.runner.policy().target.key, id);
+        self.directory.remove_policy(id);
+        self.follow_number_of_policies();
+        Some(running.runner)
+    }
+
+    fn remove(&mut self, id: PolicyId) {
+        let db = self.directory.db_of(id);
+        if let Some((runner, db)) = self.take_runner(id).zip(db) {
+            self.ledgers.withdraw(db, &runner.policy().target);
+        }
+    }
+
+    /// Makes sure that `policy` is being run, at least until `kept_until`.
+    fn run(
+        &mut self,
+        host: &dyn Host,
+        place: Place,
+        policy: Policy,
+        taken_over: Option<Instant>,
+        kept_until: Instant,
+    ) -> PolicyId {
+        let (now, db, edition) = (host.now(), place.db, self.ledgers.templates.edition());
+        let id = self.directory.add_policy(place);
+        let mut woken = None;
+        if let Some(running) = self.running.get_mut(&id) {
+            running.runner.update(policy, now);
+            (running.edition, running.kept_until) = (edition, running.kept_until.max(kept_until));
+        } else {
+            let arrival = policy
+                .template()
+                .map_or(taken_over, |_| self.shelves.taken_over(db));
+            woken = self
+                .shelves
+                .id_in(db)
+                .and_then(|shelf| self.sleepers.take(shelf, &policy.target));
+            self.ledgers.attention.follow(&policy.target.key, id);
+            let runner = PolicyRunner::new(policy, arrival.unwrap_or(self.primary_since), now);
+            self.running.insert(
+                id,
+                Box::new(Running {
+                    runner,
+                    turn: now,
+                    edition,
+                    kept_until,
+                }),
+            );
+        }
+        self.tell_ledger(id, taken_over);
+        if let Some((activity, running)) = woken.zip(self.running.get_mut(&id)) {
+            running.runner.activity = activity;
+            let target = &running.runner.policy().target;
+            if let Some(ledger) = self.ledgers.find_in(db, &target.key, &target.group) {
+                ledger
+                    .totals
+                    .redelivered
+                    .set(std::mem::take(&mut running.runner.activity.redelivered));
+            }
+        }
+        self.plan(id, now);
+        id
+    }
+
+    /// Works out what applies to the group, and on a primary makes sure that it is run.
+    fn follow(
+        &mut self,
+        group: Group,
+        state_key: &[u8],
+        linger: Duration,
+    ) -> Result<Option<Policy>> {
+        let (host, policy) = (group.stream.host, Policy::with_state_key(group, state_key)?);
+        let (place, now) = (Place::new(host.db(), state_key), host.now());
+        match policy.clone().filter(|_| !host.status().replica) {
+            // The policy's slot may have arrived a moment ago, so its consumers count as new here.
+            Some(policy) => drop(self.run(host, place, policy, Some(now), now + linger)),
+            None => self.end_if_from_template(&place, now),
+        }
+        Ok(policy)
+    }
+
+    /// A policy with a stored key ends at its review, which logs that or removes the mark.
+    fn end_if_from_template(&mut self, place: &Place, now: Instant) {
+        let id = self.directory.policy_at(place);
+        let Some((id, running)) = id.and_then(|id| Some((id, self.running.get_mut(&id)?))) else {
+            return;
+        };
+        match running.runner.policy().source {
+            Source::Own => {}
+            Source::Template {
+                is_marked: false, ..
+            } => self.remove(id),
+            Source::Template {
+                is_marked: true, ..
+            } => {
+                self.ledgers
+                    .withdraw(place.db, &running.runner.policy().target);
+                self.review_soon(id, now);
+            }
+        }
+    }
+
+    /// Reads the key `state_key` of the selected database, and runs the policy of its group.
+    pub fn adopt(&mut self, host: &dyn Host, state_key: &[u8]) -> Result<Option<Policy>> {
+        let Some(stored) = Stored::read(host, state_key)? else {
+            return Ok(None);
+        };
+        self.shelves.look_up(host)?;
+        self.follow(stored.target().on(host), state_key, Duration::ZERO)
+    }
+
+    /// A scan on a primary has found a policy key.
+    pub fn found(&mut self, host: &dyn Host, state_key: &[u8]) -> Result<()> {
+        if !self.shelves.are_known() {
+            return Err(Code::TryAgain.with("the templates have not been found yet"));
+        }
+        let policy = self.adopt(host, state_key)?;
+        self.tidy_mark(host, state_key, policy.as_ref())
+    }
+}

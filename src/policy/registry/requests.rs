@@ -1,0 +1,146 @@
+//! What the commands ask of the policies.
+
+use super::{LINGER, Policies};
+use crate::base::error::{Code, Error, Result, refuse};
+use crate::base::text::shown;
+use crate::base::value::Value;
+use crate::host::Host;
+use crate::lease::Notes;
+use crate::rules::{Book, Policy, Progress, Source, Stored};
+use crate::stored;
+use crate::stream::{Group, Stream};
+use crate::work::Place;
+use std::time::Duration;
+
+const MAX_POLICIES: usize = 10_000;
+
+impl Policies {
+    /// For a command that is about to serve the group. An unreadable policy is not applied.
+    pub fn prepare(&mut self, group: Group) {
+        let (host, state_key) = (
+            group.stream.host,
+            Policy::state_key_for(group.stream.key, group.name),
+        );
+        let id = self.directory.policy_at(&Place::new(host.db(), &state_key));
+        let running = id.and_then(|id| self.running.get(&id));
+        if running.is_none_or(|running| running.edition != self.ledgers.templates.edition()) {
+            let _ = self
+                .shelves
+                .look_up(host)
+                .and_then(|()| self.follow(group, &state_key, LINGER));
+        }
+    }
+
+    pub fn get(&mut self, host: &dyn Host, key: &[u8], group: &[u8]) -> Result<Option<Policy>> {
+        let state_key = Policy::state_key_for(key, group);
+        stored::exists(host, &state_key)?;
+        self.shelves.look_up(host)?;
+        self.follow(
+            Stream::new(host, key).group(group),
+            &state_key,
+            Duration::ZERO,
+        )
+        .map_err(|cause| match cause.is(Code::TryAgain) {
+            true => cause,
+            false => Error::new(format!(
+                "the stored policy {} cannot be read: {}; STREAM.POLICY DEL removes it",
+                shown(&state_key),
+                cause.message()
+            )),
+        })
+    }
+
+    /// `None` on a replica.
+    pub fn progress(&self, host: &dyn Host, policy: &Policy) -> Option<Progress> {
+        let id = self
+            .directory
+            .policy_at(&Place::new(host.db(), &policy.state_key()));
+        let Some(running) = id.and_then(|id| self.running.get(&id)) else {
+            let slept = self
+                .shelves
+                .id_in(host.db())
+                .and_then(|shelf| self.sleepers.get(shelf, &policy.target));
+            let activity = slept.cloned().unwrap_or_default();
+            return (!host.status().replica).then_some(Progress {
+                activity,
+                held_up: None,
+            });
+        };
+        let ledger = self.ledger_of(host.db(), policy);
+        let mut activity = running.runner.activity.clone();
+        ledger
+            .iter()
+            .for_each(|ledger| ledger.totals.add_to(&mut activity));
+        let held_up = running
+            .runner
+            .held_up()
+            .map(String::from)
+            .or_else(|| ledger?.held_up());
+        Some(Progress { activity, held_up })
+    }
+
+    pub fn describe(&self, host: &dyn Host, policy: &Policy) -> Value {
+        match self.progress(host, policy) {
+            Some(progress) => {
+                policy.describe(Some(&progress.activity), progress.held_up.as_deref())
+            }
+            None => policy.describe(None, Some("policies run on the primary only")),
+        }
+    }
+
+    /// Stores a policy of the group's own, or the mark of one that comes from a template.
+    pub fn set(&mut self, host: &dyn Host, mut policy: Policy) -> Result<()> {
+        let place = Place::new(host.db(), &policy.state_key());
+        let is_own_already = |id| self.stored.get(&id) == Some(&true);
+        if policy.source == Source::Own
+            && self.stored.len() >= MAX_POLICIES
+            && !self.directory.policy_at(&place).is_some_and(is_own_already)
+            && self.own_count() >= MAX_POLICIES
+        {
+            refuse!(
+                "this server has {MAX_POLICIES} policies, which is the limit; delete some first, or cover \
+                 many groups with STREAM.TEMPLATE SET"
+            );
+        }
+        let stored = policy.stored_form();
+        debug_assert_eq!(
+            Stored::from_fields(&place.key, &stored.to_fields().with_version()).as_ref(),
+            Ok(&stored),
+            "a rule is missing from the stored form or from its loader"
+        );
+        stored::replace(host, &place.key, stored.to_fields())?;
+        if policy.rules.terms.retry.is_none() {
+            Notes::of(policy.target.on(host)).remove_all(host)?;
+        }
+        if let Source::Template { is_marked, .. } = &mut policy.source {
+            *is_marked = true;
+        }
+        self.directory.add_stream(place.db, &policy.target.key);
+        self.run(host, place, policy, None, host.now() + LINGER);
+        Ok(())
+    }
+
+    /// Removes the group's own policy, readable or not, and answers whether there was one.
+    pub fn delete(&mut self, group: Group) -> Result<bool> {
+        let host = group.stream.host;
+        let place = Place::new(
+            host.db(),
+            &Policy::state_key_for(group.stream.key, group.name),
+        );
+        let existed = stored::exists(host, &place.key)?;
+        if Policy::with_state_key(group, &place.key)
+            .is_ok_and(|policy| policy.is_some_and(|policy| policy.template().is_some()))
+        {
+            return Ok(false);
+        }
+        stored::remove(host, &place.key)?;
+        Notes::of(group).remove_all(host)?;
+        if let Some(id) = self.directory.policy_at(&place) {
+            self.remove(id);
+        }
+        if Book::of(host).is_some() {
+            self.follow(group, &place.key, LINGER)?;
+        }
+        Ok(existed)
+    }
+}

@@ -1,0 +1,219 @@
+//! Shares the policies' time among the runners, the visits and the upkeep of the templates.
+
+use super::Policies;
+use crate::base::pace::Deadline;
+use crate::base::panics::catch_panic;
+use crate::catalog::PolicyId;
+use crate::host::Host;
+use crate::rules::Source;
+use crate::work::Gate;
+use std::time::{Duration, Instant};
+
+/// Each stored policy is reviewed once a second. With many, reviews are spread at least this far
+/// apart, and the commands on a stream bring its review forward.
+const REVIEW_SPACING: Duration = Duration::from_millis(50);
+const REVIEW_PERIOD: Duration = Duration::from_secs(1);
+/// A runner with no stored key has nothing to read again, so it is reviewed only when there is a reason.
+const NO_PERIOD: Duration = Duration::from_secs(86_400);
+/// With more runners than this, one under a template goes to sleep as soon as it is at rest.
+const MOST_LINGERING: usize = 2048;
+/// How long the first look at a pending list is waited for.
+const LOOK_TIME: Duration = Duration::from_millis(20);
+/// How often a runner that cannot go to sleep is checked again.
+const SLEEPLESS_PERIOD: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Chore {
+    Shelves,
+    Runner,
+    Visit,
+    Round,
+    Sleepers,
+}
+
+impl Policies {
+    /// Whichever has waited longest.
+    fn next_chore(&self) -> Option<(Instant, Chore)> {
+        let templates = &self.ledgers.templates;
+        let chores = [
+            (self.shelves.due(), Chore::Shelves),
+            (self.turns.first().map(|(due, _)| *due), Chore::Runner),
+            (self.visit_due(), Chore::Visit),
+            (
+                self.round
+                    .due(templates, self.primary_since)
+                    .filter(|_| !self.visits.is_under_way()),
+                Chore::Round,
+            ),
+            (self.sleepers.tidying_due(), Chore::Sleepers),
+        ];
+        chores
+            .into_iter()
+            .filter_map(|(due, chore)| Some((due?, chore)))
+            .min()
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        self.next_chore().map(|(due, _)| due)
+    }
+
+    /// Gives each policy that is due one page, so that a huge group starves no other.
+    pub fn work(&mut self, host: &dyn Host, gate: &mut Gate, deadline: Deadline) {
+        while let Some((_, chore)) = self.next_chore().filter(|&(due, _)| due <= host.now()) {
+            match chore {
+                Chore::Shelves => self.shelves.work(host, deadline),
+                Chore::Runner => self.take_turn(host, gate, deadline),
+                Chore::Visit => self.visit(host, gate, deadline),
+                Chore::Round => {
+                    if let Some(stream) = self.round.step(host, &self.ledgers.templates) {
+                        self.visits
+                            .begin(stream.key, vec![stream.db], Duration::ZERO, host.now());
+                    }
+                }
+                Chore::Sleepers => self.sleepers.tidy(host, &self.shelves),
+            }
+            if deadline.is_due() {
+                return;
+            }
+        }
+    }
+
+    pub(super) fn follow_number_of_policies(&self) {
+        let is_many = REVIEW_SPACING * self.stored.len() as u32 > REVIEW_PERIOD;
+        self.ledgers.attention.set_has_many_policies(is_many);
+    }
+
+    pub(super) fn review_soon(&mut self, id: PolicyId, now: Instant) {
+        if let Some(running) = self.running.get_mut(&id) {
+            running.runner.review_at(now);
+            self.plan(id, now);
+        }
+    }
+
+    /// Gives the runner its next turn, no earlier than `earliest`.
+    pub(super) fn plan(&mut self, id: PolicyId, earliest: Instant) {
+        let is_crowded = self.running.len() - self.stored.len() > MOST_LINGERING;
+        let Some(running) = self.running.get_mut(&id) else {
+            return;
+        };
+        let (Some(mut due), policy) = (running.runner.due(), running.runner.policy()) else {
+            return self.remove(id);
+        };
+        if policy.has_state_key() {
+            // Its key may be new, and then no periodic review is planned yet.
+            if self
+                .stored
+                .insert(id, policy.source == Source::Own)
+                .is_none()
+            {
+                running.runner.review_at(earliest);
+                due = earliest;
+            }
+        } else {
+            self.stored.remove(&id);
+            if is_crowded && running.kept_until > earliest + SLEEPLESS_PERIOD {
+                running.kept_until = earliest;
+            }
+            due = due.min(running.kept_until);
+        }
+        // A runner that is waiting for its turn already keeps its place.
+        let was_waiting = self.turns.remove(&(running.turn, id)) && running.turn <= earliest;
+        if !(was_waiting && due <= earliest) {
+            running.turn = due.max(earliest);
+        }
+        self.turns.insert((running.turn, id));
+        self.follow_number_of_policies();
+    }
+
+    fn take_turn(&mut self, host: &dyn Host, gate: &mut Gate, deadline: Deadline) {
+        let Some((_, id)) = self.turns.pop_first() else {
+            return;
+        };
+        let Some((running, place)) = self.running.get_mut(&id).zip(self.directory.place_of(id))
+        else {
+            return;
+        };
+        host.select(place.db);
+        let runner = &mut running.runner;
+        if runner.due() > Some(host.now()) {
+            return self.consider_sleep(host, id);
+        }
+        let review_period = match runner.policy().has_state_key() {
+            true => REVIEW_PERIOD.max(REVIEW_SPACING * self.stored.len() as u32),
+            false => NO_PERIOD,
+        };
+        let (key, mut is_review) = (runner.policy().target.key.clone(), false);
+        let worked = catch_panic(|| {
+            // A policy's own looks must not save a cold stream from eviction.
+            host.without_touching(&key, &mut || {
+                is_review = runner.work(host, gate, deadline, &place, review_period)
+            });
+            Ok(())
+        });
+        if is_review {
+            running.edition = self.ledgers.templates.edition();
+            let policy = runner.policy();
+            if matches!(
+                policy.source,
+                Source::Template {
+                    is_marked: true,
+                    ..
+                }
+            ) {
+                let policy = runner.due().map(|_| policy.clone());
+                // A later review or scan tries again.
+                let _ = self.tidy_mark(host, &place.key, policy.as_ref());
+            }
+            self.tell_ledger(id, Some(host.now()));
+        }
+        // After a panic the policy waits for a whole period, so that it cannot fill the log.
+        self.plan(
+            id,
+            host.now() + worked.map_or(REVIEW_PERIOD, |()| Duration::ZERO),
+        );
+    }
+
+    /// Frees the runner and the ledger of a group under a template, unless there is more to do.
+    fn consider_sleep(&mut self, host: &dyn Host, id: PolicyId) {
+        let (db, now) = (host.db(), host.now());
+        let Some(running) = self.running.get_mut(&id) else {
+            return;
+        };
+        let (runner, target) = (&running.runner, running.runner.policy().target.clone());
+        let ledger = self.ledgers.find_in(db, &target.key, &target.group);
+        let next_look = ledger
+            .as_ref()
+            .and_then(|ledger| ledger.next_turn())
+            .map(|at| self.ledgers.instant_of(at));
+        let shelf = self
+            .shelves
+            .id_in(db)
+            .filter(|_| running.edition == self.ledgers.templates.edition());
+        let is_idle =
+            runner.is_at_rest() && ledger.as_ref().is_none_or(|ledger| ledger.is_dispensable());
+        let wait = match shelf {
+            _ if runner.policy().has_state_key() || running.kept_until > now => Duration::ZERO,
+            Some(_) if is_idle && next_look.is_some_and(|at| at < now + LOOK_TIME) => LOOK_TIME,
+            Some(shelf) if is_idle => {
+                let alarm = runner.duty_due().into_iter().chain(next_look).min();
+                let mut activity = self
+                    .take_runner(id)
+                    .map(|runner| runner.activity)
+                    .unwrap_or_default();
+                if let Some(ledger) = ledger {
+                    ledger.totals.add_to(&mut activity);
+                    self.ledgers.discard(ledger);
+                }
+                return self.sleepers.put(shelf, target, activity, alarm, now);
+            }
+            _ => {
+                if shelf.is_none() || runner.held_up().is_some() {
+                    running.runner.review_at(now);
+                }
+                SLEEPLESS_PERIOD
+            }
+        };
+        running.kept_until = running.kept_until.max(now + wait);
+        self.plan(id, now);
+    }
+}

@@ -1,0 +1,449 @@
+//! Keeps each database's book of templates and its stored key in step.
+//!
+//! In a cluster the book belongs to the shard, but a key belongs to a slot. So when that slot leaves,
+//! the book is written again in another, and a book that arrives with a slot is removed.
+
+use crate::base::error::{Code, Error, Result, refuse};
+use crate::base::pace::Deadline;
+use crate::base::text::shown;
+use crate::base::value::Bytes;
+use crate::catalog::Event;
+use crate::host::{Db, Host, Level};
+use crate::rules::{Book, Templates};
+use crate::stored::{self, Fields, Kind};
+use crate::stream::slot::{self, Shard};
+use crate::work::Swap;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+const MOST_FIELDS: u64 = 32 * Book::MOST_TEMPLATES as u64;
+/// The stored keys are read again at this period, which grows by the second span for each template.
+const CHECK_PERIOD: (Duration, Duration) = (Duration::from_secs(1), Duration::from_millis(50));
+/// How soon a search that met a cluster that is down goes on.
+const SEARCH_AGAIN: Duration = Duration::from_millis(100);
+
+/// Stands for one database's book, also after `SWAPDB`. No ID is used twice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ShelfId(u32);
+
+struct Shelf {
+    id: ShelfId,
+    /// `None` while a cluster node has no slot to put it in.
+    key: Option<Bytes>,
+    /// Why the key cannot be read. Its templates are then not applied, and it is left alone.
+    trouble: Option<Error>,
+    /// When the groups came to this server, unless the book was begun here.
+    taken_over: Option<Instant>,
+    is_to_be_rewritten: bool,
+}
+
+pub struct Shelves {
+    templates: Rc<Templates>,
+    shelves: BTreeMap<Db, Shelf>,
+    last_id: ShelfId,
+
+    search: Search,
+    due: Option<Instant>,
+}
+
+/// Tries the name that a book would have in each database and slot, which is quicker than a scan.
+enum Search {
+    NotBegun,
+    UnderWay {
+        shard: Shard,
+        databases: Vec<Db>,
+        slots_left: usize,
+    },
+    Over,
+}
+
+fn key_in(slot: usize) -> Bytes {
+    Kind::Templates.key_in_slot(slot, "all")
+}
+
+/// Outside a cluster, slot 0 gives the key's name.
+fn shard(host: &dyn Host) -> Result<Shard> {
+    match host.status().cluster {
+        true => Shard::read(host),
+        false => Ok(Shard {
+            settled_slots: vec![0],
+            ..Shard::default()
+        }),
+    }
+}
+
+fn read(host: &dyn Host, key: &[u8]) -> Result<Option<Fields>> {
+    stored::read_up_to(host, key, MOST_FIELDS)
+}
+
+impl Shelves {
+    pub fn new(templates: Rc<Templates>, now: Instant) -> Self {
+        Self {
+            templates,
+            shelves: BTreeMap::new(),
+            last_id: ShelfId::default(),
+            search: Search::NotBegun,
+            due: Some(now),
+        }
+    }
+
+    pub fn are_known(&self) -> bool {
+        matches!(self.search, Search::Over)
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        self.due
+    }
+
+    pub fn id_in(&self, db: Db) -> Option<ShelfId> {
+        Some(self.shelves.get(&db)?.id)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (Db, ShelfId)> {
+        self.shelves.iter().map(|(&db, shelf)| (db, shelf.id))
+    }
+
+    pub fn taken_over(&self, db: Db) -> Option<Instant> {
+        self.shelves.get(&db)?.taken_over
+    }
+
+    pub fn is_stored(&self, db: Db) -> bool {
+        self.shelves
+            .get(&db)
+            .is_some_and(|shelf| shelf.key.is_some())
+    }
+
+    pub fn is_unreadable(&self, db: Db) -> bool {
+        self.shelves
+            .get(&db)
+            .is_some_and(|shelf| shelf.trouble.is_some())
+    }
+
+    pub fn slots_have_changed(&mut self, now: Instant) {
+        for shelf in self.shelves.values_mut() {
+            shelf.taken_over = Some(now);
+        }
+        self.due = Some(now);
+    }
+
+    fn forget(&mut self, db: Db) {
+        self.shelves.remove(&db);
+        self.templates.put(db, Book::default());
+    }
+
+    pub fn handle(&mut self, event: Event, now: Instant) {
+        match event {
+            Event::Flushed(Some(db)) => self.forget(db),
+            Event::Swapped(Swap(first, second)) => {
+                let moved = [(first, second), (second, first)]
+                    .map(|(from, to)| (to, self.shelves.remove(&from), self.templates.book(from)));
+                for (db, shelf, book) in moved {
+                    self.shelves.extend(shelf.map(|shelf| (db, shelf)));
+                    self.templates
+                        .put(db, book.as_deref().cloned().unwrap_or_default());
+                }
+            }
+            Event::Flushed(None)
+            | Event::LoadingStarted
+            | Event::Loaded
+            | Event::Promoted
+            | Event::Demoted => {
+                while let Some((&db, _)) = self.shelves.first_key_value() {
+                    self.forget(db);
+                }
+                (self.search, self.due) = (Search::NotBegun, Some(now));
+            }
+        }
+    }
+
+    fn shelf(&mut self, db: Db, taken_over: Option<Instant>) -> &mut Shelf {
+        self.shelves.entry(db).or_insert_with(|| {
+            self.last_id.0 += 1;
+            Shelf {
+                id: self.last_id,
+                key: None,
+                trouble: None,
+                taken_over,
+                is_to_be_rewritten: false,
+            }
+        })
+    }
+
+    /// Applies what was read from `key`. Only `TRYAGAIN` is an error.
+    fn take(&mut self, host: &dyn Host, key: &[u8], fields: Result<Fields>) -> Result<()> {
+        let (db, outcome) = (
+            host.db(),
+            fields.and_then(|fields| Book::from_fields(&fields)),
+        );
+        let (book, trouble) = match outcome {
+            Err(cause) if cause.is(Code::TryAgain) => return Err(cause),
+            Err(cause) => {
+                let message = format!(
+                    "the stored templates {} in db {db} cannot be read: {}; they are not applied, and DEL removes them",
+                    shown(key),
+                    cause.message()
+                );
+                (Book::default(), Some(Error::new(message)))
+            }
+            Ok(book) => (book, None),
+        };
+        let shelf = self.shelf(db, Some(host.now()));
+        if let Some(error) = trouble.as_ref().filter(|_| trouble != shelf.trouble) {
+            host.log(Level::Warning, error.message());
+        }
+        (shelf.key, shelf.trouble) = (Some(key.to_vec()), trouble);
+        self.templates.put(db, book);
+        self.due.get_or_insert(host.now());
+        Ok(())
+    }
+
+    /// True when the search is over. It selects other databases.
+    fn search(&mut self, host: &dyn Host, must_stop: &dyn Fn() -> bool) -> Result<bool> {
+        let (shard, mut databases, mut slots_left) =
+            match std::mem::replace(&mut self.search, Search::NotBegun) {
+                Search::Over => Default::default(),
+                Search::UnderWay {
+                    shard,
+                    databases,
+                    slots_left,
+                } => (shard, databases, slots_left),
+                Search::NotBegun => (shard(host)?, host.filled_databases(), usize::MAX),
+            };
+        let slots = [&shard.migrating_slots[..], &shard.settled_slots].concat();
+        while let Some(&db) = databases.last() {
+            host.select(db);
+            slots_left = slots_left.min(slots.len());
+            if slots_left == 0 || self.shelves.contains_key(&db) {
+                (_, slots_left) = (databases.pop(), usize::MAX);
+                continue;
+            }
+            slots_left -= 1;
+            let key = key_in(slots[slots_left]);
+            if let Some(fields) = read(host, &key).transpose() {
+                let writer = fields
+                    .as_ref()
+                    .ok()
+                    .and_then(|fields| fields.optional("node"));
+                if !shard
+                    .other_primaries
+                    .iter()
+                    .any(|node| Some(node.as_bytes()) == writer)
+                {
+                    let is_by_another_node =
+                        writer.is_some_and(|node| node != shard.node.as_bytes());
+                    self.take(host, &key, fields)?;
+                    // Its writer may one day be the primary of another shard.
+                    self.shelf(db, None).is_to_be_rewritten =
+                        is_by_another_node && host.status().cluster;
+                }
+            }
+            if must_stop() {
+                self.search = Search::UnderWay {
+                    shard,
+                    databases,
+                    slots_left,
+                };
+                return Ok(false);
+            }
+        }
+        self.search = Search::Over;
+        Ok(true)
+    }
+
+    /// For a command: makes sure that the selected database's book is in memory, if it has one.
+    pub fn look_up(&mut self, host: &dyn Host) -> Result<()> {
+        let (db, status) = (host.db(), host.status());
+        let may_be_outdated = status.replica || !self.shelves.contains_key(&db);
+        if !status.cluster && may_be_outdated && !self.read_again(host, &key_in(0))? {
+            self.forget(db);
+        }
+        Ok(())
+    }
+
+    /// The same for `STREAM.TEMPLATE`, which must not go on without it.
+    pub fn require(&mut self, host: &dyn Host) -> Result<Book> {
+        let (db, status) = (host.db(), host.status());
+        if status.cluster && !self.are_known() {
+            let outcome = self.search(host, &|| false);
+            host.select(db);
+            outcome?;
+        }
+        match self.shelves.get(&db).and_then(|shelf| shelf.key.clone()) {
+            Some(key) => self.check(host, &key, false)?,
+            None => self.look_up(host)?,
+        }
+        match self
+            .shelves
+            .get(&db)
+            .and_then(|shelf| shelf.trouble.clone())
+        {
+            Some(trouble) => Err(trouble),
+            None => Ok(self
+                .templates
+                .book(db)
+                .as_deref()
+                .cloned()
+                .unwrap_or_default()),
+        }
+    }
+
+    /// False if the key is not there.
+    fn read_again(&mut self, host: &dyn Host, key: &[u8]) -> Result<bool> {
+        read(host, key).transpose().map_or(Ok(false), |fields| {
+            self.take(host, key, fields).map(|()| true)
+        })
+    }
+
+    /// Makes `book` that of the selected database, and stores it.
+    pub fn put(&mut self, host: &dyn Host, book: Book) -> Result<()> {
+        let (db, shard) = (host.db(), shard(host)?);
+        let old_key = self.shelves.get(&db).and_then(|shelf| shelf.key.clone());
+        // Resharding takes a node's lowest slots first.
+        let key = shard
+            .settled_slots
+            .last()
+            .filter(|_| !book.templates().is_empty())
+            .map(|&slot| key_in(slot));
+        if let Some(key) = &key {
+            let mut fields = book.to_fields();
+            fields.put(
+                "node",
+                Some(shard.node.as_bytes()).filter(|node| !node.is_empty()),
+            );
+            stored::replace(host, key, fields)?;
+        }
+        if let Some(old_key) =
+            old_key.filter(|old| Some(old) != key.as_ref() && host.key_info(old).is_some())
+        {
+            match stored::remove(host, &old_key) {
+                // Its slot is no longer ours, and its new owner removes it.
+                Err(error)
+                    if error.is(Code::TryAgain)
+                        && !shard.settled_slots.contains(&slot::of(&old_key)) => {}
+                outcome => outcome?,
+            }
+        }
+        if book.templates().is_empty() {
+            self.forget(db);
+        } else {
+            let shelf = self.shelf(db, None);
+            (shelf.key, shelf.is_to_be_rewritten) = (key, false);
+            self.templates.put(db, book);
+            self.due.get_or_insert(host.now());
+        }
+        Ok(())
+    }
+
+    /// A scan on a primary has found a book in the selected database.
+    pub fn found(&mut self, host: &dyn Host, key: &[u8]) -> Result<()> {
+        if !host.status().cluster {
+            if key != key_in(0) {
+                refuse!("it holds the templates of a cluster's shard");
+            }
+            return self.look_up(host);
+        }
+        if !self.are_known() || host.write_ban().require_lifted().is_err() {
+            return Err(Code::TryAgain.with("it cannot be dealt with yet"));
+        }
+        if self
+            .shelves
+            .get(&host.db())
+            .is_none_or(|shelf| shelf.key.as_deref() != Some(key))
+        {
+            // In a slot that is being imported, this fails with `TRYAGAIN`.
+            stored::remove(host, key)?;
+            host.log(
+                Level::Notice,
+                "removed the templates of another shard, which came with a slot",
+            );
+        }
+        Ok(())
+    }
+
+    fn check(&mut self, host: &dyn Host, key: &[u8], may_write: bool) -> Result<()> {
+        let (db, status) = (host.db(), host.status());
+        let is_there = match self.read_again(host, key) {
+            Err(_) if status.cluster && !shard(host)?.settled_slots.contains(&slot::of(key)) => {
+                false
+            }
+            outcome => outcome?,
+        };
+        if is_there {
+            return Ok(());
+        }
+        if status.replica || self.is_unreadable(db) || !(status.cluster || status.evicts) {
+            self.forget(db);
+            if !status.replica {
+                host.log(
+                    Level::Warning,
+                    &format!("the templates of db {db} have ended: their stored key was deleted"),
+                );
+            }
+        } else if may_write {
+            self.write_again(host)?;
+        }
+        Ok(())
+    }
+
+    fn write_again(&mut self, host: &dyn Host) -> Result<()> {
+        host.write_ban().require_lifted()?;
+        let book = self.templates.book(host.db()).unwrap_or_default();
+        self.put(host, (*book).clone())
+    }
+
+    /// A book that has left with its slot is at the mercy of a failover until it is written again.
+    pub fn on_cron(&mut self, host: &dyn Host) {
+        let is_gone = |(&db, shelf): (&Db, &Shelf)| {
+            host.select(db)
+                && shelf
+                    .key
+                    .as_ref()
+                    .is_some_and(|key| host.key_info(key).is_none())
+        };
+        if host.status().cluster && self.shelves.iter().any(is_gone) {
+            self.due = Some(host.now());
+        }
+    }
+
+    pub fn work(&mut self, host: &dyn Host, deadline: Deadline) {
+        let status = host.status();
+        if status.replica && status.cluster {
+            // It may not read the key.
+            (self.search, self.due) = (Search::Over, None);
+            return;
+        }
+        match self.search(host, &|| deadline.is_due()) {
+            Ok(true) => {}
+            Ok(false) => return self.due = Some(host.now()),
+            Err(_) => return self.due = Some(host.now() + SEARCH_AGAIN),
+        }
+        let places: Vec<_> = self
+            .shelves
+            .iter()
+            .map(|(&db, shelf)| {
+                (
+                    db,
+                    shelf
+                        .key
+                        .clone()
+                        .filter(|_| !shelf.is_to_be_rewritten || shelf.trouble.is_some()),
+                )
+            })
+            .collect();
+        for (db, key) in places {
+            host.select(db);
+            // After an error, the next check tries again.
+            let _ = match key {
+                Some(key) => self.check(host, &key, true),
+                None => self.write_again(host),
+            };
+        }
+        // A replica's book can arrive at any time, and no command tells of it.
+        if status.replica {
+            self.search = Search::NotBegun;
+        }
+        let period = CHECK_PERIOD.0 + CHECK_PERIOD.1 * self.templates.count() as u32;
+        self.due = (status.replica || !self.shelves.is_empty()).then(|| host.now() + period);
+    }
+}

@@ -1,0 +1,191 @@
+//! The rules as `STREAM.POLICY SET` and `STREAM.TEMPLATE SET` take them.
+
+use crate::base::args::{ANY, Args, POSITIVE, parse_bounded};
+use crate::base::backoff::Backoff;
+use crate::base::error::{Result, refuse};
+use crate::base::glob;
+use crate::base::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, pattern, text};
+use crate::base::text::shown;
+use crate::recovery::rule::{IDLE, MAX_DELIVERIES, ORPHANS, QUEUE, RATE};
+use crate::rules::{
+    DeadLetterRule, LONGEST_PATTERN, LONGEST_WAIT_MS, Pause, Policy, Retention, Retry, Rules,
+    Source, Template, Terms,
+};
+use crate::stream::Group;
+
+pub const SET_ARGS: &[Arg] = &[
+    key("key", KeyUse::ReadWrite),
+    text("group"),
+    block(
+        "dead-letters",
+        &[
+            QUEUE.after("DLQ"),
+            MAX_DELIVERIES,
+            IDLE.optional(),
+            ORPHANS,
+            RATE,
+        ],
+    )
+    .optional(),
+    REAP,
+    TRIM,
+    ALERT,
+    RETRY,
+    MAX_PENDING,
+];
+
+pub const TEMPLATE_ARGS: &[Arg] = &[
+    text("name"),
+    pattern("key-pattern"),
+    pattern("group-pattern"),
+    block(
+        "dead-letters",
+        &[
+            text("suffix").after("DLQ"),
+            MAX_DELIVERIES,
+            IDLE.optional(),
+            ORPHANS,
+            RATE,
+        ],
+    )
+    .optional(),
+    REAP,
+    TRIM,
+    ALERT,
+    RETRY,
+    MAX_PENDING,
+    flag("DRYRUN").optional(),
+];
+
+const REAP: Arg = integer("ms").after("REAP").optional();
+const TRIM: Arg = block(
+    "retention",
+    &[flag("TRIM"), Retention::MAXLEN, Retention::MAXAGE],
+)
+.optional();
+const ALERT: Arg = integer("pending").after("ALERT").optional();
+const MAX_PENDING: Arg = integer("n").after("MAXPENDING").optional();
+const RETRY: Arg = block(
+    "retry",
+    &[
+        integer("lease-ms").after("RETRY"),
+        block("backoff", &[integer("first-ms"), integer("max-ms")])
+            .after("BACKOFF")
+            .optional(),
+        one_of("backlog", &[flag("REPLAY"), flag("SKIP")])
+            .after("BACKLOG")
+            .optional(),
+    ],
+)
+.optional();
+
+/// What becomes of the entries that are already past the lease.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum BacklogChoice {
+    Replay,
+    Skip,
+}
+
+impl BacklogChoice {
+    pub fn parse(args: &Args) -> Result<Option<Self>> {
+        match args.optional("BACKLOG") {
+            None => Ok(None),
+            Some(word) if word.eq_ignore_ascii_case(b"REPLAY") => Ok(Some(Self::Replay)),
+            Some(word) if word.eq_ignore_ascii_case(b"SKIP") => Ok(Some(Self::Skip)),
+            Some(word) => refuse!("BACKLOG must be REPLAY or SKIP, not {}", shown(word)),
+        }
+    }
+}
+
+fn backoff(args: &Args) -> Result<Option<Backoff>> {
+    let [first, max] = args.all("BACKOFF") else {
+        return Ok(None);
+    };
+    let first_ms = parse_bounded("BACKOFF first-ms", first, 1..=LONGEST_WAIT_MS)?;
+    let max_ms = parse_bounded("BACKOFF max-ms", max, first_ms..=LONGEST_WAIT_MS)?;
+    Ok(Some(Backoff { first_ms, max_ms }))
+}
+
+fn terms(args: &Args) -> Result<Terms> {
+    if args.has("DLQ") && !args.has("IDLE") && !args.has("RETRY") {
+        refuse!("DLQ needs IDLE ms, or a RETRY rule");
+    }
+    let dead_letters = |queue: &[u8]| -> Result<_> {
+        Ok(DeadLetterRule {
+            queue: queue.to_vec(),
+            max_deliveries: args.number("MAXDELIVERIES", POSITIVE)?,
+            idle_ms: args.optional_number("IDLE", ANY)?,
+            orphans: args.has("ORPHANS"),
+            rate: args.optional_number("RATE", POSITIVE)?,
+        })
+    };
+    let (lease_ms, backoff) = (
+        args.optional_number("RETRY", 1..=LONGEST_WAIT_MS)?,
+        backoff(args)?,
+    );
+    Ok(Terms {
+        retry: lease_ms.map(|lease_ms| Retry {
+            lease_ms,
+            backoff,
+            backlog_until_ms: None,
+        }),
+        dead_letters: args.optional("DLQ").map(dead_letters).transpose()?,
+        max_pending: args.optional_number("MAXPENDING", POSITIVE)?,
+        pause: Pause::None,
+    })
+}
+
+/// `what` is `policy` or `template`.
+fn rules(args: &Args, what: &str) -> Result<Rules> {
+    let rules = Rules {
+        terms: terms(args)?,
+        reap_ms: args.optional_number("REAP", POSITIVE)?,
+        trim: args
+            .has("TRIM")
+            .then(|| Retention::parse(args))
+            .transpose()?,
+        alert: args.optional_number("ALERT", ANY)?,
+    };
+    if rules == Rules::default() {
+        refuse!(
+            "a {what} needs at least one of DLQ, REAP, TRIM, ALERT, RETRY and MAXPENDING; \
+             STREAM.{} DEL removes one",
+            what.to_uppercase()
+        );
+    }
+    Ok(rules)
+}
+
+pub fn parse_policy(group: Group, args: &Args) -> Result<Policy> {
+    Ok(Policy {
+        target: group.into(),
+        rules: rules(args, "policy")?,
+        source: Source::Own,
+    })
+}
+
+pub fn parse_template(args: &Args) -> Result<Template> {
+    for label in ["name", "key-pattern", "group-pattern", "DLQ"] {
+        match args.optional(label) {
+            Some(text) if text.len() > LONGEST_PATTERN => {
+                refuse!("{label} is longer than the limit of {LONGEST_PATTERN} bytes")
+            }
+            Some(text) if label.ends_with("pattern") && !glob::is_complete(text) => {
+                refuse!(
+                    "{label} {} ends within a [class] or with a backslash",
+                    shown(text)
+                )
+            }
+            Some([]) if label == "DLQ" => {
+                refuse!("DLQ takes a suffix such as :dlq, which cannot be empty")
+            }
+            _ => {}
+        }
+    }
+    Ok(Template {
+        name: args.bytes("name")?.to_vec(),
+        key_pattern: args.bytes("key-pattern")?.to_vec(),
+        group_pattern: args.bytes("group-pattern")?.to_vec(),
+        rules: rules(args, "template")?,
+    })
+}

@@ -1,0 +1,164 @@
+//! The streams with rules that commands have named lately. Background work goes to these, so that
+//! it follows activity and not the number of streams.
+//!
+//! The filter calls in at any moment, so no borrow is held across a call to the server.
+
+use super::Templates;
+use crate::base::clock::Clock;
+use crate::base::value::Bytes;
+use crate::catalog::{Change, NameHash, Native, PolicyId, Words};
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+/// A stream is looked at this long after a command, so at most this often however busy it is.
+const AFTER_TRAFFIC: Duration = Duration::from_secs(1);
+/// The same for a command that can bring a group, or use up an entry's attempts.
+const AFTER_CHANGE: Duration = Duration::from_millis(400);
+/// Any client can send names, so there must be a limit. Past it, every stream is looked at.
+const MOST_WAITING_BYTES: usize = 8 << 20;
+const BYTES_BESIDE_NAME: usize = 128;
+/// The most changes that are noted again at each `EXEC`, and for how long. A round finds the rest.
+const MOST_QUEUED: usize = 32;
+const QUEUED_KEPT: Duration = Duration::from_secs(2);
+
+pub struct Attention {
+    clock: &'static dyn Clock,
+    templates: Rc<Templates>,
+    /// The policies that are being run, by the name of their stream.
+    running: RefCell<BTreeSet<(NameHash, PolicyId)>>,
+    /// Whether they are too many to review each of them every second.
+    has_many_policies: Cell<bool>,
+    waiting: RefCell<Waiting>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    due_by_name: BTreeMap<NameHash, Instant>,
+    in_order: BTreeMap<(Instant, NameHash), Bytes>,
+    bytes: usize,
+    has_overflowed: bool,
+    /// The filter sees a command when it is queued, which can be long before it runs.
+    queued: Vec<(Bytes, Instant)>,
+}
+
+impl Waiting {
+    fn add(&mut self, name: NameHash, key: &[u8], due: Instant) {
+        match self.due_by_name.get(&name) {
+            Some(&planned) if planned <= due => return,
+            Some(&planned) => drop(self.in_order.remove(&(planned, name))),
+            None if self.bytes + key.len() > MOST_WAITING_BYTES => {
+                return self.has_overflowed = true;
+            }
+            None => self.bytes += key.len() + BYTES_BESIDE_NAME,
+        }
+        self.due_by_name.insert(name, due);
+        self.in_order.insert((due, name), key.to_vec());
+    }
+}
+
+impl Attention {
+    pub fn new(clock: &'static dyn Clock, templates: Rc<Templates>) -> Self {
+        Self {
+            clock,
+            templates,
+            running: RefCell::default(),
+            has_many_policies: Cell::default(),
+            waiting: RefCell::default(),
+        }
+    }
+
+    /// Whether the filter has to report commands.
+    #[inline]
+    pub fn is_wanted(&self) -> bool {
+        self.templates.count() > 0 || self.has_many_policies.get()
+    }
+
+    pub fn set_has_many_policies(&self, has_many: bool) {
+        self.has_many_policies.set(has_many);
+    }
+
+    pub fn follow(&self, key: &[u8], id: PolicyId) {
+        self.running.borrow_mut().insert((NameHash::of(key), id));
+    }
+
+    pub fn unfollow(&self, key: &[u8], id: PolicyId) {
+        self.running.borrow_mut().remove(&(NameHash::of(key), id));
+    }
+
+    /// In every database.
+    pub fn policies_of(&self, key: &[u8]) -> Vec<PolicyId> {
+        let (name, running) = (NameHash::of(key), self.running.borrow());
+        let later = running.range((name, PolicyId::default())..);
+        later
+            .take_while(|found| found.0 == name)
+            .map(|found| found.1)
+            .collect()
+    }
+
+    /// A command that may be about to run. `may_be_queued` while any transaction is open.
+    #[inline(never)]
+    pub fn observe(&self, native: Native, words: &impl Words, may_be_queued: bool) {
+        if native == Native::EndTransaction {
+            return self.note_queued(may_be_queued);
+        }
+        native.changes(words, |key, change| match change {
+            Change::Added { .. } | Change::Acknowledged { .. } | Change::Read { .. } => {
+                self.note_traffic(key)
+            }
+            _ if native == Native::Read => self.note_traffic(key),
+            _ if self.has_rules(key) => {
+                let mut waiting = self.waiting.borrow_mut();
+                waiting.add(NameHash::of(key), key, self.clock.now() + AFTER_CHANGE);
+                if may_be_queued && waiting.queued.len() < MOST_QUEUED {
+                    waiting.queued.push((key.to_vec(), self.clock.now()));
+                }
+            }
+            _ => {}
+        });
+    }
+
+    fn note_queued(&self, may_still_be_queued: bool) {
+        let mut waiting = self.waiting.borrow_mut();
+        if waiting.queued.is_empty() {
+            return;
+        }
+        let (mut queued, now) = (std::mem::take(&mut waiting.queued), self.clock.now());
+        for (key, _) in &queued {
+            waiting.add(NameHash::of(key), key, now + AFTER_CHANGE);
+        }
+        queued.retain(|(_, at)| may_still_be_queued && now - *at < QUEUED_KEPT);
+        waiting.queued = queued;
+    }
+
+    pub fn note_traffic(&self, key: &[u8]) {
+        let (name, mut waiting) = (NameHash::of(key), self.waiting.borrow_mut());
+        if !waiting.due_by_name.contains_key(&name) && self.has_rules(key) {
+            waiting.add(name, key, self.clock.now() + AFTER_TRAFFIC);
+        }
+    }
+
+    fn has_rules(&self, key: &[u8]) -> bool {
+        self.templates.may_match_key(key) || !self.policies_of(key).is_empty()
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        Some(self.waiting.borrow().in_order.first_key_value()?.0.0)
+    }
+
+    pub fn take_due(&self) -> Option<Bytes> {
+        let mut waiting = self.waiting.borrow_mut();
+        let first = waiting.in_order.first_entry();
+        let ((_, name), key) = first
+            .filter(|first| first.key().0 <= self.clock.now())?
+            .remove_entry();
+        waiting.due_by_name.remove(&name);
+        waiting.bytes -= key.len() + BYTES_BESIDE_NAME;
+        Some(key)
+    }
+
+    pub fn take_has_overflowed(&self) -> bool {
+        std::mem::take(&mut self.waiting.borrow_mut().has_overflowed)
+    }
+}

@@ -1,0 +1,122 @@
+//! The templates of one database. They are stored together, so that one lookup finds them all.
+//!
+//! | Field | Value |
+//! |---|---|
+//! | `version` | 1 |
+//! | `node` | In a cluster, the node that wrote it |
+//! | `<n>:<field>` | The fields of the nth template |
+
+use super::{Template, is_dead_letter_queue};
+use crate::base::error::{Result, refuse};
+use crate::base::text::parse_number;
+use crate::host::Host;
+use crate::stored::Fields;
+use crate::stream::{Group, Stream};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Book {
+    /// In name order, which is that of precedence.
+    templates: Vec<Rc<Template>>,
+}
+
+impl Book {
+    /// On the whole server. The command filter tries each pattern on every stream command.
+    pub const MOST_TEMPLATES: usize = 128;
+
+    /// That of the selected database.
+    pub fn of(host: &dyn Host) -> Option<Rc<Self>> {
+        host.templates()?.downcast().ok()
+    }
+
+    pub fn templates(&self) -> &[Rc<Template>] {
+        &self.templates
+    }
+
+    pub fn named(&self, name: &[u8]) -> Option<&Rc<Template>> {
+        self.templates.iter().find(|template| template.name == name)
+    }
+
+    pub fn without(&self, name: &[u8]) -> Self {
+        let mut book = self.clone();
+        book.templates.retain(|template| template.name != name);
+        book
+    }
+
+    pub fn with(&self, template: Template) -> Self {
+        let mut book = self.without(&template.name);
+        let place = book
+            .templates
+            .partition_point(|other| other.name < template.name);
+        book.templates.insert(place, Rc::new(template));
+        book
+    }
+
+    pub fn matches_key(&self, key: &[u8]) -> bool {
+        self.templates
+            .iter()
+            .any(|template| template.matches_key(key))
+    }
+
+    /// No template applies to a dead-letter queue.
+    pub fn is_queue(&self, stream: Stream) -> bool {
+        self.templates
+            .iter()
+            .any(|template| template.names_a_queue(stream.key))
+            || is_dead_letter_queue(stream)
+    }
+
+    fn first(&self, stream: Stream, fits: impl Fn(&Template) -> bool) -> Option<Rc<Template>> {
+        let template = self.templates.iter().find(|template| fits(template))?;
+        (!self.is_queue(stream)).then(|| template.clone())
+    }
+
+    /// For a group without a policy of its own.
+    pub fn covering(&self, group: Group) -> Option<Rc<Template>> {
+        self.first(group.stream, |template| {
+            template.matches(group.stream.key, group.name)
+        })
+    }
+
+    /// For a stream with no groups: the first template whose `TRIM` has a bound.
+    pub fn trimming(&self, stream: Stream) -> Option<Rc<Template>> {
+        self.first(stream, |template| {
+            template.rules.trim.is_some_and(|kept| kept.is_bounded())
+                && template.matches_key(stream.key)
+        })
+    }
+
+    pub fn to_fields(&self) -> Fields {
+        let mut fields = Fields::default();
+        for (number, template) in self.templates.iter().enumerate() {
+            for (name, value) in template.to_fields().pairs() {
+                fields.put(
+                    &format!("{number}:{}", String::from_utf8_lossy(name)),
+                    value,
+                );
+            }
+        }
+        fields
+    }
+
+    pub fn from_fields(fields: &Fields) -> Result<Self> {
+        fields.load(&[Self::load_v1])
+    }
+
+    fn load_v1(fields: &Fields) -> Result<Self> {
+        let mut numbered = BTreeMap::<u64, Vec<&[u8]>>::new();
+        for (name, value) in fields.pairs() {
+            let mut parts = name.splitn(2, |&byte| byte == b':');
+            if let Some((number, field)) = parts.next().and_then(parse_number).zip(parts.next()) {
+                numbered.entry(number).or_default().extend([field, value]);
+            }
+        }
+        if numbered.len() > Self::MOST_TEMPLATES {
+            refuse!("it has more than {} templates", Self::MOST_TEMPLATES);
+        }
+        numbered.values().try_fold(Self::default(), |book, flat| {
+            Ok(book.with(Template::from_fields(&Fields::from_pairs(flat))?))
+        })
+    }
+}

@@ -1,0 +1,164 @@
+//! The rules that apply to one group, and the key that a group can have for them.
+
+use super::set::WITH_BOUNDS;
+use super::{Book, Pause, Rules, Template, Terms};
+use crate::base::error::{Code, Result, refuse};
+use crate::base::value::Bytes;
+use crate::host::Host;
+use crate::stored::{self, Fields, Kind};
+use crate::stream::{Group, GroupName};
+use std::rc::Rc;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// It is for a key name and a group name. It waits while that group is missing, and applies to
+    /// a new group of the same name.
+    Own,
+    /// It lasts as long as the group.
+    Template {
+        template: Rc<Template>,
+        is_marked: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Policy {
+    pub target: GroupName,
+    pub rules: Rules,
+    pub source: Source,
+}
+
+/// What a group's policy key holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stored {
+    Own(Box<Policy>),
+    /// A group under a template has a key only while it is paused or has notes.
+    Mark(GroupName, Pause),
+}
+
+impl Stored {
+    pub fn target(&self) -> &GroupName {
+        match self {
+            Self::Own(policy) => &policy.target,
+            Self::Mark(target, _) => target,
+        }
+    }
+
+    pub fn from_fields(state_key: &[u8], fields: &Fields) -> Result<Self> {
+        let stored = if fields.stored_version()? == WITH_BOUNDS && fields.optional("mark").is_some()
+        {
+            Self::Mark(fields.group_name()?, Pause::load(fields)?)
+        } else {
+            Self::Own(Box::new(Policy {
+                rules: Rules::load(fields)?,
+                target: fields.group_name()?,
+                source: Source::Own,
+            }))
+        };
+        if Policy::state_key_for(&stored.target().key, &stored.target().group) != state_key {
+            refuse!("its name does not match the stream and group that it holds");
+        }
+        Ok(stored)
+    }
+
+    pub fn to_fields(&self) -> Fields {
+        let mut fields = Fields::default();
+        fields.put("key", &self.target().key[..]);
+        fields.put("group", &self.target().group[..]);
+        match self {
+            Self::Own(policy) => policy.rules.store(&mut fields),
+            Self::Mark(_, pause) => {
+                fields.put_flag("mark", true);
+                pause.store(&mut fields);
+                fields.require_version(WITH_BOUNDS);
+            }
+        }
+        fields
+    }
+
+    pub fn read(host: &dyn Host, state_key: &[u8]) -> Result<Option<Self>> {
+        stored::read(host, state_key)?
+            .map(|fields| Self::from_fields(state_key, &fields))
+            .transpose()
+    }
+}
+
+impl Policy {
+    pub fn state_key_for(key: &[u8], group: &[u8]) -> Bytes {
+        Kind::Policy.key_of_group(key, group)
+    }
+
+    pub fn state_key(&self) -> Bytes {
+        Self::state_key_for(&self.target.key, &self.target.group)
+    }
+
+    pub fn template(&self) -> Option<&Template> {
+        match &self.source {
+            Source::Own => None,
+            Source::Template { template, .. } => Some(template),
+        }
+    }
+
+    pub fn has_state_key(&self) -> bool {
+        !matches!(
+            self.source,
+            Source::Template {
+                is_marked: false,
+                ..
+            }
+        )
+    }
+
+    pub fn stored_form(&self) -> Stored {
+        match self.source {
+            Source::Own => Stored::Own(Box::new(self.clone())),
+            Source::Template { .. } => Stored::Mark(self.target.clone(), self.rules.terms.pause),
+        }
+    }
+
+    /// What applies to the group now. It reads the stored key, so it works on a replica too.
+    pub fn of(group: Group) -> Result<Option<Self>> {
+        Self::with_state_key(group, &Self::state_key_for(group.stream.key, group.name))
+    }
+
+    /// The same for a caller that has the name of the group's policy key.
+    pub fn with_state_key(group: Group, state_key: &[u8]) -> Result<Option<Self>> {
+        let host = group.stream.host;
+        let pause = match Stored::read(host, state_key)? {
+            Some(Stored::Own(policy)) => return Ok(Some(*policy)),
+            Some(Stored::Mark(_, pause)) => Some(pause),
+            None => None,
+        };
+        let Some(template) = Book::of(host).and_then(|book| book.covering(group)) else {
+            return Ok(None);
+        };
+        // The group's own policy may have migrated ahead of its stream, which this call reports.
+        if host.status().cluster {
+            stored::exists(host, state_key)?;
+        }
+        match group.require_exists() {
+            Err(error) if error.is(Code::NoGroup) || error.is(Code::WrongType) => return Ok(None),
+            outcome => outcome?,
+        }
+        let mut rules = template.rules_for(group.stream.key);
+        rules.terms.pause = pause.unwrap_or_default();
+        let source = Source::Template {
+            template,
+            is_marked: pause.is_some(),
+        };
+        Ok(Some(Self {
+            target: group.into(),
+            rules,
+            source,
+        }))
+    }
+}
+
+impl Terms {
+    /// With no policy they are empty.
+    pub fn of(group: Group) -> Result<Self> {
+        Ok(Policy::of(group)?
+            .map(|policy| policy.rules.terms)
+            .unwrap_or_default())
+    }
+}

@@ -1,0 +1,77 @@
+//! One set of rules, as a policy or a template has it.
+
+use super::{Retention, Terms};
+use crate::base::error::Result;
+use crate::base::text::argument;
+use crate::stored::{Fields, Version};
+
+/// The version of a stored policy that brought bounds for `TRIM`, and marks.
+pub(super) const WITH_BOUNDS: Version = Version(3);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rules {
+    pub terms: Terms,
+    pub reap_ms: Option<u64>,
+    pub trim: Option<Retention>,
+    pub alert: Option<u64>,
+}
+
+impl Rules {
+    pub fn store(&self, fields: &mut Fields) {
+        self.terms.store(fields);
+        fields.put_number("reap", self.reap_ms);
+        fields.put_flag("trim", self.trim.is_some());
+        self.trim.unwrap_or_default().store(fields, WITH_BOUNDS);
+        fields.put_number("alert", self.alert);
+    }
+
+    pub fn load(fields: &Fields) -> Result<Self> {
+        // This comes first, because it has the loader for each version.
+        let terms = fields.load(&[Terms::load_v1, Terms::load_v2, Terms::load_v2])?;
+        let retention = match fields.stored_version()? >= WITH_BOUNDS {
+            true => Retention::load(fields)?,
+            false => Retention::default(),
+        };
+        Ok(Self {
+            terms,
+            reap_ms: fields.optional_positive("reap")?,
+            trim: fields.flag("trim")?.then_some(retention),
+            alert: fields.optional_number("alert")?,
+        })
+    }
+
+    /// The options that would set these rules, quoted for `redis-cli`.
+    pub fn words(&self) -> String {
+        self.words_with(None)
+    }
+
+    /// The same, with `BACKLOG REPLAY`.
+    pub fn words_replaying_backlog(&self) -> String {
+        self.words_with(Some("BACKLOG REPLAY"))
+    }
+
+    fn words_with(&self, backlog: Option<&str>) -> String {
+        let option = |name: &str, value: Option<u64>| Some(format!("{name} {}", value?));
+        let (retry, letters) = (self.terms.retry, self.terms.dead_letters.as_ref());
+        let words = [
+            option("RETRY", retry.map(|retry| retry.lease_ms)),
+            (retry.and_then(|retry| retry.backoff))
+                .map(|backoff| format!("BACKOFF {} {}", backoff.first_ms, backoff.max_ms)),
+            backlog.map(String::from),
+            letters.map(|rule| format!("DLQ {}", argument(&rule.queue))),
+            option("MAXDELIVERIES", letters.map(|rule| rule.max_deliveries)),
+            option("IDLE", letters.and_then(|rule| rule.idle_ms)),
+            letters
+                .filter(|rule| rule.orphans)
+                .map(|_| "ORPHANS".into()),
+            option("RATE", letters.and_then(|rule| rule.rate)),
+            option("MAXPENDING", self.terms.max_pending),
+            option("REAP", self.reap_ms),
+            self.trim.map(|_| "TRIM".into()),
+            option("MAXLEN", self.trim.and_then(|kept| kept.max_length)),
+            option("MAXAGE", self.trim.and_then(|kept| kept.max_age_ms)),
+            option("ALERT", self.alert),
+        ];
+        words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+}

@@ -1,0 +1,189 @@
+//! A template: rules for every group whose names match two patterns.
+
+use super::Rules;
+use super::set::WITH_BOUNDS;
+use crate::base::error::{Result, refuse};
+use crate::base::glob;
+use crate::base::value::{Bytes, Strings};
+use crate::host::Direction;
+use crate::stored::{Fields, PREFIX};
+use crate::stream::{Id, Stream};
+use std::ops::ControlFlow;
+
+/// Matching costs up to the product of these two, and the command filter does it.
+pub const LONGEST_PATTERN: usize = 256;
+const LONGEST_MATCHED_NAME: usize = 1024;
+
+/// The first field of a dead-letter record.
+const RECORD_MARK: &[u8] = b"dlq:source";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Template {
+    pub name: Bytes,
+    pub key_pattern: Bytes,
+    pub group_pattern: Bytes,
+    /// The queue of its `DLQ` rule is a suffix.
+    pub rules: Rules,
+}
+
+fn matches(pattern: &[u8], name: &[u8]) -> bool {
+    name.len() <= LONGEST_MATCHED_NAME && glob::matches(pattern, name)
+}
+
+fn has_braces(key: &[u8]) -> bool {
+    key.iter()
+        .skip_while(|&&byte| byte != b'{')
+        .any(|&byte| byte == b'}')
+}
+
+/// Whether the stream's first or last entry is a dead letter.
+pub fn is_dead_letter_queue(stream: Stream) -> bool {
+    [Direction::OldestFirst, Direction::NewestFirst]
+        .into_iter()
+        .any(|direction| {
+            let mut first = Strings::default();
+            stream
+                .host
+                .entries(stream.key, Id::MIN..=Id::MAX, direction, &mut |entry| {
+                    // A record has at least eight fields, so most payloads need not be copied.
+                    if entry.field_count() >= 8 {
+                        entry.read_fields(1, &mut first);
+                    }
+                    ControlFlow::Break(())
+                });
+            first.get(0) == Some(RECORD_MARK)
+        })
+}
+
+impl Template {
+    pub fn matches_key(&self, key: &[u8]) -> bool {
+        matches(&self.key_pattern, key) && !key.starts_with(PREFIX.as_bytes())
+    }
+
+    pub fn matches(&self, key: &[u8], group: &[u8]) -> bool {
+        self.matches_key(key) && matches(&self.group_pattern, group)
+    }
+
+    fn suffix(&self) -> Option<&[u8]> {
+        Some(&self.rules.terms.dead_letters.as_ref()?.queue)
+    }
+
+    /// With the dead-letter queue's whole name, which is in the stream's slot.
+    pub fn rules_for(&self, key: &[u8]) -> Rules {
+        let mut rules = self.rules.clone();
+        if let Some(rule) = &mut rules.terms.dead_letters {
+            rule.queue = match has_braces(key) {
+                true => [key, &rule.queue].concat(),
+                false => [b"{", key, b"}", &rule.queue].concat(),
+            };
+        }
+        rules
+    }
+
+    /// Patterns that together match every queue that this template can write to.
+    pub fn queue_patterns(&self) -> Vec<Bytes> {
+        let Some(suffix) = self.suffix().map(glob::escaped) else {
+            return Vec::new();
+        };
+        let keys = &self.key_pattern;
+        let is_always_tagged = has_braces(&glob::literals(keys));
+        let may_be_tagged = is_always_tagged || glob::has_wildcard(keys);
+        [
+            (!is_always_tagged).then(|| [b"{", &keys[..], b"}", &suffix].concat()),
+            may_be_tagged.then(|| [&keys[..], &suffix].concat()),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+
+    /// Whether `key` is named like the queue of a stream that this template matches.
+    pub fn names_a_queue(&self, key: &[u8]) -> bool {
+        let Some(stem) = self.suffix().and_then(|suffix| key.strip_suffix(suffix)) else {
+            return false;
+        };
+        let inside = stem
+            .strip_prefix(b"{")
+            .and_then(|rest| rest.strip_suffix(b"}"));
+        self.matches_key(stem) || inside.is_some_and(|stream| self.matches_key(stream))
+    }
+
+    pub fn to_fields(&self) -> Fields {
+        let mut fields = Fields::default();
+        fields.put("name", &self.name[..]);
+        fields.put("key-pattern", &self.key_pattern[..]);
+        fields.put("group-pattern", &self.group_pattern[..]);
+        self.rules.store(&mut fields);
+        fields.require_version(WITH_BOUNDS);
+        fields.with_version()
+    }
+
+    pub fn from_fields(fields: &Fields) -> Result<Self> {
+        let rules = Rules::load(fields)?;
+        let text = |name| match fields.bytes(name)? {
+            text if text.len() > LONGEST_PATTERN => refuse!("its field {name} is too long"),
+            text => Ok(text.to_vec()),
+        };
+        Ok(Self {
+            name: text("name")?,
+            key_pattern: text("key-pattern")?,
+            group_pattern: text("group-pattern")?,
+            rules,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::DeadLetterRule;
+    use proptest::prelude::*;
+
+    fn template(key_pattern: &str) -> Template {
+        let mut rules = Rules::default();
+        rules.terms.dead_letters = Some(DeadLetterRule {
+            queue: b":d*".to_vec(),
+            max_deliveries: 1,
+            idle_ms: Some(0),
+            orphans: false,
+            rate: None,
+        });
+        Template {
+            name: Vec::new(),
+            key_pattern: key_pattern.into(),
+            group_pattern: b"*".to_vec(),
+            rules,
+        }
+    }
+
+    fn queue(template: &Template, key: &str) -> Bytes {
+        template
+            .rules_for(key.as_bytes())
+            .terms
+            .dead_letters
+            .unwrap()
+            .queue
+    }
+
+    #[test]
+    fn a_queue_shares_its_streams_tag() {
+        assert_eq!(queue(&template("*"), "orders"), b"{orders}:d*");
+        assert_eq!(queue(&template("*"), "{eu}:orders"), b"{eu}:orders:d*");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 20_000, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn every_queue_is_within_the_patterns_that_rights_are_checked_on(
+            pattern in r"[a{}*?\[\]\\^-]{0,5}", key in r"[a{}\]\\-]{0,3}",
+        ) {
+            let template = template(&pattern);
+            if glob::is_complete(pattern.as_bytes()) && template.matches_key(key.as_bytes()) {
+                let queue = queue(&template, &key);
+                prop_assert!(template.queue_patterns().iter().any(|pattern| glob::matches(pattern, &queue)));
+                prop_assert!(template.names_a_queue(&queue));
+            }
+        }
+    }
+}
