@@ -135,3 +135,70 @@ impl Marks {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::fake::FakeHost;
+    use rand::rngs::SmallRng;
+    use rand::{Rng, SeedableRng};
+
+    const LIMIT: u64 = 1000;
+
+    #[test]
+    fn the_bounds_are_close_when_fresh_and_stay_true_whatever_is_added_or_removed() {
+        let (host, mut random) = (FakeHost::default(), SmallRng::seed_from_u64(1));
+        let ids = || -> Vec<Id> {
+            host.streams.borrow()[&b"s"[..]]
+                .entries
+                .keys()
+                .copied()
+                .collect()
+        };
+        let mut last = 0;
+        let mut add = |random: &mut SmallRng, count| {
+            let mut streams = host.streams.borrow_mut();
+            for _ in 0..count {
+                last += random.random_range(1..5);
+                streams
+                    .entry(b"s".to_vec())
+                    .or_default()
+                    .entries
+                    .insert(Id::new(last, 0), Vec::new());
+            }
+        };
+        add(&mut random, 100_000);
+        let stream = Stream::new(&host, b"s");
+        let mut marks = Marks::begin(stream).unwrap();
+        while !marks.reach_back_to(Id::MIN) {
+            marks.count_older(stream);
+        }
+        assert!(marks.earlier.len() < 150);
+        for round in 0..12 {
+            let is_fresh = round < 4;
+            let count = random.random_range(0..5000);
+            add(&mut random, count);
+            while (is_fresh || round % 2 == 0) && marks.count_newer(stream).is_some() {}
+            let (mut streams, cut) = (host.streams.borrow_mut(), Id::new(round * 1000, 0));
+            let stays = |id: &Id, _: &mut _| is_fresh || (*id > cut && random.random_bool(0.97));
+            streams.get_mut(&b"s"[..]).unwrap().entries.retain(stays);
+            drop(streams);
+            let ids = ids();
+            for _ in 0..30 {
+                let place = random.random_range(0..ids.len() - 12_000);
+                let bounds = marks
+                    .after(stream, ids.len() as u64, ids[place], LIMIT)
+                    .unwrap();
+                let truth = (ids.len() - place - 1) as u64;
+                assert!(
+                    (bounds.least..=bounds.most).contains(&truth),
+                    "{truth} {bounds:?}"
+                );
+                assert!(
+                    !is_fresh || bounds.most - bounds.least <= truth / 25,
+                    "{truth} {bounds:?}"
+                );
+            }
+        }
+    }
+}

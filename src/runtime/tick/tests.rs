@@ -192,20 +192,45 @@ fn a_stored_policy_is_applied_from_the_scan_after_a_promotion_until_a_demotion()
     let args: Vec<_> = [&key[..]].into_iter().chain(fields).collect();
     host.write(c"HSET", &args).unwrap();
     let figures = |runtime: &Runtime| {
-        let has_turn = runtime.policies.borrow().due().is_some();
         (
             runtime.catalog.is_complete(),
-            runtime.catalog.directory.policy_count(),
-            has_turn,
+            runtime.policies.borrow().own_count(),
         )
     };
 
     runtime.handle(&host, Event::Promoted);
-    assert_eq!(figures(&runtime), (false, 0, false));
+    assert_eq!(figures(&runtime), (false, 0));
     runtime.tick(&host);
-    assert_eq!(figures(&runtime), (true, 1, true));
+    assert_eq!(figures(&runtime), (true, 1));
     runtime.handle(&host, Event::Demoted);
-    assert_eq!(figures(&runtime), (true, 0, false));
+    assert_eq!(figures(&runtime), (true, 0));
+    assert_eq!(runtime.catalog.directory.policy_count(), 0);
+}
+
+/// The machine freezes during its one step.
+struct FrozenQuery(&'static FakeHost);
+
+impl Query for FrozenQuery {
+    fn step(&mut self, _: &dyn Host, _: Deadline) -> Result<Option<Value>> {
+        self.0.sleep(MS * 10_000);
+        Ok(Some(Value::Nil))
+    }
+
+    fn unfinished(&mut self, _: &dyn Host) -> Result<Value> {
+        unreachable!()
+    }
+}
+
+#[test]
+fn a_freeze_within_a_slice_is_not_followed_by_a_long_rest() {
+    let (host, mut runtime) = set_up();
+    let host = Box::leak(Box::new(host));
+    runtime
+        .queries
+        .add(Box::new(FrozenQuery(host)), 0, host.wait().unwrap(), None);
+    runtime.tick(host);
+    let rest = runtime.schedule.budget.rest(runtime.share());
+    assert!(runtime.queries.len() == 0 && rest < MS * 100, "{rest:?}");
 }
 
 /// Answers whether it could have written, without asking the gate.

@@ -207,6 +207,14 @@ impl Generator {
                 _ => words[place] = self.pick(&NONSENSE),
             }
         }
+        // The server's own error for an unknown subcommand repeats it as it came.
+        if command.name.contains(' ')
+            && words
+                .get(1)
+                .is_some_and(|word| str::from_utf8(word).is_err())
+        {
+            return self.own();
+        }
         words
     }
 

@@ -152,7 +152,7 @@ fn command_docs_give_every_option_where_the_server_has_them() {
             "ALL CONSUMER DRYRUN IDLE LAZYFREE MINDELIVERIES ORPHANS RANGE WAIT",
         ),
         ("STREAM.REAP", "DRYRUN IDLE LAZYFREE WAIT"),
-        ("STREAM.TRIM", "DRYRUN WAIT"),
+        ("STREAM.TRIM", "DRYRUN MAXAGE MAXLEN WAIT"),
     ] {
         let mut found = tokens(&call!(client, "COMMAND", "DOCS", name)[1]);
         found.sort();
