@@ -2,7 +2,7 @@
 //!
 //! The module's own writes call in at any moment, so no borrow is held across a call to the server.
 
-use super::Summary;
+use super::{DeadLettered, Summary};
 use crate::base::settings::monitor_interval;
 use crate::base::value::Bytes;
 use crate::host::Db;
@@ -50,12 +50,10 @@ impl<T> ByPlace<T> {
     }
 }
 
-/// How many entries each group of one stream has dead-lettered.
-type DeadLetterCounts = BTreeMap<Bytes, u64>;
-
 #[derive(Default)]
 struct Listed {
-    dead_letters: DeadLetterCounts,
+    /// By group.
+    dead_letters: BTreeMap<Bytes, Box<DeadLettered>>,
     summary: Option<Box<Summary>>,
 }
 
@@ -135,21 +133,35 @@ impl Directory {
         });
     }
 
-    pub fn count_dead_letters(&self, db: Db, key: &[u8], group: &[u8], entries: u64) {
+    pub fn count_dead_letters(
+        &self,
+        db: Db,
+        key: &[u8],
+        group: &[u8],
+        count: impl FnOnce(&mut DeadLettered),
+    ) {
         if monitor_interval().is_some() {
             self.add_stream(db, key);
             self.change(db, key, |listed| {
-                *listed.dead_letters.entry(group.to_vec()).or_default() += entries
+                count(listed.dead_letters.entry(group.to_vec()).or_default())
             });
         }
     }
 
-    pub fn dead_letters(&self, stream: &Place, group: &[u8]) -> u64 {
-        let streams = self.streams.borrow();
-        let count = streams
-            .get(stream.db, &stream.key)
-            .and_then(|listed| listed.dead_letters.get(group));
-        count.copied().unwrap_or(0)
+    pub fn dead_letters<T>(
+        &self,
+        db: Db,
+        key: &[u8],
+        group: &[u8],
+        read: impl FnOnce(&DeadLettered) -> T,
+    ) -> Option<T> {
+        Some(read(
+            self.streams
+                .borrow()
+                .get(db, key)?
+                .dead_letters
+                .get(group)?,
+        ))
     }
 
     /// Forgets the counts of the groups that have gone.
@@ -239,7 +251,7 @@ mod tests {
         for (db, key) in [(0, b"a"), (0, b"b"), (1, b"c"), (5, b"a")] {
             directory.add_stream(db, key);
         }
-        directory.count_dead_letters(0, b"b", b"g", 3);
+        directory.count_dead_letters(0, b"b", b"g", |counts| counts.add(b"q", 3, 0));
         let ids = [0, 5].map(|db| directory.add_policy(Place::new(db, b"p")));
         directory.swap(Swap(0, 2));
 
@@ -248,7 +260,10 @@ mod tests {
             .map(|(place, _)| place);
         let expected = [(1, b"c"), (2, b"a"), (2, b"b"), (5, b"a")];
         assert!(all.eq(expected.map(|(db, key)| Place::new(db, key))));
-        assert_eq!(directory.dead_letters(&Place::new(2, b"b"), b"g"), 3);
+        assert_eq!(
+            directory.dead_letters(2, b"b", b"g", |counts| counts.total),
+            Some(3)
+        );
         assert_eq!(ids.map(|id| directory.place_of(id).unwrap().db), [2, 5]);
         assert_eq!(directory.policy_at(&Place::new(2, b"p")), Some(ids[0]));
 

@@ -3,12 +3,14 @@
 //! This folder owns the scan that fills it, and knows whether the result is complete. Other parts
 //! report what they create or find gone, and may ask for another scan.
 
+mod dead_lettered;
 mod directory;
 mod discovery;
 mod key_scan;
 mod sizes;
 mod summary;
 
+pub use dead_lettered::{DeadLettered, LATELY_MS};
 pub use directory::{Directory, PolicyId};
 pub use key_scan::KeyScan;
 pub use sizes::{Change, EXPIRY_NOTICE, NameHash, Native, Scope, Sizes, Weight, Words};

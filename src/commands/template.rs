@@ -69,7 +69,7 @@ fn describe(call: &Call, template: &Template) -> Value {
             .policies
             .borrow_mut()
             .shelves()
-            .is_stored(call.host.db()),
+            .is_stored(call.host),
     )
 }
 
@@ -90,27 +90,6 @@ fn store(call: &Call, book: Book, name: &[u8], change: &str) -> Result<()> {
         &format!("template {name} db {db} {change} by {by}"),
     );
     Ok(())
-}
-
-/// A template cannot ask, so it leaves alone what is past the lease already, unless told otherwise.
-fn choose_backlog(
-    template: &mut Template,
-    previous: Option<&Template>,
-    choice: Option<BacklogChoice>,
-    now_ms: u64,
-) {
-    let patterns =
-        |template: &Template| (template.key_pattern.clone(), template.group_pattern.clone());
-    let earlier = previous.filter(|previous| patterns(previous) == patterns(template));
-    let earlier = earlier.and_then(|previous| previous.rules.terms.retry);
-    if let Some(retry) = &mut template.rules.terms.retry {
-        retry.backlog_until_ms = match (choice, earlier) {
-            (Some(BacklogChoice::Replay), _) => None,
-            // Entries that have run out under the earlier rule are due, and are no backlog.
-            (_, Some(earlier)) => earlier.backlog_until_ms,
-            (_, None) => Some(now_ms.saturating_sub(retry.lease_ms)),
-        };
-    }
 }
 
 fn set(call: &mut Call) -> Result<Answer> {
@@ -134,7 +113,10 @@ fn set(call: &mut Call) -> Result<Answer> {
         }
         None => {}
     }
-    choose_backlog(&mut template, previous, choice, call.host.now_ms());
+    // A template cannot ask, so it skips unless told otherwise.
+    if choice != Some(BacklogChoice::Replay) {
+        template.skip_backlog(previous, call.host.now_ms());
+    }
     if call.args.has("DRYRUN") {
         return call.run_query(Rehearsal::new(&book, template, call.key_scan()), None);
     }

@@ -203,7 +203,7 @@ pub trait Host {
     /// The selected database's templates, as the folder `rules` keeps them.
     fn templates(&self) -> Option<Rc<dyn Any>>;
     /// Adds to the group's `dead_lettered` metric.
-    fn count_dead_letters(&self, key: &[u8], group: &[u8], entries: u64);
+    fn count_dead_letters(&self, key: &[u8], group: &[u8], queue: &[u8], entries: u64);
     /// Visits a stream's entries.
     fn entries(
         &self,

@@ -11,6 +11,7 @@ use crate::base::value::{Bytes, Value, record};
 use crate::catalog::KeyScan;
 use crate::host::access::Visibility;
 use crate::host::{Host, KeyType};
+use crate::rules::is_dead_letter_queue;
 use crate::stored::PREFIX;
 use crate::stream::Stream;
 use crate::work::Query;
@@ -71,6 +72,8 @@ pub(super) struct Row {
     pub figures: Figures,
     /// `None` if the user may not read the queue.
     dead_letters: Option<u64>,
+    /// Whether a report has to show it.
+    pub needs_a_look: bool,
 }
 
 impl Row {
@@ -103,12 +106,16 @@ impl Row {
         }
     }
 
-    fn rank(&self, order: Option<Order>) -> (Option<u64>, Severity) {
+    fn rank(&self, order: Option<Order>) -> (bool, Option<u64>, Severity) {
         let severity = match &self.figures {
             Figures::Group(stats) => stats.severity(),
             Figures::Groupless(stream) => stream.severity(),
         };
-        (order.and_then(|order| self.figure(order)), severity)
+        (
+            self.needs_a_look,
+            order.and_then(|order| self.figure(order)),
+            severity,
+        )
     }
 
     fn to_value(&self) -> Value {
@@ -173,13 +180,16 @@ impl Audit {
     fn lists(&self, stream: &Groupless) -> bool {
         match self.request.form {
             Form::Records => matches!(self.request.order, Some(Order::Memory | Order::DeadLetters)),
-            Form::Report(_) => stream.untrimmed.is_some(),
+            Form::Report(_) => stream.is_troubled(),
         }
     }
 
     fn add(&mut self, host: &dyn Host, key: &[u8], figures: Figures) {
         let dead_letters = match &figures {
             Figures::Groupless(stream) => Some(if stream.is_queue { stream.length } else { 0 }),
+            Figures::Group(stats) if is_dead_letter_queue(Stream::new(host, key)) => {
+                Some(stats.length)
+            }
             Figures::Group(stats) => stats.dead_letters.as_ref().map_or(Some(0), |letters| {
                 self.request
                     .visibility
@@ -187,10 +197,18 @@ impl Audit {
                     .then_some(letters.queue_length)
             }),
         };
+        let needs_a_look = match (&self.request.form, &figures) {
+            (Form::Records, _) => false,
+            (Form::Report(_), Figures::Groupless(_)) => true,
+            (Form::Report(briefing), Figures::Group(stats)) => {
+                stats.is_troubled() || stats.stuck > 0 || briefing.is_held_up(host, stats)
+            }
+        };
         let row = Row {
             key: key.to_vec(),
             figures,
             dead_letters,
+            needs_a_look,
         };
         let (worst, order) = (&mut self.found.worst, self.request.order);
         // A scan may meet a key twice.

@@ -1,6 +1,8 @@
-//! What a group has put in its dead-letter queue lately, read from the queue's newest records.
+//! What a group has put in its dead-letter queue lately. The server's own count is exact, and the
+//! queue's newest records give the reasons, and a count after a restart or on a replica.
 
 use crate::base::value::Bytes;
+use crate::catalog::{DeadLettered, LATELY_MS};
 use crate::host::Direction;
 use crate::recovery::{Record, reason};
 use crate::stream::{Group, GroupInfo, Id, Stream};
@@ -8,7 +10,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-pub const LATELY_MS: u64 = 300_000;
 /// This many records are a finding, whatever the traffic.
 const MANY: u64 = 100;
 /// So are this many, if they are a tenth of the group's entries.
@@ -19,11 +20,11 @@ const REASONS_SHOWN: usize = 3;
 pub struct DeadLetters {
     pub queue: Bytes,
     pub queue_length: u64,
-    /// The group's records among those that were read, and the age of the oldest.
+    /// How many came lately, and the ages of the first and the last of those.
     pub recent: u64,
     pub oldest_age_ms: u64,
     pub newest_age_ms: u64,
-    /// Whether every recent record was read.
+    /// False if there may be more.
     pub is_all: bool,
     /// How many entries the group was given from the oldest of them on, at most. `None` if unknown or far more.
     pub out_of: Option<u64>,
@@ -33,7 +34,13 @@ pub struct DeadLetters {
 
 impl DeadLetters {
     /// Reads up to `limit` records.
-    pub fn read(group: Group, info: &GroupInfo, queue: &[u8], limit: u64) -> Self {
+    pub fn read(
+        group: Group,
+        info: &GroupInfo,
+        queue: &[u8],
+        counted: Option<DeadLettered>,
+        limit: u64,
+    ) -> Self {
         let queue = Stream::new(group.stream.host, queue);
         let mut found = Self {
             queue: queue.key.to_vec(),
@@ -51,23 +58,36 @@ impl DeadLetters {
                 oldest_source = found.add_records(group, queue, limit)
             });
         }
-        if let Some(oldest) = oldest_source.filter(|_| found.recent >= SEVERAL) {
-            let stream = group.stream;
-            // After a trim, only the server's count of all that the group has ever read is left to go by.
-            found.out_of = match stream.first_in(Id::MIN..=oldest) {
-                Some(_) => {
-                    let given = stream.count_up_to(
+        let now_ms = queue.host.now_ms();
+        let counted = counted.filter(|counted| counted.queue == queue.key && !found.is_all);
+        if let Some(((count, first_ms), counted)) = counted
+            .as_ref()
+            .and_then(|counted| counted.lately(now_ms).zip(Some(counted)))
+            && count >= found.recent
+        {
+            // Fewer are left if some have been redriven.
+            (found.recent, found.is_all, oldest_source) =
+                (count.min(found.queue_length), true, None);
+            (found.oldest_age_ms, found.newest_age_ms) = (
+                now_ms.saturating_sub(first_ms),
+                now_ms.saturating_sub(counted.latest_ms),
+            );
+        }
+        if found.recent >= SEVERAL {
+            let (stream, most) = (group.stream, 10 * found.recent);
+            // Where the entries cannot be counted, the server's count of all that the group has ever read must do.
+            let given =
+                match oldest_source.filter(|&oldest| stream.first_in(Id::MIN..=oldest).is_some()) {
+                    Some(oldest) => Some(stream.count_up_to(
                         oldest..=info.position,
                         Direction::OldestFirst,
-                        (10 * found.recent).min(limit.max(10 * MANY)),
-                    );
-                    given.is_all.then_some(given.count)
-                }
-                None => info.entries_read,
-            };
-            found
-                .out_of
-                .take_if(|given| !(found.recent..=10 * found.recent).contains(given));
+                        most.min(10 * MANY),
+                    ))
+                    .filter(|given| given.is_all)
+                    .map(|given| given.count),
+                    None => info.entries_read,
+                };
+            found.out_of = given.filter(|given| (found.recent..=most).contains(given));
         }
         found
     }
@@ -108,10 +128,10 @@ impl DeadLetters {
     }
 
     pub fn are_many(&self) -> bool {
-        self.recent >= MANY || self.out_of.is_some() || (!self.is_all && self.recent >= SEVERAL)
+        self.recent >= MANY || self.out_of.is_some()
     }
 
-    /// Since the oldest record that was read.
+    /// Since the first of the recent ones.
     pub fn per_minute(&self) -> u64 {
         (self.recent * 60_000).div_ceil(self.oldest_age_ms.max(1000))
     }

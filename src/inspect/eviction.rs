@@ -7,6 +7,7 @@ use crate::stream::cost::{Amount, Costs, LAZYFREE_THRESHOLD, unlink_effort};
 use crate::stream::{GroupInfo, Stream};
 use std::time::{Duration, Instant};
 
+const LARGE_ENTRY_BYTES: u64 = 64 << 10;
 const WARNING_INTERVAL: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,10 +64,25 @@ impl EvictionRisk {
 /// Whether even `UNLINK` frees the stream on the main thread.
 pub fn is_freed_in_place(stream: Stream, groups: &[GroupInfo]) -> bool {
     let effort = unlink_effort(groups);
+    let nodes = || {
+        let length = stream.require().ok()?.length;
+        let bytes = stream
+            .host
+            .known_shape(stream.key)
+            .map_or(0, |shape| shape.entry_bytes);
+        // A large entry has a node to itself.
+        match effort + length <= LAZYFREE_THRESHOLD || has_large_entries(length, bytes) {
+            true => Some(length),
+            false => Some(stream.info().ok()?.tree_nodes),
+        }
+    };
     effort <= LAZYFREE_THRESHOLD
-        && stream
-            .info()
-            .is_ok_and(|info| effort + info.tree_nodes <= LAZYFREE_THRESHOLD)
+        && nodes().is_some_and(|nodes| effort + nodes <= LAZYFREE_THRESHOLD)
+}
+
+/// `XINFO STREAM` copies the first and the last entry, so it is avoided for such a stream.
+pub(super) fn has_large_entries(length: u64, bytes: u64) -> bool {
+    bytes / length.max(1) > LARGE_ENTRY_BYTES
 }
 
 /// With the size of the entries as the catalog has it.

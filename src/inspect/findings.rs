@@ -14,7 +14,7 @@ const MANY_RETRIED: u64 = 10;
 const TOO_MANY_IN_FLIGHT: u64 = 10_000;
 /// With a backlog, silence this long means that the consumers have stopped: the first if they hold
 /// nothing, the second if they may be working on a batch.
-const SILENCE_MS: (u64, u64) = (10_000, 30_000);
+pub const SILENCE_MS: (u64, u64) = (10_000, 30_000);
 const LONG_BACKLOG: u64 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,6 +88,9 @@ pub struct Evidence {
     pub nothing_gets_through: bool,
     pub has_competing_reclaimer: bool,
     pub live_stuck: u64,
+    pub stuck_poison: u64,
+    /// Its pending count has fallen lately, although no consumer was seen.
+    pub is_acknowledging: bool,
     /// Stuck entries that the `RETRY` rule skips as backlog.
     pub skipped: u64,
     /// It does not see reads that leave nothing pending.
@@ -108,12 +111,11 @@ fn has_stopped_reading(stats: &Stats) -> bool {
     let waiting = stats.undelivered.least;
     let has_backlog = waiting >= LONG_BACKLOG
         || (waiting >= MANY && stats.oldest_undelivered_age_ms() >= Some(SILENCE_MS.0));
-    // A reader that the module holds back stays blocked, and so is not seen.
-    let is_held_back = stats.terms.pause == Pause::Delivery
-        || stats
-            .terms
-            .max_pending
-            .is_some_and(|cap| stats.pending >= cap);
+    // A reader that the cap holds back stays blocked, and so is not seen.
+    let is_held_back = stats
+        .terms
+        .max_pending
+        .is_some_and(|cap| stats.pending >= cap);
     last_seen_ms >= Some(silence_ms) && has_backlog && !is_held_back
 }
 
@@ -131,10 +133,13 @@ pub fn judge(stats: &Stats, evidence: &Evidence) -> Vec<Finding> {
     // A capped stream drops its old entries, so the backlog's age does not show that a group was
     // left behind. Its size does.
     let is_overrun = stats.undelivered.count >= MANY.max(stats.length) && stats.consumer_count > 0;
-    let is_abandoned = (consumer_summary.is_some()
+    let looks_abandoned = (consumer_summary.is_some()
         && !has_live_consumer
         && (stats.stuck > 0 || undelivered_waits || is_overrun))
         || (!evidence.is_replica && has_stopped_reading(stats));
+    // A reader that a pause holds back stays blocked, and so is not seen.
+    let is_abandoned =
+        looks_abandoned && !evidence.is_acknowledging && stats.terms.pause != Pause::Delivery;
     let is_failing = evidence.nothing_gets_through
         && stats.retried * 2 >= stats.pending
         && (stats.retried >= MANY_RETRIED || evidence.all_live_retry);
@@ -153,13 +158,14 @@ pub fn judge(stats: &Stats, evidence: &Evidence) -> Vec<Finding> {
         || (stats.pending >= TOO_MANY_IN_FLIGHT && has_outgrown(10, stats.delivered_once()));
 
     // Entries that another finding accounts for are left to that one.
-    let is_explained = is_forgetting || is_hoarding || is_failing || is_abandoned;
+    let is_explained =
+        is_forgetting || is_hoarding || is_failing || is_abandoned || evidence.is_acknowledging;
     let forgotten = match stats.leases {
         Some(_) => evidence.skipped,
         None if has_dead_consumer => evidence.live_stuck,
         None => stats.stuck,
     };
-    let is_not_retried = !is_explained && forgotten > stats.orphans.max(stats.poison);
+    let is_not_retried = !is_explained && forgotten > stats.orphans.max(evidence.stuck_poison);
 
     let of_group = [
         (Finding::NeverAcked, is_forgetting || is_hoarding),

@@ -1,5 +1,6 @@
 //! The figures of a stream that has no groups.
 
+use super::eviction::EvictionRisk;
 use super::holdings::{LARGE_BYTES, Portion};
 use super::key_facts::KeyFacts;
 use super::{Finding, Severity};
@@ -14,6 +15,7 @@ pub struct Groupless {
     pub length: u64,
     pub entry_bytes: u64,
     pub del_stall_ms: u64,
+    pub eviction_risk: Option<EvictionRisk>,
     pub is_queue: bool,
     /// Something has trimmed it lately.
     pub is_trimmed: bool,
@@ -31,6 +33,7 @@ impl Groupless {
             length: facts.length,
             entry_bytes: facts.entry_bytes,
             del_stall_ms: facts.del_stall_ms,
+            eviction_risk: facts.eviction_risk,
             is_queue: is_dead_letter_queue(stream),
             is_trimmed: facts
                 .holdings
@@ -39,6 +42,11 @@ impl Groupless {
             untrimmed: facts.untrimmed(),
             findings: facts.findings.clone(),
         }
+    }
+
+    /// `del-would-stall` alone does not count, as it holds for any stream that is merely large.
+    pub fn is_troubled(&self) -> bool {
+        self.untrimmed.is_some() || self.eviction_risk.is_some()
     }
 
     pub fn severity(&self) -> Severity {

@@ -75,10 +75,8 @@ fn is_kept_on_purpose(stream: Stream, groups: &[GroupInfo]) -> bool {
     let trims =
         |policy: Policy| policy.rules.trim.is_some() && policy.rules.terms.pause == Pause::None;
     match groups {
-        [] => {
-            is_dead_letter_queue(stream)
-                || Book::of(stream.host).is_some_and(|book| book.trimming(stream).is_some())
-        }
+        _ if is_dead_letter_queue(stream) => true,
+        [] => Book::of(stream.host).is_some_and(|book| book.trimming(stream).is_some()),
         _ => groups.iter().any(|info| {
             Policy::of(stream.group(&info.name))
                 .ok()
@@ -102,19 +100,17 @@ impl Holdings {
     ) -> Result<Option<Self>> {
         let Counter { stream, length, .. } = counter;
         let is_worth_it = bytes >= LARGE_BYTES && groups.len() <= MOST_GROUPS;
-        let Some(first) = is_worth_it
-            .then(|| stream.first_in(Id::MIN..=Id::MAX))
-            .flatten()
-        else {
+        let Some(span) = is_worth_it.then(|| stream.span()).flatten() else {
             return Ok(None);
         };
+        let first = span.first;
         let holds = groups
             .iter()
             .map(|info| hold_of(stream.group(&info.name), info, first));
         let mut holdings = Self {
             bytes_per_entry: bytes as f64 / length as f64,
             first,
-            trimming: history.observe(stream, first, length),
+            trimming: history.observe(stream, span, length, bytes),
             holds: holds.collect::<Result<_>>()?,
             untrimmed: None,
         };
@@ -177,9 +173,10 @@ impl Holdings {
     /// From the group's hold up to `end`, if that is much and the hold is what stops the trimming.
     fn between(&self, counter: Counter, index: usize, end: Id) -> Option<Portion> {
         let from = self.holds.get(index)?.from;
-        let is_ignored = self.trimming.removed >= Some(from);
-        let is_not_reached = self.trimming.keeps_up && from > self.first;
-        if from >= end || is_ignored || is_not_reached {
+        // Trims that keep up have either passed the group, or not reached it.
+        let is_no_obstacle =
+            self.trimming.keeps_up && (self.trimming.removed >= Some(from) || from > self.first);
+        if from >= end || is_no_obstacle {
             return None;
         }
         let (with, without) = (count_from(counter, from), count_from(counter, end));

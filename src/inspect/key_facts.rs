@@ -55,7 +55,7 @@ impl KeyFacts {
         }
         let mut facts = Self {
             length: found.length,
-            entry_bytes: stream.likely_entry_bytes(found.length, &groups),
+            entry_bytes: sources.weighings.entry_bytes(stream, found.length, &groups),
             groups,
             costs,
             del_stall_ms,

@@ -48,7 +48,12 @@ impl KeySurvey {
     /// Whether surveying every group costs about as much as sampling one.
     pub fn is_short(&self) -> bool {
         let groups = self.facts.groups.iter();
-        let large = groups.filter(|info| info.pending > Effort::LIGHT.read_whole);
+        let is_long = self.facts.length > Effort::FULL.entries_counted;
+        let large = groups.filter(|info| {
+            is_long
+                || info.pending > Effort::LIGHT.read_whole
+                || info.consumers > Effort::LIGHT.consumers
+        });
         self.has_few_groups() && large.count() <= 1
     }
 }

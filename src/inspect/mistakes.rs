@@ -56,7 +56,7 @@ impl Mistakes {
         let place = self
             .kept
             .iter()
-            .position(|kept| (kept.db, kept.key, kept.command) == (db, name, command));
+            .position(|kept| (kept.db, kept.command, &kept.needs) == (db, command, &needs));
         let earlier = place.and_then(|place| self.kept.remove(place));
         let (times, logged) =
             earlier.map_or((0, None), |earlier| (earlier.times, Some(earlier.logged)));

@@ -1,5 +1,6 @@
 //! Looking at groups without changing them: statistics, findings, scans and reports.
 
+mod acknowledgements;
 mod audit;
 mod census;
 mod dead_letters;
@@ -23,6 +24,7 @@ mod survey;
 mod tally;
 mod trim_history;
 mod undelivered;
+mod weighing;
 
 pub use audit::{Audit, Order, Request};
 pub use doctor::Briefing;

@@ -93,7 +93,7 @@ pub struct Stats {
     /// `None` without a `RETRY` rule.
     pub leases: Option<LeaseCounts>,
     pub policy: Rc<Result<Option<Policy>>>,
-    /// `None` without a `DLQ` rule.
+    /// `None` if no queue is known for the group.
     pub dead_letters: Option<DeadLetters>,
     /// These two are the whole stream's.
     pub entry_bytes: u64,

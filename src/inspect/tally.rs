@@ -186,6 +186,7 @@ pub struct Tally {
     pub released: u64,
     pub retried: u64,
     pub poison: u64,
+    pub stuck_poison: u64,
     /// Stuck, and skipped as backlog by the `RETRY` rule.
     pub skipped: u64,
     /// Without released entries, which have no idle time.
@@ -209,6 +210,7 @@ impl Tally {
             released: 0,
             retried: 0,
             poison: 0,
+            stuck_poison: 0,
             skipped: 0,
             idle: Spread::new(IDLE_BOUNDS)?,
             deliveries: Spread::new(DELIVERY_BOUNDS)?,
@@ -231,6 +233,7 @@ impl Tally {
             }
             self.retried += u64::from((RETRIED_DELIVERIES..Row::FATAL).contains(&row.deliveries));
             self.poison += u64::from(row.deliveries >= POISON_DELIVERIES);
+            self.stuck_poison += u64::from(is_stuck && row.deliveries >= POISON_DELIVERIES);
             self.deliveries.add(row.deliveries.min(Row::FATAL));
             match row.idle_ms {
                 Some(idle_ms) => self.idle.add(idle_ms),

@@ -1,8 +1,9 @@
 //! Whether something trims a large stream, judged by how its first entry moves between surveys.
 
+use super::eviction::has_large_entries;
 use crate::catalog::NameHash;
 use crate::host::Db;
-use crate::stream::{Id, Stream};
+use crate::stream::{Id, Span, Stream};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -11,21 +12,20 @@ use std::time::{Duration, Instant};
 const TRIM_REMEMBERED: Duration = Duration::from_secs(25 * 3600);
 /// With the monitor off, nothing tells of the streams that have gone.
 const MOST_STREAMS: usize = 100_000;
-/// `XINFO STREAM` copies the first and the last entry, so it is not used if they are larger.
-const SMALL_ENTRY_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Copy)]
 struct Seen {
-    first: Id,
+    span: Span,
+    length: u64,
     /// The first entry before the last trim, if that trim was seen to happen.
     removed: Option<Id>,
-    /// When it was last found trimmed, and its length then.
+    /// When it was last found trimmed, and the length up to which that counts as keeping up.
     trimmed: Option<(Instant, u64)>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Trimming {
-    /// It was trimmed lately, and has not doubled since.
+    /// It was trimmed lately, and has not outgrown that.
     pub keeps_up: bool,
     /// An entry that a trim has removed.
     pub removed: Option<Id>,
@@ -34,32 +34,47 @@ pub struct Trimming {
 #[derive(Default)]
 pub struct TrimHistory(RefCell<BTreeMap<(Db, NameHash), Seen>>);
 
-/// From Redis 7.0 the server counts the entries ever added.
-fn has_lost_many_entries(stream: Stream, length: u64) -> bool {
-    let added = || stream.info().ok()?.entries_added;
-    stream.end_bytes()[1] <= SMALL_ENTRY_BYTES
-        && added().is_some_and(|added| added.saturating_sub(length) > length / 10)
+/// `None` if that is unknown: only from Redis 7.0 does the server count the entries ever added.
+fn has_lost_many_entries(stream: Stream, length: u64, bytes: u64) -> Option<bool> {
+    let added =
+        (!has_large_entries(length, bytes)).then(|| stream.info().ok()?.entries_added)??;
+    Some(added.saturating_sub(length) > length / 10)
 }
 
 impl TrimHistory {
-    pub fn observe(&self, stream: Stream, first: Id, length: u64) -> Trimming {
+    pub fn observe(&self, stream: Stream, span: Span, length: u64, bytes: u64) -> Trimming {
         let (name, now) = (
             (stream.host.db(), NameHash::of(stream.key)),
             stream.host.now(),
         );
-        let earlier = self.0.borrow().get(&name).copied();
-        let seen = match earlier {
-            Some(earlier) if earlier.first == first => earlier,
-            Some(earlier) if earlier.first < first => Seen {
-                first,
-                removed: Some(earlier.first),
-                trimmed: Some((now, length)),
-            },
-            _ => Seen {
-                first,
-                removed: None,
-                trimmed: has_lost_many_entries(stream, length).then_some((now, length)),
-            },
+        let earlier = self
+            .0
+            .borrow()
+            .get(&name)
+            .copied()
+            .filter(|earlier| earlier.span.first <= span.first);
+        let has_lost_many = || has_lost_many_entries(stream, length, bytes);
+        let (removed, trimmed) = match earlier {
+            Some(earlier) if earlier.span.first == span.first => (earlier.removed, earlier.trimmed),
+            // It is a new stream of the same name.
+            Some(earlier) if earlier.span.last < span.first && has_lost_many() == Some(false) => {
+                (None, None)
+            }
+            // It may grow back to about its earlier length, but one `XDEL` excuses no growth.
+            Some(earlier) => (
+                Some(earlier.span.first),
+                Some((now, (2 * length).min(earlier.length.max(length) * 11 / 10))),
+            ),
+            None => (
+                None,
+                (has_lost_many() == Some(true)).then_some((now, 2 * length)),
+            ),
+        };
+        let seen = Seen {
+            span,
+            length,
+            removed,
+            trimmed,
         };
         let mut all = self.0.borrow_mut();
         if all.len() >= MOST_STREAMS {
@@ -69,7 +84,7 @@ impl TrimHistory {
         Trimming {
             keeps_up: seen
                 .trimmed
-                .is_some_and(|(at, then)| now - at < TRIM_REMEMBERED && length < 2 * then),
+                .is_some_and(|(at, longest)| now - at < TRIM_REMEMBERED && length <= longest),
             removed: seen.removed,
         }
     }

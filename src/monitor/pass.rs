@@ -188,7 +188,7 @@ impl Pass {
 
     fn add_groupless(&mut self, host: &dyn Host, place: &Place, stream: &Groupless) -> [u64; 4] {
         let (rank, was_shown) = (
-            [stream.untrimmed.is_some().into(), stream.entry_bytes, 0, 0],
+            [stream.is_troubled().into(), stream.entry_bytes, 0, 0],
             self.shown_before.contains(place),
         );
         self.figures

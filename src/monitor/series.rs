@@ -50,7 +50,7 @@ fn occasional_figures(stats: &Stats) -> Vec<(&'static str, u64)> {
     let (leases, terms) = (stats.leases, &stats.terms);
     let is_large = is_large(stats.length, stats.entry_bytes);
     let range = Some(stats.undelivered).filter(|undelivered| !undelivered.exact);
-    let letters = stats.dead_letters.as_ref();
+
     let finding = |finding| u64::from(stats.has(finding));
     let figures = [
         ("leased", leases.map(|leases| leases.leased)),
@@ -76,7 +76,6 @@ fn occasional_figures(stats: &Stats) -> Vec<(&'static str, u64)> {
             "dead_lettering",
             stats.has(Finding::DeadLettering).then_some(1),
         ),
-        ("dead_letters", letters.map(|letters| letters.queue_length)),
         (
             "trim_blocked_bytes",
             stats.blockage.map(|blockage| blockage.held.bytes),
@@ -104,6 +103,11 @@ impl Series {
                 ("stream_length", Some(figures.length)),
                 ("stream_bytes", Some(figures.entry_bytes)),
                 ("untrimmed_bytes", figures.untrimmed.map(|free| free.bytes)),
+                ("eviction_would_stall", figures.eviction_risk.map(|_| 1)),
+                (
+                    "del_stall_estimate_ms",
+                    figures.eviction_risk.map(|_| figures.del_stall_ms),
+                ),
             ],
             occasional: Vec::new(),
         }
@@ -181,8 +185,16 @@ impl Series {
             .filter(|_| !self.occasional.is_empty())
             .and_then(|group| ledgers.find_in(self.stream.db, &self.stream.key, group));
         let redelivered = ledger.map(|ledger| ("redelivered", ledger.totals.redelivered.get()));
-        let dead_lettered =
-            group.map(|group| ("dead_lettered", directory.dead_letters(&self.stream, group)));
+        let dead_lettered = group.map(|group| {
+            (
+                "dead_lettered",
+                directory
+                    .dead_letters(self.stream.db, &self.stream.key, group, |counts| {
+                        counts.total
+                    })
+                    .unwrap_or(0),
+            )
+        });
         let live = dead_lettered
             .into_iter()
             .chain([("figures_age_ms", now_ms.saturating_sub(self.taken_ms))]);

@@ -10,6 +10,8 @@ use crate::catalog::NameHash;
 use crate::host::Host;
 use crate::work::Query;
 
+/// A page is sent in one step, so it has no more than this whatever `COUNT` says.
+const MOST_RECORDS: usize = 1000;
 const KEYS_PER_BATCH: &[u8] = b"64";
 
 /// A page can end within a batch of `SCAN`, whose groups are taken in the order of their ranks.
@@ -67,7 +69,7 @@ impl Page {
         Self {
             selection,
             cursor,
-            count,
+            count: count.min(MOST_RECORDS),
             batch: None,
             records: Vec::new(),
         }

@@ -6,9 +6,9 @@ use crate::base::value::{Bytes, Value, record};
 use crate::catalog::{KeyScan, NameHash};
 use crate::host::{Host, KeyType};
 use crate::lease::{Assessor, Standing};
-use crate::recovery::Rule;
-use crate::rules::{Book, Pause, Policy, Retention, Stored, Template};
-use crate::stream::{Group, Groups, Row, Stream, Walk};
+use crate::recovery::{DeadLetters, Rule};
+use crate::rules::{Book, DeadLetterRule, Pause, Policy, Retention, Stored, Template};
+use crate::stream::{Group, GroupInfo, Groups, Row, Stream, Walk};
 use crate::teardown::{Trimmer, is_leaked, reapable_consumers};
 use crate::work::Query;
 use crate::work::jobs::Counts;
@@ -26,6 +26,7 @@ struct Figures {
     other_templates: u64,
     queues: u64,
     not_examined: u64,
+    unusable_queues: u64,
     pending: u64,
     redelivered: u64,
     skipped: u64,
@@ -38,7 +39,7 @@ struct Figures {
 /// What is left to do for one stream.
 struct Current {
     key: Bytes,
-    groups: Vec<(Bytes, u64)>,
+    groups: Vec<GroupInfo>,
     /// A group whose pending list is being read.
     walk: Option<(Bytes, Walk)>,
     is_covered: bool,
@@ -110,6 +111,7 @@ impl Rehearsal {
                 {
                     self.figures.streams_without_groups += 1;
                     self.cover(&mut current, stream, self.template.rules.trim);
+                    current.trimmer = current.trimmer.take().map(Trimmer::sparing_dead_letters);
                     self.add_example(stream.key, None);
                 }
             }
@@ -117,13 +119,14 @@ impl Rehearsal {
                 let matched = groups
                     .into_iter()
                     .filter(|info| self.template.matches(stream.key, &info.name));
-                current.groups = matched.map(|info| (info.name, info.pending)).collect();
+                current.groups = matched.collect();
             }
         }
         Ok(current)
     }
 
-    fn begin_group(&mut self, current: &mut Current, group: Group, pending: u64) -> Result<()> {
+    fn begin_group(&mut self, current: &mut Current, group: Group, info: &GroupInfo) -> Result<()> {
+        let pending = info.pending;
         let stored = Stored::read(
             group.stream.host,
             &Policy::state_key_for(group.stream.key, group.name),
@@ -155,15 +158,22 @@ impl Rehearsal {
         if is_paused {
             return Ok(());
         }
-        let rules = &self.template.rules;
+        let rules = self.template.rules_for(group.stream.key);
+        let is_unusable = |rule: &DeadLetterRule| {
+            DeadLetters::new(group, &rule.queue)
+                .require_queue()
+                .is_err()
+        };
+        self.figures.unusable_queues +=
+            u64::from(rules.terms.dead_letters.as_ref().is_some_and(is_unusable));
         if pending > 0 && (rules.terms.retry.is_some() || rules.terms.dead_letters.is_some()) {
             current.walk = Some((
                 group.name.to_vec(),
-                Walk::new(group.pending_range(group.require_size()?)?, None),
+                Walk::new(group.pending_range(info.size())?, None),
             ));
         }
         if let Some(unseen_ms) = rules.reap_ms {
-            let consumers = reapable_consumers(group).unwrap_or_default();
+            let consumers = reapable_consumers(group, info.consumers).unwrap_or_default();
             self.figures.reaped += consumers
                 .iter()
                 .filter(|consumer| is_leaked(consumer, unseen_ms))
@@ -174,7 +184,10 @@ impl Rehearsal {
 
     /// Answers how many of `rows` it got through.
     fn judge(&mut self, group: Group, rows: &[Row]) -> Result<usize> {
-        let (terms, figures) = (&self.template.rules.terms, &mut self.figures);
+        let (terms, figures) = (
+            self.book.rules_for(&self.template, group).terms,
+            &mut self.figures,
+        );
         let orphaned = group
             .stream
             .orphaned(rows.iter().map(|row| row.id), group.stream.page_limit());
@@ -202,8 +215,8 @@ impl Rehearsal {
                 self.judge(stream.group(&name), rows)
             })?;
             current.walk = (!walk.is_over()).then_some((name, walk));
-        } else if let Some((name, pending)) = current.groups.pop() {
-            self.begin_group(current, stream.group(&name), pending)?;
+        } else if let Some(info) = current.groups.pop() {
+            self.begin_group(current, stream.group(&info.name), &info)?;
         } else if let Some(trimmer) = &mut current.trimmer {
             return trimmer.page(stream, deadline, &mut self.figures.trimmed, || Ok(false));
         } else {
@@ -224,6 +237,7 @@ impl Rehearsal {
             "other-templates" => figures.other_templates,
             "dead-letter-queues" => figures.queues,
             "not-examined" => figures.not_examined,
+            "unusable-queues" => figures.unusable_queues,
             "pending" => figures.pending,
             "would-redeliver" => figures.redelivered,
             "would-skip" => figures.skipped,

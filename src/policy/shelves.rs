@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-const MOST_FIELDS: u64 = 32 * Book::MOST_TEMPLATES as u64;
+const MOST_FIELDS: u64 = 40 * Book::MOST_TEMPLATES as u64;
 /// The stored keys are read again at this period, which grows by the second span for each template.
 const CHECK_PERIOD: (Duration, Duration) = (Duration::from_secs(1), Duration::from_millis(50));
 /// How soon a search that met a cluster that is down goes on.
@@ -108,10 +108,12 @@ impl Shelves {
         self.shelves.get(&db)?.taken_over
     }
 
-    pub fn is_stored(&self, db: Db) -> bool {
-        self.shelves
-            .get(&db)
-            .is_some_and(|shelf| shelf.key.is_some())
+    pub fn is_stored(&self, host: &dyn Host) -> bool {
+        let key = self
+            .shelves
+            .get(&host.db())
+            .and_then(|shelf| shelf.key.as_ref());
+        key.is_some_and(|key| host.key_info(key).is_some())
     }
 
     pub fn is_unreadable(&self, db: Db) -> bool {
@@ -392,7 +394,7 @@ impl Shelves {
         self.put(host, (*book).clone())
     }
 
-    /// A book that has left with its slot is at the mercy of a failover until it is written again.
+    /// A book that was evicted, or has left with its slot, is at the mercy of a failover until it is written again.
     pub fn on_cron(&mut self, host: &dyn Host) {
         let is_gone = |(&db, shelf): (&Db, &Shelf)| {
             host.select(db)
@@ -401,7 +403,9 @@ impl Shelves {
                     .as_ref()
                     .is_some_and(|key| host.key_info(key).is_none())
         };
-        if host.status().cluster && self.shelves.iter().any(is_gone) {
+        let status = host.status();
+        if (status.cluster || status.evicts) && !status.replica && self.shelves.iter().any(is_gone)
+        {
             self.due = Some(host.now());
         }
     }

@@ -187,5 +187,6 @@ pub fn parse_template(args: &Args) -> Result<Template> {
         key_pattern: args.bytes("key-pattern")?.to_vec(),
         group_pattern: args.bytes("group-pattern")?.to_vec(),
         rules: rules(args, "template")?,
+        earlier: Vec::new(),
     })
 }

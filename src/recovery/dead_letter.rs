@@ -88,7 +88,7 @@ impl<'a> DeadLetters<'a> {
         self.source.acknowledge(recorded.iter().map(|id| &**id))?;
         let (Stream { host, key }, moved) = (self.source.stream, recorded.len() as u64);
         DEAD_LETTERED.add(moved);
-        host.count_dead_letters(key, self.source.name, moved);
+        host.count_dead_letters(key, self.source.name, self.queue.key, moved);
         outcome
     }
 

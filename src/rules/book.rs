@@ -6,7 +6,7 @@
 //! | `node` | In a cluster, the node that wrote it |
 //! | `<n>:<field>` | The fields of the nth template |
 
-use super::{Template, is_dead_letter_queue};
+use super::{Rules, Template, is_dead_letter_queue};
 use crate::base::error::{Result, refuse};
 use crate::base::text::parse_number;
 use crate::host::Host;
@@ -77,6 +77,22 @@ impl Book {
         self.first(group.stream, |template| {
             template.matches(group.stream.key, group.name)
         })
+    }
+
+    /// Those of `template`, which covers the group. What is due under another matching template stays due.
+    pub fn rules_for(&self, template: &Template, group: Group) -> Rules {
+        let (key, mut rules) = (group.stream.key, template.rules_for(group.stream.key));
+        if let Some(retry) = &mut rules.terms.retry {
+            let matching = self
+                .templates
+                .iter()
+                .filter(|other| other.matches(key, group.name));
+            retry.backlog_until_ms = matching
+                .filter_map(|other| other.backlog_until_ms(key, group.name))
+                .min()
+                .flatten();
+        }
+        rules
     }
 
     /// For a stream with no groups: the first template whose `TRIM` has a bound.

@@ -129,7 +129,9 @@ impl Policy {
             Some(Stored::Mark(_, pause)) => Some(pause),
             None => None,
         };
-        let Some(template) = Book::of(host).and_then(|book| book.covering(group)) else {
+        let Some((template, book)) =
+            Book::of(host).and_then(|book| Some((book.covering(group)?, book)))
+        else {
             return Ok(None);
         };
         // The group's own policy may have migrated ahead of its stream, which this call reports.
@@ -140,7 +142,7 @@ impl Policy {
             Err(error) if error.is(Code::NoGroup) || error.is(Code::WrongType) => return Ok(None),
             outcome => outcome?,
         }
-        let mut rules = template.rules_for(group.stream.key);
+        let mut rules = book.rules_for(&template, group);
         rules.terms.pause = pause.unwrap_or_default();
         let source = Source::Template {
             template,

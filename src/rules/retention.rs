@@ -6,7 +6,7 @@ use crate::base::grammar::{Arg, integer};
 use crate::stored::{Fields, Version};
 
 /// An entry may go once it is beyond either bound. With no bound, any entry may.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Retention {
     pub max_length: Option<u64>,
     /// By the time in the entry's ID.

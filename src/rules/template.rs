@@ -4,18 +4,23 @@ use super::Rules;
 use super::set::WITH_BOUNDS;
 use crate::base::error::{Result, refuse};
 use crate::base::glob;
-use crate::base::value::{Bytes, Strings};
-use crate::host::Direction;
+use crate::base::value::Bytes;
 use crate::stored::{Fields, PREFIX};
-use crate::stream::{Id, Stream};
-use std::ops::ControlFlow;
 
 /// Matching costs up to the product of these two, and the command filter does it.
 pub const LONGEST_PATTERN: usize = 256;
 const LONGEST_MATCHED_NAME: usize = 1024;
 
-/// The first field of a dead-letter record.
-const RECORD_MARK: &[u8] = b"dlq:source";
+/// How many earlier patterns a template remembers.
+const MOST_EARLIER: usize = 3;
+
+/// The groups that a template's `RETRY` rule covered before its patterns were changed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Coverage {
+    key_pattern: Bytes,
+    group_pattern: Bytes,
+    backlog_until_ms: Option<u64>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Template {
@@ -24,6 +29,8 @@ pub struct Template {
     pub group_pattern: Bytes,
     /// The queue of its `DLQ` rule is a suffix.
     pub rules: Rules,
+    /// The latest first.
+    pub earlier: Vec<Coverage>,
 }
 
 fn matches(pattern: &[u8], name: &[u8]) -> bool {
@@ -36,25 +43,6 @@ fn has_braces(key: &[u8]) -> bool {
         .any(|&byte| byte == b'}')
 }
 
-/// Whether the stream's first or last entry is a dead letter.
-pub fn is_dead_letter_queue(stream: Stream) -> bool {
-    [Direction::OldestFirst, Direction::NewestFirst]
-        .into_iter()
-        .any(|direction| {
-            let mut first = Strings::default();
-            stream
-                .host
-                .entries(stream.key, Id::MIN..=Id::MAX, direction, &mut |entry| {
-                    // A record has at least eight fields, so most payloads need not be copied.
-                    if entry.field_count() >= 8 {
-                        entry.read_fields(1, &mut first);
-                    }
-                    ControlFlow::Break(())
-                });
-            first.get(0) == Some(RECORD_MARK)
-        })
-}
-
 impl Template {
     pub fn matches_key(&self, key: &[u8]) -> bool {
         matches(&self.key_pattern, key) && !key.starts_with(PREFIX.as_bytes())
@@ -62,6 +50,51 @@ impl Template {
 
     pub fn matches(&self, key: &[u8], group: &[u8]) -> bool {
         self.matches_key(key) && matches(&self.group_pattern, group)
+    }
+
+    /// `BACKLOG SKIP`: leaves alone what is past the lease already. But an entry that has run out under
+    /// the `previous` template of this name is due, and is no backlog.
+    pub fn skip_backlog(&mut self, previous: Option<&Self>, now_ms: u64) {
+        let Some(retry) = &mut self.rules.terms.retry else {
+            return;
+        };
+        retry.backlog_until_ms = Some(now_ms.saturating_sub(retry.lease_ms));
+        let Some((previous, before)) =
+            previous.and_then(|previous| Some((previous, previous.rules.terms.retry?)))
+        else {
+            return;
+        };
+        self.earlier.clone_from(&previous.earlier);
+        if (&previous.key_pattern, &previous.group_pattern)
+            == (&self.key_pattern, &self.group_pattern)
+        {
+            retry.backlog_until_ms = before.backlog_until_ms;
+            return;
+        }
+        let (key_pattern, group_pattern) =
+            (previous.key_pattern.clone(), previous.group_pattern.clone());
+        self.earlier.insert(
+            0,
+            Coverage {
+                key_pattern,
+                group_pattern,
+                backlog_until_ms: before.backlog_until_ms,
+            },
+        );
+        self.earlier.truncate(MOST_EARLIER);
+    }
+
+    /// The end of a matching group's backlog, as of when it came under this rule. `None` without `RETRY`.
+    pub fn backlog_until_ms(&self, key: &[u8], group: &[u8]) -> Option<Option<u64>> {
+        let covered = |earlier: &&Coverage| {
+            matches(&earlier.key_pattern, key) && matches(&earlier.group_pattern, group)
+        };
+        let first = self.earlier.iter().take_while(covered).last();
+        Some(
+            first.map_or(self.rules.terms.retry?.backlog_until_ms, |first| {
+                first.backlog_until_ms
+            }),
+        )
     }
 
     fn suffix(&self) -> Option<&[u8]> {
@@ -105,7 +138,8 @@ impl Template {
         let inside = stem
             .strip_prefix(b"{")
             .and_then(|rest| rest.strip_suffix(b"}"));
-        self.matches_key(stem) || inside.is_some_and(|stream| self.matches_key(stream))
+        (has_braces(stem) && self.matches_key(stem))
+            || inside.is_some_and(|stream| !has_braces(stream) && self.matches_key(stream))
     }
 
     pub fn to_fields(&self) -> Fields {
@@ -114,17 +148,35 @@ impl Template {
         fields.put("key-pattern", &self.key_pattern[..]);
         fields.put("group-pattern", &self.group_pattern[..]);
         self.rules.store(&mut fields);
+        for (number, earlier) in self.earlier.iter().enumerate() {
+            fields.put(&format!("key-pattern-{number}"), &earlier.key_pattern[..]);
+            fields.put(
+                &format!("group-pattern-{number}"),
+                &earlier.group_pattern[..],
+            );
+            fields.put_number(&format!("backlog-until-{number}"), earlier.backlog_until_ms);
+        }
         fields.require_version(WITH_BOUNDS);
         fields.with_version()
     }
 
     pub fn from_fields(fields: &Fields) -> Result<Self> {
         let rules = Rules::load(fields)?;
-        let text = |name| match fields.bytes(name)? {
+        let text = |name: &str| match fields.bytes(name)? {
             text if text.len() > LONGEST_PATTERN => refuse!("its field {name} is too long"),
             text => Ok(text.to_vec()),
         };
+        let earlier = |number| {
+            Ok(Coverage {
+                key_pattern: text(&format!("key-pattern-{number}"))?,
+                group_pattern: text(&format!("group-pattern-{number}"))?,
+                backlog_until_ms: fields.optional_number(&format!("backlog-until-{number}"))?,
+            })
+        };
+        let numbers = (0..MOST_EARLIER)
+            .take_while(|number| fields.optional(&format!("key-pattern-{number}")).is_some());
         Ok(Self {
+            earlier: numbers.map(earlier).collect::<Result<_>>()?,
             name: text("name")?,
             key_pattern: text("key-pattern")?,
             group_pattern: text("group-pattern")?,
@@ -150,6 +202,7 @@ mod tests {
         });
         Template {
             name: Vec::new(),
+            earlier: Vec::new(),
             key_pattern: key_pattern.into(),
             group_pattern: b"*".to_vec(),
             rules,
@@ -172,18 +225,22 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 20_000, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+            #![proptest_config(ProptestConfig { cases: 20_000, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
-        #[test]
-        fn every_queue_is_within_the_patterns_that_rights_are_checked_on(
-            pattern in r"[a{}*?\[\]\\^-]{0,5}", key in r"[a{}\]\\-]{0,3}",
-        ) {
-            let template = template(&pattern);
-            if glob::is_complete(pattern.as_bytes()) && template.matches_key(key.as_bytes()) {
-                let queue = queue(&template, &key);
-                prop_assert!(template.queue_patterns().iter().any(|pattern| glob::matches(pattern, &queue)));
-                prop_assert!(template.names_a_queue(&queue));
+            #[test]
+            fn every_queue_is_within_the_patterns_that_rights_are_checked_on(
+                pattern in r"[a{}*?\[\]\\^-]{0,5}", key in r"[a{}\]\\-]{0,3}",
+            ) {
+                let template = template(&pattern);
+                if glob::is_complete(pattern.as_bytes()) && template.matches_key(key.as_bytes()) {
+                    let queue = queue(&template, &key);
+                    prop_assert!(template.queue_patterns().iter().any(|pattern| glob::matches(pattern, &queue)));
+                    prop_assert!(template.names_a_queue(&queue));
+                }
+    let name = format!("{key}:d*");
+    if glob::is_complete(pattern.as_bytes()) && template.names_a_queue(name.as_bytes()) {
+    prop_assert!(template.queue_patterns().iter().any(|pattern| glob::matches(pattern, name.as_bytes())));
+    }
             }
         }
-    }
 }

@@ -49,20 +49,26 @@ impl Runtime {
             (Catalog::new(host), Rc::<Watchlist>::default(), host.now());
         let can_serve = host.checks_acls() && host.has_command(c"XREADGROUP");
         let ledgers = Rc::new(Ledgers::new(host.clock(), can_serve));
-        let sources = Rc::new(Sources::new(ledgers.clone()));
+        let sources = Rc::new(Sources::new(ledgers.clone(), catalog.directory.clone()));
         Self {
             jobs: Jobs::new(watchlist.clone(), JOB_KINDS),
             queries: Queries::default(),
             gate: Gate::default(),
-            watchlist,
             guard: Rc::new(Guard::new(host, catalog.sizes.clone())),
             policies: Rc::new(
-                Policies::new(catalog.directory.clone(), ledgers.clone(), now).into(),
+                Policies::new(
+                    catalog.directory.clone(),
+                    ledgers.clone(),
+                    watchlist.clone(),
+                    now,
+                )
+                .into(),
             ),
             monitor: Monitor::new(&catalog, sources.clone(), now),
             sources,
             mistakes: Mistakes::default(),
             deliveries: Deliveries::new(ledgers.clone()),
+            watchlist,
             ledgers,
             catalog,
             eviction_warning: EvictionWarning::default(),

@@ -224,11 +224,13 @@ impl Host for Context {
         self.module()?.sizes.shape_of(key)
     }
 
-    fn count_dead_letters(&self, key: &[u8], group: &[u8], entries: u64) {
+    fn count_dead_letters(&self, key: &[u8], group: &[u8], queue: &[u8], entries: u64) {
         if let Some(module) = self.module() {
             module
                 .directory
-                .count_dead_letters(self.db(), key, group, entries);
+                .count_dead_letters(self.db(), key, group, |counts| {
+                    counts.add(queue, entries, self.now_ms())
+                });
         }
     }
 

@@ -67,8 +67,8 @@ impl<'a> Stream<'a> {
         self.end_of(ids, Direction::NewestFirst)
     }
 
-    /// The payloads of the first and the last entry, the smaller first.
-    pub fn end_bytes(self) -> [u64; 2] {
+    /// The payload of the first or the last entry, whichever is smaller.
+    pub(super) fn smaller_end_bytes(self) -> u64 {
         let bytes_at = |direction| {
             let mut bytes = 0;
             self.host
@@ -82,9 +82,7 @@ impl<'a> Stream<'a> {
                 });
             bytes as u64
         };
-        let mut ends = [Direction::OldestFirst, Direction::NewestFirst].map(bytes_at);
-        ends.sort_unstable();
-        ends
+        bytes_at(Direction::OldestFirst).min(bytes_at(Direction::NewestFirst))
     }
 
     /// From the first entry to the last.

@@ -7,7 +7,6 @@ use crate::base::settings;
 use crate::base::text::{count, shown};
 use crate::host::{Host, KeyInfo, KeyType};
 
-const SAMPLED_NODES: &[u8] = b"512";
 /// The most that `MEMORY USAGE` counts for a pending entry, a consumer or a group.
 const MOST_BYTES_OF_A_PART: u64 = 1536;
 const USUAL_BYTES_OF_A_PART: u64 = 256;
@@ -28,6 +27,14 @@ pub struct StreamInfo {
     pub last_id: Id,
     /// From Redis 7.0.
     pub entries_added: Option<u64>,
+}
+
+/// How many of a stream's nodes the server looks at for its size. It takes the oldest.
+#[derive(Clone, Copy)]
+pub enum Sample {
+    Quick = 512,
+    /// About a millisecond.
+    Thorough = 12_288,
 }
 
 pub enum Groups {
@@ -125,26 +132,39 @@ impl<'a> Stream<'a> {
 
     /// About how many bytes the entries take, erring low.
     pub fn entry_bytes(self, length: u64, groups: &[GroupInfo]) -> u64 {
-        self.bytes_beside_parts(length, groups, MOST_BYTES_OF_A_PART)
+        self.bytes_beside_parts(length, groups, MOST_BYTES_OF_A_PART, Sample::Quick)
     }
 
     /// The same for people to read. It may err high by a little for each pending entry.
-    pub fn likely_entry_bytes(self, length: u64, groups: &[GroupInfo]) -> u64 {
+    pub fn likely_entry_bytes(self, length: u64, groups: &[GroupInfo], sample: Sample) -> u64 {
         match Amount::of_stream(0, 0, groups).pending {
             _ if length == 0 => 0,
-            ..=FEW_PARTS => self.bytes_beside_parts(length, groups, USUAL_BYTES_OF_A_PART),
-            _ => self.entry_bytes(length, groups),
+            ..=FEW_PARTS => self.bytes_beside_parts(length, groups, USUAL_BYTES_OF_A_PART, sample),
+            _ => self.bytes_beside_parts(length, groups, MOST_BYTES_OF_A_PART, sample),
         }
     }
 
     /// The server tells the entries' size without copying them only as part of the whole key's memory,
     /// and visits every consumer for it.
-    fn bytes_beside_parts(self, length: u64, groups: &[GroupInfo], bytes_of_a_part: u64) -> u64 {
+    fn bytes_beside_parts(
+        self,
+        length: u64,
+        groups: &[GroupInfo],
+        bytes_of_a_part: u64,
+        sample: Sample,
+    ) -> u64 {
         let parts = Amount::of_stream(0, 0, groups);
         let named = parts.consumers + groups.len() as u64;
         let usage = (named <= QUICKLY_LISTED_CONSUMERS).then(|| {
-            self.host
-                .read(c"MEMORY", &[b"USAGE", self.key, b"SAMPLES", SAMPLED_NODES])
+            self.host.read(
+                c"MEMORY",
+                &[
+                    b"USAGE",
+                    self.key,
+                    b"SAMPLES",
+                    (sample as u64).to_string().as_bytes(),
+                ],
+            )
         });
         let usage = usage.and_then(|reply| reply.ok()?.count().ok());
         let at_least = usage
@@ -153,7 +173,7 @@ impl<'a> Stream<'a> {
         if parts.pending + named <= FEW_PARTS {
             return at_least;
         }
-        let from_ends = self.end_bytes()[0].saturating_mul(length);
+        let from_ends = self.smaller_end_bytes().saturating_mul(length);
         from_ends.min(usage.unwrap_or(u64::MAX)).max(at_least)
     }
 

@@ -15,6 +15,6 @@ pub use entries::{Span, USUAL_FIELDS};
 pub use filter::Filter;
 pub use group::{Group, GroupName, QUICKLY_LISTED_CONSUMERS};
 pub use group_info::{ConsumerInfo, GroupInfo, GroupSize};
-pub use key::{Groups, Stream, StreamInfo};
+pub use key::{Groups, Sample, Stream, StreamInfo};
 pub use read_reply::{Handed, ReadEntry, read_entries, summarize_read};
 pub use walk::{Row, Walk, examined_per_call, read_rows, rows_before, rows_within};

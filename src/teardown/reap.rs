@@ -15,8 +15,8 @@ use crate::work::jobs::{Flow, JobKind, Method, Task, Turn};
 use crate::work::{Effect, Subject};
 
 /// A group's consumers in name order, unless they are too many to list.
-pub fn reapable_consumers(group: Group) -> Result<Vec<ConsumerInfo>> {
-    require_listable(group, group.require()?.consumers)?;
+pub fn reapable_consumers(group: Group, count: u64) -> Result<Vec<ConsumerInfo>> {
+    require_listable(group, count)?;
     group.consumers()
 }
 
@@ -76,7 +76,7 @@ impl Reap {
     /// Lists and deletes in one tick, so a consumer cannot read in between.
     fn page(&mut self, unseen_ms: u64, turn: &mut Turn) -> Result<Flow> {
         let (group, started) = (self.target.on(turn.host), turn.host.now());
-        let mut consumers = reapable_consumers(group)?;
+        let mut consumers = reapable_consumers(group, group.require()?.consumers)?;
         consumers.retain(|consumer| Some(&consumer.name) > self.last.as_ref());
         let deadline = turn.deadline.at_least(turn.host.clock().since(started));
         for consumer in consumers {

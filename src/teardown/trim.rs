@@ -6,7 +6,7 @@ use crate::base::pace::Deadline;
 use crate::base::value::Bytes;
 use crate::host::access::{Need, Right};
 use crate::host::require_commands;
-use crate::rules::Retention;
+use crate::rules::{Retention, is_dead_letter};
 use crate::stored::{Fields, Version};
 use crate::stream::{Id, Stream};
 use crate::work::fence::true_position;
@@ -24,6 +24,7 @@ pub struct Trimmer {
     retention: Retention,
     /// What a dry run would have removed so far.
     passed: u64,
+    spares_dead_letters: bool,
 }
 
 /// The oldest entries that are beyond the bounds: the first `count`, and those before `young_from`.
@@ -78,6 +79,10 @@ impl Hold {
                     group: info.name,
                 });
             }
+            // Nothing can go, whatever the other groups need.
+            if from <= first {
+                break;
+            }
         }
         Ok(hold)
     }
@@ -88,7 +93,16 @@ impl Trimmer {
         Self {
             retention,
             passed: 0,
+            spares_dead_letters: false,
             remaining: stream.last_in(Id::MIN..=Id::MAX).map(|last| Id::MIN..=last),
+        }
+    }
+
+    /// For a template's trim of a stream with no groups, which may be a queue that holds other entries too.
+    pub fn sparing_dead_letters(self) -> Self {
+        Self {
+            spares_dead_letters: true,
+            ..self
         }
     }
 
@@ -132,7 +146,9 @@ impl Trimmer {
         let deadline = deadline.at_least(stream.host.clock().since(started));
         let (mut count, mut last) = (0, first);
         stream.visit(first..=last_free.min(*ids.end()), |entry| {
-            if !surplus.includes(count, entry.id()) {
+            if !surplus.includes(count, entry.id())
+                || (self.spares_dead_letters && is_dead_letter(entry, stream.key))
+            {
                 return ControlFlow::Break(());
             }
             // Reading the payloads measures what freeing them will cost. Freeing is quicker than
@@ -146,6 +162,9 @@ impl Trimmer {
             }
             ControlFlow::Continue(())
         });
+        if count == 0 {
+            return Ok(true);
+        }
         let removed = if dry_run {
             self.passed += count;
             count
@@ -186,6 +205,7 @@ impl Trim {
                 remaining: None,
                 retention,
                 passed: 0,
+                spares_dead_letters: false,
             },
         }
     }
@@ -199,6 +219,7 @@ impl Trim {
                 remaining,
                 retention,
                 passed: 0,
+                spares_dead_letters: false,
             },
         })
     }

@@ -211,7 +211,7 @@ impl Host for FakeHost {
     fn known_shape(&self, _: &[u8]) -> Option<Shape> {
         None
     }
-    fn count_dead_letters(&self, _: &[u8], _: &[u8], _: u64) {}
+    fn count_dead_letters(&self, _: &[u8], _: &[u8], _: &[u8], _: u64) {}
     fn entries(
         &self,
         key: &[u8],

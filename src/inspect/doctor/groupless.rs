@@ -76,19 +76,28 @@ impl Report<'_> {
             );
         } else if figures.is_trimmed {
             self.paragraph(0, "Something has trimmed it lately.");
-        } else if figures.untrimmed.is_some() {
-            self.heading("Findings");
-            self.advice(
-                1,
-                Finding::Untrimmed,
-                advice::on_groupless(stream.key, figures),
-            );
-        } else {
+        } else if figures.untrimmed.is_none() {
             self.paragraph(0, "No rule trims it.");
             for (purpose, command) in advice::on_groupless(stream.key, figures).steps {
                 self.paragraph(0, &format!("{purpose}:"));
                 self.command(&command);
             }
+        }
+        let untrimmed = figures.untrimmed.map(|_| {
+            (
+                Finding::Untrimmed,
+                advice::on_groupless(stream.key, figures),
+            )
+        });
+        let eviction = figures.eviction_risk.map(|risk| {
+            (
+                Finding::EvictionWouldStall,
+                advice::on_eviction(risk, figures.del_stall_ms),
+            )
+        });
+        for (index, (finding, advice)) in untrimmed.into_iter().chain(eviction).enumerate() {
+            self.line(if index == 0 { "\nFindings" } else { "" });
+            self.advice(index + 1, finding, advice);
         }
     }
 }

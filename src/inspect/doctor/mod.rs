@@ -171,7 +171,7 @@ impl<'a> Report<'a> {
                 "STREAM.PENDINGSCAN {key} {group} 0 IDLE {} COUNT 10",
                 stats.stuck_after_ms
             ));
-        } else if findings.is_empty() && self.is_held_up(stats) {
+        } else if findings.is_empty() && self.briefing.is_held_up(self.host, stats) {
             self.line("  None, but the policy is not at work: see above.");
         } else if findings.is_empty() && !self.briefing.mistakes.is_empty() {
             self.line("  None, but see the commands at the top.");
@@ -234,15 +234,7 @@ pub fn report_on_key(
 
 pub(super) fn report_on_database(host: &dyn Host, found: &Found, briefing: &Briefing) -> Value {
     let mut report = Report::new(host, briefing);
-    let is_troubled = |figures: &Figures| match figures {
-        Figures::Group(stats) => stats.is_troubled() || stats.stuck > 0,
-        Figures::Groupless(_) => true,
-    };
-    let troubled: Vec<_> = found
-        .worst
-        .iter()
-        .filter(|row| is_troubled(&row.figures))
-        .collect();
+    let troubled: Vec<_> = found.worst.iter().filter(|row| row.needs_a_look).collect();
     report.heading(format!(
         "Consumer groups checked in database {}: {}.",
         host.db(),

@@ -1,9 +1,11 @@
 //! The part of a group's report about its policy.
 
-use super::Report;
+use super::{Briefing, Report};
 use crate::base::text::{count, duration, entries, shown};
+use crate::catalog::LATELY_MS;
+use crate::host::Host;
 use crate::inspect::Stats;
-use crate::inspect::dead_letters::{DeadLetters, LATELY_MS};
+use crate::inspect::dead_letters::DeadLetters;
 use crate::rules::{Activity, Pause, Policy, Progress};
 
 const PAUSED: &str = "This group's policy is paused, so nothing is retried or dead-lettered. \
@@ -58,6 +60,19 @@ fn queue_in_words(letters: &DeadLetters) -> String {
     )
 }
 
+impl Briefing {
+    /// Whether the group has a policy that is paused, or cannot do its work.
+    pub(in crate::inspect) fn is_held_up(&self, host: &dyn Host, stats: &Stats) -> bool {
+        let progress = stats
+            .policy
+            .iter()
+            .flatten()
+            .find_map(|policy| (self.progress_of)(host, policy));
+        stats.terms.pause != Pause::None
+            || progress.is_some_and(|progress| progress.held_up.is_some())
+    }
+}
+
 impl Report<'_> {
     pub(super) fn pause(&mut self, stats: &Stats) {
         match stats.terms.pause {
@@ -77,17 +92,6 @@ impl Report<'_> {
                 .as_ref()
                 .is_some_and(|visibility| visibility.shows(self.host, &letters.queue))
         })
-    }
-
-    fn progress(&self, stats: &Stats) -> Option<Progress> {
-        (self.briefing.progress_of)(self.host, stats.policy.iter().flatten().next()?)
-    }
-
-    pub(super) fn is_held_up(&self, stats: &Stats) -> bool {
-        stats.terms.pause != Pause::None
-            || self
-                .progress(stats)
-                .is_some_and(|progress| progress.held_up.is_some())
     }
 
     pub(super) fn policy(&mut self, stats: &Stats) {
@@ -113,7 +117,8 @@ impl Report<'_> {
         if let Some(letters) = &stats.dead_letters {
             self.paragraph(2, &queue_in_words(letters));
         }
-        let Some(Progress { activity, held_up }) = self.progress(stats) else {
+        let Some(Progress { activity, held_up }) = (self.briefing.progress_of)(self.host, policy)
+        else {
             return self.paragraph(2, "Policies run on the primary only.");
         };
         let totals = totals(policy, &activity);

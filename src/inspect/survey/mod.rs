@@ -201,14 +201,7 @@ impl Survey {
             }),
             terms: self.terms.clone(),
             policy: self.policy.clone(),
-            dead_letters: self.terms.dead_letters.as_ref().map(|rule| {
-                DeadLetters::read(
-                    group,
-                    &self.info,
-                    &rule.queue,
-                    self.effort.dead_letters_read,
-                )
-            }),
+            dead_letters: self.dead_letters(group, facts),
             entry_bytes: facts.entry_bytes,
             untrimmed: facts.untrimmed(),
             blockage: None,
@@ -222,6 +215,9 @@ impl Survey {
         let live_sum = |of: fn(&Share) -> u64| scale(live.iter().map(of).sum());
         let evidence = Evidence {
             is_replica: group.stream.host.status().replica,
+            is_acknowledging: facts.sources.acknowledgements.observe(group, &stats),
+            stuck_poison: scale(tally.stuck_poison)
+                .max(self.oldest.as_ref().map_or(0, |oldest| oldest.stuck_poison)),
             live_stuck: live_sum(|share| share.stuck),
             skipped: scale(tally.skipped)
                 .max(self.oldest.as_ref().map_or(0, |oldest| oldest.skipped)),
@@ -256,6 +252,26 @@ impl Survey {
                 .then_some(Finding::SampleUnreliable),
         );
         Ok(stats)
+    }
+
+    /// In the policy's queue, or else in the one that was last named for the group.
+    fn dead_letters(&self, group: Group, facts: &KeyFacts) -> Option<DeadLetters> {
+        let (db, key) = (group.stream.host.db(), group.stream.key);
+        let counted = facts
+            .sources
+            .directory
+            .dead_letters(db, key, group.name, Clone::clone);
+        let of_policy = self.terms.dead_letters.as_ref().map(|rule| &rule.queue);
+        let queue = of_policy
+            .or(counted.as_ref().map(|counted| &counted.queue))?
+            .clone();
+        Some(DeadLetters::read(
+            group,
+            &self.info,
+            &queue,
+            counted,
+            self.effort.dead_letters_read,
+        ))
     }
 
     fn blockage(&self, group: Group, facts: &KeyFacts, stats: &Stats) -> Result<Option<Blockage>> {

@@ -1,5 +1,6 @@
 //! A duty is the background work for one rule of one policy.
 
+use super::Siblings;
 use crate::base::error::{Result, refuse};
 use crate::base::pace::Deadline;
 use crate::rules::{Activity, LONGEST_WAIT_MS, Policy};
@@ -49,6 +50,7 @@ impl Next {
 pub struct DutyTurn<'a> {
     pub host: &'a dyn Host,
     pub gate: &'a mut Gate,
+    pub siblings: &'a mut Siblings,
     pub deadline: Deadline,
     pub policy: &'a Policy,
     /// The group's policy key, which need not exist under a template.

@@ -4,11 +4,13 @@
 mod alert;
 mod duty;
 mod reap;
+mod siblings;
 mod sweep;
 mod sweep_pass;
 mod trim;
 
 pub use duty::{Duty, DutyTurn, Next};
+pub use siblings::{FEW_GROUPS, Siblings};
 pub use trim::until_too_old;
 
 use crate::rules::{Activity, Pause, Rules};

@@ -20,7 +20,7 @@ impl Duty for ReapDuty {
             return Ok(Next::after_review_or_ms(Some(self.unseen_ms - serving_ms)));
         }
         let (group, started) = (turn.group(), turn.host.now());
-        let empty = reapable_consumers(group)?
+        let empty = reapable_consumers(group, turn.siblings.consumer_count(group)?)?
             .into_iter()
             .filter(|consumer| is_leaked(consumer, 0));
         let (unseen, seen): (Vec<_>, Vec<_>) =

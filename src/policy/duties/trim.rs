@@ -8,10 +8,13 @@ use crate::stream::{Id, Stream};
 use crate::teardown::Trimmer;
 use crate::work::Effect;
 use crate::work::jobs::Counts;
+use std::time::Instant;
 
 pub struct TrimDuty {
     retention: Retention,
-    unfinished: Option<Trimmer>,
+    unfinished: Option<(Instant, Trimmer)>,
+    /// Since when it has waited for the stream to rest, or for a sibling's trim to stand for its own.
+    waiting_since: Option<Instant>,
 }
 
 impl TrimDuty {
@@ -19,6 +22,7 @@ impl TrimDuty {
         Self {
             retention,
             unfinished: None,
+            waiting_since: None,
         }
     }
 }
@@ -38,22 +42,44 @@ impl Duty for TrimDuty {
     fn work(&mut self, turn: &mut DutyTurn, activity: &mut Activity) -> Result<Next> {
         let (stream, deadline, mut counts) =
             (turn.group().stream, turn.deadline, Counts::default());
+        let (now, rest) = (turn.host.now(), |activity: &Activity| {
+            // Only a command can move a group on.
+            Next::after_review_or_ms(
+                until_too_old(stream, self.retention)
+                    .filter(|_| activity.trim_blocked_by.is_none()),
+            )
+        });
+        let wanted = self.waiting_since.take().unwrap_or(now);
+        match turn
+            .siblings
+            .last_trim(stream, self.retention)
+            .filter(|_| self.unfinished.is_none())
+        {
+            Some(last) if last.begun >= wanted => {
+                activity.trim_blocked_by = last.blocked_by;
+                return Ok(rest(activity));
+            }
+            Some(last) if last.rests_until > now => {
+                self.waiting_since = Some(wanted);
+                return Ok(Next::After(last.rests_until - now));
+            }
+            _ => {}
+        }
         // The trimmer is taken out, so that after any failure the next trim starts afresh.
-        let mut trimmer = self
+        let (begun, mut trimmer) = self
             .unfinished
             .take()
-            .unwrap_or_else(|| Trimmer::new(stream, self.retention));
+            .unwrap_or_else(|| (now, Trimmer::new(stream, self.retention)));
         let may_remove = || turn.require_writable(Effect::Remove).map(|()| true);
         let is_done = trimmer.page(stream, deadline, &mut counts, may_remove)?;
         activity.trimmed += counts.affected;
         if !is_done {
-            self.unfinished = Some(trimmer);
+            self.unfinished = Some((begun, trimmer));
             return Ok(Next::AT_ONCE);
         }
+        turn.siblings
+            .note_trim(stream, self.retention, (begun, now), &counts.blocked_by);
         activity.trim_blocked_by = counts.blocked_by;
-        // Only a command can move a group on.
-        let wait_ms =
-            until_too_old(stream, self.retention).filter(|_| activity.trim_blocked_by.is_none());
-        Ok(Next::after_review_or_ms(wait_ms))
+        Ok(rest(activity))
     }
 }

@@ -9,6 +9,7 @@ mod sleepers;
 mod turns;
 mod visits;
 
+use super::duties::Siblings;
 use super::runner::PolicyRunner;
 use super::shelves::Shelves;
 use crate::base::error::{Code, Result};
@@ -17,7 +18,7 @@ use crate::host::{Db, Host};
 use crate::lease::{Ledger, Ledgers};
 use crate::rules::{Policy, Source, Stored};
 use crate::stream::Group;
-use crate::work::Place;
+use crate::work::{Place, Watch, Watchlist};
 use round::Round;
 use sleepers::Sleepers;
 use std::collections::{BTreeMap, BTreeSet};
@@ -36,6 +37,8 @@ struct Running {
     edition: u64,
     /// When to check whether a runner with no stored key can be put to sleep.
     kept_until: Instant,
+    /// While a group under a template is paused: a new group of its name must not inherit that.
+    paused_group: Option<Watch>,
 }
 
 pub struct Policies {
@@ -43,6 +46,8 @@ pub struct Policies {
     directory: Rc<Directory>,
     /// Told of the rules that concern reads.
     ledgers: Rc<Ledgers>,
+    watchlist: Rc<Watchlist>,
+    siblings: Siblings,
     running: BTreeMap<PolicyId, Box<Running>>,
     /// Those of them that have a stored key, and whether that is a policy of the group's own.
     stored: BTreeMap<PolicyId, bool>,
@@ -55,11 +60,18 @@ pub struct Policies {
 }
 
 impl Policies {
-    pub fn new(directory: Rc<Directory>, ledgers: Rc<Ledgers>, now: Instant) -> Self {
+    pub fn new(
+        directory: Rc<Directory>,
+        ledgers: Rc<Ledgers>,
+        watchlist: Rc<Watchlist>,
+        now: Instant,
+    ) -> Self {
         Self {
             shelves: Shelves::new(ledgers.templates.clone(), now),
             directory,
             ledgers,
+            watchlist,
+            siblings: Siblings::default(),
             running: BTreeMap::new(),
             stored: BTreeMap::new(),
             turns: BTreeSet::new(),
@@ -113,6 +125,7 @@ impl Policies {
         }
         self.shelves.handle(event, now);
         self.visits.interrupt();
+        self.siblings = Siblings::default();
         match event {
             Event::Loaded | Event::Promoted => self.primary_since = now,
             // Ledgers belong to a database, and the next read must find its rules in the new one.
@@ -195,6 +208,7 @@ impl Policies {
                     turn: now,
                     edition,
                     kept_until,
+                    paused_group: None,
                 }),
             );
         }
@@ -209,6 +223,7 @@ impl Policies {
                     .set(std::mem::take(&mut running.runner.activity.redelivered));
             }
         }
+        self.watch_if_paused(host, id);
         self.plan(id, now);
         id
     }

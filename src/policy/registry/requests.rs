@@ -116,7 +116,13 @@ impl Policies {
             *is_marked = true;
         }
         self.directory.add_stream(place.db, &policy.target.key);
-        self.run(host, place, policy, None, host.now() + LINGER);
+        let id = self.run(host, place, policy, None, host.now() + LINGER);
+        // A pause that is set now is for the group that is there now.
+        self.running
+            .get_mut(&id)
+            .into_iter()
+            .for_each(|running| running.paused_group = None);
+        self.watch_if_paused(host, id);
         Ok(())
     }
 

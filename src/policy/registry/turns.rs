@@ -129,11 +129,15 @@ impl Policies {
         let Some((_, id)) = self.turns.pop_first() else {
             return;
         };
-        let Some((running, place)) = self.running.get_mut(&id).zip(self.directory.place_of(id))
-        else {
+        let Some(place) = self.directory.place_of(id) else {
             return;
         };
         host.select(place.db);
+        // After an error, the next turn tries again.
+        let _ = self.end_inherited_pause(host, id, &place.key);
+        let Some(running) = self.running.get_mut(&id) else {
+            return;
+        };
         let runner = &mut running.runner;
         if runner.due() > Some(host.now()) {
             return self.consider_sleep(host, id);
@@ -146,7 +150,14 @@ impl Policies {
         let worked = catch_panic(|| {
             // A policy's own looks must not save a cold stream from eviction.
             host.without_touching(&key, &mut || {
-                is_review = runner.work(host, gate, deadline, &place, review_period)
+                is_review = runner.work(
+                    host,
+                    gate,
+                    &mut self.siblings,
+                    deadline,
+                    &place,
+                    review_period,
+                )
             });
             Ok(())
         });
@@ -165,6 +176,7 @@ impl Policies {
                 let _ = self.tidy_mark(host, &place.key, policy.as_ref());
             }
             self.tell_ledger(id, Some(host.now()));
+            self.watch_if_paused(host, id);
         }
         // After a panic the policy waits for a whole period, so that it cannot fill the log.
         self.plan(

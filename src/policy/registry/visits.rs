@@ -6,7 +6,7 @@ use crate::base::pace::Deadline;
 use crate::base::value::Bytes;
 use crate::catalog::NameHash;
 use crate::host::{Db, Host};
-use crate::policy::duties::{Next, until_too_old};
+use crate::policy::duties::{FEW_GROUPS, Next, until_too_old};
 use crate::rules::{Book, Policy, Retention};
 use crate::stream::{Groups, Stream};
 use crate::teardown::Trimmer;
@@ -17,10 +17,9 @@ use std::time::{Duration, Instant};
 
 /// How soon a visit that has failed is made again.
 const RETRY: Duration = Duration::from_secs(1);
-/// The duties of each group list all the groups. So a stream rests this long between two visits, times
-/// the square of their number.
-const REST_PER_PAIR: Duration = Duration::from_micros(50);
-const FEW_GROUPS: u32 = 32;
+/// A visit wakes every group. So a stream with many rests this long for each: before a visit for
+/// commands, and before one for an alarm.
+const REST_PER_GROUP: (Duration, Duration) = (Duration::from_millis(1), Duration::from_micros(150));
 
 struct Visit {
     key: Bytes,
@@ -35,8 +34,8 @@ struct Visit {
 #[derive(Default)]
 pub struct Visits {
     current: Option<Visit>,
-    /// The streams with many groups, and when each may be visited again.
-    resting: BTreeMap<NameHash, Instant>,
+    /// The streams with many groups, each with its last visit and its number of groups.
+    resting: BTreeMap<NameHash, (Instant, u32)>,
 }
 
 impl Visits {
@@ -62,12 +61,12 @@ impl Visits {
     }
 
     fn rest_after(&mut self, key: &[u8], groups: usize, now: Instant) {
-        let groups = u32::try_from(groups).unwrap_or(u32::MAX);
         if groups > FEW_GROUPS {
-            self.resting.retain(|_, until| *until > now);
+            self.resting
+                .retain(|_, (at, groups)| *at + REST_PER_GROUP.0 * *groups > now);
             self.resting.insert(
                 NameHash::of(key),
-                now + REST_PER_PAIR * groups.saturating_mul(groups),
+                (now, u32::try_from(groups).unwrap_or(u32::MAX)),
             );
         }
     }
@@ -147,12 +146,17 @@ impl Policies {
         let Some((key, linger)) = next.filter(|_| !host.status().replica) else {
             return;
         };
-        let resting_until = self
-            .visits
-            .resting
-            .get(&NameHash::of(&key))
-            .copied()
+        let last_visit = self.visits.resting.get(&NameHash::of(&key)).copied();
+        let rest = if by_time {
+            REST_PER_GROUP.1
+        } else {
+            REST_PER_GROUP.0
+        };
+        let resting_until = last_visit
+            .map(|(at, groups)| at + rest * groups)
             .filter(|&until| until > now);
+        // Its groups' alarms come one after another, so they stay awake.
+        let linger = if last_visit.is_some() { LINGER } else { linger };
         // A pause holds commands that the filter has seen already.
         if let Some(later) = resting_until.or(host.status().paused.then(|| now + RETRY / 2)) {
             return self.sleepers.wake_at(&key, later, now);
@@ -232,8 +236,9 @@ fn trim_page(
             .map(|()| true)
     };
     let mut counts = Counts::default();
-    let is_done =
-        Trimmer::new(stream, retention).page(stream, deadline, &mut counts, may_remove)?;
+    let is_done = Trimmer::new(stream, retention)
+        .sparing_dead_letters()
+        .page(stream, deadline, &mut counts, may_remove)?;
     Ok(if is_done {
         Next::after_review_or_ms(until_too_old(stream, retention))
     } else {

@@ -3,7 +3,7 @@
 //! A review works the policy out again, checks that the group exists, and wakes the duties that are
 //! waiting for it. It follows the commands on the stream, and for a stored policy a fixed period too.
 
-use super::duties::{self, Duty, DutyTurn, Next};
+use super::duties::{self, Duty, DutyTurn, Next, Siblings};
 use crate::base::error::{Code, Error, Result};
 use crate::base::pace::Deadline;
 use crate::base::text::shown;
@@ -130,6 +130,7 @@ impl PolicyRunner {
         &mut self,
         host: &dyn Host,
         gate: &mut Gate,
+        siblings: &mut Siblings,
         deadline: Deadline,
         place: &Place,
         review_period: Duration,
@@ -151,6 +152,7 @@ impl PolicyRunner {
         let mut turn = DutyTurn {
             host,
             gate,
+            siblings,
             deadline,
             policy: &self.policy,
             place,

@@ -76,6 +76,7 @@ impl Scene {
             self.runner.work(
                 host,
                 &mut Gate::default(),
+                &mut Default::default(),
                 deadline,
                 &self.place,
                 REVIEW_PERIOD,

@@ -230,7 +230,7 @@ fn a_freeze_within_a_slice_is_not_followed_by_a_long_rest() {
         .add(Box::new(FrozenQuery(host)), 0, host.wait().unwrap(), None);
     runtime.tick(host);
     let rest = runtime.schedule.budget.rest(runtime.share());
-    assert!(runtime.queries.len() == 0 && rest < MS * 100, "{rest:?}");
+    assert!(runtime.queries.is_empty() && rest < MS * 100, "{rest:?}");
 }
 
 /// Answers whether it could have written, without asking the gate.

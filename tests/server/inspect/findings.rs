@@ -231,3 +231,28 @@ fn unlink_would_stall_exactly_where_the_server_frees_in_the_foreground() {
     }
     assert!(verdicts.contains(&true) && verdicts.contains(&false));
 }
+
+#[test]
+fn a_worker_that_acknowledges_its_long_batch_has_not_abandoned_the_group() {
+    let scene = Scene::default()
+        .stopped("worker", READ - 50..READ, 35_000)
+        .undelivered(2500, 35_000);
+    let (_server, mut client) = serving(&scene.stream("g"));
+    assert_eq!(
+        findings(&client.run("STREAM.PENDINGSTATS s g")),
+        "abandoned-group"
+    );
+    let oldest = client.run("XPENDING s g")[1].clone();
+    testkit::call!(client, "XACK", "s", "g", oldest);
+    assert_eq!(findings(&client.run("STREAM.PENDINGSTATS s g")), "");
+}
+
+#[test]
+fn a_poison_message_that_is_being_retried_does_not_hide_one_that_is_not() {
+    let scene = Scene::busy().holding([5], HOUR_MS, 1).holding([6], 1000, 9);
+    let (_server, mut client) = serving(&scene.stream("g"));
+    assert_eq!(
+        findings(&client.run("STREAM.PENDINGSTATS s g")),
+        "poison not-retried"
+    );
+}

@@ -93,7 +93,8 @@ fn an_outage_that_dead_letters_everything() {
         &report,
         &[
             "a minute",
-            r#"reasons: "max-deliveries" ("#,
+            r#"latest: "max-deliveries" ("#,
+            "3,150 went to the queue",
             "3,150 dead-lettered",
             "holds 3,150 entries",
         ],
@@ -133,6 +134,7 @@ fn a_policy_that_is_held_up_is_not_called_healthy() {
     });
     assert_mentions(&report, &[r#"from the template "all""#, "not a stream"]);
     assert!(!report.contains("healthy"), "{report}");
+    assert_mentions(&report_words(&mut client, "STREAM.DOCTOR"), &["Held up"]);
 }
 
 #[test]
@@ -176,6 +178,11 @@ fn a_stream_that_its_producer_caps_is_not_untrimmed() {
     );
     assert_eq!(found(&mut client, "g"), "");
     produce(&mut client, "s", 6000, 1000);
+    assert_eq!(found(&mut client, "g"), "untrimmed");
+    let first = client.run("XRANGE s - + COUNT 1")[0][0].clone();
+    call!(client, "XDEL", "s", first);
+    found(&mut client, "g");
+    produce(&mut client, "s", 2000, 1000);
     assert_eq!(found(&mut client, "g"), "untrimmed");
 }
 
@@ -344,4 +351,108 @@ fn the_metrics_wait_for_the_count_of_a_bursty_backlog() {
         redis.call('XDEL', 'b', 81000) redis.call('XGROUP', 'CREATE', 'b', 'g', '1-3000')";
     call!(client, "EVAL", add, 0);
     assert_eq!(await_metric(&mut client, "undelivered|0|b|g"), 5999);
+}
+
+/// Reads `count` entries of the key, and dead-letters every `nth` by hand.
+fn bury(client: &mut Client, key: &str, count: usize, nth: usize) {
+    let batch = call!(
+        client,
+        "XREADGROUP",
+        "GROUP",
+        "g",
+        "worker",
+        "COUNT",
+        count,
+        "STREAMS",
+        key,
+        ">"
+    );
+    client.pipeline(
+        batch[0][1]
+            .items()
+            .iter()
+            .enumerate()
+            .map(|(place, entry)| match place % nth {
+                0 => cmd!(
+                    "STREAM.DLQ",
+                    "ADD",
+                    key,
+                    "dlq",
+                    "g",
+                    "Timeout: 5 s",
+                    entry[0]
+                ),
+                _ => cmd!("XACK", key, "g", entry[0]),
+            }),
+    );
+}
+
+#[test]
+fn groups_that_share_a_queue_are_each_judged_by_their_own_dead_letters() {
+    let (_server, mut client) = start();
+    for (key, count, nth) in [
+        ("s", 300, 1),
+        ("healthy", 1200, 100),
+        ("neighbour", 3000, 1),
+    ] {
+        client.ask(cmd!("XGROUP", "CREATE", key, "g", 0, "MKSTREAM"));
+        produce(&mut client, key, count, 1000);
+        bury(&mut client, key, count, nth);
+    }
+    for (key, is_found) in [("s", true), ("healthy", false), ("neighbour", true)] {
+        for record in [
+            call!(client, "STREAM.PENDINGSTATS", key, "g"),
+            call!(client, "STREAM.AUDIT", "MATCH", key)[0].clone(),
+        ] {
+            assert_eq!(
+                findings(&record).contains("dead-lettering"),
+                is_found,
+                "{key}"
+            );
+        }
+    }
+    assert_mentions(
+        &report_words(&mut client, "STREAM.DOCTOR neighbour"),
+        &[r#""Timeout" ("#],
+    );
+    // A group that only takes note of the dead letters must not bring advice to trim them.
+    client.run("XGROUP CREATE dlq alerter $");
+    let row = client.run("STREAM.AUDIT MATCH dlq")[0].clone();
+    assert!(
+        findings(&row).is_empty() && row["dead-letters"] == 3312,
+        "{row:?}"
+    );
+}
+
+#[test]
+fn a_stream_whose_later_entries_are_larger_is_weighed_right() {
+    let (_server, mut client) = start();
+    produce(&mut client, "s", 60_000, 1);
+    produce(&mut client, "s", 1000, 20_000);
+    let (estimate, truth) = (
+        client.run("STREAM.AUDIT")[0]["memory-estimate"].int(),
+        client.run("MEMORY USAGE s SAMPLES 0").int(),
+    );
+    assert!(
+        estimate.abs_diff(truth) < truth as u64 / 10,
+        "{estimate} {truth}"
+    );
+}
+
+#[test]
+fn a_group_that_is_made_at_the_start_of_a_trimmed_stream_blocks_later_trims() {
+    let (_server, mut client) = start();
+    produce(&mut client, "s", 2000, 1000);
+    consume(&mut client, "g", 2000);
+    found(&mut client, "g");
+    client.complete("STREAM.TRIM s MAXLEN 1500");
+    found(&mut client, "g");
+    client.pipeline([
+        "XGROUP CREATE s forgotten 0",
+        "XGROUP CREATECONSUMER s forgotten gone",
+    ]);
+    produce(&mut client, "s", 2000, 1000);
+    consume(&mut client, "g", 2000);
+    let stats = client.run("STREAM.PENDINGSTATS s forgotten IDLE 0");
+    assert_eq!(findings(&stats), "abandoned-group trim-blocked");
 }

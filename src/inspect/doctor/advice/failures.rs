@@ -18,25 +18,20 @@ impl Case<'_> {
             duration(self.limit_ms),
             self.about(self.stats.stuck)
         );
-        let advice = Advice::new("Nobody retries the messages that failed", evidence).step(
-            "To list them",
-            self.scan(&format!("IDLE {}", self.limit_ms)),
-        );
+        Advice::new("Nobody retries the messages that failed", evidence)
+            .step(
+                "To list them",
+                self.scan(&format!("IDLE {}", self.limit_ms)),
+            )
+            .steps(self.retry_step())
+    }
+
+    pub(super) fn retry_step(&self) -> Option<(String, String)> {
         if !self.stats.can_retry {
-            let owner = self
-                .stats
-                .consumer_summary
-                .as_ref()
-                .and_then(|summary| summary.new_owner.as_ref());
-            let reclaim = owner.map(|owner| {
-                self.command(
-                    "STREAM.RECLAIM",
-                    &format!("{} {}", argument(&owner.name), self.limit_ms),
-                )
-            });
-            return advice.steps(reclaim.map(|command| {
-                ("RETRY needs Redis 7.0. Until then, have a consumer run this regularly and handle what it answers".into(), command)
-            }));
+            let owner = self.stats.consumer_summary.as_ref()?.new_owner.as_ref()?;
+            let purpose = "RETRY needs Redis 7.0. Until then, have a consumer run this regularly and handle what it answers";
+            let options = format!("{} {}", argument(&owner.name), self.limit_ms);
+            return Some((purpose.into(), self.command("STREAM.RECLAIM", &options)));
         }
         let with_retry = |mut rules: Rules| {
             let terms = &mut rules.terms;
@@ -54,10 +49,10 @@ impl Case<'_> {
             });
             rules.words_replaying_backlog()
         };
-        advice.steps(self.set_policy(
-            "To have these and later failures delivered again, with a RETRY time longer than any message takes",
+        self.set_policy(
+            "To have stuck entries delivered again from now on, with a RETRY time longer than any message takes",
             with_retry,
-        ))
+        )
     }
 
     pub(super) fn dead_lettering(&self) -> Advice {
@@ -89,14 +84,23 @@ impl Case<'_> {
             .reasons
             .iter()
             .map(|(reason, times)| format!("{} ({})", shown(reason), count(*times)));
-        evidence += &format!(
-            " The queue holds {}. The top reasons: {}. If the fault is downstream and not in the messages, good \
-             ones are being set aside.",
-            count(letters.queue_length),
-            reasons.collect::<Vec<_>>().join(", ")
-        );
+        if !letters.reasons.is_empty() {
+            evidence += &format!(
+                " The top reasons among the latest: {}.",
+                reasons.collect::<Vec<_>>().join(", ")
+            );
+        }
+        evidence +=
+            " If the fault is downstream and not in the messages, good ones are being set aside.";
+        let has_rule = self.stats.terms.dead_letters.is_some();
+        let resume = has_rule.then(|| {
+            (
+                "Once it is fixed, end the pause".into(),
+                self.command("STREAM.POLICY RESUME", ""),
+            )
+        });
         let queue = argument(&letters.queue);
-        let pause = (self.stats.terms.pause == Pause::None).then(|| {
+        let pause = (has_rule && self.stats.terms.pause == Pause::None).then(|| {
             (
                 "To stop that until the fault is fixed; failed messages then stay pending".into(),
                 self.command("STREAM.POLICY PAUSE", ""),
@@ -108,12 +112,9 @@ impl Case<'_> {
                 format!("STREAM.DLQ STATS {queue}"),
             )
             .steps(pause)
+            .steps(resume)
             .step(
-                "Once it is fixed, end the pause",
-                self.command("STREAM.POLICY RESUME", ""),
-            )
-            .step(
-                "Then send the dead letters back to this group",
+                "Then send the dead letters back to this group, if the fault is fixed",
                 format!(
                     "STREAM.DLQ REDRIVE {queue} {} {} ALL ONLY DRYRUN WAIT",
                     self.key, self.group

@@ -5,6 +5,7 @@ mod failures;
 mod stalls;
 mod trimming;
 
+pub use stalls::on_eviction;
 pub use trimming::on_groupless;
 
 use super::{NOT_REDELIVERED, with_uncertainty};
@@ -248,17 +249,29 @@ impl Case<'_> {
             Some(ms) => format!("No consumer was seen in the last {}", duration(ms)),
             None => "The group has no consumer".into(),
         };
+        let is_quiet = self.stats.undelivered.count == 0 && last_seen_ms.is_some();
+        let doubt = match is_quiet {
+            true => {
+                "They may be running all the same: a consumer that is blocked waiting for new messages does not \
+                     count as seen, nor before Redis 7.2 one that polls and gets nothing."
+            }
+            false => "Check whether the consumers are running and can reach this server.",
+        };
         let evidence = format!(
-            "{silence}, and work is waiting: {} stuck and {} undelivered entries. Check whether the consumers are \
-             running and can reach this server. (Before Redis 7.2, a consumer that polls and gets nothing does \
-             not count as seen.)",
+            "{silence}, and work is waiting: {} stuck and {} undelivered entries. {doubt}",
             self.about(self.stats.stuck),
             self.stats.undelivered.in_words()
         );
-        let advice = Advice::new("Nobody reads this group", evidence).step(
-            "Start the consumers, and watch \"undelivered\" fall",
-            self.command("STREAM.PENDINGSTATS", ""),
-        );
+        let advice = Advice::new("Nobody reads this group", evidence)
+            .step(
+                "Start the consumers if they have stopped, and watch the figures",
+                self.command("STREAM.PENDINGSTATS", ""),
+            )
+            .steps(
+                (is_quiet && self.stats.leases.is_none())
+                    .then(|| self.retry_step())
+                    .flatten(),
+            );
         if last_seen_ms.is_some_and(|ms| ms < self.limit_ms) {
             return advice;
         }
@@ -334,7 +347,7 @@ impl Case<'_> {
     fn cap_full(&self) -> Advice {
         let evidence = format!(
             "{} entries are pending and MAXPENDING is {}, so {} new ones wait. If that lasts, the \
-             consumers are too slow for this cap, or the pending entries are never settled.",
+             consumers have died or are too slow for this cap, or the pending entries are never settled.",
             count(self.stats.pending),
             count(self.stats.terms.max_pending.unwrap_or(0)),
             self.stats.undelivered.in_words()

@@ -54,13 +54,21 @@ impl Case<'_> {
     }
 
     pub(super) fn eviction_would_stall(&self) -> Advice {
-        let risk = self.stats.eviction_risk.unwrap_or(EvictionRisk::NotLazy);
-        let evidence = format!(
-            "{}: about {}.",
-            risk.cause(),
-            duration(self.stats.del_stall_ms)
-        );
-        Advice::new("The server could freeze by itself on this key", evidence)
-            .step("To prevent that", format!("CONFIG SET {}", risk.setting()))
+        on_eviction(
+            self.stats.eviction_risk.unwrap_or(EvictionRisk::NotLazy),
+            self.stats.del_stall_ms,
+        )
     }
+}
+
+pub fn on_eviction(risk: EvictionRisk, stall_ms: u64) -> Advice {
+    let purpose = match risk {
+        EvictionRisk::Underestimated => {
+            "Shrink the stream or, if the server may refuse writes when it is full, turn eviction off"
+        }
+        EvictionRisk::NotLazy | EvictionRisk::Resync => "To prevent that",
+    };
+    let evidence = format!("{}: about {}.", risk.cause(), duration(stall_ms));
+    Advice::new("The server could freeze by itself on this key", evidence)
+        .step(purpose, format!("CONFIG SET {}", risk.setting()))
 }

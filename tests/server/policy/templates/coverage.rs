@@ -210,3 +210,122 @@ fn what_is_kept_for_a_stream_goes_with_it() {
     });
     assert_eq!(client.run("DBSIZE"), 1);
 }
+
+#[test]
+fn a_new_group_of_the_same_name_does_not_inherit_the_pause() {
+    let (_server, mut client) = start();
+    client.pipeline([TRIMMING, "XGROUP CREATE t:1 g $ MKSTREAM"]);
+    for removal in [
+        "DEL t:1",
+        "XGROUP DESTROY t:1 g",
+        "STREAM.SAFEDEL t:1",
+        "RENAME t:1 away",
+    ] {
+        client.run("STREAM.POLICY PAUSE t:1 g");
+        client.atomically([removal, "XGROUP CREATE t:1 g $ MKSTREAM"]);
+        assert_is_trimmed(&mut client, "t:1");
+    }
+    client.run("STREAM.POLICY PAUSE t:1 g");
+    client.atomically([
+        "DEL t:1",
+        "XGROUP CREATE t:1 g $ MKSTREAM",
+        "STREAM.POLICY PAUSE t:1 g",
+    ]);
+    client.pipeline([
+        "XGROUP CREATE t:1 other $",
+        "XGROUP DESTROY t:1 other",
+        "SWAPDB 0 1",
+        "SELECT 1",
+    ]);
+    finish_three(&mut client, "t:1");
+    assert_is_trimmed(&mut client, "t:2");
+    assert_eq!(client.run("STREAM.POLICY GET t:1 g")["paused"], 1);
+}
+
+#[test]
+fn what_is_due_under_one_template_stays_due_under_the_next() {
+    let (_server, mut client) = start();
+    if !client.is_at_least(7, 0) {
+        return;
+    }
+    client.run("STREAM.TEMPLATE SET m t:* * RETRY 60000 BACKLOG REPLAY");
+    for key in ["t:1", "u:1"] {
+        failing(3).restore(&mut client, key);
+    }
+    let skips = |client: &mut Client, key| {
+        !call!(client, "STREAM.POLICY", "GET", key, "g")["backlog-until-ms"].is_nil()
+    };
+    for change in ["m ?:* *", "m * *", "m * *", "a ?:1 g"] {
+        client.run(format!("STREAM.TEMPLATE SET {change} RETRY 60000"));
+        assert_eq!(
+            [skips(&mut client, "t:1"), skips(&mut client, "u:1")],
+            [false, true],
+            "{change}"
+        );
+    }
+    client.run("DEBUG RELOAD");
+    assert!(!skips(&mut client, "t:1"));
+    // A spell under no rule makes a new backlog.
+    client.pipeline([
+        "STREAM.TEMPLATE DEL a",
+        "STREAM.TEMPLATE SET m u:* * RETRY 60000",
+        "STREAM.TEMPLATE SET m * * RETRY 60000",
+    ]);
+    assert!(skips(&mut client, "t:1"));
+}
+
+#[test]
+fn a_queue_is_told_from_a_work_stream_by_more_than_one_entry_or_a_likeness_of_names() {
+    let (_server, mut client) = start();
+    client.pipeline([
+        "STREAM.TEMPLATE SET all * * TRIM MAXLEN 0",
+        "STREAM.TEMPLATE SET z o * DLQ rders MAXDELIVERIES 1 IDLE 1",
+    ]);
+    assert_is_trimmed(&mut client, "orders");
+    let letter = |key: &str| format!("XADD {key} * dlq:source work a 1 b 1 c 1 d 1 e 1 f 1 g 1");
+    client.atomically([
+        letter("work"),
+        letter("work"),
+        "XGROUP CREATE work g $".into(),
+    ]);
+    await_length(&mut client, "work", 0);
+    client.atomically([
+        "XADD mixed * n 1".into(),
+        letter("mixed"),
+        "XADD mixed * n 1".into(),
+    ]);
+    await_length(&mut client, "mixed", 2);
+    assert_is_trimmed(&mut client, "later");
+    assert_eq!(client.run("XLEN mixed"), 2);
+}
+
+#[test]
+fn the_rules_of_many_groups_of_one_stream_share_their_listings() {
+    const GROUPS: i64 = 1000;
+    let server = Server::builder()
+        .module_args("monitor-interval-ms 0")
+        .start();
+    let mut client = server.client();
+    client.run("XADD t:1 1 n 1");
+    client.pipeline((0..GROUPS).flat_map(|n| {
+        [
+            format!("XGROUP CREATE t:1 g{n} $"),
+            format!("XGROUP CREATECONSUMER t:1 g{n} a"),
+        ]
+    }));
+    client.pipeline([
+        "XADD t:1 2 n 2",
+        "CONFIG RESETSTAT",
+        "STREAM.TEMPLATE SET tenants t:* * TRIM REAP 1",
+    ]);
+    await_length(&mut client, "t:1", 1);
+    eventually("every group has had its turns", || {
+        let all = client.run("STREAM.POLICY LIST");
+        all.items()
+            .iter()
+            .all(|record| record["reaped"] == 1 && record["trim-blocked-by"] == "g0")
+    });
+    let stats = client.info("commandstats");
+    let listings = stats.part("cmdstat_xinfo|groups", "calls").unwrap_or(0);
+    assert!(listings < GROUPS / 2, "{listings}");
+}

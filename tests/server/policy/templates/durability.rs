@@ -39,8 +39,11 @@ fn a_replica_shows_a_template_and_applies_it_once_promoted() {
     replica.catch_up_with(&primary);
     primary.kill();
     let mut client = replica.client();
-    assert_eq!(names(&mut client), ["tenants"]);
-    assert_eq!(template_of(&mut client, "t:paused", "g"), "tenants");
+    // Redis 6.2 takes all subcommands for writes.
+    if client.is_at_least(7, 0) {
+        assert_eq!(names(&mut client), ["tenants"]);
+        assert_eq!(template_of(&mut client, "t:paused", "g"), "tenants");
+    }
     client.run("REPLICAOF NO ONE");
     assert_is_trimmed(&mut client, "t:new");
     assert_eq!(client.run("XLEN t:paused"), 3);
