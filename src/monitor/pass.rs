@@ -16,7 +16,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 /// About this many quiet streams are surveyed in each pass.
-const SURVEYED_IN_TURN: usize = 500;
+const SURVEYED_IN_TURN: usize = 250;
 /// Time alone turns waiting entries into findings, within a minute of the last command.
 const RIPENING: Duration = Duration::from_secs(120);
 const GROUPLESS_SHOWN: u64 = 100;

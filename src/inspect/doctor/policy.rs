@@ -62,7 +62,7 @@ fn queue_in_words(letters: &DeadLetters) -> String {
 
 impl Briefing {
     /// Whether the group has a policy that is paused, or cannot do its work.
-    pub(in crate::inspect) fn is_held_up(&self, host: &dyn Host, stats: &Stats) -> bool {
+    pub fn is_held_up(&self, host: &dyn Host, stats: &Stats) -> bool {
         let progress = stats
             .policy
             .iter()

@@ -27,7 +27,7 @@ pub fn of(rules: &Rules) -> Vec<Box<dyn Duty>> {
     let writing: [Option<Box<dyn Duty>>; 3] = [
         rules
             .reap_ms
-            .map(|unseen_ms| Box::new(ReapDuty { unseen_ms }) as _),
+            .map(|unseen_ms| Box::new(ReapDuty::new(unseen_ms)) as _),
         rules
             .trim
             .map(|retention| Box::new(TrimDuty::new(retention)) as _),

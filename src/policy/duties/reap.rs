@@ -5,9 +5,23 @@ use crate::base::error::Result;
 
 use crate::teardown::{is_leaked, reapable_consumers};
 use crate::work::Effect;
+use std::time::Instant;
+
+/// On a busy stream, looks are this fraction of the `REAP` time apart, up to this long.
+const SPACING: (u64, u64) = (100, 10_000);
 
 pub struct ReapDuty {
-    pub unseen_ms: u64,
+    unseen_ms: u64,
+    looked: Option<Instant>,
+}
+
+impl ReapDuty {
+    pub fn new(unseen_ms: u64) -> Self {
+        Self {
+            unseen_ms,
+            looked: None,
+        }
+    }
 }
 
 impl Duty for ReapDuty {
@@ -20,6 +34,14 @@ impl Duty for ReapDuty {
             return Ok(Next::after_review_or_ms(Some(self.unseen_ms - serving_ms)));
         }
         let (group, started) = (turn.group(), turn.host.now());
+        let spacing_ms = (self.unseen_ms / SPACING.0).min(SPACING.1);
+        if let Some(since_ms) = self
+            .looked
+            .map(|at| (started - at).as_millis() as u64)
+            .filter(|&ms| ms < spacing_ms)
+        {
+            return Ok(Next::after_review_or_ms(Some(spacing_ms - since_ms)));
+        }
         let empty = reapable_consumers(group, turn.siblings.consumer_count(group)?)?
             .into_iter()
             .filter(|consumer| is_leaked(consumer, 0));
@@ -37,6 +59,7 @@ impl Duty for ReapDuty {
                 return Ok(Next::AT_ONCE);
             }
         }
+        self.looked = Some(started);
         let waits = seen
             .iter()
             .map(|consumer| self.unseen_ms - consumer.idle_ms);

@@ -10,7 +10,7 @@ use crate::work::Place;
 use std::time::{Duration, Instant};
 
 /// A slow round rests for this long after this many steps, of which a visit counts as many.
-const SLOW_PACE: (Duration, u32) = (Duration::from_millis(90), 64);
+const SLOW_PACE: (Duration, u32) = (Duration::from_millis(190), 64);
 const STEPS_OF_A_VISIT: u32 = 32;
 const REST_BETWEEN_ROUNDS: Duration = Duration::from_secs(2);
 
