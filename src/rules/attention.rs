@@ -14,7 +14,9 @@ use std::time::{Duration, Instant};
 
 /// A stream is looked at this long after a command, so at most this often however busy it is.
 const AFTER_TRAFFIC: Duration = Duration::from_secs(1);
-/// The same for a command that can bring a group, or use up an entry's attempts.
+/// While more streams than this wait, it is twice as long.
+const FEW_WAITING: usize = 32;
+/// The wait after a command that can bring a group, or use up an entry's attempts.
 const AFTER_CHANGE: Duration = Duration::from_millis(400);
 /// Any client can send names, so there must be a limit. Past it, every stream is looked at.
 const MOST_WAITING_BYTES: usize = 8 << 20;
@@ -135,7 +137,12 @@ impl Attention {
     pub fn note_traffic(&self, key: &[u8]) {
         let (name, mut waiting) = (NameHash::of(key), self.waiting.borrow_mut());
         if !waiting.due_by_name.contains_key(&name) && self.has_rules(key) {
-            waiting.add(name, key, self.clock.now() + AFTER_TRAFFIC);
+            let wait = if waiting.due_by_name.len() > FEW_WAITING {
+                AFTER_TRAFFIC * 2
+            } else {
+                AFTER_TRAFFIC
+            };
+            waiting.add(name, key, self.clock.now() + wait);
         }
     }
 
