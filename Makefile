@@ -50,4 +50,7 @@ include $(sort $(wildcard mk/*.mk))
 
 # After the includes, which add to CI_CHECKS.
 .PHONY: ci
+# `test` covers Redis 7.0, so the matrix need not.
+ci: SERVERS := $(filter-out redis-7.0,$(SERVERS))
+ci: SERVER := $(or $(SERVER),redis-7.0)
 ci: lint test test-matrix $(CI_CHECKS) ## Run every check, as .ci/run does
