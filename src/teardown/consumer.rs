@@ -101,13 +101,17 @@ impl DeleteConsumer {
     }
 }
 
-/// Drops the rows of one page that were last delivered by `cutoff_ms`.
-fn drop_page(group: Group, page: &[Row], cutoff_ms: u64, turn: &mut Turn) -> Result<usize> {
-    let now_ms = turn.host.now_ms();
-    let held_before = page
+fn drop_page(
+    group: Group,
+    page: &[Row],
+    held_before: &dyn Fn(&Row) -> bool,
+    turn: &mut Turn,
+) -> Result<usize> {
+    let ids: Vec<_> = page
         .iter()
-        .filter(|row| row.delivered_ms(now_ms) <= Some(cutoff_ms));
-    let ids: Vec<_> = held_before.map(|row| row.id_text).collect();
+        .filter(|row| held_before(row))
+        .map(|row| row.id_text)
+        .collect();
     turn.counts.advance(page.len() as u64, ids.len() as u64);
     if !turn.origin.dry_run {
         group.acknowledge(ids)?;
@@ -174,15 +178,19 @@ impl Task for DeleteConsumer {
     fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
         let group = self.target.on(turn.host);
 
-        let cutoff_ms = if self.takes_everything {
-            u64::MAX
-        } else {
-            turn.origin.started_ms
-        };
+        // The clock is read before the idle times are, or an entry from just before the command would
+        // seem to be from after it.
+        let (now_ms, started_ms) = (turn.host.now_ms(), turn.origin.started_ms);
+        let held_before = |row: &Row| row.delivered_ms(now_ms) <= Some(started_ms);
         self.walk
             .page(group, turn.deadline, |page| match &mut self.handover {
-                Some(handover) => handover.page(group, page, turn),
-                None => drop_page(group, page, cutoff_ms, turn),
+                Some(handover) => handover.page(group, page, &held_before, turn),
+                None => drop_page(
+                    group,
+                    page,
+                    &|row| self.takes_everything || held_before(row),
+                    turn,
+                ),
             })?;
         if !self.walk.is_over() || turn.origin.dry_run {
             return Ok(Flow::done_if(self.walk.is_over()));

@@ -49,9 +49,14 @@ impl Handover {
     }
 
     /// Deals with the leading rows of one page, and says how many.
-    pub fn page(&mut self, group: Group, page: &[Row], turn: &mut Turn) -> Result<usize> {
-        let (now_ms, started_ms) = (turn.host.now_ms(), turn.origin.started_ms);
-        let held_before = |row: &Row| row.delivered_ms(now_ms) <= Some(started_ms);
+    pub fn page(
+        &mut self,
+        group: Group,
+        page: &[Row],
+        held_before: &dyn Fn(&Row) -> bool,
+        turn: &mut Turn,
+    ) -> Result<usize> {
+        let now_ms = turn.host.now_ms();
         let ids_per_claim = self.plan(group, turn)?;
         let ids = page.iter().map(|row| row.id);
         let orphaned = group.stream.orphaned(ids, group.stream.page_limit());

@@ -188,3 +188,16 @@ fn a_handover_claims_entries_that_were_delivered_together_in_one_call() {
     assert_eq!(ended["affected"], COUNT);
     assert!((1..COUNT).contains(&calls(&mut client, "xclaim")));
 }
+
+#[test]
+fn what_a_consumer_read_in_the_millisecond_before_its_deletion_counts_as_held_before() {
+    let (_server, mut client) = serving(&entries(200).group(Group::new("g")));
+    for option in ["", "HANDOVER bob"].repeat(150) {
+        let replies = client.pipeline([
+            "XGROUP SETID s g 0",
+            "XREADGROUP GROUP g alice STREAMS s >",
+            &format!("STREAM.SAFEDEL s GROUP g CONSUMER alice {option}"),
+        ]);
+        assert_eq!(client.finish(&replies[2])["affected"], 200);
+    }
+}
