@@ -225,12 +225,15 @@ impl Query for FrozenQuery {
 fn a_freeze_within_a_slice_is_not_followed_by_a_long_rest() {
     let (host, mut runtime) = set_up();
     let host = Box::leak(Box::new(host));
+    // Time is charged in full only while clients want it.
+    FakeTask::new(host, "a", u64::MAX).start(host, &mut runtime.jobs);
+    run_with_commands(host, &mut runtime, MS * 500, MS / 10);
     runtime
         .queries
         .add(Box::new(FrozenQuery(host)), 0, host.wait().unwrap(), None);
-    runtime.tick(host);
+    run_with_commands(host, &mut runtime, MS * 100, MS / 10);
     let rest = runtime.schedule.budget.rest(runtime.share());
-    assert!(runtime.queries.is_empty() && rest < MS * 100, "{rest:?}");
+    assert!(runtime.queries.is_empty() && rest < MS * 500, "{rest:?}");
 }
 
 /// Answers whether it could have written, without asking the gate.
