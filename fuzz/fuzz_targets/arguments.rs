@@ -4,9 +4,13 @@
 
 use libfuzzer_sys::fuzz_target;
 use safestream::base::args::{ANY, Args};
+use safestream::base::glob;
 use safestream::base::grammar::{self, Arg};
+use safestream::catalog::Cursor;
 use safestream::commands;
 use safestream::guard::Request;
+use safestream::lease::ReadSyntax;
+use safestream::policy::{BacklogChoice, parse_template};
 use std::cell::RefCell;
 
 fn labels(args: &'static [Arg]) -> Vec<&'static str> {
@@ -16,6 +20,14 @@ fn labels(args: &'static [Arg]) -> Vec<&'static str> {
         false
     });
     labels.into_inner()
+}
+
+/// A pattern that includes another matches whatever that one does. Templates' rights rest on this.
+fn check_globs(wide: &[u8], narrow: &[u8], text: &[u8]) {
+    assert!(glob::matches(&glob::escaped(text), text));
+    if glob::is_complete(narrow) && glob::includes(wide, narrow) && glob::matches(narrow, text) {
+        assert!(glob::matches(wide, text));
+    }
 }
 
 fuzz_target!(|input: &[u8]| {
@@ -35,6 +47,17 @@ fuzz_target!(|input: &[u8]| {
         .collect();
 
     let _ = commands::find(&words);
+    let _ = Cursor::parse(text);
+    if let [wide, narrow, text] = words[..] {
+        check_globs(wide, narrow, text);
+    }
+    let line = (&b"XREADGROUP"[..], &words[..]);
+    for read in [ReadSyntax::parse(&line), ReadSyntax::parse_xread(&line)]
+        .into_iter()
+        .flatten()
+    {
+        assert!(read.ids().end <= 1 + words.len() && read.ids().len() == read.keys.len());
+    }
     if let Some(request) = Request::parse(&words) {
         assert!(
             request
@@ -50,6 +73,12 @@ fuzz_target!(|input: &[u8]| {
     );
     match Args::parse(command.args, &words) {
         Ok(args) => {
+            if command.name == "stream.template set" {
+                let _ = (
+                    parse_template(&args).map(|template| template.needs()),
+                    BacklogChoice::parse(&args),
+                );
+            }
             for label in labels {
                 let _ = (
                     args.optional_number(label, ANY),

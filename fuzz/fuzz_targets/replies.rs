@@ -4,11 +4,15 @@
 
 use libfuzzer_sys::fuzz_target;
 use safestream::base::resp::Reader;
-use safestream::stream::{Id, read_rows};
+use safestream::stream::{Id, read_entries, read_rows, summarize_read};
 
 fuzz_target!(|reply: &[u8]| {
     let tree = Reader::new(reply).any();
     let _ = Reader::new(reply).strings();
+    let _ = (
+        read_entries(Reader::new(reply)),
+        summarize_read(Reader::new(reply)),
+    );
     let (Ok(rows), Ok(tree)) = (read_rows(Reader::new(reply)), tree) else {
         return;
     };

@@ -7,12 +7,14 @@ mod dead_lettered;
 mod directory;
 mod discovery;
 mod key_scan;
+mod paging;
 mod sizes;
 mod summary;
 
 pub use dead_lettered::{DeadLettered, LATELY_MS};
 pub use directory::{Directory, PolicyId};
 pub use key_scan::KeyScan;
+pub use paging::{Cursor, Listed, Page};
 pub use sizes::{Change, EXPIRY_NOTICE, NameHash, Native, Scope, Sizes, Weight, Words};
 pub use summary::{Fingerprint, Summary, Totals};
 

@@ -1,13 +1,14 @@
 //! What a handler is given, and the steps that several handlers share.
 
+use super::options::page_count;
 use crate::base::args::Args;
 use crate::base::error::{Result, refuse};
 use crate::base::pace::Deadline;
 use crate::base::settings;
 use crate::base::value::Value;
-use crate::catalog::KeyScan;
+use crate::catalog::{Cursor, KeyScan, Listed, Page};
 use crate::host::access::{self, Visibility};
-use crate::host::{Answer, Caller, Host};
+use crate::host::{Answer, Caller, Host, require_commands};
 use crate::runtime::{JOB_KINDS, Runtime};
 use crate::stored;
 use crate::stream::{Group, Stream};
@@ -153,6 +154,18 @@ impl<'a> Call<'a> {
 
     pub fn key_scan(&self) -> KeyScan {
         KeyScan::of_database(self.host.status().cluster && !self.caller.can_wait())
+    }
+
+    /// Answers the page of `listed` that the `CURSOR` and `COUNT` options ask for.
+    pub fn run_page(&mut self, listed: impl Listed + 'static) -> Result<Answer> {
+        let cursor = Cursor::parse(self.args.bytes("CURSOR")?)?;
+        if self.host.status().cluster && !self.caller.can_wait() {
+            refuse!(
+                "in a cluster, CURSOR cannot be used in MULTI or a script; send the command by itself"
+            );
+        }
+        require_commands(self.host, &[c"SCAN"])?;
+        self.run_query(Page::new(listed, cursor, page_count(&self.args)?), None)
     }
 
     /// Runs `query` for a slice, and then in the background while the caller waits. `target` is

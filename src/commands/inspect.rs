@@ -1,13 +1,15 @@
 //! `STREAM.PENDINGSTATS`, `STREAM.PENDINGSCAN`, `STREAM.DOCTOR` and `STREAM.AUDIT`.
 
-use super::options::{COUNT, FILTER, MATCH, filter, key_pattern, page_count};
+use super::options::{COUNT, FILTER, MATCH, PAGE, filter, key_pattern, page_count};
 use super::{Access, Call, Command};
 use crate::base::args::ANY;
-use crate::base::error::Result;
+use crate::base::error::{Result, refuse};
 use crate::base::grammar::{KeyUse, flag, integer, key, one_of, text};
 use crate::host::Answer;
 use crate::host::access::Visibility;
-use crate::inspect::{self, Audit, Briefing, ExactStats, Form, KeySurvey, Options, Order, Request};
+use crate::inspect::{
+    self, Audit, Briefing, EveryGroup, ExactStats, Form, KeySurvey, Options, Order, Request,
+};
 use crate::work::jobs::Record;
 use crate::work::{Query, Subject};
 
@@ -149,6 +151,7 @@ pub static AUDIT: Command = Command {
         )
         .after("BY")
         .optional(),
+        PAGE,
     ],
     run: |call| {
         let top = call
@@ -168,8 +171,14 @@ fn audit(call: &mut Call, form: Form, top: usize) -> Result<Answer> {
         order: call.args.optional("BY").map(Order::parse).transpose()?,
         visibility: call.visibility_for_scan()?,
     };
-    call.run_query(
-        Audit::new(request, call.key_scan(), call.runtime.sources.clone()),
-        None,
-    )
+    let sources = call.runtime.sources.clone();
+    if !call.args.has("CURSOR") {
+        return call.run_query(Audit::new(request, call.key_scan(), sources), None);
+    }
+    if call.args.has("TOP") || call.args.has("BY") {
+        refuse!(
+            "CURSOR pages through every group in no order, so it cannot be combined with TOP or BY"
+        );
+    }
+    call.run_page(EveryGroup { request, sources })
 }

@@ -7,6 +7,7 @@ mod guarded;
 mod help;
 mod inspect;
 mod job;
+mod monitor;
 mod options;
 mod policy;
 mod recover;
@@ -81,7 +82,8 @@ static TABLE: &[&Command] = &[
     &template::DEL,
     &template::LIST,
     &help::TEMPLATE_HELP,
-    &policy::METRICS,
+    &monitor::METRICS,
+    &monitor::OVERVIEW,
     &job::LIST,
     &job::INFO,
     &job::WAIT,

@@ -69,6 +69,7 @@ pub fn ids(label: &str, words: &[&[u8]]) -> Result<Vec<Id>> {
     words.iter().map(|word| parse_id(label, word)).collect()
 }
 
+pub const PAGE: Arg = block("page", &[text("cursor").after("CURSOR"), COUNT]).optional();
 pub const MATCH: Arg = pattern("pattern").after("MATCH").optional();
 const MAX_PATTERN_BYTES: usize = 1024;
 

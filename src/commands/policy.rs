@@ -1,15 +1,15 @@
-//! `STREAM.POLICY` and `STREAM.METRICS`.
+//! `STREAM.POLICY`.
 
-use super::options::{COUNT, MATCH, key_pattern, page_count};
+use super::options::{MATCH, PAGE, key_pattern};
 use super::{Access, Call, Command};
 use crate::base::error::{Code, Result, refuse};
-use crate::base::grammar::{KeyUse, block, flag, key, text};
+use crate::base::grammar::{KeyUse, flag, key, text};
 use crate::base::text::shown;
 use crate::base::value::Value;
 use crate::host::access::{Right, Visibility};
 use crate::host::{Answer, require_commands};
 use crate::policy::{
-    BacklogChoice, Change, Cursor, Listing, Page, SET_ARGS, Selection, log_change, parse_policy,
+    BacklogChoice, Change, Intent, Listing, SET_ARGS, Selection, log_change, parse_policy,
     require_support, require_usable,
 };
 use crate::rules::Pause;
@@ -82,30 +82,9 @@ pub static LIST: Command = Command {
     name: "stream.policy list",
     summary: "Answers the policies of this database, with those that templates give.",
     complexity: "O(N) in the policies; with templates or CURSOR, in the keys; in slices",
-    args: &[
-        MATCH,
-        block("page", &[text("cursor").after("CURSOR"), COUNT]).optional(),
-    ],
+    args: &[MATCH, PAGE],
     run: list,
-
     ..GET
-};
-
-pub static METRICS: Command = Command {
-    name: "stream.metrics",
-    summary: "Answers name/value pairs for a scraper, from figures gathered in the background.",
-    complexity: "O(N) in the groups shown",
-    access: Access::Status,
-    acl_categories: "read stream slow",
-    args: &[],
-    run: |call| {
-        let visibility = Visibility::of(call.host, &call.caller.user())?;
-        Ok(call
-            .runtime
-            .monitor
-            .metrics(call.host, &visibility, &call.runtime.gauges())
-            .into())
-    },
 };
 
 fn list(call: &mut Call) -> Result<Answer> {
@@ -119,19 +98,8 @@ fn list(call: &mut Call) -> Result<Answer> {
         .borrow_mut()
         .shelves()
         .look_up(call.host)?;
-    if let Some(cursor) = call
-        .args
-        .optional("CURSOR")
-        .map(Cursor::parse)
-        .transpose()?
-    {
-        if call.host.status().cluster && !call.caller.can_wait() {
-            refuse!(
-                "in a cluster, CURSOR cannot be used in MULTI or a script; send the command by itself"
-            );
-        }
-        require_commands(call.host, &[c"SCAN"])?;
-        return call.run_query(Page::new(selection, cursor, page_count(&call.args)?), None);
+    if call.args.has("CURSOR") {
+        return call.run_page(selection);
     }
     let mut keys = call.key_scan();
     if Book::of(call.host).is_none() {
@@ -178,14 +146,20 @@ fn set(call: &mut Call) -> Result<Answer> {
     let previous = stored_policy(call, group)?;
     // Replacing a policy stops it, which takes the rights that setting it took.
     call.require(&previous.as_ref().map(Policy::needs).unwrap_or_default())?;
-    let (policies, made_by) = (call.runtime.policies.clone(), call.caller.describe());
+    let policies = call.runtime.policies.clone();
+    let intent = match call.args.has("DRYRUN") {
+        true => Intent::Check,
+        false => Intent::Store {
+            by: call.caller.describe(),
+        },
+    };
     let change = Change::new(
         call.host,
         policies,
         policy,
         previous.as_ref(),
         choice,
-        made_by,
+        intent,
     )?;
     call.run_query(change, Some(group.into()))
 }

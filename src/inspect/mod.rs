@@ -26,7 +26,7 @@ mod trim_history;
 mod undelivered;
 mod weighing;
 
-pub use audit::{Audit, Order, Request};
+pub use audit::{Audit, EveryGroup, Order, Request};
 pub use doctor::Briefing;
 pub use effort::{Effort, Options};
 pub use eviction::EvictionWarning;

@@ -57,8 +57,16 @@ impl QuickSurvey {
             .is_ok()
     }
 
+    pub fn group_count(&self) -> usize {
+        self.facts.groups.len()
+    }
+
+    pub fn group_name(&self, index: usize) -> &[u8] {
+        self.facts.groups.get(index).map_or(b"", |info| &info.name)
+    }
+
     pub fn is_over(&self) -> bool {
-        self.next >= self.facts.groups.len()
+        self.next >= self.group_count()
     }
 
     /// Has the last group surveyed again.
@@ -66,18 +74,25 @@ impl QuickSurvey {
         self.next = self.next.saturating_sub(1);
     }
 
-    /// `None` if that group has gone meanwhile.
     pub fn next_group(
         &mut self,
         host: &dyn Host,
         options: Options,
         effort: Effort,
     ) -> Option<Stats> {
-        let (stream, info) = (
-            Stream::new(host, &self.key),
-            self.facts.groups.get(self.next)?,
-        );
         self.next += 1;
+        self.group(host, self.next - 1, options, effort)
+    }
+
+    /// `None` if that group has gone meanwhile.
+    pub fn group(
+        &self,
+        host: &dyn Host,
+        index: usize,
+        options: Options,
+        effort: Effort,
+    ) -> Option<Stats> {
+        let (stream, info) = (Stream::new(host, &self.key), self.facts.groups.get(index)?);
         stream
             .without_touching(|| survey(stream, &self.facts, info, options, effort))
             .ok()

@@ -1,13 +1,14 @@
-//! Keeps figures on every stream that has a group or is large, for `STREAM.METRICS` and `INFO`.
+//! Keeps figures on every stream that has a group or is large, for `STREAM.METRICS`, `STREAM.OVERVIEW` and `INFO`.
 
 mod pass;
 mod ranking;
 mod series;
 
 use crate::base::counters;
+use crate::base::error::{Result, refuse};
 use crate::base::pace::Deadline;
 use crate::base::settings::monitor_interval;
-use crate::base::value::{Strings, Value};
+use crate::base::value::{Strings, Value, record};
 use crate::catalog::Catalog;
 use crate::host::Host;
 use crate::host::access::Visibility;
@@ -23,6 +24,9 @@ const NEW_STREAM_DELAY: Duration = Duration::from_secs(1);
 
 /// For a new stream, a pass comes early only after a rest this many times as long as it worked.
 const EARLY_REST_FACTOR: u32 = 200;
+
+/// `STREAM.OVERVIEW` gives names whole, and is sent in one step.
+const MOST_NAME_BYTES: usize = 4 << 20;
 
 pub struct Monitor {
     subjects: Subjects,
@@ -117,6 +121,40 @@ impl Monitor {
             ("largest_pending", totals.largest_pending),
             ("streams_with_too_many_groups", totals.unlisted_streams),
         ]
+    }
+
+    /// `STREAM.OVERVIEW`. `is_scanned` says whether every stream has been found.
+    pub fn overview(
+        &self,
+        host: &dyn Host,
+        visibility: &Visibility,
+        is_scanned: bool,
+    ) -> Result<Value> {
+        if monitor_interval().is_none() {
+            refuse!("the monitor is off, because monitor-interval-ms is 0");
+        }
+        let (
+            Figures { totals, groups, .. },
+            Subjects {
+                directory, sources, ..
+            },
+        ) = (&self.figures, &self.subjects);
+        let (mut rows, mut omitted, mut name_bytes) = (Vec::new(), totals.groups - groups.len(), 0);
+        for series in groups.highest_first() {
+            if name_bytes + series.name_bytes() > MOST_NAME_BYTES {
+                omitted += 1;
+            } else if host.select(series.stream.db) && visibility.shows(host, &series.stream.key) {
+                name_bytes += series.name_bytes();
+                rows.push(series.record(host, visibility, directory, &sources.ledgers));
+            }
+        }
+        let has_figures = self.last_pass.is_some() || !directory.has_streams();
+        Ok(record! {
+            "groups" => Value::Array(rows),
+            "groups-omitted" => omitted,
+            "streams-with-too-many-groups" => totals.unlisted_streams,
+            "complete" => is_scanned && has_figures,
+        })
     }
 
     /// `STREAM.METRICS`: the module's own figures, then each group's, the worst first, then those of

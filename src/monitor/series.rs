@@ -1,7 +1,9 @@
 //! One group's metrics, named `<metric>|<db>|<stream>|<group>`. For a stream with no groups, the last part is empty.
 
-use crate::base::value::{Bytes, Strings};
+use crate::base::value::{Bytes, Strings, Value, record};
 use crate::catalog::Directory;
+use crate::host::Host;
+use crate::host::access::Visibility;
 use crate::inspect::{Finding, Groupless, Stats, is_large};
 use crate::lease::Ledgers;
 use crate::rules::Pause;
@@ -22,6 +24,9 @@ pub struct Series {
     values: Vec<(&'static str, Option<u64>)>,
     /// The figures that only some groups have.
     occasional: Vec<(&'static str, u64)>,
+    findings: Vec<Finding>,
+    /// The name of its dead-letter queue.
+    queue: Option<Bytes>,
 }
 
 /// Percent-encodes whatever could be taken for a separator, or is not plain ASCII.
@@ -110,6 +115,8 @@ impl Series {
                 ),
             ],
             occasional: Vec::new(),
+            findings: Vec::new(),
+            queue: None,
         }
     }
 
@@ -130,6 +137,11 @@ impl Series {
             ),
             taken_ms: stats.taken_ms,
             occasional: occasional_figures(stats),
+            findings: stats.findings.clone(),
+            queue: stats
+                .dead_letters
+                .as_ref()
+                .map(|letters| letters.queue.clone()),
             values: vec![
                 ("pending", Some(stats.pending)),
                 ("undelivered", Some(stats.undelivered.estimate)),
@@ -173,6 +185,52 @@ impl Series {
         }
     }
 
+    fn redelivered(&self, ledgers: &Ledgers) -> Option<u64> {
+        let group = self
+            .group
+            .as_deref()
+            .filter(|_| !self.occasional.is_empty())?;
+        let ledger = ledgers.find_in(self.stream.db, &self.stream.key, group)?;
+        Some(ledger.totals.redelivered.get())
+    }
+
+    fn dead_lettered(&self, directory: &Directory) -> Option<u64> {
+        let (Place { db, key }, group) = (&self.stream, self.group.as_deref()?);
+        Some(
+            directory
+                .dead_letters(*db, key, group, |counts| counts.total)
+                .unwrap_or(0),
+        )
+    }
+
+    pub fn name_bytes(&self) -> usize {
+        let others = [&self.group, &self.queue].into_iter().flatten();
+        self.stream.key.len() + others.map(Vec::len).sum::<usize>()
+    }
+
+    /// A row of `STREAM.OVERVIEW`. The stream's database is selected.
+    pub fn record(
+        &self,
+        host: &dyn Host,
+        visibility: &Visibility,
+        directory: &Directory,
+        ledgers: &Ledgers,
+    ) -> Value {
+        let figure = |wanted| self.values.iter().find(|(name, _)| *name == wanted)?.1;
+        record! {
+            "db" => self.stream.db as u64,
+            "key" => &self.stream.key[..],
+            "group" => self.group.as_deref(),
+            "pending" => figure("pending"),
+            "undelivered" => figure("undelivered"),
+            "del-stall-estimate-ms" => figure("del_stall_estimate_ms"),
+            "findings" => Value::array(self.findings.iter().map(|finding| finding.code())),
+            "dlq" => self.queue.as_deref().filter(|queue| visibility.shows(host, queue)),
+            "redelivered" => self.redelivered(ledgers),
+            "dead-lettered" => self.dead_lettered(directory),
+        }
+    }
+
     pub fn push_to(
         &self,
         pairs: &mut Strings,
@@ -180,21 +238,12 @@ impl Series {
         ledgers: &Ledgers,
         now_ms: u64,
     ) {
-        let group = self.group.as_deref();
-        let ledger = group
-            .filter(|_| !self.occasional.is_empty())
-            .and_then(|group| ledgers.find_in(self.stream.db, &self.stream.key, group));
-        let redelivered = ledger.map(|ledger| ("redelivered", ledger.totals.redelivered.get()));
-        let dead_lettered = group.map(|group| {
-            (
-                "dead_lettered",
-                directory
-                    .dead_letters(self.stream.db, &self.stream.key, group, |counts| {
-                        counts.total
-                    })
-                    .unwrap_or(0),
-            )
-        });
+        let redelivered = self
+            .redelivered(ledgers)
+            .map(|count| ("redelivered", count));
+        let dead_lettered = self
+            .dead_lettered(directory)
+            .map(|count| ("dead_lettered", count));
         let live = dead_lettered
             .into_iter()
             .chain([("figures_age_ms", now_ms.saturating_sub(self.taken_ms))]);

@@ -28,13 +28,21 @@ pub fn log_change(group: Group, change: &str, by: &str) {
     );
 }
 
+pub enum Intent {
+    /// `DRYRUN`: the same answer or refusal, and no write.
+    Check,
+    Store {
+        by: String,
+    },
+}
+
 pub struct Change {
     policies: Rc<RefCell<Policies>>,
     policy: Policy,
     choice: Option<BacklogChoice>,
     /// The search for a backlog, if the command has to be refused for one.
     backlog: Option<Backlog>,
-    made_by: String,
+    intent: Intent,
 }
 
 impl Change {
@@ -44,7 +52,7 @@ impl Change {
         policy: Policy,
         previous: Option<&Policy>,
         choice: Option<BacklogChoice>,
-        made_by: String,
+        intent: Intent,
     ) -> Result<Self> {
         let is_first = previous.is_none_or(|previous| previous.rules.terms.retry.is_none());
         let retry = policy
@@ -60,7 +68,7 @@ impl Change {
             policy,
             choice,
             backlog,
-            made_by,
+            intent,
         })
     }
 
@@ -88,8 +96,13 @@ impl Change {
             };
         }
         let answer = previous.map(|previous| policies.describe(host, &previous));
-        policies.set(host, policy)?;
-        log_change(group, "set", &self.made_by);
+        match &self.intent {
+            Intent::Check => policies.require_room_for(host, &policy)?,
+            Intent::Store { by } => {
+                policies.set(host, policy)?;
+                log_change(group, "set", by);
+            }
+        }
         Ok(answer.into())
     }
 }

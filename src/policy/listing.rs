@@ -5,7 +5,7 @@ use crate::base::error::{Result, refuse};
 use crate::base::glob;
 use crate::base::pace::Deadline;
 use crate::base::value::{Bytes, Value};
-use crate::catalog::KeyScan;
+use crate::catalog::{KeyScan, Listed};
 use crate::host::access::Visibility;
 use crate::host::{Host, KeyType};
 use crate::rules::{Book, Policy, Stored};
@@ -28,8 +28,8 @@ pub struct Selection {
 }
 
 /// A group that may have a policy.
-pub(super) struct Candidate {
-    pub target: GroupName,
+pub struct Candidate {
+    target: GroupName,
     /// A group is listed where its own policy's key is found, or else where its stream is.
     is_by_template: bool,
 }
@@ -40,10 +40,13 @@ impl Selection {
             .as_ref()
             .is_none_or(|pattern| glob::matches(pattern, key))
     }
+}
 
-    /// For a key that a scan has found. What cannot be read is left out: the log and
-    /// `STREAM.POLICY GET` report it.
-    pub(super) fn candidates(&self, host: &dyn Host, key: &[u8]) -> Vec<Candidate> {
+impl Listed for Selection {
+    type Candidate = Candidate;
+
+    /// What cannot be read is left out: the log and `STREAM.POLICY GET` report it.
+    fn candidates(&self, host: &dyn Host, key: &[u8]) -> Vec<Candidate> {
         if Kind::of(key) == Some(Kind::Policy) {
             return match Stored::read(host, key) {
                 Ok(Some(Stored::Own(policy))) if self.wants(&policy.target.key) => {
@@ -72,7 +75,11 @@ impl Selection {
         groups.iter().map(|info| candidate(&info.name)).collect()
     }
 
-    pub(super) fn record(&self, host: &dyn Host, candidate: &Candidate) -> Option<Value> {
+    fn names(candidate: &Candidate) -> [&[u8]; 2] {
+        [&candidate.target.key, &candidate.target.group]
+    }
+
+    fn record(&self, host: &dyn Host, candidate: &Candidate) -> Option<Value> {
         let (group, mut policies) = (candidate.target.on(host), self.policies.borrow_mut());
         let found = match candidate.is_by_template {
             true => group.stream.without_touching(|| Policy::of(group)),
@@ -105,13 +112,6 @@ impl Listing {
     }
 }
 
-pub(super) fn refuse_to_wait() -> Result<Value> {
-    refuse!(
-        "listing the policies here has to wait, which it cannot in MULTI or a script; send \
-         the command by itself"
-    )
-}
-
 impl Query for Listing {
     fn step(&mut self, host: &dyn Host, _deadline: Deadline) -> Result<Option<Value>> {
         let is_wanted =
@@ -136,6 +136,9 @@ impl Query for Listing {
     }
 
     fn unfinished(&mut self, _host: &dyn Host) -> Result<Value> {
-        refuse_to_wait()
+        refuse!(
+            "listing the policies here has to wait, which it cannot in MULTI or a script; send \
+             the command by itself"
+        )
     }
 }

@@ -38,6 +38,7 @@ impl Policy {
             "trim-blocked-by" => activity.and_then(|done| done.trim_blocked_by.as_deref()),
             "delivery-paused" => terms.pause == Pause::Delivery,
             "backlog-until-ms" => retry.and_then(|retry| retry.backlog_until_ms),
+            "own-rate" => letters.and_then(|letters| letters.rate),
         }
     }
 }
@@ -67,6 +68,7 @@ impl Template {
             "backlog-until-ms" => retry.and_then(|retry| retry.backlog_until_ms),
             "max-pending" => terms.max_pending,
             "stored" => is_stored,
+            "own-rate" => letters.and_then(|letters| letters.rate),
         }
     }
 }

@@ -32,6 +32,7 @@ pub const SET_ARGS: &[Arg] = &[
     ALERT,
     RETRY,
     MAX_PENDING,
+    flag("DRYRUN").optional(),
 ];
 
 pub const TEMPLATE_ARGS: &[Arg] = &[

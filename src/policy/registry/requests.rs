@@ -88,8 +88,7 @@ impl Policies {
         }
     }
 
-    /// Stores a policy of the group's own, or the mark of one that comes from a template.
-    pub fn set(&mut self, host: &dyn Host, mut policy: Policy) -> Result<()> {
+    pub fn require_room_for(&self, host: &dyn Host, policy: &Policy) -> Result<()> {
         let place = Place::new(host.db(), &policy.state_key());
         let is_own_already = |id| self.stored.get(&id) == Some(&true);
         if policy.source == Source::Own
@@ -102,6 +101,13 @@ impl Policies {
                  many groups with STREAM.TEMPLATE SET"
             );
         }
+        Ok(())
+    }
+
+    /// Stores a policy of the group's own, or the mark of one that comes from a template.
+    pub fn set(&mut self, host: &dyn Host, mut policy: Policy) -> Result<()> {
+        self.require_room_for(host, &policy)?;
+        let place = Place::new(host.db(), &policy.state_key());
         let stored = policy.stored_form();
         debug_assert_eq!(
             Stored::from_fields(&place.key, &stored.to_fields().with_version()).as_ref(),

@@ -41,6 +41,7 @@ const CALLS: &[(&str, &[&str])] = &[
     ("STREAM.POLICY DEL k g", &["k"]),
     ("STREAM.POLICY LIST", &[]),
     ("STREAM.METRICS", &[]),
+    ("STREAM.OVERVIEW", &[]),
     ("STREAM.JOB INFO id", &[]),
     ("STREAM.HELP", &[]),
 ];

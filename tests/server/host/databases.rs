@@ -69,6 +69,7 @@ fn checking_rights_in_another_database_leaves_the_caller_in_theirs() {
     let script = "redis.pcall(unpack(ARGV)) return redis.call('EXISTS', 'home')";
     for line in [
         "STREAM.METRICS",
+        "STREAM.OVERVIEW",
         "STREAM.JOB LIST",
         "STREAM.JOB INFO @",
         "STREAM.JOB PAUSE @",

@@ -5,12 +5,14 @@ use testkit::{Reply, eventually};
 use super::*;
 use crate::support::callers::{Route, login};
 
-pub const LISTINGS: [&str; 5] = [
+pub const LISTINGS: [&str; 7] = [
     "stream.job list",
     "stream.policy list",
     "stream.audit",
+    "stream.audit cursor 0",
     "stream.doctor",
     "stream.metrics",
+    "stream.overview",
 ];
 
 fn shown(route: Route, client: &mut Client, command: &str) -> String {

@@ -1,6 +1,7 @@
 //! Statistics, findings and reports.
 
 mod doctor;
+mod every_group;
 mod findings;
 mod mistakes;
 mod pendingscan;

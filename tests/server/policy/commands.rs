@@ -32,6 +32,29 @@ fn set_replaces_the_whole_policy_and_answers_the_previous_one() {
 }
 
 #[test]
+fn a_dry_run_answers_and_refuses_as_set_does_and_writes_nothing() {
+    let (_server, mut client) = serving(&queue(BACKLOG));
+    client.run("STREAM.POLICY SET s g DLQ dlq MAXDELIVERIES 99 IDLE 1");
+    let before = writes(&mut client);
+    let previous = client.run("STREAM.POLICY SET s g ALERT 70 DRYRUN");
+    assert!(previous["rate"] == 100 && previous["own-rate"].is_nil());
+    assert_mentions(
+        &client.fail("STREAM.POLICY SET s missing ALERT 1 DRYRUN"),
+        &["NOGROUP"],
+    );
+    assert_eq!(
+        client.fail("STREAM.POLICY SET s g RETRY 1000 DRYRUN"),
+        client.fail("STREAM.POLICY SET s g RETRY 1000")
+    );
+    assert_eq!(
+        (writes(&mut client), rules(&client.run(GET))),
+        (before, rules(&previous))
+    );
+    client.run("STREAM.POLICY SET s g DLQ dlq MAXDELIVERIES 99 IDLE 1 RATE 100");
+    assert_eq!(client.run(GET)["own-rate"], 100);
+}
+
+#[test]
 fn a_refused_set_leaves_the_old_policy() {
     let (_server, mut client) = serving(&queue(BACKLOG));
     client.pipeline(["SET text 1", "STREAM.POLICY SET s g ALERT 50"]);

@@ -2,11 +2,15 @@
 
 use std::path::PathBuf;
 
-use testkit::{Server, eventually, paths};
+use testkit::{Client, Sentinels, Server, ServerBuilder, call, eventually, paths};
 
 use crate::support::cases::{Started, cases};
-use crate::support::jobs::JobControl;
+use crate::support::checks::{assert_mentions, let_ticks_pass};
+use crate::support::jobs::{JobControl, slow};
 use crate::support::queue::queue;
+
+const POLICY: &str =
+    "STREAM.POLICY SET s g DLQ d MAXDELIVERIES 9 IDLE 1 ORPHANS RATE 7 REAP 99999999 TRIM ALERT 8";
 
 fn released() -> PathBuf {
     std::env::var_os("SAFESTREAM_RELEASED")
@@ -14,22 +18,36 @@ fn released() -> PathBuf {
         .into()
 }
 
+/// One paused job of every kind.
+fn start_jobs(client: &mut Client, prefix: &str, is_released: bool) -> Started {
+    let mut jobs = Started(Vec::new());
+    for case in cases(prefix) {
+        case.prepare(client);
+        let mut command = case.command();
+        // Release 0.1 has no `FORCE` for `REDRIVE`.
+        command.0.retain(|word| !(is_released && word == b"FORCE"));
+        jobs.0.push((case, client.start_paused(command)));
+    }
+    jobs
+}
+
+fn assert_policy_dead_letters(client: &mut Client, id: &str) {
+    let before = client.run("XLEN d").int();
+    client.run(format!(
+        "XCLAIM s g alice 0 {id} IDLE 90000 RETRYCOUNT 9 JUSTID"
+    ));
+    eventually("the policy dead-letters", || {
+        client.run("XLEN d") == before + 1
+    });
+}
+
 fn assert_work_carries_over(from: PathBuf, to: PathBuf) {
     let is_from_release = from == released();
     let mut server = Server::builder().module_at(from).start();
     let mut client = server.client();
-    let mut jobs = Started(Vec::new());
-    for case in cases("") {
-        case.prepare(&mut client);
-        let mut command = case.command();
-        // Release 0.1 has no `FORCE` for `REDRIVE`.
-        command
-            .0
-            .retain(|word| !(is_from_release && word == b"FORCE"));
-        jobs.0.push((case, client.start_paused(command)));
-    }
+    let jobs = start_jobs(&mut client, "", is_from_release);
     queue(4).restore(&mut client, "s");
-    client.run("STREAM.POLICY SET s g DLQ d MAXDELIVERIES 9 IDLE 1 ORPHANS RATE 7 REAP 99999999 TRIM ALERT 8");
+    client.run(POLICY);
     let rules =
         |server: &Server| server.client().run("STREAM.POLICY GET s g").items()[..20].to_vec();
     let before = rules(&server);
@@ -40,8 +58,7 @@ fn assert_work_carries_over(from: PathBuf, to: PathBuf) {
     jobs.assert_still_paused(&mut client);
     jobs.finish(&mut client);
     assert_eq!(rules(&server), before);
-    client.run("XCLAIM s g alice 0 1-0 IDLE 90000 RETRYCOUNT 9 JUSTID");
-    eventually("the policy dead-letters", || client.run("XLEN d") == 1);
+    assert_policy_dead_letters(&mut client, "1-0");
     assert_eq!(client.stat("unreadable_state_keys"), 0);
 }
 
@@ -55,4 +72,136 @@ fn jobs_and_a_policy_carry_on_after_an_upgrade() {
 #[ignore = "make test-rollback runs it"]
 fn jobs_and_a_policy_carry_on_after_a_rollback() {
     assert_work_carries_over(paths::module(), released());
+}
+
+/// The steps of docs/operations.md: restart the replica with `library`, let Sentinel promote it while
+/// `jobs` run, and restart the old primary with `library` too.
+fn roll(primary: &mut Server, replica: &mut Server, jobs: &Started, library: PathBuf) {
+    let with_library =
+        |setup: ServerBuilder, upstream: &Server| setup.module_at(&library).replica_of(upstream);
+    replica.restart_with(|setup| with_library(setup, primary));
+    replica.catch_up_with(primary);
+    let sentinels = Sentinels::watch(primary, 5000);
+    let mut client = primary.client();
+    eventually("Sentinel finds the replica fit", || {
+        let known = call!(
+            sentinels.nodes[0].client(),
+            "SENTINEL",
+            "REPLICAS",
+            Sentinels::NAME
+        );
+        known[0]["master-link-status"] == "ok" && known[0]["flags"] == "slave"
+    });
+    client.atomically(jobs.each("RESUME"));
+    replica.catch_up_with(primary);
+    call!(
+        sentinels.nodes[0].client(),
+        "SENTINEL",
+        "FAILOVER",
+        Sentinels::NAME
+    );
+    eventually("the replica takes over", || replica.is_primary());
+    drop(sentinels);
+    replica.wait_for_log("picked up");
+    primary.restart_with(|setup| with_library(setup, replica));
+    primary.catch_up_with(replica);
+}
+
+#[test]
+#[ignore = "make test-rollback runs it"]
+fn running_jobs_and_a_policy_carry_on_through_a_rolling_upgrade_and_a_rolling_rollback() {
+    let setup = slow().module_at(released());
+    let mut first = setup.start();
+    let mut second = first.replica_from(setup);
+    let mut client = first.client();
+    queue(4).restore(&mut client, "s");
+    client.run(POLICY);
+    let jobs = start_jobs(&mut client, "up-", true);
+
+    roll(&mut first, &mut second, &jobs, paths::module());
+    let mut client = second.client();
+    jobs.await_done(&mut client);
+    assert_policy_dead_letters(&mut client, "1-0");
+    jobs.assert_same_on(&first, &second);
+
+    client.run("CONFIG SET safestream.cpu-percent 1");
+    client.run("CONFIG SET safestream.slice-us 50");
+    let jobs = start_jobs(&mut client, "down-", false);
+    roll(&mut second, &mut first, &jobs, released());
+    let mut client = first.client();
+    jobs.await_done(&mut client);
+    assert_policy_dead_letters(&mut client, "2-0");
+    jobs.assert_same_on(&second, &first);
+    assert_eq!(client.stat("unreadable_state_keys"), 0);
+}
+
+#[test]
+#[ignore = "make test-rollback runs it"]
+fn a_rollback_leaves_the_new_rules_unapplied_and_a_later_upgrade_finds_them_whole() {
+    let mut server = Server::start();
+    let mut client = server.client();
+    for key in ["retried", "bounded", "templated"] {
+        queue(4).restore(&mut client, key);
+    }
+    client.pipeline([
+        "STREAM.POLICY SET retried g RETRY 3600000 BACKLOG REPLAY DLQ d MAXDELIVERIES 9 IDLE 1",
+        "STREAM.NACK retried g alice DELAY 3600000 REASON why IDS 1 1-0",
+        "STREAM.POLICY SET bounded g TRIM MAXLEN 1000",
+        "STREAM.TEMPLATE SET all templated g DLQ :dlq MAXDELIVERIES 9 IDLE 1",
+        "SAVE",
+    ]);
+
+    server.restart_with(|setup| setup.module_at(released()));
+    let mut client = server.client();
+    client.await_discovery();
+    for key in ["retried", "templated"] {
+        client.run(format!(
+            "XCLAIM {key} g bob 0 2-0 IDLE 9000000 RETRYCOUNT 9 JUSTID"
+        ));
+    }
+    let_ticks_pass(&mut client);
+    assert_eq!(
+        (
+            client.stat("policies"),
+            client.stat("unreadable_state_keys")
+        ),
+        (0, 2)
+    );
+    assert_eq!(client.run("EXISTS d {templated}:dlq"), 0);
+    assert_eq!(
+        client.run("XPENDING retried g 1-0 1-0 1")[0][1],
+        "safestream:parked"
+    );
+    client.run("SAVE");
+
+    server.restart_with(ServerBuilder::with_module);
+    let mut client = server.client();
+    eventually("the template applies again", || {
+        client.run("XLEN {templated}:dlq") == 1
+    });
+    assert_eq!(
+        client.run("STREAM.POLICY GET bounded g")["trim-max-length"],
+        1000
+    );
+    assert_eq!(
+        client.run("STREAM.POLICY GET retried g")["retry-ms"],
+        3_600_000
+    );
+    assert_eq!(client.state_keys("notes").len(), 1);
+}
+
+#[test]
+#[ignore = "make test-rollback runs it"]
+fn the_released_library_refuses_the_new_settings() {
+    for (name, value) in [
+        ("guard-refuse-ms", 250),
+        ("untrimmed-bytes", 1 << 25),
+        ("max-groups", 5000),
+        ("cpu-percent", 0),
+    ] {
+        let setup = Server::builder()
+            .module_at(released())
+            .module_args(&format!("{name} {value}"));
+        assert_mentions(&setup.try_start().err().expect("a refusal"), &[name]);
+    }
 }

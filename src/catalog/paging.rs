@@ -1,18 +1,31 @@
-//! `STREAM.POLICY LIST … CURSOR`. It follows the server's `SCAN`, so it keeps no state between pages and
-//! has the same promise: a policy that is there throughout comes at least once.
+//! Listings of groups with `CURSOR`. They follow the server's `SCAN`, so they keep no state between pages and
+//! have the same promise: a group that is there throughout comes at least once.
 
-use super::listing::{Candidate, Selection, refuse_to_wait};
-use crate::base::error::{Error, Result};
+use super::NameHash;
+use crate::base::error::{Error, Result, refuse};
 use crate::base::pace::Deadline;
 use crate::base::text::{parse_number, shown};
 use crate::base::value::{Bytes, Value};
-use crate::catalog::NameHash;
 use crate::host::Host;
 use crate::work::Query;
+use std::collections::BTreeMap;
 
 /// A page is sent in one step, so it has no more than this whatever `COUNT` says.
 const MOST_RECORDS: usize = 1000;
 const KEYS_PER_BATCH: &[u8] = b"64";
+/// Among millions of other keys, a page ends short before its client gives up on it.
+const MOST_BATCHES: usize = 500;
+
+/// What a listing shows of the keys that the scan finds.
+pub trait Listed {
+    /// A group that may get a record. Making the record is the costly part, and has a step of its own.
+    type Candidate;
+
+    fn candidates(&self, host: &dyn Host, key: &[u8]) -> Vec<Self::Candidate>;
+    /// The names of its stream and its group.
+    fn names(candidate: &Self::Candidate) -> [&[u8]; 2];
+    fn record(&self, host: &dyn Host, candidate: &Self::Candidate) -> Option<Value>;
+}
 
 /// A page can end within a batch of `SCAN`, whose groups are taken in the order of their ranks.
 #[derive(Clone, Copy, Default)]
@@ -42,40 +55,39 @@ impl Cursor {
     }
 }
 
-fn rank(candidate: &Candidate) -> u64 {
-    let (key, group) = (
-        NameHash::of(&candidate.target.key),
-        NameHash::of(&candidate.target.group),
-    );
-    key.0 ^ group.0.rotate_left(17)
+fn rank([key, group]: [&[u8]; 2]) -> u64 {
+    NameHash::of(key).0 ^ NameHash::of(group).0.rotate_left(17)
 }
 
-struct Batch {
+struct Batch<Candidate> {
     end: u64,
     keys: Vec<Bytes>,
-    candidates: std::collections::BTreeMap<u64, Vec<Candidate>>,
+    candidates: BTreeMap<u64, Vec<Candidate>>,
 }
 
-pub struct Page {
-    selection: Selection,
+pub struct Page<L: Listed> {
+    listed: L,
     cursor: Cursor,
     count: usize,
-    batch: Option<Batch>,
+    batch: Option<Batch<L::Candidate>>,
+    batches: usize,
     records: Vec<Value>,
 }
 
-impl Page {
-    pub fn new(selection: Selection, cursor: Cursor, count: usize) -> Self {
+impl<L: Listed> Page<L> {
+    pub fn new(listed: L, cursor: Cursor, count: usize) -> Self {
         Self {
-            selection,
+            listed,
             cursor,
             count: count.min(MOST_RECORDS),
             batch: None,
+            batches: 0,
             records: Vec::new(),
         }
     }
 
-    fn scan(&mut self, host: &dyn Host) -> Result<Batch> {
+    fn scan(&mut self, host: &dyn Host) -> Result<Batch<L::Candidate>> {
+        self.batches += 1;
         let reply = host.read(
             c"SCAN",
             &[
@@ -107,7 +119,7 @@ impl Page {
     }
 }
 
-impl Query for Page {
+impl<L: Listed> Query for Page<L> {
     fn step(&mut self, host: &dyn Host, _deadline: Deadline) -> Result<Option<Value>> {
         let mut batch = match self.batch.take() {
             Some(batch) => batch,
@@ -116,13 +128,10 @@ impl Query for Page {
         let is_full = self.records.len() >= self.count;
         if let Some(key) = batch.keys.pop() {
             let first_rank = self.cursor.within.map_or(0, |(_, rank)| rank);
-            for candidate in self.selection.candidates(host, &key) {
-                if rank(&candidate) >= first_rank {
-                    batch
-                        .candidates
-                        .entry(rank(&candidate))
-                        .or_default()
-                        .push(candidate);
+            for candidate in self.listed.candidates(host, &key) {
+                let rank = rank(L::names(&candidate));
+                if rank >= first_rank {
+                    batch.candidates.entry(rank).or_default().push(candidate);
                 }
             }
         } else if let Some((rank, candidates)) = batch.candidates.pop_first() {
@@ -132,9 +141,9 @@ impl Query for Page {
             self.records.extend(
                 candidates
                     .iter()
-                    .filter_map(|candidate| self.selection.record(host, candidate)),
+                    .filter_map(|candidate| self.listed.record(host, candidate)),
             );
-        } else if is_full || batch.end == 0 {
+        } else if is_full || batch.end == 0 || self.batches >= MOST_BATCHES {
             return self.answer(batch.end.to_string());
         } else {
             self.cursor = Cursor {
@@ -148,6 +157,8 @@ impl Query for Page {
     }
 
     fn unfinished(&mut self, _host: &dyn Host) -> Result<Value> {
-        refuse_to_wait()
+        refuse!(
+            "this page has to wait, which it cannot in MULTI or a script; send the command by itself"
+        )
     }
 }
