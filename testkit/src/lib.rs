@@ -37,6 +37,7 @@ mod wait;
 pub use client::{Arg, Client, Command};
 pub use id::Id;
 pub use info::{Cpu, Info};
+pub use port::Port;
 pub use probe::{Latencies, Probe, Sample};
 pub use reply::Reply;
 pub use server::{Server, ServerBuilder};

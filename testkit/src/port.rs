@@ -9,7 +9,7 @@ const PORTS: Range<u16> = 12_000..22_000;
 const CLUSTER_BUS_OFFSET: u16 = 10_000;
 
 /// A free TCP port. Holding the UDP port of the same number keeps other test processes off it.
-pub(crate) struct Port {
+pub struct Port {
     pub number: u16,
     _claim: UdpSocket,
 }

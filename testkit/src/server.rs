@@ -211,6 +211,11 @@ impl Server {
         self.port.number
     }
 
+    /// The path of its Unix socket.
+    pub fn socket(&self) -> PathBuf {
+        self.dir().join(LISTENING)
+    }
+
     pub fn dir(&self) -> &Path {
         self.dir.path()
     }
@@ -300,7 +305,7 @@ impl Server {
     }
 
     fn launch(&mut self) -> Result<(), String> {
-        let listening = self.dir().join(LISTENING);
+        let listening = self.socket();
         let _ = fs::remove_file(&listening);
         self.process = Some(self.spawn());
         eventually_within(self.setup.start_limit, "the server has started", || {

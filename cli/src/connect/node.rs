@@ -1,0 +1,279 @@
+//! One connection, and the reasons for which a node cannot be asked.
+
+use std::time::Duration;
+use std::{error, fmt};
+
+use redis::{Connection, ConnectionLike, RedisError, Value};
+
+use super::dialer::Login;
+use super::{Address, Dialer, Reply, Request};
+
+/// As `MODULE LIST` shows it: 0.2.0 brought `STREAM.OVERVIEW` and the paged audit.
+const OLDEST_MODULE: u64 = 200;
+/// For a command that reads a whole database or queue in slices before it answers.
+const PATIENCE: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub node: Address,
+    pub cause: String,
+    /// The first word of the node's error. `None` if the trouble was not an error reply.
+    pub code: Option<String>,
+}
+
+impl Problem {
+    pub fn new(node: &Address, cause: impl Into<String>) -> Self {
+        Self {
+            node: node.clone(),
+            cause: cause.into(),
+            code: None,
+        }
+    }
+
+    pub fn is_refusal(&self) -> bool {
+        self.code.is_some()
+    }
+
+    fn refused(node: &Address, code: &str, detail: &str) -> Self {
+        let cause = match code {
+            "NOPERM" => format!("forbidden: {detail}"),
+            "NOAUTH" => "needs a password: set REDISCLI_AUTH, or pass -a or --askpass".into(),
+            "WRONGPASS" => format!("refuses the login: {detail}"),
+            "MOVED" | "ASK" => "the key's slot is moving to another node; try again".into(),
+            "READONLY" => "is a replica; give the address of its primary or of a Sentinel".into(),
+            "ERR" => detail.into(),
+            _ => format!("{code} {detail}"),
+        };
+        Self {
+            code: Some(code.into()),
+            ..Self::new(node, cause)
+        }
+    }
+
+    fn lost(node: &Address, error: &RedisError) -> Self {
+        match error.is_timeout() {
+            true => Self::new(node, "does not answer in time"),
+            false => Self::new(node, format!("does not answer: {error}")),
+        }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}: {}", self.node, self.cause)
+    }
+}
+
+impl error::Error for Problem {}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Standalone,
+    Cluster,
+    Sentinel,
+}
+
+pub struct Node {
+    pub address: Address,
+    /// The selected database.
+    pub db: u64,
+    pub is_replica: bool,
+    pub(super) mode: Mode,
+    module_version: Option<u64>,
+    connection: Connection,
+    timeout: Duration,
+}
+
+impl Node {
+    /// A server with a module that this program can work with.
+    pub fn open(dialer: &Dialer, address: &Address) -> Result<Self, Problem> {
+        let node = Self::greet(dialer, address, &dialer.login)?;
+        let cause = match node.module_version {
+            Some(OLDEST_MODULE..) => return Ok(node),
+            Some(old) => format!(
+                "the safestream module is too old: it is {}, and this program needs {} or later",
+                dotted(old),
+                dotted(OLDEST_MODULE)
+            ),
+            None => "the safestream module is not loaded".into(),
+        };
+        Err(Problem::new(address, cause))
+    }
+
+    /// `HELLO` tells the mode, the role and the modules, and needs no right.
+    pub(super) fn greet(
+        dialer: &Dialer,
+        address: &Address,
+        login: &Login,
+    ) -> Result<Self, Problem> {
+        let connection = dialer
+            .dial(address)
+            .map_err(|error| Problem::lost(address, &error))?;
+        let mut node = Self {
+            address: address.clone(),
+            db: 0,
+            is_replica: false,
+            mode: Mode::Standalone,
+            module_version: None,
+            connection,
+            timeout: dialer.timeout,
+        };
+        let tls_hint = |mut problem: Problem| {
+            if !problem.is_refusal() && !problem.cause.contains("certificate") {
+                problem.cause += match (dialer.uses_tls(), problem.cause.contains("in time")) {
+                    (true, true) => " (does this port use TLS?)",
+                    (true, false) => " (does it need a client's --cert?)",
+                    (false, false) => " (does this port need --tls?)",
+                    (false, true) => "",
+                };
+            }
+            problem
+        };
+        let refusal = match login.is_given().then(|| node.log_in(login)) {
+            Some(Err(problem)) if !problem.is_refusal() => return Err(tls_hint(problem)),
+            outcome => outcome.and_then(Result::err),
+        };
+        let hello = node.ask(&Request::new("HELLO 2"));
+        let hello =
+            hello.map_err(|problem| refusal.clone().unwrap_or_else(|| tls_hint(problem)))?;
+        let hello = hello.record();
+        node.mode = match hello.text("mode").as_deref() {
+            Some("cluster") => Mode::Cluster,
+            Some("sentinel") => Mode::Sentinel,
+            _ => Mode::Standalone,
+        };
+        // A Sentinel often has no users, and a server may have no password. But a wrong login must
+        // not fall back to the rights of the default user.
+        let is_wrong = |refusal: &Problem| refusal.code.as_deref() == Some("WRONGPASS");
+        if let Some(refusal) =
+            refusal.filter(|refusal| node.mode != Mode::Sentinel && is_wrong(refusal))
+        {
+            return Err(refusal);
+        }
+        node.is_replica = hello.text("role").as_deref() == Some("replica");
+        let mut modules = hello.get("modules").records();
+        let module = modules.find(|module| module.text("name").as_deref() == Some("safestream"));
+        node.module_version = module.and_then(|module| module.number("ver"));
+        Ok(node)
+    }
+
+    fn log_in(&mut self, login: &Login) -> Result<Reply, Problem> {
+        let password = login.password.clone().unwrap_or_default();
+        self.ask(&Request::new("AUTH").words(&login.user).word(password))
+    }
+
+    fn reply(&self, value: Value) -> Result<Reply, Problem> {
+        match value {
+            Value::ServerError(error) => Err(Problem::refused(
+                &self.address,
+                error.code(),
+                error.details().unwrap_or_default(),
+            )),
+            value => Ok(value.into()),
+        }
+    }
+
+    pub fn ask(&mut self, request: &Request) -> Result<Reply, Problem> {
+        let value = self.connection.req_command(&request.0);
+        self.reply(value.map_err(|error| Problem::lost(&self.address, &error))?)
+    }
+
+    /// For a command whose time grows with the data.
+    pub fn ask_patiently(&mut self, request: &Request) -> Result<Reply, Problem> {
+        self.set_timeout(PATIENCE.max(self.timeout))?;
+        let reply = self.ask(request);
+        self.set_timeout(self.timeout)?;
+        reply
+    }
+
+    fn set_timeout(&self, timeout: Duration) -> Result<(), Problem> {
+        let outcome = self.connection.set_read_timeout(Some(timeout));
+        outcome.map_err(|error| Problem::lost(&self.address, &error))
+    }
+
+    /// One round trip. The outer error is the connection's, and an inner one a command's.
+    pub fn ask_all(
+        &mut self,
+        requests: &[Request],
+    ) -> Result<Vec<Result<Reply, Problem>>, Problem> {
+        let lost = |error| Problem::lost(&self.address, &error);
+        let packed: Vec<u8> = requests
+            .iter()
+            .flat_map(|request| request.0.get_packed_command())
+            .collect();
+        self.connection.send_packed_command(&packed).map_err(lost)?;
+        let values: Result<Vec<_>, _> = requests
+            .iter()
+            .map(|_| self.connection.recv_response())
+            .collect();
+        Ok(values
+            .map_err(lost)?
+            .into_iter()
+            .map(|value| self.reply(value))
+            .collect())
+    }
+
+    /// Follows a cursor from `start` back to `start`, while `take` answers true for each item.
+    pub fn page_through<E: From<Problem>>(
+        &mut self,
+        request: &Request,
+        start: &str,
+        mut take: impl FnMut(&Reply) -> Result<bool, E>,
+    ) -> Result<(), E> {
+        let mut cursor = start.to_owned();
+        loop {
+            let page = self.ask(&request.clone().word("CURSOR").word(&cursor))?;
+            for item in page.item(1).items() {
+                if !take(item)? {
+                    return Ok(());
+                }
+            }
+            match page.item(0).text().filter(|next| next != start) {
+                Some(next) => cursor = next,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    pub fn select(&mut self, db: u64) -> Result<(), Problem> {
+        if db != self.db {
+            self.ask(&Request::new("SELECT").word(db))?;
+            self.db = db;
+        }
+        Ok(())
+    }
+
+    /// The chosen database, or else all that may hold keys.
+    pub fn databases(&mut self, chosen: Option<u64>) -> Result<Vec<u64>, Problem> {
+        if let Some(db) = chosen {
+            return Ok(vec![db]);
+        }
+        match self.ask(&Request::new("INFO keyspace")) {
+            Ok(info) => {
+                let info = info.text().unwrap_or_default();
+                let numbers = info
+                    .lines()
+                    .filter_map(|line| line.strip_prefix("db")?.split(':').next()?.parse().ok());
+                // An empty server is asked all the same, so that it can say that it is loading or forbids the question.
+                Ok([0]
+                    .into_iter()
+                    .chain(numbers.filter(|&db| db > 0))
+                    .collect())
+            }
+            // `INFO` is in `@dangerous`, which many users lack.
+            Err(problem) if problem.is_refusal() => {
+                Ok((0..).take_while(|&db| self.select(db).is_ok()).collect())
+            }
+            Err(problem) => Err(problem),
+        }
+    }
+}
+
+fn dotted(version: u64) -> String {
+    format!(
+        "{}.{}.{}",
+        version / 10_000,
+        version / 100 % 100,
+        version % 100
+    )
+}

@@ -1,0 +1,129 @@
+//! The `safestream` program. It knows the module only through its commands; docs/program.md is its manual.
+
+mod apply;
+mod bytes;
+mod connect;
+mod dlq;
+mod doctor;
+mod findings;
+mod jobs;
+mod output;
+mod prompt;
+mod status;
+mod teardown;
+mod top;
+mod units;
+
+use std::env;
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{ArgAction, CommandFactory, Parser, Subcommand};
+
+use connect::{Dialer, Options};
+use output::Output;
+
+/// Watch and look after Redis Streams, on servers that have the safestream module.
+#[derive(Parser)]
+#[command(name = "safestream", version, disable_help_flag = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Print JSON
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+    /// Read "a\x00b" as redis-cli does, so that any name that is shown can be typed
+    #[arg(long, global = true, display_order = 100)]
+    quoted_input: bool,
+    /// Print help
+    #[arg(long, global = true, action = ArgAction::Help, display_order = 100)]
+    help: Option<bool>,
+    #[command(flatten)]
+    connection: Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List every group on every node, worst first; exit 1 with findings, 2 if a node cannot be asked
+    Status(status::Arguments),
+    /// Watch rates and findings live, and open a group
+    Top(top::Arguments),
+    /// Explain what is wrong, and what to do about it
+    Doctor(doctor::Arguments),
+    /// List, export, redrive and discard dead letters
+    #[command(subcommand)]
+    Dlq(dlq::Command),
+    /// List, watch, pause, resume and cancel jobs
+    Jobs(jobs::Arguments),
+    /// Delete a stream, a group or a consumer without stalling the server
+    Delete(teardown::Delete),
+    /// Drop pending entries of a group
+    Purge(teardown::Purge),
+    /// Set the policies and templates of a file on every primary
+    Apply(apply::Arguments),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+/// How a command ended. Its number is the exit code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Outcome {
+    Fine = 0,
+    /// Findings, a job that did not end `done`, a missing target, or a "no".
+    Trouble = 1,
+    /// Bad input, or a node that could not be asked or that refused.
+    Failed = 2,
+}
+
+fn command_line() -> Vec<OsString> {
+    let words: Vec<_> = env::args_os().collect();
+    match words.iter().any(|word| word == "--quoted-input") {
+        true => words.into_iter().map(bytes::unquote).collect(),
+        false => words,
+    }
+}
+
+fn run(arguments: Arguments) -> Result<Outcome> {
+    let output = Output::new(arguments.json);
+    let dialer = || Dialer::new(&arguments.connection);
+    match arguments.command {
+        Command::Status(status) => status.run(&dialer()?, output),
+        Command::Top(top) => top.run(&dialer()?, output),
+        Command::Doctor(doctor) => doctor.run(&dialer()?, output),
+        Command::Dlq(dlq) => dlq.run(&dialer()?, output),
+        Command::Jobs(jobs) => jobs.run(&dialer()?, output),
+        Command::Delete(delete) => delete.run(&dialer()?, output),
+        Command::Purge(purge) => purge.run(&dialer()?, output),
+        Command::Apply(apply) => apply.run(&dialer()?, output),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "safestream", &mut script);
+            io::Write::write_all(&mut io::stdout(), &script)?;
+            Ok(Outcome::Fine)
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let outcome = run(Arguments::parse_from(command_line())).unwrap_or_else(|error| {
+        let cause = error.downcast_ref::<io::Error>().map(io::Error::kind);
+        // A reader such as `head` has had enough.
+        if cause != Some(ErrorKind::BrokenPipe) {
+            output::note(format!("safestream: {error:#}"));
+        }
+        Outcome::Failed
+    });
+    ExitCode::from(outcome as u8)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_options_do_not_clash() {
+        Arguments::command().debug_assert();
+    }
+}

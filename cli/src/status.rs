@@ -1,0 +1,223 @@
+//! `safestream status`.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::Outcome;
+use crate::bytes::Bytes;
+use crate::connect::{Address, Dialer, Node, Problem, Record, Request, Site};
+use crate::findings::Findings;
+use crate::output::Column::{Number, Text};
+use crate::output::{NAME_BYTES, Output, note};
+use crate::units::{age, count, counted};
+
+/// Small enough for a page to come within the timeout from a busy server.
+const GROUPS_PER_PAGE: u64 = 100;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Only streams whose names match this glob
+    #[arg(long = "match", value_name = "PATTERN")]
+    pattern: Option<Bytes>,
+    /// Only groups with findings
+    #[arg(long)]
+    troubled: bool,
+}
+
+/// A group, or with `error` a node that could not be asked.
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+struct Row {
+    node: Address,
+    #[serde(flatten)]
+    figures: Figures,
+    findings: Findings,
+    error: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "kebab-case")]
+struct Figures {
+    db: Option<u64>,
+    key: Option<Bytes>,
+    group: Option<Bytes>,
+    length: Option<u64>,
+    pending: Option<u64>,
+    undelivered: Option<u64>,
+    oldest_age_ms: Option<u64>,
+    consumers: Option<u64>,
+    dead_letters: Option<u64>,
+    dlq: Option<Bytes>,
+    del_stall_estimate_ms: Option<u64>,
+}
+
+impl Row {
+    fn of_group(node: &Address, db: u64, record: Record) -> Self {
+        let figures = Figures {
+            db: Some(db),
+            key: record.bytes("key"),
+            group: record.bytes("group"),
+            length: record.number("length"),
+            pending: record.number("pending"),
+            undelivered: record.number("undelivered"),
+            oldest_age_ms: record.number("oldest-age-ms"),
+            consumers: record.number("consumer-count"),
+            dead_letters: record.number("dead-letters"),
+            dlq: record.bytes("dlq"),
+            del_stall_estimate_ms: record.number("del-stall-estimate-ms"),
+        };
+        Self {
+            node: node.clone(),
+            figures,
+            findings: Findings::of(&record),
+            error: None,
+        }
+    }
+
+    /// It has a finding, so that a script that looks only at those cannot take it for healthy.
+    fn of_problem(problem: Problem) -> Self {
+        let findings = Findings(vec!["node-unavailable".into()]);
+        Self {
+            node: problem.node,
+            figures: Figures::default(),
+            findings,
+            error: Some(problem.cause),
+        }
+    }
+
+    fn outcome(&self) -> Outcome {
+        if self.error.is_some() || self.findings.0 == ["not-examined"] {
+            Outcome::Failed
+        } else if self.findings.is_trouble() {
+            Outcome::Trouble
+        } else {
+            Outcome::Fine
+        }
+    }
+}
+
+impl Arguments {
+    pub fn run(self, dialer: &Dialer, output: Output) -> Result<Outcome> {
+        let mut rows = Vec::new();
+        match Site::discover(dialer) {
+            Ok(site) => {
+                let answers = site.ask_each(|node| self.groups_of(node, dialer.db));
+                for answer in answers.into_iter().chain(site.gap().map(Err)) {
+                    rows.extend(answer.unwrap_or_else(|problem| vec![Row::of_problem(problem)]));
+                }
+                for problem in site.unfit_standbys() {
+                    note(format!("warning: standby {problem}"));
+                }
+            }
+            Err(problem) => rows.push(Row::of_problem(problem)),
+        }
+        rows.sort_by_cached_key(|row| {
+            let Figures {
+                del_stall_estimate_ms,
+                pending,
+                undelivered,
+                ..
+            } = row.figures;
+            Reverse((
+                row.outcome(),
+                row.findings
+                    .severity(del_stall_estimate_ms, pending, undelivered),
+            ))
+        });
+        let (outcome, summary) = (rows.iter().map(Row::outcome).max(), summary(&rows));
+        rows.retain(|row| !self.troubled || row.outcome() != Outcome::Fine);
+        if output.is_json {
+            output.json(&rows)?;
+        } else {
+            print(&rows, output)?;
+            output.text(summary)?;
+        }
+        Ok(outcome.unwrap_or(Outcome::Fine))
+    }
+
+    fn groups_of(&self, mut node: Node, db: Option<u64>) -> Result<Vec<Row>, Problem> {
+        let request = Request::new("STREAM.AUDIT")
+            .option("MATCH", self.pattern.as_ref())
+            .option("COUNT", Some(GROUPS_PER_PAGE));
+        // A scan may meet a group twice.
+        let (address, mut rows) = (node.address.clone(), BTreeMap::new());
+        for db in node.databases(db)? {
+            node.select(db)?;
+            node.page_through(&request, "0", |item| {
+                let row = Row::of_group(&address, db, item.record());
+                rows.insert(
+                    (db, row.figures.key.clone(), row.figures.group.clone()),
+                    row,
+                );
+                Ok::<_, Problem>(true)
+            })?;
+        }
+        Ok(rows.into_values().collect())
+    }
+}
+
+fn summary(rows: &[Row]) -> String {
+    let number = |holds: fn(&Row) -> bool| rows.iter().filter(|row| holds(row)).count() as u64;
+    let groups = counted(number(|row| row.figures.group.is_some()), "group", "groups");
+    let troubled = count(number(|row| row.outcome() == Outcome::Trouble));
+    match number(|row| row.outcome() == Outcome::Failed) {
+        0 => format!("{groups}, {troubled} with findings."),
+        _ => format!(
+            "INCOMPLETE: not everything could be asked. The rest has {groups}, {troubled} with findings."
+        ),
+    }
+}
+
+fn print(rows: &[Row], output: Output) -> Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let columns = [
+        Text("NODE"),
+        Number("DB"),
+        Text("STREAM"),
+        Text("GROUP"),
+        Number("PENDING"),
+        Number("UNDELIVERED"),
+        Number("OLDEST"),
+        Number("CONSUMERS"),
+        Number("DEAD"),
+        Text("FINDINGS"),
+    ];
+    let name = |name: &Option<Bytes>| {
+        name.as_ref()
+            .map_or("-".into(), |name| name.cut(NAME_BYTES))
+    };
+    let cells = |Row {
+                     node,
+                     figures,
+                     findings,
+                     error,
+                 }: &Row| {
+        let plain = [
+            node.to_string(),
+            count(figures.db),
+            name(&figures.key),
+            name(&figures.group),
+            count(figures.pending),
+            count(figures.undelivered),
+            age(figures.oldest_age_ms),
+            count(figures.consumers),
+            count(figures.dead_letters),
+        ];
+        let verdict = match error {
+            Some(cause) => output.alarming_cell(format!("UNAVAILABLE: {cause}")),
+            None if findings.is_trouble() => output.alarming_cell(findings.list()),
+            None => output.cell(findings.list()),
+        };
+        plain
+            .into_iter()
+            .map(|text| output.cell(text))
+            .chain([verdict])
+            .collect()
+    };
+    output.table(&columns, rows.iter().map(cells))
+}

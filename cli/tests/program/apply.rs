@@ -1,0 +1,216 @@
+//! `apply`.
+
+use std::fs;
+
+use serde_json::json;
+use testkit::{Cluster, Server, call};
+
+use crate::support::{Program, fill, on, writes};
+
+const SAMPLE: &str = include_str!("../../../examples/policies.toml");
+/// These rules work on Redis 6.2 too.
+const PLAIN: &str = r#"
+[[template]]
+name = "all"
+keys = "*"
+dlq = ":dlq"
+max-deliveries = 5
+idle = "1h"
+
+[[policy]]
+key = "a"
+group = "g"
+reap = "7d"
+alert = 10
+
+[[policy]]
+key = "b"
+group = "g"
+max-age = "90 days"
+"#;
+
+fn apply(server: &Server, text: &str, options: &str) -> Program {
+    let file = server.dir().join("rules.toml");
+    fs::write(&file, text).expect("the file is written");
+    on(server, &format!("apply {} {options}", file.display()))
+}
+
+fn with_streams() -> Server {
+    let server = Server::start();
+    ["a", "b"]
+        .iter()
+        .for_each(|key| fill(&mut server.client(), *key, 1));
+    server
+}
+
+#[test]
+fn the_sample_sets_what_it_says_however_it_was_saved_and_then_has_no_more_to_do() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.pipeline([
+        "XGROUP CREATE orders billing 0 MKSTREAM",
+        "XGROUP CREATE tenant:1 mail 0 MKSTREAM",
+    ]);
+    if !client.is_at_least(7, 0) {
+        apply(&server, SAMPLE, "--yes")
+            .exits(2)
+            .says(&["line 4", "7.0", "Nothing was changed"]);
+        return;
+    }
+    apply(&server, SAMPLE, "--yes")
+        .exits(0)
+        .says(&["groups covered: 1", "Applied 2 changes"]);
+    let mut rules = |key: &str, group: &str| {
+        let policy = call!(client, "STREAM.POLICY", "GET", key, group);
+        let fields = [
+            "retry-ms",
+            "backoff-max-ms",
+            "max-pending",
+            "dlq",
+            "max-deliveries",
+            "reap-ms",
+            "trim",
+            "trim-max-age-ms",
+            "alert",
+        ];
+        format!("{:?}", fields.map(|field| &policy[field]))
+    };
+    assert_eq!(
+        rules("orders", "billing"),
+        r#"[90000, nil, 10000, "{orders}:dlq", 3, nil, 1, nil, 5000]"#
+    );
+    assert_eq!(
+        rules("tenant:1", "mail"),
+        r#"[30000, 300000, nil, "{tenant:1}:dlq", 5, 86400000, 1, 604800000, nil]"#
+    );
+    for saved in [
+        SAMPLE.to_owned(),
+        format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n")),
+        SAMPLE.replace("1m 30s", "90 seconds"),
+    ] {
+        assert_eq!(
+            apply(&server, &saved, "--json").exits(0).json(),
+            json!({"applied": false, "changes": []})
+        );
+    }
+    let replaying = SAMPLE.replace("groups = ", "backlog = \"replay\"\ngroups = ");
+    apply(&server, &replaying, "--yes")
+        .exits(0)
+        .says(&["backlog = skip -> replay"]);
+    apply(&server, &replaying, "")
+        .exits(0)
+        .says(&["has what the file says"]);
+}
+
+#[test]
+fn the_diff_comes_first_and_only_prune_removes() {
+    let server = with_streams();
+    let mut client = server.client();
+    apply(&server, PLAIN, "")
+        .answering("y\n")
+        .exits(0)
+        .says(&["+ policy a g", "+ max-age = 90d"]);
+    client.run("STREAM.POLICY PAUSE a g");
+    let changed = PLAIN
+        .replace("7d", "36h")
+        .replace("alert = 10", "trim = true")
+        .replace("idle =", "rate = 100\nidle =");
+    let changed = changed
+        .split("[[policy]]\nkey = \"b\"")
+        .next()
+        .expect("a start");
+    let before = writes(&server);
+    let diff = [
+        "~ reap = 7d -> 1d 12h",
+        "- alert = 10",
+        "+ trim = true",
+        "+ rate = 100",
+        "without --prune: policy b g",
+    ];
+    apply(&server, changed, "--dry-run").exits(0).says(&diff);
+    apply(&server, changed, "--prune")
+        .answering("n\n")
+        .exits(1)
+        .says(&["- policy b g"]);
+    assert_eq!(writes(&server), before);
+
+    let outcome = apply(&server, changed, "--prune --yes --json")
+        .exits(0)
+        .json();
+    assert_eq!(
+        [0, 1, 2].map(|step| &outcome["changes"][step]["action"]),
+        ["change", "change", "remove"]
+    );
+    let own = client.run("STREAM.POLICY GET a g");
+    assert!(own["reap-ms"] == 129_600_000 && own["paused"] == 1 && own["alert"].is_nil());
+    assert_eq!(client.run("STREAM.POLICY GET b g")["template"], "all");
+}
+
+#[test]
+fn a_mistake_names_its_line_and_changes_nothing() {
+    let server = with_streams();
+    let before = writes(&server);
+    for (right, wrong, line, cause) in [
+        ("\"7d\"", "7", 12, "with a unit"),
+        ("\"7d\"", "\"7\"", 12, "not a duration"),
+        ("\"7d\"", "7d", 12, "7d"),
+        ("reap", "raep", 12, "unknown field `raep`"),
+        ("alert = 10", "alert = -1", 13, "-1"),
+        ("alert = 10", "idle = \"1s\"", 13, "`idle` needs `dlq`"),
+        ("alert = 10", "reap = \"1s\"", 13, "duplicate"),
+        ("alert = 10", "\"\\u001b[2J\" = 1", 13, "unknown field"),
+        ("max-deliveries = 5", "", 5, "`max-deliveries`"),
+        ("keys", "key", 4, "`keys`"),
+        ("name = \"all\"", "", 2, "needs a `name`"),
+        ("[[template]]", "[[templates]]", 2, "templates"),
+        ("max-age = \"90 days\"", "", 15, "no rule"),
+        ("key = \"b\"", "key = \"a\"", 15, "on line 9 already"),
+        ("key = \"b\"", "key = \"typo\"", 15, "NOGROUP"),
+        (
+            "max-deliveries = 5",
+            "max-deliveries = 0",
+            2,
+            "MAXDELIVERIES",
+        ),
+        ("keys = \"*\"", "keys = \"[a\"", 2, "[class]"),
+    ] {
+        let place = format!("rules.toml, line {line}:");
+        apply(&server, &PLAIN.replace(right, wrong), "--yes")
+            .exits(2)
+            .says(&[&place, cause, "Nothing was changed"]);
+    }
+    apply(&server, "# nothing\n", "--prune --yes")
+        .exits(2)
+        .says(&["has no [[template]]"]);
+    let many: String = (0..129)
+        .map(|n| format!("[[template]]\nname = \"{n}\"\nkeys = \"*\"\nalert = 1\n"))
+        .collect();
+    apply(&server, &many, "--yes")
+        .exits(2)
+        .says(&["limit is 128"]);
+    assert_eq!(writes(&server), before);
+}
+
+#[test]
+fn in_a_cluster_every_primary_gets_the_templates_or_none_does() {
+    let mut cluster = Cluster::start(Server::builder(), 0);
+    ["a", "b"]
+        .iter()
+        .for_each(|key| fill(&mut cluster.client_for(*key), *key, 1));
+    apply(&cluster.nodes[1], PLAIN, "--yes")
+        .exits(0)
+        .says(&["Applied 5 changes"]);
+    let templates =
+        |node: &Server| node.client().run("STREAM.TEMPLATE LIST")[0]["max-deliveries"].int();
+    assert!(cluster.nodes.iter().all(|node| templates(node) == 5));
+    assert_eq!(
+        cluster.client_for("a").run("STREAM.POLICY GET a g")["alert"],
+        10
+    );
+
+    cluster.nodes[2].kill();
+    apply(&cluster.nodes[1], &PLAIN.replace("= 5", "= 6"), "--yes")
+        .exits(2)
+        .says(&["does not answer", "Nothing was changed"]);
+    assert!(cluster.nodes[..2].iter().all(|node| templates(node) == 5));
+}

@@ -1,0 +1,9 @@
+//! The `safestream` program against real servers.
+
+mod apply;
+mod changes;
+mod connecting;
+mod dlq;
+mod status;
+mod support;
+mod top;
