@@ -15,27 +15,32 @@ LIBRARY := $(abspath $(or $(CARGO_TARGET_DIR),target))/release/libsafestream.so
 WITH_SERVER = scripts/with-server '$(SERVER)'
 WITH_RELEASE = SAFESTREAM_MODULE='$(LIBRARY)' $(WITH_SERVER)
 
-.PHONY: build toolchain demo run test test-matrix test-releases lint help
+.PHONY: build library toolchain demo run test test-matrix test-releases lint help
 
-build: toolchain ## Build target/release/libsafestream.so (the default)
-	cargo build --release
+# Two builds, so that the program turns on no feature in the library's dependencies.
+build: library ## Build libsafestream.so and the safestream program in target/release (the default)
+	cargo build --release --package safestream-cli
+
+library: toolchain
+	cargo build --release --package safestream
 
 toolchain:
 	@scripts/need build
 
-demo: build ## Watch a message outlive its worker, then DEL stall a server and STREAM.SAFEDEL not [PENDING=3000000 SERVER=]
+demo: library ## Watch a message outlive its worker, then DEL stall a server and STREAM.SAFEDEL not [PENDING=3000000 SERVER=]
 	@$(WITH_RELEASE) cargo run --quiet --package testkit --bin demo
 
-run: build ## Run a server with the module and the example config [PORT=6379 SERVER=]
+run: library ## Run a server with the module and the example config [PORT=6379 SERVER=]
 	@scripts/run '$(PORT)' '$(SERVER)'
 
 test: toolchain ## Run all tests, against a real server [TESTS=name SERVER=]
+	@scripts/need openssl
 	$(WITH_SERVER) cargo test --workspace -- $(TESTS)
 
-test-matrix: build ## Test the release library on all six servers [TESTS=name SERVERS='redis-7.4 /path/to/server']
+test-matrix: library ## Test the release library and the program on all six servers [TESTS=name SERVERS='redis-7.4 /path/to/server']
 	scripts/test-matrix $(SERVERS)
 
-test-releases: build ## The same on the oldest and the newest release of each line, in about an hour [TESTS=name RELEASES=]
+test-releases: library ## The same on the oldest and the newest release of each line, in about an hour [TESTS=name RELEASES=]
 	scripts/test-matrix $(RELEASES)
 
 lint: toolchain ## Check formatting and run clippy
@@ -50,7 +55,7 @@ include $(sort $(wildcard mk/*.mk))
 
 # After the includes, which add to CI_CHECKS.
 .PHONY: ci
-# `test` covers Redis 7.0, so the matrix need not.
-ci: SERVERS := $(filter-out redis-7.0,$(SERVERS))
+# `test` covers Redis 7.0. With these, the oldest and the newest of each product, a slow machine ends within an hour.
+ci: SERVERS := redis-6.2 redis-8.8 valkey-9.1
 ci: SERVER := $(or $(SERVER),redis-7.0)
 ci: lint test test-matrix $(CI_CHECKS) ## Run every check, as .ci/run does

@@ -5,7 +5,7 @@ RELEASED_DIR = $(dir $(LIBRARY))../released/$(RELEASED)
 
 .PHONY: test-rollback
 
-test-rollback: build ## Hand jobs and a policy to a released library, and take them from it [RELEASED=3fbfd8b SERVER=]
+test-rollback: library ## Upgrade from a released library and roll back, with jobs and policies [RELEASED=3fbfd8b SERVER=]
 	mkdir -p '$(RELEASED_DIR)'
 	git archive '$(RELEASED)' | tar -x -C '$(RELEASED_DIR)'
 	cd '$(RELEASED_DIR)' && cargo build --release --target-dir target

@@ -2,6 +2,6 @@
 
 .PHONY: soak
 
-soak: build ## Run traffic, jobs and a policy under many faults [FAULTS=200 SEED= SERVER=]
+soak: library ## Run traffic, jobs and a policy under many faults [FAULTS=200 SEED= SERVER=]
 	FAULTS=$(or $(FAULTS),200) SEED=$(or $(SEED),$(shell date +%s)) $(WITH_RELEASE) \
 		cargo test --test server -- --nocapture chaos::no_message

@@ -4,6 +4,7 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/safestream
 library=$(realpath --canonicalize-missing --no-symlinks "${CARGO_TARGET_DIR:-$root/target}/release/libsafestream.so")
+program=$(dirname "$library")/safestream
 
 say() { echo "safestream: $*" >&2; }
 die() { say "$@"; exit 1; }

@@ -6,6 +6,7 @@
 //!   and `measure` turns an operation into a row of the table.
 //! - `duel` compares the CPU time of two operations more closely than their rows can.
 //! - `sections/` says which rows each target needs, and measures the targets that need more than a row.
+//! - `summary` gives the median and the range of several runs.
 
 mod data;
 mod duel;
@@ -16,6 +17,7 @@ mod peers;
 mod plot;
 mod report;
 mod sections;
+mod summary;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
@@ -28,6 +30,7 @@ use testkit::report::{count, size, time};
 use data::Fixtures;
 use machine::CoreTime;
 use report::{Report, percent};
+use sections::Section;
 
 fn main() -> ExitCode {
     // `cargo test --all-targets` runs benchmarks too, without this flag.
@@ -41,6 +44,21 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
+    let runs: Vec<_> = (0..size("RUNS", 1))
+        .map(|_| run(&chosen, &left_out))
+        .collect();
+    if runs.len() > 1 {
+        println!("{}", summary::summary(&runs));
+    }
+    if summary::all_met(&runs) {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
+}
+
+/// Each run writes its data anew, because the entries' ages are part of it.
+fn run(chosen: &[&Section], left_out: &[&Section]) -> Report {
     let (start, cores) = (Instant::now(), CoreTime::now());
     let fixtures = Fixtures::new(size("PENDING", 5_000_000));
     let mut report = Report::new(describe_run(&fixtures));
@@ -64,11 +82,7 @@ fn main() -> ExitCode {
         time(start.elapsed()),
         percent(CoreTime::now().stolen_share_since(cores))
     );
-    if report.all_met() {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    }
+    report
 }
 
 fn describe_run(fixtures: &Fixtures) -> String {

@@ -1,24 +1,57 @@
-//! The table, and a verdict on each target.
+//! One run: its rows, and a verdict on each target.
 
 use std::fmt;
 use std::time::Duration;
 
-use testkit::report::{bytes, count, figure, time};
+use testkit::report::{figure, time};
 
 use crate::data::Fixtures;
 use crate::measure::Row;
 use crate::operations::Operation;
+use crate::summary::operations_table;
 use crate::{attempt, duel};
 
 /// Whether a target was met, and the figures that say so.
 pub struct Finding {
     pub met: bool,
+    /// The figure by which several runs are put in order.
+    pub measure: f64,
     pub figures: String,
 }
 
+pub trait Measure {
+    fn number(self) -> f64;
+}
+
+impl Measure for f64 {
+    fn number(self) -> f64 {
+        self
+    }
+}
+
+impl Measure for u64 {
+    fn number(self) -> f64 {
+        self as f64
+    }
+}
+
+impl Measure for Duration {
+    fn number(self) -> f64 {
+        self.as_secs_f64()
+    }
+}
+
+pub fn highest(values: impl IntoIterator<Item = f64>) -> f64 {
+    values.into_iter().fold(f64::MIN, f64::max)
+}
+
 /// `None` where the measurement failed.
-pub fn finding(met: bool, figures: String) -> Option<Finding> {
-    Some(Finding { met, figures })
+pub fn finding(met: bool, measure: impl Measure, figures: String) -> Option<Finding> {
+    Some(Finding {
+        met,
+        measure: measure.number(),
+        figures,
+    })
 }
 
 /// Judges two costs in nanoseconds for each entry.
@@ -26,14 +59,15 @@ pub fn cpu_within(share: f64, [ours, peer]: [f64; 2]) -> Option<Finding> {
     let ratio = figure(ours / peer);
     finding(
         ours <= share * peer,
+        ours / peer,
         format!("{ratio} times ({ours:.0} ns against {peer:.0} ns)"),
     )
 }
 
-struct Verdict {
-    section: &'static str,
-    target: String,
-    finding: Option<Finding>,
+pub struct Verdict {
+    pub section: &'static str,
+    pub target: String,
+    pub finding: Option<Finding>,
 }
 
 pub struct Report {
@@ -42,7 +76,7 @@ pub struct Report {
     /// Further tables that sections measured.
     pub details: Vec<String>,
     section: &'static str,
-    verdicts: Vec<Verdict>,
+    pub verdicts: Vec<Verdict>,
     left_out: Vec<String>,
 }
 
@@ -70,6 +104,12 @@ impl Report {
         self.rows.iter().find(|row| row.operation == operation)
     }
 
+    pub fn verdicts_on<'a>(&'a self, target: &'a str) -> impl Iterator<Item = &'a Verdict> {
+        self.verdicts
+            .iter()
+            .filter(move |verdict| verdict.target == target)
+    }
+
     pub fn target(
         &mut self,
         target: impl Into<String>,
@@ -87,10 +127,6 @@ impl Report {
         self.left_out.push(format!("not run  {section:13}{about}"));
     }
 
-    pub fn all_met(&self) -> bool {
-        self.met() == self.verdicts.len()
-    }
-
     pub fn stalls_less(&mut self, ours: &Operation, peer: &Operation, times: f64) {
         let target = format!(
             "{}: worst PING {times} times shorter than under {}",
@@ -104,6 +140,7 @@ impl Report {
             let ratio = peer.div_duration_f64(ours);
             finding(
                 ratio >= times,
+                ratio,
                 format!(
                     "{} times ({} against {})",
                     figure(ratio),
@@ -122,6 +159,7 @@ impl Report {
                 let (busy, idle) = (row.seen.p99(), row.idle.p99());
                 finding(
                     busy <= idle + Duration::from_millis(1),
+                    busy.saturating_sub(idle),
                     format!("{} against {}", time(busy), time(idle)),
                 )
             },
@@ -153,63 +191,13 @@ impl Report {
             .filter_map(|verdict| verdict.finding.as_ref());
         findings.filter(|finding| finding.met).count()
     }
-
-    fn operations_table(&self) -> String {
-        let header = [
-            "",
-            "entries",
-            "worst PING",
-            "p99",
-            "PINGs/s",
-            "wall",
-            "CPU/entry",
-            "replicated",
-            "extra memory",
-        ];
-        let mut lines = vec![header.map(String::from).to_vec()];
-        let quietest = self
-            .rows
-            .iter()
-            .map(|row| &row.idle)
-            .min_by_key(|idle| idle.p99());
-        lines.extend(quietest.map(|idle| {
-            let rate = count(idle.throughput() as u64);
-            vec![
-                "The idle server".into(),
-                String::new(),
-                time(idle.worst()),
-                time(idle.p99()),
-                rate,
-            ]
-        }));
-        for family in self
-            .rows
-            .chunk_by(|one, next| one.operation.family == next.operation.family)
-        {
-            lines.push(vec![family[0].operation.family.title().into()]);
-            lines.extend(family.iter().map(|row| {
-                vec![
-                    format!("  {}", row.operation.name),
-                    count(row.entries),
-                    time(row.seen.worst()),
-                    time(row.seen.p99()),
-                    count(row.seen.throughput() as u64),
-                    time(row.wall),
-                    format!("{} ns", figure(row.cpu_ns_per_entry())),
-                    bytes(row.replicated_bytes),
-                    bytes(row.extra_memory),
-                ]
-            }));
-        }
-        table(&lines)
-    }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         writeln!(out, "\n{}\n", self.title)?;
         if !self.rows.is_empty() {
-            writeln!(out, "{}", self.operations_table())?;
+            writeln!(out, "{}", operations_table(std::slice::from_ref(self)))?;
         }
         self.details
             .iter()
@@ -221,10 +209,13 @@ impl fmt::Display for Report {
         } in &self.verdicts
         {
             let (word, figures) = match finding {
-                Some(Finding { met: true, figures }) => ("met", figures.as_str()),
+                Some(Finding {
+                    met: true, figures, ..
+                }) => ("met", figures.as_str()),
                 Some(Finding {
                     met: false,
                     figures,
+                    ..
                 }) => ("MISSED", figures.as_str()),
                 None => ("FAILED", "not measured, see the errors above"),
             };

@@ -13,7 +13,7 @@ use super::Section;
 use crate::data::{Fixtures, GROUP, KEY, PATIENCE, server_from};
 use crate::in_parallel;
 use crate::measure::time_in_server;
-use crate::report::{Report, finding, percent};
+use crate::report::{Report, finding, highest, percent};
 
 pub const SECTION: Section = Section {
     name: "accuracy",
@@ -61,7 +61,7 @@ fn judge(fixtures: &Fixtures, report: &mut Report) {
         let [full, tenth] =
             [0, 1].map(|index| time_in_server(&mut loaded[index].server.client(), &command));
         report.target(format!("{name}: a sample takes under 5 ms, and at most twice its time at a tenth of the size"), |_| {
-            finding(full < Duration::from_millis(5) && full <= tenth * 2, format!("{} against {}", time(full), time(tenth)))
+            finding(full < Duration::from_millis(5) && full <= tenth * 2, full, format!("{} against {}", time(full), time(tenth)))
         });
         let mut client = loaded[0].server.client().timeout(PATIENCE);
         loaded[0].judge_samples(name, &mut client, report);
@@ -132,7 +132,11 @@ impl Traffic {
                     "{} points, the worst of {SAMPLES}",
                     worst.map(figure).join(", ")
                 );
-                finding(worst.iter().all(|&points| points <= 5.0), figures)
+                finding(
+                    worst.iter().all(|&points| points <= 5.0),
+                    highest(worst),
+                    figures,
+                )
             },
         );
     }
@@ -165,6 +169,7 @@ impl Traffic {
                 let counts = if counts_exact { "exact" } else { "WRONG" };
                 finding(
                     counts_exact && worst <= 0.01,
+                    worst,
                     format!("counts {counts}, quantiles within {}", percent(worst)),
                 )
             },

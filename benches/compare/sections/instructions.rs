@@ -11,7 +11,7 @@ use super::Section;
 use crate::data::{Fixtures, PATIENCE, server_from, with_healthy_streams};
 use crate::in_parallel;
 use crate::measure::wait_until_quiet;
-use crate::report::{Report, finding, table};
+use crate::report::{Report, finding, highest, table};
 
 pub const SECTION: Section = Section {
     name: "instructions",
@@ -142,7 +142,7 @@ fn judge(_: &Fixtures, report: &mut Report) {
                     .zip(rises)
                     .map(|((name, _), rise)| format!("{name} {rise:+.1}%"))
                     .collect();
-                finding(rises.iter().zip(ALLOWED).all(|(&rise, allowed)| rise <= allowed), figures.join(", "))
+                finding(rises.iter().zip(ALLOWED).all(|(&rise, allowed)| rise <= allowed), highest(rises), figures.join(", "))
             },
         );
     }
@@ -152,6 +152,7 @@ fn judge(_: &Fixtures, report: &mut Report) {
             let [.., read, acknowledge] = rises(&counts[5], &counts[2]);
             finding(
                 read.max(acknowledge) <= 2.0,
+                read.max(acknowledge),
                 format!("XREADGROUP {read:+.1}%, XACK {acknowledge:+.1}%"),
             )
         },

@@ -13,6 +13,7 @@ mod rebuild;
 mod rows;
 mod templates;
 mod throughput;
+mod top;
 
 use crate::data::Fixtures;
 use crate::operations::Operation;
@@ -28,7 +29,7 @@ pub struct Section {
 
 type Sections = Vec<&'static Section>;
 
-const DEFAULT: [&Section; 13] = [
+const DEFAULT: [&Section; 14] = [
     &rows::DELETE,
     &rebuild::SECTION,
     &rows::GUARD,
@@ -42,6 +43,7 @@ const DEFAULT: [&Section; 13] = [
     &policy::SECTION,
     &delivery::SECTION,
     &templates::SECTION,
+    &top::SECTION,
 ];
 const ON_REQUEST: [&Section; 5] = [
     &dimensions::SECTION,

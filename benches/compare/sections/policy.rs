@@ -52,11 +52,23 @@ fn judge(fixtures: &Fixtures, report: &mut Report) {
     };
     report.target(
         format!("{keys} keys and no stream cost under 0.1% of a core"),
-        |_| finding(no_streams - plain < 0.001, beyond_plain(no_streams)),
+        |_| {
+            finding(
+                no_streams - plain < 0.001,
+                no_streams - plain,
+                beyond_plain(no_streams),
+            )
+        },
     );
     report.target(
         format!("1,000 policies among {keys} keys cost under 1% of a core"),
-        |_| finding(policies - plain < 0.01, beyond_plain(policies)),
+        |_| {
+            finding(
+                policies - plain < 0.01,
+                policies - plain,
+                beyond_plain(policies),
+            )
+        },
     );
 
     let metrics = time_in_server(&mut client, "STREAM.METRICS");
@@ -65,13 +77,14 @@ fn judge(fixtures: &Fixtures, report: &mut Report) {
         let figures = format!("{} for {} values", time(metrics), count(values));
         finding(
             metrics < Duration::from_millis(5) && values > HEALTHY_STREAMS,
+            metrics,
             figures,
         )
     });
 
     let delay = worst_delay(&mut client, 0..5);
     report.target("among them, an entry is dead-lettered within 2 s", |_| {
-        finding(delay <= PROMPT, time(delay))
+        finding(delay <= PROMPT, delay, time(delay))
     });
     judge_large_group(&mut client, report);
 }
@@ -97,7 +110,11 @@ fn judge_large_group(client: &mut Client, report: &mut Report) {
                 percent(cpu),
                 time(delay)
             );
-            finding(busy * 100.0 <= CPU_PERCENT && delay <= PROMPT, figures)
+            finding(
+                busy * 100.0 <= CPU_PERCENT && delay <= PROMPT,
+                busy,
+                figures,
+            )
         },
     );
 }

@@ -49,7 +49,7 @@ fn judge(fixtures: &Fixtures, report: &mut Report) {
         let (_, share) = by_file
             .iter()
             .find(|(file, _)| file.contains("libsafestream"))?;
-        finding(*share < 0.1, percent(*share))
+        finding(*share < 0.1, *share, percent(*share))
     });
 }
 

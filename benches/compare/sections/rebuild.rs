@@ -47,6 +47,7 @@ fn judge_rebuild(report: &mut Report, ours: &Operation, paced: &Operation) {
             let ratio = native.div_duration_f64(ours);
             finding(
                 ratio > 100.0,
+                ratio,
                 format!(
                     "1/{} ({} against {})",
                     figure(ratio),
@@ -63,6 +64,7 @@ fn judge_rebuild(report: &mut Report, ours: &Operation, paced: &Operation) {
             let ratio = ours.div_duration_f64(native);
             finding(
                 ratio <= 1.5,
+                ratio,
                 format!(
                     "{} times ({} against {})",
                     figure(ratio),
@@ -82,6 +84,7 @@ fn judge_rebuild(report: &mut Report, ours: &Operation, paced: &Operation) {
             let ratio = paced as f64 / ours as f64;
             finding(
                 ratio > 1000.0,
+                ratio,
                 format!(
                     "1/{} ({} against {})",
                     figure(ratio),

@@ -51,6 +51,7 @@ pub const DELETE: Section = Section {
             })?;
             finding(
                 (1..1 << 20).contains(&peak),
+                peak,
                 format!("{} at its peak", bytes(peak)),
             )
         });
@@ -78,7 +79,11 @@ fn outruns_lua(report: &mut Report) {
                 time(our_p99),
                 time(lua_p99)
             );
-            finding(ours.wall < lua.wall && our_p99 < lua_p99, figures)
+            finding(
+                ours.wall < lua.wall && our_p99 < lua_p99,
+                ours.wall,
+                figures,
+            )
         },
     );
 }
@@ -163,6 +168,7 @@ pub const SLICES: Section = Section {
             let all: u64 = report.rows.iter().map(|row| row.slices).sum();
             finding(
                 over == 0,
+                longest,
                 format!(
                     "{} at worst ({}), {over} of {all} slices over",
                     time(longest),

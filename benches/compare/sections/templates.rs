@@ -163,12 +163,16 @@ fn judge(_: &Fixtures, report: &mut Report) {
                     percent(without),
                     time(first_round)
                 );
-                finding(with - without < share, figures)
+                finding(with - without < share, with - without, figures)
             },
         );
         if streams == 100_000 {
             report.target("and under 1 KiB of module memory each", |_| {
-                finding(memory / streams < 1024, bytes(memory / streams))
+                finding(
+                    memory / streams < 1024,
+                    memory / streams,
+                    bytes(memory / streams),
+                )
             });
         }
 
@@ -201,17 +205,18 @@ fn judge(_: &Fixtures, report: &mut Report) {
             |_| {
                 finding(
                     redelivered.max(dead) < Duration::from_secs(1),
+                    redelivered.max(dead),
                     format!("{} and {}", time(redelivered), time(dead)),
                 )
             },
         );
         report.target(
             format!("among {among}, a new group is covered within 1 s"),
-            |_| finding(covered < Duration::from_secs(1), time(covered)),
+            |_| finding(covered < Duration::from_secs(1), covered, time(covered)),
         );
         let longest = Duration::from_micros(stat(&mut client, "longest_slice_cpu_us"));
         report.target(format!("among {among}, no slice is over 5 ms"), |_| {
-            finding(longest < Duration::from_millis(5), time(longest))
+            finding(longest < Duration::from_millis(5), longest, time(longest))
         });
     }
 }

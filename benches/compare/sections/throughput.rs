@@ -69,18 +69,22 @@ fn judge(fixtures: &Fixtures, report: &mut Report) {
             format!("{job}: on an idle server, 2.5 times the pace at cpu-percent 30"),
             |_| {
                 let (ratio, rates) = median(&|round| [round.idle_pace, round.fixed_pace])?;
-                finding(ratio >= 2.5, format!("{} times {rates}", figure(ratio)))
+                finding(
+                    ratio >= 2.5,
+                    ratio,
+                    format!("{} times {rates}", figure(ratio)),
+                )
             },
         );
         for (index, (load, ..)) in LOADS.iter().enumerate() {
             report.target(format!("{job}: 85% of the throughput of {load}"), |_| {
                 let (ratio, rates) =
                     median(&|round| [round.running[index].replies, round.paused[index]])?;
-                finding(ratio >= 0.85, format!("{} {rates}", percent(ratio)))
+                finding(ratio >= 0.85, ratio, format!("{} {rates}", percent(ratio)))
             });
             report.target(format!("{job}: 5% of its idle pace beside {load}"), |_| {
                 let (ratio, rates) = median(&|round| [round.running[index].pace, round.idle_pace])?;
-                finding(ratio >= 0.05, format!("{} {rates}", percent(ratio)))
+                finding(ratio >= 0.05, ratio, format!("{} {rates}", percent(ratio)))
             });
         }
     }

@@ -65,6 +65,7 @@ pub fn judge(pending: u64, report: &mut Report) {
                 );
                 finding(
                     slice <= Duration::from_millis(5) && memory < 16 << 20,
+                    slice,
                     figures,
                 )
             },

@@ -8,7 +8,7 @@ use testkit::{Client, Command, Reply, call, cmd, eventually, now_ms};
 use super::{LEASE_MS, queue, start_with_policy};
 use crate::data::{GROUP, KEY, server_from};
 
-use crate::report::{Report, finding, table};
+use crate::report::{Report, finding, highest, table};
 
 /// Each `COUNT`, and the reads in one turn.
 const BATCHES: [(u64, u64); 3] = [(1, 1000), (10, 500), (100, 100)];
@@ -77,6 +77,7 @@ pub fn judge(leased: u64, report: &mut Report) {
             |_| {
                 finding(
                     served.iter().all(|&ratio| ratio <= 1.2),
+                    highest(served),
                     served.map(figure).join(", "),
                 )
             },

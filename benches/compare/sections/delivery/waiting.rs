@@ -49,6 +49,7 @@ pub fn judge_promptness(pending: u64, report: &mut Report) {
         |_| {
             finding(
                 p99 <= 20,
+                p99,
                 format!("p50 {p50} ms, p99 {p99} ms, worst {worst} ms"),
             )
         },
@@ -111,7 +112,7 @@ pub fn judge_idle_readers(report: &mut Report) {
                 percent(ours - plain),
                 percent(plain)
             );
-            finding(ours - plain < 0.01, figures)
+            finding(ours - plain < 0.01, ours - plain, figures)
         },
     );
 }

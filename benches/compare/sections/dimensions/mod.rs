@@ -206,6 +206,7 @@ fn judge_dimension(dimension: Dimension, usual: u64, report: &mut Report) {
         |_| {
             finding(
                 over == 0,
+                *longest,
                 format!(
                     "{over} of {} over {}; longest {} in {name}",
                     DUTIES.len(),
@@ -224,6 +225,7 @@ fn judge_dimension(dimension: Dimension, usual: u64, report: &mut Report) {
         |_| {
             finding(
                 *growth <= f64::from(FACTOR) * CACHE_ALLOWANCE,
+                *growth,
                 format!("at most {growth:.1} times, in {name}"),
             )
         },
