@@ -1,8 +1,10 @@
 //! Names and payloads, which are any bytes: safe on a terminal, and exact in JSON.
 
+use std::env;
 use std::ffi::OsString;
 use std::fmt::{self, Write};
 use std::os::unix::ffi::OsStringExt;
+use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Serialize, Serializer};
@@ -12,7 +14,11 @@ pub struct Bytes(pub Vec<u8>);
 
 /// False for what a terminal would act on or hide, such as controls and marks of direction.
 pub fn is_printable(letter: char) -> bool {
-    matches!(letter, '"' | '\'' | '\\') || letter.escape_debug().len() == 1
+    match letter.is_ascii() {
+        true => !letter.is_ascii_control(),
+        // After another letter, the library leaves accents and vowel signs as they are.
+        false => String::from_iter(['a', letter]).escape_debug().count() == 2,
+    }
 }
 
 fn escape(bytes: &[u8], keep: impl Fn(char) -> bool) -> String {
@@ -79,9 +85,12 @@ impl Serialize for Bytes {
     }
 }
 
+/// A word of the command line. Its parser cannot see the other options, so it looks for this one itself.
 impl From<OsString> for Bytes {
     fn from(word: OsString) -> Self {
-        Self(word.into_vec())
+        static IS_QUOTED: LazyLock<bool> =
+            LazyLock::new(|| env::args_os().any(|word| word == "--quoted-input"));
+        Self(if *IS_QUOTED { unquote(word) } else { word }.into_vec())
     }
 }
 
@@ -92,7 +101,7 @@ impl From<String> for Bytes {
 }
 
 /// `--quoted-input`: a word in double quotes loses them, and its escapes become bytes.
-pub fn unquote(word: OsString) -> OsString {
+fn unquote(word: OsString) -> OsString {
     let [b'"', inner @ .., b'"'] = word.as_encoded_bytes() else {
         return word;
     };
@@ -134,7 +143,7 @@ mod tests {
 
     #[test]
     fn ordinary_names_are_shown_as_they_are() {
-        for name in ["{eu}:orders", "größe", "注文"] {
+        for name in ["{eu}:orders", "größe", "注文", "हिन्दी", "e\u{301}"] {
             assert_eq!(Bytes(name.into()).to_string(), name);
         }
     }

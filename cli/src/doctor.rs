@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::Outcome;
 use crate::bytes::Bytes;
-use crate::connect::{Address, Dialer, Node, Problem, Request, Site};
+use crate::connect::{Address, Dialer, Node, Problem, Reply, Request, Site};
 use crate::output::Output;
 
 #[derive(clap::Args)]
@@ -22,24 +22,29 @@ struct Report {
     error: Option<String>,
 }
 
-pub fn diagnose(node: &mut Node, key: Option<&Bytes>) -> Result<String, Problem> {
-    let report = node.ask_patiently(&Request::new("STREAM.DOCTOR").words(key))?;
-    Ok(report.text().unwrap_or_default().trim_end().into())
+pub fn request(key: Option<&Bytes>) -> Request {
+    Request::new("STREAM.DOCTOR").words(key)
+}
+
+/// The report without its first line, if that is the hint for `redis-cli`.
+pub fn text_of(reply: &Reply) -> String {
+    let text = reply.text().unwrap_or_default();
+    let lines = text
+        .trim_end()
+        .lines()
+        .skip_while(|line| line.is_empty() || line.contains("Type HELLO 3"));
+    lines.collect::<Vec<_>>().join("\n")
 }
 
 impl Arguments {
     pub fn run(self, dialer: &Dialer, output: Output) -> Result<Outcome> {
         let site = Site::discover(dialer)?;
         let answers = match &self.key {
-            Some(key) => vec![Ok(vec![self.report(&mut site.node_for(key)?)?])],
-            None => site.ask_each(|mut node| {
-                let in_database =
-                    |node: &mut Node, db| node.select(db).and_then(|()| self.report(node));
-                node.databases(dialer.db)?
-                    .into_iter()
-                    .map(|db| in_database(&mut node, db))
-                    .collect()
-            }),
+            Some(key) => vec![Ok(self.reports(site.node_for(key)?, dialer.db)?)],
+            None => {
+                let answers = site.ask_each(|node| self.reports(node, dialer.db));
+                answers.into_iter().chain(site.gap().map(Err)).collect()
+            }
         };
         let failed = |problem: Problem| {
             vec![Report {
@@ -70,14 +75,30 @@ impl Arguments {
         })
     }
 
-    fn report(&self, node: &mut Node) -> Result<Report, Problem> {
-        let report = Some(diagnose(node, self.key.as_ref())?);
-        Ok(Report {
-            node: node.address.clone(),
-            db: Some(node.db),
-            report,
-            error: None,
-        })
+    /// One for each database. With a key, only for those that have it, of which there must be one.
+    fn reports(&self, mut node: Node, db: Option<u64>) -> Result<Vec<Report>, Problem> {
+        let (mut reports, mut absence) = (Vec::new(), None);
+        for db in node.databases(db)? {
+            node.select(db)?;
+            match node.ask_patiently(&request(self.key.as_ref())) {
+                Ok(reply) => reports.push(Report {
+                    node: node.address.clone(),
+                    db: Some(db),
+                    report: Some(text_of(&reply)),
+                    error: None,
+                }),
+                Err(problem)
+                    if problem.is_missing_target()
+                        || problem.code.as_deref() == Some("WRONGTYPE") =>
+                {
+                    absence = Some(problem)
+                }
+                Err(problem) => return Err(problem),
+            }
+        }
+        absence
+            .filter(|_| reports.is_empty())
+            .map_or(Ok(reports), Err)
     }
 }
 

@@ -14,15 +14,13 @@ mod teardown;
 mod top;
 mod units;
 
-use std::env;
-use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 
-use connect::{Dialer, Options};
+use connect::{Dialer, Options, Problem};
 use output::Output;
 
 /// Watch and look after Redis Streams, on servers that have the safestream module.
@@ -77,14 +75,6 @@ enum Outcome {
     Failed = 2,
 }
 
-fn command_line() -> Vec<OsString> {
-    let words: Vec<_> = env::args_os().collect();
-    match words.iter().any(|word| word == "--quoted-input") {
-        true => words.into_iter().map(bytes::unquote).collect(),
-        false => words,
-    }
-}
-
 fn run(arguments: Arguments) -> Result<Outcome> {
     let output = Output::new(arguments.json);
     let dialer = || Dialer::new(&arguments.connection);
@@ -106,15 +96,28 @@ fn run(arguments: Arguments) -> Result<Outcome> {
     }
 }
 
+fn report(error: anyhow::Error) -> Outcome {
+    let cause = error.downcast_ref::<io::Error>().map(io::Error::kind);
+    // A reader such as `head` has had enough.
+    if cause != Some(ErrorKind::BrokenPipe) {
+        output::note(format!("safestream: {error:#}"));
+    }
+    match error.downcast_ref().is_some_and(Problem::is_missing_target) {
+        true => Outcome::Trouble,
+        false => Outcome::Failed,
+    }
+}
+
 fn main() -> ExitCode {
-    let outcome = run(Arguments::parse_from(command_line())).unwrap_or_else(|error| {
-        let cause = error.downcast_ref::<io::Error>().map(io::Error::kind);
-        // A reader such as `head` has had enough.
-        if cause != Some(ErrorKind::BrokenPipe) {
-            output::note(format!("safestream: {error:#}"));
+    let outcome = match Arguments::try_parse() {
+        Ok(arguments) => run(arguments).unwrap_or_else(report),
+        // The message repeats the word that was wrong, which may be a pasted name.
+        Err(mistake) if mistake.use_stderr() => {
+            output::note(mistake.render().to_string().trim_end());
+            Outcome::Failed
         }
-        Outcome::Failed
-    });
+        Err(help) => help.exit(),
+    };
     ExitCode::from(outcome as u8)
 }
 

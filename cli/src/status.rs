@@ -114,6 +114,9 @@ impl Arguments {
             }
             Err(problem) => rows.push(Row::of_problem(problem)),
         }
+        if rows.is_empty() && dialer.has_user() {
+            note("warning: this user sees no group. It sees only the keys that it may read.");
+        }
         rows.sort_by_cached_key(|row| {
             let Figures {
                 del_stall_estimate_ms,
@@ -155,7 +158,13 @@ impl Arguments {
                 Ok::<_, Problem>(true)
             })?;
         }
-        Ok(rows.into_values().collect())
+        let stale = node
+            .has_lost_its_primary()
+            .then(|| Problem::new(&address, "is a replica that has lost its primary"));
+        Ok(rows
+            .into_values()
+            .chain(stale.map(Row::of_problem))
+            .collect())
     }
 }
 

@@ -74,6 +74,18 @@ fn pending(entries: Option<u64>) -> String {
     })
 }
 
+/// The record has only the consumers that hold most, and a healthy one holds little. Where it has none, there are too many to list.
+fn last_seen_ms(node: &mut Node, key: &Bytes, group: Record) -> Option<u64> {
+    group.get("consumers").items().first()?;
+    let consumers = node
+        .ask(&Request::new("XINFO CONSUMERS").words([key, &group.name("group")]))
+        .ok()?;
+    consumers
+        .records()
+        .filter_map(|consumer| consumer.number("idle"))
+        .min()
+}
+
 /// A line for each group in scope, since a live consumer is the best reason to answer no.
 /// A stream that is too wide to survey, or that the user may not read, is described without them.
 fn groups_in_scope(node: &mut Node, key: &Bytes, group: Option<&Bytes>) -> String {
@@ -86,11 +98,7 @@ fn groups_in_scope(node: &mut Node, key: &Bytes, group: Option<&Bytes>) -> Strin
         None => reply.records().collect(),
     };
     let line = |group: &Record| {
-        let last_seen = group
-            .get("consumers")
-            .records()
-            .filter_map(|consumer| consumer.number("idle-ms"))
-            .min();
+        let last_seen = last_seen_ms(node, key, *group);
         format!(
             "\n  group {}: {} pending, {} undelivered, {}{}",
             group.name("group").cut(NAME_BYTES),
@@ -101,7 +109,7 @@ fn groups_in_scope(node: &mut Node, key: &Bytes, group: Option<&Bytes>) -> Strin
                 "consumer",
                 "consumers"
             ),
-            last_seen.map_or(String::new(), |ms| format!(", one seen {} ago", age(ms)))
+            last_seen.map_or(String::new(), |ms| format!(", last seen {} ago", age(ms)))
         )
     };
     let more = groups
@@ -153,9 +161,15 @@ impl Change for Delete {
         named.collect::<Vec<_>>().join(" of ")
     }
 
-    fn describe(&self, node: &mut Node, entries: Option<u64>) -> String {
+    fn describe(&self, node: &mut Node, rehearsal: Record, entries: Option<u64>) -> String {
         let loss = match (&self.group, &self.handover) {
-            (_, Some(heir)) => format!("and hand {} to {heir}", pending(entries)),
+            (_, Some(heir)) => {
+                let orphans = rehearsal.number("orphans-dropped").unwrap_or(0);
+                format!(
+                    "and hand {} to {heir}",
+                    pending(entries.map(|entries| entries.saturating_sub(orphans)))
+                )
+            }
             (Some(_), None) => format!("and drop {}", pending(entries)),
             (None, None) => {
                 let length = node
@@ -209,7 +223,7 @@ impl Change for Purge {
         )
     }
 
-    fn describe(&self, node: &mut Node, entries: Option<u64>) -> String {
+    fn describe(&self, node: &mut Node, _: Record, entries: Option<u64>) -> String {
         format!(
             "drop {} of {}. They will not be delivered again.{}",
             pending(entries),

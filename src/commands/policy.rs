@@ -13,7 +13,7 @@ use crate::policy::{
     require_support, require_usable,
 };
 use crate::rules::Pause;
-use crate::rules::{Book, Policy};
+use crate::rules::{Book, Policy, Stored};
 use crate::stored;
 use crate::stream::Group;
 use crate::work::require_memory;
@@ -45,7 +45,11 @@ pub static DEL: Command = Command {
     name: "stream.policy del",
     summary: "Deletes a group's policy.",
     access: Access::Write,
-    args: &[key("key", KeyUse::Remove), text("group")],
+    args: &[
+        key("key", KeyUse::Remove),
+        text("group"),
+        flag("DRYRUN").optional(),
+    ],
     run: delete,
     ..GET
 };
@@ -74,6 +78,7 @@ pub static PAUSE: Command = Command {
 pub static RESUME: Command = Command {
     name: "stream.policy resume",
     summary: "Ends a policy's pause.",
+    args: &[key("key", KeyUse::Remove), text("group")],
     run: |call| pause(call, Pause::None),
     ..DEL
 };
@@ -206,6 +211,13 @@ fn delete(call: &mut Call) -> Result<Answer> {
         Ok(None) | Err(_) => vec![Right::Acknowledge.on(group.stream.key)],
     };
     call.require(&needs)?;
+    if call.args.has("DRYRUN") {
+        let own = Stored::read(
+            call.host,
+            &Policy::state_key_for(group.stream.key, group.name),
+        );
+        return Ok(Value::from(matches!(own, Ok(Some(Stored::Own(_))) | Err(_))).into());
+    }
     let existed = call.runtime.policies.borrow_mut().delete(group)?;
     if existed {
         log_change(group, "deleted", &call.caller.describe());

@@ -3,7 +3,7 @@
 use super::policy::require_primary;
 use super::{Access, Call, Command};
 use crate::base::error::{Result, refuse};
-use crate::base::grammar::text;
+use crate::base::grammar::{flag, text};
 use crate::base::text::shown;
 use crate::base::value::Value;
 use crate::host::{Answer, Level, pattern_access, require_commands};
@@ -27,7 +27,7 @@ pub static DEL: Command = Command {
     summary: "Deletes a template.",
     complexity: "O(N) in the templates",
     access: Access::Write,
-    args: &[text("name")],
+    args: &[text("name"), flag("DRYRUN").optional()],
     run: delete,
     ..SET
 };
@@ -136,6 +136,8 @@ fn delete(call: &mut Call) -> Result<Answer> {
         return Ok(Value::from(false).into());
     };
     require_rights(call, template)?;
-    store(call, book.without(name), name, "deleted")?;
+    if !call.args.has("DRYRUN") {
+        store(call, book.without(name), name, "deleted")?;
+    }
     Ok(Value::from(true).into())
 }

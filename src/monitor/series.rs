@@ -186,10 +186,7 @@ impl Series {
     }
 
     fn redelivered(&self, ledgers: &Ledgers) -> Option<u64> {
-        let group = self
-            .group
-            .as_deref()
-            .filter(|_| !self.occasional.is_empty())?;
+        let group = self.group.as_deref()?;
         let ledger = ledgers.find_in(self.stream.db, &self.stream.key, group)?;
         Some(ledger.totals.redelivered.get())
     }
@@ -238,8 +235,9 @@ impl Series {
         ledgers: &Ledgers,
         now_ms: u64,
     ) {
-        let redelivered = self
-            .redelivered(ledgers)
+        let redelivered = (!self.occasional.is_empty())
+            .then(|| self.redelivered(ledgers))
+            .flatten()
             .map(|count| ("redelivered", count));
         let dead_lettered = self
             .dead_lettered(directory)

@@ -17,6 +17,18 @@ use crate::units::parse_duration;
 pub struct Wanted {
     pub line: usize,
     pub rules: Rules,
+    /// Each field's line, under the word by which the server's errors name it.
+    field_lines: Vec<(&'static str, usize)>,
+}
+
+impl Wanted {
+    pub fn line_for(&self, refusal: &str) -> usize {
+        let named = self
+            .field_lines
+            .iter()
+            .find(|(word, _)| refusal.split(' ').next() == Some(word));
+        named.map_or(self.line, |(_, line)| *line)
+    }
 }
 
 pub type Wishes = BTreeMap<Subject, Wanted>;
@@ -117,6 +129,13 @@ fn template(entry: &Spanned<Entry>) -> Result<(Subject, Rules), Mistake> {
         &fields.group,
         "a template takes `groups`, a glob; `group` is for a policy",
     )?;
+    for field in [&fields.name, &fields.keys, &fields.groups] {
+        only_if(
+            value(field).is_some_and(|text| !text.is_empty()),
+            field,
+            "this cannot be empty",
+        )?;
+    }
     let name = required(entry, &fields.name, "this template needs a `name`")?;
     let keys = required(
         entry,
@@ -216,31 +235,61 @@ fn rules(entry: &Spanned<Entry>) -> Result<Rules, Mistake> {
     }
 }
 
-fn line_at(text: &str, place: &Range<usize>) -> usize {
+fn field_lines(fields: &Entry, text: &str) -> Vec<(&'static str, usize)> {
+    fn place<T>(field: &Field<T>) -> Option<Range<usize>> {
+        field.as_ref().map(Spanned::span)
+    }
+    let places = [
+        ("key-pattern", place(&fields.keys)),
+        ("group-pattern", place(&fields.groups)),
+        ("RETRY", place(&fields.retry)),
+        ("BACKOFF", place(&fields.backoff)),
+        ("MAXPENDING", place(&fields.max_pending)),
+        ("DLQ", place(&fields.dlq)),
+        ("MAXDELIVERIES", place(&fields.max_deliveries)),
+        ("RATE", place(&fields.rate)),
+        ("REAP", place(&fields.reap)),
+    ];
+    places
+        .into_iter()
+        .filter_map(|(word, place)| Some((word, line_at(text, &place?))))
+        .collect()
+}
+
+fn line_at(text: impl AsRef<[u8]>, place: &Range<usize>) -> usize {
     1 + text
-        .bytes()
+        .as_ref()
+        .iter()
         .take(place.start)
-        .filter(|&byte| byte == b'\n')
+        .filter(|&&byte| byte == b'\n')
         .count()
 }
 
 fn parse(text: &str) -> Result<Wishes, Mistake> {
     let document: Document = toml::from_str(text).map_err(|error| Mistake {
         place: error.span().unwrap_or(0..0),
-        cause: error.message().into(),
+        cause: error.message().replace(
+            "expected u64",
+            "expected a whole number from 0, without quotes",
+        ),
     })?;
     let templates = document
         .template
         .iter()
-        .map(|entry| (entry.span(), template(entry)));
-    let policies = document
-        .policy
-        .iter()
-        .map(|entry| (entry.span(), policy(entry)));
+        .map(|entry| (entry, template(entry)));
+    let policies = document.policy.iter().map(|entry| (entry, policy(entry)));
     let mut wishes = Wishes::new();
-    for (place, parsed) in templates.chain(policies) {
+    for (entry, parsed) in templates.chain(policies) {
+        let (place, field_lines) = (entry.span(), field_lines(entry.get_ref(), text));
         let ((subject, rules), line) = (parsed?, line_at(text, &place));
-        if let Some(earlier) = wishes.insert(subject.clone(), Wanted { line, rules }) {
+        if let Some(earlier) = wishes.insert(
+            subject.clone(),
+            Wanted {
+                line,
+                rules,
+                field_lines,
+            },
+        ) {
             return Err(Mistake {
                 place,
                 cause: format!("{subject} is on line {} already", earlier.line),
@@ -252,9 +301,15 @@ fn parse(text: &str) -> Result<Wishes, Mistake> {
 
 pub fn read(path: &Path) -> Result<Wishes> {
     let name = path.display();
-    let text = fs::read_to_string(path).with_context(|| format!("cannot read {name}"))?;
-    let wishes = parse(&text).map_err(|Mistake { place, cause }| {
-        let line = line_at(&text, &place);
+    let bytes = fs::read(path).with_context(|| format!("cannot read {name}"))?;
+    let text = str::from_utf8(&bytes).map_err(|error| {
+        anyhow!(
+            "{name}, line {}: this is not UTF-8, which TOML requires",
+            line_at(&bytes, &(error.valid_up_to()..bytes.len()))
+        )
+    })?;
+    let wishes = parse(text).map_err(|Mistake { place, cause }| {
+        let line = line_at(text, &place);
         let source: String = text
             .lines()
             .nth(line - 1)

@@ -3,6 +3,7 @@
 mod file;
 mod plan;
 mod rules;
+mod step;
 
 use std::path::PathBuf;
 
@@ -15,8 +16,9 @@ use crate::output::{Output, note};
 use crate::prompt::{Consent, UNCHANGED, confirm, say_on_interrupt};
 use crate::units::counted;
 use file::Wishes;
-use plan::{Plan, Refusal, Step};
+use plan::{Plan, Refusal};
 use rules::Subject;
+use step::Step;
 
 const EXTRAS_SHOWN: usize = 5;
 

@@ -2,26 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
-use serde_json::{Map, Value, json};
-
 use super::file::{Wanted, Wishes};
-use super::rules::{Rules, Settings, Subject};
-use crate::connect::{Address, Node, Problem, Reply, Request};
-use crate::units::count;
+use super::rules::{Rules, Subject};
+use super::step::{Effect, Step};
+use crate::bytes::Bytes;
+use crate::connect::{IS_A_REPLICA, Node, Problem, Reply, Request};
 
 /// The module's limit. Dry runs cannot meet it, because they add nothing.
 const MOST_TEMPLATES: usize = 128;
-
-pub struct Step {
-    pub node: Address,
-    pub subject: Subject,
-    before: Option<Settings>,
-    after: Option<Settings>,
-    /// A template's dry run.
-    effect: Option<Reply>,
-    pub request: Request,
-}
 
 /// Why a node would not take an entry of the file.
 pub struct Refusal {
@@ -74,10 +62,7 @@ impl Plan {
         is_pruning: bool,
     ) -> Result<Self, Problem> {
         if node.is_replica {
-            return Err(Problem::new(
-                &node.address,
-                "is a replica; give the address of its primary or of a Sentinel",
-            ));
+            return Err(Problem::new(&node.address, IS_A_REPLICA));
         }
         let (current, mut plan) = (current_rules(node)?, Self::default());
         let subjects: BTreeSet<_> = current.keys().chain(wishes.keys()).collect();
@@ -98,18 +83,46 @@ impl Plan {
             .filter(|(subject, _)| !wishes.contains_key(subject))
         {
             match is_pruning {
-                true => plan.steps.push(Step {
-                    node: node.address.clone(),
-                    subject: subject.clone(),
-                    before: Some(rules.settings()),
-                    after: None,
-                    effect: None,
-                    request: subject.request("DEL"),
-                }),
+                true => plan.add_removal(node, subject, rules)?,
                 false => plan.extras.push(subject.clone()),
             }
         }
+        let is_kept = |subject: &&&Subject| {
+            matches!(subject, Subject::Template { .. })
+                && (!is_pruning || wishes.contains_key(subject))
+        };
+        let heirs: Vec<_> = subjects.iter().filter(is_kept).collect();
+        for step in plan.steps.iter_mut().filter(|step| step.releases_groups()) {
+            step.heirs = heirs
+                .iter()
+                .filter(|heir| ***heir != &step.subject)
+                .map(ToString::to_string)
+                .collect();
+        }
         Ok(plan)
+    }
+
+    fn add_removal(
+        &mut self,
+        node: &mut Node,
+        subject: &Subject,
+        rules: &Rules,
+    ) -> Result<(), Problem> {
+        let step = Step::new(
+            &node.address,
+            subject,
+            [Some(rules.settings()), None],
+            subject.request("DEL"),
+        );
+        node.ask_patiently(&step.request.clone().word("DRYRUN"))
+            .map_err(|problem| {
+                Problem::new(
+                    &problem.node,
+                    format!("cannot remove {subject}: {}", problem.cause),
+                )
+            })?;
+        self.steps.push(step);
+        Ok(())
     }
 
     fn add_setting(
@@ -126,22 +139,26 @@ impl Plan {
         if before == after {
             return Ok(());
         }
-        let (request, subject) = (wanted.rules.request(subject), subject.clone());
-        match node.ask_patiently(&request.clone().word("DRYRUN")) {
-            Ok(answer) => {
-                let effect = matches!(subject, Subject::Template { .. }).then_some(answer);
-                self.steps.push(Step {
-                    node: node.address.clone(),
-                    subject,
-                    before,
-                    after,
-                    effect,
-                    request,
-                });
+        let mut step = Step::new(
+            &node.address,
+            subject,
+            [before, after],
+            wanted.rules.request(subject),
+        );
+        let effect = node
+            .ask_patiently(&step.request.clone().word("DRYRUN"))
+            .and_then(|answer| match subject {
+                Subject::Template { .. } => Ok(figures_of(&answer)),
+                Subject::Policy { key, .. } => trim_effect(node, key, &wanted.rules),
+            });
+        match effect {
+            Ok(effect) => {
+                step.effect = effect;
+                self.steps.push(step);
             }
             Err(problem) if problem.is_refusal() => self.refusals.push(Refusal {
-                line: wanted.line,
-                subject,
+                line: wanted.line_for(&problem.cause),
+                subject: subject.clone(),
                 problem,
             }),
             Err(problem) => return Err(problem),
@@ -150,80 +167,30 @@ impl Plan {
     }
 }
 
-impl Step {
-    fn action(&self) -> (&'static str, char) {
-        match (&self.before, &self.after) {
-            (None, _) => ("add", '+'),
-            (_, None) => ("remove", '-'),
-            _ => ("change", '~'),
-        }
-    }
-
-    /// The figures of a template's dry run that are not zero.
-    fn effects(&self) -> Vec<String> {
-        let labels = [
-            ("groups", "groups covered"),
-            ("streams-without-groups", "streams without groups covered"),
-            ("would-redeliver", "entries redelivered"),
-            ("would-skip", "old pending entries left alone"),
-            ("would-dead-letter", "entries dead-lettered"),
-            ("would-reap", "consumers removed"),
-            ("would-trim", "entries trimmed"),
-            ("unusable-queues", "groups whose queue cannot be used"),
-            ("not-examined", "streams not examined"),
-        ];
-        let figure = |(field, label)| {
-            let number = self.effect.as_ref()?.record().number(field)?;
-            (number > 0 || field == "groups").then(|| format!("{label}: {}", count(number)))
-        };
-        labels.into_iter().filter_map(figure).collect()
-    }
-
-    pub fn diff(&self) -> String {
-        let empty = Settings::new();
-        let [before, after] =
-            [&self.before, &self.after].map(|settings| settings.as_ref().unwrap_or(&empty));
-        let names: BTreeSet<_> = before.keys().chain(after.keys()).collect();
-        let changed =
-            names
-                .into_iter()
-                .filter_map(|name| match (before.get(name), after.get(name)) {
-                    (Some(old), Some(new)) => {
-                        (old != new).then(|| format!("    ~ {name} = {old} -> {new}"))
-                    }
-                    (Some(old), None) => Some(format!("    - {name} = {old}")),
-                    (None, new) => Some(format!("    + {name} = {}", new?)),
-                });
-        let heading = format!("{} {} on {}", self.action().1, self.subject, self.node);
-        let effects = self
-            .effects()
-            .into_iter()
-            .map(|effect| format!("    {effect}"));
-        [heading]
-            .into_iter()
-            .chain(changed)
-            .chain(effects)
-            .collect::<Vec<_>>()
-            .join("\n")
-    }
+fn figures_of(dry_run: &Reply) -> Effect {
+    dry_run
+        .pairs()
+        .filter_map(|(name, value)| Some((name.as_prose(), value.number()?)))
+        .collect()
 }
 
-impl Serialize for Step {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (template, key, group) = match &self.subject {
-            Subject::Template { name } => (Some(name), None, None),
-            Subject::Policy { key, group } => (None, Some(key), Some(group)),
-        };
-        let effect = self.effect.as_ref().map(|effect| {
-            let fields = effect.record().to_json().into_iter();
-            fields
-                .filter(|(_, value)| value.is_number())
-                .collect::<Map<String, Value>>()
-        });
-        json!({
-            "node": self.node, "action": self.action().0, "template": template, "key": key, "group": group,
-            "before": self.before, "after": self.after, "effect": effect,
-        })
-        .serialize(serializer)
+/// Empty if the count is refused, which does not make the rule itself wrong.
+fn trim_effect(node: &mut Node, key: &Bytes, rules: &Rules) -> Result<Effect, Problem> {
+    let request = Request::new("STREAM.TRIM")
+        .word(key)
+        .option("MAXLEN", rules.max_length)
+        .option("MAXAGE", rules.max_age);
+    match rules
+        .trim
+        .then(|| node.ask_patiently(&request.words(["DRYRUN", "WAIT"])))
+    {
+        Some(Ok(job)) => Ok(job
+            .record()
+            .number("affected")
+            .map(|entries| ("would-trim".into(), entries))
+            .into_iter()
+            .collect()),
+        Some(Err(problem)) if !problem.is_refusal() => Err(problem),
+        _ => Ok(Effect::new()),
     }
 }

@@ -124,7 +124,7 @@ fn login(options: &Options, of_url: Login) -> Result<Login> {
     .or(of_url.password)
     .or(env::var_os("REDISCLI_AUTH")
         .filter(|value| !value.is_empty())
-        .map(Bytes::from));
+        .map(|value| Bytes(value.into_encoded_bytes())));
     Ok(match (options.user.clone(), of_url.user, password) {
         // As for `redis-cli`, `redis://secret@host` gives a password.
         (user, only_word @ Some(_), None) => Login {
@@ -213,6 +213,10 @@ impl Dialer {
             },
             tls: is_tls.then_some(tls),
         })
+    }
+
+    pub fn has_user(&self) -> bool {
+        self.login.user.is_some()
     }
 
     pub(super) fn uses_tls(&self) -> bool {

@@ -1,70 +1,19 @@
-//! One connection, and the reasons for which a node cannot be asked.
+//! One connection.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::Duration;
-use std::{error, fmt};
 
-use redis::{Connection, ConnectionLike, RedisError, Value};
+use redis::{Connection, ConnectionLike, Value};
 
 use super::dialer::Login;
-use super::{Address, Dialer, Reply, Request};
+use super::{Address, Dialer, Problem, Reply, Request};
+use crate::output::note;
 
 /// As `MODULE LIST` shows it: 0.2.0 brought `STREAM.OVERVIEW` and the paged audit.
 const OLDEST_MODULE: u64 = 200;
 /// For a command that reads a whole database or queue in slices before it answers.
 const PATIENCE: Duration = Duration::from_secs(3600);
-
-#[derive(Clone, Debug)]
-pub struct Problem {
-    pub node: Address,
-    pub cause: String,
-    /// The first word of the node's error. `None` if the trouble was not an error reply.
-    pub code: Option<String>,
-}
-
-impl Problem {
-    pub fn new(node: &Address, cause: impl Into<String>) -> Self {
-        Self {
-            node: node.clone(),
-            cause: cause.into(),
-            code: None,
-        }
-    }
-
-    pub fn is_refusal(&self) -> bool {
-        self.code.is_some()
-    }
-
-    fn refused(node: &Address, code: &str, detail: &str) -> Self {
-        let cause = match code {
-            "NOPERM" => format!("forbidden: {detail}"),
-            "NOAUTH" => "needs a password: set REDISCLI_AUTH, or pass -a or --askpass".into(),
-            "WRONGPASS" => format!("refuses the login: {detail}"),
-            "MOVED" | "ASK" => "the key's slot is moving to another node; try again".into(),
-            "READONLY" => "is a replica; give the address of its primary or of a Sentinel".into(),
-            "ERR" => detail.into(),
-            _ => format!("{code} {detail}"),
-        };
-        Self {
-            code: Some(code.into()),
-            ..Self::new(node, cause)
-        }
-    }
-
-    fn lost(node: &Address, error: &RedisError) -> Self {
-        match error.is_timeout() {
-            true => Self::new(node, "does not answer in time"),
-            false => Self::new(node, format!("does not answer: {error}")),
-        }
-    }
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}: {}", self.node, self.cause)
-    }
-}
-
-impl error::Error for Problem {}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -181,7 +130,17 @@ impl Node {
     /// For a command whose time grows with the data.
     pub fn ask_patiently(&mut self, request: &Request) -> Result<Reply, Problem> {
         self.set_timeout(PATIENCE.max(self.timeout))?;
+        let (address, timeout, (answered, waiting)) =
+            (self.address.clone(), self.timeout, mpsc::channel::<()>());
+        thread::spawn(move || {
+            if waiting.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout) {
+                note(format!(
+                    "Still waiting for {address}, which has much to read, is paused, or hangs."
+                ));
+            }
+        });
         let reply = self.ask(request);
+        drop(answered);
         self.set_timeout(self.timeout)?;
         reply
     }
@@ -261,11 +220,33 @@ impl Node {
                     .collect())
             }
             // `INFO` is in `@dangerous`, which many users lack.
-            Err(problem) if problem.is_refusal() => {
-                Ok((0..).take_while(|&db| self.select(db).is_ok()).collect())
-            }
+            Err(problem) if problem.is_forbidden() => self.selectable_databases(),
             Err(problem) => Err(problem),
         }
+    }
+
+    fn selectable_databases(&mut self) -> Result<Vec<u64>, Problem> {
+        let mut found = vec![0];
+        loop {
+            match self.select(found.len() as u64) {
+                Ok(()) => found.push(self.db),
+                Err(problem) if problem.is_forbidden() && self.mode != Mode::Cluster => {
+                    let cause = "forbidden: finding the databases takes INFO or SELECT; grant one, or choose a database with -n";
+                    return Err(Problem::new(&self.address, cause));
+                }
+                Err(problem) if problem.is_refusal() => return Ok(found),
+                Err(problem) => return Err(problem),
+            }
+        }
+    }
+
+    /// Such a replica has old data, or none. False if the user may not ask.
+    pub fn has_lost_its_primary(&mut self) -> bool {
+        let info = self
+            .is_replica
+            .then(|| self.ask(&Request::new("INFO replication")).ok()?.text());
+        info.flatten()
+            .is_some_and(|info| info.contains("master_link_status:down"))
     }
 }
 

@@ -26,7 +26,7 @@ pub struct Filter {
     #[arg(long)]
     group: Option<Bytes>,
     #[command(flatten)]
-    period: Period,
+    pub period: Period,
 }
 
 impl Filter {

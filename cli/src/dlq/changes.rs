@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::period::{self, Period};
 use crate::bytes::Bytes;
-use crate::connect::{Node, Problem, Request};
+use crate::connect::{Node, Problem, Record, Request};
 use crate::jobs::{Change, Manner};
 use crate::units::counted;
 
@@ -24,7 +24,7 @@ pub struct Records {
     #[arg(long = "id", group = "which", value_name = "ID", value_delimiter = ',', value_parser = period::id)]
     ids: Vec<String>,
     #[command(flatten)]
-    period: Period,
+    pub period: Period,
 }
 
 impl Records {
@@ -121,7 +121,7 @@ impl Change for Redrive {
         format!("group {} of stream {}", self.group, self.key)
     }
 
-    fn describe(&self, _: &mut Node, entries: Option<u64>) -> String {
+    fn describe(&self, _: &mut Node, rehearsal: Record, entries: Option<u64>) -> String {
         let receiver = match &self.to {
             Some(consumer) => format!("consumer {consumer} of {}", self.target()),
             None if self.fanout => format!("every group of stream {}", self.key),
@@ -132,9 +132,17 @@ impl Change for Redrive {
         } else {
             "remove them from"
         };
+        // A dry run skips at once where the job would wait.
+        let waiting = rehearsal
+            .get("skipped-because")
+            .record()
+            .number("other-groups");
+        let most =
+            (entries.unwrap_or(0) + waiting.unwrap_or(0)).min(self.count.unwrap_or(u64::MAX));
+        let proviso = waiting.map_or("", |_| " It waits for the stream's other groups to catch up, and skips as below only if they do not.");
         format!(
-            "send {} to {receiver}, and {fate} {}.",
-            letters(entries),
+            "send {} to {receiver}, and {fate} {}.{proviso}",
+            letters(Some(most)),
             self.queue
         )
     }
@@ -150,7 +158,7 @@ impl Change for Discard {
         format!("queue {}", self.queue)
     }
 
-    fn describe(&self, _: &mut Node, entries: Option<u64>) -> String {
+    fn describe(&self, _: &mut Node, _: Record, entries: Option<u64>) -> String {
         format!("remove {} from {} for good.", letters(entries), self.queue)
     }
 }

@@ -11,8 +11,8 @@ use anyhow::Result;
 
 use crate::Outcome;
 use crate::bytes::Bytes;
-use crate::connect::{Dialer, Site};
-use crate::output::Output;
+use crate::connect::{Dialer, Request, Site};
+use crate::output::{Output, note};
 use browse::Filter;
 use changes::{Discard, Redrive};
 
@@ -59,7 +59,25 @@ impl Command {
         | Self::Export { queue, .. }
         | Self::Redrive(Redrive { queue, .. })
         | Self::Discard(Discard { queue, .. })) = &self;
+        match &self {
+            Self::List { filter, .. } | Self::Export { filter, .. } => filter.period.check()?,
+            Self::Redrive(Redrive { records, .. }) | Self::Discard(Discard { records, .. }) => {
+                records.period.check()?
+            }
+            Self::Show { .. } | Self::Stats { .. } => {}
+        }
         let mut node = Site::discover(dialer)?.node_for(queue)?;
+        // The module takes a missing queue for an empty one, so a mistyped name would export as nothing and succeed.
+        if node
+            .ask(&Request::new("EXISTS").word(queue))
+            .is_ok_and(|found| found.number() == Some(0))
+        {
+            note(format!(
+                "There is no queue {queue} in db {} of {}. A queue is made by its first dead letter.",
+                node.db, node.address
+            ));
+            return Ok(Outcome::Trouble);
+        }
         match self {
             Self::List {
                 queue,

@@ -2,6 +2,8 @@
 
 use std::time::SystemTime;
 
+use anyhow::{Result, ensure};
+
 use crate::connect::Request;
 use crate::units::{parse_duration, unix_ms};
 
@@ -20,6 +22,17 @@ impl Period {
     pub fn end_at(&mut self, id: Option<String>) {
         self.since.take_if(|_| id.is_none());
         self.until = id.or(Some("0-0".into()));
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let ms = |bound: &Option<String>| bound.as_ref()?.split('-').next()?.parse::<u64>().ok();
+        ensure!(
+            ms(&self.since)
+                .zip(ms(&self.until))
+                .is_none_or(|(since, until)| since <= until),
+            "--since is later than --until"
+        );
+        Ok(())
     }
 
     pub fn limit(&self, request: Request) -> Request {

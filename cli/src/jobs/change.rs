@@ -5,9 +5,9 @@ use anyhow::{Result, bail};
 use super::Job;
 use super::follow::{follow, watch};
 use crate::Outcome;
-use crate::connect::{Dialer, Node, Request};
+use crate::connect::{Dialer, Node, Record, Request};
 use crate::output::{Output, note};
-use crate::prompt::{Consent, UNCHANGED, confirm, on_interrupt, say_on_interrupt};
+use crate::prompt::{Consent, UNCHANGED, confirm, say_on_interrupt};
 
 #[derive(clap::Args)]
 pub struct Manner {
@@ -24,8 +24,8 @@ pub trait Change {
     fn takes_all(&self) -> bool {
         false
     }
-    /// What would happen, given how many entries it concerns.
-    fn describe(&self, node: &mut Node, entries: Option<u64>) -> String;
+    /// What would happen, given the dry run's record and how many entries it found.
+    fn describe(&self, node: &mut Node, rehearsal: Record, entries: Option<u64>) -> String;
     /// The target, for when it does not exist.
     fn target(&self) -> String;
 
@@ -69,7 +69,7 @@ impl Manner {
             else {
                 return missing(&node);
             };
-            let effect = change.describe(&mut node, entries);
+            let effect = change.describe(&mut node, rehearsal.record(), entries);
             let heading = format!("In db {} of {}, this would {effect}", node.db, node.address);
             let preview = [vec![heading], rehearsal.remarks()].concat().join("\n");
             if self.consent.dry_run {
@@ -121,12 +121,11 @@ fn rehearse(
         return Ok(Some((job, total)));
     }
     let (dialer, running) = (dialer.clone(), job.clone());
-    on_interrupt(move || {
+    let job = follow(node, job, move || {
         note(format!("\nThis was only the dry run. {UNCHANGED}"));
         let _ = Node::open(&dialer, &running.node)
             .and_then(|mut node| running.send(&mut node, "CANCEL"));
-    });
-    let job = follow(node, job)?;
+    })?;
     if job.state() != "done" {
         bail!(
             "the dry run ended {}. {UNCHANGED}\n{}",

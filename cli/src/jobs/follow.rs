@@ -4,21 +4,31 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::Job;
 use crate::bytes::safe;
 use crate::connect::Node;
-use crate::prompt::say_on_interrupt;
+use crate::output::note;
+use crate::prompt::on_interrupt;
 
 /// Asking, unlike `STREAM.JOB WAIT`, works on a server that has reached `max-waiters`.
 const ASK_EVERY: Duration = Duration::from_millis(100);
 
-/// The bar is drawn only on a terminal.
-pub fn follow(node: &mut Node, mut job: Job) -> Result<Job> {
+/// The bar is drawn only on a terminal. `farewell` is for Ctrl-C.
+pub fn follow(
+    node: &mut Node,
+    mut job: Job,
+    farewell: impl FnOnce() + Send + 'static,
+) -> Result<Job> {
     let style =
         ProgressStyle::with_template("[{bar:30}] {percent}%  {human_pos}/{human_len}  {msg}")?;
     let bar = ProgressBar::new(0).with_style(style.progress_chars("=> "));
+    let shared = bar.clone();
+    on_interrupt(move || {
+        shared.set_draw_target(ProgressDrawTarget::hidden());
+        farewell();
+    });
     while !job.has_ended() {
         let examined = job.record().number("examined").unwrap_or(0);
         bar.set_length(job.record().number("total").unwrap_or(0).max(examined));
@@ -37,11 +47,11 @@ pub fn watch(node: &mut Node, job: Job) -> Result<Job> {
     let how_to = format!(
         "With the same connection options:\n  safestream jobs watch {id}\n  safestream jobs cancel {id}"
     );
-    say_on_interrupt(format!(
-        "Job {id} goes on at {} without this program. {how_to}",
+    let goes_on = format!(
+        "\nJob {id} goes on at {} without this program. {how_to}",
         job.node
-    ));
-    follow(node, job).map_err(|error| {
+    );
+    follow(node, job, || note(goes_on)).map_err(|error| {
         anyhow!("{error}\nJob {id} was not stopped, and carries on after a restart or a failover. {how_to}")
     })
 }

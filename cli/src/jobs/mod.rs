@@ -7,7 +7,7 @@ mod job;
 pub use change::{Change, Manner};
 pub use job::Job;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use crate::Outcome;
 use crate::connect::{Dialer, Problem, Request, Site};
@@ -42,15 +42,18 @@ impl Arguments {
         problems
             .iter()
             .for_each(|problem| note(format!("UNAVAILABLE: {problem}")));
+        let doubt = if problems.is_empty() {
+            Outcome::Fine
+        } else {
+            Outcome::Failed
+        };
         let (id, verb) = match self.command.unwrap_or(Command::List) {
             Command::List => {
                 jobs.retain(|job| dialer.db.is_none() || job.record().number("db") == dialer.db);
-                print(&jobs, output)?;
-                return Ok(if problems.is_empty() {
-                    Outcome::Fine
-                } else {
-                    Outcome::Failed
-                });
+                if output.is_json || problems.is_empty() || !jobs.is_empty() {
+                    print(&jobs, output)?;
+                }
+                return Ok(Outcome::Fine.max(doubt));
             }
             Command::Watch { id } => (id, None),
             Command::Pause { id } => (id, Some("PAUSE")),
@@ -58,7 +61,8 @@ impl Arguments {
             Command::Cancel { id } => (id, Some("CANCEL")),
         };
         let Some(job) = jobs.into_iter().find(|job| job.id() == id) else {
-            bail!("no node that answered knows a job {id:?}");
+            note(format!("No node that answered knows a job {id:?}."));
+            return Ok(Outcome::Trouble.max(doubt));
         };
         let mut node = site.open(&job.node)?;
         match verb {

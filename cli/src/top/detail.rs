@@ -9,7 +9,7 @@ use super::sampler::GroupId;
 use crate::bytes::Bytes;
 use crate::connect::{Node, Problem, Request, Site};
 use crate::dlq::Letter;
-use crate::doctor::diagnose;
+use crate::doctor;
 use crate::units::{age, count};
 
 const CONSUMERS_SHOWN: u64 = 10;
@@ -83,8 +83,8 @@ fn load(node: &mut Node, id: &GroupId, dlq: Option<&Bytes>) -> Vec<Section> {
         ),
     };
     let consumers = section("Consumers", consumers(node, id));
-    let report = diagnose(node, Some(&id.stream.key))
-        .map(|report| report.lines().map(String::from).collect());
+    let report = node.ask(&doctor::request(Some(&id.stream.key)));
+    let report = report.map(|reply| doctor::text_of(&reply).lines().map(String::from).collect());
     vec![consumers, letters, section("Diagnosis", report)]
 }
 

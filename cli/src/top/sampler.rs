@@ -52,6 +52,9 @@ pub struct Group {
     pub pending_history: History<u64>,
     #[serde(skip)]
     reading: Option<Reading>,
+    /// When it was last known to exist.
+    #[serde(skip)]
+    seen: Instant,
     /// From the latest overview, for the next reading.
     #[serde(skip)]
     counters: (Option<u64>, u64),
@@ -64,6 +67,7 @@ impl Group {
     }
 
     fn updated(id: GroupId, row: Record, known: Option<Self>) -> Self {
+        let seen = known.as_ref().map_or(Instant::now(), |known| known.seen);
         let (rates, rate_history, pending_history, reading) = known
             .map(|known| {
                 (
@@ -92,6 +96,7 @@ impl Group {
             rate_history,
             pending_history,
             reading,
+            seen,
         }
     }
 
@@ -118,6 +123,7 @@ impl Group {
             dead_lettered: self.counters.1,
         };
         self.rates = earlier.map_or(Rates::default(), |earlier| Rates::between(&earlier, &later));
+        self.seen = later.at;
         (self.pending, self.reading) = (Some(later.pending), Some(later));
     }
 }
@@ -141,6 +147,11 @@ pub struct Sampler {
 fn cost_of(reply: &Reply) -> Duration {
     let (bytes, values) = reply.size();
     Duration::from_nanos((3000 + 2 * bytes + 150 * values) as u64)
+}
+
+fn has_gone(problem: &Problem) -> bool {
+    problem.is_missing_target()
+        || matches!(problem.code.as_deref(), Some("WRONGTYPE" | "MOVED" | "ASK"))
 }
 
 fn caveats(overview: Record) -> Vec<String> {
@@ -195,23 +206,27 @@ impl Sampler {
         }
         let mut caveats = caveats(overview.record());
         let due = self.due(listed, on_screen);
+        let refusal = self.read_streams(node, &due)?;
         caveats.extend(
-            self.read_streams(node, &due)?
+            refusal
+                .iter()
                 .map(|refusal| format!("has no rates: {}", refusal.cause)),
         );
-        // The monitor lists a deleted group until its next pass, but `XINFO` no longer does.
-        self.groups.retain(|id, group| {
-            let last_read = self.streams.get(&id.stream).map(|(at, _)| *at);
-            last_read
-                .zip(group.reading.as_ref())
-                .is_none_or(|(at, reading)| reading.at >= at)
-        });
         for group in self.groups.values_mut() {
+            if refusal.is_some() {
+                group.rates = Rates::default();
+            }
             group.rate_history.push(group.rates);
             group.pending_history.push(group.pending.unwrap_or(0));
         }
+        // The monitor lists a deleted group until its next pass, but `XINFO` no longer does.
+        let exists = |group: &&Group| {
+            self.streams
+                .get(&group.id.stream)
+                .is_none_or(|(read, _)| group.seen >= *read)
+        };
         Ok(Snapshot {
-            groups: self.groups.values().cloned().collect(),
+            groups: self.groups.values().filter(exists).cloned().collect(),
             caveats,
         })
     }
@@ -242,7 +257,7 @@ impl Sampler {
         listed
     }
 
-    /// Answers why the user may not read them, if so.
+    /// Answers why they cannot be read, if so.
     fn read_streams(
         &mut self,
         node: &mut Node,
@@ -261,12 +276,9 @@ impl Sampler {
             for (id, pair) in batch.iter().zip(replies.chunks(2)) {
                 match pair {
                     [Ok(stream), Ok(groups)] => spent += self.note(id, stream, groups),
-                    [Err(problem), _] | [_, Err(problem)]
-                        if problem.code.as_deref() == Some("NOPERM") =>
-                    {
+                    [Err(problem), _] | [_, Err(problem)] if !has_gone(problem) => {
                         return Ok(Some(problem.clone()));
                     }
-                    // It has gone or moved since the monitor saw it.
                     _ => spent += self.note(id, &Reply::Nil, &Reply::Nil),
                 }
             }

@@ -54,7 +54,7 @@ fn the_sample_sets_what_it_says_however_it_was_saved_and_then_has_no_more_to_do(
     if !client.is_at_least(7, 0) {
         apply(&server, SAMPLE, "--yes")
             .exits(2)
-            .says(&["line 4", "7.0", "Nothing was changed"]);
+            .says(&["line 8", "7.0", "Nothing was changed"]);
         return;
     }
     apply(&server, SAMPLE, "--yes")
@@ -169,10 +169,11 @@ fn a_mistake_names_its_line_and_changes_nothing() {
         (
             "max-deliveries = 5",
             "max-deliveries = 0",
-            2,
+            6,
             "MAXDELIVERIES",
         ),
-        ("keys = \"*\"", "keys = \"[a\"", 2, "[class]"),
+        ("keys = \"*\"", "keys = \"[a\"", 4, "[class]"),
+        ("\"all\"", "\"\"", 3, "empty"),
     ] {
         let place = format!("rules.toml, line {line}:");
         apply(&server, &PLAIN.replace(right, wrong), "--yes")
@@ -182,6 +183,13 @@ fn a_mistake_names_its_line_and_changes_nothing() {
     apply(&server, "# nothing\n", "--prune --yes")
         .exits(2)
         .says(&["has no [[template]]"]);
+    fs::write(server.dir().join("latin.toml"), b"\n# gr\xf6\xdfe\n").expect("the file is written");
+    on(
+        &server,
+        &format!("apply {}/latin.toml", server.dir().display()),
+    )
+    .exits(2)
+    .says(&["line 2", "UTF-8"]);
     let many: String = (0..129)
         .map(|n| format!("[[template]]\nname = \"{n}\"\nkeys = \"*\"\nalert = 1\n"))
         .collect();
@@ -213,4 +221,37 @@ fn in_a_cluster_every_primary_gets_the_templates_or_none_does() {
         .exits(2)
         .says(&["does not answer", "Nothing was changed"]);
     assert!(cluster.nodes[..2].iter().all(|node| templates(node) == 5));
+}
+
+#[test]
+fn the_preview_counts_a_trim_and_warns_where_a_removal_hands_groups_to_a_template() {
+    let server = with_streams();
+    let mut client = server.client();
+    client.pipeline([
+        "XGROUP CREATE done g 0 MKSTREAM",
+        "XADD done * f v",
+        "XREADGROUP GROUP g c NOACK STREAMS done >",
+        "STREAM.POLICY SET done g ALERT 5",
+    ]);
+    let own = "[[policy]]\nkey = \"done\"\ngroup = \"g\"\ntrim = true";
+    let preview = apply(&server, own, "--dry-run").exits(0);
+    assert!(
+        !preview
+            .says(&["entries trimmed: 1"])
+            .out
+            .contains("CAUTION")
+    );
+    let template = "[[template]]\nname = \"new\"\nkeys = \"done\"\ntrim = true";
+    apply(&server, template, "--prune --dry-run")
+        .exits(0)
+        .says(&["own policy: 1", "CAUTION", "under template new"]);
+
+    if client.has_acl_checks() {
+        client.run("ACL SETUSER deploy on nopass ~* &* +@all -stream.policy|del");
+        let before = writes(&server);
+        apply(&server, template, "--prune --yes --user deploy")
+            .exits(2)
+            .says(&["cannot remove policy done g", "Nothing was changed"]);
+        assert_eq!(writes(&server), before);
+    }
 }

@@ -1,7 +1,7 @@
 //! `delete`, `purge` and `jobs`.
 
-use testkit::fixture::{self, INCIDENT_GROUP};
-use testkit::{Cluster, Server, eventually};
+use testkit::fixture::{self, Entry, Group, INCIDENT_GROUP, Pending, Stream};
+use testkit::{Cluster, Id, Server, eventually, now_ms};
 
 use crate::support::terminal::Terminal;
 use crate::support::{PROGRAM, fill, on, pending, writes};
@@ -144,7 +144,7 @@ fn ctrl_c_says_that_the_job_goes_on_and_jobs_steers_it() {
     }
     assert_eq!(watcher.exit_code(), 1);
     on(&server, "jobs cancel unknown")
-        .exits(2)
+        .exits(1)
         .says(&["unknown"]);
 }
 
@@ -196,4 +196,31 @@ fn in_a_cluster_a_command_finds_its_keys_node() {
             .map(Vec::len),
         Some(3)
     );
+}
+
+#[test]
+fn the_preview_knows_of_a_live_consumer_that_holds_nothing_and_of_orphans() {
+    let server = Server::start();
+    let mut client = server.client();
+    let dead = Group::new("g")
+        .consumers("dead-", 12, now_ms() - 3 * 3_600_000)
+        .pending(120, |index| Pending {
+            id: Id::new(index + 1, 0),
+            owner: index as usize % 12,
+            delivered_ms: 1,
+            deliveries: 1,
+        });
+    let entries =
+        Stream::new().entries(72, |index| Entry::new(Id::new(index + 49, 0), [("f", "v")]));
+    entries.group(dead).restore(&mut client, "s");
+    on(&server, "delete s --dry-run")
+        .exits(0)
+        .says(&["last seen 3h ago"]);
+    client.run("XGROUP CREATECONSUMER s g live");
+    let preview = on(
+        &server,
+        "delete s --group g --consumer dead-0 --handover live --dry-run",
+    )
+    .exits(0);
+    preview.says(&["hand 6 pending entries", "orphans dropped: 4", "s ago"]);
 }

@@ -131,7 +131,7 @@ fn a_user_with_the_documented_rights_sees_its_own_keys_in_every_database() {
     client.run("SELECT 9");
     fill(&mut client, "app:s", 1);
     fill(&mut client, "secret", 1);
-    client.run("ACL SETUSER app on nopass ~app:* +select +cluster|nodes +xinfo +xrange +xlen");
+    client.run("ACL SETUSER app on nopass ~app:* +select +cluster|nodes +xinfo +xrange +exists");
     client
         .run("ACL SETUSER app +stream.audit +stream.overview +stream.doctor +stream.pendingstats");
     if !client.has_acl_checks() {

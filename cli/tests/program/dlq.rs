@@ -148,7 +148,12 @@ fn redrive_and_discard_take_the_chosen_records_after_a_yes() {
     on(&server, "dlq discard q --yes").exits(2).says(&["--all"]);
     on(&server, "dlq discard typo --all")
         .exits(1)
-        .says(&["0 dead letters", "warning"]);
+        .says(&["no queue typo"]);
+    on(&server, "dlq export typo").exits(1);
+    on(&server, "dlq redrive q s typo --all").exits(1);
+    on(&server, "dlq discard q --all --since 1m --until 1h")
+        .exits(2)
+        .says(&["--since is later"]);
     assert_eq!(writes(&server), before);
 
     on(
@@ -172,6 +177,7 @@ fn redrive_and_discard_take_the_chosen_records_after_a_yes() {
 fn a_yes_does_not_cover_letters_that_came_after_the_question() {
     for shown in [0, 4] {
         let (server, mut client, _) = with_letters(shown);
+        client.run("XGROUP CREATE q pager $ MKSTREAM");
         let mut child = on(&server, "dlq discard q --all").spawn();
         let mut messages = BufReader::new(child.stderr.take().expect("a pipe")).lines();
         let preview = messages.next().expect("a line").expect("text");
@@ -185,4 +191,13 @@ fn a_yes_does_not_cover_letters_that_came_after_the_question() {
         assert_eq!(client.run("XLEN q"), 1);
         assert_eq!(client.run("XRANGE q - +")[0][0].text(), late);
     }
+}
+
+#[test]
+fn the_preview_counts_the_letters_that_would_wait_for_another_group() {
+    let (server, mut client, _) = with_letters(5);
+    client.run("XGROUP CREATE s behind 0");
+    on(&server, "dlq redrive q s g --all --only --dry-run")
+        .exits(0)
+        .says(&["send 5 dead letters", "waits for"]);
 }

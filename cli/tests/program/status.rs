@@ -70,6 +70,11 @@ fn it_lists_every_database_worst_first_and_exits_by_the_findings() {
         ["small"]
     );
     on(&server, "doctor").exits(0).says(&["db 5", "orphans"]);
+    let report = on(&server, "doctor orphaned").exits(0);
+    assert!(!report.says(&["db 5", "orphans"]).out.contains("HELLO"));
+    on(&server, "doctor orphaned -n 0")
+        .exits(1)
+        .says(&["no such key"]);
 }
 
 #[test]
@@ -140,6 +145,9 @@ fn a_cluster_that_is_down_is_not_taken_for_an_empty_one() {
     on(node, "status")
         .exits(2)
         .says(&["1 of the cluster's slots", "INCOMPLETE"]);
+    on(node, "doctor")
+        .exits(2)
+        .says(&["1 of the cluster's slots"]);
 }
 
 #[test]
@@ -176,4 +184,32 @@ fn a_hostile_name_is_shown_escaped_and_can_be_typed_back() {
         .exits(0);
     on(&server, "jobs").exits(0).says(&[shown]);
     assert_eq!(client.run("DBSIZE"), 0);
+    fill(&mut client, "-x", 1);
+    on(
+        &server,
+        r#"--quoted-input delete "-x" --group="\x67" --yes"#,
+    )
+    .exits(0);
+    on(&server, "delete")
+        .word([b"--", HOSTILE].concat())
+        .exits(2);
+}
+
+#[test]
+fn seeing_nothing_is_not_taken_for_health() {
+    let mut primary = Server::start();
+    primary
+        .client()
+        .run("ACL SETUSER app on nopass ~* +@all -select -info");
+    on(&primary, "status --user app")
+        .exits(2)
+        .says(&["INFO or SELECT"]);
+    on(&primary, "status --user app -n 0")
+        .exits(0)
+        .says(&["keys that it may read"]);
+    primary.kill();
+    let replica = Server::builder().replica_of(&primary).start();
+    on(&replica, "status")
+        .exits(2)
+        .says(&["has lost its primary"]);
 }

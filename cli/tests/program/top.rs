@@ -209,3 +209,22 @@ fn it_says_what_it_leaves_out_and_what_it_needs() {
         .exits(2)
         .says(&["monitor-interval-ms"]);
 }
+
+#[test]
+fn a_deleted_group_stays_gone_although_the_monitor_still_lists_it() {
+    let server = Server::builder()
+        .module_args("monitor-interval-ms 86400000")
+        .start();
+    let mut client = server.client();
+    fill(&mut client, "s", 1);
+    let mut child = on(&server, "top --json -i 100ms --count 600").spawn();
+    let lines = BufReader::new(child.stdout.take().expect("a pipe")).lines();
+    let mut is_listed = lines.map(|line| line.expect("text").contains("\"group\":"));
+    assert!(is_listed.any(|is_listed| is_listed));
+    client.run("XGROUP DESTROY s g");
+    assert!(is_listed.any(|is_listed| !is_listed));
+    let later: Vec<_> = is_listed.take(5).collect();
+    child.kill().expect("it is stopped");
+    child.wait().expect("it ends");
+    assert_eq!(later, [false; 5]);
+}

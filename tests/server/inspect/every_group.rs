@@ -7,7 +7,7 @@ use testkit::{Client, Reply, Server, call, cmd, eventually, eventually_some};
 
 use crate::support::checks::{assert_mentions, assert_refused};
 use crate::support::jobs::JobControl;
-use crate::support::queue::{queue, serving, serving_from};
+use crate::support::queue::{failing, queue, serving, serving_from};
 
 fn audit_pages(client: &mut Client, count: usize) -> Vec<Vec<Reply>> {
     let (mut pages, mut cursor) = (Vec::new(), "0".to_owned());
@@ -166,4 +166,28 @@ fn with_the_monitor_off_the_overview_says_so() {
         &server.client().fail("STREAM.OVERVIEW"),
         &["monitor-interval-ms"],
     );
+}
+
+#[test]
+fn the_overview_counts_redeliveries_before_the_monitor_has_seen_the_rule() {
+    let setup = Server::builder().module_args("monitor-interval-ms 86400000");
+    let (_server, mut client) = serving_from(setup, &failing(3));
+    eventually("the monitor has seen it", || client.stat("groups") == 1);
+    let has_retries = client
+        .ask("STREAM.POLICY SET s g RETRY 1 BACKLOG REPLAY")
+        .error()
+        .is_none();
+    assert_eq!(has_retries, client.is_at_least(7, 0));
+    eventually("an entry comes back", || {
+        !has_retries
+            || !client
+                .run("XREADGROUP GROUP g c COUNT 1 STREAMS s >")
+                .is_nil()
+    });
+    let counter = client.run("STREAM.OVERVIEW")["groups"][0]["redelivered"].clone();
+    assert!(if has_retries {
+        counter == 1
+    } else {
+        counter.is_nil()
+    });
 }

@@ -43,6 +43,13 @@ fn a_dry_run_answers_and_refuses_as_set_does_and_writes_nothing() {
         &["NOGROUP"],
     );
     assert_eq!(
+        client.pipeline([
+            "STREAM.POLICY DEL s g DRYRUN",
+            "STREAM.POLICY DEL s h DRYRUN"
+        ]),
+        [1, 0]
+    );
+    assert_eq!(
         client.fail("STREAM.POLICY SET s g RETRY 1000 DRYRUN"),
         client.fail("STREAM.POLICY SET s g RETRY 1000")
     );

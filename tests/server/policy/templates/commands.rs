@@ -28,6 +28,7 @@ fn set_answers_the_template_before_and_list_is_in_order_of_precedence() {
         format!("{:?}", fields.map(|name| &before[name])),
         r#"["t:*", "g", ":dlq", 9, nil, 1]"#
     );
+    assert_eq!(client.run("STREAM.TEMPLATE DEL a DRYRUN"), 1);
     assert_eq!(names(&mut client), ["a", "b"]);
     assert_eq!(client.stat("templates"), 2);
     client.run("SELECT 1");
