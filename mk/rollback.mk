@@ -1,4 +1,4 @@
-# Needs the git history. `make test` checks the same stored forms against a recorded copy.
+# Needs the git history, and Redis 7.0 or later. `make test` checks the same stored forms against a recorded copy.
 
 RELEASED ?= 3fbfd8b
 RELEASED_DIR = $(dir $(LIBRARY))../released/$(RELEASED)

@@ -100,9 +100,16 @@ fn roll(primary: &mut Server, replica: &mut Server, jobs: &Started, library: Pat
         "FAILOVER",
         Sentinels::NAME
     );
-    eventually("the replica takes over", || replica.is_primary());
+    eventually("the replica takes over", || {
+        sentinels.primary_port() == replica.port()
+    });
     drop(sentinels);
-    replica.wait_for_log("picked up");
+    eventually("the jobs go on there", || {
+        replica.client().stat("jobs_running") > 0
+    });
+    replica
+        .client()
+        .run("CONFIG SET safestream.cpu-percent 90 safestream.slice-us 500");
     primary.restart_with(|setup| with_library(setup, replica));
     primary.catch_up_with(replica);
 }
@@ -124,8 +131,7 @@ fn running_jobs_and_a_policy_carry_on_through_a_rolling_upgrade_and_a_rolling_ro
     assert_policy_dead_letters(&mut client, "1-0");
     jobs.assert_same_on(&first, &second);
 
-    client.run("CONFIG SET safestream.cpu-percent 1");
-    client.run("CONFIG SET safestream.slice-us 50");
+    client.run("CONFIG SET safestream.cpu-percent 1 safestream.slice-us 50");
     let jobs = start_jobs(&mut client, "down-", false);
     roll(&mut second, &mut first, &jobs, released());
     let mut client = first.client();
