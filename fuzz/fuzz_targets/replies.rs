@@ -3,7 +3,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use safestream::base::resp::Reader;
+use safestream::base::resp::{Node, Reader};
 use safestream::stream::{Id, read_entries, read_rows, summarize_read};
 
 fuzz_target!(|reply: &[u8]| {
@@ -20,7 +20,10 @@ fuzz_target!(|reply: &[u8]| {
     assert_eq!(rows.len(), tree.items().len());
     for (row, node) in rows.iter().zip(tree.items()) {
         assert_eq!(node.items()[0].id(), Ok(row.id));
-        assert_eq!(node.items()[3].count(), Ok(row.deliveries));
+        // From 2^63, the server prints a count as negative.
+        assert!(
+            matches!(node.items()[3], Node::Integer(count) if count.cast_unsigned() == row.deliveries)
+        );
         assert_eq!(Id::parse(&row.id.text()), Some(row.id));
     }
 });
