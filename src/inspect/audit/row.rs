@@ -44,12 +44,12 @@ impl Order {
     }
 }
 
-pub(in crate::inspect) enum Figures {
+pub enum Figures {
     Group(Box<Stats>),
     Groupless(Groupless),
 }
 
-pub(in crate::inspect) struct Row {
+pub struct Row {
     pub key: Bytes,
     pub figures: Figures,
     /// `None` if the user may not read the queue.
