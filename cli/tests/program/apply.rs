@@ -54,7 +54,7 @@ fn the_sample_sets_what_it_says_however_it_was_saved_and_then_has_no_more_to_do(
     if !client.is_at_least(7, 0) {
         apply(&server, SAMPLE, "--yes")
             .exits(2)
-            .says(&["line 8", "7.0", "Nothing was changed"]);
+            .says(&["line 4", "7.0", "Nothing was changed"]);
         return;
     }
     apply(&server, SAMPLE, "--yes")

@@ -204,9 +204,13 @@ fn seeing_nothing_is_not_taken_for_health() {
     on(&primary, "status --user app")
         .exits(2)
         .says(&["INFO or SELECT"]);
+    let (code, cause) = match primary.client().has_acl_checks() {
+        true => (0, "keys that it may read"),
+        false => (2, "forbidden"),
+    };
     on(&primary, "status --user app -n 0")
-        .exits(0)
-        .says(&["keys that it may read"]);
+        .exits(code)
+        .says(&[cause]);
     primary.kill();
     let replica = Server::builder().replica_of(&primary).start();
     on(&replica, "status")

@@ -6,7 +6,7 @@ use testkit::call;
 
 use super::*;
 use crate::support::callers::{Route, login};
-use crate::support::checks::{assert_mentions, writes};
+use crate::support::checks::{assert_mentions, let_ticks_pass, writes};
 
 fn guard_lines(server: &Server) -> Vec<String> {
     let log = server.log();
@@ -16,6 +16,11 @@ fn guard_lines(server: &Server) -> Vec<String> {
 
 /// Each guarded command must run as it does without the module: at once, on the main thread.
 fn assert_all_run_natively(client: &mut Client, route: Route) {
+    assert_all_run_natively_after(client, route, || {});
+}
+
+/// `pause` comes between the arrival of each stream and the command on it.
+fn assert_all_run_natively_after(client: &mut Client, route: Route, mut pause: impl FnMut()) {
     let replies = [1, 1, 1, PENDING / 2].map(Reply::Int);
     for (command, reply) in GUARDED
         .iter()
@@ -25,6 +30,7 @@ fn assert_all_run_natively(client: &mut Client, route: Route) {
         let spare = format!("spare{}", client.run("DBSIZE").int());
         client.ask(cmd!("RENAMENX", "s", spare));
         holding(PENDING).restore(client, "s");
+        pause();
         assert_frees_lazily(client, 0, |client| {
             assert_eq!(route.run(client, command), reply)
         });
@@ -93,7 +99,8 @@ fn warn_never_fails_a_user_who_lacks_the_modules_commands() {
         "~* +del +unlink +xgroup +xpending +restore +renamenx +dbsize +info +multi +exec +eval";
     let mut user = login(&server, "app", rules);
     for route in Route::ALL {
-        assert_all_run_natively(&mut user, route);
+        // With no stand-in to look at the stream, the filter warns only of what the catalog has measured.
+        assert_all_run_natively_after(&mut user, route, || let_ticks_pass(&mut client));
     }
     assert_eq!(interventions(&mut client), [0, 0, 15]);
 }
