@@ -99,12 +99,18 @@ impl Job {
         if output.is_json {
             output.json(self)?;
         } else {
+            let subjects = match record.text("kind").as_deref() {
+                Some("safedel" | "purge" | "sweep") => "Pending entries",
+                Some("redrive" | "discard") => "Dead letters",
+                Some("reap") => "Consumers",
+                _ => "Entries",
+            };
             output.text(format!(
-                "Job {} is {}: {} affected, in {}.",
+                "Job {} is {}, after {}. {subjects} affected: {}.",
                 self.id(),
                 self.state(),
-                count(record.number("affected")),
-                age(record.number("elapsed-ms"))
+                age(record.number("elapsed-ms")),
+                count(record.number("affected"))
             ))?;
             self.remarks().into_iter().for_each(note);
         }

@@ -101,7 +101,7 @@ fn a_destructive_command_shows_what_it_would_do_and_needs_a_yes() {
     on(&server, "purge s g --consumer heir")
         .answering("y\n")
         .exits(0)
-        .says(&["is done: 1 affected"]);
+        .says(&["is done", "Pending entries affected: 1."]);
     assert_eq!(pending(&mut client, "s", "g"), 3000);
     let job = on(&server, "delete s --yes --json").exits(0).json();
     assert_eq!(
