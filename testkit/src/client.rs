@@ -1,7 +1,7 @@
 //! A binary-safe client that never retries, reconnects or sends a command of its own.
 
 use std::fmt;
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::time::Duration;
 
@@ -260,6 +260,20 @@ impl Client {
             replies.push(reply);
         }
         replies
+    }
+
+    /// How many lines of a reply, as sent, equal `wanted`. Nothing is kept: freeing a huge reply
+    /// holds up the process's other threads, which a [`Probe`](crate::Probe) would blame on the server.
+    #[track_caller]
+    pub fn count_lines(&mut self, command: Command, wanted: &str) -> usize {
+        self.write([&command, &"PING".into()])
+            .expect("the connection is open");
+        BufReader::new(&self.socket)
+            .lines()
+            .map(|line| line.expect("a reply in text arrives"))
+            .take_while(|line| line != "+PONG")
+            .filter(|line| line == wanted)
+            .count()
     }
 
     #[track_caller]

@@ -3,12 +3,16 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use testkit::{Client, call};
+use testkit::{Client, call, cmd};
 
 use super::Family::{List, LongRead, Overwrite};
 use super::Operation;
 use super::delete::UNLINK_TRAP;
 use crate::data::{GROUP, KEY};
+
+/// The line that opens each row of `XPENDING`, and the line that each entry has once.
+const PENDING_ROW: &str = "*4";
+const FIELD: &str = "body";
 
 macro_rules! pairs {
     ($family:ident, $prepare:expr; $($name:literal => $run:expr;)*) => {
@@ -41,33 +45,33 @@ pub static FREEING: [[Operation; 2]; 7] = pairs!(Overwrite, |client, size| {
 );
 
 pub static LISTING: [[Operation; 2]; 1] = pairs!(List, |_, size| size;
-    "XPENDING - +" => |client, size| assert_eq!(call!(client, "XPENDING", KEY, GROUP, "-", "+", 99_999_999).items().len() as u64, size);
+    "XPENDING - +" => |client, size| assert_eq!(client.count_lines(cmd!("XPENDING", KEY, GROUP, "-", "+", 99_999_999), PENDING_ROW) as u64, size);
 );
 
 pub static READING: [[Operation; 2]; 3] = pairs!(LongRead, |client, size| {
         call!(client, "XGROUP", "CREATE", KEY, "audit", 0);
         size
     };
-    "XRANGE - +" => |client, size| assert_eq!(call!(client, "XRANGE", KEY, "-", "+").items().len() as u64, size);
+    "XRANGE - +" => |client, size| assert_eq!(client.count_lines(cmd!("XRANGE", KEY, "-", "+"), FIELD) as u64, size);
     "XAUTOCLAIM, a huge COUNT" => |client, size| {
-        let reply = call!(client, "XAUTOCLAIM", KEY, GROUP, "rescuer", 0, 0, "COUNT", size);
-        assert_eq!(reply[1].items().len() as u64, size);
+        let claim = cmd!("XAUTOCLAIM", KEY, GROUP, "rescuer", 0, 0, "COUNT", size);
+        assert_eq!(client.count_lines(claim, FIELD) as u64, size);
     };
     "XREADGROUP, no COUNT" => read_backlog;
 );
 
 fn read_backlog(client: &mut Client, size: u64) {
-    while !call!(
-        client,
-        "XREADGROUP",
-        "GROUP",
-        "audit",
-        "worker",
-        "STREAMS",
-        KEY,
-        ">"
-    )
-    .is_nil()
-    {}
+    let read = || {
+        cmd!(
+            "XREADGROUP",
+            "GROUP",
+            "audit",
+            "worker",
+            "STREAMS",
+            KEY,
+            ">"
+        )
+    };
+    while client.count_lines(read(), FIELD) > 0 {}
     assert_eq!(client.pending(KEY, "audit"), size as i64);
 }
