@@ -1,6 +1,8 @@
 //! `top`, in a pseudo-terminal and as JSON.
 
 use std::io::{BufRead, BufReader};
+use std::thread::sleep;
+use std::time::Duration;
 
 use serde_json::Value;
 use testkit::{Cluster, Server, ServerBuilder, call, cmd, eventually};
@@ -79,6 +81,23 @@ fn it_shows_findings_opens_a_group_and_gives_the_terminal_back() {
     terminal.press("q");
     assert_eq!(terminal.exit_code(), 0);
     assert!(!terminal.screen().hide_cursor());
+}
+
+#[test]
+fn a_key_pressed_during_a_resize_is_not_left_waiting() {
+    let server = brisk().start();
+    let mut terminal = top(&server, "NO_COLOR=");
+    terminal.press("/");
+    let mut typed = String::new();
+    for round in 0..40 {
+        // The first key has the program drawing when the resize and the second key arrive.
+        terminal.press("x");
+        terminal.resize([45 - round % 2, 140]);
+        sleep(Duration::from_micros(50 * u64::from(round)));
+        terminal.press("y");
+        typed += "xy";
+        terminal.shows(&[&typed]);
+    }
 }
 
 #[test]
