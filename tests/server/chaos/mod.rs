@@ -10,7 +10,7 @@ mod workload;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
-use testkit::{Client, Server, call, eventually};
+use testkit::{Client, Server, call, eventually, eventually_some};
 
 use crate::support::checks::assert_mentions;
 use crate::support::env::number_from_env;
@@ -24,7 +24,23 @@ fn check(server: &Server) -> Census {
     Census::take(&mut server.client()).expect("every message is in exactly one place")
 }
 
+/// The ID of each running job, and what it has done so far.
+fn progress(client: &mut Client) -> Vec<(String, i64)> {
+    let jobs = client.run("STREAM.JOB LIST");
+    let running = jobs.items().iter().filter(|job| job["state"] == "running");
+    running
+        .map(|job| (job["id"].text(), job["affected"].int()))
+        .collect()
+}
+
+/// The servers' small slices make jobs slow on a busy machine, so the deadline is on each step forward.
 fn assert_nothing_is_left_half_done(client: &mut Client) {
+    let mut running = progress(client);
+    while !running.is_empty() {
+        running = eventually_some(&format!("one of {running:?} moves on"), || {
+            Some(progress(client)).filter(|now| *now != running)
+        });
+    }
     eventually("every job has ended", || {
         client.state_keys("job").is_empty() && client.stat("jobs_running") == 0
     });
