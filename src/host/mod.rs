@@ -204,6 +204,14 @@ pub trait Host {
     fn templates(&self) -> Option<Rc<dyn Any>>;
     /// Adds to the group's `dead_lettered` metric.
     fn count_dead_letters(&self, key: &[u8], group: &[u8], queue: &[u8], entries: u64);
+    /// The server's stream iterator as it is. Use [`Host::entries`].
+    fn iterate(
+        &self,
+        key: &[u8],
+        ids: RangeInclusive<Id>,
+        direction: Direction,
+        visit: &mut EntryVisitor,
+    );
     /// Visits a stream's entries.
     fn entries(
         &self,
@@ -211,7 +219,24 @@ pub trait Host {
         ids: RangeInclusive<Id>,
         direction: Direction,
         visit: &mut EntryVisitor,
-    );
+    ) {
+        if !self.would_pass_every_entry(key, *ids.end(), direction) {
+            self.iterate(key, ids, direction, visit);
+        }
+    }
+    /// Asked to go backwards from before the first entry, the server starts at the last one
+    /// instead, and passes every entry in one step to find nothing.
+    fn would_pass_every_entry(&self, key: &[u8], last: Id, direction: Direction) -> bool {
+        if direction == Direction::OldestFirst || last == Id::MAX {
+            return false;
+        }
+        let mut has_entry = false;
+        self.iterate(key, Id::MIN..=last, Direction::OldestFirst, &mut |_| {
+            has_entry = true;
+            ControlFlow::Break(())
+        });
+        !has_entry
+    }
     /// Visits the next few keys of the database; false once all have been visited.
     fn scan(&self, cursor: &mut ScanCursor, visit: &mut KeyVisitor) -> bool;
     /// Runs `reads`, then restores the LRU idle time or LFU counter that `key` had before.

@@ -234,7 +234,7 @@ impl Host for Context {
         }
     }
 
-    fn entries(
+    fn iterate(
         &self,
         key: &[u8],
         ids: RangeInclusive<Id>,

@@ -185,3 +185,25 @@ impl<'a> Stream<'a> {
         WorkLimit::new(self.host, WorkLimit::PAGE)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::fake::FakeHost;
+
+    #[test]
+    fn going_backwards_from_before_the_first_entry_passes_no_entry() {
+        let host = FakeHost::default();
+        let ids = (10..20).map(|ms| (Id::new(ms, 0), Vec::new()));
+        let mut streams = host.streams.borrow_mut();
+        streams.entry(b"s".to_vec()).or_default().entries = ids.collect();
+        drop(streams);
+
+        let stream = Stream::new(&host, b"s");
+        for (last, expected) in [(0, 0), (9, 0), (10, 1), (15, 6), (99, 10)] {
+            let ids = Id::MIN..=Id::new(last, 0);
+            let counted = stream.count_up_to(ids, Direction::NewestFirst, 100);
+            assert_eq!((counted.count, counted.is_all), (expected, true), "{last}");
+        }
+    }
+}

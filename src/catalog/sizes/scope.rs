@@ -1,5 +1,6 @@
 //! What a command would handle of a stream, and how much that weighs.
 
+use crate::host::Direction;
 use crate::stream::Span;
 use crate::stream::cost::Handling;
 
@@ -22,7 +23,11 @@ pub enum Scope<'a> {
         handling: Handling,
     },
     /// Reads up to `count` entries.
-    Entries { ids: Span, count: u64 },
+    Entries {
+        ids: Span,
+        count: u64,
+        direction: Direction,
+    },
     /// Delivers up to `count` new entries.
     Unread { group: &'a [u8], count: u64 },
     /// Frees the entries within `ids`, but for the stream's newest `kept`.

@@ -212,7 +212,7 @@ impl Host for FakeHost {
         None
     }
     fn count_dead_letters(&self, _: &[u8], _: &[u8], _: &[u8], _: u64) {}
-    fn entries(
+    fn iterate(
         &self,
         key: &[u8],
         ids: RangeInclusive<Id>,

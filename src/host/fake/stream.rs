@@ -148,6 +148,11 @@ impl FakeStream {
     }
 
     pub fn visit(&self, ids: RangeInclusive<Id>, direction: Direction, visit: &mut EntryVisitor) {
+        let first = self.entries.keys().next();
+        assert!(
+            direction == Direction::OldestFirst || first.is_none_or(|first| first <= ids.end()),
+            "a real server would pass every entry"
+        );
         let mut entries = self.entries.range(ids).map(|(&id, fields)| FakeEntry {
             id,
             fields,
