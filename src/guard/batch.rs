@@ -6,7 +6,6 @@ use crate::base::counters::{GUARD_PROTECTED, GUARD_WARNED};
 use crate::base::settings::{self, GUARD_REFUSE_MS, GUARD_THRESHOLD, GuardMode};
 use crate::base::text::shown;
 use crate::catalog::{Scope, Weight, Words};
-use crate::host::Direction;
 use crate::lease::ReadSyntax;
 use crate::stream::cost::{BYTES_PER_UNIT, Handling};
 use crate::stream::{Id, Span};
@@ -143,7 +142,6 @@ impl Guard {
                     last: Id::MAX,
                 },
                 count,
-                direction: Direction::OldestFirst,
             }),
             (false, None) => Weight::default(),
         }

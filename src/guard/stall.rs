@@ -82,20 +82,7 @@ impl Stall {
                     },
                 )
             }
-            Scope::Entries { ids, direction, .. }
-                if stream
-                    .host
-                    .would_pass_every_entry(stream.key, ids.last, direction) =>
-            {
-                (
-                    Handling::List,
-                    Amount {
-                        entries: length,
-                        ..Amount::default()
-                    },
-                )
-            }
-            Scope::Entries { ids, count, .. } => (
+            Scope::Entries { ids, count } => (
                 Handling::List,
                 entries(stream, entries_within(stream, ids, count)),
             ),

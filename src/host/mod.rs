@@ -220,22 +220,24 @@ pub trait Host {
         direction: Direction,
         visit: &mut EntryVisitor,
     ) {
-        if !self.would_pass_every_entry(key, *ids.end(), direction) {
-            self.iterate(key, ids, direction, visit);
+        // Asked to go backwards from before the first entry, the server starts at the last one
+        // instead, and passes every entry in one step to find nothing.
+        if direction == Direction::NewestFirst && *ids.end() < Id::MAX {
+            let mut has_entry = false;
+            self.iterate(
+                key,
+                Id::MIN..=*ids.end(),
+                Direction::OldestFirst,
+                &mut |_| {
+                    has_entry = true;
+                    ControlFlow::Break(())
+                },
+            );
+            if !has_entry {
+                return;
+            }
         }
-    }
-    /// Asked to go backwards from before the first entry, the server starts at the last one
-    /// instead, and passes every entry in one step to find nothing.
-    fn would_pass_every_entry(&self, key: &[u8], last: Id, direction: Direction) -> bool {
-        if direction == Direction::OldestFirst || last == Id::MAX {
-            return false;
-        }
-        let mut has_entry = false;
-        self.iterate(key, Id::MIN..=last, Direction::OldestFirst, &mut |_| {
-            has_entry = true;
-            ControlFlow::Break(())
-        });
-        !has_entry
+        self.iterate(key, ids, direction, visit);
     }
     /// Visits the next few keys of the database; false once all have been visited.
     fn scan(&self, cursor: &mut ScanCursor, visit: &mut KeyVisitor) -> bool;

@@ -1,6 +1,5 @@
 //! What a command would handle of a stream, and how much that weighs.
 
-use crate::host::Direction;
 use crate::stream::Span;
 use crate::stream::cost::Handling;
 
@@ -23,11 +22,7 @@ pub enum Scope<'a> {
         handling: Handling,
     },
     /// Reads up to `count` entries.
-    Entries {
-        ids: Span,
-        count: u64,
-        direction: Direction,
-    },
+    Entries { ids: Span, count: u64 },
     /// Delivers up to `count` new entries.
     Unread { group: &'a [u8], count: u64 },
     /// Frees the entries within `ids`, but for the stream's newest `kept`.

@@ -69,7 +69,7 @@ impl EntryRead {
             host.read(c"XLEN", &[target.key])?;
             // The read ends at the entry that is newest now, so that it ends however fast new ones come.
             let newest = Stream::new(host, target.key).last_in(Id::MIN..=Id::MAX);
-            if let (Scope::Entries { ids, count, .. }, Some(newest)) = (target.scope, newest) {
+            if let (Scope::Entries { ids, count }, Some(newest)) = (target.scope, newest) {
                 let remaining = Some(Span {
                     last: ids.last.min(newest),
                     ..ids

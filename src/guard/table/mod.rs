@@ -167,7 +167,7 @@ pub const TABLE: &[GuardedCommand] = &[
     row!(c"DUMP", "dump", like WHOLE_COPY, parse: key_syntax::dump, is_write: false),
     row!(c"MIGRATE", "migrate", like WHOLE_COPY, parse: key_syntax::migrate),
     row!(c"XRANGE", "xrange", like LIST_ENTRIES, parse: stream_syntax::range::<false>),
-    row!(c"XREVRANGE", "xrevrange", like LIST_ENTRIES, parse: stream_syntax::range::<true>, advice: |_, _, _| "COUNT 1000, and read on from the last ID, but not from before the first entry".into()),
+    row!(c"XREVRANGE", "xrevrange", like LIST_ENTRIES, parse: stream_syntax::range::<true>),
     row!(c"XREAD", "xread", like LIST_ENTRIES, parse: stream_syntax::read, has_only_first_key: false),
     row!(c"XPENDING", "xpending", like LIST_PENDING, title: "XPENDING with IDLE", parse: stream_syntax::pending_search, is_insistent: true),
     row!(c"XPENDING", "xpending", like LIST_PENDING, parse: stream_syntax::pending_list),

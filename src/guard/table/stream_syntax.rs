@@ -4,7 +4,6 @@ use super::key_syntax::{Targets, is, one};
 use crate::base::text::parse_integer;
 use crate::catalog::Scope;
 use crate::guard::request::{Arguments, Target};
-use crate::host::Direction;
 use crate::lease::ReadSyntax;
 use crate::stream::cost::Handling;
 use crate::stream::{Id, Span};
@@ -21,15 +20,12 @@ fn positive(text: &[u8]) -> Option<u64> {
         .filter(|&number| number > 0)
 }
 
-fn any_span(start: &[u8], end: &[u8]) -> Option<Span> {
+fn span(start: &[u8], end: &[u8]) -> Option<Span> {
     Some(Span {
         first: Id::parse_start(start)?,
         last: Id::parse_end(end)?,
     })
-}
-
-fn span(start: &[u8], end: &[u8]) -> Option<Span> {
-    any_span(start, end).filter(|ids| ids.first < ids.last)
+    .filter(|ids| ids.first < ids.last)
 }
 
 pub fn destroy(args: Arguments) -> Targets {
@@ -151,21 +147,12 @@ pub fn range<const IS_REVERSED: bool>(args: Arguments) -> Targets {
         [option, count] if is(option, "COUNT") => positive(count)?,
         _ => return None,
     };
-    let (ids, direction) = if IS_REVERSED {
-        // Even an empty range can be slow backwards, as in the slip `XREVRANGE key - +`.
-        (any_span(args[2], args[1])?, Direction::NewestFirst)
+    let ids = if IS_REVERSED {
+        span(args[2], args[1])
     } else {
-        (span(args[1], args[2])?, Direction::OldestFirst)
-    };
-    one(
-        args,
-        0,
-        Scope::Entries {
-            ids,
-            count,
-            direction,
-        },
-    )
+        span(args[1], args[2])
+    }?;
+    one(args, 0, Scope::Entries { ids, count })
 }
 
 /// A read with `BLOCK` is a worker's, and gets a batch instead.
@@ -184,16 +171,7 @@ pub fn read(args: Arguments) -> Targets {
             },
             read.options.count.unwrap_or(u64::MAX),
         );
-        let direction = Direction::OldestFirst;
-        Target::at(
-            args,
-            key - 1,
-            Scope::Entries {
-                ids,
-                count,
-                direction,
-            },
-        )
+        Target::at(args, key - 1, Scope::Entries { ids, count })
     };
     read.keys.clone().zip(read.ids()).map(target).collect()
 }

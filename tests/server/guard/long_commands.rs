@@ -14,9 +14,6 @@ const COMMANDS: &[&str] = &[
     "XRANGE s (<10> <9000> COUNT 8000",
     "XREVRANGE s + - COUNT 7777",
     "XREVRANGE s <9000> (<10>",
-    "XREVRANGE s (<1> - COUNT 10",
-    "XREVRANGE s 0-1 0-1",
-    "XREVRANGE s - +",
     "XREAD STREAMS s 0",
     "XREAD COUNT 6000 STREAMS missing small s s 0 0 <17> $",
     "XAUTOCLAIM s g carol 0 0 COUNT 999999",
@@ -102,9 +99,6 @@ fn short_and_failing_ones_are_native() {
     for line in [
         "XRANGE s <5> <50>",
         "XRANGE s - + COUNT 10",
-        "XREVRANGE s <9000> - COUNT 10",
-        "XREVRANGE s <1> - COUNT 10",
-        "XREVRANGE s <5> <9000>",
         "XREAD STREAMS s <9990>",
         "XPENDING s g <5> <50> 99999",
         "XPENDING s g - + 99999 nobody",
@@ -121,23 +115,6 @@ fn short_and_failing_ones_are_native() {
     );
     assert_mentions(&client.fail("XRANGE s - + COUNT many"), &["not an integer"]);
     assert_eq!(interventions(&mut client), [0, 0, 0]);
-}
-
-/// The server would pass every entry to find that there is none.
-#[test]
-fn a_backward_read_that_a_trim_has_passed_is_answered_at_once() {
-    let (_server, mut client) = settled(guard_with_limit("protect", 0));
-    prepare(&mut client);
-    let page = with_ids("XREVRANGE s <50> - COUNT 10");
-    assert_eq!(client.run(&page).items().len(), 10);
-    client.run(with_ids("XTRIM s MINID <150>"));
-    assert_eq!(interventions(&mut client), [0, 0, 0]);
-
-    assert!(client.run(&page).items().is_empty());
-    assert_eq!(interventions(&mut client), [1, 0, 0]);
-    for route in Route::UNABLE_TO_WAIT {
-        assert!(route.run(&mut client, &page).items().is_empty());
-    }
 }
 
 #[test]

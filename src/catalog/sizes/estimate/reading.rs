@@ -3,9 +3,8 @@
 use super::Estimate;
 use crate::catalog::sizes::size::NameHash;
 use crate::catalog::{Scope, Weight};
-use crate::host::Direction;
+use crate::stream::Span;
 use crate::stream::cost::{BYTES_PER_UNIT, Handling};
-use crate::stream::{Id, Span};
 
 impl Estimate {
     /// The larger of the averages of the measured entries and the added ones.
@@ -86,18 +85,8 @@ impl Estimate {
                     _ => up_to(held, count),
                 }
             }
-            Scope::Entries {
-                ids,
-                count,
-                direction,
-            } => {
-                let mut weight = self.with_payloads(up_to(self.entries_within(ids), count));
-                // Any trim may have put the start of a backward read before the first entry.
-                // See `Host::would_pass_every_entry`.
-                if direction == Direction::NewestFirst && ids.last < Id::MAX {
-                    weight.at_most = weight.at_most.max(self.length());
-                }
-                weight
+            Scope::Entries { ids, count } => {
+                self.with_payloads(up_to(self.entries_within(ids), count))
             }
             Scope::Unread { group, count } => {
                 self.with_payloads(up_to(self.unread(NameHash::of(group)), count))
@@ -134,7 +123,6 @@ impl Estimate {
                     .plus(self.weight(Scope::Entries {
                         ids: Span::ALL,
                         count,
-                        direction: Direction::OldestFirst,
                     }))
             }
             Scope::Everything { .. } => self.weight(Scope::Key),
