@@ -216,13 +216,15 @@ fn a_listing_in_a_transaction_that_names_a_key_is_whole_or_refused() {
     for listing in ["STREAM.AUDIT", "STREAM.POLICY LIST", "STREAM.DOCTOR"] {
         let reply = &client.atomically(["GET f", listing])[1];
         let alone = client.run(listing);
-        let length = |reply: &Reply| match reply {
+        // Only a report's headings are counted, because its other lines change as the policy runs.
+        let groups = |reply: &Reply| match reply {
             Reply::Array(items) => items.len(),
-            report => report.text().lines().count(),
+            report => report.text().matches("== Stream").count(),
         };
+        assert!(groups(&alone) > 0, "{listing}: {alone:?}");
         assert!(
             reply.error().map_or_else(
-                || length(reply) == length(&alone),
+                || groups(reply) == groups(&alone),
                 |error| error.contains("send this command by itself")
             ),
             "{listing}: {reply:?}"
