@@ -102,6 +102,8 @@ fn judge_and_run(call: &mut Call, request: &Request, right: Right) -> Result<Ans
     if !is_checked && !call.host.checks_acls() && !request.command.is_insistent {
         return Err(cannot_check(request, None));
     }
+    let narrowed = call.runtime.guard.narrow_backward_read(call.host, request);
+    let request = narrowed.as_ref().unwrap_or(request);
     // Without the right, the command may not even be rehearsed.
     let may_rehearse = is_checked
         || !request.command.is_write
@@ -131,6 +133,9 @@ fn judge_and_run(call: &mut Call, request: &Request, right: Right) -> Result<Ans
         }
         _ if !is_checked => Outcome::Refused(cannot_check(request, Some(&hazard))),
         GuardMode::Protect => protect(call, request, &hazard),
+        _ if matches!(request.command.remedy, Remedy::AnswerEmpty) => {
+            protect(call, request, &hazard)
+        }
         _ => Outcome::Refused(hazard.refusal(request, "the guard is set to refuse")),
     };
     let (counter, action) = match &outcome {
@@ -208,6 +213,11 @@ fn apply_remedy(call: &mut Call, request: &Request, hazard: &Hazard) -> Result<O
     let answer = match (&request.command.remedy, request.targets.first()) {
         (Remedy::AtOnce(remedy), _) => remedy(call.host, request, Some(hazard))?.into(),
         (Remedy::Flush { .. }, _) => flush(call, request)?,
+        (Remedy::AnswerEmpty, _) => {
+            // This counts as a use of the key, as the native read does.
+            call.host.read(c"XLEN", &[&hazard.key])?;
+            Value::Array(Vec::new()).into()
+        }
         (Remedy::FreeFirst, _) => {
             return Ok(match freeing::free_first(call.host, request, hazard)? {
                 true => Outcome::Protected(run_natively(call, request, Right::Granted)),

@@ -5,6 +5,7 @@
 //! sizes whether to redirect a command to one of the module's, its stand-in. The stand-in has the
 //! caller's database and user, and looks at the key.
 
+mod backward;
 mod batch;
 pub mod expiry;
 pub mod flush;

@@ -34,7 +34,7 @@ impl Guard {
         })
     }
 
-    fn weight(&self, request: &Request) -> Weight {
+    pub(super) fn weight(&self, request: &Request) -> Weight {
         match request.command.remedy {
             Remedy::Flush { .. } => flush::weight(self),
             _ => self

@@ -57,6 +57,8 @@ pub enum Remedy {
     },
     /// The caller waits for a query.
     Query(StartQuery),
+    /// The read would find nothing. Answering that is safe for any caller, so it is never refused.
+    AnswerEmpty,
     /// The command runs with `ASYNC`. It has no targets, as it frees every stream.
     Flush {
         of_all_databases: bool,

@@ -5,7 +5,7 @@ use crate::base::text::size;
 use crate::catalog::Scope;
 use crate::host::Direction;
 use crate::stream::cost::{self, Amount, BYTES_PER_UNIT, Costs, Handling};
-use crate::stream::{Groups, Span, Stream};
+use crate::stream::{Groups, Id, Span, Stream};
 use std::fmt;
 
 /// Beyond this many, entries in a range are estimated and not counted.
@@ -32,6 +32,7 @@ impl Stall {
         };
         let (handling, amount) = match scope {
             Scope::Lifetime | Scope::Unread { .. } => return None,
+            Scope::SeekBack { start } => return Self::of_seeking_back(stream, start, length),
             Scope::Key => return Self::of_everything(stream, Handling::Free, u64::MAX),
             Scope::Everything { count, handling } => {
                 return Self::of_everything(stream, handling, count);
@@ -113,6 +114,22 @@ impl Stall {
             weight: amount.pending + amount.consumers + amount.entries + amount.units(),
             ns,
         }
+    }
+
+    fn of_seeking_back(stream: Stream, start: Id, length: u64) -> Option<Self> {
+        if stream.has_entry_up_to(start) {
+            return None;
+        }
+        let fields = stream.most_fields_at_an_end();
+        Some(Self {
+            amount: Amount {
+                entries: length,
+                ..Amount::default()
+            },
+            unlisted_groups: 0,
+            weight: cost::passing_weight(length, fields),
+            ns: cost::passing_ns(length, fields),
+        })
     }
 
     fn of_everything(stream: Stream, handling: Handling, count: u64) -> Option<Self> {

@@ -26,6 +26,11 @@ const ROW_NS: u64 = 500;
 const PENDING_DUMP_NS: u64 = 300;
 /// `XTRIM` with `ACKED` or `DELREF` looks at each entry.
 const ENTRY_CHECK_NS: u64 = 300;
+/// The iterator steps over each field of an entry that it does not return.
+const ENTRY_PASS_NS: u64 = 100;
+const FIELD_PASS_NS: u64 = 10;
+/// A microsecond of passing entries counts as one unit of the guard's weight.
+const PASSING_NS_PER_UNIT: u64 = 1000;
 
 /// How much of a stream a command handles.
 #[derive(Clone, Copy, Debug, Default)]
@@ -146,6 +151,14 @@ pub fn free_consumers_ms(consumers: u64) -> u64 {
 
 pub fn list_consumers_ms(consumers: u64) -> u64 {
     to_ms(consumers * CONSUMER_LIST_NS).max(1)
+}
+
+pub fn passing_ns(entries: u64, fields_each: u64) -> u64 {
+    entries.saturating_mul(ENTRY_PASS_NS + fields_each * FIELD_PASS_NS)
+}
+
+pub fn passing_weight(entries: u64, fields_each: u64) -> u64 {
+    passing_ns(entries, fields_each) / PASSING_NS_PER_UNIT
 }
 
 pub fn free_groups_ns(groups: u64) -> u64 {

@@ -67,6 +67,23 @@ impl<'a> Stream<'a> {
         self.end_of(ids, Direction::NewestFirst)
     }
 
+    pub fn has_entry_up_to(self, last: Id) -> bool {
+        self.first_in(Id::MIN..=last).is_some()
+    }
+
+    /// The number of fields in the first or the last entry, whichever has more.
+    pub fn most_fields_at_an_end(self) -> u64 {
+        let mut most = 0;
+        for direction in [Direction::OldestFirst, Direction::NewestFirst] {
+            self.host
+                .entries(self.key, Id::MIN..=Id::MAX, direction, &mut |entry| {
+                    most = most.max(entry.field_count() as u64);
+                    ControlFlow::Break(())
+                });
+        }
+        most
+    }
+
     /// The payload of the first or the last entry, whichever is smaller.
     pub(super) fn smaller_end_bytes(self) -> u64 {
         let bytes_at = |direction| {

@@ -48,11 +48,12 @@ pub static LISTING: [[Operation; 2]; 1] = pairs!(List, |_, size| size;
     "XPENDING - +" => |client, size| assert_eq!(client.count_lines(cmd!("XPENDING", KEY, GROUP, "-", "+", 99_999_999), PENDING_ROW) as u64, size);
 );
 
-pub static READING: [[Operation; 2]; 3] = pairs!(LongRead, |client, size| {
+pub static READING: [[Operation; 2]; 4] = pairs!(LongRead, |client, size| {
         call!(client, "XGROUP", "CREATE", KEY, "audit", 0);
         size
     };
     "XRANGE - +" => |client, size| assert_eq!(client.count_lines(cmd!("XRANGE", KEY, "-", "+"), FIELD) as u64, size);
+    "XREVRANGE - +" => |client, _| assert!(call!(client, "XREVRANGE", KEY, "-", "+").items().is_empty());
     "XAUTOCLAIM, a huge COUNT" => |client, size| {
         let claim = cmd!("XAUTOCLAIM", KEY, GROUP, "rescuer", 0, 0, "COUNT", size);
         assert_eq!(client.count_lines(claim, FIELD) as u64, size);

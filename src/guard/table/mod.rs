@@ -128,6 +128,14 @@ const TRIM: GuardedCommand = GuardedCommand {
     ..WRITE
 };
 
+/// Only the stream can tell this from the table's `XREVRANGE`, so the stand-in chooses between them.
+pub const FROM_BEFORE_FIRST: GuardedCommand = row!(c"XREVRANGE", "xrevrange", like READ,
+    title: "XREVRANGE from before the first entry",
+    parse: stream_syntax::reverse_range,
+    remedy: Remedy::AnswerEmpty,
+    advice: |_, _, key| format!("XRANGE {key} - + COUNT 1 to learn where to stop"),
+);
+
 /// The filter searches from the top, so the commonest commands come first.
 pub const TABLE: &[GuardedCommand] = &[
     row!(c"SET", "set", like OVERWRITE),
@@ -166,8 +174,8 @@ pub const TABLE: &[GuardedCommand] = &[
     row!(c"COPY", "copy", like WHOLE_COPY, parse: key_syntax::copy, reaches: freeing::by_copy),
     row!(c"DUMP", "dump", like WHOLE_COPY, parse: key_syntax::dump, is_write: false),
     row!(c"MIGRATE", "migrate", like WHOLE_COPY, parse: key_syntax::migrate),
-    row!(c"XRANGE", "xrange", like LIST_ENTRIES, parse: stream_syntax::range::<false>),
-    row!(c"XREVRANGE", "xrevrange", like LIST_ENTRIES, parse: stream_syntax::range::<true>),
+    row!(c"XRANGE", "xrange", like LIST_ENTRIES, parse: stream_syntax::range),
+    row!(c"XREVRANGE", "xrevrange", like LIST_ENTRIES, parse: stream_syntax::reverse_range),
     row!(c"XREAD", "xread", like LIST_ENTRIES, parse: stream_syntax::read, has_only_first_key: false),
     row!(c"XPENDING", "xpending", like LIST_PENDING, title: "XPENDING with IDLE", parse: stream_syntax::pending_search, is_insistent: true),
     row!(c"XPENDING", "xpending", like LIST_PENDING, parse: stream_syntax::pending_list),

@@ -141,18 +141,32 @@ pub fn full(args: Arguments) -> Targets {
     )
 }
 
-pub fn range<const IS_REVERSED: bool>(args: Arguments) -> Targets {
-    let count = match args.get(3..)? {
-        [] => u64::MAX,
-        [option, count] if is(option, "COUNT") => positive(count)?,
-        _ => return None,
-    };
-    let ids = if IS_REVERSED {
-        span(args[2], args[1])
-    } else {
-        span(args[1], args[2])
-    }?;
+/// The `COUNT` of `XRANGE` or `XREVRANGE`.
+fn range_count(args: Arguments) -> Option<u64> {
+    match args.get(3..)? {
+        [] => Some(u64::MAX),
+        [option, count] if is(option, "COUNT") => positive(count),
+        _ => None,
+    }
+}
+
+pub fn range(args: Arguments) -> Targets {
+    let (count, ids) = (range_count(args)?, span(args[1], args[2])?);
     one(args, 0, Scope::Entries { ids, count })
+}
+
+/// The seek can be slow even where the range is empty, as in the slip `XREVRANGE key - +`.
+pub fn reverse_range(args: Arguments) -> Targets {
+    let count = range_count(args)?;
+    let (first, last) = (Id::parse_start(args[2])?, Id::parse_end(args[1])?);
+    let ids = Span { first, last };
+    let scopes = [
+        (first < last).then_some(Scope::Entries { ids, count }),
+        (last < Id::MAX).then_some(Scope::SeekBack { start: last }),
+    ];
+    let targets = scopes.into_iter().flatten();
+    let targets = targets.filter_map(|scope| Target::at(args, 0, scope));
+    Some(targets.collect::<Vec<_>>()).filter(|targets| !targets.is_empty())
 }
 
 /// A read with `BLOCK` is a worker's, and gets a batch instead.

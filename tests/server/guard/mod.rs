@@ -1,6 +1,7 @@
 //! The guard on native commands. `lazyfreed_objects` shows which thread freed a stream.
 
 mod arrivals;
+mod backward;
 mod batches;
 mod cluster;
 mod copying;

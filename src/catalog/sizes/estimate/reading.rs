@@ -3,8 +3,8 @@
 use super::Estimate;
 use crate::catalog::sizes::size::NameHash;
 use crate::catalog::{Scope, Weight};
-use crate::stream::Span;
-use crate::stream::cost::{BYTES_PER_UNIT, Handling};
+use crate::stream::cost::{self, BYTES_PER_UNIT, Handling};
+use crate::stream::{Id, Span};
 
 impl Estimate {
     /// The larger of the averages of the measured entries and the added ones.
@@ -39,6 +39,21 @@ impl Estimate {
             } else {
                 self.length()
             },
+        }
+    }
+
+    /// Trims are not counted, so any of them may have removed the entries up to `start`.
+    fn seeking_back(&self, start: Id) -> Weight {
+        let later = Span {
+            first: start,
+            last: Id::MAX,
+        };
+        let later = self.entries_within(later).at_most;
+        let is_before_first = start < self.measured.span.first;
+        Weight {
+            likely: u64::from(is_before_first) * cost::passing_weight(self.measured.length, 1),
+            // The number of fields is not known here. Many of them take many bytes.
+            at_most: cost::passing_weight(later, 1).saturating_add(self.units_of(later)),
         }
     }
 
@@ -88,6 +103,7 @@ impl Estimate {
             Scope::Entries { ids, count } => {
                 self.with_payloads(up_to(self.entries_within(ids), count))
             }
+            Scope::SeekBack { start } => self.seeking_back(start),
             Scope::Unread { group, count } => {
                 self.with_payloads(up_to(self.unread(NameHash::of(group)), count))
             }
