@@ -4,6 +4,9 @@ use super::text::parse_number;
 use std::fmt;
 use std::ops::Deref;
 
+/// The server rejects a longer ID, even one that is only padded with zeros.
+const LONGEST_TEXT: usize = 127;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Id {
     pub ms: u64,
@@ -24,6 +27,9 @@ impl Id {
     }
 
     fn parse_or(text: &[u8], missing_seq: u64) -> Option<Self> {
+        if text.len() > LONGEST_TEXT {
+            return None;
+        }
         // The search starts from the end, because the sequence number is the short part.
         match text.iter().rposition(|&byte| byte == b'-') {
             Some(dash) => Some(Self::new(

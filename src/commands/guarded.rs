@@ -121,6 +121,13 @@ fn judge_and_run(call: &mut Call, request: &Request, right: Right) -> Result<Ans
             {
                 flush(call, request)
             }
+            Remedy::AnswerEmpty
+                if is_checked
+                    && matches!(mode, GuardMode::Protect | GuardMode::Refuse)
+                    && call.runtime.guard.has_measured_long_walk(request) =>
+            {
+                Ok(answer_empty(call, request))
+            }
             _ => run_natively(call, request, right),
         };
     };
@@ -213,11 +220,7 @@ fn apply_remedy(call: &mut Call, request: &Request, hazard: &Hazard) -> Result<O
     let answer = match (&request.command.remedy, request.targets.first()) {
         (Remedy::AtOnce(remedy), _) => remedy(call.host, request, Some(hazard))?.into(),
         (Remedy::Flush { .. }, _) => flush(call, request)?,
-        (Remedy::AnswerEmpty, _) => {
-            // This counts as a use of the key, as the native read does.
-            call.host.read(c"XLEN", &[&hazard.key])?;
-            Value::Array(Vec::new()).into()
-        }
+        (Remedy::AnswerEmpty, _) => answer_empty(call, request),
         (Remedy::FreeFirst, _) => {
             return Ok(match freeing::free_first(call.host, request, hazard)? {
                 true => Outcome::Protected(run_natively(call, request, Right::Granted)),
@@ -254,6 +257,12 @@ fn apply_remedy(call: &mut Call, request: &Request, hazard: &Hazard) -> Result<O
         (Remedy::Query(_) | Remedy::Job { .. }, None) => return Err(not_for_users()),
     };
     Ok(Outcome::Protected(Ok(answer)))
+}
+
+fn answer_empty(call: &Call, request: &Request) -> Answer {
+    // This only counts as a use of the key, as the native read does.
+    let _ = call.host.read(c"XLEN", &request.args[..1]);
+    Value::Array(Vec::new()).into()
 }
 
 fn may_hang_pipeline(call: &Call) -> bool {

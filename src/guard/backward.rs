@@ -7,7 +7,7 @@ use super::Guard;
 use super::request::{Request, Target};
 use super::table::FROM_BEFORE_FIRST;
 use crate::base::settings::GUARD_THRESHOLD;
-use crate::catalog::Scope;
+use crate::catalog::{Scope, Weight};
 use crate::host::Host;
 use crate::stream::Stream;
 
@@ -20,7 +20,7 @@ impl Guard {
         request: &Request<'a>,
     ) -> Option<Request<'a>> {
         let (&seek, reading) = request.targets.split_last()?;
-        let Scope::SeekBack { start } = seek.scope else {
+        let Scope::SeekBack { ids, .. } = seek.scope else {
             return None;
         };
         let with = |command, targets: &[Target<'a>]| Request {
@@ -28,7 +28,8 @@ impl Guard {
             args: request.args,
             targets: targets.to_vec(),
         };
-        if !Stream::new(host, seek.key).has_entry_up_to(start) {
+        let stream = Stream::new(host, seek.key);
+        if !stream.has_entry_up_to(ids.last) && matches!(stream.find(), Ok(Some(_))) {
             return Some(with(&FROM_BEFORE_FIRST, &[seek]));
         }
         let mut page = with(request.command, reading);
@@ -37,5 +38,11 @@ impl Guard {
             page.targets.clear();
         }
         Some(page)
+    }
+
+    /// Whether the catalog has measured enough bytes for a long walk. The stand-in's own estimate
+    /// misses deleted entries, and the fields of all but the two end entries.
+    pub fn has_measured_long_walk(&self, request: &Request) -> bool {
+        (GUARD_THRESHOLD.get()..Weight::UNKNOWN.at_most).contains(&self.weight(request).at_most)
     }
 }

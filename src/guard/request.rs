@@ -57,7 +57,7 @@ pub enum Remedy {
     },
     /// The caller waits for a query.
     Query(StartQuery),
-    /// The read would find nothing. Answering that is safe for any caller, so it is never refused.
+    /// The read would find nothing. That is answered in `refuse` too.
     AnswerEmpty,
     /// The command runs with `ASYNC`. It has no targets, as it frees every stream.
     Flush {

@@ -32,7 +32,7 @@ impl Stall {
         };
         let (handling, amount) = match scope {
             Scope::Lifetime | Scope::Unread { .. } => return None,
-            Scope::SeekBack { start } => return Self::of_seeking_back(stream, start, length),
+            Scope::SeekBack { ids, .. } => return Self::of_seeking_back(stream, ids.last, length),
             Scope::Key => return Self::of_everything(stream, Handling::Free, u64::MAX),
             Scope::Everything { count, handling } => {
                 return Self::of_everything(stream, handling, count);

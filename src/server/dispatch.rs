@@ -6,8 +6,9 @@ use super::description::key_flags;
 use super::string::words_of;
 use super::{OK, module, native_keys};
 
+use crate::base::grammar::KeyUse;
 use crate::base::panics::{catch_panic, fault};
-use crate::commands;
+use crate::commands::{self, Access};
 use crate::host::Answer;
 use redis_module::raw::{REDISMODULE_CMD_KEY_RO, RedisModuleCtx, RedisModuleString};
 use std::ffi::c_int;
@@ -53,15 +54,19 @@ unsafe fn report_keys(context: *mut RedisModuleCtx, words: &[&[u8]]) {
     };
     let args = &words[command.name_length()..];
     let keys: Vec<_> = match commands::native_with_same_keys(command) {
-        // With these flags the server asks only for some right to each key. The handler checks the rest.
         Some(native) => {
+            // For a write, the server asks only for some right to each key. The handler checks the rest.
+            let flags = match command.access {
+                Access::Read => key_flags(KeyUse::Read),
+                _ => REDISMODULE_CMD_KEY_RO,
+            };
             // SAFETY: the caller's promise.
             let positions =
                 unsafe { native_keys::positions(context, &[&[native.as_bytes()], args].concat()) };
             positions
                 .into_iter()
                 .flatten()
-                .map(|position| (position, REDISMODULE_CMD_KEY_RO))
+                .map(|position| (position, flags))
                 .collect()
         }
         None => (command.keys(args).into_iter())

@@ -29,6 +29,8 @@ const ENTRY_CHECK_NS: u64 = 300;
 /// The iterator steps over each field of an entry that it does not return.
 const ENTRY_PASS_NS: u64 = 100;
 const FIELD_PASS_NS: u64 = 10;
+/// The default of `stream-node-max-bytes`. A larger entry has a node to itself.
+pub const NODE_BYTES: u64 = 4096;
 /// A microsecond of passing entries counts as one unit of the guard's weight.
 const PASSING_NS_PER_UNIT: u64 = 1000;
 

@@ -1,7 +1,7 @@
 //! What a command would handle of a stream, and how much that weighs.
 
+use crate::stream::Span;
 use crate::stream::cost::Handling;
-use crate::stream::{Id, Span};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Scope<'a> {
@@ -23,8 +23,9 @@ pub enum Scope<'a> {
     },
     /// Reads up to `count` entries.
     Entries { ids: Span, count: u64 },
-    /// Seeks backwards from `start`. If that is before the first entry, the server passes every entry.
-    SeekBack { start: Id },
+    /// Seeks the last of `ids`, to read up to `count` entries backwards. If that is before the first
+    /// entry, the server passes every entry.
+    SeekBack { ids: Span, count: u64 },
     /// Delivers up to `count` new entries.
     Unread { group: &'a [u8], count: u64 },
     /// Frees the entries within `ids`, but for the stream's newest `kept`.

@@ -3,7 +3,7 @@
 use crate::base::error::Result;
 use crate::base::settings::GUARD_THRESHOLD;
 use crate::host::{Direction, WorkLimit};
-use crate::stream::cost::BYTES_PER_UNIT;
+use crate::stream::cost::{BYTES_PER_UNIT, NODE_BYTES};
 use crate::stream::{Group, GroupInfo, Groups, Id, QUICKLY_LISTED_CONSUMERS, Span, Stream};
 use foldhash::fast::FixedState;
 use std::hash::{BuildHasher, Hasher};
@@ -62,6 +62,8 @@ impl GroupRecord {
 pub struct Size {
     pub length: u64,
     pub entry_bytes: u64,
+    /// Of the wider end entry, where entries are larger than a node. Otherwise 0.
+    pub fields_each: u32,
     /// Covers the entries.
     pub span: Span,
     /// The earliest, if several databases have such a stream.
@@ -112,6 +114,9 @@ impl Size {
             .then(|| stream.span())
             .flatten()
             .unwrap_or(Span::ALL);
+        if size.has_many_entries() && size.entry_bytes / size.length.max(1) > NODE_BYTES {
+            size.fields_each = u32::try_from(stream.most_fields_at_an_end()).unwrap_or(u32::MAX);
+        }
         Ok(size)
     }
 
@@ -198,6 +203,7 @@ impl Size {
             },
         };
         self.entry_bytes = self.entry_bytes.max(other.entry_bytes);
+        self.fields_each = self.fields_each.max(other.fields_each);
         self.expires_at_ms = self
             .expires_at_ms
             .into_iter()

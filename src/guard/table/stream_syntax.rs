@@ -162,7 +162,7 @@ pub fn reverse_range(args: Arguments) -> Targets {
     let ids = Span { first, last };
     let scopes = [
         (first < last).then_some(Scope::Entries { ids, count }),
-        (last < Id::MAX).then_some(Scope::SeekBack { start: last }),
+        (last < Id::MAX).then_some(Scope::SeekBack { ids, count }),
     ];
     let targets = scopes.into_iter().flatten();
     let targets = targets.filter_map(|scope| Target::at(args, 0, scope));

@@ -5,7 +5,7 @@ use testkit::fixture::Entry;
 
 use super::*;
 use crate::support::callers::{Route, login};
-use crate::support::checks::assert_mentions;
+use crate::support::checks::{assert_mentions, let_ticks_pass};
 use crate::support::queue::{id, numbers};
 
 /// Entry 1 is the first, so these find nothing.
@@ -83,12 +83,71 @@ fn it_is_caught_whatever_has_just_removed_the_oldest_entries() {
 }
 
 #[test]
-fn a_short_stream_of_wide_entries_counts_by_its_fields() {
+fn a_short_stream_counts_by_its_fields_and_its_deleted_entries() {
     let (_server, mut client) = settled(guard("protect"));
-    let wide = |index: u64| Entry::new(id(index as i64 + 1), [("name", "value"); 400]);
-    Stream::new().entries(400, wide).restore(&mut client, "s");
-    assert!(client.run(LAST_PAGE).items().is_empty());
-    assert_eq!(interventions(&mut client), [1, 0, 0]);
+    let of_width = |length, width: fn(u64) -> usize| {
+        let fields = move |index| vec![("name", "value"); width(index)];
+        Stream::new().entries(length, move |index| {
+            Entry::new(id(index as i64 + 1), fields(index))
+        })
+    };
+    of_width(20, |_| 5000).restore(&mut client, "wide");
+    of_width(400, |index| if index % 399 == 0 { 1 } else { 400 }).restore(&mut client, "bulging");
+    entries(100_000).restore(&mut client, "sparse");
+    let thin_out =
+        "for n = 1, 100000 do if n % 100 > 0 then redis.call('XDEL', KEYS[1], n) end end";
+    client.run(cmd!("EVAL", thin_out, 1, "sparse"));
+    for key in ["wide", "bulging", "sparse"] {
+        // A rename has the stream measured again.
+        client.pipeline([format!("RENAME {key} moved"), format!("RENAME moved {key}")]);
+        let_ticks_pass(&mut client);
+        assert!(
+            client
+                .run(format!("XREVRANGE {key} 0 -"))
+                .items()
+                .is_empty()
+        );
+        assert_eq!(calls(&mut client, "xrevrange"), 0, "{key}");
+    }
+}
+
+#[test]
+fn a_page_that_costs_much_beside_the_walk_is_not_redirected() {
+    let (_server, mut client) = long_stream(guard("protect"));
+    let large = |index: u64| Entry::new(id(index as i64 + 1), [("n", "x".repeat(20_000))]);
+    Stream::new()
+        .entries(100, large)
+        .restore(&mut client, "large");
+    let_ticks_pass(&mut client);
+    for (page, redirected) in [
+        ("XREVRANGE s + - COUNT 10", 0),
+        ("XREVRANGE s 99999 - COUNT 10", 0),
+        ("XREVRANGE s 9000 - COUNT 400", 0),
+        ("XREVRANGE large 50 - COUNT 1", 0),
+        ("XREVRANGE s 9000 - COUNT 10", 1),
+    ] {
+        assert!(!client.run(page).items().is_empty());
+        assert_eq!(
+            calls(&mut client, "stream.guard.xrevrange"),
+            redirected,
+            "{page}"
+        );
+    }
+}
+
+#[test]
+fn a_page_of_a_key_that_the_user_may_not_read_aborts_its_transaction() {
+    let (server, mut client) = long_stream(guard("protect"));
+    let keys = if client.is_at_least(7, 0) {
+        "~t %W~s"
+    } else {
+        "~t"
+    };
+    let mut writer = login(&server, "writer", &format!("+@all {keys}"));
+    writer.pipeline(["MULTI", "SET t 1"]);
+    assert_mentions(&writer.fail("XREVRANGE s 9000 - COUNT 10"), &["NOPERM"]);
+    assert_mentions(&writer.fail("EXEC"), &["EXECABORT"]);
+    assert_eq!(client.run("EXISTS t"), 0);
 }
 
 #[test]
@@ -110,6 +169,7 @@ fn other_pages_and_errors_are_native_and_the_stream_is_not_weighed_for_them() {
         "XREVRANGE s (0-0 -",
         "XREVRANGE s 0 nonsense",
         "XREVRANGE s 0",
+        &format!("XREVRANGE s {} -", "0".repeat(128)),
         "XREVRANGE short 1 -",
         "XREVRANGE missing - +",
         "SELECT 1",
@@ -124,7 +184,7 @@ fn other_pages_and_errors_are_native_and_the_stream_is_not_weighed_for_them() {
 
     // The catalog measures now and then, but not once for each page.
     let measured = calls(&mut client, "memory") + calls(&mut client, "memory|usage");
-    client.pipeline(["XREVRANGE s 9000 - COUNT 100"; 200]);
+    client.pipeline(["XREVRANGE s 9000 - COUNT 50"; 200]);
     assert!(calls(&mut client, "memory") + calls(&mut client, "memory|usage") < measured + 100);
 }
 

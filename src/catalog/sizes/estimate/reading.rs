@@ -3,8 +3,12 @@
 use super::Estimate;
 use crate::catalog::sizes::size::NameHash;
 use crate::catalog::{Scope, Weight};
-use crate::stream::cost::{self, BYTES_PER_UNIT, Handling};
+use crate::stream::cost::{self, BYTES_PER_UNIT, Handling, NODE_BYTES};
 use crate::stream::{Id, Span};
+
+/// A page takes several times as long through a stand-in. So one that is probably ordinary is
+/// suspected only if passing every entry would weigh as much as this many such pages.
+const PAGES_WORTH_A_LOOK: u64 = 10;
 
 impl Estimate {
     /// The larger of the averages of the measured entries and the added ones.
@@ -42,18 +46,29 @@ impl Estimate {
         }
     }
 
-    /// Trims are not counted, so any of them may have removed the entries up to `start`.
-    fn seeking_back(&self, start: Id) -> Weight {
+    /// The most that passing the entries from `start` on may weigh.
+    fn passing_at_most(&self, start: Id) -> u64 {
         let later = Span {
             first: start,
             last: Id::MAX,
         };
-        let later = self.entries_within(later).at_most;
-        let is_before_first = start < self.measured.span.first;
+        let entries = self.entries_within(later).at_most;
+        // Fields and deleted entries are passed too. They show as bytes, up to the size of a node.
+        let bytes = entries.saturating_mul(self.bytes_per_entry().min(NODE_BYTES));
+        cost::passing_weight(entries, self.measured.fields_each.into()) + bytes / BYTES_PER_UNIT
+    }
+
+    fn seeking_back(&self, ids: Span, count: u64) -> Weight {
+        let (length, fields) = (self.measured.length, self.measured.fields_each.into());
+        let is_before_first = ids.last < self.measured.span.first;
+        // Trims are not counted, so any of them may have removed the entries up to the start.
+        let (passing, page) = (
+            self.passing_at_most(ids.last),
+            self.weight(Scope::Entries { ids, count }).likely,
+        );
         Weight {
-            likely: u64::from(is_before_first) * cost::passing_weight(self.measured.length, 1),
-            // The number of fields is not known here. Many of them take many bytes.
-            at_most: cost::passing_weight(later, 1).saturating_add(self.units_of(later)),
+            likely: u64::from(is_before_first) * cost::passing_weight(length, fields),
+            at_most: u64::from(passing / PAGES_WORTH_A_LOOK >= page) * passing,
         }
     }
 
@@ -103,7 +118,7 @@ impl Estimate {
             Scope::Entries { ids, count } => {
                 self.with_payloads(up_to(self.entries_within(ids), count))
             }
-            Scope::SeekBack { start } => self.seeking_back(start),
+            Scope::SeekBack { ids, count } => self.seeking_back(ids, count),
             Scope::Unread { group, count } => {
                 self.with_payloads(up_to(self.unread(NameHash::of(group)), count))
             }
