@@ -121,13 +121,6 @@ fn judge_and_run(call: &mut Call, request: &Request, right: Right) -> Result<Ans
             {
                 flush(call, request)
             }
-            Remedy::AnswerEmpty
-                if is_checked
-                    && matches!(mode, GuardMode::Protect | GuardMode::Refuse)
-                    && call.runtime.guard.has_measured_long_walk(request) =>
-            {
-                Ok(answer_empty(call, request))
-            }
             _ => run_natively(call, request, right),
         };
     };

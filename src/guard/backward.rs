@@ -3,13 +3,15 @@
 //! The server then starts at the last entry instead, and passes every entry to find nothing. The
 //! filter cannot tell that from an ordinary page, so on a long stream it redirects both.
 
-use super::Guard;
 use super::request::{Request, Target};
+use super::stall::Stall;
 use super::table::FROM_BEFORE_FIRST;
+use super::{Guard, Hazard};
 use crate::base::settings::GUARD_THRESHOLD;
 use crate::catalog::{Scope, Weight};
 use crate::host::Host;
 use crate::stream::Stream;
+use crate::stream::cost::{BYTES_PER_UNIT, NODE_BYTES};
 
 impl Guard {
     /// A backward read either passes every entry or reads some. This is the request for whichever
@@ -30,7 +32,8 @@ impl Guard {
         };
         let stream = Stream::new(host, seek.key);
         if !stream.has_entry_up_to(ids.last) && matches!(stream.find(), Ok(Some(_))) {
-            return Some(with(&FROM_BEFORE_FIRST, &[seek]));
+            let scope = Scope::SeekBack { ids, count: 0 };
+            return Some(with(&FROM_BEFORE_FIRST, &[Target { scope, ..seek }]));
         }
         let mut page = with(request.command, reading);
         // Weighing a page that the catalog rules out would take longer than reading it.
@@ -39,10 +42,27 @@ impl Guard {
         }
         Some(page)
     }
+}
 
-    /// Whether the catalog has measured enough bytes for a long walk. The stand-in's own estimate
-    /// misses deleted entries, and the fields of all but the two end entries.
-    pub fn has_measured_long_walk(&self, request: &Request) -> bool {
-        (GUARD_THRESHOLD.get()..Weight::UNKNOWN.at_most).contains(&self.weight(request).at_most)
+/// For a request that was narrowed to [`FROM_BEFORE_FIRST`].
+pub fn hazard(host: &dyn Host, guard: &Guard, request: &Request) -> Option<Hazard> {
+    let seek = request.targets.first()?;
+    let stream = Stream::new(host, seek.key);
+    let length = stream.find().ok()??.length;
+    let mut stall = Stall::of_passing(length, stream.most_fields_at_an_end());
+    // Only the catalog's bytes show deleted entries, and the fields of all but the end entries.
+    // They may be those of a longer stream in another database.
+    let measured = guard.weight(request).at_most;
+    if measured < Weight::UNKNOWN.at_most {
+        let most_here = length.saturating_mul(NODE_BYTES / BYTES_PER_UNIT);
+        stall.weight = stall.weight.max(measured.min(most_here));
     }
+    stall.is_dangerous().then(|| Hazard {
+        db: host.db(),
+        key: seek.key.to_vec(),
+        stall,
+        advice: request.advice(seek),
+        stalls: vec![Some(stall)],
+        doubt: None,
+    })
 }

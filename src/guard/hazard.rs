@@ -2,7 +2,7 @@
 
 use super::request::{Remedy, Request};
 use super::stall::Stall;
-use super::{Guard, flush};
+use super::{Guard, backward, flush};
 use crate::base::error::Error;
 use crate::base::text::shown;
 use crate::base::value::Bytes;
@@ -25,6 +25,9 @@ impl Hazard {
     pub fn of(host: &dyn Host, guard: &Guard, request: &Request) -> Option<Self> {
         if let Remedy::Flush { of_all_databases } = request.command.remedy {
             return flush::hazard(host, guard, request, of_all_databases);
+        }
+        if let Remedy::AnswerEmpty = request.command.remedy {
+            return backward::hazard(host, guard, request);
         }
         let weighed = request
             .targets

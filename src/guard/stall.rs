@@ -5,7 +5,7 @@ use crate::base::text::size;
 use crate::catalog::Scope;
 use crate::host::Direction;
 use crate::stream::cost::{self, Amount, BYTES_PER_UNIT, Costs, Handling};
-use crate::stream::{Groups, Id, Span, Stream};
+use crate::stream::{Groups, Span, Stream};
 use std::fmt;
 
 /// Beyond this many, entries in a range are estimated and not counted.
@@ -31,8 +31,7 @@ impl Stall {
             ..Amount::default()
         };
         let (handling, amount) = match scope {
-            Scope::Lifetime | Scope::Unread { .. } => return None,
-            Scope::SeekBack { ids, .. } => return Self::of_seeking_back(stream, ids.last, length),
+            Scope::Lifetime | Scope::Unread { .. } | Scope::SeekBack { .. } => return None,
             Scope::Key => return Self::of_everything(stream, Handling::Free, u64::MAX),
             Scope::Everything { count, handling } => {
                 return Self::of_everything(stream, handling, count);
@@ -116,20 +115,16 @@ impl Stall {
         }
     }
 
-    fn of_seeking_back(stream: Stream, start: Id, length: u64) -> Option<Self> {
-        if stream.has_entry_up_to(start) {
-            return None;
-        }
-        let fields = stream.most_fields_at_an_end();
-        Some(Self {
+    pub fn of_passing(entries: u64, fields_each: u64) -> Self {
+        Self {
             amount: Amount {
-                entries: length,
+                entries,
                 ..Amount::default()
             },
             unlisted_groups: 0,
-            weight: cost::passing_weight(length, fields),
-            ns: cost::passing_ns(length, fields),
-        })
+            weight: cost::passing_weight(entries, fields_each),
+            ns: cost::passing_ns(entries, fields_each),
+        }
     }
 
     fn of_everything(stream: Stream, handling: Handling, count: u64) -> Option<Self> {

@@ -83,6 +83,18 @@ fn it_is_caught_whatever_has_just_removed_the_oldest_entries() {
 }
 
 #[test]
+fn a_large_last_page_of_a_capped_stream_is_caught() {
+    for count in ["", "COUNT 400"] {
+        let (_server, mut client) = long_stream(guard("protect"));
+        let_ticks_pass(&mut client);
+        client.pipeline(vec![format!("XADD s MAXLEN {SIZE} * n 1"); 200]);
+        let page = client.run(format!("XREVRANGE s (190 - {count}").trim_end());
+        assert!(page.items().is_empty());
+        assert_eq!(interventions(&mut client), [1, 0, 0], "{count}");
+    }
+}
+
+#[test]
 fn a_short_stream_counts_by_its_fields_and_its_deleted_entries() {
     let (_server, mut client) = settled(guard("protect"));
     let of_width = |length, width: fn(u64) -> usize| {
@@ -97,7 +109,7 @@ fn a_short_stream_counts_by_its_fields_and_its_deleted_entries() {
     let thin_out =
         "for n = 1, 100000 do if n % 100 > 0 then redis.call('XDEL', KEYS[1], n) end end";
     client.run(cmd!("EVAL", thin_out, 1, "sparse"));
-    for key in ["wide", "bulging", "sparse"] {
+    for (done, key) in (1..).zip(["wide", "bulging", "sparse"]) {
         // A rename has the stream measured again.
         client.pipeline([format!("RENAME {key} moved"), format!("RENAME moved {key}")]);
         let_ticks_pass(&mut client);
@@ -108,6 +120,7 @@ fn a_short_stream_counts_by_its_fields_and_its_deleted_entries() {
                 .is_empty()
         );
         assert_eq!(calls(&mut client, "xrevrange"), 0, "{key}");
+        assert_eq!(interventions(&mut client), [done, 0, 0], "{key}");
     }
 }
 
