@@ -88,7 +88,7 @@ fn a_large_last_page_of_a_capped_stream_is_caught() {
         let (_server, mut client) = long_stream(guard("protect"));
         let_ticks_pass(&mut client);
         client.pipeline(vec![format!("XADD s MAXLEN {SIZE} * n 1"); 200]);
-        let page = client.run(format!("XREVRANGE s (190 - {count}").trim_end());
+        let page = client.run(format!("XREVRANGE s (201-0 - {count}").trim_end());
         assert!(page.items().is_empty());
         assert_eq!(interventions(&mut client), [1, 0, 0], "{count}");
     }

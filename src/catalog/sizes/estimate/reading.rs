@@ -66,14 +66,12 @@ impl Estimate {
             self.passing_at_most(ids.last),
             self.weight(Scope::Entries { ids, count }).likely,
         );
-        // A capped stream has lost as many of its oldest entries as it has gained.
-        let is_near_first = self
-            .entries_within(Span {
-                first: Id::MIN,
-                ..ids
-            })
-            .likely
-            <= self.entries_added;
+        // A capped stream has lost about as many of its oldest entries as it has gained.
+        let earlier = self.entries_within(Span {
+            first: Id::MIN,
+            ..ids
+        });
+        let is_near_first = earlier.likely / 2 <= self.entries_added;
         Weight {
             likely: u64::from(is_before_first) * cost::passing_weight(length, fields),
             at_most: u64::from(is_near_first || passing / PAGES_WORTH_A_LOOK >= page) * passing,
