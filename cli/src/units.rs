@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use humantime::DurationError;
 use indicatif::HumanCount;
 
 const UNKNOWN: &str = "-";
@@ -45,9 +46,20 @@ pub fn exact_duration(ms: u64) -> String {
     }
 }
 
+/// Given the whole text, the library would read `1 30s` as 130 s, and panic on one overflowing sum.
+fn sum_of_terms(text: &str) -> Result<Duration, DurationError> {
+    let letters: Vec<_> = text.chars().collect();
+    let is_numeric = |letter: &char| letter.is_ascii_digit() || *letter == '.';
+    letters
+        .chunk_by(|letter, next| is_numeric(letter) || !is_numeric(next))
+        .map(|term| humantime::parse_duration(&String::from_iter(term)))
+        .reduce(|sum, term| sum?.checked_add(term?).ok_or(DurationError::NumberOverflow))
+        .unwrap_or(Err(DurationError::Empty))
+}
+
 /// In milliseconds. A bare number is refused, because it could mean seconds as well.
 pub fn parse_duration(text: &str) -> Result<u64, String> {
-    let duration = humantime::parse_duration(text.trim()).map_err(|error| {
+    let duration = sum_of_terms(text.trim()).map_err(|error| {
         format!("{text:?} is not a duration such as 500ms, 30s, 1h 30m or 7d: {error}")
     })?;
     let is_whole = duration.subsec_nanos().is_multiple_of(1_000_000);
@@ -90,7 +102,16 @@ mod tests {
             assert_eq!(parse_duration(text), Ok(ms));
             assert_eq!(parse_duration(&exact_duration(ms)), Ok(ms));
         }
-        for text in ["30", "", "-1s", "5us", "soon", "999999999999y"] {
+        for text in [
+            "30",
+            "",
+            "-1s",
+            "5us",
+            "soon",
+            "1 30s",
+            "999999999999y",
+            "18446744073709551615s 1000ms",
+        ] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }

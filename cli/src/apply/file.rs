@@ -235,7 +235,7 @@ fn rules(entry: &Spanned<Entry>) -> Result<Rules, Mistake> {
     }
 }
 
-fn field_lines(fields: &Entry, text: &str) -> Vec<(&'static str, usize)> {
+fn field_lines(fields: &Entry, lines: &LineEnds) -> Vec<(&'static str, usize)> {
     fn place<T>(field: &Field<T>) -> Option<Range<usize>> {
         field.as_ref().map(Spanned::span)
     }
@@ -252,20 +252,24 @@ fn field_lines(fields: &Entry, text: &str) -> Vec<(&'static str, usize)> {
     ];
     places
         .into_iter()
-        .filter_map(|(word, place)| Some((word, line_at(text, &place?))))
+        .filter_map(|(word, place)| Some((word, lines.line_at(place?.start))))
         .collect()
 }
 
-fn line_at(text: impl AsRef<[u8]>, place: &Range<usize>) -> usize {
-    1 + text
-        .as_ref()
-        .iter()
-        .take(place.start)
-        .filter(|&&byte| byte == b'\n')
-        .count()
+/// The offsets of a file's line breaks.
+struct LineEnds(Vec<usize>);
+
+impl LineEnds {
+    fn of(bytes: &[u8]) -> Self {
+        Self((0..bytes.len()).filter(|&at| bytes[at] == b'\n').collect())
+    }
+
+    fn line_at(&self, offset: usize) -> usize {
+        1 + self.0.partition_point(|&end| end < offset)
+    }
 }
 
-fn parse(text: &str) -> Result<Wishes, Mistake> {
+fn parse(text: &str, lines: &LineEnds) -> Result<Wishes, Mistake> {
     let document: Document = toml::from_str(text).map_err(|error| Mistake {
         place: error.span().unwrap_or(0..0),
         cause: error.message().replace(
@@ -280,8 +284,8 @@ fn parse(text: &str) -> Result<Wishes, Mistake> {
     let policies = document.policy.iter().map(|entry| (entry, policy(entry)));
     let mut wishes = Wishes::new();
     for (entry, parsed) in templates.chain(policies) {
-        let (place, field_lines) = (entry.span(), field_lines(entry.get_ref(), text));
-        let ((subject, rules), line) = (parsed?, line_at(text, &place));
+        let (place, field_lines) = (entry.span(), field_lines(entry.get_ref(), lines));
+        let ((subject, rules), line) = (parsed?, lines.line_at(place.start));
         if let Some(earlier) = wishes.insert(
             subject.clone(),
             Wanted {
@@ -302,14 +306,19 @@ fn parse(text: &str) -> Result<Wishes, Mistake> {
 pub fn read(path: &Path) -> Result<Wishes> {
     let name = path.display();
     let bytes = fs::read(path).with_context(|| format!("cannot read {name}"))?;
-    let text = str::from_utf8(&bytes).map_err(|error| {
+    from_bytes(name, &bytes)
+}
+
+pub(super) fn from_bytes(name: impl fmt::Display, bytes: &[u8]) -> Result<Wishes> {
+    let lines = LineEnds::of(bytes);
+    let text = str::from_utf8(bytes).map_err(|error| {
         anyhow!(
             "{name}, line {}: this is not UTF-8, which TOML requires",
-            line_at(&bytes, &(error.valid_up_to()..bytes.len()))
+            lines.line_at(error.valid_up_to())
         )
     })?;
-    let wishes = parse(text).map_err(|Mistake { place, cause }| {
-        let line = line_at(text, &place);
+    let wishes = parse(text, &lines).map_err(|Mistake { place, cause }| {
+        let line = lines.line_at(place.start);
         let source: String = text
             .lines()
             .nth(line - 1)

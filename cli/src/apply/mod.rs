@@ -1,6 +1,8 @@
 //! `safestream apply`. Every node checks every entry before the first write.
 
 mod file;
+#[cfg(test)]
+mod generated_files;
 mod plan;
 mod rules;
 mod step;
