@@ -12,6 +12,7 @@ mod example;
 mod giving_up;
 mod inspection;
 mod leases;
+mod notes;
 mod rights;
 mod worker;
 
