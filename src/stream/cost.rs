@@ -31,6 +31,8 @@ const ENTRY_PASS_NS: u64 = 100;
 const FIELD_PASS_NS: u64 = 10;
 /// The default of `stream-node-max-bytes`. A larger entry has a node to itself.
 pub const NODE_BYTES: u64 = 4096;
+/// A small number, under a name that its node has already.
+pub const LEAST_BYTES_OF_A_FIELD: u64 = 2;
 /// A microsecond of passing entries counts as one unit of the guard's weight.
 const PASSING_NS_PER_UNIT: u64 = 1000;
 

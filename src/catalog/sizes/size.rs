@@ -3,7 +3,7 @@
 use crate::base::error::Result;
 use crate::base::settings::GUARD_THRESHOLD;
 use crate::host::{Direction, WorkLimit};
-use crate::stream::cost::{BYTES_PER_UNIT, NODE_BYTES};
+use crate::stream::cost::{BYTES_PER_UNIT, LEAST_BYTES_OF_A_FIELD};
 use crate::stream::{Group, GroupInfo, Groups, Id, QUICKLY_LISTED_CONSUMERS, Span, Stream};
 use foldhash::fast::FixedState;
 use std::hash::{BuildHasher, Hasher};
@@ -62,7 +62,7 @@ impl GroupRecord {
 pub struct Size {
     pub length: u64,
     pub entry_bytes: u64,
-    /// Of the wider end entry, where entries are larger than a node. Otherwise 0.
+    /// Of the wider end entry, as far as an average entry has room for them.
     pub fields_each: u32,
     /// Covers the entries.
     pub span: Span,
@@ -114,8 +114,10 @@ impl Size {
             .then(|| stream.span())
             .flatten()
             .unwrap_or(Span::ALL);
-        if size.has_many_entries() && size.entry_bytes / size.length.max(1) > NODE_BYTES {
-            size.fields_each = u32::try_from(stream.most_fields_at_an_end()).unwrap_or(u32::MAX);
+        if size.has_many_entries() {
+            let room = size.entry_bytes / size.length.max(1) / LEAST_BYTES_OF_A_FIELD;
+            let fields = stream.most_fields_at_an_end().min(room);
+            size.fields_each = u32::try_from(fields).unwrap_or(u32::MAX);
         }
         Ok(size)
     }

@@ -97,19 +97,21 @@ fn a_large_last_page_of_a_capped_stream_is_caught() {
 #[test]
 fn a_short_stream_counts_by_its_fields_and_its_deleted_entries() {
     let (_server, mut client) = settled(guard("protect"));
-    let of_width = |length, width: fn(u64) -> usize| {
-        let fields = move |index| vec![("name", "value"); width(index)];
+    let of_width = |length, value: &'static str, width: fn(u64) -> usize| {
+        let fields = move |index| vec![("name", value); width(index)];
         Stream::new().entries(length, move |index| {
             Entry::new(id(index as i64 + 1), fields(index))
         })
     };
-    of_width(20, |_| 5000).restore(&mut client, "wide");
-    of_width(400, |index| if index % 399 == 0 { 1 } else { 400 }).restore(&mut client, "bulging");
+    of_width(20, "value", |_| 5000).restore(&mut client, "wide");
+    of_width(600, "1", |_| 120).restore(&mut client, "compact");
+    of_width(400, "value", |index| if index % 399 == 0 { 1 } else { 400 })
+        .restore(&mut client, "bulging");
     entries(100_000).restore(&mut client, "sparse");
     let thin_out =
         "for n = 1, 100000 do if n % 100 > 0 then redis.call('XDEL', KEYS[1], n) end end";
     client.run(cmd!("EVAL", thin_out, 1, "sparse"));
-    for (done, key) in (1..).zip(["wide", "bulging", "sparse"]) {
+    for (done, key) in (1..).zip(["wide", "compact", "bulging", "sparse"]) {
         // A rename has the stream measured again.
         client.pipeline([format!("RENAME {key} moved"), format!("RENAME moved {key}")]);
         let_ticks_pass(&mut client);
