@@ -43,7 +43,8 @@ fn garble(client: &mut Client, random: &mut SmallRng) -> (Vec<i64>, Vec<Vec<u8>>
             cmd!("HSET", notes, format!("{number}-0"), time),
             cmd!("HSET", notes, format!("{number}-0:reason"), reason),
             cmd!("HSET", notes, format!("{number}-0:owner"), noise(random)),
-            cmd!("HSET", notes, noise(random), noise(random)),
+            // A stray field must not replace an entry's time: noise can spell `9-0`.
+            cmd!("HSETNX", notes, noise(random), noise(random)),
         ]);
         due.extend(is_due.then_some(number));
         reasons.push(reason);
