@@ -58,7 +58,7 @@ fuzz_target!(|input: &[u8]| {
     {
         assert!(read.ids().end <= 1 + words.len() && read.ids().len() == read.keys.len());
     }
-    if let Some(request) = Request::parse(&words) {
+    for request in Request::all(&words) {
         assert!(
             request
                 .targets
@@ -69,7 +69,7 @@ fuzz_target!(|input: &[u8]| {
     assert!(
         Args::keys(command.args, &words)
             .iter()
-            .all(|(place, _)| *place < words.len())
+            .all(|place| *place < words.len())
     );
     match Args::parse(command.args, &words) {
         Ok(args) => {

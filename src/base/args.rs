@@ -1,7 +1,7 @@
 //! Parses a command's words against its grammar, and gives handlers typed values.
 
 use super::error::{Error, Result, refuse};
-use super::grammar::{self, Arg, KeyUse, Shape};
+use super::grammar::{self, Arg, Shape};
 use super::id::Id;
 use super::text::{parse_number, shown};
 use std::ops::{Range, RangeInclusive};
@@ -28,22 +28,25 @@ impl<'a> Args<'a> {
         Ok(args)
     }
 
-    /// The keys among `words`, up to the first word that does not parse. A command with such a word
-    /// is refused, so it touches no key.
-    pub fn keys(grammar: &'static [Arg], words: &'a [&'a [u8]]) -> Vec<(usize, KeyUse)> {
+    /// The places of the keys among `words`, up to the first word that does not parse. A command
+    /// with such a word is refused, so it touches no key.
+    pub fn keys(grammar: &'static [Arg], words: &'a [&'a [u8]]) -> Vec<usize> {
         let mut args = Self {
             words,
             given: Vec::new(),
         };
         let _ = args.read(grammar);
-        let keys = args
-            .given
-            .into_iter()
-            .filter_map(|(arg, places)| match arg.shape {
-                Shape::Key(usage) => Some(places.map(move |place| (place, usage))),
-                _ => None,
-            });
-        keys.flatten().collect()
+        args.key_places().collect()
+    }
+
+    pub fn key_places(&self) -> impl Iterator<Item = usize> {
+        let keys = (self.given.iter()).filter(|(arg, _)| matches!(arg.shape, Shape::Key(_)));
+        keys.flat_map(|(_, places)| places.clone())
+    }
+
+    pub fn has_key_after_keyword(&self) -> bool {
+        (self.given.iter())
+            .any(|(arg, _)| matches!(arg.shape, Shape::Key(_)) && arg.token.is_some())
     }
 
     fn read(&mut self, grammar: &'static [Arg]) -> Result<()> {
@@ -259,10 +262,7 @@ mod tests {
         let args = Args::parse(GRAMMAR, &words).unwrap();
         assert_eq!(args.bytes("FROM").unwrap(), b"DLQ");
         assert_eq!(args.all("IDS").len(), 3);
-        assert_eq!(
-            Args::keys(GRAMMAR, &words),
-            [(0, KeyUse::Read), (10, KeyUse::Append)]
-        );
+        assert_eq!(Args::keys(GRAMMAR, &words), [0, 10]);
     }
 
     #[test]

@@ -4,6 +4,8 @@
 /// What a command does to a key, for ACL key permissions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyUse {
+    /// Any right to it will do for the server, because the handler checks the rest.
+    Route,
     Read,
     /// Changes it without revealing its payloads.
     Remove,

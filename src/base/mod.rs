@@ -11,7 +11,6 @@ pub mod id;
 pub mod pace;
 pub mod panics;
 pub mod resp;
-pub mod rows;
 pub mod settings;
 pub mod text;
 pub mod value;

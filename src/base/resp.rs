@@ -166,30 +166,6 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// The next value, or only the beginning of an array.
-    #[inline]
-    pub fn token(&mut self) -> Read<Token<'a>> {
-        match self.0.first() {
-            Some(b'*') => self.array().map(Token::Array),
-            Some(b'$') => Ok(self.optional_bytes()?.map_or(Token::Nil, Token::Bytes)),
-            _ => self
-                .wrapping_count()
-                .map(|count| Token::Integer(count.cast_signed())),
-        }
-    }
-
-    /// Steps over one value, and gives its RESP text.
-    pub fn raw(&mut self) -> Read<&'a [u8]> {
-        let (start, mut left) = (self.0, 1);
-        while left > 0 {
-            left -= 1;
-            if let Token::Array(length) = self.token()? {
-                left += length;
-            }
-        }
-        Ok(&start[..start.len() - self.0.len()])
-    }
-
     /// Any reply as a tree, for the calls that are not in a hot loop.
     pub fn any(&mut self) -> Read<Node<'a>> {
         self.node(MAX_DEPTH)
@@ -225,14 +201,6 @@ impl<'a> Reader<'a> {
         self.0 = self.0.get(end + 2..).ok_or(Malformed)?;
         Ok(line)
     }
-}
-
-#[derive(Clone, Copy)]
-pub enum Token<'a> {
-    Nil,
-    Integer(i64),
-    Bytes(&'a [u8]),
-    Array(usize),
 }
 
 #[derive(Debug, PartialEq, Eq)]

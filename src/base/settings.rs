@@ -53,8 +53,9 @@ settings! {
     LOG_RETENTION_MS "log-retention-ms" = 7 * DAY_MS, Range(1, 3650 * DAY_MS);
     /// The most groups of one stream that are listed. The server cannot list them in parts.
     MAX_GROUPS "max-groups" = 5000, Range(1, 1_000_000_000);
-    /// A command that cannot be made safe runs if its estimated stall is shorter.
-    GUARD_REFUSE_MS "guard-refuse-ms" = 250, Range(0, DAY_MS);
+    /// A command that cannot be made quick runs if its estimated stall is shorter. No stall is as
+    /// long as the default.
+    GUARD_REFUSE_MS "guard-refuse-ms" = DAY_MS, Range(0, DAY_MS);
     /// The least that a trim must free for the finding `untrimmed`.
     UNTRIMMED_BYTES "untrimmed-bytes" = 32 << 20, Range(1 << 20, 1 << 50);
 }
@@ -140,6 +141,13 @@ pub enum GuardMode {
     Warn,
     Refuse,
     Protect,
+}
+
+impl GuardMode {
+    /// Whether the guard does more than log.
+    pub fn acts(self) -> bool {
+        matches!(self, GuardMode::Refuse | GuardMode::Protect)
+    }
 }
 
 pub fn guard_mode() -> GuardMode {

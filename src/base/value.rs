@@ -82,21 +82,6 @@ pub enum Value {
     StringMap(Strings),
     /// The reply of `XREADGROUP`: a map in RESP3, and an array of pairs in RESP2.
     ByStream(Vec<(Bytes, Value)>),
-    /// One long reply, as [`Value::Part`]s that can be written over several ticks.
-    InParts(Vec<Value>),
-    Part(Part),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Part {
-    /// Begins an array of this length.
-    Array(usize),
-    /// Begins a [`Value::ByStream`] of this length.
-    Streams(usize),
-    /// Begins one stream of that.
-    StreamName(Bytes),
-    /// Whole items in RESP2.
-    Items(Bytes),
 }
 
 impl Value {

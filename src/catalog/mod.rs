@@ -15,7 +15,7 @@ pub use dead_lettered::{DeadLettered, LATELY_MS};
 pub use directory::{Directory, PolicyId};
 pub use key_scan::KeyScan;
 pub use paging::{Cursor, Listed, Page};
-pub use sizes::{Change, EXPIRY_NOTICE, NameHash, Native, Scope, Sizes, Weight, Words};
+pub use sizes::{Change, NameHash, Native, Scope, Sizes, Weight, Words};
 pub use summary::{Fingerprint, Summary, Totals};
 
 use crate::base::error::Result;

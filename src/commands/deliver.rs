@@ -1,15 +1,14 @@
 //! `STREAM.RECEIVE`, `STREAM.EXTEND`, `STREAM.NACK`, and the stand-in for `XREADGROUP`.
 
+use super::guarded::meet_deletions;
 use super::options::{COUNT, IDS, MAX_COUNT, REASON, counted_ids, ids, reason};
 use super::{Access, Call, Command};
 use crate::base::error::{Code, Result, refuse};
 use crate::base::grammar::{Arg, KeyUse, flag, integer, key, one_of, text};
-use crate::base::settings::{GuardMode, guard_mode};
 use crate::base::text::{argument, shown};
-use crate::delivery::{DEFAULT_COUNT, Nack, Outcome, READ_COMMAND, Read, extend, serve_or_block};
-use crate::guard::Batch;
+use crate::delivery::{Nack, Outcome, READ_COMMAND, Read, extend, serve_or_block};
 use crate::host::access::Right;
-use crate::host::{Answer, Level, User};
+use crate::host::{Answer, User};
 use crate::lease::{Ledger, ReadOptions, ReadSyntax};
 use crate::rules::{LONGEST_WAIT_MS, Terms};
 
@@ -25,31 +24,18 @@ pub static READ: Command = Command {
     complexity: "As XREADGROUP",
     access: Access::Write,
     acl_categories: "stream slow blocking",
-    // The keys are found by `read_keys`. The handler checks the native command's right to them.
-    args: &[
-        text("argument").multiple(),
-        key("key", KeyUse::Read)
-            .multiple()
-            .after("STREAMS")
-            .optional(),
-    ],
+    // The first key takes the place of the word `GROUP`. The handler checks the right to all keys.
+    args: &[key("key", KeyUse::Route), text("argument").multiple()],
     run: read,
 };
 
-/// The places of the keys among the arguments of [`READ`].
-pub fn read_keys(args: &[&[u8]]) -> Vec<(usize, KeyUse)> {
-    let places = ReadSyntax::parse(&(&b""[..], args))
-        .into_iter()
-        .flat_map(|syntax| syntax.keys);
-    places.map(|place| (place - 1, KeyUse::Read)).collect()
-}
-
 fn read(call: &mut Call) -> Result<Answer> {
-    let (args, ledgers) = (call.args.words(), &call.runtime.ledgers);
-    let words = (&b""[..], args);
-    let Some(syntax) = ReadSyntax::parse(&words)
-        .filter(|syntax| syntax.has_usual_ids(&words) && ledgers.can_serve)
-    else {
+    let native = [&[&b"XREADGROUP"[..], b"GROUP"], &call.args.words()[1..]].concat();
+    let (args, words) = (&native[1..], (native[0], &native[1..]));
+    let is_for_key = |syntax: &ReadSyntax| native[syntax.keys.start] == call.args.words()[0];
+    let Some(syntax) = ReadSyntax::parse(&words).filter(|syntax| {
+        syntax.has_usual_ids(&words) && is_for_key(syntax) && call.runtime.ledgers.can_serve
+    }) else {
         refuse!("this command is for the module's own use; send XREADGROUP");
     };
     let is_trusted = matches!(call.caller.user(), User::Named(name) if call.runtime.guard.users.has_every_right(&name));
@@ -58,16 +44,17 @@ fn read(call: &mut Call) -> Result<Answer> {
             Code::NoPerm.with("this user has no permissions to run XREADGROUP on these keys")
         );
     }
-    let mut read = Read::native(&syntax, args);
+    if let Some(answer) = meet_deletions(call, &native)? {
+        return Ok(answer);
+    }
+    let (read, ledgers) = (
+        Read::native(&syntax, args, call.caller.can_wait()),
+        &call.runtime.ledgers,
+    );
     if !ledgers.knows_every_policy() || ledgers.templates.edition() > 0 {
         read.keys
             .iter()
             .for_each(|key| _ = terms_of(call, Stream::new(call.host, key).group(read.group)));
-    }
-    if guard_mode() != GuardMode::Off
-        && let Some(batch) = call.runtime.guard.batch(&words, &syntax)
-    {
-        bound(call, &mut read, &batch);
     }
     serve_or_block(
         call.host,
@@ -75,38 +62,6 @@ fn read(call: &mut Call) -> Result<Answer> {
         &call.runtime.deliveries.readers,
         &read,
     )
-}
-
-/// Without `COUNT`, a stream under a `RETRY` rule has a smaller bound of its own.
-fn bound(call: &Call, read: &mut Read, batch: &Batch) {
-    let has_default_count = |(key, id): &(&&[u8], &&[u8])| {
-        let ledger = call
-            .runtime
-            .ledgers
-            .find(Stream::new(call.host, key).group(read.group));
-        read.options.count.is_none()
-            && read.is_plain()
-            && **id == b">"
-            && ledger.is_some_and(|ledger| ledger.has_retry_rule())
-    };
-    let given = match read
-        .keys
-        .iter()
-        .zip(read.ids)
-        .filter(has_default_count)
-        .count()
-    {
-        0 => batch.count,
-        defaults if defaults == read.keys.len() => return,
-        _ => batch.count.map(|count| count.min(DEFAULT_COUNT)),
-    };
-    read.options.count = given.or(read.options.count);
-    batch.report(
-        &call.runtime.guard,
-        given,
-        || call.caller.describe(),
-        |line| call.host.log(Level::Warning, line),
-    );
 }
 
 /// It also finds a policy that the scan after a start has not reached yet, and one from a template.

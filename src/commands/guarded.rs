@@ -1,271 +1,268 @@
 //! What a stand-in does. It first checks the caller's right to the native command, because the
-//! server has checked only the right to the stand-in.
+//! server has checked only the right to the stand-in. Whatever it cannot make quick runs natively.
 
 use super::Call;
 use super::stand_ins::native_name;
-use crate::base::counters::{GUARD_PROTECTED, GUARD_REFUSED, GUARD_WARNED};
 use crate::base::error::{Code, Error, Result, refuse};
+use crate::base::pace::Deadline;
 use crate::base::settings::{self, GuardMode};
 use crate::base::text::shown;
 use crate::base::value::Value;
-use crate::guard::flush::{self, Flushing};
-use crate::guard::{Hazard, Remedy, Request, cannot_wait, freeing, sorts_by_pattern};
-use crate::host::{Answer, Level, Passing, ServerFault, User, access, require_commands};
-use crate::work::jobs::{Purpose, Report};
-use crate::work::{Query, Subject};
-use std::ffi::CStr;
-
-fn not_for_users() -> Error {
-    Error::new("this command is for the guard's own use; send the native one")
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Right {
-    Granted,
-    /// The server cannot say: on Redis 6.2, and on 7.0 for a user that another module made.
-    Unchecked,
-}
-
-fn require_native_right(call: &Call, command: &CStr, description: &str) -> Result<Right> {
-    require_commands(call.host, &[command])?;
-    let right = match call.caller.may_run(command, call.args.words()) {
-        Some(true) => Right::Granted,
-        None => Right::Unchecked,
-        Some(false) => {
-            return Err(Code::NoPerm.with(format!(
-                "this user has no permissions to run {description} on these keys"
-            )));
-        }
-    };
-    if command == c"SORT" && call.host.checks_acls() && sorts_by_pattern(call.args.words()) {
-        require_right_to_patterns(call)?;
-    }
-    Ok(right)
-}
-
-/// The server checks the right to the keys that a `SORT` reads by pattern only as it parses the options.
-/// So the command is tried as the caller, with one more word that makes it fail in any case.
-fn require_right_to_patterns(call: &Call) -> Result<()> {
-    let User::Named(user) = call.caller.user() else {
-        return Ok(());
-    };
-    match call.caller.error_of(
-        c"SORT",
-        &[call.args.words(), &[b"safestream:probe"]].concat(),
-    ) {
-        Some(error) if !error.message().contains("ACL") => Ok(()),
-        Some(denial) => Err(denial),
-        None if access::has_every_command(call.host, &user)
-            && access::has_every_key(call.host, &user) =>
-        {
-            Ok(())
-        }
-        None => Err(Code::NoPerm.with(
-            "this server cannot check a restricted user's right to the patterns of a guarded SORT",
-        )),
-    }
-}
+use crate::guard::freeing::{self, UntilFreed};
+use crate::guard::unfinished::{Look, MISSING_GROUP, Meeting};
+use crate::guard::{
+    Action, Hazard, Progress, Remedy, Request, Search, Target, WaitingCommand, flush,
+    pad_if_expiring, sorts_by_pattern,
+};
+use crate::host::{Answer, Level, Passing, User, access, require_commands};
+use crate::runtime::Runtime;
+use crate::stream::Stream;
+use crate::work::jobs::{Purpose, Rebuilding, Report};
+use crate::work::require_memory;
+use std::ffi::{CStr, CString};
 
 pub fn run(call: &mut Call) -> Result<Answer> {
-    let native = native_name(call.command);
-    let words = [&[native.as_bytes()], call.args.words()].concat();
-    let Some(request) = Request::parse(&words) else {
-        // On Valkey, any `COPY` with `DB` comes here.
-        if native != "copy" || require_native_right(call, c"COPY", "COPY")? == Right::Unchecked {
-            return Err(not_for_users());
-        }
-        return Ok(Value::from(call.host.write(c"COPY", call.args.words())?.count()?).into());
-    };
-    if call.caller.is_replicated() {
-        return run_natively(call, &request, Right::Granted);
-    }
-    let mut right = require_native_right(call, request.command.native, request.command.title)?;
-    if !call.host.checks_acls() && access::is_unrestricted(call.host, &call.caller.user()) {
-        right = Right::Granted;
-    }
-    let (host, guard) = (call.host, call.runtime.guard.clone());
-    guard
-        .expiries
-        .around(host, &request, call.caller.can_wait(), || {
-            judge_and_run(call, &request, right)
-        })
-}
-
-enum Outcome {
-    Protected(Result<Answer>),
-    LetThrough,
-    Refused(Error),
-}
-
-fn judge_and_run(call: &mut Call, request: &Request, right: Right) -> Result<Answer> {
-    let (mode, is_checked) = (settings::guard_mode(), right == Right::Granted);
-    if !is_checked && !call.host.checks_acls() && !request.command.is_insistent {
-        return Err(cannot_check(request, None));
-    }
-    let narrowed = call.runtime.guard.narrow_backward_read(call.host, request);
-    let request = narrowed.as_ref().unwrap_or(request);
-    // Without the right, the command may not even be rehearsed.
-    let may_rehearse = is_checked
-        || !request.command.is_write
-        || !matches!(request.command.remedy, Remedy::FreeFirst);
-    let hazard = (mode != GuardMode::Off && may_rehearse)
-        .then(|| Hazard::of(call.host, &call.runtime.guard, request));
-    let may_run_natively = is_checked || call.host.checks_acls();
-    let Some(hazard) = hazard.flatten() else {
-        return match request.command.remedy {
-            _ if !may_run_natively => Err(cannot_check(request, None)),
-            Remedy::Flush { .. }
-                if is_checked
-                    && mode == GuardMode::Protect
-                    && flush::is_unsure(&call.runtime.guard) =>
-            {
-                flush(call, request)
-            }
-            _ => run_natively(call, request, right),
-        };
-    };
-    let outcome = match mode {
-        GuardMode::Warn if may_run_natively => Outcome::LetThrough,
-        GuardMode::Protect
-            if !is_checked && !request.command.is_insistent && hazard.stall.is_bearable() =>
-        {
-            Outcome::LetThrough
-        }
-        _ if !is_checked => Outcome::Refused(cannot_check(request, Some(&hazard))),
-        GuardMode::Protect => protect(call, request, &hazard),
-        _ if matches!(request.command.remedy, Remedy::AnswerEmpty) => {
-            protect(call, request, &hazard)
-        }
-        _ => Outcome::Refused(hazard.refusal(request, "the guard is set to refuse")),
-    };
-    let (counter, action) = match &outcome {
-        Outcome::LetThrough => (&GUARD_WARNED, "let through"),
-        Outcome::Protected(_) => (&GUARD_PROTECTED, "took over"),
-        Outcome::Refused(_) => (&GUARD_REFUSED, "refused"),
-    };
-    let what = format!(
-        "{action} {} on key {} db {} from {}: {}",
-        request.command.title,
-        shown(&hazard.key),
-        hazard.db,
-        call.caller.describe(),
-        hazard.stall
+    let name = native_name(call.command).to_ascii_uppercase();
+    let native = CString::new(name).unwrap_or_default();
+    let (args, is_write) = (
+        call.args.words(),
+        call.command.access >= super::Access::Write,
     );
-    let warn = |line: &str| call.host.log(Level::Warning, line);
-    call.runtime.guard.report(counter, &what, warn);
-    match outcome {
-        Outcome::Protected(answer) => answer,
-        Outcome::LetThrough => run_natively(call, request, right),
-        Outcome::Refused(error) => Err(error),
+    let words = [&[native.to_bytes()], args].concat();
+    if !call.caller.is_replicated() {
+        require_native_right(call, &native)?;
+        if let Some(answer) = meet_deletions(call, &words)? {
+            return Ok(answer);
+        }
+        if let Some(request) = Request::with_remedy(&words) {
+            return judge(call, &request);
+        }
+    }
+    call.caller.pass_on(&native, args, Passing::new(is_write))
+}
+
+/// The filter redirects only those who pass this, so it stops only a stand-in that is sent by name.
+fn require_native_right(call: &Call, native: &CStr) -> Result<()> {
+    let (host, args) = (call.host, call.args.words());
+    require_commands(host, &[native])?;
+    let is_unrestricted = || match call.caller.user() {
+        User::Named(name) if host.checks_acls() => {
+            access::has_every_command(host, &name) && access::has_every_key(host, &name)
+        }
+        user => access::is_unrestricted(host, &user),
+    };
+    // The server checks the keys that a `SORT` reads by pattern only as that runs.
+    let is_allowed = match call.caller.may_run(native, args) {
+        Some(true) if native == c"SORT" && sorts_by_pattern(args) => is_unrestricted(),
+        verdict => verdict.unwrap_or_else(is_unrestricted),
+    };
+    is_allowed.then_some(()).ok_or_else(|| {
+        Code::NoPerm.with(format!(
+            "this user has no permissions to run {} on these keys",
+            native.to_string_lossy()
+        ))
+    })
+}
+
+fn require_can_wait(call: &mut Call) -> Result<()> {
+    if !call.caller.can_wait_unnoticed() || !call.can_wait_for_query() {
+        refuse!("it would have to wait, which it cannot here");
+    }
+    call.require_can_wait()
+}
+
+/// `None` if no slow deletion is in the way of the native command `words`, or no longer is.
+pub fn meet_deletions(call: &mut Call, words: &[&[u8]]) -> Result<Option<Answer>> {
+    let has_deletions = call.runtime.jobs.native_deletions().next().is_some();
+    let Some(look) = (has_deletions || words[0] == b"XGROUP")
+        .then(|| Look::parse(words))
+        .flatten()
+    else {
+        return Ok(None);
+    };
+    if look.adds_to_group() && !call.caller.is_in_exec() {
+        require_memory(call.host)?;
+    }
+    match look.meet(call.host, &call.runtime.jobs) {
+        None => Ok(None),
+        Some(Meeting::Answer(answer)) => answer.map(|value| Some(value.into())),
+        Some(Meeting::GroupIsGone { args, group }) => {
+            let passing = Passing {
+                is_write: look.is_write,
+                alias: Some((MISSING_GROUP, group)),
+            };
+            call.caller.pass_on(look.native, &args, passing).map(Some)
+        }
+        Some(Meeting::After(_)) if !look.may_block && require_can_wait(call).is_ok() => {
+            let command = WaitingCommand::new(call.host.db(), words, Some(call.caller.wait()?));
+            call.runtime.waiting_commands.add(command);
+            Ok(Some(Answer::Later))
+        }
+        Some(Meeting::After(ids)) => {
+            let Runtime { jobs, gate, .. } = &mut *call.runtime;
+            jobs.finish_now(call.host, gate, &ids);
+            Ok(None)
+        }
     }
 }
 
-fn cannot_check(request: &Request, hazard: Option<&Hazard>) -> Error {
-    let advice = match (hazard, request.targets.last()) {
-        (Some(hazard), _) => hazard.advice.clone(),
-        (None, Some(target)) => request.advice(target),
-        (None, None) => "ASYNC".into(),
-    };
-    Code::NoPerm.with(format!(
-        "safestream guards this {}, and on this server cannot check a restricted user's right to \
-         it. Use {advice}",
-        request.command.title
-    ))
-}
-
-fn run_natively(call: &Call, request: &Request, right: Right) -> Result<Answer> {
-    let passing = Passing {
-        is_write: request.command.is_write,
-        checks_rights: right == Right::Unchecked,
-    };
-    let outcome = call
-        .caller
-        .pass_on(request.command.native, request.args, passing);
-    match (outcome, &request.command.remedy) {
-        // In a migrating slot, a transaction may name a missing key but a module may not. The
-        // remedy avoids that, as it works key by key.
-        (Err(error), Remedy::AtOnce(remedy))
-            if error.is(Code::TryAgain) && right == Right::Granted =>
-        {
-            remedy(call.host, request, None).map(Answer::Now)
+fn run_natively(call: &Call, request: &Request) -> Result<Answer> {
+    let (row, host) = (request.command, call.host);
+    match (
+        call.caller
+            .pass_on(row.native, request.args, Passing::new(row.is_write)),
+        &row.remedy,
+    ) {
+        // In a migrating slot, a transaction may name a missing key but a module may not.
+        (Err(error), Remedy::Unlink) if error.is(Code::TryAgain) => {
+            freeing::delete_in_background(host, request, None).map(Answer::Now)
         }
         (outcome, _) => outcome,
     }
 }
 
-fn protect(call: &mut Call, request: &Request, hazard: &Hazard) -> Outcome {
-    match apply_remedy(call, request, hazard) {
-        Ok(outcome) => outcome,
-        // This remedy may have done a part of the work.
-        Err(cause) if matches!(request.command.remedy, Remedy::AtOnce(_)) => {
-            Outcome::Refused(hazard.refusal(request, cause.message()))
+fn judge(call: &mut Call, request: &Request) -> Result<Answer> {
+    let (host, mode, remedy) = (call.host, settings::guard_mode(), &request.command.remedy);
+    let is_harmless = mode == GuardMode::Off
+        || (matches!(remedy, Remedy::Search) && Search::is_short(host, request));
+    let Some(hazard) = (!is_harmless)
+        .then(|| Hazard::of(host, &call.runtime.guard, request))
+        .flatten()
+    else {
+        return run_harmless(call, request, mode);
+    };
+    // The commands after it in a transaction would run all the same.
+    let may_refuse = !call.caller.is_in_exec();
+    let refusal = |why: &str| (Action::Refused, Err(hazard.refusal(request, why)));
+    let (action, answer) = match mode {
+        GuardMode::Warn => (Action::LetThrough, run_natively(call, request)),
+        GuardMode::Refuse if may_refuse => refusal("the guard is set to refuse"),
+        _ => match apply_remedy(call, request, &hazard) {
+            Ok(answer) => (Action::TookOver, answer),
+            Err(cause) if may_refuse && hazard.stall.is_over_limit() => refusal(&format!(
+                "that is over guard-refuse-ms, and {}",
+                cause.message()
+            )),
+            Err(_) => (Action::LetThrough, run_natively(call, request)),
+        },
+    };
+    let what = || {
+        let (title, key, db) = (request.command.title, shown(&hazard.key), hazard.db);
+        let (sender, stall) = (call.caller.describe(), hazard.stall);
+        let advice = (action == Action::LetThrough).then(|| format!(". Use {}", hazard.advice));
+        format!(
+            "{title} on key {key} db {db} from {sender}: {stall}{}",
+            advice.unwrap_or_default()
+        )
+    };
+    (call.runtime.guard.log.count(action, what)).inspect(|line| host.log(Level::Warning, line));
+    answer
+}
+
+fn run_harmless(call: &mut Call, request: &Request, mode: GuardMode) -> Result<Answer> {
+    let is_flush = matches!(request.command.remedy, Remedy::Flush { .. });
+    if is_flush && mode == GuardMode::Protect && flush::is_unsure(&call.runtime.guard) {
+        return flush(call, request);
+    }
+    let answer = run_natively(call, request);
+    // It may have given the stream too short a life for a tick to get there first.
+    if let ([target], true) = (
+        &request.targets[..],
+        request.command.title.contains("EXPIRE"),
+    ) {
+        pad_if_expiring(&call.runtime.guard, Stream::new(call.host, target.key));
+    }
+    answer
+}
+
+/// The outer error says why the command cannot be made quick. Nothing has then been changed.
+fn apply_remedy(call: &mut Call, request: &Request, hazard: &Hazard) -> Result<Result<Answer>> {
+    let host = call.host;
+    Ok(match (&request.command.remedy, request.targets.first()) {
+        (Remedy::Unlink, _) => {
+            // Natively the next write finds the memory free.
+            let is_short_of_memory = host.status().over_memory_limit;
+            let deleted = freeing::delete_in_background(host, request, Some(hazard))?;
+            match is_short_of_memory {
+                true => answer_once_freed(call, deleted),
+                false => Ok(deleted.into()),
+            }
         }
-        Err(_) if hazard.stall.is_bearable() => Outcome::LetThrough,
-        Err(cause) => {
-            let why = format!("that is over guard-refuse-ms, and {}", cause.message());
-            Outcome::Refused(hazard.refusal(request, &why))
+        (Remedy::Flush { .. }, _) => flush(call, request),
+        (Remedy::FreeFirst, _) => {
+            freeing::free_first(host, request, hazard)?;
+            run_natively(call, request)
+        }
+        (Remedy::Search, _) => Ok(search(call, request)?),
+        (&Remedy::Job { task, reply }, Some(target)) => {
+            let waiting = require_can_wait(call);
+            let task = task(
+                target,
+                rebuilding(call, target, waiting.is_ok()),
+                waiting.is_ok(),
+            );
+            let task =
+                task.ok_or_else(|| Error::new("it would have to wait, which it cannot here"))?;
+            let answer = call.run_job(
+                task,
+                Purpose::StandIn,
+                waiting.is_ok(),
+                Report::Native(reply),
+            )?;
+            Ok(answer.unwrap_or(Value::Integer(0).into()))
+        }
+        (Remedy::Job { .. } | Remedy::None { .. }, _) => refuse!("it has no remedy"),
+    })
+}
+
+/// A rebuild starts the other groups' idle times again, and trips a `WATCH`.
+fn rebuilding(call: &Call, target: &Target, can_wait: bool) -> Rebuilding {
+    let groups = Stream::new(call.host, target.key).groups();
+    let goes_unnoticed = !call.runtime.catalog.sizes.may_be_watched(target.key)
+        && groups.is_ok_and(|groups| {
+            (groups.iter()).all(|info| info.name == target.group() || info.weight() == 0)
+        });
+    match (goes_unnoticed, can_wait) {
+        (false, _) => Rebuilding::Never,
+        (true, true) => Rebuilding::IfBrief,
+        (true, false) => Rebuilding::AtOnceOrRefuse,
+    }
+}
+
+fn search(call: &mut Call, request: &Request) -> Result<Answer> {
+    require_can_wait(call)?;
+    // A tracking client would be told of a change before it has the reply, and then keep that reply.
+    let search = (!call.caller.is_tracking())
+        .then(|| Search::start(call.host, &call.runtime.guard.searches, request));
+    let Some(mut search) = search.flatten() else {
+        refuse!("it cannot be read in slices now");
+    };
+    match search.run_until(
+        call.host,
+        Deadline::after(call.host.clock(), settings::slice()),
+    ) {
+        Progress::Answer(rows) => Ok(rows.into()),
+        Progress::GaveUp => refuse!("it cannot be read in slices"),
+        Progress::More => {
+            search.watch(call.host, &call.runtime.watchlist);
+            let words = [&[request.command.native.to_bytes()], request.args].concat();
+            let mut command =
+                WaitingCommand::new(call.host.db(), &words, Some(call.caller.wait()?));
+            command.search = Some(search);
+            call.runtime.waiting_commands.add(command);
+            Ok(Answer::Later)
         }
     }
 }
 
-/// An error says why the command cannot be made safe.
-fn apply_remedy(call: &mut Call, request: &Request, hazard: &Hazard) -> Result<Outcome> {
-    let answer = match (&request.command.remedy, request.targets.first()) {
-        (Remedy::AtOnce(remedy), _) => remedy(call.host, request, Some(hazard))?.into(),
-        (Remedy::Flush { .. }, _) => flush(call, request)?,
-        (Remedy::AnswerEmpty, _) => answer_empty(call, request),
-        (Remedy::FreeFirst, _) => {
-            return Ok(match freeing::free_first(call.host, request, hazard)? {
-                true => Outcome::Protected(run_natively(call, request, Right::Granted)),
-                false => Outcome::LetThrough,
-            });
-        }
-        (Remedy::Query(start), Some(first)) => {
-            let can_wait = call.can_wait_for_query() && call.require_can_wait().is_ok();
-            // A write that cannot wait would do only a part of its work.
-            let prefers_native = (request.command.is_write && !can_wait)
-                || (may_hang_pipeline(call) && !request.command.is_insistent);
-            // A tracking client would be told of a change before it has the reply, and then keep that reply.
-            let would_go_stale = !request.command.is_write && call.caller.is_tracking();
-            if (would_go_stale && !request.command.is_insistent)
-                || (prefers_native && hazard.stall.is_bearable())
-                || (call.can_wait_for_query() && !can_wait)
-            {
-                return Err(cannot_wait());
-            }
-            let subject = Subject {
-                key: &hazard.key,
-                group: first.scope.group(),
-            };
-            call.run_boxed_query(start(call.host, request, can_wait)?, Some(subject))?
-        }
-        (&Remedy::Job { task, reply }, Some(target)) => {
-            let can_wait = call.caller.can_wait();
-            let Some(task) = task(target, can_wait) else {
-                refuse!("it would have to wait, which it cannot in MULTI or a script")
-            };
-            let answer = call.run_job(task, Purpose::StandIn, can_wait, Report::Native(reply))?;
-            answer.unwrap_or(Value::Integer(0).into())
-        }
-        (Remedy::Query(_) | Remedy::Job { .. }, None) => return Err(not_for_users()),
-    };
-    Ok(Outcome::Protected(Ok(answer)))
-}
-
-fn answer_empty(call: &Call, request: &Request) -> Answer {
-    // This only counts as a use of the key, as the native read does.
-    let _ = call.host.read(c"XLEN", &request.args[..1]);
-    Value::Array(Vec::new()).into()
-}
-
-fn may_hang_pipeline(call: &Call) -> bool {
-    call.host.has_fault(ServerFault::PipelineHangsBehindBlock)
-}
-
 fn flush(call: &mut Call, request: &Request) -> Result<Answer> {
-    let mut flushing = Flushing::start(call.host, request)?;
-    match call.require_can_wait() {
-        Ok(()) if !may_hang_pipeline(call) => call.run_query(flushing, None),
-        _ => flushing.unfinished(call.host).map(Answer::Now),
+    call.host.write(request.command.native, &[b"ASYNC"])?;
+    answer_once_freed(call, Value::Status("OK".into()))
+}
+
+fn answer_once_freed(call: &mut Call, answer: Value) -> Result<Answer> {
+    match require_can_wait(call) {
+        Ok(()) => call.run_query(UntilFreed::new(call.host, answer), None),
+        Err(_) => Ok(answer.into()),
     }
 }

@@ -5,8 +5,8 @@ use super::{Access, Call, Command};
 use crate::base::args::ANY;
 use crate::base::error::{Result, refuse};
 use crate::base::grammar::{KeyUse, flag, integer, key, one_of, text};
-use crate::host::Answer;
 use crate::host::access::Visibility;
+use crate::host::{Answer, User};
 use crate::inspect::{
     self, Audit, Briefing, EveryGroup, ExactStats, Form, KeySurvey, Options, Order, Request,
 };
@@ -119,7 +119,20 @@ fn doctor(call: &mut Call) -> Result<Answer> {
     let mistakes = visibility
         .as_ref()
         .map(|sees| call.runtime.mistakes.visible(call.host, key, sees));
+    let mut unguarded = call.runtime.sources.unprotected.notes();
+    unguarded.retain(|note| {
+        key.is_none_or(|key| note.key == key)
+            && (visibility.as_ref()).is_some_and(|sees| sees.shows(call.host, &note.key))
+    });
+    let only_user = match call.caller.user() {
+        User::Named(name) if call.host.checks_acls() => {
+            Some(name).filter(|name| !call.host.user_may_run(name, &[b"ACL", b"USERS"]))
+        }
+        _ => None,
+    };
     let form = Form::Report(Briefing {
+        unguarded,
+        only_user,
         jobs: jobs.cloned().collect(),
         mistakes: mistakes.unwrap_or_default(),
         visibility,

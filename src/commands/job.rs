@@ -87,35 +87,12 @@ pub static SCRIPT_CANCEL: Command = for_scripts("stream.job script-cancel", |cal
     run_for_script(call, &CANCEL)
 });
 
-/// Replaces the three `SCRIPT-` subcommands on Valkey 8.1, which cannot unload a command with so
-/// many subcommands.
-pub static SCRIPT_STAND_IN: Command = Command {
-    summary: "Internal: runs a STREAM.JOB PAUSE, RESUME or CANCEL of a script, flagged as a write.",
-    args: &[text("subcommand"), text("id")],
-    ..for_scripts("stream.guard.job", |call| {
-        match controlling(call.args.bytes("subcommand")?) {
-            Some((original, _)) => run_for_script(call, original),
-            None => refuse!("this command is for the module's own use; send STREAM.JOB"),
-        }
-    })
-};
-
-/// A subcommand that controls a job, with its variant for scripts.
-fn controlling(subcommand: &[u8]) -> Option<(&'static Command, &'static Command)> {
-    let pairs = [
-        (&PAUSE, &SCRIPT_PAUSE),
-        (&RESUME, &SCRIPT_RESUME),
-        (&CANCEL, &SCRIPT_CANCEL),
-    ];
-    let is_named = |name: &str| subcommand.eq_ignore_ascii_case(name.as_bytes());
-    pairs
-        .into_iter()
-        .find(|(original, _)| original.names().1.is_some_and(is_named))
-}
-
 /// The subcommand that replaces this one in a script; `server/job_filter.rs` says why.
 pub fn script_variant(subcommand: &[u8]) -> Option<&'static str> {
-    controlling(subcommand)?.1.names().1
+    let variants = [&SCRIPT_PAUSE, &SCRIPT_RESUME, &SCRIPT_CANCEL];
+    let mut names = variants.iter().filter_map(|variant| variant.names().1);
+    names
+        .find(|name| subcommand.eq_ignore_ascii_case(name.trim_start_matches("script-").as_bytes()))
 }
 
 /// The server has checked only the right to the variant for scripts.

@@ -14,15 +14,16 @@ mod recover;
 mod stand_ins;
 mod template;
 
-pub use job::{SCRIPT_STAND_IN, script_variant};
-pub use stand_ins::{may_carry_password, native_with_same_keys};
+pub use job::script_variant;
+pub use stand_ins::{may_carry_password, native_name};
 
 use crate::base::args::Args;
-use crate::base::error::{Result, refuse};
-use crate::base::grammar::{Arg, KeyUse};
+use crate::base::error::{Code, Result, refuse};
+use crate::base::grammar::Arg;
 use crate::base::text::shown;
 use crate::host::{Answer, Caller, Host};
 use crate::runtime::Runtime;
+use crate::stream::slot;
 use call::Call;
 
 /// What a command does to the data, which decides its flags.
@@ -94,7 +95,6 @@ static TABLE: &[&Command] = &[
     &job::SCRIPT_RESUME,
     &job::SCRIPT_CANCEL,
     &help::JOB_HELP,
-    &job::SCRIPT_STAND_IN,
     &deliver::READ,
     &help::HELP,
     #[cfg(debug_assertions)]
@@ -117,14 +117,6 @@ impl Command {
 
     pub fn is_script_variant(&self) -> bool {
         self.name.contains(" script-")
-    }
-
-    /// The keys among the words that follow its name.
-    pub fn keys(&self, args: &[&[u8]]) -> Vec<(usize, KeyUse)> {
-        match self.name == deliver::READ.name {
-            true => deliver::read_keys(args),
-            false => Args::keys(self.args, args),
-        }
     }
 
     /// How many leading words name the command.
@@ -182,6 +174,7 @@ pub fn dispatch(
 ) -> Result<Answer> {
     let command = find(words)?;
     let args = Args::parse(command.args, &words[command.name_length()..])?;
+    require_keys_together(host, &args)?;
     (command.run)(&mut Call {
         command,
         host,
@@ -191,17 +184,16 @@ pub fn dispatch(
     })
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_command_has_the_eighth_subcommand_that_crashes_valkey_8_1_at_an_unload() {
-        let registered: Vec<_> = all()
-            .filter(|command| !command.is_script_variant())
-            .collect();
-        for family in registered.chunk_by(|a, b| a.names().0 == b.names().0) {
-            assert!(family.len() <= 7, "{}", family[0].name);
-        }
+/// A cluster routes a module's command by the keys at fixed places alone. This makes its check for
+/// the others: one slot, and none of them missing while that slot migrates.
+fn require_keys_together(host: &dyn Host, args: &Args) -> Result<()> {
+    if !args.has_key_after_keyword() || !host.status().cluster {
+        return Ok(());
+    }
+    let keys: Vec<_> = args.key_places().map(|place| args.words()[place]).collect();
+    (keys.windows(2)).try_for_each(|pair| slot::require_same(host, pair[0], pair[1]))?;
+    match host.read(c"EXISTS", &keys) {
+        Err(error) if error.is(Code::TryAgain) => Err(error),
+        _ => Ok(()),
     }
 }

@@ -3,139 +3,104 @@
 
 use super::guarded::run;
 use super::{Access, Command};
-use crate::base::grammar::{KeyUse, key, text};
-use crate::guard::COPY_COMMAND;
+use crate::base::error::Error;
+use crate::base::grammar::{Arg, KeyUse, key, text};
+use crate::base::text::printable;
+use crate::guard::{COPY_COMMAND, REFUSE_COMMAND};
 use Access::{Grow, Read, Write};
 
 pub fn all() -> impl Iterator<Item = &'static Command> {
-    [&DEL, &UNLINK, &XGROUP, &XPENDING, &COPY]
-        .into_iter()
-        .chain(WITH_NATIVE_KEYS)
+    STAND_INS.iter().chain([&REFUSE])
 }
 
 pub fn native_name(stand_in: &Command) -> &'static str {
     stand_in.name.trim_start_matches("stream.guard.")
 }
 
-/// For a stand-in whose grammar has no keys: the native command to ask the server about.
-pub fn native_with_same_keys(command: &Command) -> Option<&'static str> {
-    WITH_NATIVE_KEYS
-        .iter()
-        .any(|stand_in| stand_in.name == command.name)
-        .then(|| native_name(command))
-}
-
+/// A refused `MIGRATE` does.
 pub fn may_carry_password(command: &Command) -> bool {
-    native_with_same_keys(command) == Some("migrate")
+    command.name == REFUSE_COMMAND
 }
 
-static DEL: Command = Command {
-    name: "stream.guard.del",
-    summary: "Internal: runs a DEL that the guard has caught.",
-    complexity: "O(N) in the keys",
-    access: Write,
-    acl_categories: "keyspace slow",
-    args: &[key("key", KeyUse::Remove).multiple()],
-    run,
+static REFUSE: Command = Command {
+    name: REFUSE_COMMAND,
+    summary: "Internal: answers the error for a command that the guard refuses.",
+    complexity: "O(1)",
+    access: Access::Status,
+    acl_categories: "fast",
+    args: &[text("error"), REST],
+    run: |call| Err(Error::new(printable(call.args.bytes("error")?))),
 };
 
-static UNLINK: Command = Command {
-    name: "stream.guard.unlink",
-    summary: "Internal: runs an UNLINK that the guard has caught.",
-    acl_categories: "keyspace fast",
-    ..DEL
-};
+const KEY: Arg = key("key", KeyUse::Route);
+const REST: Arg = text("argument").multiple().optional();
 
-static XGROUP: Command = Command {
-    name: "stream.guard.xgroup",
-    summary: "Internal: runs an XGROUP DESTROY or DELCONSUMER that the guard has caught.",
-    complexity: "O(N) in the pending entries, in slices",
-    acl_categories: "stream slow",
-    args: &[
-        text("subcommand"),
-        key("key", KeyUse::Remove),
-        text("argument").multiple(),
-    ],
-    ..DEL
-};
+// Where the keys are, as far as they have fixed places. The handler checks the right to all of them.
+const NONE: &[Arg] = &[REST];
+const FIRST: &[Arg] = &[KEY, REST];
+const FIRST_TWO: &[Arg] = &[KEY, key("other-key", KeyUse::Route), REST];
+const SECOND: &[Arg] = &[text("word"), KEY, REST];
+const FROM_SECOND: &[Arg] = &[text("word"), KEY.multiple()];
+const ALL: &[Arg] = &[KEY.multiple()];
 
-static XPENDING: Command = Command {
-    name: "stream.guard.xpending",
-    summary: "Internal: runs an XPENDING that the guard has caught.",
-    access: Read,
-    args: &[key("key", KeyUse::Read), text("argument").multiple()],
-    ..XGROUP
-};
-
-static COPY: Command = Command {
-    name: COPY_COMMAND,
-    summary: "Internal: runs a COPY that the guard has caught, or one to another database on Valkey.",
-    complexity: "As COPY",
-    access: Grow,
-    args: &[
-        key("source", KeyUse::Read),
-        key("destination", KeyUse::Append),
-        text("argument").multiple().optional(),
-    ],
-    ..DEL
-};
-
-const fn stand_in(name: &'static str, access: Access, acl_categories: &'static str) -> Command {
+const fn stand_in(
+    name: &'static str,
+    args: &'static [Arg],
+    access: Access,
+    acl_categories: &'static str,
+) -> Command {
     Command {
         name,
         summary: "Internal: runs the native command of this name, which the guard has caught.",
         complexity: "As the native command",
         access,
         acl_categories,
-        args: const { &[text("argument").multiple().optional()] },
+        args,
         run,
     }
 }
 
-static WITH_NATIVE_KEYS: &[Command] = &[
-    stand_in("stream.guard.set", Grow, "string slow"),
-    stand_in("stream.guard.setex", Grow, "string slow"),
-    stand_in("stream.guard.psetex", Grow, "string slow"),
-    stand_in("stream.guard.mset", Grow, "string slow"),
-    stand_in("stream.guard.msetex", Grow, "string slow"),
-    stand_in("stream.guard.delex", Write, "string fast"),
-    stand_in("stream.guard.expire", Write, "keyspace fast"),
-    stand_in("stream.guard.pexpire", Write, "keyspace fast"),
-    stand_in("stream.guard.expireat", Write, "keyspace fast"),
-    stand_in("stream.guard.pexpireat", Write, "keyspace fast"),
-    stand_in("stream.guard.persist", Write, "keyspace fast"),
-    stand_in("stream.guard.ttl", Read, "keyspace fast"),
-    stand_in("stream.guard.pttl", Read, "keyspace fast"),
-    stand_in("stream.guard.expiretime", Read, "keyspace fast"),
-    stand_in("stream.guard.pexpiretime", Read, "keyspace fast"),
-    stand_in("stream.guard.rename", Write, "keyspace slow"),
-    stand_in("stream.guard.restore", Grow, "keyspace slow dangerous"),
-    stand_in("stream.guard.dump", Read, "keyspace slow"),
-    stand_in("stream.guard.migrate", Write, "keyspace slow dangerous"),
-    stand_in("stream.guard.flushdb", Write, "keyspace slow dangerous"),
-    stand_in("stream.guard.flushall", Write, "keyspace slow dangerous"),
-    stand_in("stream.guard.sunionstore", Grow, "set slow"),
-    stand_in("stream.guard.sinterstore", Grow, "set slow"),
-    stand_in("stream.guard.sdiffstore", Grow, "set slow"),
-    stand_in("stream.guard.zunionstore", Grow, "sortedset slow"),
-    stand_in("stream.guard.zinterstore", Grow, "sortedset slow"),
-    stand_in("stream.guard.zdiffstore", Grow, "sortedset slow"),
-    stand_in("stream.guard.zrangestore", Grow, "sortedset slow"),
-    stand_in("stream.guard.geosearchstore", Grow, "geo slow"),
-    stand_in("stream.guard.georadius", Grow, "geo slow"),
-    stand_in("stream.guard.georadiusbymember", Grow, "geo slow"),
-    stand_in(
-        "stream.guard.sort",
-        Grow,
-        "set sortedset list slow dangerous",
-    ),
-    stand_in("stream.guard.bitop", Grow, "bitmap slow"),
-    stand_in("stream.guard.xrange", Read, "stream slow"),
-    stand_in("stream.guard.xrevrange", Read, "stream slow"),
-    stand_in("stream.guard.xinfo", Read, "stream slow"),
-    stand_in("stream.guard.xread", Read, "stream slow blocking"),
-    stand_in("stream.guard.xautoclaim", Write, "stream fast"),
-    stand_in("stream.guard.xtrim", Write, "stream slow"),
+#[rustfmt::skip]
+static STAND_INS: &[Command] = &[
+    stand_in("stream.guard.del", ALL, Write, "keyspace slow"),
+    stand_in("stream.guard.unlink", ALL, Write, "keyspace fast"),
+    stand_in("stream.guard.xgroup", SECOND, Write, "stream slow"),
+    stand_in("stream.guard.xpending", FIRST, Read, "stream slow"),
+    stand_in(COPY_COMMAND, FIRST_TWO, Grow, "keyspace slow"),
+    stand_in("stream.guard.set", FIRST, Grow, "string slow"),
+    stand_in("stream.guard.setex", FIRST, Grow, "string slow"),
+    stand_in("stream.guard.psetex", FIRST, Grow, "string slow"),
+    stand_in("stream.guard.mset", FIRST, Grow, "string slow"),
+    stand_in("stream.guard.msetex", SECOND, Grow, "string slow"),
+    stand_in("stream.guard.delex", FIRST, Write, "string fast"),
+    stand_in("stream.guard.expire", FIRST, Write, "keyspace fast"),
+    stand_in("stream.guard.pexpire", FIRST, Write, "keyspace fast"),
+    stand_in("stream.guard.expireat", FIRST, Write, "keyspace fast"),
+    stand_in("stream.guard.pexpireat", FIRST, Write, "keyspace fast"),
+    stand_in("stream.guard.rename", FIRST_TWO, Write, "keyspace slow"),
+    stand_in("stream.guard.restore", FIRST, Grow, "keyspace slow dangerous"),
+    stand_in("stream.guard.flushdb", NONE, Write, "keyspace slow dangerous"),
+    stand_in("stream.guard.flushall", NONE, Write, "keyspace slow dangerous"),
+    stand_in("stream.guard.sunionstore", ALL, Grow, "set slow"),
+    stand_in("stream.guard.sinterstore", ALL, Grow, "set slow"),
+    stand_in("stream.guard.sdiffstore", ALL, Grow, "set slow"),
+    stand_in("stream.guard.zunionstore", FIRST, Grow, "sortedset slow"),
+    stand_in("stream.guard.zinterstore", FIRST, Grow, "sortedset slow"),
+    stand_in("stream.guard.zdiffstore", FIRST, Grow, "sortedset slow"),
+    stand_in("stream.guard.zrangestore", FIRST_TWO, Grow, "sortedset slow"),
+    stand_in("stream.guard.geosearchstore", FIRST_TWO, Grow, "geo slow"),
+    stand_in("stream.guard.georadius", FIRST, Grow, "geo slow"),
+    stand_in("stream.guard.georadiusbymember", FIRST, Grow, "geo slow"),
+    stand_in("stream.guard.sort", FIRST, Grow, "set sortedset list slow dangerous"),
+    stand_in("stream.guard.bitop", FROM_SECOND, Grow, "bitmap slow"),
+    // These only meet a slow deletion.
+    stand_in("stream.guard.dump", FIRST, Read, "keyspace slow"),
+    stand_in("stream.guard.xinfo", SECOND, Read, "stream slow"),
+    stand_in("stream.guard.xack", FIRST, Write, "stream fast"),
+    stand_in("stream.guard.xackdel", FIRST, Write, "stream fast"),
+    stand_in("stream.guard.xnack", FIRST, Write, "stream fast"),
+    stand_in("stream.guard.xclaim", FIRST, Write, "stream fast"),
+    stand_in("stream.guard.xautoclaim", FIRST, Write, "stream fast"),
 ];
 
 #[cfg(test)]
@@ -144,7 +109,7 @@ mod tests {
 
     #[test]
     fn every_guarded_command_has_a_stand_in_of_its_name_that_writes_if_it_does() {
-        for row in crate::guard::TABLE {
+        for row in crate::guard::TABLE.iter().filter(|row| row.remedy.exists()) {
             let stand_in = all()
                 .find(|command| command.name == row.stand_in)
                 .expect(row.title);

@@ -17,7 +17,6 @@ mod worker;
 pub use backlog::Backlog;
 pub use read::{Form, Read};
 pub use readers::Readers;
-pub use serve::DEFAULT_COUNT;
 pub use serve::serve_or_block;
 pub use upkeep::Deliveries;
 pub use worker::{Nack, Outcome, extend};

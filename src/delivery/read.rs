@@ -35,20 +35,24 @@ pub struct Read<'a> {
     pub group: &'a [u8],
     pub consumer: &'a [u8],
     pub options: ReadOptions,
+    /// It has no `COUNT`, in a transaction or a script whose next command may rely on that.
+    pub takes_all: bool,
     pub keys: &'a [&'a [u8]],
     /// One for each key.
     pub ids: &'a [&'a [u8]],
 }
 
 impl<'a> Read<'a> {
-    /// `args` lacks the command's name, which `syntax` counts.
-    pub fn native(syntax: &ReadSyntax, args: &'a [&'a [u8]]) -> Self {
+    /// `args` lacks the command's name, which `syntax` counts. `is_alone` is false in a transaction
+    /// and in a script.
+    pub fn native(syntax: &ReadSyntax, args: &'a [&'a [u8]], is_alone: bool) -> Self {
         let (keys, ids) = args[syntax.keys.start - 1..].split_at(syntax.keys.len());
         Self {
             form: Form::Native,
             group: args[syntax.group - 1],
             consumer: args[syntax.group],
             options: syntax.options,
+            takes_all: !is_alone && syntax.options.count.is_none(),
             keys,
             ids,
         }
@@ -65,6 +69,7 @@ impl<'a> Read<'a> {
             group,
             consumer,
             options,
+            takes_all: false,
             keys: key,
             ids: &[NEW_ENTRIES],
         }

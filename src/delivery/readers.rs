@@ -235,6 +235,7 @@ impl Reader {
             group: &woken.name.group,
             consumer: &self.consumer,
             options,
+            takes_all: false,
             keys: &keys,
             ids: &vec![NEW_ENTRIES; keys.len()],
         };

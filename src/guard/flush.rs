@@ -3,14 +3,11 @@
 use super::request::Request;
 use super::stall::Stall;
 use super::{Guard, Hazard, least_weight_that_counts};
-use crate::base::error::Result;
-use crate::base::pace::Deadline;
-use crate::base::value::{Bytes, Value};
+use crate::base::settings::GUARD_THRESHOLD;
+use crate::base::value::Bytes;
 use crate::catalog::{Scope, Weight};
-use crate::host::{Host, config};
+use crate::host::{Db, Host, config};
 use crate::stream::Stream;
-use crate::work::Query;
-use crate::work::lazyfree::Backlog;
 
 /// So many streams that count are dangerous together, with room for those of other databases.
 const MOST_NAMES: usize = 400;
@@ -31,6 +28,14 @@ pub fn weight(guard: &Guard) -> Weight {
         .iter()
         .map(|key| guard.sizes.weight(key, Scope::Key))
         .fold(unseen, Weight::plus)
+}
+
+/// From the catalog alone.
+pub fn may_be_heavy(guard: &Guard, db: Db) -> bool {
+    let names = suspects(guard);
+    let here = (names.iter()).filter(|key| guard.sizes.heaviest_db(key) == Some(db));
+    let weights = here.map(|key| guard.sizes.weight(key, Scope::Key));
+    weights.fold(Weight::default(), Weight::plus).likely >= GUARD_THRESHOLD.get()
 }
 
 /// Whether [`hazard`] may have missed one.
@@ -73,29 +78,4 @@ pub fn hazard(
         stalls: Vec::new(),
         doubt: None,
     })
-}
-
-/// Answers once the memory is back, as a synchronous flush does.
-pub struct Flushing(Option<Backlog>);
-
-impl Flushing {
-    pub fn start(host: &dyn Host, request: &Request) -> Result<Self> {
-        host.write(request.command.native, &[b"ASYNC"])?;
-        Ok(Self(Backlog::now(host)))
-    }
-}
-
-impl Query for Flushing {
-    fn step(&mut self, host: &dyn Host, _: Deadline) -> Result<Option<Value>> {
-        let is_done = self.0.is_none_or(|backlog| backlog.is_cleared(host));
-        is_done.then(|| self.unfinished(host)).transpose()
-    }
-
-    fn unfinished(&mut self, _: &dyn Host) -> Result<Value> {
-        Ok(Value::Status("OK".into()))
-    }
-
-    fn is_waiting(&self, _: &dyn Host) -> bool {
-        true
-    }
 }

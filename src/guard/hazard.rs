@@ -2,7 +2,7 @@
 
 use super::request::{Remedy, Request};
 use super::stall::Stall;
-use super::{Guard, backward, flush};
+use super::{Guard, flush};
 use crate::base::error::Error;
 use crate::base::text::shown;
 use crate::base::value::Bytes;
@@ -26,9 +26,6 @@ impl Hazard {
         if let Remedy::Flush { of_all_databases } = request.command.remedy {
             return flush::hazard(host, guard, request, of_all_databases);
         }
-        if let Remedy::AnswerEmpty = request.command.remedy {
-            return backward::hazard(host, guard, request);
-        }
         let weighed = request
             .targets
             .iter()
@@ -38,10 +35,10 @@ impl Hazard {
                 weight.and_then(|_| target.visit(host, |stream| Stall::of(stream, target.scope))?)
             })
             .collect();
-        dangerous_sum(&stalls)?;
+        let ns = dangerous_sum(&stalls)?.ns;
         let mut doubt = None;
         for (stall, target) in stalls.iter_mut().zip(&request.targets) {
-            match stall.map(|_| (request.command.reaches)(host, request, target)) {
+            match stall.map(|_| (request.command.reaches)(host, request, target, ns)) {
                 Some(Ok(false)) => *stall = None,
                 Some(Err(cause)) => doubt = Some(cause),
                 Some(Ok(true)) | None => {}

@@ -1,23 +1,43 @@
-//! The filter's decision: whether to redirect a command to its stand-in.
+//! The filter's decision: to leave a command alone, redirect it to its stand-in, or refuse it.
 
 use super::request::{Remedy, Request, Target};
-use super::rights::{self, FilterContext, Redirection};
-use super::{Guard, expiry, flush, least_weight_that_counts};
-use crate::base::counters::GUARD_WARNED;
+use super::rights::{Connection, FilterContext};
+use super::suspect::Suspect;
+use super::{
+    Action, Guard, REFUSE_COMMAND, expiry, flush, least_weight_that_counts, sorts_by_pattern,
+};
 use crate::base::settings::{self, GUARD_REFUSE_MS, GUARD_THRESHOLD, GuardMode};
 use crate::base::text::shown;
-use crate::catalog::{EXPIRY_NOTICE, Scope, Weight};
+use crate::catalog::{Weight, Words};
+use crate::host::ServerFault;
+use crate::lease::ReadSyntax;
+use crate::stream::cost::{self, BYTES_PER_UNIT, Handling};
+use crate::work::lazyfree::EXPIRY_NOTICE;
 use foldhash::HashSet;
+use std::borrow::Cow;
 use std::time::Duration;
 
 /// Until a scan has ended any key may be a dangerous stream, but redirecting every `SET` for minutes
 /// would slow the server. So only this many such commands are redirected.
 pub const GUESSES_PER_SCAN: u32 = 1000;
-/// A later time than this is beyond any hold that begins while the command is queued.
-const NEAR_EXPIRY_MS: u64 = 20_000;
-/// Roughly how much weight is handled in a millisecond.
-const FREED_PER_MS: u64 = 5000;
-const COPIED_PER_MS: u64 = 1000;
+/// With less time to live than this, a tick may come too late to pad the stream.
+const SHORT_LIFE: Duration = Duration::from_millis(200);
+
+/// What to put in place of a command's first words. Their number stays the same, because growing a
+/// script's words corrupts the heap of some servers.
+pub struct Rewrite {
+    pub name: Cow<'static, str>,
+    pub first_argument: Option<String>,
+}
+
+impl Rewrite {
+    pub fn to(name: &'static str) -> Self {
+        Self {
+            name: name.into(),
+            first_argument: None,
+        }
+    }
+}
 
 impl Guard {
     /// For each target, `None` if the catalog rules it out. A key that is named twice is freed once.
@@ -28,13 +48,12 @@ impl Guard {
         let mut freed = HashSet::default();
         request.targets.iter().map(move |target| {
             let weight = self.sizes.weight(target.key, target.scope);
-            let counts = weight.highest() >= least_weight_that_counts()
-                && !matches!(target.scope, Scope::Lifetime);
+            let counts = weight.highest() >= least_weight_that_counts();
             (counts && (!target.is_freed() || freed.insert(target.key))).then_some(weight)
         })
     }
 
-    pub(super) fn weight(&self, request: &Request) -> Weight {
+    fn weight(&self, request: &Request) -> Weight {
         match request.command.remedy {
             Remedy::Flush { .. } => flush::weight(self),
             _ => self
@@ -44,8 +63,19 @@ impl Guard {
         }
     }
 
+    /// Dismisses nearly every `XREADGROUP` that has a `COUNT`, far more cheaply than [`Guard::judge`].
+    #[inline]
+    pub fn may_be_long_read(&self, words: &impl Words) -> bool {
+        ReadSyntax::parse(words).is_some_and(|read| {
+            let count = read.options.count.unwrap_or(u64::MAX);
+            let bytes = |place| BYTES_PER_UNIT + self.sizes.bytes_per_entry(words.word(place));
+            let each = read.keys.map(bytes).sum::<u64>();
+            count.saturating_mul(each) / BYTES_PER_UNIT >= GUARD_THRESHOLD.get()
+        })
+    }
+
     fn may_guess(&self, request: &Request) -> bool {
-        let is_guess = !request.command.is_insistent
+        let is_guess = !request.command.is_always_checked
             && !request.targets.is_empty()
             && !request
                 .targets
@@ -58,161 +88,234 @@ impl Guard {
                 > 0
     }
 
-    /// Whether the command may meet a held stream. A queued one runs later, when a hold may have begun.
-    fn may_meet_hold(&self, filtering: &dyn FilterContext, request: &Request) -> bool {
-        let may_be_queued =
-            self.sizes.may_have_open_transaction() || self.sizes.may_have_held_commands();
-        let is_near = || {
-            let now_ms = filtering.now_ms();
-            expiry::asked_for(request, now_ms).is_some_and(|at_ms| at_ms < now_ms + NEAR_EXPIRY_MS)
-        };
-        let may_meet = |target: &Target| {
-            self.expiries.holds(target.key)
-                || (may_be_queued
-                    && self.sizes.knows(target.key)
-                    && self.sizes.weight(target.key, Scope::Key).highest() >= GUARD_THRESHOLD.get()
-                    && (matches!(target.scope, Scope::Lifetime) || is_near()))
-        };
-        !request.command.is_insistent && request.targets.iter().any(may_meet)
+    /// `None` to leave the command as it is.
+    pub fn judge(&self, filtering: &dyn FilterContext, words: &[&[u8]]) -> Option<Rewrite> {
+        Request::all(words).find_map(|request| {
+            let likely = self.suspect(filtering, &request)?;
+            let handling =
+                (request.targets.first()).map_or(Handling::Free, |it| it.scope.handling());
+            let stall_ns = self.costs.ns_of_weight(handling, likely);
+            let case = Case {
+                suspect: Suspect::new(self, filtering, words, stall_ns),
+                request: &request,
+                likely,
+                stall_ms: cost::to_ms(stall_ns).max(1),
+            };
+            case.decide()
+        })
     }
 
-    /// The stand-in to redirect `words` to, if any.
-    pub fn redirect(&self, filtering: &dyn FilterContext, words: &[&[u8]]) -> Option<&'static str> {
-        let request = Request::parse(words)?;
-        let stand_in = self.choose_stand_in(filtering, words, &request);
-        if stand_in.is_none()
-            && !self.expiries.is_empty()
-            && let Some(at_ms) = expiry::asked_for(&request, filtering.now_ms())
-        {
-            self.expiries.note_extension(request.args[0], at_ms);
-        }
-        stand_in
-    }
-
-    fn choose_stand_in(
-        &self,
-        filtering: &dyn FilterContext,
-        words: &[&[u8]],
-        request: &Request,
-    ) -> Option<&'static str> {
-        let (row, mut weight, is_held) = (
-            request.command,
-            self.weight(request),
-            self.may_meet_hold(filtering, request),
-        );
-        if !is_held && (weight.highest() < GUARD_THRESHOLD.get() || !self.may_guess(request)) {
+    /// The weight of a request that needs a decision, or 0 if it only may be dangerous.
+    fn suspect(&self, filtering: &dyn FilterContext, request: &Request) -> Option<u64> {
+        let (row, weight, threshold) =
+            (request.command, self.weight(request), GUARD_THRESHOLD.get());
+        let is_likely = weight.likely >= threshold;
+        let is_possible = row.remedy.exists() && weight.at_most >= threshold;
+        if !(is_likely || is_possible) || !self.may_guess(request) {
             return None;
         }
         let status = filtering.status();
         // On a replica a write is the primary's, and must be applied as it came.
-        if status.loading
-            || (status.replica && row.is_write)
-            || self.missing_commands.contains(&row.native)
-        {
+        if status.loading || (status.replica && row.is_write) {
             return None;
         }
         let now_ms = filtering.now_ms();
         if let Some(at_ms) = expiry::asked_for(request, now_ms).filter(|&at_ms| at_ms > now_ms) {
-            let wait = Duration::from_millis(at_ms - now_ms).saturating_sub(EXPIRY_NOTICE);
-            self.sizes.measure_within(request.args[0], wait);
-            if !wait.is_zero() && !is_held {
-                return None;
-            }
-            weight.likely = 0;
+            let life = Duration::from_millis(at_ms - now_ms);
+            (self.sizes).measure_within(request.args[0], life.saturating_sub(EXPIRY_NOTICE));
+            return (life < SHORT_LIFE).then_some(0);
         }
-        // Redis 6.2 has no options for these.
-        if expiry::asked_for(request, now_ms).is_some() && !filtering.has_valid_arity(words) {
-            return None;
-        }
-        // A slot must be able to move, whatever is in it.
-        if status.cluster && row.native == c"MIGRATE" {
-            self.log_if_likely(filtering, request, weight);
-            return None;
-        }
-        let is_wanted = self.is_redirected(filtering, words, request, weight);
-        if is_wanted {
-            self.may_have_waiting_stand_in.set(true);
-        }
-        is_wanted.then_some(row.stand_in)
+        Some(if is_likely { weight.likely } else { 0 })
     }
+}
 
-    fn is_redirected(
-        &self,
-        filtering: &dyn FilterContext,
-        words: &[&[u8]],
-        request: &Request,
-        weight: Weight,
-    ) -> bool {
-        let (row, is_likely) = (request.command, weight.likely >= GUARD_THRESHOLD.get());
-        if is_likely {
-            // The catalog may be out of date. Measure again, so that a command that fails because
-            // of this redirect works when it is retried.
-            request
-                .targets
-                .iter()
-                .for_each(|target| self.sizes.measure_soon(target.key));
-        }
-        let per_ms = if request
-            .targets
-            .iter()
-            .all(|target| matches!(target.scope, Scope::Key | Scope::Lifetime))
+struct Case<'a> {
+    suspect: Suspect<'a>,
+    request: &'a Request<'a>,
+    likely: u64,
+    stall_ms: u64,
+}
+
+impl Case<'_> {
+    fn decide(&self) -> Option<Rewrite> {
+        let (row, suspect) = (self.request.command, &self.suspect);
+        if !suspect.is_well_formed(self.request.targets.iter().map(|target| target.key))
+            || self.is_background_flush()
         {
-            FREED_PER_MS
-        } else {
-            COPIED_PER_MS
-        };
-        let has_dangerous_key = || {
-            self.weights_that_count(request)
-                .flatten()
-                .any(|weight| weight.likely >= GUARD_THRESHOLD.get())
-        };
-        let may_fail = (row.is_insistent && has_dangerous_key())
-            || weight.likely / per_ms >= GUARD_REFUSE_MS.get();
-        let may_misshape = [c"XREAD", c"XINFO"].contains(&row.native) && !filtering.knows_resp3();
-        if may_misshape && !(is_likely && may_fail) {
-            self.log_if_likely(filtering, request, weight);
-            return false;
+            return None;
         }
-        match self.users.redirection(filtering, words, row.stand_in) {
-            Redirection::Harmless => true,
-            Redirection::DeniedAnyway => false,
-            Redirection::MayRewordDenial => row.is_insistent || is_likely,
-            // The server will deny this command, so it is not redirected. The stand-in would deny
-            // it too, but with another error, and too late to abort a transaction.
-            _ if is_likely && row.is_write && rights::is_surely_denied(filtering, words) => false,
-            Redirection::MayHideDenial
-                if row.is_insistent && !self.sizes.may_have_open_transaction() =>
+        let has_stand_in = row.remedy.exists() && self.may_use_stand_in();
+        if self.likely == 0 {
+            return has_stand_in
+                .then(|| Rewrite::to(row.stand_in))
+                .or_else(|| self.as_unlink());
+        }
+        if !has_stand_in && suspect.is_surely_denied() {
+            return None;
+        }
+        // The catalog may be out of date. Measure again, so that a wrong verdict is not repeated.
+        (self.request.targets.iter())
+            .for_each(|target| suspect.guard.sizes.measure_soon(target.key));
+        if row.remedy.exists() && !has_stand_in {
+            let key = self.heaviest().map_or(&[][..], |target| target.key);
+            suspect.note_unprotected(key, &suspect.renamed(row.stand_in));
+        }
+        if let Some(refusal) = self.refusal(has_stand_in) {
+            self.report(Action::Refused);
+            return Some(refusal);
+        }
+        if has_stand_in {
+            return Some(Rewrite::to(row.stand_in));
+        }
+        self.report(Action::LetThrough);
+        self.as_unlink()
+    }
+
+    /// Through a stand-in such a flush would be synchronous.
+    fn is_background_flush(&self) -> bool {
+        let filtering = self.suspect.filtering;
+        matches!(self.request.command.remedy, Remedy::Flush { .. })
+            && !filtering.has_fault(ServerFault::FlushesInForeground)
+            && !filtering.is_in_script()
+            && !self.suspect.is_surely_in_transaction()
+    }
+
+    fn may_use_stand_in(&self) -> bool {
+        let (row, suspect) = (self.request.command, &self.suspect);
+        let users = &suspect.guard.users;
+        // A cluster checks all the keys of a transaction before it runs any of it.
+        let evades_routing = || {
+            row.hides_keys && suspect.filtering.status().cluster && suspect.may_be_in_transaction()
+        };
+        // The server checks the keys that a `SORT` reads by pattern only as that runs.
+        let evades_rights = || {
+            row.native == c"SORT"
+                && sorts_by_pattern(self.request.args)
+                && !suspect.sender_surely(|Connection { user, .. }| users.has_every_right(user))
+        };
+        suspect.may_run_as(&suspect.renamed(row.stand_in)) && !evades_routing() && !evades_rights()
+    }
+
+    /// For a sender that lacks the stand-in. `UNLINK` frees most large streams in the background.
+    fn as_unlink(&self) -> Option<Rewrite> {
+        let (suspect, unlink) = (&self.suspect, self.suspect.renamed("UNLINK"));
+        let is_possible = self.request.command.native == c"DEL"
+            && settings::guard_mode().acts()
+            && suspect.filtering.key_places(&unlink).is_some()
+            && suspect.filtering.knows_resp3()
+            && suspect.may_run_as(&unlink);
+        is_possible.then(|| Rewrite::to("UNLINK"))
+    }
+
+    /// A stand-in refuses by itself, from the key as it is. The filter has to where there is none,
+    /// and in a transaction, which only an error at the time of queueing aborts.
+    fn refusal(&self, has_stand_in: bool) -> Option<Rewrite> {
+        let (row, suspect) = (self.request.command, &self.suspect);
+        let filtering = suspect.filtering;
+        let why = match settings::guard_mode() {
+            GuardMode::Refuse => "the guard is set to refuse",
+            GuardMode::Protect
+                if self.stall_ms >= GUARD_REFUSE_MS.get()
+                    && (!has_stand_in || row.remedy.may_need_to_wait()) =>
             {
-                true
+                "that is over guard-refuse-ms"
             }
-            _ if !is_likely => false,
-            Redirection::MayFail if !may_fail || settings::guard_mode() == GuardMode::Warn => {
-                self.log_if_likely(filtering, request, weight);
-                false
+            _ => return None,
+        };
+        let is_exempt = matches!(row.remedy, Remedy::None { may_be_refused: false })
+            // A slot must be able to move, whatever is in it.
+            || (row.native == c"MIGRATE" && filtering.status().cluster)
+            || filtering.is_in_exec()
+            || (has_stand_in && !suspect.is_surely_in_transaction());
+        if is_exempt || !self.is_in_senders_database() {
+            return None;
+        }
+        let has_own_error = suspect.words.len() > 1
+            && !suspect.may_be_in_transaction()
+            && suspect.may_run_as(&suspect.renamed(REFUSE_COMMAND));
+        let (title, advice) = (row.title, self.advice());
+        Some(match has_own_error {
+            true => Rewrite {
+                name: REFUSE_COMMAND.into(),
+                first_argument: Some(format!(
+                    "safestream refused {title}{} ({}): {why}. Use {advice}",
+                    self.on_key(),
+                    self.size()
+                )),
+            },
+            // The server's error for an unknown command repeats its first words.
+            false => Rewrite {
+                name: format!(
+                    "safestream refused {title} (an estimated stall of {} ms): {why}",
+                    self.stall_ms
+                )
+                .into(),
+                first_argument: (suspect.words.len() > 1).then(|| format!("Use {advice}")),
+            },
+        })
+    }
+
+    fn is_in_senders_database(&self) -> bool {
+        let sizes = &self.suspect.guard.sizes;
+        self.suspect.sender_surely(|connection| {
+            match (self.heaviest(), &self.request.command.remedy) {
+                (Some(target), _) => {
+                    sizes.heaviest_db(target.key) == Some(target.db.unwrap_or(connection.db))
+                }
+                (
+                    None,
+                    Remedy::Flush {
+                        of_all_databases: false,
+                    },
+                ) => flush::may_be_heavy(self.suspect.guard, connection.db),
+                (None, _) => true,
             }
-            Redirection::MayFail | Redirection::MayHideDenial => true,
+        })
+    }
+
+    fn heaviest(&self) -> Option<&Target<'_>> {
+        let likely = |target: &&Target| {
+            self.suspect
+                .guard
+                .sizes
+                .weight(target.key, target.scope)
+                .likely
+        };
+        self.request.targets.iter().max_by_key(likely)
+    }
+
+    fn on_key(&self) -> String {
+        (self.heaviest()).map_or(String::new(), |target| {
+            format!(" on key {}", shown(target.key))
+        })
+    }
+
+    fn size(&self) -> String {
+        format!(
+            "a weight of about {}, an estimated stall of {} ms",
+            self.likely, self.stall_ms
+        )
+    }
+
+    fn advice(&self) -> String {
+        match self.heaviest() {
+            Some(target) => self.request.advice(target),
+            None => format!("{} ASYNC", self.request.command.title),
         }
     }
 
-    fn log_if_likely(
-        &self,
-        filtering: &dyn FilterContext,
-        request: &Request,
-        Weight { likely, .. }: Weight,
-    ) {
-        if likely >= GUARD_THRESHOLD.get() {
-            let heaviest = request
-                .targets
-                .iter()
-                .max_by_key(|target| self.sizes.weight(target.key, target.scope).likely);
-            let key = heaviest.map_or(String::new(), |target| {
-                format!(" on key {}", shown(target.key))
-            });
-            let (title, client) = (request.command.title, filtering.describe_sender());
-            let what = format!(
-                "let through {title}{key} from {client}: about {likely} pending entries, consumers or KiB"
-            );
-            self.report(&GUARD_WARNED, &what, |line| filtering.warn(line));
-        }
+    fn report(&self, action: Action) {
+        let what = || {
+            format!(
+                "{}{} from {}: {}. Use {}",
+                self.request.command.title,
+                self.on_key(),
+                self.suspect.describe_sender(),
+                self.size(),
+                self.advice()
+            )
+        };
+        let line = self.suspect.guard.log.count(action, what);
+        line.inspect(|line| self.suspect.filtering.warn(line));
     }
 }

@@ -1,6 +1,5 @@
 //! A row of the guard's table, and a native command that matches one.
 
-use super::Hazard;
 use super::table::TABLE;
 use crate::base::error::Result;
 use crate::base::text::argument;
@@ -8,8 +7,7 @@ use crate::base::value::Value;
 use crate::catalog::Scope;
 use crate::host::{Db, Host};
 use crate::stream::{GroupName, Stream};
-use crate::work::Query;
-use crate::work::jobs::Task;
+use crate::work::jobs::{Rebuilding, Task};
 use std::ffi::CStr;
 
 /// A command's words after its name.
@@ -19,50 +17,53 @@ pub struct GuardedCommand {
     pub native: &'static CStr,
     /// What logs and errors call it.
     pub title: &'static str,
-    /// The module's command that the filter redirects it to.
+    /// The module's command that the filter redirects it to. Empty with [`Remedy::None`].
     pub stand_in: &'static str,
     pub is_write: bool,
     /// Lets the filter dismiss the command by its first argument.
     pub has_only_first_key: bool,
-    /// Whether one key at `guard-threshold` has it redirected even where the sender may lack the stand-in.
-    /// Other commands get that treatment only from `guard-refuse-ms`.
-    pub is_insistent: bool,
+    /// Its stand-in cannot show the server all of its keys, as their places vary.
+    pub hides_keys: bool,
+    /// Whether it is looked at however often that proves needless, while the catalog is incomplete.
+    pub is_always_checked: bool,
     /// `None` for any other use of the command, and for a malformed one. The server answers those.
     pub parse: fn(Arguments) -> Option<Vec<Target>>,
-    /// Whether the command would really handle a target that is large.
-    pub reaches: fn(&dyn Host, &Request, &Target) -> Result<bool>,
+    /// Whether the command would really handle a target that is large. It gets the time in
+    /// nanoseconds that is at stake. An error says why that is unknown.
+    pub reaches: fn(&dyn Host, &Request, &Target, u64) -> Result<bool>,
     pub remedy: Remedy,
     /// The way round to suggest, given the key as it would be typed.
     pub advice: fn(Arguments, &Target, &str) -> String,
 }
 
-/// Does a command's work safely, and gives the native reply.
-pub type SafeEquivalent = fn(&dyn Host, &Request, Option<&Hazard>) -> Result<Value>;
-
-pub type StartQuery = fn(&dyn Host, &Request, can_wait: bool) -> Result<Box<dyn Query>>;
-
-/// What the guard does in place of the command, in `protect`. Where that is impossible, the command
-/// runs or is refused by `guard-refuse-ms`.
+/// What the guard does about the command, in `protect`. Where that is impossible, it runs natively.
 pub enum Remedy {
-    AtOnce(SafeEquivalent),
-    /// The streams that the command would free are freed in the background first. Whatever else it
-    /// does cannot be made safe.
+    /// It cannot be made quick with the same result, so it is logged.
+    None { may_be_refused: bool },
+    /// Each key is unlinked.
+    Unlink,
+    /// The streams that the command would free are freed in the background first.
     FreeFirst,
-    /// The caller waits for a job. For a caller that cannot wait, `task` gives one that ends at once
-    /// or refuses, if there is such a task. `reply` makes the native reply from the number of entries
-    /// affected.
+    /// The caller waits for a job. `task` is `None` if the job could not end at once and has to.
+    /// `reply` makes the native reply from the number of pending entries.
     Job {
-        task: fn(&Target, can_wait: bool) -> Option<Box<dyn Task>>,
+        task: fn(&Target, Rebuilding, can_wait: bool) -> Option<Box<dyn Task>>,
         reply: fn(u64) -> Value,
     },
-    /// The caller waits for a query.
-    Query(StartQuery),
-    /// The read would find nothing. That is answered in `refuse` too.
-    AnswerEmpty,
+    /// The caller waits while the pending list is searched in slices.
+    Search,
     /// The command runs with `ASYNC`. It has no targets, as it frees every stream.
-    Flush {
-        of_all_databases: bool,
-    },
+    Flush { of_all_databases: bool },
+}
+
+impl Remedy {
+    pub fn exists(&self) -> bool {
+        !matches!(self, Remedy::None { .. })
+    }
+
+    pub fn may_need_to_wait(&self) -> bool {
+        matches!(self, Remedy::Job { .. } | Remedy::Search)
+    }
 }
 
 /// What a command would do to one key.
@@ -132,15 +133,21 @@ pub struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    pub fn parse(words: &'a [&'a [u8]]) -> Option<Self> {
-        let (name, args) = words.split_first()?;
-        rows_named(name).find_map(|command| {
+    /// Each row that `words` match. A `COPY` can match two: it copies one key, and frees another.
+    pub fn all(words: &'a [&'a [u8]]) -> impl Iterator<Item = Self> {
+        let (name, args) = (words.first().copied(), words.get(1..).unwrap_or_default());
+        rows_named(name.unwrap_or_default()).filter_map(move |command| {
             Some(Self {
                 command,
                 args,
                 targets: (command.parse)(args)?,
             })
         })
+    }
+
+    /// The one that a stand-in can do something about.
+    pub fn with_remedy(words: &'a [&'a [u8]]) -> Option<Self> {
+        Self::all(words).find(|request| request.command.remedy.exists())
     }
 
     /// What to do instead.

@@ -3,9 +3,11 @@
 
 use crate::base::value::Bytes;
 use crate::catalog::Words;
-use crate::host::{Host, Status, access};
+use crate::host::{Db, Host, ServerFault, Status, User, access};
+use crate::inspect::Unprotected;
 use foldhash::HashSet;
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 
 /// The most restricted users that are tracked. When the sender is unknown, the filter checks each
 /// of them.
@@ -23,21 +25,40 @@ pub enum Sender {
     Module,
 }
 
+/// A connection that has, or may have, sent the command that is being filtered.
+pub struct Connection {
+    pub user: Bytes,
+    pub address: String,
+    /// A queued command or a script may select another before the command runs.
+    pub db: Db,
+    pub is_in_transaction: bool,
+}
+
+impl Connection {
+    pub fn describe(&self) -> String {
+        access::describe(&User::Named(self.user.clone()), &self.address)
+    }
+}
+
 /// All that the filter may ask of the server. None of it touches a key.
 pub trait FilterContext {
     fn status(&self) -> Status;
     fn now_ms(&self) -> u64;
-    /// For a command with keys: whether it has a number of words that this server accepts.
-    fn has_valid_arity(&self, words: &[&[u8]]) -> bool;
+    fn has_fault(&self, fault: ServerFault) -> bool;
     /// False on Redis 6.2, where a stand-in can only answer in RESP2.
     fn knows_resp3(&self) -> bool;
+    /// The places of a command's keys, as far as the server tells: for `MSETEX` it does not. `None` if
+    /// there is no such command, or if it has the wrong number of words.
+    fn key_places(&self, words: &[&[u8]]) -> Option<Vec<usize>>;
+    fn is_in_script(&self) -> bool;
+    /// Whether the command comes from a script or a module that a transaction is running.
+    fn is_in_exec(&self) -> bool;
     fn sender(&self) -> Sender;
-    fn describe_sender(&self) -> String;
+    /// The connections that may have sent `words`; none if that cannot be told. For an unknown
+    /// sender the server has to list every client, which `may_list` is asked about with their number.
+    fn connections(&self, words: &[&[u8]], may_list: &dyn Fn(u64) -> bool) -> Vec<Connection>;
     /// `None` for a user that `ACL USERS` does not list, and on Redis 6.2.
     fn user_may_run(&self, user: &[u8], command: &[&[u8]]) -> Option<bool>;
-    /// Before Redis 7.2, the users of the connections that may have sent `words`. It visits every
-    /// client, and is empty if that would be slow.
-    fn possible_senders(&self, words: &[&[u8]]) -> Vec<Bytes>;
     fn warn(&self, message: &str);
 }
 
@@ -55,41 +76,63 @@ pub enum Redirection {
     DeniedAnyway,
 }
 
-#[derive(Default)]
 pub struct Users {
     /// The users who lack some command. `None` if they are too many, cannot be listed, or may have
     /// changed.
     restricted: RefCell<Option<Vec<Bytes>>>,
     /// The users with every command and every key, who need no check on each read.
     unrestricted: RefCell<HashSet<Bytes>>,
+    /// Whether there is nobody else, and no other module that could have users of its own.
+    are_all_unrestricted: Cell<bool>,
     is_due: Cell<bool>,
+    pub unprotected: Rc<Unprotected>,
 }
 
 impl Users {
+    pub fn new(unprotected: Rc<Unprotected>) -> Self {
+        Self {
+            restricted: RefCell::default(),
+            unrestricted: RefCell::default(),
+            are_all_unrestricted: Cell::new(false),
+            is_due: Cell::new(false),
+            unprotected,
+        }
+    }
+
     pub fn read(&self, host: &dyn Host) {
         let users = access::users(host).filter(|users| users.len() <= MOST_USERS);
-        let is_listed = users.is_some();
+        let count = users.as_ref().map(Vec::len);
         let (mut others, restricted): (Vec<_>, Vec<_>) =
             (users.into_iter().flatten()).partition(|user| access::has_every_command(host, user));
-        others.retain(|user| access::has_every_key(host, user));
+        others.retain(|user| !host.checks_acls() || access::has_every_key(host, user));
+        self.are_all_unrestricted
+            .set(count == Some(others.len()) && !access::may_have_module_users(host));
         self.unrestricted.replace(others.into_iter().collect());
+        self.unprotected.follow_users(host, &restricted);
         self.restricted.replace(
-            (is_listed && restricted.len() <= MOST_RESTRICTED_USERS).then_some(restricted),
+            (count.is_some() && restricted.len() <= MOST_RESTRICTED_USERS).then_some(restricted),
         );
         self.is_due.set(false);
     }
 
-    /// For an `ACL` command. True if the users need reading again.
+    /// For an `ACL` or a `MODULE` command. True if the users need reading again.
     pub fn observe(&self, words: &impl Words) -> bool {
-        let is_change = ["SETUSER", "DELUSER", "LOAD"]
+        let is_change = ["SETUSER", "DELUSER", "LOAD", "LOADEX"]
             .iter()
             .any(|verb| words.is(1, verb));
         if is_change {
-            self.restricted.take();
-            self.unrestricted.take();
+            if words.is(0, "ACL") {
+                self.restricted.take();
+                self.unrestricted.take();
+            }
+            self.are_all_unrestricted.set(false);
             self.read_again();
         }
         is_change
+    }
+
+    pub fn are_all_unrestricted(&self) -> bool {
+        self.are_all_unrestricted.get()
     }
 
     pub fn any_may_be_restricted(&self) -> bool {
@@ -125,16 +168,16 @@ impl Users {
         }
     }
 
+    /// For a read under a rule, which must be served even where its sender is uncertain.
     pub fn redirection(
         &self,
         filtering: &dyn FilterContext,
         words: &[&[u8]],
-        stand_in: &str,
+        redirected: &[&[u8]],
     ) -> Redirection {
-        let redirected = [&[stand_in.as_bytes()], &words[1..]].concat();
         let rights = |user: &[u8]| {
             let may_run = |command| filtering.user_may_run(user, command);
-            may_run(words).zip(may_run(&redirected))
+            may_run(words).zip(may_run(redirected))
         };
         let of_anyone = |user: &Bytes| match rights(user) {
             Some((true, false)) | None => Redirection::MayFail,
@@ -154,11 +197,4 @@ impl Users {
             (Sender::Unknown | Sender::Module, _) => Redirection::MayFail,
         }
     }
-}
-
-/// Before Redis 7.2 the sender can be told only from the list of clients.
-pub fn is_surely_denied(filtering: &dyn FilterContext, words: &[&[u8]]) -> bool {
-    let users = filtering.possible_senders(words);
-    let is_denied = |user: &Bytes| filtering.user_may_run(user, words) == Some(false);
-    !users.is_empty() && users.iter().all(is_denied)
 }

@@ -158,18 +158,24 @@ pub fn users(host: &dyn Host) -> Option<Vec<Bytes>> {
     Some(names.into_iter().map(<[u8]>::to_vec).collect())
 }
 
+/// From Redis 7.0 another module can call commands as a user of its own, which `ACL USERS` omits.
+pub fn may_have_module_users(host: &dyn Host) -> bool {
+    let modules = || host.read(c"MODULE", &[b"LIST"]).ok()?.reader().array().ok();
+    host.checks_acls() && modules().is_none_or(|modules| modules > 1)
+}
+
 /// A user with a rule such as `+stream.trim`, in a selector or not.
-pub fn user_with_rule_for_module(host: &dyn Host) -> Option<Bytes> {
+pub fn user_with_rule_for_module(host: &dyn Host) -> Result<Option<Bytes>> {
     let names_command = |rule: &[u8]| {
         let rule = rule.strip_prefix(b"(").unwrap_or(rule).to_ascii_lowercase();
         rule.starts_with(b"+stream.") || rule.starts_with(b"-stream.")
     };
-    let reply = host.read(c"ACL", &[b"LIST"]).ok()?;
-    reply.reader().strings().ok()?.into_iter().find_map(|line| {
+    let reply = host.read(c"ACL", &[b"LIST"])?;
+    Ok(reply.reader().strings()?.into_iter().find_map(|line| {
         let mut words = line.split(|&byte| byte == b' ').skip(1);
         let name = words.next()?;
         words.any(names_command).then(|| name.to_vec())
-    })
+    }))
 }
 
 /// Redis 6.2 cannot check a user's keys for a module, so there the user needs every key too.

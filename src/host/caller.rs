@@ -1,7 +1,7 @@
 //! The client whose command is running.
 
 use super::Host;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::resp::Reader;
 use crate::base::value::{Bytes, Value};
 use std::ffi::CStr;
@@ -30,8 +30,10 @@ pub trait Caller {
     /// Whether the caller may run this native command. A denial goes to `ACL LOG`. `None` where
     /// the server cannot say.
     fn may_run(&self, command: &CStr, args: &[&[u8]]) -> Option<bool>;
-    /// Runs a command that is certain to fail, as the caller. `None` where the server cannot: before Redis 7.0.6.
-    fn error_of(&self, command: &CStr, args: &[&[u8]]) -> Option<Error>;
+    /// Like [`Caller::can_wait`], for a native command: its client must not notice but by the time.
+    fn can_wait_unnoticed(&self) -> bool;
+    /// Whether a transaction is running, which an error would not stop.
+    fn is_in_exec(&self) -> bool;
     /// Whether it has `CLIENT TRACKING` on, and can wait.
     fn is_tracking(&self) -> bool;
     /// Runs a native command, and gives the client its reply byte for byte. On Redis 6.2 that is always RESP2.
@@ -76,11 +78,21 @@ pub trait Wakeup {
     fn answer(&self, answer: Result<Value>);
 }
 
+/// How a native command is run for a client.
 #[derive(Clone, Copy)]
-pub struct Passing {
+pub struct Passing<'a> {
     pub is_write: bool,
-    /// From Redis 7.0: the server checks the caller's right to the command.
-    pub checks_rights: bool,
+    /// A group that the arguments name, and the name that an error is to show in its place.
+    pub alias: Option<(&'a [u8], &'a [u8])>,
+}
+
+impl Passing<'_> {
+    pub fn new(is_write: bool) -> Self {
+        Self {
+            is_write,
+            alias: None,
+        }
+    }
 }
 
 /// A blocked client. Dropping it unanswered gives the client an error.
@@ -88,10 +100,10 @@ pub trait Waiter {
     /// It disconnected, or `CLIENT UNBLOCK` released it.
     fn is_gone(&self) -> bool;
     fn answer(self: Box<Self>, answer: Result<Value>);
+    /// [`Caller::pass_on`], in the database that the client had selected.
+    fn pass_on(self: Box<Self>, command: &CStr, args: &[&[u8]], passing: Passing);
     /// Begins an answer that is written in parts. False if the server cannot take one.
     fn begin_array(&mut self, length: usize) -> bool;
-    /// The same for a [`Value::InParts`], which every server can take.
-    fn begin_parts(&mut self);
     /// Writes items until `must_stop`, and answers whether all have been written. The client
     /// receives nothing until the waiter is dropped.
     fn write_items(&mut self, items: &mut IntoIter<Value>, must_stop: &dyn Fn() -> bool) -> bool;

@@ -51,6 +51,9 @@ impl Reply<'_> {
 pub enum KeyType {
     Stream,
     Hash,
+    String,
+    /// A type of another module.
+    Module,
     Other,
 }
 
@@ -71,6 +74,8 @@ pub struct Shape {
     pub longest_name: usize,
     /// An estimate of what the entries take.
     pub entry_bytes: u64,
+    /// What the server remembers of `XADD … IDMP`.
+    pub idempotent_ids: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -96,8 +101,11 @@ pub enum ServerFault {
     UnlinkNeedsAGroup,
     /// A module's writes can reach replicas and the AOF in a broken transaction.
     BrokenTransactions,
-    /// `MODULE UNLOAD` can crash if one command has more than seven subcommands.
-    UnloadCrashesOnManySubcommands,
+    /// It finds a command in its table before that command's turn, in a pipeline or on an I/O thread,
+    /// and would run the freed command after a `MODULE UNLOAD`.
+    LooksCommandsUpAhead,
+    /// A connection's own `FLUSHDB` or `FLUSHALL` holds the server up, and not only that connection.
+    FlushesInForeground,
     /// A blocked `XREADGROUP` is not run again when it wakes. It answers the one stream that woke
     /// it, and has errors of its own. A module is not told when that stream is deleted.
     BlockedReadsAreNotRerun,
@@ -105,7 +113,7 @@ pub enum ServerFault {
     ScriptsRefuseBlock,
     /// What a module replicates by itself comes after all the native commands that it runs.
     ReplicatesOutOfOrder,
-    /// A command that is pipelined behind a blocking one can stay unread until the client sends more.
+    /// A half-received command behind a blocking one stays unread until the client sends more.
     PipelineHangsBehindBlock,
 }
 
@@ -192,9 +200,6 @@ pub trait Host {
     fn key_info(&self, key: &[u8]) -> Option<KeyInfo>;
     /// The Unix time at which a key expires.
     fn expires_at_ms(&self, key: &[u8]) -> Option<u64>;
-    /// Moves that time on this server alone, with no event. A time in the past leaves the key expired,
-    /// for the next lookup to delete.
-    fn move_expiry_quietly(&self, key: &[u8], at_ms: u64);
     /// `UNLINK`, then `XADD` of the entry `0-1` and `PEXPIREAT`, as replicas and the AOF see it. Here
     /// it fires no event. Not for a server with [`ServerFault::ReplicatesOutOfOrder`].
     fn hollow_out_quietly(&self, key: &[u8], expires_at_ms: Option<u64>) -> Result<()>;

@@ -87,11 +87,11 @@ pub(super) fn has_large_entries(length: u64, bytes: u64) -> bool {
 
 /// With the size of the entries as the catalog has it.
 pub fn del_stall_ms(stream: Stream, costs: Costs, length: u64, groups: &[GroupInfo]) -> u64 {
-    let bytes = stream
-        .host
-        .known_shape(stream.key)
-        .map_or(0, |shape| shape.entry_bytes);
-    costs.del_ms(Amount::of_stream(length, bytes, groups))
+    let shape = stream.host.known_shape(stream.key).unwrap_or_default();
+    costs.del_ms(Amount {
+        idempotent_ids: shape.idempotent_ids,
+        ..Amount::of_stream(length, shape.entry_bytes, groups)
+    })
 }
 
 /// Logs one stream at risk, now and then.

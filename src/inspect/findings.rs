@@ -37,6 +37,7 @@ pub enum Finding {
     ExpiryWouldStall,
     EvictionWouldStall,
     Untrimmed,
+    UnprotectedUser,
     SampleUnreliable,
 }
 
@@ -61,6 +62,7 @@ impl Finding {
             Finding::DeadLettering => "dead-lettering",
             Finding::TrimBlocked => "trim-blocked",
             Finding::Untrimmed => "untrimmed",
+            Finding::UnprotectedUser => "unprotected-user",
             Finding::SampleUnreliable => "sample-unreliable",
         }
     }

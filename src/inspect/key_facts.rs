@@ -3,12 +3,15 @@
 use super::eviction::{self, EvictionRisk};
 use super::holdings::{Holdings, Portion};
 use super::undelivered::Counter;
+use super::unprotected::{FOR_GUARD, FOR_RULES, Gap};
 use super::{Effort, Finding, Sources};
 use crate::base::error::Result;
 use crate::base::settings;
 use crate::host::config;
+use crate::rules::Terms;
 use crate::stream::cost::Costs;
 use crate::stream::{GroupInfo, Stream};
+use crate::work::lazyfree::without_pads;
 use std::rc::Rc;
 
 pub struct KeyFacts {
@@ -44,8 +47,9 @@ impl KeyFacts {
             if is_freed_in_place {
                 findings.push(Finding::UnlinkWouldStall);
             }
+            // The guard pads a stream before it expires.
             if found.expires
-                && (is_freed_in_place
+                && ((is_freed_in_place && !settings::guard_mode().acts())
                     || config(stream.host, "lazyfree-lazy-expire").is_none_or(|lazy| lazy != "yes"))
             {
                 findings.push(Finding::ExpiryWouldStall);
@@ -56,7 +60,7 @@ impl KeyFacts {
         let mut facts = Self {
             length: found.length,
             entry_bytes: sources.weighings.entry_bytes(stream, found.length, &groups),
-            groups,
+            groups: without_pads(groups),
             costs,
             del_stall_ms,
             eviction_risk,
@@ -74,6 +78,19 @@ impl KeyFacts {
             .findings
             .extend(facts.untrimmed().map(|_| Finding::Untrimmed));
         Ok(facts)
+    }
+
+    /// Those who could stall the server on this stream, or read a group with `terms` past its rules.
+    pub fn unprotected_users(&self, stream: Stream, terms: &Terms) -> Vec<Gap> {
+        let is_guarded =
+            settings::guard_mode().acts() && self.findings.contains(&Finding::DelWouldStall);
+        let wanted = [(is_guarded, FOR_GUARD), (terms.serve_reads(), FOR_RULES)];
+        let probes: Vec<_> = (wanted.iter().filter(|(is_wanted, _)| *is_wanted))
+            .flat_map(|(_, probes)| probes.iter().copied())
+            .collect();
+        self.sources
+            .unprotected
+            .gaps(stream.host, stream.key, &probes)
     }
 
     pub fn untrimmed(&self) -> Option<Portion> {

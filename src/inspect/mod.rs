@@ -24,12 +24,13 @@ mod survey;
 mod tally;
 mod trim_history;
 mod undelivered;
+mod unprotected;
 mod weighing;
 
 pub use audit::{Audit, EveryGroup, Order, Request};
 pub use doctor::Briefing;
 pub use effort::{Effort, Options};
-pub use eviction::EvictionWarning;
+pub use eviction::{EvictionWarning, is_freed_in_place};
 pub use exact::ExactStats;
 pub use findings::Finding;
 pub use groupless::{Groupless, is_large};
@@ -40,6 +41,7 @@ pub use scan::scan_page;
 pub use sources::Sources;
 pub use stats::{Severity, Stats};
 pub use survey::survey_group;
+pub use unprotected::Unprotected;
 
 /// Whom an answer is for: a program or a person.
 pub enum Form {

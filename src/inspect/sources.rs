@@ -3,6 +3,7 @@
 use super::acknowledgements::Acknowledgements;
 use super::census::Censuses;
 use super::trim_history::TrimHistory;
+use super::unprotected::Unprotected;
 use super::weighing::Weighings;
 use crate::catalog::{Directory, Event};
 use crate::host::Db;
@@ -12,6 +13,8 @@ use std::rc::Rc;
 pub struct Sources {
     pub ledgers: Rc<Ledgers>,
     pub censuses: Censuses,
+    /// Shared with the guard.
+    pub unprotected: Rc<Unprotected>,
     pub(super) directory: Rc<Directory>,
     pub(super) trims: TrimHistory,
     pub(super) weighings: Weighings,
@@ -23,6 +26,7 @@ impl Sources {
         Self {
             ledgers,
             censuses: Censuses::default(),
+            unprotected: Rc::default(),
             trims: TrimHistory::default(),
             directory,
             weighings: Weighings::default(),

@@ -5,6 +5,7 @@ use super::dead_letters::DeadLetters;
 use super::holdings::{Blockage, Portion};
 use super::tally::{Distribution, LeaseCounts};
 use super::undelivered::Undelivered;
+use super::unprotected::Gap;
 use crate::base::error::Result;
 use crate::base::text::count;
 use crate::base::value::{Bytes, Value, record};
@@ -101,6 +102,7 @@ pub struct Stats {
     pub blockage: Option<Blockage>,
     /// Whether this server has `RETRY`.
     pub can_retry: bool,
+    pub unprotected: Vec<Gap>,
     pub findings: Vec<Finding>,
 }
 

@@ -24,8 +24,8 @@ pub struct ReadSyntax {
     pub options: ReadOptions,
     /// The consumer follows it. 0 for `XREAD`.
     pub group: usize,
-    /// The value of the `COUNT` that applies.
-    pub count: Option<usize>,
+    /// The same, unless `GROUP` is given again. The last one applies.
+    pub first_group: usize,
     /// As many IDs follow them.
     pub keys: Range<usize>,
 }
@@ -44,7 +44,7 @@ impl ReadSyntax {
 
     #[inline]
     fn parse_either(words: &impl Words) -> Option<Self> {
-        let mut count_place = None;
+        let mut first_group = None;
         let (mut options, mut group, mut next, count) =
             (ReadOptions::default(), 0, 1, words.count());
         let value = |next: usize| parse_integer(words.word(next + 1));
@@ -53,10 +53,10 @@ impl ReadSyntax {
             let is = |keyword: &str| word.eq_ignore_ascii_case(keyword.as_bytes());
             if is("GROUP") {
                 (group, next) = (next + 1, next + 1);
+                first_group.get_or_insert(group);
             } else if is("STREAMS") {
                 break;
             } else if is("COUNT") {
-                count_place = Some(next + 1);
                 options.count = u64::try_from(value(next)?).ok().filter(|&count| count > 0);
             } else if is("BLOCK") {
                 options.block_ms = Some(
@@ -80,7 +80,7 @@ impl ReadSyntax {
         Some(Self {
             options,
             group,
-            count: count_place,
+            first_group: first_group.unwrap_or(0),
             keys: next + 1..next + 1 + rest / 2,
         })
     }

@@ -88,6 +88,10 @@ fn occasional_figures(stats: &Stats) -> Vec<(&'static str, u64)> {
         ("untrimmed_bytes", stats.untrimmed.map(|free| free.bytes)),
         ("stream_length", is_large.then_some(stats.length)),
         ("stream_bytes", is_large.then_some(stats.entry_bytes)),
+        (
+            "unprotected_users",
+            Some(stats.unprotected.len() as u64).filter(|&users| users > 0),
+        ),
         ("undelivered_min", range.map(|range| range.least)),
         ("undelivered_max", range.map(|range| range.most)),
     ];

@@ -6,6 +6,7 @@ use crate::base::error::{Result, refuse};
 use crate::base::glob;
 use crate::base::value::Bytes;
 use crate::stored::{Fields, PREFIX};
+use crate::work::lazyfree::is_pad_name;
 
 /// Matching costs up to the product of these two, and the command filter does it.
 pub const LONGEST_PATTERN: usize = 256;
@@ -49,7 +50,7 @@ impl Template {
     }
 
     pub fn matches(&self, key: &[u8], group: &[u8]) -> bool {
-        self.matches_key(key) && matches(&self.group_pattern, group)
+        self.matches_key(key) && matches(&self.group_pattern, group) && !is_pad_name(group)
     }
 
     /// `BACKLOG SKIP`: leaves alone what is past the lease already. But an entry that has run out under

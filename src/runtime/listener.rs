@@ -2,7 +2,7 @@
 
 use crate::base::error::Result;
 use crate::catalog::Listener;
-use crate::guard::Guard;
+use crate::guard::{Guard, pad_if_expiring};
 use crate::host::Host;
 use crate::inspect::EvictionWarning;
 use crate::lease::remove_if_orphaned;
@@ -12,6 +12,7 @@ use crate::stream::{GroupInfo, Groups, Stream};
 use crate::teardown::Leftovers;
 use crate::work::Place;
 use crate::work::jobs::Jobs;
+use crate::work::lazyfree::is_pad;
 use std::cell::RefCell;
 
 pub struct CatalogListener<'a> {
@@ -24,8 +25,12 @@ pub struct CatalogListener<'a> {
 
 impl Listener for CatalogListener<'_> {
     fn measured_stream(&mut self, stream: Stream, groups: &Groups) {
-        self.guard.expiries.consider(stream);
+        pad_if_expiring(self.guard, stream);
         if let Groups::Listed(groups) = groups {
+            // It was about to expire, and may have been given more time.
+            if groups.iter().any(is_pad) && Kind::of(stream.key).is_none() {
+                self.leftovers.notice_stream(stream, groups);
+            }
             self.eviction_warning.check(stream, groups);
         }
     }

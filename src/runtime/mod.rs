@@ -9,7 +9,7 @@ pub use job_kinds::JOB_KINDS;
 
 use crate::catalog::{Catalog, Event};
 use crate::delivery::Deliveries;
-use crate::guard::Guard;
+use crate::guard::{Guard, WaitingCommands};
 use crate::host::Host;
 use crate::inspect::{EvictionWarning, Mistakes, Sources};
 use crate::lease::Ledgers;
@@ -26,6 +26,7 @@ pub struct Runtime {
     pub catalog: Catalog,
     pub jobs: Jobs,
     pub queries: Queries,
+    pub waiting_commands: WaitingCommands,
     pub gate: Gate,
     pub watchlist: Rc<Watchlist>,
     pub guard: Rc<Guard>,
@@ -53,8 +54,13 @@ impl Runtime {
         Self {
             jobs: Jobs::new(watchlist.clone(), JOB_KINDS),
             queries: Queries::default(),
+            waiting_commands: WaitingCommands::default(),
             gate: Gate::default(),
-            guard: Rc::new(Guard::new(host, catalog.sizes.clone())),
+            guard: Rc::new(Guard::new(
+                host,
+                catalog.sizes.clone(),
+                sources.unprotected.clone(),
+            )),
             policies: Rc::new(
                 Policies::new(
                     catalog.directory.clone(),
@@ -80,11 +86,12 @@ impl Runtime {
     pub fn forget_gone_waiters(&mut self) {
         self.jobs.forget_gone_waiters();
         self.queries.forget_gone_waiters();
+        self.waiting_commands.forget_gone_waiters();
     }
 
     /// The clients blocked on the module.
     pub fn waiters(&self) -> u64 {
-        (self.jobs.waiters() + self.queries.len()) as u64
+        (self.jobs.waiters() + self.queries.len() + self.waiting_commands.count()) as u64
     }
 
     pub fn handle(&mut self, host: &dyn Host, event: Event) {
@@ -107,8 +114,7 @@ impl Runtime {
                 );
             }
             Event::Loaded => self.guard.users.read(host),
-            Event::Swapped(swap) => self.guard.expiries.swap(swap),
-            Event::Promoted | Event::Flushed(_) => {}
+            Event::Promoted | Event::Swapped(_) | Event::Flushed(_) => {}
         }
     }
 

@@ -1,16 +1,17 @@
 //! Blocked clients. Each is unblocked exactly once, also after it has gone.
 
 use super::caller::MayBlock;
+use super::context::Context;
 use super::module::ServerLock;
 use super::{OK, reply};
 use crate::base::error::{Code, Error, Result, refuse};
 use crate::base::panics::{catch_panic, fault};
 use crate::base::value::Value;
-use crate::host::Waiter;
+use crate::host::{Passing, Waiter};
 use foldhash::HashSet;
 use redis_module::raw::{RedisModuleBlockedClient, RedisModuleCtx, RedisModuleString};
 use std::cell::RefCell;
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::rc::Rc;
 use std::vec::IntoIter;
 
@@ -84,8 +85,18 @@ impl Waiter for BlockedClient {
         true
     }
 
-    fn begin_parts(&mut self) {
-        self.outcome = None;
+    fn pass_on(mut self: Box<Self>, command: &CStr, args: &[&[u8]], passing: Passing) {
+        let mut passed = Ok(());
+        // SAFETY: this context has a client, with the blocked one's database and protocol. It may be
+        // replied to, and the tick holds the server's lock.
+        self.with_buffer(|buffer| unsafe {
+            let context = Context::new(buffer);
+            if passing.is_write {
+                context.observe_own(command, args);
+            }
+            passed = context.call_and_reply(command, args, passing);
+        });
+        self.outcome = passed.err().map(Err);
     }
 
     fn write_items(&mut self, items: &mut IntoIter<Value>, must_stop: &dyn Fn() -> bool) -> bool {

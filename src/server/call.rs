@@ -7,7 +7,7 @@ use crate::base::error::{Code, Error, Result};
 use crate::base::resp::Reader;
 use crate::host::{Host, Passing, Reply, missing_command};
 use redis_module::raw::RedisModuleCallReply;
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, CString, c_int};
 use std::marker::PhantomData;
 
 /// In a call with at most this many arguments, an argument equal to the last call's in the same
@@ -115,19 +115,27 @@ impl Context {
         passing: Passing,
     ) -> Result<()> {
         // `0` asks for the client's own protocol.
-        let format = match (passing.is_write, passing.checks_rights) {
-            (true, _) if !reply::knows_resp3() => c"!v",
-            (false, _) if !reply::knows_resp3() => c"v",
-            (true, true) => c"!0Cv",
-            (true, false) => c"!0v",
-            (false, true) => c"0Cv",
-            (false, false) => c"0v",
+        let format = match (passing.is_write, reply::knows_resp3()) {
+            (true, true) => c"!0v",
+            (false, true) => c"0v",
+            (true, false) => c"!v",
+            (false, false) => c"v",
         };
         let reply = self
             .call_raw(command, format, args)
             .map_err(|errno| refusal(command, errno))?;
         // SAFETY: the caller's promise.
-        unsafe { api!(RedisModule_ReplyWithCallReply)(self.raw(), reply.0) };
+        unsafe {
+            match (reply.as_ref(), passing.alias) {
+                ([b'-', line @ ..], Some((named, shown))) => {
+                    let line = with_group_renamed(line.trim_ascii_end(), named, shown);
+                    api!(RedisModule_ReplyWithError)(self.raw(), line.as_ptr())
+                }
+                // Redis 6.2 has run it in RESP2, and the client may speak RESP3.
+                (b"$-1\r\n", _) => api!(RedisModule_ReplyWithNull)(self.raw()),
+                _ => api!(RedisModule_ReplyWithCallReply)(self.raw(), reply.0),
+            }
+        };
         Ok(())
     }
 
@@ -163,16 +171,6 @@ impl Context {
         }
     }
 
-    /// Only from Redis 7.0.6 does the command itself see the user.
-    pub fn error_as_user(&self, command: &CStr, args: &[&[u8]]) -> Option<Error> {
-        // SAFETY: only reads the pointer.
-        unsafe { optional_api!(RedisModule_SetContextUser) }?;
-        let reply = self.call_raw(command, c"Cv", args).ok()?;
-        Some(Error::from_server(
-            reply.as_ref().strip_prefix(b"-")?.trim_ascii_end(),
-        ))
-    }
-
     /// Whether this context has a user, from Redis 7.0. Asking for the name of a missing user
     /// crashes the server, so the only way to tell is to try a call as that user.
     pub fn has_user(&self) -> bool {
@@ -186,6 +184,18 @@ impl Context {
             .err()
             != Some(libc::ENOTSUP)
     }
+}
+
+/// The server writes a name into an error up to its first NUL, and with spaces for line breaks.
+fn with_group_renamed(error: &[u8], named: &[u8], shown: &[u8]) -> CString {
+    let (lead, mut line) = (b"group '", error.to_vec());
+    let quoted = [lead, named, b"'"].concat();
+    if let Some(place) = error.windows(quoted.len()).position(|part| part == quoted) {
+        let name = shown.iter().take_while(|&&byte| byte != 0);
+        let name = name.map(|byte| if b"\r\n".contains(byte) { b' ' } else { *byte });
+        line.splice(place + lead.len()..place + quoted.len() - 1, name);
+    }
+    CString::new(line).unwrap_or_default()
 }
 
 fn refusal(command: &CStr, errno: c_int) -> Error {

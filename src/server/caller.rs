@@ -8,33 +8,36 @@ use crate::base::resp::Reader;
 use crate::base::text::printable;
 use crate::base::value::{Bytes, Value};
 use crate::host::{
-    Answer, BlockedRead, Caller, Db, Host, ListedClient, Passing, User, Waiter, Wakeup, access,
+    Answer, BlockedRead, Caller, Db, Host, ListedClient, Passing, ServerFault, User, Waiter,
+    Wakeup, access,
 };
 use redis_module::raw::{self, RedisModuleClientInfo};
 use std::cell::Cell;
 use std::ffi::CStr;
 use std::rc::Rc;
 
+/// A client that has sent less than one network packet in all has no command cut in two.
+const BYTES_IN_ONE_PACKET: u64 = 1400;
+
 /// From `CLIENT LIST`. `None` for a client with no connection, such as a script's.
-fn listed_address(host: &dyn Host, client_id: u64) -> Option<String> {
+fn listed<T>(host: &dyn Host, client_id: u64, read: fn(ListedClient) -> T) -> Option<T> {
     let reply = host
         .read(
             c"CLIENT",
             &[b"LIST", b"ID", client_id.to_string().as_bytes()],
         )
         .ok()?;
-    let client = ListedClient::all(&reply).next()?;
-    Some(printable(client.field("addr")))
+    ListedClient::all(&reply).next().map(read)
 }
 
 pub struct Connection {
     pub address: String,
-    /// `None` in a transaction, whose queued commands may select another.
-    pub db: Option<Db>,
+    pub db: Db,
+    pub is_in_transaction: bool,
     is_tracking: bool,
 }
 
-/// Cheaper than [`listed_address`].
+/// Cheaper than [`listed`].
 ///
 /// # Safety
 /// The client has a connection: Valkey 9.1 also finds a script's by its ID, and crashes on it.
@@ -54,10 +57,10 @@ pub unsafe fn connection_of(client_id: u64) -> Option<Connection> {
         }
         CStr::from_ptr(info.addr.as_ptr()).to_string_lossy()
     };
-    let is_in_transaction = info.flags & u64::from(raw::REDISMODULE_CLIENTINFO_FLAG_MULTI) != 0;
     Some(Connection {
         address: format!("{host}:{}", info.port),
-        db: (!is_in_transaction).then_some(info.db.into()),
+        db: info.db.into(),
+        is_in_transaction: info.flags & u64::from(raw::REDISMODULE_CLIENTINFO_FLAG_MULTI) != 0,
         is_tracking: info.flags & u64::from(raw::REDISMODULE_CLIENTINFO_FLAG_TRACKING) != 0,
     })
 }
@@ -94,6 +97,10 @@ impl Context {
             }
         };
         name.map_or(User::Internal, |name| User::Named(name.bytes().to_vec()))
+    }
+
+    pub fn in_exec(&self) -> bool {
+        self.flags() & raw::REDISMODULE_CTX_FLAGS_MULTI != 0
     }
 
     pub fn in_script(&self) -> bool {
@@ -171,8 +178,21 @@ impl Caller for CommandContext<'_> {
         })
     }
 
-    fn error_of(&self, command: &CStr, args: &[&[u8]]) -> Option<Error> {
-        self.context.error_as_user(command, args)
+    fn can_wait_unnoticed(&self) -> bool {
+        let sent = || {
+            listed(self.context, self.context.client_id(), |client| {
+                client.number("tot-net-in")
+            })
+        };
+        self.can_wait()
+            && (!self
+                .context
+                .has_fault(ServerFault::PipelineHangsBehindBlock)
+                || sent().is_some_and(|bytes| bytes < BYTES_IN_ONE_PACKET))
+    }
+
+    fn is_in_exec(&self) -> bool {
+        self.context.in_exec()
     }
 
     fn is_tracking(&self) -> bool {
@@ -232,7 +252,9 @@ impl Caller for CommandContext<'_> {
             // SAFETY: only a client with a connection can block.
             unsafe { connection_of(self.context.client_id()) }.map(|connection| connection.address)
         } else {
-            listed_address(self.context, self.context.client_id())
+            listed(self.context, self.context.client_id(), |client| {
+                printable(client.field("addr"))
+            })
         };
         access::describe(&self.user(), &address.unwrap_or_else(elsewhere))
     }

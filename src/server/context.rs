@@ -80,18 +80,18 @@ impl Context {
     }
 
     /// The filter does not see the module's own writes.
-    fn observe_own(&self, command: &CStr, args: &[&[u8]]) {
+    pub(super) fn observe_own(&self, command: &CStr, args: &[&[u8]]) {
         if let Some(module) = self.module() {
             module.sizes.observe_own(command.to_bytes(), args);
             module.ledgers.observe_own(command.to_bytes(), args);
+            let Some(native) = Native::of(command.to_bytes()) else {
+                return;
+            };
+            let words = (command.to_bytes(), args);
+            (module.guard.searches).observe(native, &words, || self.now_ms());
             // A served read that finds nothing is no activity, so it reports its deliveries itself.
-            if module.attention.is_wanted()
-                && let Some(native) =
-                    Native::of(command.to_bytes()).filter(|&native| native != Native::Read)
-            {
-                module
-                    .attention
-                    .observe(native, &(command.to_bytes(), args), false);
+            if module.attention.is_wanted() && native != Native::Read {
+                module.attention.observe(native, &words, false);
             }
         }
     }
@@ -169,7 +169,8 @@ impl Host for Context {
 
     fn has_command(&self, command: &CStr) -> bool {
         // SAFETY: the context is valid.
-        unsafe { native_keys::positions(self.raw, &[command.to_bytes()]) }.is_some()
+        let found = unsafe { native_keys::positions(self.raw, &[command.to_bytes()]) };
+        found != Err(libc::ENOENT)
     }
 
     fn db(&self) -> Db {
@@ -201,10 +202,6 @@ impl Host for Context {
 
     fn expires_at_ms(&self, key: &[u8]) -> Option<u64> {
         keys::expires_at_ms(self, key)
-    }
-
-    fn move_expiry_quietly(&self, key: &[u8], at_ms: u64) {
-        quiet::move_expiry(self, key, at_ms);
     }
 
     fn hollow_out_quietly(&self, key: &[u8], expires_at_ms: Option<u64>) -> Result<()> {

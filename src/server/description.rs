@@ -11,8 +11,9 @@ use std::ffi::{CString, c_char, c_int};
 use std::mem::{size_of, zeroed};
 use std::ptr::{null, null_mut};
 
-pub fn key_flags(usage: KeyUse) -> u32 {
+fn key_flags(usage: KeyUse) -> u32 {
     match usage {
+        KeyUse::Route => raw::REDISMODULE_CMD_KEY_RO,
         KeyUse::Read => raw::REDISMODULE_CMD_KEY_RO | raw::REDISMODULE_CMD_KEY_ACCESS,
         KeyUse::Remove => raw::REDISMODULE_CMD_KEY_RW | raw::REDISMODULE_CMD_KEY_DELETE,
         KeyUse::Append => raw::REDISMODULE_CMD_KEY_RW | raw::REDISMODULE_CMD_KEY_INSERT,
@@ -93,11 +94,11 @@ pub unsafe fn describe_container(handle: *mut RedisModuleCommand) -> Option<()> 
 /// `handle` is a command of this module, which is loading.
 pub unsafe fn describe(handle: *mut RedisModuleCommand, command: &Command) -> Option<()> {
     let mut arena = Arena::default();
-    let keys = key_args(command);
-    let mut specs: Vec<_> = keys
-        .iter()
-        .map(|key| arena.key_spec(command, key))
-        .collect();
+    // The server would take a consumer or a queue that is named like a keyword for that keyword, and
+    // deny its user the word after it. So a key after a keyword is checked by the handler alone.
+    let mut keys = key_args(command);
+    keys.retain(|key| key.position.is_some());
+    let mut specs: Vec<_> = keys.iter().map(key_spec).collect();
     let categories = match command.access {
         Access::Status => command.acl_categories.to_owned(),
         Access::Read => format!("read {}", command.acl_categories),
@@ -128,6 +129,18 @@ pub unsafe fn describe(handle: *mut RedisModuleCommand, command: &Command) -> Op
     }
 }
 
+fn key_spec(key: &KeyArg) -> RedisModuleCommandKeySpec {
+    // SAFETY: zeroes are valid for this C structure.
+    let mut spec: RedisModuleCommandKeySpec = unsafe { zeroed() };
+    spec.flags = key_flags(key.usage).into();
+    spec.begin_search_type = raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_INDEX;
+    spec.bs.index.pos = key.position.unwrap_or_default();
+    spec.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_RANGE;
+    spec.fk.range.lastkey = if key.arg.multiple { -1 } else { 0 };
+    spec.fk.range.keystep = 1;
+    spec
+}
+
 /// Keeps what the C structures point to alive until the server has copied it.
 #[derive(Default)]
 pub struct Arena {
@@ -139,30 +152,6 @@ impl Arena {
     pub fn text(&mut self, text: &str) -> *const c_char {
         self.texts.push(CString::new(text).unwrap_or_default());
         self.texts.last().map_or(null(), |text| text.as_ptr())
-    }
-
-    fn key_spec(&mut self, command: &Command, key: &KeyArg) -> RedisModuleCommandKeySpec {
-        // SAFETY: zeroes are valid for this C structure.
-        let mut spec: RedisModuleCommandKeySpec = unsafe { zeroed() };
-        spec.flags = key_flags(key.usage).into();
-        if let Some(position) = key.position {
-            spec.begin_search_type =
-                raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_INDEX;
-            spec.bs.index.pos = position;
-        } else {
-            spec.begin_search_type =
-                raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_KEYWORD;
-            spec.bs.keyword.keyword = self.text(key.arg.label());
-            spec.bs.keyword.startfrom = command.arity().abs();
-        }
-        if key.position.is_none() || key.arg.optional {
-            // A value may look like the keyword. This flag makes the server ask the parser.
-            spec.flags |= u64::from(raw::REDISMODULE_CMD_KEY_VARIABLE_FLAGS);
-        }
-        spec.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_RANGE;
-        spec.fk.range.lastkey = if key.arg.multiple { -1 } else { 0 };
-        spec.fk.range.keystep = 1;
-        spec
     }
 
     fn args(&mut self, args: &[Arg], keys: &[KeyArg]) -> *mut RedisModuleCommandArg {
@@ -180,24 +169,24 @@ impl Arena {
 
     fn arg(&mut self, arg: &Arg, keys: &[KeyArg]) -> RedisModuleCommandArg {
         let flag = |set: bool, flag: u32| if set { flag as c_int } else { 0 };
+        let is_it = |key: &KeyArg| matches!(arg.shape, Shape::Key(_)) && key.arg.name == arg.name;
+        let spec = keys.iter().position(is_it);
         RedisModuleCommandArg {
             name: self.text(&arg.name.to_lowercase()),
             type_: match arg.shape {
-                Shape::Key(_) => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_KEY,
-                Shape::Text => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_STRING,
+                Shape::Key(_) if spec.is_some() => {
+                    raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_KEY
+                }
+                Shape::Key(_) | Shape::Text => {
+                    raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_STRING
+                }
                 Shape::Integer => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_INTEGER,
                 Shape::Pattern => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_PATTERN,
                 Shape::Flag => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_PURE_TOKEN,
                 Shape::Block(_) => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_BLOCK,
                 Shape::OneOf(_) => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_ONEOF,
             },
-            key_spec_index: match arg.shape {
-                Shape::Key(_) => keys
-                    .iter()
-                    .position(|key| key.arg.name == arg.name)
-                    .map_or(-1, |index| index as c_int),
-                _ => -1,
-            },
+            key_spec_index: spec.map_or(-1, |index| index as c_int),
             token: arg.token.map_or(null(), |token| self.text(token)),
             summary: null(),
             since: null(),

@@ -2,15 +2,13 @@
 
 use super::caller::CommandContext;
 use super::context::Context;
-use super::description::key_flags;
 use super::string::words_of;
-use super::{OK, module, native_keys};
-
-use crate::base::grammar::KeyUse;
+use super::{OK, module};
+use crate::base::args::Args;
 use crate::base::panics::{catch_panic, fault};
-use crate::commands::{self, Access};
+use crate::commands;
 use crate::host::Answer;
-use redis_module::raw::{REDISMODULE_CMD_KEY_RO, RedisModuleCtx, RedisModuleString};
+use redis_module::raw::{RedisModuleCtx, RedisModuleString};
 use std::ffi::c_int;
 
 pub unsafe extern "C" fn on_command(
@@ -46,40 +44,16 @@ fn run(context: &Context, caller: &CommandContext, words: &[&[u8]]) {
     }
 }
 
+/// Only Redis 6.2 asks, and always on its main thread.
+///
 /// # Safety
 /// `context` is a request for key positions. It has no client.
 unsafe fn report_keys(context: *mut RedisModuleCtx, words: &[&[u8]]) {
     let Ok(command) = commands::find(words) else {
         return;
     };
-    let args = &words[command.name_length()..];
-    let keys: Vec<_> = match commands::native_with_same_keys(command) {
-        Some(native) => {
-            // For a write, the server asks only for some right to each key. The handler checks the rest.
-            let flags = match command.access {
-                Access::Read => key_flags(KeyUse::Read),
-                _ => REDISMODULE_CMD_KEY_RO,
-            };
-            // SAFETY: the caller's promise.
-            let positions =
-                unsafe { native_keys::positions(context, &[&[native.as_bytes()], args].concat()) };
-            positions
-                .into_iter()
-                .flatten()
-                .map(|position| (position, flags))
-                .collect()
-        }
-        None => (command.keys(args).into_iter())
-            .map(|(place, usage)| ((command.name_length() + place) as c_int, key_flags(usage)))
-            .collect(),
-    };
-    for (position, flags) in keys {
+    for place in Args::keys(command.args, &words[command.name_length()..]) {
         // SAFETY: the caller's promise, and the position is within the command.
-        unsafe {
-            match optional_api!(RedisModule_KeyAtPosWithFlags) {
-                Some(report) => report(context, position, flags as c_int),
-                None => api!(RedisModule_KeyAtPos)(context, position),
-            }
-        }
+        unsafe { api!(RedisModule_KeyAtPos)(context, (command.name_length() + place) as c_int) };
     }
 }

@@ -15,6 +15,7 @@ pub fn is_present(fault: ServerFault) -> bool {
         ServerFault::PipelineHangsBehindBlock => is_valkey() && version == [9, 1, 0],
         ServerFault::UnlinkNeedsAGroup => version < [6, 2, 4],
         ServerFault::BrokenTransactions => version < [6, 2, 2],
-        ServerFault::UnloadCrashesOnManySubcommands => is_valkey() && version[..2] == [8, 1],
+        ServerFault::LooksCommandsUpAhead => version >= [8, 0, 0],
+        ServerFault::FlushesInForeground => version < [7, 4, 0] || is_valkey(),
     }
 }

@@ -8,7 +8,8 @@ use crate::base::panics::{catch_panic, fault};
 use crate::base::settings::{self, GuardMode};
 use crate::catalog::{Native, Words};
 use crate::delivery::READ_COMMAND;
-use crate::guard::{FilterContext, GuardedCommand, first_row};
+use crate::guard::unfinished::{Detour, Look};
+use crate::guard::{FilterContext, GuardedCommand, Rewrite, WaitingCommand, first_row};
 use crate::lease::ReadSyntax;
 use crate::stored::Kind;
 use redis_module::raw::RedisModuleCommandFilterCtx;
@@ -87,9 +88,6 @@ unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
                 if module.attention.is_wanted() {
                     module.attention.note_traffic(command.word(1));
                 }
-                if !module.guard.expiries.is_empty() {
-                    note_addition(module, &command);
-                }
                 if module.sizes.take_has_urgent() {
                     tick_soon(module);
                 }
@@ -113,15 +111,6 @@ fn names_a_stream(module: &Module, command: &Filtered) -> bool {
     false
 }
 
-#[cold]
-fn note_addition(module: &Module, command: &Filtered) {
-    let host = command.host(module);
-    module
-        .guard
-        .expiries
-        .note_addition(command, host.now_ms(), host.status().paused);
-}
-
 /// Nearly every `SET` and `EXPIRE` is dismissed here.
 #[inline(always)]
 fn may_name_a_stream(module: &Module, row: &GuardedCommand, command: &Filtered) -> bool {
@@ -136,65 +125,54 @@ fn inspect(
     command: &mut Filtered,
 ) {
     // The guard judges the keys as they are before this command.
-    let stand_in = row.and_then(|_| {
+    let is_read = native == Some(Native::Read);
+    let rewrite = detour(module, native, command).or_else(|| {
+        row.filter(|_| !is_read || module.guard.may_be_long_read(command))?;
         fault::site("filter");
-        module
-            .guard
-            .redirect(&command.host(module), &command.words())
+        module.guard.judge(&command.host(module), &command.words())
     });
     let needs_tick = native.is_some_and(|native| {
         module.sizes.observe(native, command);
+        (module.guard.searches).observe(native, command, || command.host(module).now_ms());
         follow(module, native, command)
     });
-    if let Some(name) = stand_in {
-        command.replace(0, name);
-    } else if native == Some(Native::Read) && !command.is(0, READ_COMMAND) {
-        bound_read(module, ReadSyntax::parse(command), command);
-    } else if row.is_some_and(|row| row.native == c"XREAD") {
-        let read = ReadSyntax::parse_xread(command);
-        bound_read(
-            module,
-            read.filter(|read| read.options.block_ms.is_some()),
-            command,
-        );
+    match rewrite {
+        Some(_) if is_read => {
+            // A rule may have had it redirected already.
+            if let Some(read) = ReadSyntax::parse(command).filter(|_| !command.is(0, READ_COMMAND))
+            {
+                read_filter::redirect(command, &read);
+            }
+        }
+        Some(rewrite) => command.rewrite(rewrite),
+        None => {}
     }
     if module.sizes.take_has_urgent() || needs_tick {
         tick_soon(module);
     }
 }
 
-/// Gives a worker's read a smaller `COUNT`, if it could meet a backlog that would stall the server. A read
-/// that the module serves gets its bound there.
-fn bound_read(module: &Module, read: Option<ReadSyntax>, command: &mut Filtered) {
-    let Some((batch, read)) =
-        read.and_then(|read| Some((module.guard.batch(command, &read)?, read)))
-    else {
-        return;
+/// For a command that may meet a slow deletion.
+#[inline(always)]
+fn detour(module: &Module, native: Option<Native>, command: &Filtered) -> Option<Rewrite> {
+    let mut runtime = module.runtime.try_borrow_mut().ok()?;
+    if native != Some(Native::Group) && runtime.jobs.native_deletions().next().is_none() {
+        return None;
+    }
+    let words = command.words();
+    let redirected = |look: &Look| match ReadSyntax::parse(command) {
+        Some(read) if native == Some(Native::Read) => read_filter::redirected(&words, &read),
+        _ => [&[look.stand_in.as_bytes()], &words[1..]].concat(),
     };
-    let status = command.host(module).status();
-    if status.loading || (status.replica && read.group > 0) {
-        return;
-    }
-    let given = batch.count.filter(|count| {
-        let count = count.to_string();
-        match read.count {
-            Some(place) => {
-                command.replace(place, &count);
-                true
-            }
-            None => command.insert(module, read.keys.start - 1, &[b"COUNT", count.as_bytes()]),
+    match (module.guard).detour(&command.host(module), &runtime.jobs, &words, redirected)? {
+        Detour::StandIn(name) => Some(Rewrite::to(name)),
+        Detour::Repeat(db) => {
+            runtime
+                .waiting_commands
+                .add(WaitingCommand::new(db, &words, None));
+            None
         }
-    });
-    if given.is_none() && batch.is_cut && read_filter::redirect_for_batch(module, command, &read) {
-        return;
     }
-    let host = command.host(module);
-    batch.report(
-        &module.guard,
-        given,
-        || host.describe_sender(),
-        |line| host.warn(line),
-    );
 }
 
 /// What the guard and the leases both need. True if a tick should follow the command.
@@ -205,7 +183,8 @@ fn follow(module: &Module, native: Native, command: &mut Filtered) -> bool {
     {
         module.guard.script_client.set(command.client_id());
     }
-    let users_may_change = native == Native::Acl && module.guard.users.observe(command);
+    let users_may_change =
+        matches!(native, Native::Acl | Native::Module) && module.guard.users.observe(command);
     if native == Native::Restore && Kind::of(command.word(1)) == Some(Kind::Policy) {
         module.ledgers.expect_a_policy();
         return true;

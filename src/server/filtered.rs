@@ -1,21 +1,18 @@
 //! A command as a filter sees it, and the registration of filters.
 
-use super::caller::{self, Connection};
+use super::caller;
 use super::context::Context;
 use super::string::{OwnedString, bytes_of};
 use super::{acl, module};
-use crate::base::value::Bytes;
-use crate::catalog::Words;
-use crate::guard::{FilterContext, Sender};
-use crate::host::{Host, Level, ListedClient, Status};
+use crate::base::text::printable;
+use crate::catalog::{Native, Words};
+use crate::guard::{Connection, FilterContext, Rewrite, Sender};
+use crate::host::{Db, Host, Level, ListedClient, ServerFault, Status};
 use redis_module::raw::{self, RedisModuleCommandFilter, RedisModuleCommandFilterCtx};
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::marker::PhantomData;
 use std::ptr::null_mut;
-
-/// `CLIENT LIST` takes about 2 ms for this many.
-const MOST_CLIENTS_LISTED: u64 = 1000;
 
 type Callback = unsafe extern "C" fn(*mut RedisModuleCommandFilterCtx);
 
@@ -79,29 +76,26 @@ impl Filtered {
     }
 
     pub fn replace(&mut self, index: usize, word: impl AsRef<[u8]>) {
-        let word = OwnedString::new(word.as_ref()).into_raw();
-        // SAFETY: the filter context is valid, and takes the string over.
-        unsafe { api!(RedisModule_CommandFilterArgReplace)(self.0, index as c_int, word) };
+        self.put(index, OwnedString::new(word.as_ref()));
     }
 
-    /// Does nothing unless a connection has sent the command, and says so. A script or a module may
-    /// only have lent its words: then growing them corrupts the heap, before Redis 7.0.8 and on Valkey 9.1.
-    pub fn insert(&mut self, module: &module::Module, index: usize, words: &[&[u8]]) -> bool {
-        let host = self.host(module);
-        if host.is_in_script() || matches!(host.sender(), Sender::Module) {
-            return false;
+    /// Puts the word at `from` at `to` as well.
+    pub fn repeat(&mut self, from: usize, to: usize) {
+        self.put(to, OwnedString::new(self.word(from)));
+    }
+
+    fn put(&mut self, index: usize, word: OwnedString) {
+        // SAFETY: the filter context is valid, and takes the string over.
+        unsafe {
+            api!(RedisModule_CommandFilterArgReplace)(self.0, index as c_int, word.into_raw())
+        };
+    }
+
+    pub fn rewrite(&mut self, rewrite: Rewrite) {
+        self.replace(0, &*rewrite.name);
+        if let Some(word) = rewrite.first_argument {
+            self.replace(1, word);
         }
-        for word in words.iter().rev() {
-            // SAFETY: the filter context is valid, and takes the string over.
-            unsafe {
-                api!(RedisModule_CommandFilterArgInsert)(
-                    self.0,
-                    index as c_int,
-                    OwnedString::new(word).into_raw(),
-                )
-            };
-        }
-        true
     }
 
     pub fn words(&self) -> Vec<&[u8]> {
@@ -154,16 +148,36 @@ pub struct FilterHost<'a> {
 }
 
 impl FilterHost<'_> {
-    pub fn is_in_script(&self) -> bool {
-        self.context.in_script()
+    pub fn sender_id(&self) -> Option<u64> {
+        match self.is_in_script() {
+            true => self.script_client,
+            false => self.client_id,
+        }
     }
 
-    pub fn connection(&self) -> Option<Connection> {
-        let client_id = self
-            .client_id
-            .filter(|_| !self.is_in_script() && matches!(self.sender(), Sender::User(_)))?;
-        // SAFETY: outside a script, only a client with a connection is found by its ID.
-        unsafe { caller::connection_of(client_id) }
+    /// Only a client with a command that has been read and not yet finished holds any arguments.
+    fn listed_senders(&self, words: &[&[u8]]) -> Option<Vec<Connection>> {
+        let reply = self.context.read(c"CLIENT", &[b"LIST"]).ok()?;
+        let argument_bytes = words.iter().map(|word| word.len() as u64).sum::<u64>();
+        let runs_script = |name: &[u8]| {
+            matches!(
+                Native::of(name),
+                Some(Native::Script | Native::EndTransaction)
+            )
+        };
+        let is_in_script = self.is_in_script();
+        let may_be_sender = |client: &ListedClient| match client.number("argv-mem") {
+            held if is_in_script => held > 0 && runs_script(client.field("cmd")),
+            held => held == argument_bytes,
+        };
+        let senders = ListedClient::all(&reply).filter(may_be_sender);
+        let connections = senders.map(|client| Connection {
+            user: client.field("user").to_vec(),
+            address: printable(client.field("addr")),
+            db: client.number("db") as Db,
+            is_in_transaction: client.field("flags").contains(&b'x'),
+        });
+        Some(connections.collect())
     }
 }
 
@@ -181,18 +195,26 @@ impl FilterContext for FilterHost<'_> {
         super::reply::knows_resp3()
     }
 
-    fn has_valid_arity(&self, words: &[&[u8]]) -> bool {
+    fn has_fault(&self, fault: ServerFault) -> bool {
+        self.context.has_fault(fault)
+    }
+
+    fn key_places(&self, words: &[&[u8]]) -> Option<Vec<usize>> {
         // SAFETY: the context is valid, and the server only looks at the words.
-        unsafe { super::native_keys::positions(self.context.raw(), words) }
-            .is_some_and(|keys| !keys.is_empty())
+        let places = unsafe { super::native_keys::positions(self.context.raw(), words) }.ok()?;
+        Some(places.into_iter().map(|place| place as usize).collect())
+    }
+
+    fn is_in_script(&self) -> bool {
+        self.context.in_script()
+    }
+
+    fn is_in_exec(&self) -> bool {
+        self.context.in_exec()
     }
 
     fn sender(&self) -> Sender {
-        match if self.is_in_script() {
-            self.script_client
-        } else {
-            self.client_id
-        } {
+        match self.sender_id() {
             Some(id) => {
                 caller::user_of_connection(&self.context, id).map_or(Sender::Module, Sender::User)
             }
@@ -200,32 +222,29 @@ impl FilterContext for FilterHost<'_> {
         }
     }
 
-    fn describe_sender(&self) -> String {
-        self.connection()
-            .map_or("an unknown client".into(), |connection| connection.address)
-    }
-
     fn user_may_run(&self, user: &[u8], command: &[&[u8]]) -> Option<bool> {
         acl::may_run(user, None, command)
     }
 
-    fn possible_senders(&self, words: &[&[u8]]) -> Vec<Bytes> {
-        let is_needed = self.client_id.is_none() && acl::is_supported() && !self.is_in_script();
-        let is_quick = || {
-            self.context.info(c"clients").number("connected_clients") <= Some(MOST_CLIENTS_LISTED)
-        };
-        let Some(Ok(reply)) =
-            (is_needed && is_quick()).then(|| self.context.read(c"CLIENT", &[b"LIST"]))
-        else {
-            return Vec::new();
-        };
-        // Only a client with a command that has been read and not yet run holds any arguments.
-        let argument_bytes = words.iter().map(|word| word.len() as u64).sum::<u64>();
-        let senders =
-            ListedClient::all(&reply).filter(|client| client.number("argv-mem") == argument_bytes);
-        senders
-            .map(|client| client.field("user").to_vec())
-            .collect()
+    fn connections(&self, words: &[&[u8]], may_list: &dyn Fn(u64) -> bool) -> Vec<Connection> {
+        match (self.sender(), self.sender_id()) {
+            (Sender::User(user), Some(id)) => {
+                // SAFETY: the server has found this client's user, which it does among connections.
+                let found = unsafe { caller::connection_of(id) };
+                Vec::from_iter(found.map(|found| Connection {
+                    user,
+                    address: found.address,
+                    db: found.db,
+                    is_in_transaction: found.is_in_transaction,
+                }))
+            }
+            (Sender::Unknown, _) => {
+                let clients = self.context.info(c"clients").number("connected_clients");
+                let listed = clients.filter(|&clients| may_list(clients));
+                (listed.and_then(|_| self.listed_senders(words))).unwrap_or_default()
+            }
+            _ => Vec::new(),
+        }
     }
 
     fn warn(&self, message: &str) {

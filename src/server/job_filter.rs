@@ -5,15 +5,14 @@
 //! such command is swapped for a variant that has the flag. A user who has the right to the
 //! command but not to its variant is left alone, as that user's other scripts would stop working.
 
+use super::acl;
 use super::context::Context;
 use super::filtered::{FilterHost, Filtered};
 use super::module::{self, ServerLock};
-use super::{acl, faults};
 use crate::base::panics::catch_panic;
 use crate::catalog::Words;
-use crate::commands::{SCRIPT_STAND_IN, script_variant};
+use crate::commands::script_variant;
 use crate::guard::{FilterContext, Sender};
-use crate::host::ServerFault;
 use redis_module::raw::RedisModuleCommandFilterCtx;
 
 /// To be called while there are jobs. Read-only scripts came with ACL checks, in 7.0.
@@ -31,15 +30,10 @@ unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
             && let Some(variant) = script_variant(command.word(1))
             && let Some(module) = lock.module()
         {
-            let (index, word) = if faults::is_present(ServerFault::UnloadCrashesOnManySubcommands) {
-                (0, SCRIPT_STAND_IN.name)
-            } else {
-                (1, variant)
-            };
             let mut swapped = command.words();
-            swapped[index] = word.as_bytes();
+            swapped[1] = variant.as_bytes();
             if should_swap(&command.host(module), &swapped) {
-                command.replace(index, word);
+                command.replace(1, variant);
             }
         }
         Ok(())

@@ -76,6 +76,8 @@ pub unsafe fn type_of(key: *mut RedisModuleKey) -> Option<KeyType> {
         raw::REDISMODULE_KEYTYPE_EMPTY => None,
         raw::REDISMODULE_KEYTYPE_STREAM => Some(KeyType::Stream),
         raw::REDISMODULE_KEYTYPE_HASH => Some(KeyType::Hash),
+        raw::REDISMODULE_KEYTYPE_STRING => Some(KeyType::String),
+        raw::REDISMODULE_KEYTYPE_MODULE => Some(KeyType::Module),
         _ => Some(KeyType::Other),
     }
 }

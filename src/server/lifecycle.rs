@@ -98,8 +98,9 @@ unsafe fn load(context: *mut RedisModuleCtx, arguments: &[&[u8]]) -> Result<()> 
         );
     }
     set_options(&context);
-    registration::register_commands(&context)?;
+    registration::require_free_names(&context)?;
     config::register_settings(&context)?;
+    registration::register_commands(&context)?;
     // What follows cannot fail on a supported server, and arms no timer: older servers keep a
     // failed module's subscriptions and timers, and crash on them.
     let module = module::install(&context);

@@ -59,6 +59,7 @@ mod read_filter;
 mod registration;
 mod reply;
 mod scan;
+mod sender_db;
 mod string;
 mod timer;
 mod valkey;

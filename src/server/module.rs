@@ -5,8 +5,8 @@ use super::blocking::GoneClients;
 use super::context::Context;
 use super::filtered::Registration;
 use super::load_filter::LoadFilter;
+use super::sender_db::SenderDb;
 use super::timer::Timer;
-use super::valkey::SenderDb;
 use super::{filter, job_filter};
 use crate::base::error::{Error, Result};
 use crate::base::panics::catch_panic;
@@ -140,7 +140,7 @@ pub fn with_runtime<T>(
         module
             .ledgers
             .set_knows_every_policy(runtime.catalog.has_every_stored_key());
-        // SAFETY: no filter asks for the runtime.
+        // SAFETY: no filter calls this function.
         unsafe { filter::follow_leases(context, module) };
         module.ledgers.take_has_earlier_turn();
         module.timer.set(context, runtime.wake(context.now()));

@@ -4,12 +4,15 @@ use super::string::OwnedString;
 use redis_module::raw::RedisModuleCtx;
 use std::ffi::c_int;
 
-/// The places of the keys among `words`, which begin with the command's name. `None` if there is no
-/// such command.
+/// The places of the keys among `words`, which begin with the command's name. The error is `ENOENT`
+/// for an unknown command, and `EINVAL` for the wrong number of words.
 ///
 /// # Safety
 /// `context` is valid. It need not have a client.
-pub unsafe fn positions(context: *mut RedisModuleCtx, words: &[&[u8]]) -> Option<Vec<c_int>> {
+pub unsafe fn positions(
+    context: *mut RedisModuleCtx,
+    words: &[&[u8]],
+) -> Result<Vec<c_int>, c_int> {
     let mut strings: Vec<_> = words.iter().map(|word| OwnedString::new(word)).collect();
     let mut count = 0;
     // SAFETY: `OwnedString` is transparent. The result has `count` places, and is ours to free.
@@ -21,11 +24,13 @@ pub unsafe fn positions(context: *mut RedisModuleCtx, words: &[&[u8]]) -> Option
             &mut count,
         );
         if found.is_null() {
-            return (std::io::Error::last_os_error().raw_os_error() != Some(libc::ENOENT))
-                .then(Vec::new);
+            return match std::io::Error::last_os_error().raw_os_error() {
+                Some(errno @ (libc::ENOENT | libc::EINVAL)) => Err(errno),
+                _ => Ok(Vec::new()),
+            };
         }
         let places = std::slice::from_raw_parts(found, count as usize).to_vec();
         api!(RedisModule_Free)(found.cast());
-        Some(places)
+        Ok(places)
     }
 }

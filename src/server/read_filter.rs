@@ -12,6 +12,7 @@ use crate::guard::{FilterContext, Redirection};
 use crate::host::ServerFault;
 use crate::lease::ReadSyntax;
 use crate::rules::Terms;
+use crate::stream::slot;
 
 const NO_CLIENT: &str = "0";
 const LACKS_RIGHT: &str = "its sender may not have the right to STREAM.GUARD.XREADGROUP; \
@@ -25,25 +26,36 @@ pub fn inspect(module: &Module, native: Native, command: &mut Filtered) {
         module
             .ledgers
             .observe(native, command, module.sizes.may_have_open_transaction());
-    } else if module
-        .ledgers
-        .wants_read(command)
-        .is_some_and(|read| may_redirect(module, command, &read))
+    } else if let Some(read) = module.ledgers.wants_read(command)
+        && may_redirect(module, command, &read)
     {
-        command.replace(0, READ_COMMAND);
+        redirect(command, &read);
     }
 }
 
-/// For an `XREADGROUP` that needs a `COUNT` and cannot be given one. True if the module will serve it.
-pub fn redirect_for_batch(module: &Module, command: &mut Filtered, read: &ReadSyntax) -> bool {
-    let is_served = read.group > 0
-        && module.ledgers.can_serve
-        && read.has_usual_ids(command)
-        && may_redirect(module, command, read);
-    if is_served {
-        command.replace(0, READ_COMMAND);
+/// The words of [`READ_COMMAND`] for an `XREADGROUP`. A cluster routes a module's command only by a
+/// key at a fixed place. So the group and the consumer go first, and the first key replaces `GROUP`.
+pub fn redirected<'a>(words: &[&'a [u8]], read: &ReadSyntax) -> Vec<&'a [u8]> {
+    let mut redirected = words.to_vec();
+    redirected[1..read.first_group + 2].rotate_right(3);
+    (redirected[0], redirected[1]) = (READ_COMMAND.as_bytes(), words[read.keys.start]);
+    redirected
+}
+
+pub fn redirect(command: &mut Filtered, read: &ReadSyntax) {
+    // Nearly every client sends `GROUP` first.
+    if read.first_group > 2 {
+        let words = redirected(&command.words(), read);
+        let moved: Vec<_> = words[2..read.first_group + 2]
+            .iter()
+            .map(|word| word.to_vec())
+            .collect();
+        (2..)
+            .zip(moved)
+            .for_each(|(place, word)| command.replace(place, word));
     }
-    is_served
+    command.repeat(read.keys.start, 1);
+    command.replace(0, READ_COMMAND);
 }
 
 /// A native reader is no longer blocked once it has its reply, and `CLIENT UNBLOCK` answers 0.
@@ -60,13 +72,18 @@ fn may_redirect(module: &Module, command: &Filtered, read: &ReadSyntax) -> bool 
     let is_refused = read.options.block_ms.is_some()
         && faults::is_present(ServerFault::ScriptsRefuseBlock)
         && host.is_in_script();
-    if status.replica || status.loading || is_refused {
+    // The server has its own error for that, which it can give only if it sees every key.
+    let slot_at = |place| slot::of(command.word(place));
+    let is_cross_slot = status.cluster
+        && (read.keys.clone().skip(1)).any(|place| slot_at(place) != slot_at(read.keys.start));
+    if status.replica || status.loading || is_refused || is_cross_slot {
         return false;
     }
     if users.may_run_anything(&host.sender()) {
         return true;
     }
-    match users.redirection(&host, &command.words(), READ_COMMAND) {
+    let words = command.words();
+    match users.redirection(&host, &words, &redirected(&words, read)) {
         Redirection::Harmless | Redirection::MayRewordDenial | Redirection::MayHideDenial => true,
         Redirection::DeniedAnyway => false,
         Redirection::MayFail => {

@@ -6,7 +6,7 @@ use super::description::{Arena, describe, describe_container, key_args};
 use super::dispatch::on_command;
 use crate::base::error::{Result, refuse};
 use crate::commands::{self, Access, Command};
-use crate::host::{Host, ServerFault};
+use crate::host::Host;
 use std::ffi::{CString, c_int};
 
 /// The flags and the key range of one registered name. Redis 6.2 has no subcommands, so there one
@@ -38,12 +38,11 @@ impl Traits {
             // In a family, the handlers that add data check for memory themselves.
             Some(Access::Write | Access::Grow) => "write",
         };
-        let movable = keys
-            .iter()
-            .any(|key| key.position.is_none() || key.arg.optional || commands.len() > 1)
-            || commands
-                .iter()
-                .any(|command| commands::native_with_same_keys(command).is_some());
+        // Newer servers ask for a command's keys on an I/O thread, where none of this module may
+        // run. So wherever a server takes key specifications, they are all that it gets.
+        let asks_for_keys = !has_key_specs()
+            && (keys.iter())
+                .any(|key| key.position.is_none() || key.arg.optional || commands.len() > 1);
         let hidden = if commands
             .iter()
             .any(|command| commands::may_carry_password(command))
@@ -58,7 +57,7 @@ impl Traits {
             flags: CString::new(
                 format!(
                     "{access}{hidden}{}",
-                    if movable { " getkeys-api" } else { "" }
+                    if asks_for_keys { " getkeys-api" } else { "" }
                 )
                 .trim(),
             )
@@ -73,18 +72,31 @@ impl Traits {
     }
 }
 
+/// From Redis 7.0.
+fn has_key_specs() -> bool {
+    // SAFETY: only reads the pointer.
+    unsafe { optional_api!(RedisModule_SetCommandInfo).is_some() }
+}
+
+/// To come before [`register_commands`]. Valkey 8.1 can crash as it removes the commands of a load
+/// that has failed.
+pub fn require_free_names(context: &Context) -> Result<()> {
+    let is_taken = |name: &&str| CString::new(*name).is_ok_and(|name| context.has_command(&name));
+    match commands::all()
+        .map(|command| command.names().0)
+        .find(is_taken)
+    {
+        Some(name) => refuse!("another module has the command {name}"),
+        None => Ok(()),
+    }
+}
+
 pub fn register_commands(context: &Context) -> Result<()> {
-    let has_room = !context.has_fault(ServerFault::UnloadCrashesOnManySubcommands);
-    let all: Vec<_> = commands::all()
-        .filter(|command| has_room || !command.is_script_variant())
-        .collect();
+    let all: Vec<_> = commands::all().collect();
     for family in all.chunk_by(|a, b| a.names().0 == b.names().0) {
         // SAFETY: the module is loading.
         if unsafe { register_family(context, family) }.is_none() {
-            refuse!(
-                "the server refused the command {}; another module may have that name",
-                family[0].names().0
-            );
+            refuse!("the server refused the command {}", family[0].names().0);
         }
     }
     Ok(())

@@ -1,9 +1,8 @@
 //! The one reply writer, for RESP2 and RESP3.
 
 use crate::base::error::Error;
-use crate::base::resp::{Reader, Token};
 use crate::base::text::printable;
-use crate::base::value::{Part, Value};
+use crate::base::value::Value;
 use redis_module::raw::{REDISMODULE_CTX_FLAGS_RESP3, RedisModuleCtx};
 use std::ffi::{CString, c_long};
 
@@ -57,8 +56,6 @@ impl Writer {
                 self.array(strings.len());
                 strings.iter().for_each(|string| self.bytes(string));
             }
-            Value::InParts(parts) => parts.iter().for_each(|part| self.value(part)),
-            Value::Part(part) => self.part(part),
             Value::Record(fields) => self.pairs(fields),
             Value::Map(fields) => self.pairs(fields),
             Value::ByStream(streams) if self.speaks_resp3() => self.pairs(streams),
@@ -76,30 +73,6 @@ impl Writer {
                     .iter()
                     .take(strings.len() / 2 * 2)
                     .for_each(|string| self.bytes(string));
-            }
-        }
-    }
-
-    fn part(self, part: &Part) {
-        match part {
-            Part::Streams(length) if self.speaks_resp3() => self.map(*length),
-            Part::Array(length) | Part::Streams(length) => self.array(*length),
-            Part::StreamName(key) => {
-                if !self.speaks_resp3() {
-                    self.array(2);
-                }
-                self.bytes(key);
-            }
-            Part::Items(text) => {
-                let mut reader = Reader::new(text);
-                while let Ok(token) = reader.token() {
-                    match token {
-                        Token::Nil => self.scalar(&Value::Nil),
-                        Token::Integer(number) => self.scalar(&Value::Integer(number)),
-                        Token::Bytes(bytes) => self.bytes(bytes),
-                        Token::Array(length) => self.array(length),
-                    }
-                }
             }
         }
     }

@@ -1,16 +1,13 @@
 //! What Valkey needs beyond Redis.
 
+use super::OK;
 use super::context::Context;
 use super::filtered::{Filtered, Registration};
-use super::module::ServerLock;
 use super::string::OwnedString;
-use super::{OK, keys};
 use crate::base::panics::catch_panic;
-use crate::catalog::{Native, Words};
-use crate::guard::{COPY_COMMAND, Redirection};
-use crate::host::{Db, Host};
+use crate::catalog::Words;
+use crate::host::Db;
 use redis_module::raw::{RedisModuleCommandFilterCtx, RedisModuleUser};
-use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 
@@ -97,84 +94,6 @@ unsafe extern "C" fn rename_to_itself(filter: *mut RedisModuleCommandFilterCtx) 
         let mut command = unsafe { Filtered::new(filter) };
         let name = command.word(0).to_vec();
         command.replace(0, name);
-        Ok(())
-    });
-}
-
-/// The database that the running `MOVE` or `COPY` was sent in.
-///
-/// Valkey 8.1 to 9.1.0 run keyspace handlers on the client whose command fired the event, after
-/// selecting the event's database, and never select the old one again. So while any module
-/// subscribes, `MOVE` and `COPY … DB` leave their client in the wrong database. This module's
-/// subscription would cause that, so it puts the client back. Where a handler gets a spare
-/// client instead, the repair does nothing.
-#[derive(Default)]
-pub struct SenderDb {
-    filter: Registration,
-    db: Cell<Option<Db>>,
-}
-
-impl SenderDb {
-    /// To be called with the subscription to keyspace events.
-    pub fn start(&self, context: &Context) {
-        if is_valkey() {
-            self.filter.start(context, on_filter);
-        }
-    }
-
-    pub fn is_needed(&self) -> bool {
-        self.filter.is_active()
-    }
-
-    pub fn set(&self, db: Option<Db>) {
-        self.db.set(db);
-    }
-
-    /// Makes `context` name the event's database now, and the client's own once it is dropped.
-    pub fn repair(&self, context: &mut Context, event: &[u8], key: &[u8]) {
-        match event {
-            b"move_from" => self.set(Some(context.db())),
-            b"move_to" | b"copy_to" => {
-                // Inside `EXEC` the server names the transaction's database, not the event's.
-                let named = context.db();
-                context.select(keys::db_of(context, key).unwrap_or(named));
-                context.leave_in(self.db.take().unwrap_or(named));
-            }
-            _ => {}
-        }
-    }
-}
-
-/// Redirects `COPY … DB` to a command of the module's, which notes the database that it was sent
-/// in. Neither the keyspace event nor the filter is told that database. If the sender lacks the
-/// right to that command, the connection's database is used instead, where that is certain.
-unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
-    let _ = catch_panic(|| {
-        // SAFETY: this is an entry point, and the filter context is valid during it.
-        let (lock, mut command) = unsafe { (ServerLock::assume(), Filtered::new(filter)) };
-        let Some(module) = lock.module() else {
-            return Ok(());
-        };
-        if Native::of(command.word(0)) != Some(Native::Copy) {
-            return Ok(());
-        }
-        module.sender_db.set(None);
-        if !(3..command.count()).any(|index| command.is(index, "DB")) {
-            return Ok(());
-        }
-        let host = command.host(module);
-        let redirection = module
-            .guard
-            .users
-            .redirection(&host, &command.words(), COPY_COMMAND);
-        match (
-            redirection,
-            host.connection().and_then(|connection| connection.db),
-        ) {
-            (Redirection::DeniedAnyway, _) => {}
-            (Redirection::MayFail, db @ Some(_)) => module.sender_db.set(db),
-            _ => command.replace(0, COPY_COMMAND),
-        }
         Ok(())
     });
 }

@@ -21,20 +21,14 @@ const UNIT_FREE_NS: u64 = 130;
 const UNIT_COPY_NS: u64 = 800;
 /// `DUMP` compresses.
 const UNIT_DUMP_NS: u64 = 3000;
-/// A row of a reply that a stand-in passes on.
+/// A row of a reply.
 const ROW_NS: u64 = 500;
 const PENDING_DUMP_NS: u64 = 300;
 /// `XTRIM` with `ACKED` or `DELREF` looks at each entry.
 const ENTRY_CHECK_NS: u64 = 300;
-/// The iterator steps over each field of an entry that it does not return.
-const ENTRY_PASS_NS: u64 = 100;
-const FIELD_PASS_NS: u64 = 10;
-/// The default of `stream-node-max-bytes`. A larger entry has a node to itself.
-pub const NODE_BYTES: u64 = 4096;
-/// A small number, under a name that its node has already.
-pub const LEAST_BYTES_OF_A_FIELD: u64 = 2;
-/// A microsecond of passing entries counts as one unit of the guard's weight.
-const PASSING_NS_PER_UNIT: u64 = 1000;
+/// What `XADD … IDMP` leaves for each ID.
+const IDEMPOTENT_ID_FREE_NS: u64 = 260;
+pub const IDEMPOTENT_ID_BYTES: u64 = 40;
 
 /// How much of a stream a command handles.
 #[derive(Clone, Copy, Debug, Default)]
@@ -44,6 +38,7 @@ pub struct Amount {
     pub entries: u64,
     /// Of those entries.
     pub bytes: u64,
+    pub idempotent_ids: u64,
 }
 
 impl Amount {
@@ -54,6 +49,7 @@ impl Amount {
             consumers: sum(|info| info.consumers),
             entries: length,
             bytes,
+            idempotent_ids: 0,
         }
     }
 
@@ -63,7 +59,13 @@ impl Amount {
             consumers: self.consumers + other.consumers,
             entries: self.entries + other.entries,
             bytes: self.bytes + other.bytes,
+            idempotent_ids: self.idempotent_ids + other.idempotent_ids,
         }
+    }
+
+    /// What `guard-threshold` is compared with.
+    pub fn weight(self) -> u64 {
+        self.pending + self.consumers + self.units() + self.idempotent_ids
     }
 
     pub fn units(self) -> u64 {
@@ -142,6 +144,17 @@ impl Costs {
             + amount.consumers * consumer
             + amount.entries * entry
             + amount.units() * unit
+            + amount.idempotent_ids * IDEMPOTENT_ID_FREE_NS
+    }
+
+    /// For a weight whose parts are unknown.
+    pub fn ns_of_weight(self, handling: Handling, weight: u64) -> u64 {
+        let one = Amount {
+            pending: 1,
+            entries: u64::from(handling == Handling::FreeOneByOne),
+            ..Amount::default()
+        };
+        self.ns(handling, one).saturating_mul(weight)
     }
 
     pub fn del_ms(self, stream: Amount) -> u64 {
@@ -155,14 +168,6 @@ pub fn free_consumers_ms(consumers: u64) -> u64 {
 
 pub fn list_consumers_ms(consumers: u64) -> u64 {
     to_ms(consumers * CONSUMER_LIST_NS).max(1)
-}
-
-pub fn passing_ns(entries: u64, fields_each: u64) -> u64 {
-    entries.saturating_mul(ENTRY_PASS_NS + fields_each * FIELD_PASS_NS)
-}
-
-pub fn passing_weight(entries: u64, fields_each: u64) -> u64 {
-    passing_ns(entries, fields_each) / PASSING_NS_PER_UNIT
 }
 
 pub fn free_groups_ns(groups: u64) -> u64 {
@@ -189,5 +194,5 @@ pub fn unlink_effort(groups: &[GroupInfo]) -> u64 {
 }
 
 pub fn to_ms(nanos: u64) -> u64 {
-    (nanos + 500_000) / 1_000_000
+    nanos.saturating_add(500_000) / 1_000_000
 }

@@ -67,39 +67,19 @@ impl<'a> Stream<'a> {
         self.end_of(ids, Direction::NewestFirst)
     }
 
-    pub fn has_entry_up_to(self, last: Id) -> bool {
-        self.first_in(Id::MIN..=last).is_some()
-    }
-
-    /// The number of fields in the first or the last entry, whichever has more.
-    pub fn most_fields_at_an_end(self) -> u64 {
-        let mut most = 0;
-        for direction in [Direction::OldestFirst, Direction::NewestFirst] {
-            self.host
-                .entries(self.key, Id::MIN..=Id::MAX, direction, &mut |entry| {
-                    most = most.max(entry.field_count() as u64);
-                    ControlFlow::Break(())
-                });
-        }
-        most
-    }
-
-    /// The payload of the first or the last entry, whichever is smaller.
-    pub(super) fn smaller_end_bytes(self) -> u64 {
-        let bytes_at = |direction| {
-            let mut bytes = 0;
-            self.host
-                .entries(self.key, Id::MIN..=Id::MAX, direction, &mut |entry| {
-                    bytes = if entry.field_count() > WIDE_ENTRY {
-                        entry.field_count()
-                    } else {
-                        entry.payload_bytes()
-                    };
-                    ControlFlow::Break(())
-                });
-            bytes as u64
-        };
-        bytes_at(Direction::OldestFirst).min(bytes_at(Direction::NewestFirst))
+    /// The payload of the first or the last entry.
+    pub(super) fn end_bytes(self, direction: Direction) -> u64 {
+        let mut bytes = 0;
+        self.host
+            .entries(self.key, Id::MIN..=Id::MAX, direction, &mut |entry| {
+                bytes = if entry.field_count() > WIDE_ENTRY {
+                    entry.field_count()
+                } else {
+                    entry.payload_bytes()
+                };
+                ControlFlow::Break(())
+            });
+        bytes as u64
     }
 
     /// From the first entry to the last.

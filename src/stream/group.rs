@@ -205,6 +205,30 @@ impl<'a> Group<'a> {
         })
     }
 
+    /// `XPENDING … IDLE`, which walks all of `ids` if too few match. The caller bounds them.
+    pub fn idle_pending(
+        self,
+        idle_ms: u64,
+        ids: RangeInclusive<Id>,
+        count: u64,
+        consumer: Option<&[u8]>,
+    ) -> Result<Reply<'a>> {
+        let Stream { host, key } = self.stream;
+        let (start, end) = (ids.start().text(), ids.end().text());
+        let (idle, count) = (idle_ms.to_string(), count.to_string());
+        let mut args = vec![
+            key,
+            self.name,
+            b"IDLE",
+            idle.as_bytes(),
+            &start,
+            &end,
+            count.as_bytes(),
+        ];
+        args.extend(consumer);
+        host.read(c"XPENDING", &args)
+    }
+
     /// Gives `look` up to `count` pending entries from `ids`.
     pub fn peek<T>(
         self,

@@ -15,12 +15,15 @@ pub struct GroupInfo {
     pub entries_read: Option<u64>,
     /// A hint only: trims, deletions and replication can all leave it wrong.
     pub lag: Option<u64>,
+    /// The name of a field that a later server has added.
+    pub unknown_field: Option<Bytes>,
 }
 
 impl GroupInfo {
     pub(super) fn read(reply: &mut Reader) -> Result<Self, Malformed> {
         let mut info = Self::default();
-        reply.scalar_fields(|name, value| {
+        for _ in 0..reply.array()? / 2 {
+            let (name, value) = (reply.bytes()?, reply.any()?);
             match name {
                 b"name" => info.name = value.bytes()?.to_vec(),
                 b"consumers" => info.consumers = value.count()?,
@@ -28,10 +31,9 @@ impl GroupInfo {
                 b"last-delivered-id" => info.position = value.id()?,
                 b"entries-read" => info.entries_read = value.count().ok(),
                 b"lag" => info.lag = value.count().ok(),
-                _ => {}
+                _ => info.unknown_field = Some(name.to_vec()),
             }
-            Ok(())
-        })?;
+        }
         Ok(info)
     }
 
@@ -84,5 +86,22 @@ impl ConsumerInfo {
             Ok(())
         })?;
         Ok(info)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_of_a_later_server_is_noted_whatever_its_value() {
+        for value in [":3\r\n", "*2\r\n:1\r\n*0\r\n"] {
+            let row = format!("*4\r\n$5\r\nlater\r\n{value}$7\r\npending\r\n:9\r\n");
+            let info = GroupInfo::read(&mut Reader::new(row.as_bytes())).unwrap();
+            assert_eq!(
+                (info.pending, info.unknown_field),
+                (9, Some(b"later".to_vec()))
+            );
+        }
     }
 }

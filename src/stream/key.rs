@@ -5,13 +5,17 @@ use super::{Group, GroupInfo, Id, QUICKLY_LISTED_CONSUMERS};
 use crate::base::error::{Code, Error, Result, refuse};
 use crate::base::settings;
 use crate::base::text::{count, shown};
-use crate::host::{Host, KeyInfo, KeyType};
+use crate::host::{Direction, Host, KeyInfo, KeyType};
 
 /// The most that `MEMORY USAGE` counts for a pending entry, a consumer or a group.
 const MOST_BYTES_OF_A_PART: u64 = 1536;
 const USUAL_BYTES_OF_A_PART: u64 = 256;
 /// With more, too much of the key's memory could be either theirs or the entries'.
 const FEW_PARTS: u64 = 1000;
+/// With less memory than this, what `XADD … IDMP` has left does not matter.
+const LEAST_BYTES_EXPLAINED: u64 = 256 << 10;
+/// Looking for it copies an entry, which is not done where one may be larger than this.
+const LARGEST_ENTRY_COPIED: u64 = 4 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Stream<'a> {
@@ -27,11 +31,14 @@ pub struct StreamInfo {
     pub last_id: Id,
     /// From Redis 7.0.
     pub entries_added: Option<u64>,
+    /// From Redis 8.6: the producers and IDs that `XADD … IDMP` has left.
+    pub idempotent_ids: u64,
 }
 
 /// How many of a stream's nodes the server looks at for its size. It takes the oldest.
 #[derive(Clone, Copy)]
 pub enum Sample {
+    Least = 1,
     Quick = 512,
     /// About a millisecond.
     Thorough = 12_288,
@@ -78,6 +85,7 @@ impl<'a> Stream<'a> {
                 b"radix-tree-nodes" => info.tree_nodes = value.count()?,
                 b"last-generated-id" => info.last_id = value.id()?,
                 b"entries-added" => info.entries_added = value.count().ok(),
+                b"pids-tracked" | b"iids-tracked" => info.idempotent_ids += value.count()?,
                 _ => {}
             }
             Ok(())
@@ -130,51 +138,85 @@ impl<'a> Stream<'a> {
         ))
     }
 
-    /// About how many bytes the entries take, erring low.
-    pub fn entry_bytes(self, length: u64, groups: &[GroupInfo]) -> u64 {
-        self.bytes_beside_parts(length, groups, MOST_BYTES_OF_A_PART, Sample::Quick)
+    /// All that the stream holds. The bytes of its entries err low.
+    pub fn contents(self, length: u64, groups: &[GroupInfo]) -> Amount {
+        self.weigh(length, groups, MOST_BYTES_OF_A_PART, Sample::Quick)
     }
 
-    /// The same for people to read. It may err high by a little for each pending entry.
+    /// The bytes of the entries, for people to read. It may err high by a little for each pending entry.
     pub fn likely_entry_bytes(self, length: u64, groups: &[GroupInfo], sample: Sample) -> u64 {
         match Amount::of_stream(0, 0, groups).pending {
             _ if length == 0 => 0,
-            ..=FEW_PARTS => self.bytes_beside_parts(length, groups, USUAL_BYTES_OF_A_PART, sample),
-            _ => self.bytes_beside_parts(length, groups, MOST_BYTES_OF_A_PART, sample),
+            ..=FEW_PARTS => {
+                self.weigh(length, groups, USUAL_BYTES_OF_A_PART, sample)
+                    .bytes
+            }
+            _ => {
+                self.weigh(length, groups, MOST_BYTES_OF_A_PART, sample)
+                    .bytes
+            }
         }
     }
 
     /// The server tells the entries' size without copying them only as part of the whole key's memory,
     /// and visits every consumer for it.
-    fn bytes_beside_parts(
+    fn weigh(
         self,
         length: u64,
         groups: &[GroupInfo],
         bytes_of_a_part: u64,
         sample: Sample,
-    ) -> u64 {
-        let parts = Amount::of_stream(0, 0, groups);
-        let named = parts.consumers + groups.len() as u64;
-        let usage = (named <= QUICKLY_LISTED_CONSUMERS).then(|| {
-            self.host.read(
-                c"MEMORY",
-                &[
-                    b"USAGE",
-                    self.key,
-                    b"SAMPLES",
-                    (sample as u64).to_string().as_bytes(),
-                ],
-            )
-        });
-        let usage = usage.and_then(|reply| reply.ok()?.count().ok());
-        let at_least = usage
-            .unwrap_or(0)
-            .saturating_sub((parts.pending + named) * bytes_of_a_part);
-        if parts.pending + named <= FEW_PARTS {
-            return at_least;
+    ) -> Amount {
+        let mut amount = Amount::of_stream(length, 0, groups);
+        if length == 0 && !self.may_have_idempotent_ids() {
+            return amount;
         }
-        let from_ends = self.smaller_end_bytes().saturating_mul(length);
-        from_ends.min(usage.unwrap_or(u64::MAX)).max(at_least)
+        let named = amount.consumers + groups.len() as u64;
+        let usage = (named <= QUICKLY_LISTED_CONSUMERS).then(|| self.memory_usage(sample));
+        let (usage, parts) = (usage.flatten(), amount.pending + named);
+        let beside_parts = usage.unwrap_or(0).saturating_sub(parts * bytes_of_a_part);
+        amount.idempotent_ids = self.idempotent_ids(length, beside_parts);
+        let from_ends = || {
+            let ends =
+                [Direction::OldestFirst, Direction::NewestFirst].map(|end| self.end_bytes(end));
+            (ends[0].min(ends[1]).saturating_mul(length)).min(usage.unwrap_or(u64::MAX))
+        };
+        amount.bytes = match parts {
+            _ if length == 0 => 0,
+            _ if amount.idempotent_ids * cost::IDEMPOTENT_ID_BYTES * 4 > beside_parts => {
+                from_ends()
+            }
+            ..=FEW_PARTS => beside_parts,
+            _ => from_ends().max(beside_parts),
+        };
+        amount
+    }
+
+    fn memory_usage(self, sample: Sample) -> Option<u64> {
+        let nodes = (sample as u64).to_string();
+        let args = [b"USAGE", self.key, b"SAMPLES", nodes.as_bytes()];
+        self.host.read(c"MEMORY", &args).ok()?.count().ok()
+    }
+
+    /// The server frees that state one ID at a time, and leaves it out of its estimate for `UNLINK`.
+    pub fn may_have_idempotent_ids(self) -> bool {
+        self.host.has_command(c"XCFGSET")
+            && (self.memory_usage(Sample::Least)).is_none_or(|bytes| bytes >= LEAST_BYTES_EXPLAINED)
+    }
+
+    /// `XINFO STREAM` visits every producer, so it is asked only if the entries do not explain `bytes`.
+    fn idempotent_ids(self, length: u64, bytes: u64) -> u64 {
+        let is_unexplained = bytes >= LEAST_BYTES_EXPLAINED
+            && bytes
+                .checked_div(length)
+                .is_none_or(|each| each <= LARGEST_ENTRY_COPIED)
+            && self.host.has_command(c"XCFGSET")
+            && self
+                .end_bytes(Direction::OldestFirst)
+                .saturating_mul(length)
+                < bytes / 2;
+        let info = is_unexplained.then(|| self.info().ok()).flatten();
+        info.map_or(0, |info| info.idempotent_ids)
     }
 
     /// Runs `look` without counting as a use of the key, so that the module does not save a cold

@@ -4,6 +4,7 @@
 use super::Safeguards;
 use super::handover::Handover;
 use crate::base::error::{Result, refuse};
+use crate::base::pace::Deadline;
 use crate::base::settings;
 use crate::base::text::shown;
 use crate::base::value::Bytes;
@@ -11,7 +12,7 @@ use crate::host::access::{Need, Right};
 use crate::host::require_commands;
 use crate::stored::Fields;
 use crate::stream::{Group, GroupName, GroupSize, Id, Row, Walk};
-use crate::work::jobs::{Flow, JobKind, Task, Turn};
+use crate::work::jobs::{Flow, JobKind, NativePart, Task, Turn};
 use crate::work::{Effect, Subject};
 
 pub struct DeleteConsumer {
@@ -19,9 +20,11 @@ pub struct DeleteConsumer {
     consumer: Bytes,
     handover: Option<Handover>,
     safeguards: Safeguards,
-    /// Whether to drop what the consumer reads during the job too, as a native `XGROUP DELCONSUMER`
-    /// at the job's end would.
-    takes_everything: bool,
+    /// When a guarded `XGROUP DELCONSUMER` asked for this job. What the consumer reads later is a
+    /// new consumer's, as it would be natively.
+    native_since_ms: Option<u64>,
+    /// Whether an entry that is pending can be read as new.
+    is_rewound: bool,
     walk: Walk,
 }
 
@@ -42,7 +45,8 @@ impl DeleteConsumer {
             consumer: consumer.to_vec(),
             handover: new_owner.map(Handover::to),
             safeguards,
-            takes_everything: false,
+            native_since_ms: None,
+            is_rewound: false,
             walk: Walk::default(),
         }
     }
@@ -56,7 +60,7 @@ impl DeleteConsumer {
             Safeguards::default(),
         );
         task.walk = Walk::new(fields.range("remaining")?, Some(consumer));
-        task.takes_everything = fields.optional("takes-everything").is_some();
+        task.native_since_ms = fields.optional_number("native-since-ms")?;
         Ok(task)
     }
 
@@ -68,6 +72,26 @@ impl DeleteConsumer {
         group.peek(Id::MIN..=Id::MAX, 1, Some(&self.consumer), |rows| {
             !rows.is_empty()
         })
+    }
+
+    /// The time of the last delivery that goes. One in the command's own millisecond can be from after
+    /// it only if the group has been rewound, and is then kept.
+    fn last_doomed_ms(&self, turn: &Turn) -> u64 {
+        let is_rewound = self.is_rewound || turn.changes.repositionings > 0;
+        (self.native_since_ms).map_or(turn.origin.started_ms, |since_ms| {
+            since_ms.saturating_sub(is_rewound.into())
+        })
+    }
+
+    /// False among too many consumers to list.
+    fn was_seen_after(&self, group: Group, since_ms: u64) -> Result<bool> {
+        let now_ms = group.stream.host.now_ms();
+        let size = group.full_size()?.ok_or_else(|| group.missing())?;
+        let found = match size.has_at_most(settings::MAX_CONSUMERS.get()) {
+            true => group.consumer(&self.consumer)?,
+            false => None,
+        };
+        Ok(found.is_some_and(|found| now_ms.saturating_sub(found.idle_ms) > since_ms))
     }
 
     /// Whether the consumer exists, setting the job's total where that can be known.
@@ -150,8 +174,8 @@ impl Task for DeleteConsumer {
 
     fn progress(&self, fields: &mut Fields) {
         fields.put_range("remaining", self.walk.remaining());
-        // An older release may ignore this field safely: it then drops fewer entries.
-        fields.put_number("takes-everything", self.takes_everything.then_some(1));
+        // An older release may ignore this field safely: it then drops no more entries.
+        fields.put_number("native-since-ms", self.native_since_ms);
     }
 
     fn begin(&mut self, turn: &mut Turn) -> Result<bool> {
@@ -171,8 +195,41 @@ impl Task for DeleteConsumer {
         self.find(group, size, turn)
     }
 
-    fn match_native_command(&mut self) {
-        self.takes_everything = true;
+    fn match_native_command(&mut self, turn: &mut Turn) -> Result<()> {
+        let group = self.target.on(turn.host);
+        let (info, since_ms) = (group.find().ok().flatten(), turn.host.now_ms());
+        let pending = group.pending_range(group.require_size()?)?;
+        self.is_rewound =
+            (info.zip(pending.as_ref())).is_some_and(|(info, ids)| info.position < *ids.end());
+        // A job that was running already has counted too few.
+        if turn.origin.started_ms < since_ms && turn.counts.total.is_some() {
+            let held = group
+                .consumer(&self.consumer)?
+                .map_or(0, |found| found.pending);
+            turn.counts.total = Some(turn.counts.affected + held);
+        }
+        self.walk = Walk::new(pending, Some(&self.consumer));
+        self.native_since_ms = Some(since_ms);
+        Ok(())
+    }
+
+    fn native_part(&self) -> Option<NativePart<'_>> {
+        self.native_since_ms.map(|_| NativePart {
+            group: &self.target.group,
+            consumer: Some(&self.consumer),
+            remaining: self.walk.remaining(),
+        })
+    }
+
+    fn finish_at_once(&mut self, turn: &mut Turn, key: &[u8]) -> Result<()> {
+        let home = std::mem::replace(&mut self.target.key, key.to_vec());
+        let mut flow = Ok(Flow::More);
+        while flow == Ok(Flow::More) {
+            turn.deadline = Deadline::after(turn.host.clock(), settings::slice());
+            flow = self.step(turn);
+        }
+        self.target.key = home;
+        flow.map(drop)
     }
 
     fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
@@ -180,32 +237,25 @@ impl Task for DeleteConsumer {
 
         // The clock is read before the idle times are, or an entry from just before the command would
         // seem to be from after it.
-        let (now_ms, started_ms) = (turn.host.now_ms(), turn.origin.started_ms);
-        let held_before = |row: &Row| row.delivered_ms(now_ms) <= Some(started_ms);
+        let (now_ms, last_ms) = (turn.host.now_ms(), self.last_doomed_ms(turn));
+        let held_before = |row: &Row| row.delivered_ms(now_ms) <= Some(last_ms);
         self.walk
             .page(group, turn.deadline, |page| match &mut self.handover {
                 Some(handover) => handover.page(group, page, &held_before, turn),
-                None => drop_page(
-                    group,
-                    page,
-                    &|row| self.takes_everything || held_before(row),
-                    turn,
-                ),
+                None => drop_page(group, page, &held_before, turn),
             })?;
         if !self.walk.is_over() || turn.origin.dry_run {
             return Ok(Flow::done_if(self.walk.is_over()));
         }
-        if self.holds_entries(group)? {
-            if self.takes_everything {
-                self.walk.rewind();
-                return Ok(Flow::More);
-            }
-            refuse!(
+        match (self.holds_entries(group)?, self.native_since_ms) {
+            (true, None) => refuse!(
                 "consumer {} read on during its deletion; it keeps what it read since, and so stays",
                 shown(&self.consumer)
-            );
+            ),
+            (true, Some(_)) => {}
+            (false, Some(since_ms)) if self.was_seen_after(group, since_ms)? => {}
+            (false, _) => drop(group.manage("DELCONSUMER", &[&self.consumer])?),
         }
-        group.manage("DELCONSUMER", &[&self.consumer])?;
         Ok(Flow::Done)
     }
 }

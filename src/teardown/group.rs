@@ -10,7 +10,7 @@ use crate::host::{Host, require_commands};
 use crate::stored::{Fields, Version};
 use crate::stream::{Group, GroupInfo, GroupName, Groups, Stream, Walk};
 use crate::work::fence::{DELETION_FORM, Fence, is_fenced};
-use crate::work::jobs::{Flow, JobKind, Method, Rebuilding, Task, Turn};
+use crate::work::jobs::{Flow, JobKind, Method, NativePart, Rebuilding, Task, Turn};
 use crate::work::{Effect, Place, Subject};
 
 pub struct DeleteGroup {
@@ -27,6 +27,8 @@ pub struct DeleteGroup {
     restarts_rebuild: bool,
     /// The group has too many consumers to be destroyed, so only a rebuild can delete it.
     needs_rebuild: bool,
+    /// A guarded `XGROUP DESTROY` has asked for it.
+    is_native: bool,
 }
 
 impl DeleteGroup {
@@ -49,6 +51,7 @@ impl DeleteGroup {
             rebuild: Rebuild::default(),
             restarts_rebuild: false,
             needs_rebuild: false,
+            is_native: false,
         }
     }
 
@@ -56,6 +59,7 @@ impl DeleteGroup {
         Ok(Self {
             fence: Some(Fence::restore(fields)?),
             fence_seen_at: None,
+            is_native: fields.optional("native").is_some(),
             restarts_rebuild: fields.bounded("rebuilds", 0..=1)? == Some(1),
             ..Self::new(
                 fields.group_name()?,
@@ -184,6 +188,8 @@ impl Task for DeleteGroup {
         if self.rebuilding != Rebuilding::Never || self.restarts_rebuild {
             fields.put_flag("rebuilds", self.method() == Method::Rebuild);
         }
+        // So it may this one: other commands then see the group until it has gone.
+        fields.put_number("native", self.is_native.then_some(1));
         if self.needs_rebuild {
             fields.put_flag("needs-rebuild", true);
             fields.require_version(Version(2));
@@ -215,6 +221,29 @@ impl Task for DeleteGroup {
         }
         turn.counts.advance(size.pending, size.pending);
         Ok(true)
+    }
+
+    fn match_native_command(&mut self, _: &mut Turn) -> Result<()> {
+        self.is_native = true;
+        Ok(())
+    }
+
+    fn native_part(&self) -> Option<NativePart<'_>> {
+        self.is_native.then(|| NativePart {
+            group: &self.target.group,
+            consumer: None,
+            remaining: None,
+        })
+    }
+
+    fn finish_at_once(&mut self, turn: &mut Turn, key: &[u8]) -> Result<()> {
+        let group = Stream::new(turn.host, key).group(&self.target.group);
+        // After a pick-up, only the fence tells the group from a later one of its name.
+        let is_doomed = |info: GroupInfo| is_fenced(&info) || self.fence_seen_at.is_some();
+        if group.find_among(u64::MAX)?.is_some_and(is_doomed) {
+            group.manage("DESTROY", &[])?;
+        }
+        Ok(())
     }
 
     fn method(&self) -> Method {

@@ -170,7 +170,7 @@ impl Task for DeleteKey {
         turn.counts.total = Some(pending);
 
         let has_few_parts = weight <= FREED_AT_ONCE && found.length <= SMALL_BODY;
-        let is_small = has_few_parts && is_light(stream);
+        let is_small = has_few_parts && is_light(stream) && !stream.may_have_idempotent_ids();
         let goes_whole = self.lazyfree
             || (has_few_parts && !is_small)
             || groups.len() as u64 > MAX_LISTED_GROUPS;

@@ -123,7 +123,7 @@ fn remove_trash(trash: Stream, jobs: &Jobs) -> Result<()> {
 
 fn remove_marks(stream: Stream, jobs: &Jobs) -> Result<()> {
     let groups = stream.groups()?;
-    if lazyfree::unpad(stream, &groups)? > 0 {
+    if !lazyfree::is_about_to_expire(stream) && lazyfree::unpad(stream, &groups)? > 0 {
         report(
             stream,
             "it is no longer being deleted, so its pad groups were removed",

@@ -11,6 +11,7 @@ use crate::stored::{Fields, Version};
 use crate::stream::{Id, Stream};
 use crate::work::fence::true_position;
 use crate::work::jobs::{Counts, Flow, JobKind, Task, Turn};
+use crate::work::lazyfree::without_pads;
 use crate::work::{Effect, Subject};
 use std::ops::{ControlFlow, RangeInclusive};
 
@@ -61,7 +62,7 @@ impl Hold {
     /// `first` is the stream's oldest entry. `None` if it has no groups.
     fn find(stream: Stream, first: Id) -> Result<Option<Self>> {
         let mut hold: Option<Hold> = None;
-        for info in stream.groups()? {
+        for info in without_pads(stream.groups()?) {
             let group = stream.group(&info.name);
             // If a fenced group's true position is unknown, every entry is kept.
             let unread = true_position(group, &info)

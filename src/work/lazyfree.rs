@@ -5,8 +5,13 @@ use crate::host::{Host, ServerFault, require_commands};
 use crate::stream::cost::{LAZYFREE_THRESHOLD, unlink_effort};
 use crate::stream::{GroupInfo, Groups, Id, Stream};
 use std::ffi::CStr;
+use std::time::Duration;
 
 const PAD_PREFIX: &str = "safestream:pad:";
+/// A pad counts as having read every entry, so that it holds no trim back. The largest ID is a fence.
+const PAD_POSITION: Id = Id::new(u64::MAX, u64::MAX - 1);
+/// A dangerous stream is padded this long before it expires.
+pub const EXPIRY_NOTICE: Duration = Duration::from_secs(2);
 
 /// Adds empty groups until their number alone makes `UNLINK` free the stream in the background.
 /// They replicate, so the same holds on a replica without the module.
@@ -15,17 +20,32 @@ pub fn pad(stream: Stream, groups: &[GroupInfo]) -> Result<()> {
     let unused = names.filter(|name| groups.iter().all(|group| group.name != name.as_bytes()));
     let missing = (LAZYFREE_THRESHOLD as usize + 1).saturating_sub(groups.len());
     for name in unused.take(missing) {
-        stream.group(name.as_bytes()).manage("CREATE", &[b"$"])?;
+        stream
+            .group(name.as_bytes())
+            .manage("CREATE", &[&PAD_POSITION.text()])?;
     }
     Ok(())
 }
 
-pub fn is_pad(info: &GroupInfo) -> bool {
-    info.name.starts_with(PAD_PREFIX.as_bytes()) && info.weight() == 0
+pub fn is_pad_name(group: &[u8]) -> bool {
+    group.starts_with(PAD_PREFIX.as_bytes())
 }
 
-/// Removes the padding from a stream that is kept after all, and counts it. Pad groups have read
-/// nothing that was added after them, so they would block every trim.
+pub fn is_pad(info: &GroupInfo) -> bool {
+    is_pad_name(&info.name) && info.weight() == 0
+}
+
+pub fn without_pads(mut groups: Vec<GroupInfo>) -> Vec<GroupInfo> {
+    groups.retain(|info| !is_pad(info));
+    groups
+}
+
+pub fn is_about_to_expire(stream: Stream) -> bool {
+    let notice_ms = stream.host.now_ms() + EXPIRY_NOTICE.as_millis() as u64;
+    (stream.host.expires_at_ms(stream.key)).is_some_and(|at_ms| at_ms <= notice_ms)
+}
+
+/// Removes the padding from a stream that is kept after all, and counts it.
 pub fn unpad(stream: Stream, groups: &[GroupInfo]) -> Result<u64> {
     let mut removed = 0;
     for pad in groups.iter().filter(|info| is_pad(info)) {
@@ -49,7 +69,7 @@ pub fn list_and_unlink(stream: Stream) -> Result<()> {
     stream.host.write(c"UNLINK", &[stream.key]).map(drop)
 }
 
-fn list_and_pad(stream: Stream) -> Result<()> {
+pub fn list_and_pad(stream: Stream) -> Result<()> {
     require_commands(stream.host, &[c"UNLINK"])?;
     match stream.groups_up_to(LAZYFREE_THRESHOLD)? {
         Groups::Listed(groups) if unlink_effort(&groups) <= LAZYFREE_THRESHOLD => {

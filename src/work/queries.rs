@@ -1,4 +1,4 @@
-//! Work that a client waits for. Unlike a job it has no record, and it usually stops when its client goes.
+//! Work that a client waits for. Unlike a job it has no record, and it stops when its client goes.
 
 use super::Watch;
 use crate::base::error::{Result, refuse};
@@ -19,11 +19,6 @@ pub trait Query {
 
     /// The answer for a caller that cannot wait, when its time is up.
     fn unfinished(&mut self, host: &dyn Host) -> Result<Value>;
-
-    /// Whether it has an effect that the client may count on without waiting for the answer.
-    fn outlasts_its_client(&self) -> bool {
-        false
-    }
 
     /// Whether it can do nothing for now.
     fn is_waiting(&self, _host: &dyn Host) -> bool {
@@ -52,7 +47,7 @@ struct Running {
 
 impl Running {
     fn is_wanted(&self) -> bool {
-        !self.waiter.is_gone() || self.query.outlasts_its_client()
+        !self.waiter.is_gone()
     }
 
     fn compute(&mut self, host: &dyn Host, deadline: Deadline) -> Result<Option<Value>> {
@@ -126,11 +121,6 @@ impl Queries {
                     && running.waiter.begin_array(items.len()) =>
             {
                 running.unsent = Some(items.into_iter());
-                self.0.push_back(running);
-            }
-            Some(Ok(Value::InParts(parts))) => {
-                running.waiter.begin_parts();
-                running.unsent = Some(parts.into_iter());
                 self.0.push_back(running);
             }
             Some(answer) => running.waiter.answer(answer),

@@ -98,6 +98,11 @@ impl Client {
         self.info("server").get("valkey_version").is_some()
     }
 
+    /// Whether the module ever lets itself be unloaded here.
+    pub fn can_unload(&mut self) -> bool {
+        !self.is_valkey() && !self.is_at_least(8, 0)
+    }
+
     /// Compares the Redis version, which Valkey gives as 7.2.
     pub fn is_at_least(&mut self, major: u32, minor: u32) -> bool {
         version_in(self.info("server").text("redis_version")) >= (major, minor)

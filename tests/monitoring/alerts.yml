@@ -174,6 +174,22 @@ tests:
               summary: The server could free s by itself, and stall for about 650 ms
               runbook_url: docs/runbook.md#eviction-would-stall-the-server
 
+  - name: a user lacks a stand-in
+    interval: 1m
+    input_series:
+      - series: safestream_group_unprotected_users{instance="a", stream="s", group="g"}
+        values: 2x20
+    alert_rule_test:
+      - alertname: StreamUserUnprotected
+        eval_time: 9m
+      - alertname: StreamUserUnprotected
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, stream: s }
+            exp_annotations:
+              summary: 2 users of s get past the guard or a rule
+              runbook_url: docs/runbook.md#a-user-is-not-protected
+
   - name: a slow command is logged
     interval: 1m
     input_series:

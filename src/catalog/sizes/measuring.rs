@@ -9,6 +9,7 @@ use crate::base::settings::GUARD_THRESHOLD;
 use crate::base::value::Bytes;
 use crate::host::{Db, Host, KeyType, WorkLimit};
 use crate::stream::{Groups, Stream};
+use crate::work::lazyfree::EXPIRY_NOTICE;
 use std::collections::BTreeSet;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::rc::Rc;
@@ -25,8 +26,8 @@ const LARGE_STREAMS_CHECKED: usize = 16;
 /// After a measurement that read more than a page, the next one of that name waits this long for
 /// each unit of work.
 const REST_NS_PER_UNIT: u64 = 200;
-/// A large stream is measured this long before it expires.
-pub const EXPIRY_NOTICE: Duration = Duration::from_secs(2);
+/// A large stream that is about to expire is measured at this period, as it may be given more time.
+const EXPIRING_PERIOD: Duration = Duration::from_millis(250);
 const SWEPT_PER_STEP: usize = 64;
 
 /// Is called for each stream that is measured, with its database selected.
@@ -226,11 +227,15 @@ impl Measuring {
             presumed.insert(name);
         }
         plan_next(&mut records, &mut self.large, name, measurement.took, now);
-        if let Some(wait) = self
-            .until_expiry_notice(&records, name, host)
-            .filter(|wait| !wait.is_zero())
-        {
-            records.schedule(name, now + wait);
+        if let Some(wait) = self.until_expiry_notice(&records, name, host) {
+            records.schedule(
+                name,
+                now + if wait.is_zero() {
+                    EXPIRING_PERIOD
+                } else {
+                    wait
+                },
+            );
         }
     }
 

@@ -18,7 +18,7 @@ mod size;
 mod transactions;
 
 use inflow::Inflow;
-pub use measuring::{EXPIRY_NOTICE, Measuring};
+pub use measuring::Measuring;
 pub use native::{Change, Native, Words};
 pub use scope::{Scope, Weight};
 pub use size::{NameHash, least_recorded};
@@ -26,7 +26,7 @@ pub use size::{NameHash, least_recorded};
 use crate::base::clock::Clock;
 use crate::base::settings::{GUARD_THRESHOLD, MAX_CONSUMERS};
 use crate::base::value::Bytes;
-use crate::host::Shape;
+use crate::host::{Db, Shape};
 use crate::stream::QUICKLY_LISTED_CONSUMERS;
 use name_filter::NameFilter;
 
@@ -139,6 +139,11 @@ impl Sizes {
         self.pause.get() != Pause::None
     }
 
+    /// Whether a command that the filter has seen may have yet to run.
+    pub fn may_have_queued_commands(&self) -> bool {
+        self.may_have_open_transaction() || self.may_have_held_commands()
+    }
+
     fn follow_pause(&self, is_paused: bool) {
         match self.pause.get() {
             _ if is_paused => self.pause.set(Pause::InForce),
@@ -200,6 +205,16 @@ impl Sizes {
         self.has_record(NameHash::of(key))
     }
 
+    /// The database in which a stream of this name weighed most.
+    pub fn heaviest_db(&self, key: &[u8]) -> Option<Db> {
+        Some(self.records.borrow().get(NameHash::of(key))?.heaviest.0)
+    }
+
+    /// Whether some client may have a `WATCH` on this name.
+    pub fn may_be_watched(&self, key: &[u8]) -> bool {
+        (self.records.borrow().get(NameHash::of(key))).is_some_and(|record| record.was_watched)
+    }
+
     /// Changes with every command that the filter sees on this name. `None` if they are not counted.
     pub fn commands_on(&self, key: &[u8]) -> Option<u32> {
         let records = self.records.borrow();
@@ -231,7 +246,9 @@ impl Sizes {
 
     /// Has the stream measured after `wait`, if not before.
     pub fn measure_within(&self, key: &[u8], wait: Duration) {
-        if let Some(due) = self.clock.now().checked_add(wait) {
+        if wait.is_zero() {
+            self.measure_soon(key);
+        } else if let Some(due) = self.clock.now().checked_add(wait) {
             self.records.borrow_mut().schedule(NameHash::of(key), due);
         }
     }
@@ -249,6 +266,7 @@ impl Sizes {
             groups: record.estimate.most_groups(),
             longest_name: record.estimate.measured.longest_name,
             entry_bytes: record.estimate.measured.entry_bytes,
+            idempotent_ids: record.estimate.measured.idempotent_ids,
         })
     }
 
@@ -275,6 +293,7 @@ impl Sizes {
         match native {
             Native::BeginTransaction => self.transactions.borrow_mut().begin(),
             Native::EndTransaction => self.end_transaction(),
+            Native::Watch => (1..words.count()).for_each(|key| self.note_watch(words.word(key))),
             _ => native.changes(words, |key, change| self.note(key, change)),
         }
     }
@@ -288,6 +307,12 @@ impl Sizes {
                 bytes: native::added_bytes(words),
             },
         );
+    }
+
+    fn note_watch(&self, key: &[u8]) {
+        if let Some(record) = self.records.borrow_mut().get_mut(NameHash::of(key)) {
+            record.was_watched = true;
+        }
     }
 
     fn end_transaction(&self) {

@@ -43,7 +43,9 @@ pub enum Native {
     BeginTransaction,
     EndTransaction,
     Script,
+    Watch,
     Acl,
+    Module,
     Client,
 }
 
@@ -69,6 +71,8 @@ impl Native {
             5 if is(b"multi") => Native::BeginTransaction,
             5 if is(b"xnack") => Native::Release,
             5 if is(b"fcall") => Native::Script,
+            5 if is(b"watch") => Native::Watch,
+            6 if is(b"module") => Native::Module,
             6 if is(b"unlink") => Native::Delete,
             6 if is(b"xgroup") => Native::Group,
             6 if is(b"xclaim") => Native::Claim,
@@ -85,7 +89,6 @@ impl Native {
             10 if is(b"xreadgroup") => Native::Read,
             10 if is(b"xautoclaim") => Native::AutoClaim,
             14 if is(b"restore-asking") => Native::Restore,
-            23 if name.eq_ignore_ascii_case(b"stream.guard.xreadgroup") => Native::Read,
             _ => return None,
         })
     }
@@ -158,7 +161,9 @@ impl Native {
             | Native::BeginTransaction
             | Native::EndTransaction
             | Native::Script
+            | Native::Watch
             | Native::Acl
+            | Native::Module
             | Native::Client => {}
         }
     }

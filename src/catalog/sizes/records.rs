@@ -19,6 +19,8 @@ pub struct Record {
     pub estimate: Estimate,
     /// A command has brought a stream or a group of which nothing is known yet.
     pub is_unknown: bool,
+    /// A `WATCH` has named it. Nothing tells when that ends.
+    pub was_watched: bool,
     /// Whether a measurement has found a stream with groups under this name.
     is_confirmed: bool,
     /// The scan during which it was last looked at.

@@ -1,7 +1,7 @@
 //! What a command would handle of a stream, and how much that weighs.
 
-use crate::stream::Span;
 use crate::stream::cost::Handling;
+use crate::stream::{Id, Span};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Scope<'a> {
@@ -23,9 +23,8 @@ pub enum Scope<'a> {
     },
     /// Reads up to `count` entries.
     Entries { ids: Span, count: u64 },
-    /// Seeks the last of `ids`, to read up to `count` entries backwards. If that is before the first
-    /// entry, the server passes every entry.
-    SeekBack { ids: Span, count: u64 },
+    /// Seeks this ID to read backwards. If it is before the first entry, the server passes every entry.
+    SeekBack(Id),
     /// Delivers up to `count` new entries.
     Unread { group: &'a [u8], count: u64 },
     /// Frees the entries within `ids`, but for the stream's newest `kept`.
@@ -36,11 +35,22 @@ pub enum Scope<'a> {
     },
     /// Copies or lists every consumer, and up to `count` items of each list.
     Everything { count: u64, handling: Handling },
-    /// Only shows or passes on the time to live.
-    Lifetime,
 }
 
 impl<'a> Scope<'a> {
+    pub fn handling(self) -> Handling {
+        match self {
+            Scope::Key => Handling::Free,
+            Scope::Group(_) => Handling::DestroyGroup,
+            Scope::Consumer { .. } => Handling::DeleteConsumer,
+            Scope::Consumers(_) | Scope::Entries { .. } => Handling::List,
+            Scope::SeekBack(_) | Scope::Unread { .. } => Handling::Claim,
+            Scope::Pending { handling, .. }
+            | Scope::Trimmed { handling, .. }
+            | Scope::Everything { handling, .. } => handling,
+        }
+    }
+
     pub fn group(self) -> Option<&'a [u8]> {
         match self {
             Scope::Group(group)
@@ -50,10 +60,9 @@ impl<'a> Scope<'a> {
             | Scope::Unread { group, .. } => Some(group),
             Scope::Key
             | Scope::Entries { .. }
-            | Scope::SeekBack { .. }
+            | Scope::SeekBack(_)
             | Scope::Trimmed { .. }
-            | Scope::Everything { .. }
-            | Scope::Lifetime => None,
+            | Scope::Everything { .. } => None,
         }
     }
 }

@@ -3,7 +3,7 @@
 use crate::base::error::Result;
 use crate::base::settings::GUARD_THRESHOLD;
 use crate::host::{Direction, WorkLimit};
-use crate::stream::cost::{BYTES_PER_UNIT, LEAST_BYTES_OF_A_FIELD};
+use crate::stream::cost::BYTES_PER_UNIT;
 use crate::stream::{Group, GroupInfo, Groups, Id, QUICKLY_LISTED_CONSUMERS, Span, Stream};
 use foldhash::fast::FixedState;
 use std::hash::{BuildHasher, Hasher};
@@ -62,8 +62,7 @@ impl GroupRecord {
 pub struct Size {
     pub length: u64,
     pub entry_bytes: u64,
-    /// Of the wider end entry, as far as an average entry has room for them.
-    pub fields_each: u32,
+    pub idempotent_ids: u64,
     /// Covers the entries.
     pub span: Span,
     /// The earliest, if several databases have such a stream.
@@ -101,12 +100,9 @@ impl Size {
                 }
                 size.groups.sort_unstable_by_key(|group| group.name);
                 size.groups.shrink_to_fit();
-                size.entry_bytes = if size.length > 0 {
-                    stream.entry_bytes(size.length, groups)
-                } else {
-                    0
-                };
-                size.weight += size.entry_bytes / BYTES_PER_UNIT;
+                let contents = stream.contents(size.length, groups);
+                (size.entry_bytes, size.idempotent_ids) = (contents.bytes, contents.idempotent_ids);
+                size.weight = contents.weight();
             }
         }
         size.span = size
@@ -114,16 +110,11 @@ impl Size {
             .then(|| stream.span())
             .flatten()
             .unwrap_or(Span::ALL);
-        if size.has_many_entries() {
-            let room = size.entry_bytes / size.length.max(1) / LEAST_BYTES_OF_A_FIELD;
-            let fields = stream.most_fields_at_an_end().min(room);
-            size.fields_each = u32::try_from(fields).unwrap_or(u32::MAX);
-        }
         Ok(size)
     }
 
     fn has_many_entries(&self) -> bool {
-        self.length + self.entry_bytes / BYTES_PER_UNIT >= least_recorded()
+        self.length + self.entry_bytes / BYTES_PER_UNIT + self.idempotent_ids >= least_recorded()
     }
 
     pub fn needs_a_record(&self) -> bool {
@@ -184,7 +175,6 @@ impl Size {
                 hold(&owner, group.held_by(&owner, info.size())?);
             }
         }
-        self.weight += record.weight;
         self.groups.push(record);
         self.group_count += 1;
         Ok(())
@@ -205,7 +195,7 @@ impl Size {
             },
         };
         self.entry_bytes = self.entry_bytes.max(other.entry_bytes);
-        self.fields_each = self.fields_each.max(other.fields_each);
+        self.idempotent_ids = self.idempotent_ids.max(other.idempotent_ids);
         self.expires_at_ms = self
             .expires_at_ms
             .into_iter()

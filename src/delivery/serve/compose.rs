@@ -83,7 +83,7 @@ impl Serving<'_> {
         }
         let left = part
             .count
-            .map_or(0, |count| count.saturating_sub(new.len() as u64));
+            .map_or(u64::MAX, |count| count.saturating_sub(new.len() as u64));
         let has_due = due > 0 && self.hand_due(number, left);
         let has_new = !new.is_empty();
         if has_new {

@@ -17,7 +17,7 @@ use crate::stream::{Group, Handed, Stream, summarize_read};
 use std::rc::Rc;
 
 /// Under a `RETRY` rule. A worker that took a whole backlog would leave the others idle.
-pub const DEFAULT_COUNT: u64 = 100;
+const DEFAULT_COUNT: u64 = 100;
 
 /// Serves a client's read, or blocks the client if there is nothing and it wants to wait.
 pub fn serve_or_block(
@@ -143,10 +143,16 @@ impl<'a> Serving<'a> {
             && read.is_plain()
             && part.is_for_new()
         {
-            let count = *part.count.get_or_insert(DEFAULT_COUNT);
-            part.new_go_alone = terms.is_last_attempt(0);
+            if !read.takes_all {
+                part.count.get_or_insert(DEFAULT_COUNT);
+                part.new_go_alone = terms.is_last_attempt(0);
+            }
+            let count = part.count.unwrap_or(u64::MAX);
             if terms.redeliver() {
                 part.due = Picked::from(ledger, group, terms, count, read.consumer.len());
+            }
+            if let Some(due) = part.due.as_mut().filter(|_| read.takes_all) {
+                due.is_last_attempt = false;
             }
         }
         self.parts.push(part);

@@ -33,8 +33,7 @@ fn whole(handling: Handling) -> Scope<'static> {
     }
 }
 
-/// A command with from `LEAST` to `MOST` arguments, of which the first is freed. The server rejects
-/// any other number before it looks for a stand-in's.
+/// A command with from `LEAST` to `MOST` arguments, of which the first is freed.
 pub fn first<const LEAST: usize, const MOST: usize>(args: Arguments) -> Targets {
     one(args, 0, Scope::Key).filter(|_| (LEAST..=MOST).contains(&args.len()))
 }
@@ -45,8 +44,37 @@ pub fn all(args: Arguments) -> Targets {
     each(args, 0..args.len(), Scope::Key)
 }
 
-pub fn lifetime(args: Arguments) -> Targets {
-    one(args, 0, Scope::Lifetime).filter(|_| args.len() == 1)
+/// A later time can overflow, which each server answers in its own way.
+fn is_valid_time(word: &[u8]) -> bool {
+    parse_integer(word).is_some_and(|time| (1..1 << 52).contains(&time))
+}
+
+/// Whether `SET` or `MSETEX` accepts these options, and with them overwrites an existing stream.
+fn overwrites_with(options: Arguments) -> bool {
+    let lifetime = match options {
+        [condition, rest @ ..] if is(condition, "XX") => rest,
+        [rest @ .., condition] if is(condition, "XX") => rest,
+        _ => options,
+    };
+    let is_unit = |word| {
+        ["EX", "PX", "EXAT", "PXAT"]
+            .iter()
+            .any(|unit| is(word, unit))
+    };
+    match lifetime {
+        [] => true,
+        [keep] => is(keep, "KEEPTTL"),
+        [unit, time] => is_unit(unit) && is_valid_time(time),
+        _ => false,
+    }
+}
+
+pub fn set(args: Arguments) -> Targets {
+    overwrites_with(args.get(2..)?).then(|| one(args, 0, Scope::Key))?
+}
+
+pub fn setex(args: Arguments) -> Targets {
+    first::<3, 3>(args).filter(|_| is_valid_time(args[1]))
 }
 
 pub fn dump(args: Arguments) -> Targets {
@@ -65,15 +93,12 @@ pub fn msetex(args: Arguments) -> Targets {
     let pairs = usize::try_from(parse_integer(args.first()?)?)
         .ok()
         .filter(|&pairs| pairs <= (args.len() - 1) / 2)?;
-    each(args, (0..pairs).map(|pair| 1 + 2 * pair), Scope::Key).filter(|_| args.len() > 2)
+    each(args, (0..pairs).map(|pair| 1 + 2 * pair), Scope::Key)
+        .filter(|_| overwrites_with(&args[1 + 2 * pairs..]))
 }
 
 pub fn rename(args: Arguments) -> Targets {
-    Some(vec![
-        Target::at(args, 0, Scope::Lifetime)?,
-        Target::at(args, 1, Scope::Key)?,
-    ])
-    .filter(|_| args.len() == 2)
+    one(args, 1, Scope::Key).filter(|_| args.len() == 2)
 }
 
 pub fn restore(args: Arguments) -> Targets {
@@ -84,11 +109,13 @@ pub fn bitop(args: Arguments) -> Targets {
     one(args, 1, Scope::Key).filter(|_| args.len() >= 3)
 }
 
-pub fn copy(args: Arguments) -> Targets {
-    let (mut destination, mut options) = (Target::at(args, 1, Scope::Lifetime)?, args[2..].iter());
+/// The destination of a `COPY`, and whether it has `REPLACE`.
+fn destination(args: Arguments) -> Option<(Target, bool)> {
+    let (mut destination, mut options) = (Target::at(args, 1, Scope::Key)?, args[2..].iter());
+    let mut replaces = false;
     while let Some(word) = options.next() {
         if is(word, "REPLACE") {
-            destination.scope = Scope::Key;
+            replaces = true;
         } else if is(word, "DB") && destination.db.is_none() {
             let db = i32::try_from(parse_integer(options.next()?)?).ok()?;
             destination.db = Some(db.try_into().ok()?);
@@ -96,10 +123,15 @@ pub fn copy(args: Arguments) -> Targets {
             return None;
         }
     }
-    Some(vec![
-        Target::at(args, 0, whole(Handling::Copy))?,
-        destination,
-    ])
+    Some((destination, replaces))
+}
+
+pub fn copied(args: Arguments) -> Targets {
+    destination(args).and_then(|_| one(args, 0, whole(Handling::Copy)))
+}
+
+pub fn replaced_by_copy(args: Arguments) -> Targets {
+    destination(args).and_then(|(target, replaces)| replaces.then(|| vec![target]))
 }
 
 /// The places of the options from `start` on. Each known one has its number of values.

@@ -95,7 +95,7 @@ pub fn pending_list(args: Arguments) -> Targets {
         consumer,
         count,
         ..
-    } = PendingArgs::parse(args)?;
+    } = PendingArgs::parse(args).filter(|parsed| parsed.idle_ms == 0)?;
     one(
         args,
         0,
@@ -155,39 +155,63 @@ pub fn range(args: Arguments) -> Targets {
     one(args, 0, Scope::Entries { ids, count })
 }
 
-/// The seek can be slow even where the range is empty, as in the slip `XREVRANGE key - +`.
 pub fn reverse_range(args: Arguments) -> Targets {
-    let count = range_count(args)?;
-    let (first, last) = (Id::parse_start(args[2])?, Id::parse_end(args[1])?);
-    let ids = Span { first, last };
-    let scopes = [
-        (first < last).then_some(Scope::Entries { ids, count }),
-        (last < Id::MAX).then_some(Scope::SeekBack { ids, count }),
-    ];
-    let targets = scopes.into_iter().flatten();
-    let targets = targets.filter_map(|scope| Target::at(args, 0, scope));
-    Some(targets.collect::<Vec<_>>()).filter(|targets| !targets.is_empty())
+    let (count, ids) = (range_count(args)?, span(args[2], args[1])?);
+    one(args, 0, Scope::Entries { ids, count })
 }
 
-/// A read with `BLOCK` is a worker's, and gets a batch instead.
-pub fn read(args: Arguments) -> Targets {
+/// The seek can be slow even where the range is empty, as in the slip `XREVRANGE key - +`.
+pub fn backward_seek(args: Arguments) -> Targets {
+    range_count(args)?;
+    one(args, 0, Scope::SeekBack(Id::parse_end(args[1])?))
+}
+
+/// A target for each stream of a read. `scope` gets that stream's ID.
+fn each_stream<'a>(
+    args: Arguments<'a>,
+    read: &ReadSyntax,
+    scope: impl Fn(&[u8]) -> Option<Scope<'a>>,
+) -> Targets<'a> {
+    // The places of `ReadSyntax` count the command's name.
+    let target = |(key, id): (usize, usize)| Target::at(args, key - 1, scope(args[id - 1])?);
+    read.keys.clone().zip(read.ids()).map(target).collect()
+}
+
+/// A read with `BLOCK` is a worker's.
+pub fn read<const BLOCKS: bool>(args: Arguments) -> Targets {
     let read = ReadSyntax::parse_xread(&(&b""[..], args))
-        .filter(|read| read.options.block_ms.is_none())?;
-    let target = |(key, id): (usize, usize)| {
-        let first = match args[id - 1] {
-            b"$" => Id::MAX,
+        .filter(|read| read.options.block_ms.is_some() == BLOCKS)?;
+    each_stream(args, &read, |id| {
+        let first = match id {
+            b"$" | b"+" => Id::MAX,
             id => Id::parse(id)?.next()?,
         };
-        let (ids, count) = (
-            Span {
+        Some(Scope::Entries {
+            ids: Span {
                 first,
                 last: Id::MAX,
             },
-            read.options.count.unwrap_or(u64::MAX),
-        );
-        Target::at(args, key - 1, Scope::Entries { ids, count })
-    };
-    read.keys.clone().zip(read.ids()).map(target).collect()
+            count: read.options.count.unwrap_or(u64::MAX),
+        })
+    })
+}
+
+pub fn group_read(args: Arguments) -> Targets {
+    let read = ReadSyntax::parse(&(&b""[..], args))?;
+    let (group, consumer) = (args[read.group - 1], args[read.group]);
+    let count = read.options.count.unwrap_or(u64::MAX);
+    each_stream(args, &read, |id| {
+        Some(match id {
+            b">" => Scope::Unread { group, count },
+            id => Scope::Pending {
+                group,
+                consumer: Some(consumer),
+                ids: span(id, b"+")?,
+                count,
+                handling: Handling::Claim,
+            },
+        })
+    })
 }
 
 pub fn autoclaim(args: Arguments) -> Targets {
@@ -251,15 +275,8 @@ fn trim(args: Arguments, handling: Handling) -> Option<(Scope, bool, Arguments)>
     ))
 }
 
-/// With `~` and no `LIMIT`, the server bounds the work by itself.
-pub fn plain_trim(args: Arguments) -> Targets {
-    match trim(args, Handling::Free)? {
-        (scope, true, []) => one(args, 0, scope),
-        _ => None,
-    }
-}
-
-pub fn trim_with_options(args: Arguments) -> Targets {
+/// With `~` the server bounds the work by itself, unless it is given `LIMIT 0`.
+pub fn unbounded_trim(args: Arguments) -> Targets {
     let has = |keyword| args.iter().skip(3).any(|word| is(word, keyword));
     let handling = if has("ACKED") || has("DELREF") {
         Handling::FreeOneByOne

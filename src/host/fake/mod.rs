@@ -230,7 +230,6 @@ impl Host for FakeHost {
     fn expires_at_ms(&self, _: &[u8]) -> Option<u64> {
         None
     }
-    fn move_expiry_quietly(&self, _: &[u8], _: u64) {}
     fn hollow_out_quietly(&self, key: &[u8], _: Option<u64>) -> Result<()> {
         self.write(c"UNLINK", &[key]).map(drop)
     }
@@ -263,8 +262,11 @@ impl Host for FakeHost {
 }
 
 impl Caller for FakeHost {
-    fn error_of(&self, _: &CStr, _: &[&[u8]]) -> Option<crate::base::error::Error> {
-        None
+    fn can_wait_unnoticed(&self) -> bool {
+        true
+    }
+    fn is_in_exec(&self) -> bool {
+        false
     }
     fn is_tracking(&self) -> bool {
         false
@@ -314,7 +316,9 @@ impl Caller for FakeHost {
 struct FakeWaiter(Rc<RefCell<Vec<Result<Value>>>>);
 
 impl Waiter for FakeWaiter {
-    fn begin_parts(&mut self) {}
+    fn pass_on(self: Box<Self>, command: &CStr, _: &[&[u8]], _: Passing) {
+        self.answer(Err(missing_command(command)));
+    }
 
     fn is_gone(&self) -> bool {
         false

@@ -8,9 +8,10 @@ mod policy;
 use super::audit::{Figures, Found};
 use super::key_facts::KeyFacts;
 use super::mistakes::Mistake;
+use super::unprotected::Note;
 use super::{Finding, Groupless, Stats};
 use crate::base::text::{argument, count, duration, shown};
-use crate::base::value::Value;
+use crate::base::value::{Bytes, Value};
 use crate::host::Host;
 use crate::host::access::Visibility;
 use crate::rules::{Policy, Progress};
@@ -46,6 +47,15 @@ pub struct Briefing {
     /// `None` if the user may see no other key than the one named.
     pub visibility: Option<Visibility>,
     pub progress_of: Box<ProgressOf>,
+    pub unguarded: Vec<Note>,
+    /// The one user who may be named, if the caller may not list them all.
+    pub only_user: Option<Bytes>,
+}
+
+impl Briefing {
+    fn shows_user(&self, user: &[u8]) -> bool {
+        self.only_user.as_ref().is_none_or(|only| only == user)
+    }
 }
 
 struct Report<'a> {
@@ -65,6 +75,7 @@ impl<'a> Report<'a> {
         };
         report.jobs(&briefing.jobs);
         report.mistakes(&briefing.mistakes);
+        report.unguarded();
         report
     }
 
@@ -139,6 +150,25 @@ impl<'a> Report<'a> {
         }
     }
 
+    fn unguarded(&mut self) {
+        let briefing = self.briefing;
+        let notes = briefing
+            .unguarded
+            .iter()
+            .filter(|note| briefing.shows_user(&note.gap.user));
+        for (index, Note { key, gap }) in notes.enumerate() {
+            if index == 0 {
+                self.heading("Commands that ran unguarded [unprotected-user]");
+            }
+            let (command, user, key) = (gap.commands(), shown(&gap.user), shown(key));
+            self.paragraph(
+                2,
+                &format!("{command} of user {user}, first on key {key}. To mend that:"),
+            );
+            self.command(&gap.acl_line());
+        }
+    }
+
     /// `key_findings` is false where another group of the stream has shown them already.
     fn group(&mut self, key: &[u8], stats: &Stats, key_findings: bool) {
         self.heading(format!(
@@ -186,7 +216,7 @@ impl<'a> Report<'a> {
             self.advice(
                 index + 1,
                 finding,
-                advice::on(finding, key, stats, may_see_policy),
+                advice::on(finding, key, stats, may_see_policy, self.briefing),
             );
         }
     }

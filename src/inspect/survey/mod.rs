@@ -206,6 +206,7 @@ impl Survey {
             untrimmed: facts.untrimmed(),
             blockage: None,
             can_retry: group.stream.host.checks_acls(),
+            unprotected: facts.unprotected_users(group.stream, &self.terms),
             findings: Vec::new(),
         };
         if let Some(oldest) = &self.oldest {
@@ -246,6 +247,7 @@ impl Survey {
             .findings
             .extend(stats.blockage.map(|_| Finding::TrimBlocked));
         stats.findings.extend(&facts.findings);
+        (stats.findings).extend(stats.unprotected.first().map(|_| Finding::UnprotectedUser));
         stats.findings.extend(
             self.sampled_total
                 .is_some_and(is_off)

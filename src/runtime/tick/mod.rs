@@ -5,6 +5,7 @@ use super::listener::CatalogListener;
 use crate::base::pace::{Deadline, Throttle};
 use crate::base::panics::{catch_panic, fault};
 use crate::base::{counters, settings};
+use crate::guard::Neighbours;
 use crate::host::Host;
 use crate::stream::cost;
 use crate::work::{Budget, Load, Share, Wake};
@@ -28,6 +29,7 @@ const URGENT_US_PER_SECOND: u64 = 20_000;
 enum Lane {
     Jobs,
     Queries,
+    WaitingCommands,
     Policies,
     Discovery,
     Measuring,
@@ -42,7 +44,7 @@ pub struct Schedule {
     load: Load,
     urgent_time: Throttle,
     /// Every lane, with the next to go in front.
-    lanes: [Lane; 9],
+    lanes: [Lane; 10],
     resting_until: BTreeMap<Lane, Instant>,
 }
 
@@ -54,7 +56,15 @@ impl Schedule {
             load: Load::default(),
             urgent_time: Throttle::new(URGENT_US_PER_SECOND, Duration::from_secs(1)),
             lanes: [
-                Jobs, Queries, Policies, Discovery, Measuring, Leftovers, Monitor, Deliveries,
+                Jobs,
+                Queries,
+                WaitingCommands,
+                Policies,
+                Discovery,
+                Measuring,
+                Leftovers,
+                Monitor,
+                Deliveries,
                 Censuses,
             ],
             resting_until: BTreeMap::new(),
@@ -73,6 +83,9 @@ impl Runtime {
         let due = match lane {
             Lane::Jobs => self.jobs.due(),
             Lane::Queries => self.queries.due(self.schedule.budget.settled()),
+            Lane::WaitingCommands => self
+                .waiting_commands
+                .due(&self.jobs, self.schedule.budget.settled()),
             Lane::Policies => self.policies.borrow().due(),
             Lane::Discovery => Some(self.catalog.scan_due()),
             Lane::Measuring => self.catalog.measurement_due(),
@@ -95,6 +108,15 @@ impl Runtime {
         match lane {
             Lane::Jobs => self.jobs.work(host, &mut self.gate, deadline),
             Lane::Queries => self.queries.work(host, deadline),
+            Lane::WaitingCommands => {
+                let near = Neighbours {
+                    guard: &self.guard,
+                    jobs: &self.jobs,
+                    gate: &mut self.gate,
+                    watchlist: &self.watchlist,
+                };
+                self.waiting_commands.work(host, near, deadline);
+            }
             Lane::Policies => self
                 .policies
                 .borrow_mut()
@@ -151,12 +173,6 @@ impl Runtime {
             .users
             .read_if_due(host, may_have_open_transaction);
         let status = host.status();
-        // An expiry does not wait for the budget: the stream lives on until it is done.
-        if !status.loading && self.guard.expiries.due().is_some() {
-            self.guard
-                .expiries
-                .work(host, Deadline::after(host.clock(), settings::slice()));
-        }
         if (is_urgent || has_turn) && !status.loading {
             let _write_ban = (status.paused || status.replica).then(|| host.write_ban().impose());
             let cpu_before = host.thread_cpu_time();
@@ -231,6 +247,7 @@ impl Runtime {
                 .due()
                 .into_iter()
                 .chain(self.due(Lane::Queries))
+                .chain(self.due(Lane::WaitingCommands))
                 .min()
         });
         let rest = self.schedule.budget.rest(self.share());
@@ -248,10 +265,6 @@ impl Runtime {
                 .map(|due| due.saturating_duration_since(now).max(rest)),
             self.jobs
                 .answers_due()
-                .map(|due| due.saturating_duration_since(now)),
-            self.guard
-                .expiries
-                .due()
                 .map(|due| due.saturating_duration_since(now)),
         ];
         match waits.into_iter().flatten().min() {

@@ -156,7 +156,7 @@ fn the_timer_is_armed_only_for_jobs_and_for_work_that_is_due() {
 struct PanickingWaiter;
 
 impl Waiter for PanickingWaiter {
-    fn begin_parts(&mut self) {}
+    fn pass_on(self: Box<Self>, _: &std::ffi::CStr, _: &[&[u8]], _: crate::host::Passing) {}
 
     fn is_gone(&self) -> bool {
         panic!("a bug outside any query")

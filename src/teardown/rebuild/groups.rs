@@ -109,6 +109,12 @@ impl Survivors {
     pub fn read(target: Group, omission: Omission) -> Result<Self> {
         let stream = target.stream;
         let listed = stream.groups()?;
+        if let Some(field) = listed.iter().find_map(|info| info.unknown_field.as_ref()) {
+            refuse!(
+                "this server's groups have the field {}, which a copy might lose",
+                shown(field)
+            );
+        }
         let info = listed
             .iter()
             .find(|info| info.name == target.name)

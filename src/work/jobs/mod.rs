@@ -13,8 +13,9 @@ mod tests;
 mod waiting;
 
 pub use copy::{copy_key, discard_copy};
+pub use job::NativeDeletion;
 pub use record::{Counts, Method, Record, SkipCause, State};
 pub use registry::{Control, Jobs, Purpose};
 pub use stored_form::{JobKind, StoredJob, bare_request_key, load_task, state_key};
-pub use task::{EntryLock, Flow, Origin, Rebuilding, Task, Turn};
+pub use task::{EntryLock, Flow, NativePart, Origin, Rebuilding, Task, Turn};
 pub use waiting::{Report, WaitingClient};

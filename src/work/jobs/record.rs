@@ -135,6 +135,8 @@ pub struct Record {
     pub error: Option<String>,
     pub waiting_for: Option<&'static str>,
     pub ended_ms: Option<u64>,
+    /// It has ended here, and its stored form will be picked up.
+    pub goes_on_elsewhere: bool,
     /// The time and the count at which the job last started to run. `eta-ms` is estimated from
     /// them.
     pace_from: Option<(Instant, u64)>,
@@ -157,6 +159,7 @@ impl Record {
             error: None,
             waiting_for: None,
             ended_ms: None,
+            goes_on_elsewhere: false,
         }
     }
 

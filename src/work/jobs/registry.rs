@@ -1,6 +1,6 @@
 //! Every job of this server: starting, finding, controlling and taking turns.
 
-use super::job::Job;
+use super::job::{Job, NativeDeletion};
 use super::waiting::{Waiting, WaitingClient};
 use super::{Counts, JobKind, Origin, Record, StoredJob, Task, state_key};
 use crate::base::error::{Code, Error, Result, refuse};
@@ -10,7 +10,7 @@ use crate::base::{counters, settings};
 use crate::host::{Caller, Db, Host, Level, require_commands};
 use crate::stored;
 use crate::stream::slot;
-use crate::work::{Gate, Watchlist};
+use crate::work::{Effect, Gate, Watchlist};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Instant;
@@ -79,6 +79,24 @@ impl Jobs {
         records.find(|record| record.origin.id.as_bytes() == id)
     }
 
+    #[inline]
+    pub fn native_deletions(&self) -> impl Iterator<Item = NativeDeletion<'_>> {
+        self.active.iter().filter_map(Job::native_deletion)
+    }
+
+    /// Ends these native deletions in one step, if the server allows writes at all.
+    pub fn finish_now(&mut self, host: &dyn Host, gate: &mut Gate, ids: &[String]) {
+        let db = host.db();
+        for job in &mut self.active {
+            if ids.contains(&job.record.origin.id) && gate.hold(host, Effect::Bookkeeping).is_none()
+            {
+                job.finish_now(host);
+            }
+        }
+        host.select(db);
+        self.retire_ended(host);
+    }
+
     /// Whether a job is under way whose stored form is, or should be, `state_key` in `db`.
     pub fn has_job_at(&self, db: Db, state_key: &[u8]) -> bool {
         self.active
@@ -121,7 +139,7 @@ impl Jobs {
                         job.record.origin.id
                     );
                 }
-                job.stand_in(host, caller);
+                job.stand_in(host, caller)?;
             }
             let record = job.record.clone();
             self.retire_ended(host);
@@ -142,7 +160,7 @@ impl Jobs {
         }
         drop(turn);
         if purpose == Purpose::StandIn {
-            job.stand_in(host, caller);
+            job.stand_in(host, caller)?;
         }
         counters::JOBS_STARTED.add(1);
         host.log(Level::Notice, &job.record.log_line("started"));

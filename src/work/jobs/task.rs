@@ -7,7 +7,9 @@ use crate::base::value::Bytes;
 use crate::host::access::Need;
 use crate::host::{BanInForce, Caller, Host, User};
 use crate::stored::Fields;
+use crate::stream::Id;
 use crate::work::{Changes, Effect, Place, Subject, Watchlist};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 /// The facts about a job that never change.
@@ -75,6 +77,15 @@ pub enum Rebuilding {
     AtOnceOrRefuse,
 }
 
+/// What a guarded command deletes of a stream.
+pub struct NativePart<'a> {
+    pub group: &'a [u8],
+    /// `None` for the whole group.
+    pub consumer: Option<&'a [u8]>,
+    /// Covers the consumer's entries that have yet to go.
+    pub remaining: Option<RangeInclusive<Id>>,
+}
+
 /// Names the entries that a job works on, if a second job on the same entries could do harm.
 pub struct EntryLock {
     /// Equal for jobs on the same entries.
@@ -104,9 +115,19 @@ pub trait Task {
     /// Checks everything, then makes the changes that must hold when the command returns.
     /// False if there is no such target. An error must leave everything as it was.
     fn begin(&mut self, turn: &mut Turn) -> Result<bool>;
-    /// A guarded command now waits for this job. The job may end `done` only when the data is as
-    /// the native command would leave it.
-    fn match_native_command(&mut self) {}
+    /// A guarded command has asked for this job. From now on it must leave the data as that command
+    /// would have now.
+    fn match_native_command(&mut self, _turn: &mut Turn) -> Result<()> {
+        Ok(())
+    }
+    /// `Some` once a guarded command has.
+    fn native_part(&self) -> Option<NativePart<'_>> {
+        None
+    }
+    /// For such a job: does all that is left in one step, on the stream that is now at `key`.
+    fn finish_at_once(&mut self, _turn: &mut Turn, _key: &[u8]) -> Result<()> {
+        Ok(())
+    }
 
     fn method(&self) -> Method {
         Method::Paced

@@ -29,6 +29,15 @@ impl Report {
             (Report::Native(reply), State::Done) => {
                 return Ok(reply(record.counts.affected - affected_before));
             }
+            (Report::Native(reply), _) if record.goes_on_elsewhere => {
+                return Ok(reply(
+                    record
+                        .counts
+                        .total
+                        .unwrap_or(0)
+                        .saturating_sub(affected_before),
+                ));
+            }
             (_, State::Paused) => "it was paused; resume or cancel it with STREAM.JOB",
             _ => record.error.as_deref().unwrap_or("it was cancelled"),
         };

@@ -181,14 +181,18 @@ impl Generator {
     }
 
     fn own(&mut self) -> Words {
-        // The grammar of most stand-ins takes any words, and one of them would connect to a host of that name.
+        // Most stand-ins pass any words on, and a native error repeats them as they came, which the
+        // tests' client cannot read.
         let all: Vec<_> = commands::all()
-            .filter(|command| commands::native_with_same_keys(command).is_none())
+            .filter(|command| {
+                let native = commands::native_name(command);
+                native == command.name
+                    || ["del", "unlink", "copy", "xreadgroup", "refuse"].contains(&native)
+            })
             .collect();
         let command = all.choose(&mut self.random).expect("a command");
-        // Deleting as often as anything else would leave little to work on. The native error of `XPENDING`
-        // repeats a name as it came, which the tests' client cannot read.
-        if ["stream.fault", "stream.guard.xpending"].contains(&command.name)
+        // Deleting as often as anything else would leave little to work on.
+        if command.name == "stream.fault"
             || (command.name == "stream.safedel" && self.random.random_bool(0.7))
         {
             return self.own();

@@ -283,3 +283,8 @@ fn in_a_cluster() {
 fn with_a_replica_that_never_acknowledges() {
     assert_no_harm(Setup::OddReplica);
 }
+
+#[test]
+fn with_io_threads() {
+    assert_no_harm(Setup::IoThreads);
+}

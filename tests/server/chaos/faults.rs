@@ -3,6 +3,7 @@
 use testkit::{Server, eventually};
 
 use crate::support::checks::let_ticks_pass;
+use crate::support::circumstances::Setup;
 use crate::support::persistence::{Files, is_rewriting_aof};
 
 #[derive(Clone, Copy, Debug)]
@@ -41,12 +42,16 @@ pub struct Pair {
 
 impl Pair {
     pub fn start() -> Self {
-        // Small slices put many ticks, and so many points of failure, into each job.
+        // Small slices put many ticks, and so many points of failure, into each job. The servers
+        // change roles, so each kind of persistence and the I/O threads get a turn as the primary.
         let setup = Server::builder().module_args("slice-us 100 cpu-percent 10");
         let pair = Self {
             primary: Files::AofWithPreamble.on(setup.clone()).start(),
-            replica: Files::AofOfCommands.on(setup).start(),
+            replica: Files::AofOfCommands
+                .on(Setup::IoThreads.configure(setup))
+                .start(),
         };
+        Setup::IoThreads.establish(&pair.replica);
         pair.heal();
         pair
     }

@@ -35,8 +35,8 @@ const CALLS: &[(&str, &[&str])] = &[
     ("STREAM.EXTEND k g c 1", &["k"]),
     ("STREAM.NACK k g c IDS 1 1", &["k"]),
     (
-        "STREAM.GUARD.XREADGROUP GROUP STREAMS c COUNT 1 STREAMS k l > 0",
-        &["k", "l"],
+        "STREAM.GUARD.XREADGROUP k STREAMS c COUNT 1 STREAMS k l > 0",
+        &["k"],
     ),
     ("STREAM.POLICY DEL k g", &["k"]),
     ("STREAM.POLICY LIST", &[]),
@@ -90,13 +90,17 @@ fn help_lists_every_registered_command_and_subcommand() {
 }
 
 #[test]
-fn getkeys_finds_every_key() {
+fn getkeys_finds_the_keys_and_nothing_else() {
     let server = Server::start();
     let mut client = server.client();
     for (line, keys) in CALLS {
         let found = client.ask(cmd!("COMMAND", "GETKEYS", Command::from(line)));
         match found.error() {
             Some(error) => assert!(keys.is_empty(), "{line}: {error}"),
+            // From Redis 7.0 the server is not told of a key that follows a keyword.
+            None if client.has_acl_checks() && line.contains(" DLQ d ") => {
+                assert_eq!(found.texts(), keys[..1], "{line}")
+            }
             None => assert_eq!(found.texts(), *keys, "{line}"),
         }
     }

@@ -246,3 +246,14 @@ fn changes_that_no_command_announces_are_found_and_a_group_being_deleted_gets_no
     client.start_paused("STREAM.SAFEDEL s GROUP g");
     assert_eq!(read(&mut client, "b", 10), [0; 0]);
 }
+
+#[test]
+fn in_a_transaction_or_a_script_a_read_without_count_takes_everything() {
+    for rules in [RETRY.into(), format!("{RETRY} DLQ dlq MAXDELIVERIES 1")] {
+        for route in Route::UNABLE_TO_WAIT {
+            let (_server, mut client) = or_refused!(ruled(&rules, 250));
+            let reply = route.run(&mut client, "XREADGROUP GROUP g a STREAMS s >");
+            assert_eq!(delivered(&reply), Vec::from_iter(1..=250), "{rules}");
+        }
+    }
+}

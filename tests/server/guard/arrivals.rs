@@ -82,7 +82,13 @@ fn renamed_or_moved_earlier_in_the_same_transaction_or_script() {
     for journey in journeys {
         client.pipeline(["FLUSHALL ASYNC", "SELECT 0"]);
         plant(&mut client, "s");
-        assert_guard_refused(&client.atomically(journey)[2]);
+        client.pipeline(["MULTI", journey[0], journey[1]]);
+        let refusal = client.ask(journey[2]);
+        // Where the filter cannot be sure, the stand-in frees it in the background instead.
+        match refusal.error() {
+            Some(_) => drop(client.fail("EXEC")),
+            None => assert_frees_lazily(&mut client, 1, |client| drop(client.run("EXEC"))),
+        }
     }
     plant(&mut client, "a");
     let script = "redis.call('RENAME', 'a', 'b') return redis.pcall('DEL', 'b')";

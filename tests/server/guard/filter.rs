@@ -46,7 +46,7 @@ fn await_measurements(client: &mut Client) {
 
 #[test]
 fn a_client_in_no_touch_mode_crashes_nothing() {
-    let (_server, mut client) = settled(guard("protect"));
+    let (server, mut client) = settled(guard("protect"));
     // The mode came with Redis 7.2.
     assert_eq!(
         client.ask("CLIENT NO-TOUCH ON") == "OK",
@@ -58,7 +58,9 @@ fn a_client_in_no_touch_mode_crashes_nothing() {
     }
     for command in GUARDED {
         plant(&mut client, "s");
-        client.run(command);
+        let mut caller = server.client();
+        caller.ask("CLIENT NO-TOUCH ON");
+        caller.run(command);
     }
     assert_eq!(interventions(&mut client), [GUARDED.len() as i64, 0, 0]);
 }
@@ -91,7 +93,7 @@ fn a_command_on_one_group_does_not_list_the_others() {
 
 #[test]
 fn nor_does_it_where_the_groups_are_too_many_to_list() {
-    let (_server, mut client) = settled(guard("protect").module_args("max-groups 100"));
+    let (server, mut client) = settled(guard("protect").module_args("max-groups 100"));
     let crowded = (0..200).fold(holding(PENDING), |stream, n| {
         stream.group(Group::new(format!("g{n}")))
     });
@@ -108,7 +110,7 @@ fn nor_does_it_where_the_groups_are_too_many_to_list() {
         );
     }
     assert_eq!(interventions(&mut client), [0, 0, 0]);
-    assert_eq!(client.run(IDLE_SCAN).items().len(), 0);
+    assert_eq!(ask_anew(&server, IDLE_SCAN).items().len(), 0);
     assert_frees_lazily(&mut client, 1, |client| assert_eq!(client.run("DEL s"), 1));
     assert_eq!(interventions(&mut client), [2, 0, 0]);
 }

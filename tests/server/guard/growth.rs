@@ -5,7 +5,7 @@ use testkit::fixture::Pending;
 use testkit::{call, cmd, now_ms};
 
 use super::*;
-use crate::support::callers::{blocked_on, login};
+use crate::support::callers::{blocked_on, in_script, login};
 use crate::support::checks::let_ticks_pass;
 use crate::support::queue::{failing, id};
 
@@ -87,20 +87,23 @@ fn by_a_transaction_while_another_client_discards_none() {
 #[test]
 fn by_each_command_that_moves_entries_or_makes_them_pending() {
     let mut claims = vec!["XAUTOCLAIM s g heir 0 0 JUSTID COUNT 9999"];
-    let (_server, mut admin, mut user) = with_native_user_in("protect", &failing(PENDING));
+    let (_server, mut admin, mut user) =
+        with_native_user_in("protect guard-refuse-ms 0", &failing(PENDING));
     claims.extend(
         admin
             .is_at_least(8, 4)
             .then_some("XREADGROUP GROUP g heir2 NOACK CLAIM 0 STREAMS s >"),
     );
     for claim in claims {
-        admin.run(claim);
+        // In a script that a transaction runs, nothing is refused.
+        admin.atomically([in_script(claim.into())]);
         let heir = claim.split(' ').nth(3).expect("a consumer");
         (0..3).for_each(|_| let_ticks_pass(&mut admin));
         user.fail(format!("XGROUP DELCONSUMER s g {heir}"));
     }
     if admin.has_xnack() {
-        unread().replace(&mut admin, "s");
+        admin.run("DEL s");
+        unread().restore(&mut admin, "s");
         let_ticks_pass(&mut admin);
         let ids: Vec<_> = (1..=PENDING).map(id).collect();
         call!(
@@ -130,15 +133,11 @@ fn a_large_holder_is_known_among_thousands_of_consumers() {
 }
 
 #[test]
-fn a_script_is_judged_by_its_own_users_rights_where_the_filter_is_told_its_client() {
+fn a_script_is_judged_by_its_own_users_rights() {
     let (_server, mut admin, _user) = with_native_user(&entries(1));
     let script = "redis.call('RESTORE', 't', 0, ARGV[1]) return redis.pcall('DEL', 't')";
     let reply = admin.ask(cmd!("EVAL", script, 0, holding(PENDING).payload()));
-    assert_eq!(
-        reply.error().is_some(),
-        admin.is_at_least(7, 2),
-        "{reply:?}"
-    );
+    assert_eq!(reply.error().is_some(), admin.has_acl_checks(), "{reply:?}");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use testkit::{Cluster, call};
 
 use super::*;
 use crate::support::callers::Route;
-use crate::support::checks::{assert_mentions, writes};
+use crate::support::checks::{assert_mentions, let_ticks_pass, writes};
 
 fn crowded() -> Stream {
     holding(PENDING).group(Group::new("crowd").consumers("c", 1000, 0))
@@ -29,15 +29,16 @@ fn unsafe_commands(target: &Server) -> Vec<(Route, String)> {
 }
 
 #[test]
-fn under_the_limit_it_runs_and_is_logged() {
+fn by_default_it_runs_and_is_logged() {
     let ((server, mut client), target) = (
-        settled(guard_with_limit("protect", 250)),
+        settled(guard("protect")),
         Server::builder().without_module().start(),
     );
     let commands = unsafe_commands(&target);
     for (route, command) in &commands {
         client.ask("STREAM.SAFEDEL s LAZYFREE WAIT");
         crowded().restore(&mut client, "s");
+        let_ticks_pass(&mut client);
         route.run(&mut client, command);
     }
     assert_eq!(interventions(&mut client), [0, 0, commands.len() as i64]);
@@ -66,7 +67,7 @@ fn from_the_limit_it_is_refused_with_the_estimate_and_the_way_round() {
     for (route, command) in unsafe_commands(&target) {
         assert_mentions(
             &route.fail(&mut client, command),
-            &["an estimated stall of", "guard-refuse-ms", ". Use "],
+            &["an estimated stall of", "guard-refuse-ms", "Use "],
         );
     }
     assert_eq!(writes(&mut client), before);
@@ -75,7 +76,7 @@ fn from_the_limit_it_is_refused_with_the_estimate_and_the_way_round() {
 
 #[test]
 fn a_deploy_script_recreates_a_group_that_cannot_be_rebuilt() {
-    let (_server, mut client) = settled(guard_with_limit("protect", 250));
+    let (_server, mut client) = settled(guard("protect"));
     holding(PENDING)
         .group(backlog("other", SIZE))
         .restore(&mut client, "s");

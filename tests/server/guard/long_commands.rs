@@ -1,114 +1,71 @@
-//! Long reads, claims and trims are done in slices, with the native reply and effect.
+//! A command whose cost its sender can see runs natively, whole. It is only logged and counted.
 
 use super::*;
-use crate::support::callers::{Route, blocked_on};
-use crate::support::checks::assert_mentions;
-use crate::support::queue::id;
+use crate::support::callers::Route;
+use crate::support::checks::{assert_mentions, let_ticks_pass};
 
-/// `<n>` is the ID of that entry.
-const COMMANDS: &[&str] = &[
-    "XPENDING s g - + 99999999",
-    "XPENDING s g (<100> <9000> 7000",
-    "XPENDING s g IDLE 0 - + 99999 bob",
-    "XRANGE s - +",
-    "XRANGE s (<10> <9000> COUNT 8000",
-    "XREVRANGE s + - COUNT 7777",
-    "XREVRANGE s <9000> (<10>",
-    "XREAD STREAMS s 0",
-    "XREAD COUNT 6000 STREAMS missing small s s 0 0 <17> $",
-    "XAUTOCLAIM s g carol 0 0 COUNT 999999",
-    "XAUTOCLAIM s g carol 0 (<50> JUSTID COUNT 7001",
-    "XAUTOCLAIM s g carol 99999999999999 0 COUNT 999999",
-    "XTRIM s MAXLEN 7",
-    "XTRIM s MINID = <9990>",
+/// Each with the way round that the log gives.
+const COMMANDS: &[(&str, &str)] = &[
+    ("XPENDING s g - + 99999999", "STREAM.PENDINGSCAN s g"),
+    ("XRANGE s - +", "COUNT 1000"),
+    ("XREVRANGE s + - COUNT 7777", "COUNT 1000"),
+    ("XREVRANGE s - +", "XRANGE s - + COUNT 1"),
+    ("XREAD STREAMS s 0", "COUNT 1000"),
+    ("XREAD BLOCK 1 STREAMS s 0", "COUNT 1000"),
+    ("XREADGROUP GROUP g alice STREAMS s 0", "COUNT 1000"),
+    ("XREADGROUP GROUP fresh c STREAMS s >", "COUNT 1000"),
+    ("XAUTOCLAIM s g carol 0 0 COUNT 999999", "COUNT 100"),
+    ("XTRIM s MAXLEN 7", "LIMIT 10000"),
 ];
 
-fn long_stream() -> Stream {
-    let entry = |index: u64| {
-        testkit::fixture::Entry::new(
-            id(index as i64 + 1),
-            [("n", index.to_string()), ("n", "\r\n".repeat(50))],
-        )
-    };
-    Stream::new()
-        .entries(SIZE as u64, entry)
-        .group(backlog("g", SIZE))
-}
-
 fn prepare(client: &mut Client) {
-    client.pipeline(["FLUSHALL ASYNC", "XADD small 1 n 1"]);
-    long_stream().restore(client, "s");
-    client.run(cmd!("XDEL", "s", id(77), id(5000)));
-}
-
-fn with_ids(line: &str) -> String {
-    let part = |(index, part): (usize, &str)| match index % 2 {
-        0 => part.into(),
-        _ => id(part.parse().expect("a number")).to_string(),
+    client.run("FLUSHALL ASYNC");
+    let entry = |index| {
+        testkit::fixture::Entry::new(testkit::Id::new(index + 1, 0), [("n", "x".repeat(100))])
     };
-    line.split(['<', '>']).enumerate().map(part).collect()
+    let stream = Stream::new().entries(SIZE as u64, entry);
+    (stream.group(backlog("g", SIZE)).group(Group::new("fresh"))).restore(client, "s");
+    let_ticks_pass(client);
 }
 
 #[test]
-fn each_gives_the_native_reply_and_data() {
-    let ((server, mut client), plain) = (
-        settled(guard_with_limit("protect", 0)),
-        Server::builder().without_module().start(),
-    );
-    let replica = server.plain_replica();
-    let protocols = if client.is_at_least(7, 0) { 2 } else { 1 };
-    for protocol in (2..).take(protocols) {
-        let mut twins = [server.client(), plain.client()].map(|client| {
-            if protocol == 3 {
-                client.resp3()
-            } else {
-                client
-            }
+fn each_gives_the_native_reply_and_is_logged_with_the_way_round() {
+    let (server, mut client) = settled(guard("protect"));
+    let plain = Server::builder().without_module().start();
+    for (done, (command, way_round)) in COMMANDS.iter().enumerate() {
+        let [found, expected] = [&server, &plain].map(|server| {
+            let mut client = server.client();
+            prepare(&mut client);
+            in_whole_hours(client.run(command))
         });
-        for command in COMMANDS.iter().map(|line| with_ids(line)) {
-            let protected = client.stat("guard_protected");
-            let [found, expected] = twins.each_mut().map(|client| {
-                prepare(client);
-                in_whole_hours(client.run(&command))
-            });
-            assert!(
-                found == expected,
-                "{command}: {:.300}",
-                format!("{found:?}")
-            );
-            replica.catch_up_with(&server);
-            assert!(client.stat("guard_protected") > protected, "{command}");
-            let [found, copied, expected] = [&server, &replica, &plain].map(|server| {
-                let mut client = server.client();
-                (client.run("XLEN s"), client.run("XPENDING s g"))
-            });
-            assert_eq!([&found, &copied], [&expected; 2], "{command}");
-        }
+        assert!(found == expected, "{command}");
+        assert_eq!(
+            interventions(&mut client),
+            [0, 0, done as i64 + 1],
+            "{command}"
+        );
+        let log = server.log();
+        let line = log.lines().rfind(|line| line.contains("guard: "));
+        assert_mentions(line.expect("a line"), &["let through", way_round]);
     }
-    assert_eq!(
-        interventions(&mut client),
-        [(COMMANDS.len() * protocols) as i64, 0, 0]
-    );
+    assert!(!client.info("commandstats").0.contains("stream.guard"));
 }
 
 #[test]
-fn short_and_failing_ones_are_native() {
+fn short_and_failing_ones_are_not_even_counted() {
     let (_server, mut client) = settled(guard("refuse"));
     prepare(&mut client);
-    client.run("SET text 1");
-    for line in [
-        "XRANGE s <5> <50>",
+    client.pipeline([
+        "XRANGE s 5 50",
         "XRANGE s - + COUNT 10",
-        "XREAD STREAMS s <9990>",
-        "XPENDING s g <5> <50> 99999",
+        "XREAD STREAMS s 9990",
+        "XPENDING s g 5 50 99999",
         "XPENDING s g - + 99999 nobody",
-        "XAUTOCLAIM s g c 0 <9990> COUNT 99999",
-        "XTRIM s MINID <20>",
+        "XAUTOCLAIM s g c 0 9990 COUNT 99999",
+        "XTRIM s MINID 20",
         "XTRIM s MAXLEN ~ 0 LIMIT 100",
         "XINFO STREAM s FULL",
-    ] {
-        client.run(with_ids(line));
-    }
+    ]);
     assert_mentions(
         &client.fail("XAUTOCLAIM s missing c 0 0 COUNT 99999"),
         &["NOGROUP"],
@@ -118,62 +75,46 @@ fn short_and_failing_ones_are_native() {
 }
 
 #[test]
-fn where_it_cannot_wait_the_limit_decides_and_a_claim_gets_a_cursor() {
-    for (limit, is_whole) in [(250, true), (0, false)] {
-        let (_server, mut client) =
-            settled(guard_with_limit("protect", limit).module_args("slice-us 50"));
-        for route in Route::UNABLE_TO_WAIT {
-            prepare(&mut client);
-            assert_eq!(
-                route.ask(&mut client, "XRANGE s - +").error().is_none(),
-                is_whole
+fn by_default_a_transaction_reads_everything_before_it_deletes() {
+    let (_server, mut client) = settled(Server::builder());
+    for (read, then) in [
+        ("XRANGE s - +", "DEL s"),
+        ("XREADGROUP GROUP g w NOACK STREAMS s >", "XTRIM s MAXLEN 0"),
+    ] {
+        entries(600_000)
+            .group(Group::new("g"))
+            .replace(&mut client, "s");
+        let_ticks_pass(&mut client);
+        client.pipeline(["MULTI", read, then]);
+        assert_eq!(client.count_lines("EXEC".into(), "n"), 600_000, "{read}");
+        assert_eq!(client.run("XLEN s"), 0);
+    }
+}
+
+#[test]
+fn a_refusal_aborts_the_whole_transaction() {
+    for setup in [guard("refuse"), guard_with_limit("protect", 0)] {
+        let (_server, mut client) = settled(setup);
+        prepare(&mut client);
+        for refused in ["XRANGE s - +", "DUMP s", DELCONSUMER] {
+            let replies =
+                ["MULTI", "SET before 1", refused, "XDEL s 1", "EXEC"].map(|line| client.ask(line));
+            assert_mentions(
+                replies[2].error().expect("a refusal"),
+                &["safestream refused", "Use "],
             );
-            let claimed = route.run(&mut client, "XAUTOCLAIM s g carol 0 0 COUNT 99999 JUSTID");
-            assert_eq!(claimed[0] == "0-0", is_whole);
-            assert_eq!(
-                client.run("XPENDING s g - + 400 carol").items().len(),
-                claimed[1].items().len().min(400)
-            );
-            assert_eq!(
-                route.ask(&mut client, "XTRIM s MAXLEN 0").error().is_none(),
-                is_whole
-            );
-            assert_eq!(client.run("XLEN s"), if is_whole { 0 } else { SIZE - 2 });
+            assert_mentions(replies[4].error().expect("an abort"), &["EXECABORT"]);
+            assert!(client.run("XLEN s") == SIZE && client.run("EXISTS before") == 0);
         }
     }
 }
 
 #[test]
-fn a_claim_waits_out_a_pause_and_a_read_fails_if_its_stream_goes() {
-    let (server, mut client) =
-        settled(guard_with_limit("protect", 0).module_args("slice-us 50 cpu-percent 2"));
-    let _replica = server.plain_replica();
-    prepare(&mut client);
-    let (mut claimer, _) = blocked_on(&server, "XAUTOCLAIM s g carol 0 0 COUNT 3000 JUSTID");
-    client.run("CLIENT PAUSE 200 WRITE");
-    assert!(claimer.read()[1].items().len() >= 2999);
-    let (mut reader, _) = blocked_on(&server, "XRANGE s - +");
-    client.run("DEL s");
-    assert_mentions(reader.read().error().expect("an error"), &["deleted"]);
-}
-
-#[test]
-fn a_trim_outlasts_its_client_and_a_read_notices_a_set_over_a_harmless_stream() {
-    let (server, mut client) =
-        settled(guard_with_limit("protect", 0).module_args("slice-us 50 cpu-percent 2"));
-    prepare(&mut client);
-    drop(blocked_on(&server, "XTRIM s MAXLEN 7"));
-    eventually("it is trimmed", || client.run("XLEN s") == 7);
-    entries(SIZE).restore(&mut client, "light");
-    let (mut reader, _) = blocked_on(&server, "XRANGE light - +");
-    client.run("SET light x");
-    assert!(reader.read().error().is_some());
-}
-
-#[test]
-fn a_tracking_client_gets_no_reply_that_may_be_stale() {
-    let (_server, mut client) = settled(guard_with_limit("protect", 0));
-    prepare(&mut client);
-    client.run("CLIENT TRACKING on");
-    assert_mentions(&client.fail("XRANGE s - +"), &["CLIENT TRACKING"]);
+fn a_workers_read_is_never_refused_or_cut() {
+    let (_server, mut client) = settled(guard("refuse"));
+    for route in Route::ALL {
+        prepare(&mut client);
+        let reply = route.run(&mut client, "XREADGROUP GROUP fresh c STREAMS s >");
+        assert_eq!(reply[0][1].items().len() as i64, SIZE);
+    }
 }

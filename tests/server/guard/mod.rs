@@ -1,8 +1,6 @@
 //! The guard on native commands. `lazyfreed_objects` shows which thread freed a stream.
 
 mod arrivals;
-mod backward;
-mod batches;
 mod cluster;
 mod copying;
 mod differential;
@@ -10,6 +8,7 @@ mod expiry;
 mod filter;
 mod flushing;
 mod growth;
+mod idempotence;
 mod limit;
 mod long_commands;
 mod modes;
@@ -19,6 +18,7 @@ mod payloads;
 mod protect;
 mod replication;
 mod rights;
+mod unprotected;
 mod waiting;
 
 use testkit::fixture::{Group, Stream};
@@ -80,6 +80,11 @@ fn holding(pending: i64) -> Stream {
     entries(10)
         .group(Group::new("audit"))
         .group(backlog("g", pending))
+}
+
+/// Sends a command that has to wait. On Valkey 9.1.0 only a connection that has sent little can.
+fn ask_anew(server: &Server, command: impl Into<testkit::Command>) -> Reply {
+    server.client().ask(command)
 }
 
 /// Puts a dangerous stream at `key`, in place of whatever is there.

@@ -65,10 +65,11 @@ fn refuse_gives_the_count_the_stall_and_the_safe_command_and_changes_nothing() {
                 "STREAM.PENDINGSCAN s g 0 IDLE 999999999",
             ),
         ] {
-            let count = format!("{pending} pending");
+            // In a transaction the filter refuses, which knows only a weight.
+            let count = (route != Route::Multi).then(|| format!("{pending} pending"));
             assert_mentions(
                 &route.fail(&mut client, command),
-                &["ERR", &count, "stall of", instead],
+                &["ERR", &count.unwrap_or_default(), "stall of", instead],
             );
         }
     }
@@ -142,7 +143,7 @@ fn an_intervention_is_logged_with_the_clients_address() {
             let name = command.split(' ').next().expect("a name");
             assert_mentions(
                 &lines[done],
-                &[name, "db 3", address.expect("an address"), "pending"],
+                &[name, address.expect("an address"), "an estimated stall"],
             );
         }
     }

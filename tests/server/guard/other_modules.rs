@@ -22,20 +22,17 @@ fn with_calling_module() -> (Server, Client) {
 }
 
 #[test]
-fn a_module_with_no_user_is_protected_also_through_a_script() {
+fn a_module_with_no_user_gets_the_native_reply_also_through_a_script() {
     let (_server, mut client) = with_calling_module();
     for command in [Command::from("DEL s"), in_script("DEL s".into())] {
         plant(&mut client, "s");
-        client.run("SET text 1");
-        assert_eq!(client.run("CALL.PLAIN DEL text"), 1);
-        assert_frees_lazily(&mut client, 1, |client| {
-            assert_eq!(call!(client, "CALL.PLAIN", command), 1)
-        });
+        assert_eq!(call!(client, "CALL.PLAIN", command), 1);
+        assert_eq!(client.run("DBSIZE"), 0);
     }
 }
 
 #[test]
-fn a_modules_own_user_gains_no_right_and_loses_none_on_harmless_keys() {
+fn a_modules_own_user_gains_no_right_and_loses_none() {
     let (_server, mut client) = with_calling_module();
     let call_as =
         |rules: &str, command: &str| cmd!("CALL.AS", format!("on {rules}"), Command::from(command));
@@ -57,15 +54,8 @@ fn a_modules_own_user_gains_no_right_and_loses_none_on_harmless_keys() {
         assert_eq!(writes(&mut client), before, "{rules}: {command}");
     }
     for rules in ["~* +del", "~* +@all"] {
+        plant(&mut client, "s");
         client.pipeline(["SET text 1", "XGROUP CREATE small g 0 MKSTREAM"]);
-        assert_eq!(client.run(call_as(rules, "DEL text small")), 2, "{rules}");
-    }
-    // Redis 7.0 cannot check such a user's rights without running the command.
-    if client.is_at_least(7, 2) {
-        assert_frees_lazily(&mut client, 1, |client| {
-            assert_eq!(client.run(call_as("~* +@all", "DEL s")), 1)
-        });
-    } else {
-        assert_guard_refused(&client.ask(call_as("~* +@all", "DEL s")));
+        assert_eq!(client.run(call_as(rules, "DEL text small s")), 3, "{rules}");
     }
 }

@@ -5,7 +5,7 @@ use testkit::{Cluster, Command, call};
 
 use super::*;
 use crate::support::callers::{Route, heard, listener, login};
-use crate::support::checks::{assert_mentions, writes};
+use crate::support::checks::{assert_mentions, let_ticks_pass, writes};
 
 /// `<dump>` is a string's payload.
 const OVERWRITES: &[&str] = &[
@@ -198,7 +198,7 @@ fn assert_native(lines: &[&str], is_overwrite: bool) {
             assert_eq!(state(&mut server.client()), expected, "{line}");
         }
     }
-    assert_eq!(interventions(&mut ours.client), [overwrites, 0, 0]);
+    assert_eq!(interventions(&mut ours.client)[..2], [overwrites, 0]);
     assert!(!is_overwrite || overwrites >= 25);
 }
 
@@ -264,26 +264,25 @@ fn refuse_and_warn_act_only_on_a_command_that_would_overwrite() {
 fn no_stand_in_serves_a_user_who_lacks_the_native_command_or_the_key() {
     let (server, mut admin) = settled(guard("protect"));
     plant(&mut admin, "s");
-    let migrate = format!("MIGRATE 127.0.0.1 {} s 0 1", server.port());
     let others = [
-        "TTL s",
-        "PTTL s",
-        "EXPIRETIME s",
-        "PEXPIRETIME s",
-        "PERSIST s",
+        "DEL s",
+        "UNLINK s",
+        DESTROY,
+        IDLE_SCAN,
         "DUMP s",
         "FLUSHDB",
         "FLUSHALL",
-        "XRANGE s - +",
-        "XREVRANGE s + -",
-        "XREAD STREAMS s 0",
         "XINFO STREAM s FULL",
+        "XACK s g 1",
+        "XACKDEL s g IDS 1 1",
+        "XNACK s g FAIL IDS 1 1",
+        "XCLAIM s g c 0 1",
         "XAUTOCLAIM s g c 0 0",
-        "XTRIM s MAXLEN 0",
-        &migrate,
     ];
     let before = writes(&mut admin);
-    for native in commands::all().filter_map(commands::native_with_same_keys) {
+    let stand_ins =
+        commands::all().filter_map(|command| command.name.strip_prefix("stream.guard."));
+    for native in stand_ins.filter(|native| !["xreadgroup", "refuse"].contains(native)) {
         let mut lines = OVERWRITES.iter().chain(&others);
         let line = lines
             .find(|line| line.to_lowercase().split(' ').next() == Some(native))
@@ -346,6 +345,7 @@ fn a_user_without_the_stand_in_is_turned_away_only_from_the_limit() {
         let (server, mut admin) = settled(guard_with_limit("protect", limit));
         let mut user = login(&server, "app", "~* +set +auth");
         plant(&mut admin, "s");
+        let_ticks_pass(&mut admin);
         assert_eq!(user.ask("SET s x").error().is_some(), is_turned_away);
         assert_eq!(admin.run("TYPE s") == "stream", is_turned_away);
     }

@@ -37,7 +37,7 @@ fn a_stream_with_no_groups_that_is_large_in_payloads_alone() {
     client.run("DEBUG RELOAD");
     client.await_discovery();
     assert_guard_refused(&client.ask("SET s x"));
-    client.pipeline(["XTRIM s MAXLEN 7", "XTRIM s MAXLEN 4", "XTRIM s MAXLEN 2"]);
+    client.run("XTRIM s MAXLEN ~ 2 LIMIT 8");
     assert_eq!(client.run("DEL s"), 1);
 }
 

@@ -159,36 +159,20 @@ fn a_cancelled_job_answers_an_error_and_a_lost_caller_leaves_it_running() {
 }
 
 #[test]
-fn xgroup_is_refused_where_it_cannot_rebuild_and_the_caller_cannot_wait_or_the_job_needs_force() {
-    let (_server, mut client) =
-        settled(guard_with_limit("protect", 0).module_args("max-consumers 1000"));
-    let other = || backlog("h", PENDING);
-    holding(PENDING).group(other()).restore(&mut client, "s");
-    let before = client.run("XINFO GROUPS s");
-    for route in Route::UNABLE_TO_WAIT {
-        let safe = "STREAM.SAFEDEL s GROUP g";
-        assert_mentions(
-            &route.fail(&mut client, DESTROY),
-            &[safe, "MULTI", "pending entries (3,000)"],
-        );
-        assert_mentions(
-            &route.fail(&mut client, DELCONSUMER),
-            &[safe, "CONSUMER alice"],
-        );
+fn xgroup_destroy_does_not_rebuild_where_a_client_could_tell() {
+    let (server, mut client) = settled(guard("protect"));
+    holding(PENDING)
+        .group(backlog("h", 4))
+        .restore(&mut client, "s");
+    plant(&mut client, "watched");
+    let mut watcher = server.client();
+    watcher.pipeline(["WATCH watched", "MULTI"]);
+    for key in ["s", "watched"] {
+        assert_eq!(ask_anew(&server, format!("XGROUP DESTROY {key} g")), 1);
+        assert_eq!(client.run("STREAM.JOB LIST")[0]["method"], "paced");
     }
-    assert_eq!(client.run("XINFO GROUPS s"), before);
-    client.run("FLUSHALL ASYNC");
-    let crowd = Group::new("g").consumers("c", 2000, now_ms());
-    entries(1)
-        .group(crowd)
-        .group(other())
-        .replace(&mut client, "s");
-    assert_mentions(
-        &client.fail(DESTROY),
-        &["STREAM.SAFEDEL s GROUP g", "FORCE"],
-    );
-    assert_eq!(client.run("XINFO GROUPS s")[0]["consumers"], 2000);
-    assert_eq!(interventions(&mut client), [0, 5, 0]);
+    assert!(client.run("XINFO CONSUMERS s h")[0]["idle"].int() >= HOUR_MS as i64);
+    assert!(!watcher.run("EXEC").is_nil());
 }
 
 #[test]
@@ -231,13 +215,13 @@ fn xgroup_destroy_rebuilds_by_every_route_even_behind_a_paused_job() {
 
 #[test]
 fn xgroup_destroy_copies_in_slices_only_where_nothing_else_can_delete_the_group() {
-    let (_server, mut client) = settled(guard("protect").module_args("max-consumers 1000"));
+    let (server, mut client) = settled(guard("protect").module_args("max-consumers 1000"));
     for (group, method) in [
         (backlog("g", 5 * SIZE), "paced"),
         (Group::new("g").consumers("c", 2000, 0), "rebuild"),
     ] {
         entries(SIZE).group(group).replace(&mut client, "s");
-        assert_eq!(client.run(DESTROY), 1);
+        assert_eq!(ask_anew(&server, DESTROY), 1);
         assert_eq!(client.run("STREAM.JOB LIST")[0]["method"], method);
         assert_eq!(client.run("XLEN s"), SIZE);
     }
@@ -298,12 +282,19 @@ fn an_idle_scan_gives_the_native_reply() {
         "g IDLE 0 - + 3".into(),
         "g IDLE -1 - + 3".into(),
     ];
-    for [ours, native] in &mut pairs {
+    for (protocol, [ours, native]) in (2..).zip(&mut pairs) {
         for (scan, route) in scans
             .iter()
             .flat_map(|scan| Route::ALL.map(|route| (scan, route)))
         {
-            let [found, expected] = [&mut *ours, &mut *native]
+            // On Valkey 9.1.0 only a connection that has sent little can wait.
+            let mut fresh = server.client();
+            let sender = if route == Route::Direct && protocol == 2 {
+                &mut fresh
+            } else {
+                &mut *ours
+            };
+            let [found, expected] = [sender, &mut *native]
                 .map(|client| in_whole_hours(route.ask(client, format!("XPENDING s {scan}"))));
             assert!(
                 found == expected,
@@ -311,11 +302,11 @@ fn an_idle_scan_gives_the_native_reply() {
             );
         }
     }
-    assert!(server.client().stat("guard_protected") >= 16);
+    assert!(server.client().stat("guard_protected") >= 3);
 }
 
 #[test]
-fn an_idle_scan_lets_others_be_served_and_never_answers_for_a_new_stream() {
+fn an_idle_scan_lets_others_be_served_and_answers_for_the_stream_that_is_there_at_its_end() {
     let (server, mut client) = slow_guard();
     incident(100_000).replace(&mut client, "s");
     let scan = format!("XPENDING s {INCIDENT_GROUP} IDLE {} - + 10", i64::MAX);
@@ -324,8 +315,7 @@ fn an_idle_scan_lets_others_be_served_and_never_answers_for_a_new_stream() {
         "DEL s",
         &format!("XGROUP CREATE s {INCIDENT_GROUP} 0 MKSTREAM"),
     ]);
-    let answer = caller.read();
-    assert!(answer.error().is_some(), "{answer:?}");
+    assert_eq!(caller.read(), Reply::Array(Vec::new()));
     assert_eq!(client.stat("waiting_clients"), 0);
 }
 

@@ -40,7 +40,11 @@ fn a_user_denied_the_command_or_the_key_stays_denied_in_every_mode() {
             let mut user = login(&server, "app", rules);
             for route in Route::ALL {
                 for spelling in spellings(command) {
-                    route.assert_denied(&mut user, spelling);
+                    // Redis 6.2 cannot tell the filter that it will deny the command.
+                    match mode == "refuse" && !client.has_acl_checks() {
+                        true => drop(route.fail(&mut user, spelling)),
+                        false => route.assert_denied(&mut user, spelling),
+                    }
                 }
             }
             assert_eq!(writes(&mut client), before, "{mode}: {rules}: {command}");
@@ -49,17 +53,15 @@ fn a_user_denied_the_command_or_the_key_stays_denied_in_every_mode() {
 }
 
 #[test]
-fn a_restricted_user_is_protected_where_acls_can_be_checked_and_refused_elsewhere() {
+fn a_restricted_user_is_protected_where_acls_can_be_checked_and_served_natively_elsewhere() {
     let (server, mut client) = settled(guard("protect"));
     let mut user = login(&server, "app", "~s +@all -flushall");
     for route in Route::ALL {
         plant(&mut client, "s");
-        if client.has_acl_checks() {
-            assert_frees_lazily(&mut user, 1, |user| assert_eq!(route.run(user, "DEL s"), 1));
-        } else {
-            assert_guard_refused(&route.ask(&mut user, "DEL s"));
-            assert_eq!(client.pending("s", "g"), PENDING);
-        }
+        let lazily = client.has_acl_checks().into();
+        assert_frees_lazily(&mut user, lazily, |user| {
+            assert_eq!(route.run(user, "DEL s"), 1)
+        });
     }
     let mut admin = login(&server, "admin", "~* +@all");
     for route in [Route::Direct, Route::Multi] {
@@ -67,31 +69,6 @@ fn a_restricted_user_is_protected_where_acls_can_be_checked_and_refused_elsewher
         assert_frees_lazily(&mut admin, 1, |admin| {
             assert_eq!(route.run(admin, "DEL s"), 1)
         });
-    }
-}
-
-#[test]
-fn a_user_without_the_modules_commands_gets_the_deletion_or_an_error_never_the_stall() {
-    let (server, mut client) = settled(guard("protect"));
-    for rules in ["+del", "+@write", "+@keyspace"] {
-        let mut user = login(
-            &server,
-            "app",
-            &format!("~* {rules} +multi +exec +discard +eval"),
-        );
-        for route in Route::ALL {
-            plant(&mut client, "s");
-            let before = freed_lazily(&mut client);
-            if route.ask(&mut user, "DEL s").error().is_some() {
-                assert_eq!(client.pending("s", "g"), PENDING);
-            } else {
-                eventually("it is freed lazily", || {
-                    freed_lazily(&mut client) == before + 1
-                });
-            }
-            client.run("SET text 1");
-            assert_eq!(route.run(&mut user, "DEL text"), 1);
-        }
     }
 }
 
@@ -116,34 +93,15 @@ fn a_command_that_was_renamed_away_cannot_be_reached_through_the_guard() {
 }
 
 #[test]
-fn del_never_stalls_on_a_server_that_lacks_a_command_the_guard_uses() {
+fn del_runs_natively_on_a_server_that_lacks_a_command_the_guard_uses() {
     for name in ["UNLINK", "XGROUP"] {
         let (_server, mut client) =
             settled(guard("protect").config(format!("rename-command {name} \"\"")));
         plant(&mut client, "s");
         client.run("SET text 1");
-        assert_guard_refused(&client.ask("DEL text s"));
-        assert_eq!(client.run("EXISTS text s"), 2);
+        assert_eq!(client.run("DEL text s"), 2);
+        assert_eq!(client.run("DBSIZE"), 0);
     }
-}
-
-#[test]
-fn the_stand_ins_run_no_other_command() {
-    let (_server, mut client) = settled(guard("protect"));
-    plant(&mut client, "s");
-    let before = writes(&mut client);
-    for command in [
-        "STREAM.GUARD.XGROUP SETID s g 0",
-        "STREAM.GUARD.XGROUP CREATE s h 0",
-        "STREAM.GUARD.XGROUP DESTROY s g extra",
-        "STREAM.GUARD.XPENDING s g - +",
-        "STREAM.GUARD.XINFO GROUPS s",
-        "STREAM.GUARD.FLUSHALL ASYNC",
-        "STREAM.GUARD.SET",
-    ] {
-        client.fail(command);
-    }
-    assert_eq!(writes(&mut client), before);
 }
 
 #[test]
@@ -171,25 +129,22 @@ fn a_denied_command_aborts_its_transaction_and_is_in_the_acl_log() {
         client.run("ACL LOG RESET");
         let replies = ["MULTI", "SET x 1", command, "EXEC"].map(|line| user.ask(line));
         assert_eq!(client.pending("s", "g"), PENDING);
-        // Redis 6.2 gives a module no way to ask about a user's rights.
-        if client.has_acl_checks() {
+        assert!(
+            replies[3]
+                .error()
+                .is_some_and(|error| error.starts_with("EXECABORT")),
+            "{replies:?}"
+        );
+        assert_eq!(client.run("EXISTS x"), 0);
+        for route in Route::ALL {
+            client.run("ACL LOG RESET");
+            route.assert_denied(&mut user, command);
+            let entry = &client.run("ACL LOG")[0];
             assert!(
-                replies[3]
-                    .error()
-                    .is_some_and(|error| error.starts_with("EXECABORT")),
-                "{replies:?}"
+                entry["object"].text().starts_with(name),
+                "{route:?}: {entry:?}"
             );
-            assert_eq!(client.run("EXISTS x"), 0);
-            for route in Route::ALL {
-                client.run("ACL LOG RESET");
-                route.assert_denied(&mut user, command);
-                let entry = &client.run("ACL LOG")[0];
-                assert!(
-                    entry["object"].text().starts_with(name),
-                    "{route:?}: {entry:?}"
-                );
-                assert_eq!(entry["username"], "app");
-            }
+            assert_eq!(entry["username"], "app");
         }
     }
 }

@@ -102,7 +102,7 @@ const LEASE_CALLS: &[(&str, &str)] = &[
     ("stream.receive app:s leased c", "-xreadgroup"),
     ("stream.nack app:s leased c ids 1 1-0", "-xclaim, -xack"),
     (
-        "stream.guard.xreadgroup group leased c streams app:s >",
+        "stream.guard.xreadgroup app:s leased c streams app:s >",
         "-xreadgroup",
     ),
 ];
@@ -128,11 +128,6 @@ struct Case {
 }
 
 impl Case {
-    /// Only Valkey needs this stand-in, and Redis 6.2 refuses it to everyone.
-    fn is_absent(&self, admin: &mut Client) -> bool {
-        self.name == "stream.guard.copy" && !admin.has_acl_checks()
-    }
-
     fn keys(&self) -> Vec<&'static str> {
         self.line
             .split(' ')
@@ -181,11 +176,7 @@ fn assert_denied(server: &Server, rules: &str, case: &Case) {
     let mut user = login(server, "app", rules);
     let before = (writes(&mut admin), admin.stat("jobs_started"));
     for route in Route::ALL {
-        if case.is_absent(&mut admin) {
-            route.fail(&mut user, case.line);
-        } else {
-            route.assert_denied(&mut user, case.line);
-        }
+        route.assert_denied(&mut user, case.line);
     }
     assert_eq!(
         (writes(&mut admin), admin.stat("jobs_started")),
@@ -217,10 +208,10 @@ fn every_command_in_the_table_has_a_test_of_its_rights() {
     let is_exempt = |name: &str| name.ends_with("help") || name == "stream.fault";
     // These take patterns, and `policy/templates/rights.rs` tests them.
     let is_exempt = |name: &str| is_exempt(name) || name.starts_with("stream.template");
-    // The guard's own tests cover most stand-ins.
-    for command in commands::all().filter(|command| {
-        !is_exempt(command.name) && commands::native_with_same_keys(command).is_none()
-    }) {
+    // The guard's own tests cover the stand-ins.
+    for command in commands::all()
+        .filter(|command| !is_exempt(command.name) && !command.name.starts_with("stream.guard."))
+    {
         let is_tested = tested.iter().any(|line| is_call_of(line, command.name));
         assert!(is_tested, "add a call of {} to these tests", command.name);
     }

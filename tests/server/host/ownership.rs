@@ -149,10 +149,9 @@ fn a_user_with_the_right_to_cancel_needs_no_other_to_do_so_from_a_script() {
     let sweep = lasting_sweep(&mut admin, "s", "dlq");
     let job = admin.start_paused(sweep);
     // Before Redis 7.2 the module cannot tell whose script it is.
-    let rules = match (admin.is_at_least(7, 2), admin.has_acl_checks()) {
-        (true, _) => "-stream.job +stream.job|cancel -stream.guard.job",
-        (false, true) => "-stream.guard.job",
-        (false, false) => "",
+    let rules = match admin.is_at_least(7, 2) {
+        true => "-stream.job +stream.job|cancel",
+        false => "",
     };
     let mut user = login(&server, "app", &format!("~* &* +@all {rules}"));
     let body = "return redis.call('STREAM.JOB', 'CANCEL', ARGV[1])";

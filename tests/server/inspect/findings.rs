@@ -160,7 +160,7 @@ fn del_unlink_and_expiry_would_stall() {
         ("XGROUP CREATE s zzz $", "del"),
         ("EXPIRE s 9999", "del expiry"),
         ("CONFIG SET lazyfree-lazy-expire yes", "del"),
-        ("XGROUP CREATE s audit $", "del unlink expiry"),
+        ("XGROUP CREATE s audit $", "del unlink"),
         ("PERSIST s", "del unlink"),
     ] {
         client.run(change);

@@ -5,7 +5,7 @@ use std::fs;
 use testkit::fixture::{Entry, Group, Stream};
 use testkit::{Client, Id, Server, eventually, paths};
 
-use crate::support::checks::assert_mentions;
+use crate::support::checks::{assert_mentions, let_ticks_pass};
 use crate::support::cli::paste;
 use crate::support::jobs::JobControl;
 use crate::support::queue::HOUR_MS;
@@ -311,6 +311,22 @@ fn mistyped(drill: &mut Drill) {
     );
 }
 
+fn unprotected(drill: &mut Drill) {
+    // Redis 6.2 has no RETRY.
+    if drill.client.has_acl_checks() {
+        drill.client.pipeline([
+            "XGROUP CREATE orders billing 0 MKSTREAM",
+            "STREAM.POLICY SET orders billing RETRY 1000",
+            "ACL SETUSER worker on ~orders +xreadgroup",
+        ]);
+        let_ticks_pass(&mut drill.client);
+        assert_mentions(
+            &drill.follow(),
+            &["ACL SETUSER worker +stream.guard.xreadgroup"],
+        );
+    }
+}
+
 fn roll_back(drill: &mut Drill) {
     drill.client.pipeline([
         "XGROUP CREATE orders billing $ MKSTREAM",
@@ -353,6 +369,7 @@ fn every_sections_commands_run_and_cure_its_trouble() {
             "A stream is never trimmed" => untrimmed,
             "A group keeps a stream from being trimmed" => trim_blocked,
             "A command looks mistyped" => mistyped,
+            "A user is not protected" => unprotected,
             _ if commands.is_empty() => continue,
             _ => panic!("no scenario runs the commands under {heading:?}"),
         };

@@ -2,6 +2,7 @@
 
 use testkit::{Client, Server, call};
 
+use crate::support::callers::login;
 use crate::support::cases::cases;
 use crate::support::jobs::JobControl;
 use crate::support::queue::{SIZE, queue, serving};
@@ -104,4 +105,27 @@ fn a_move_or_copy_reaches_replicas_natively_and_misplaces_nothing_there() {
             assert_eq!(found.join(" "), keys);
         }
     }
+}
+
+#[test]
+fn so_does_a_copy_by_a_user_who_has_only_the_native_commands() {
+    let (server, mut client) = serving(&queue(SIZE));
+    client.start_paused("STREAM.PURGE s g ALL");
+    let rules = "~* +set +copy +move +keys +select +multi +exec +eval +client";
+    let mut user = login(&server, "app", rules);
+    user.pipeline(["SELECT 1", "SET a 1", "COPY a b DB 2"]);
+    assert_selected(&mut user, 1);
+    user.atomically([
+        "COPY none c DB 2",
+        "COPY a d DB 2",
+        "SELECT 3",
+        "SET c 1",
+        "COPY c c DB 2",
+        "SET here 1",
+    ]);
+    assert_selected(&mut user, 3);
+    user.run("SELECT 4");
+    assert_eq!(call!(user, "EVAL", MOVE_AND_COPY, 0).texts(), [""; 0]);
+    let selecting = "redis.call('SELECT', 1) redis.call('COPY', 'a', 'g', 'DB', 2) return redis.call('KEYS', '*')";
+    assert_eq!(call!(user, "EVAL", selecting, 0).texts(), ["a"]);
 }

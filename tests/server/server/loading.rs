@@ -26,6 +26,34 @@ fn unload(client: &mut Client) {
     assert!(!client.has_command("STREAM.SAFEDEL"));
 }
 
+/// `None` where the module refuses every unload, which another test covers.
+fn if_unloadable(started: (Server, Client)) -> Option<(Server, Client)> {
+    let (server, mut client) = started;
+    client.can_unload().then_some((server, client))
+}
+
+fn empty() -> (Server, Client) {
+    let server = Server::start();
+    let client = server.client();
+    (server, client)
+}
+
+#[test]
+fn a_command_behind_an_unload_in_a_pipeline_crashes_nothing() {
+    let (server, mut client) = empty();
+    client.await_discovery();
+    let_ticks_pass(&mut client);
+    ["DEBUG SLEEP 0.02", UNLOAD, "STREAM.JOB LIST"]
+        .iter()
+        .for_each(|command| client.send(command));
+    let [_, unloaded, listed] = [(); 3].map(|()| client.read());
+    assert_eq!(unloaded == "OK", listed.error().is_some());
+    if !client.can_unload() {
+        assert!(unloaded.error().is_some());
+        assert_mentions(&server.log(), &["restart it instead"]);
+    }
+}
+
 #[test]
 fn an_older_server_gets_a_clear_log_line_and_a_refused_load() {
     let printed = python::run("old_server.py", &[library()]);
@@ -53,7 +81,10 @@ fn a_refused_load_leaves_the_server_sound_and_a_later_one_works() {
 
 #[test]
 fn unloading_is_refused_while_a_job_runs() {
-    let (_server, mut client) = serving_from(slow(), &incident(200_000));
+    let Some((_server, mut client)) = if_unloadable(serving_from(slow(), &incident(200_000)))
+    else {
+        return;
+    };
     let job = client.run("STREAM.SAFEDEL s");
     for _ in 0..20 {
         client.fail(UNLOAD);
@@ -66,7 +97,9 @@ fn unloading_is_refused_while_a_job_runs() {
 
 #[test]
 fn unloading_is_refused_while_a_client_waits() {
-    let (server, mut client) = serving(&queue(SIZE));
+    let Some((server, mut client)) = if_unloadable(serving(&queue(SIZE))) else {
+        return;
+    };
     let job = client.start_paused("STREAM.SAFEDEL s");
     let (mut waiter, _) = blocked_on(&server, "STREAM.SAFEDEL s WAIT");
     client.fail(UNLOAD);
@@ -78,8 +111,9 @@ fn unloading_is_refused_while_a_client_waits() {
 
 #[test]
 fn paused_jobs_outlast_an_unload_and_carry_on_after_the_load() {
-    let server = Server::start();
-    let mut client = server.client();
+    let Some((server, mut client)) = if_unloadable(empty()) else {
+        return;
+    };
     let jobs = Started::paused(&mut client, "");
     for _ in 0..3 {
         unload(&mut client);
@@ -96,8 +130,9 @@ fn paused_jobs_outlast_an_unload_and_carry_on_after_the_load() {
 
 #[test]
 fn the_server_survives_many_loads_and_unloads() {
-    let server = Server::start();
-    let mut client = server.client();
+    let Some((_server, mut client)) = if_unloadable(empty()) else {
+        return;
+    };
     for _ in 0..30 {
         unload(&mut client);
         client.run(load());
@@ -109,8 +144,9 @@ fn the_server_survives_many_loads_and_unloads() {
 /// before that when it next describes the user.
 #[test]
 fn unloading_is_refused_while_an_acl_rule_would_crash_the_server() {
-    let server = Server::start();
-    let mut client = server.client();
+    let Some((server, mut client)) = if_unloadable(empty()) else {
+        return;
+    };
     let mut rules = vec!["+stream.trim", "+@all -STREAM.SAFEDEL"];
     if client.has_acl_checks() {
         rules.extend(["+stream.dlq|list", "(+stream.trim)"]);
@@ -120,8 +156,7 @@ fn unloading_is_refused_while_an_acl_rule_would_crash_the_server() {
         let_ticks_pass(&mut client);
         client.fail(UNLOAD);
     }
-    // Valkey may refuse by itself, before it asks the module.
-    assert!(client.is_valkey() || server.log().contains("user \"app\" name a STREAM command"));
+    assert!(server.log().contains("user \"app\" name a STREAM command"));
     client.run("ACL SETUSER app reset +@stream ~+stream.key");
     unload(&mut client);
     client.run("ACL LIST");
@@ -130,7 +165,9 @@ fn unloading_is_refused_while_an_acl_rule_would_crash_the_server() {
 /// The server would follow a pointer to the freed command, at `EXEC` or in `CLIENT LIST`.
 #[test]
 fn unloading_is_refused_while_another_client_holds_on_to_a_command() {
-    let (server, mut admin) = serving(&incident(30_000));
+    let Some((server, mut admin)) = if_unloadable(serving(&incident(30_000))) else {
+        return;
+    };
     admin.await_discovery();
     let mut other = server.client();
     let assert_refused = |admin: &mut Client| {

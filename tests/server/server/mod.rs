@@ -1,6 +1,7 @@
-//! Loading, settings, databases and panics.
+//! Loading, settings, databases, I/O threads and panics.
 
 mod databases;
+mod io_threads;
 mod loading;
 mod panics;
 mod settings;

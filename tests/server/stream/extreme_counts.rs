@@ -28,7 +28,7 @@ fn every_job_gets_past_it() {
 #[test]
 fn it_counts_as_the_largest_count_and_a_guarded_scan_prints_it_as_the_server_does() {
     let setup = Server::builder().module_args("guard-threshold 100");
-    let (_server, mut client) = serving_from(setup, &queue(SIZE));
+    let (server, mut client) = serving_from(setup, &queue(SIZE));
     overflow_count(&mut client, "s", 1);
     let stats = client.run("STREAM.PENDINGSTATS s g EXACT");
     assert_eq!(stats["deliveries"]["max"], i64::MAX);
@@ -39,7 +39,10 @@ fn it_counts_as_the_largest_count_and_a_guarded_scan_prints_it_as_the_server_doe
     );
 
     let native = client.run("XPENDING s g - + 1")[0][3].clone();
-    assert_eq!(client.run("XPENDING s g IDLE 1 - + 1")[0][3], native);
+    assert_eq!(
+        server.client().run("XPENDING s g IDLE 1 - + 200")[0][3],
+        native
+    );
     assert_eq!(client.stat("guard_protected"), 1);
 
     let reclaimed = client.run("STREAM.RECLAIM s g bob 0 COUNT 1 DLQ dlq MAXDELIVERIES 99");

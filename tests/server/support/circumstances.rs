@@ -21,6 +21,8 @@ pub enum Setup {
     Cluster,
     /// With a replica that never acknowledges, like `redis-cli --replica`.
     OddReplica,
+    /// Commands are read, parsed and perhaps looked up off the main thread.
+    IoThreads,
 }
 
 impl Setup {
@@ -30,6 +32,7 @@ impl Setup {
             Self::Evicting => server.config("maxmemory-policy volatile-lru"),
             Self::ManyDatabases => server.config("databases 10000"),
             Self::Cluster => server.config("cluster-enabled yes"),
+            Self::IoThreads => server.config("io-threads 4\nio-threads-do-reads yes"),
         }
     }
 
@@ -56,7 +59,11 @@ impl Setup {
                 // It ends when the server does.
                 std::thread::spawn(move || io::copy(&mut listener, &mut io::sink()));
             }
-
+            // Valkey leaves its threads idle under a light load. Its releases name the setting differently.
+            Self::IoThreads => {
+                client.ask("CONFIG SET io-threads-always-active yes");
+                client.ask("CONFIG SET events-per-io-thread 0");
+            }
             _ => {}
         }
         self.fill(&mut client);

@@ -3,12 +3,11 @@
 use super::Estimate;
 use crate::catalog::sizes::size::NameHash;
 use crate::catalog::{Scope, Weight};
-use crate::stream::cost::{self, BYTES_PER_UNIT, Handling, NODE_BYTES};
+use crate::stream::cost::{BYTES_PER_UNIT, Handling};
 use crate::stream::{Id, Span};
 
-/// A page takes several times as long through a stand-in. So one that is probably ordinary is
-/// suspected only if passing every entry would weigh as much as this many such pages.
-const PAGES_WORTH_A_LOOK: u64 = 10;
+/// Passing this many entries takes about as long as delivering one.
+const PASSED_PER_UNIT: u64 = 10;
 
 impl Estimate {
     /// The larger of the averages of the measured entries and the added ones.
@@ -46,35 +45,11 @@ impl Estimate {
         }
     }
 
-    /// The most that passing the entries from `start` on may weigh.
-    fn passing_at_most(&self, start: Id) -> u64 {
-        let later = Span {
-            first: start,
-            last: Id::MAX,
-        };
-        let entries = self.entries_within(later).at_most;
-        // Fields and deleted entries are passed too. They show as bytes, up to the size of a node.
-        let bytes = entries.saturating_mul(self.bytes_per_entry().min(NODE_BYTES));
-        cost::passing_weight(entries, self.measured.fields_each.into()) + bytes / BYTES_PER_UNIT
-    }
-
-    fn seeking_back(&self, ids: Span, count: u64) -> Weight {
-        let (length, fields) = (self.measured.length, self.measured.fields_each.into());
-        let is_before_first = ids.last < self.measured.span.first;
-        // Trims are not counted, so any of them may have removed the entries up to the start.
-        let (passing, page) = (
-            self.passing_at_most(ids.last),
-            self.weight(Scope::Entries { ids, count }).likely,
-        );
-        // A capped stream has lost about as many of its oldest entries as it has gained.
-        let earlier = self.entries_within(Span {
-            first: Id::MIN,
-            ..ids
-        });
-        let is_near_first = earlier.likely / 2 <= self.entries_added;
+    fn seeking_back(&self, start: Id) -> Weight {
+        let is_before_first = start < self.measured.span.first;
         Weight {
-            likely: u64::from(is_before_first) * cost::passing_weight(length, fields),
-            at_most: u64::from(is_near_first || passing / PAGES_WORTH_A_LOOK >= page) * passing,
+            likely: u64::from(is_before_first) * self.measured.length / PASSED_PER_UNIT,
+            at_most: self.length() / PASSED_PER_UNIT,
         }
     }
 
@@ -110,12 +85,16 @@ impl Estimate {
                 consumer,
                 count,
                 handling,
-                ..
+                ids,
             } => {
-                let held = match consumer.filter(|_| handling != Handling::Search) {
+                let mut held = match consumer.filter(|_| handling != Handling::Search) {
                     Some(consumer) => self.weight(Scope::Consumer { group, consumer }),
                     None => self.weight(Scope::Group(group)),
                 };
+                // Nothing is known of how the pending IDs are spread.
+                if ids.first > Id::new(0, 1) || ids.last < Id::MAX {
+                    held.likely = 0;
+                }
                 match handling {
                     Handling::Claim => self.with_payloads(up_to(held, count)),
                     _ => up_to(held, count),
@@ -124,7 +103,7 @@ impl Estimate {
             Scope::Entries { ids, count } => {
                 self.with_payloads(up_to(self.entries_within(ids), count))
             }
-            Scope::SeekBack { ids, count } => self.seeking_back(ids, count),
+            Scope::SeekBack(start) => self.seeking_back(start),
             Scope::Unread { group, count } => {
                 self.with_payloads(up_to(self.unread(NameHash::of(group)), count))
             }
@@ -163,9 +142,7 @@ impl Estimate {
                     }))
             }
             Scope::Everything { .. } => self.weight(Scope::Key),
-            Scope::Key | Scope::Group(_) | Scope::Consumer { .. } | Scope::Lifetime => {
-                Weight::default()
-            }
+            Scope::Key | Scope::Group(_) | Scope::Consumer { .. } => Weight::default(),
         }
     }
 }

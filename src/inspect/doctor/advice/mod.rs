@@ -8,7 +8,7 @@ mod trimming;
 pub use stalls::on_eviction;
 pub use trimming::on_groupless;
 
-use super::{NOT_REDELIVERED, with_uncertainty};
+use super::{Briefing, NOT_REDELIVERED, with_uncertainty};
 use crate::base::settings::GUARD_THRESHOLD;
 use crate::base::text::{argument, count, duration, entries, shown};
 use crate::inspect::stats::ConsumerSummary;
@@ -51,7 +51,13 @@ fn queue_for(key: &[u8]) -> Vec<u8> {
     in_slot.unwrap_or_else(|| tagged(slot::tag_for(key).to_string().as_bytes(), key))
 }
 
-pub fn on(finding: Finding, key_name: &[u8], stats: &Stats, may_see_policy: bool) -> Advice {
+pub fn on(
+    finding: Finding,
+    key_name: &[u8],
+    stats: &Stats,
+    may_see_policy: bool,
+    briefing: &Briefing,
+) -> Advice {
     let case = Case {
         stats,
         may_see_policy,
@@ -79,6 +85,7 @@ pub fn on(finding: Finding, key_name: &[u8], stats: &Stats, may_see_policy: bool
         Finding::DeadLettering => case.dead_lettering(),
         Finding::TrimBlocked => case.trim_blocked(),
         Finding::Untrimmed => case.untrimmed(),
+        Finding::UnprotectedUser => case.unprotected_user(briefing),
         Finding::SampleUnreliable => case.sample_unreliable(),
     }
 }

@@ -1,7 +1,8 @@
-//! Advice on the findings about freeing the whole key.
+//! Advice on the findings about stalls.
 
 use super::{Advice, Case};
-use crate::base::text::duration;
+use crate::base::text::{duration, shown};
+use crate::inspect::Briefing;
 use crate::inspect::eviction::EvictionRisk;
 
 impl Case<'_> {
@@ -43,14 +44,37 @@ impl Case<'_> {
 
     pub(super) fn expiry_would_stall(&self) -> Advice {
         let evidence = format!(
-            "The key has a time to live. Unless the guard steps in, it is freed in the foreground when \
-             that runs out: about {}.",
+            "The key has a time to live, and is freed in the foreground when that runs out: about {}.",
             duration(self.stats.del_stall_ms)
         );
-        Advice::new("The key's expiry will freeze the server", evidence).step(
-            "To take the time to live off",
-            format!("PERSIST {}", self.key),
-        )
+        Advice::new("The key's expiry will freeze the server", evidence)
+            .step(
+                "To have it freed in the background, which also needs the guard set to protect",
+                "CONFIG SET lazyfree-lazy-expire yes".into(),
+            )
+            .step(
+                "Or take the time to live off",
+                format!("PERSIST {}", self.key),
+            )
+    }
+
+    pub(super) fn unprotected_user(&self, briefing: &Briefing) -> Advice {
+        let evidence = "The module serves a command under a name of its own, and some users lack the right \
+            to that name. Their commands run natively, past the guard and past any rule.";
+        let mut advice = Advice::new("Some users are not protected", evidence.into());
+        for gap in self
+            .stats
+            .unprotected
+            .iter()
+            .filter(|gap| briefing.shows_user(&gap.user))
+        {
+            let purpose = format!("To cover {} for user {}", gap.commands(), shown(&gap.user));
+            advice = advice.step(&purpose, gap.acl_line());
+        }
+        if advice.steps.is_empty() {
+            advice.evidence += " This report names them to a user who may run ACL USERS.";
+        }
+        advice
     }
 
     pub(super) fn eviction_would_stall(&self) -> Advice {

@@ -1,6 +1,9 @@
 //! The life of one job: its turns and its end.
 
+mod native;
 mod saving;
+
+pub use native::NativeDeletion;
 
 use super::{Flow, Method, Rebuilding, Record, State, Task, Turn};
 use crate::base::error::{Code, Error, Result};
@@ -8,9 +11,9 @@ use crate::base::pace::Deadline;
 use crate::base::panics::{catch_panic, fault};
 use crate::base::value::Bytes;
 use crate::base::{counters, settings};
-use crate::host::{Caller, Db, Host, Level};
+use crate::host::{Db, Host, Level};
 use crate::stored::Version;
-use crate::work::{Effect, Gate, Loss, Watch, Watchlist};
+use crate::work::{Effect, Gate, Loss, Place, Watch, Watchlist};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -75,6 +78,14 @@ impl Job {
         self.watches.first().map_or(self.record.db, Watch::home)
     }
 
+    /// Where the target is now, or last was.
+    fn place(&self) -> Place {
+        match (self.watches.first(), self.task.targets().first()) {
+            (Some(watch), _) => watch.place(),
+            (None, target) => Place::new(self.db(), target.map_or(&[], |target| target.key)),
+        }
+    }
+
     pub fn watch_targets(&mut self, host: &dyn Host) {
         if !self.task.is_only_waiting() {
             let targets = self.task.targets().into_iter();
@@ -132,17 +143,6 @@ impl Job {
         }
         self.record.waiting_for = None;
         self.unsaved = self.is_stored();
-    }
-
-    /// A native command now waits for this job. Its caller has the right to resume it, and has
-    /// just asked for the work again.
-    pub fn stand_in(&mut self, host: &dyn Host, caller: &dyn Caller) {
-        self.task.match_native_command();
-        if self.record.state == State::Paused {
-            let event = format!("resumed by the native command of {}", caller.describe());
-            host.log(Level::Notice, &self.record.log_line(&event));
-            self.set_paused(host, false);
-        }
     }
 
     /// The job's request has come again. If it now allows a rebuild, a paced job changes to that.
@@ -253,7 +253,10 @@ impl Job {
             let failure = Ending::Failed(loss.describe().into());
             // A flush has removed the stored form too, or a reload has brought it back. Either way
             // there is nothing to clean up.
-            if loss == Loss::Flushed {
+            if loss == Loss::Flushed && self.must_finish() {
+                self.end_as_native();
+                return self.end(host, Ending::Done);
+            } else if loss == Loss::Flushed {
                 return self.end(host, failure);
             }
             self.ending.get_or_insert(failure);
@@ -275,6 +278,7 @@ impl Job {
         match outcome {
             Ok(Flow::More) => {}
             Ok(Flow::Wait(reason, span)) => self.wait(host, reason, span),
+            Ok(Flow::Done) if self.must_finish() => self.end_as_native(),
             Ok(Flow::Done) => self.ending = Some(Ending::Done),
             Err(error) if error.is(Code::TryAgain) && self.is_stored() => {
                 self.wait(host, "cluster", RETRY)

@@ -6,7 +6,6 @@ use crate::base::error::{Code, Result};
 use crate::base::panics::catch_panic;
 use crate::host::Host;
 use crate::stored;
-use crate::work::Place;
 use crate::work::jobs::{discard_copy, stored_form};
 
 impl Job {
@@ -55,6 +54,7 @@ impl Job {
             }
             (false, _) => "",
         };
+        self.record.goes_on_elsewhere = self.is_stored() && !self.is_told_to_stop();
         self.end(host, Ending::Failed(format!("{why}{warning}")));
     }
 
@@ -91,7 +91,11 @@ impl Job {
 
     fn clean_up(&mut self, host: &dyn Host) -> Result<()> {
         if self.ending != Some(Ending::Done) && self.changes_data() {
-            self.release(host)?;
+            self.require_not_migrating(host)?;
+            match self.must_finish() {
+                true => self.finish_natively(host)?,
+                false => self.release(host)?,
+            }
         }
         if self.changes_data() {
             discard_copy(host, &self.record.key, &self.record.origin.id)?;
@@ -99,7 +103,7 @@ impl Job {
         self.remove_state_key(host)
     }
 
-    fn release(&mut self, host: &dyn Host) -> Result<()> {
+    fn require_not_migrating(&self, host: &dyn Host) -> Result<()> {
         let targets = self.task.targets();
         if self.is_stored() {
             // A key that `MIGRATE` took looks deleted, but in a migrating slot these calls fail. So
@@ -112,10 +116,11 @@ impl Job {
                 stored::exists(host, key)?;
             }
         }
-        let place = match (self.watches.first(), targets.first()) {
-            (Some(watch), _) => watch.place(),
-            (None, target) => Place::new(self.db(), target.map_or(&[], |target| target.key)),
-        };
+        Ok(())
+    }
+
+    fn release(&mut self, host: &dyn Host) -> Result<()> {
+        let place = self.place();
         host.select(place.db);
         self.task.release(host, &place)?;
         host.select(self.db());

@@ -1,0 +1,161 @@
+//! The users whose commands the guard or a rule cannot serve, because they lack its stand-ins.
+
+use crate::base::text::{argument, printable, shown};
+use crate::base::value::Bytes;
+use crate::host::Host;
+use std::cell::RefCell;
+
+const MOST_NOTES: usize = 32;
+/// A longer name is not kept.
+const LONGEST_KEY: usize = 4096;
+
+/// A native command, with `@` for its key, and its stand-in.
+pub type Probe = (&'static str, &'static str);
+
+pub const FOR_GUARD: &[Probe] = &[
+    ("DEL @", "stream.guard.del"),
+    ("UNLINK @", "stream.guard.unlink"),
+    ("XGROUP DESTROY @ g", "stream.guard.xgroup"),
+    ("XPENDING @ g", "stream.guard.xpending"),
+];
+pub const FOR_RULES: &[Probe] = &[(
+    "XREADGROUP GROUP g c STREAMS @ >",
+    "stream.guard.xreadgroup",
+)];
+
+/// How a user is given a stand-in.
+#[derive(Clone, Copy, Debug, Default)]
+enum Grant {
+    #[default]
+    Plain,
+    /// Its right to a key may come from a selector. A stand-in checks the native right again, so one
+    /// for every key gives nothing away.
+    InSelector,
+    /// Redis 6.2 cannot check a native right for a module.
+    Everything,
+}
+
+/// The stand-ins that one user lacks.
+#[derive(Clone, Debug)]
+pub struct Gap {
+    pub user: Bytes,
+    stand_ins: Vec<String>,
+    grant: Grant,
+}
+
+impl Gap {
+    /// The native commands, as a list for people.
+    pub fn commands(&self) -> String {
+        let names = self
+            .stand_ins
+            .iter()
+            .map(|name| name.trim_start_matches("stream.guard."));
+        names.collect::<Vec<_>>().join(", ").to_uppercase()
+    }
+
+    /// The command that mends it.
+    pub fn acl_line(&self) -> String {
+        let rules = self.stand_ins.join(" +");
+        let rules = match self.grant {
+            Grant::Plain => format!("+{rules}"),
+            Grant::InSelector => format!("\"(+{rules} ~*)\""),
+            Grant::Everything => "allcommands allkeys".into(),
+        };
+        format!("ACL SETUSER {} {rules}", argument(&self.user))
+    }
+}
+
+/// A command that has run natively for want of a right.
+#[derive(Clone)]
+pub struct Note {
+    pub key: Bytes,
+    pub gap: Gap,
+}
+
+#[derive(Default)]
+pub struct Unprotected {
+    /// The users who can log in and lack some command.
+    restricted: RefCell<Vec<(Bytes, Grant)>>,
+    /// The latest last.
+    notes: RefCell<Vec<Note>>,
+}
+
+/// The key stands in every place, which suits any stand-in.
+fn has_stand_in(host: &dyn Host, user: &[u8], stand_in: &str, key: &[u8]) -> bool {
+    host.checks_acls() && host.user_may_run(user, &[stand_in.as_bytes(), key, key, key])
+}
+
+impl Unprotected {
+    /// To be called whenever the users have been read.
+    pub fn follow_users(&self, host: &dyn Host, restricted: &[Bytes]) {
+        let with_grant = |user: &Bytes| {
+            let reply = host.read(c"ACL", &[b"GETUSER", user]).ok()?;
+            let rules = reply.reader().any().ok()?;
+            let grant = match rules.field("selectors").items() {
+                _ if !host.checks_acls() => Grant::Everything,
+                [] => Grant::Plain,
+                _ => Grant::InSelector,
+            };
+            let mut flags = rules.field("flags").items().iter();
+            flags
+                .any(|flag| flag.bytes() == Ok(b"on"))
+                .then(|| (user.clone(), grant))
+        };
+        self.restricted
+            .replace(restricted.iter().filter_map(with_grant).collect());
+        self.notes.borrow_mut().retain(|Note { key, gap }| {
+            restricted.contains(&gap.user) && !has_stand_in(host, &gap.user, &gap.stand_ins[0], key)
+        });
+    }
+
+    /// Gives a line for the log, the first time for this user and this stand-in.
+    pub fn note(&self, user: &[u8], key: &[u8], stand_in: &[u8]) -> Option<String> {
+        let (restricted, mut notes) = (self.restricted.borrow(), self.notes.borrow_mut());
+        let known = restricted.iter().find(|(name, _)| name == user);
+        let gap = Gap {
+            user: user.to_vec(),
+            stand_ins: vec![printable(stand_in)],
+            grant: known.map(|(_, grant)| *grant).unwrap_or_default(),
+        };
+        let is_same = |note: &Note| note.gap.user == user && note.gap.stand_ins == gap.stand_ins;
+        if notes.len() >= MOST_NOTES || key.len() > LONGEST_KEY || notes.iter().any(is_same) {
+            return None;
+        }
+        let line = format!(
+            "unprotected-user: {} of user {} runs unguarded. To mend that: {}",
+            gap.commands(),
+            shown(user),
+            gap.acl_line()
+        );
+        notes.push(Note {
+            key: key.to_vec(),
+            gap,
+        });
+        Some(line)
+    }
+
+    pub fn notes(&self) -> Vec<Note> {
+        self.notes.borrow().clone()
+    }
+
+    /// The users who may run one of these native commands on `key`, and not its stand-in.
+    pub fn gaps(&self, host: &dyn Host, key: &[u8], probes: &[Probe]) -> Vec<Gap> {
+        let gap_of = |(user, grant): &(Bytes, Grant)| {
+            let is_lacking = |(native, stand_in): &&Probe| {
+                let words = native
+                    .split(' ')
+                    .map(|word| if word == "@" { key } else { word.as_bytes() });
+                host.user_may_run(user, &words.collect::<Vec<_>>())
+                    && !has_stand_in(host, user, stand_in, key)
+            };
+            let lacking = probes.iter().filter(is_lacking);
+            let stand_ins: Vec<_> = lacking.map(|(_, stand_in)| stand_in.to_string()).collect();
+            (!stand_ins.is_empty()).then(|| Gap {
+                user: user.clone(),
+                stand_ins,
+                grant: *grant,
+            })
+        };
+        self.restricted.borrow().iter().filter_map(gap_of).collect()
+    }
+}
