@@ -65,8 +65,6 @@ impl PartialEq for Operation {
 pub enum Family {
     DeleteKey,
     Overwrite,
-    List,
-    LongRead,
     DeleteGroup,
     DeleteConsumer,
     Reap,
@@ -85,8 +83,6 @@ impl Family {
         match self {
             Self::DeleteKey => "Delete the key",
             Self::Overwrite => "Overwrite, expire or flush it, an empty group first",
-            Self::List => "List the pending entries",
-            Self::LongRead => "Read or claim entries of 100 bytes",
             Self::DeleteGroup => "Delete the group",
             Self::DeleteConsumer => "Delete one of four consumers",
             Self::Reap => "Remove leaked consumers",
@@ -102,10 +98,7 @@ impl Family {
     }
 
     pub fn only_reads(self) -> bool {
-        matches!(
-            self,
-            Self::List | Self::Statistics | Self::Search | Self::Audit
-        )
+        matches!(self, Self::Statistics | Self::Search | Self::Audit)
     }
 
     const fn data(self) -> Data {
@@ -113,7 +106,7 @@ impl Family {
             Self::Reap => Data::LeakedConsumers,
             Self::Trim => Data::Acknowledged,
             Self::Audit => Data::Keyspace,
-            Self::LongRead | Self::Sweep | Self::Reclaim => Data::Failed,
+            Self::Sweep | Self::Reclaim => Data::Failed,
             Self::Redrive => Data::DeadLetters,
             _ => Data::Incident,
         }
@@ -127,7 +120,6 @@ impl Family {
         match self {
             Self::DeleteKey => |client, _| assert_eq!(client.run("DBSIZE"), 0),
             Self::Overwrite => |client, _| assert_ne!(call!(client, "TYPE", KEY), "stream"),
-            Self::LongRead => |client, size| assert_eq!(lengths(client)[0], size),
             Self::DeleteGroup => {
                 |client, _| assert!(call!(client, "XINFO", "GROUPS", KEY).items().is_empty())
             }
@@ -143,7 +135,7 @@ impl Family {
             },
             Self::Purge => |client, _| assert_eq!(client.pending(KEY, GROUP), 0),
             Self::Trim => |client, _| assert_eq!(lengths(client), [0, 0]),
-            Self::List | Self::Statistics | Self::Search => {
+            Self::Statistics | Self::Search => {
                 |client, size| assert_eq!(client.pending(KEY, GROUP), size as i64)
             }
             Self::Audit => |client, size| assert!(client.run("DBSIZE").int() > size as i64),

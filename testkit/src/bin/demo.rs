@@ -1,11 +1,11 @@
-//! `make demo`: a message outlives its worker. Then the same stream is deleted twice, by `DEL` and by
-//! `STREAM.SAFEDEL`, as another client feels it.
+//! `make demo`: a message outlives its worker. Then the same pending list is deleted in four ways, as
+//! another client feels it.
 
 use std::io::{self, IsTerminal, Write};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use testkit::fixture::{self, INCIDENT_LENGTH};
+use testkit::fixture::{self, INCIDENT_GROUP, INCIDENT_LENGTH};
 use testkit::report::{bytes, count, figure, size, time};
 use testkit::{Client, Latencies, Probe, Reply, Server, ServerBuilder, call};
 
@@ -25,47 +25,46 @@ fn main() {
         .rdb(&rdb)
         .start_limit(Duration::from_secs(3600));
 
-    let safe = start(&setup, "with the module");
-    println!("\n> STREAM.DOCTOR {KEY}");
-    println!(
-        "{}",
-        call!(safe.client().resp3(), "STREAM.DOCTOR", KEY)
-            .text()
-            .trim_end()
-    );
+    heading("DEL, on a server without the module, while another client sends PING");
+    let del = |client: &mut Client| {
+        println!("> DEL {KEY}\n(integer) {}", call!(client, "DEL", KEY).int());
+    };
+    let native = watch(&start(&setup.clone().without_module()), del);
 
-    heading("First DEL, while another client sends PING");
-    let plain = start(&setup.without_module(), "without the module");
-    let under_del = watch(&plain, |client| {
-        println!("> DEL {KEY}");
-        println!("(integer) {}", call!(client, "DEL", KEY).int());
-    });
-    drop(plain);
+    heading("The same DEL, with the module");
+    let server = start(&setup);
+    let report = call!(server.client().resp3(), "STREAM.DOCTOR", KEY).text();
+    println!("> STREAM.DOCTOR {KEY}\n{}\n", report.trim_end());
+    let guarded = watch(&server, del);
+    drop(server);
 
-    heading("Now STREAM.SAFEDEL, on the server with the module");
-    let under_safedel = watch(&safe, |client| {
-        println!("> STREAM.SAFEDEL {KEY}");
-        let job = call!(client, "STREAM.SAFEDEL", KEY);
-        println!(
-            "> EXISTS {KEY}\n(integer) {}",
-            call!(client, "EXISTS", KEY).int()
-        );
-        follow(client, job);
+    heading("A rebuild, which keeps the stream and loses only the group");
+    let rebuild = format!("STREAM.SAFEDEL {KEY} GROUP {INCIDENT_GROUP} LAZYFREE");
+    let rebuilt = watch(&start(&setup), |client| run_job(client, &rebuild));
+
+    heading("A paced deletion, which can be paused and cancelled");
+    let paced = watch(&start(&setup), |client| {
+        run_job(client, &format!("STREAM.SAFEDEL {KEY}"))
     });
 
     heading("What the other client saw");
-    println!("{:16}{:>12}{:>12}{:>12}", "", "worst PING", "p99", "took");
-    for (name, seen) in [("DEL", &under_del), ("STREAM.SAFEDEL", &under_safedel)] {
-        let [worst, p99, took] = [seen.worst(), seen.p99(), seen.elapsed].map(time);
-        println!("{name:16}{worst:>12}{p99:>12}{took:>12}");
-    }
-    let ratio = under_del.worst().div_duration_f64(under_safedel.worst());
     println!(
-        "\nThe worst wait under DEL was {} times that under STREAM.SAFEDEL.",
-        figure(ratio)
+        "{:24}{:>12}{:>15}{:>12}{:>14}",
+        "", "worst wait", "times shorter", "done in", "memory back"
     );
+    for (name, outcome) in [
+        ("native DEL", &native),
+        ("guarded DEL", &guarded),
+        ("rebuild", &rebuilt),
+        ("paced STREAM.SAFEDEL", &paced),
+    ] {
+        let ratio = figure(native.seen.worst().div_duration_f64(outcome.seen.worst()));
+        let [worst, done, freed] =
+            [outcome.seen.worst(), outcome.done_in, outcome.seen.elapsed].map(time);
+        println!("{name:24}{worst:>12}{ratio:>15}{done:>12}{freed:>14}");
+    }
     println!(
-        "DEL's stall grows with the pending list: try make demo PENDING={}",
+        "\nDEL's stall grows with the pending list: try make demo PENDING={}",
         pending * 3
     );
 }
@@ -114,8 +113,8 @@ fn heading(text: &str) {
     println!("\n== {text}");
 }
 
-fn start(setup: &ServerBuilder, which: &str) -> Server {
-    println!("Loading it into a throwaway server {which} ...");
+fn start(setup: &ServerBuilder) -> Server {
+    println!("Loading the stream into a throwaway server ...");
     let server = setup.start();
     println!("The server uses {}.", memory(&mut server.client()));
     server
@@ -125,13 +124,29 @@ fn memory(client: &mut Client) -> String {
     bytes(client.info("memory").int("used_memory") as u64)
 }
 
-fn watch(server: &Server, delete: impl FnOnce(&mut Client)) -> Latencies {
+struct Outcome {
+    /// Until the memory was back.
+    seen: Latencies,
+    done_in: Duration,
+}
+
+fn watch(server: &Server, delete: impl FnOnce(&mut Client)) -> Outcome {
     let mut client = server.client();
-    let probe = Probe::start(server);
+    let (probe, started) = (Probe::start(server), Instant::now());
     delete(&mut client);
+    let done_in = started.elapsed();
+    while client.info("memory").int("lazyfree_pending_objects") > 0 {
+        sleep(Duration::from_millis(10));
+    }
     let seen = probe.finish();
     println!("The server now uses {}.", memory(&mut client));
-    seen
+    Outcome { seen, done_in }
+}
+
+fn run_job(client: &mut Client, command: &str) {
+    println!("> {command}");
+    let job = client.run(command);
+    follow(client, job);
 }
 
 /// Draws the job's progress until it ends: in place on a terminal, else a line every few seconds.
