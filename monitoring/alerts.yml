@@ -173,6 +173,15 @@ groups:
           summary: "The server could free {{ $labels.stream }} by itself, and stall for about {{ $value }} ms"
           runbook_url: docs/runbook.md#eviction-would-stall-the-server
 
+      - alert: StreamUserUnprotected
+        expr: max without (group) (safestream_group_unprotected_users) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} users of {{ $labels.stream }} get past the guard or a rule"
+          runbook_url: docs/runbook.md#a-user-is-not-protected
+
       # The first entry has the ID 0, so only the length shows it; a full log shows only in the ID.
       - alert: RedisSlowCommandLogged
         expr: increase(redis_slowlog_last_id[10m]) > 0 or increase(redis_slowlog_length[10m]) > 0
