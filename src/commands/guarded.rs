@@ -123,12 +123,9 @@ fn run_natively(call: &Call, request: &Request) -> Result<Answer> {
 
 fn judge(call: &mut Call, request: &Request) -> Result<Answer> {
     let (host, mode, remedy) = (call.host, settings::guard_mode(), &request.command.remedy);
-    let is_harmless = mode == GuardMode::Off
-        || (matches!(remedy, Remedy::Search) && Search::is_short(host, request));
-    let Some(hazard) = (!is_harmless)
-        .then(|| Hazard::of(host, &call.runtime.guard, request))
-        .flatten()
-    else {
+    let hazard = (mode != GuardMode::Off).then(|| Hazard::of(host, &call.runtime.guard, request));
+    let is_short = || matches!(remedy, Remedy::Search) && Search::is_short(host, request);
+    let Some(hazard) = hazard.flatten().filter(|_| !is_short()) else {
         return run_harmless(call, request, mode);
     };
     // The commands after it in a transaction would run all the same.

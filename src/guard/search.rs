@@ -145,10 +145,6 @@ impl Search {
             return true;
         };
         let target = target.group_name();
-        // A look at a missing key would fire a second `keymiss` event.
-        if host.key_info(&target.key).is_none() {
-            return true;
-        }
         let ends_within = |rows: u64| {
             let has_ended = |page: &[Row]| {
                 let matches = page.iter().filter(|row| row.is_idle_for(args.idle_ms));

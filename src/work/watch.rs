@@ -79,12 +79,17 @@ struct Target {
     key: RefCell<Bytes>,
     group: Option<Bytes>,
     loss: Cell<Option<Loss>>,
+    /// False once it has been freed. A target that has only moved is lost, and still exists.
+    exists: Cell<bool>,
     changes: Cell<Changes>,
 }
 
 impl Target {
     fn lose(&self, loss: Loss) {
         self.loss.set(self.loss.get().max(Some(loss)));
+        if matches!(loss, Loss::GroupDestroyed | Loss::Deleted) {
+            self.exists.set(false);
+        }
     }
 }
 
@@ -94,6 +99,10 @@ pub struct Watch(Rc<Target>);
 impl Watch {
     pub fn loss(&self) -> Option<Loss> {
         self.0.loss.get()
+    }
+
+    pub fn target_exists(&self) -> bool {
+        self.0.exists.get()
     }
 
     /// The database that the watch began in, under the number it has now.
@@ -134,6 +143,7 @@ impl Watchlist {
             key: RefCell::new(key.to_vec()),
             group: group.map(<[u8]>::to_vec),
             loss: Cell::new(None),
+            exists: Cell::new(true),
             changes: Cell::default(),
         });
         self.enlist(&target);
@@ -170,7 +180,7 @@ impl Watchlist {
         // A deleted target does not follow a later key of the same name.
         named
             .filter(|target| target.db.get() == db && *target.key.borrow() == key)
-            .filter(|target| target.loss.get() < Some(Loss::Deleted))
+            .filter(|target| target.exists.get() || target.loss.get() < Some(Loss::Deleted))
             .collect()
     }
 
@@ -255,6 +265,9 @@ impl Watchlist {
         for target in self.all() {
             if db.is_none_or(|db| db == target.home.get()) {
                 target.lose(Loss::Flushed);
+            }
+            if db.is_none_or(|db| db == target.db.get()) {
+                target.lose(Loss::Deleted);
             }
         }
     }

@@ -116,3 +116,18 @@ fn pausing_its_job_answers_an_error_that_names_the_job() {
         assert_eq!(client.job("INFO", &job)["state"], "paused");
     }
 }
+
+#[test]
+fn a_deletion_follows_its_stream_and_spares_a_later_one_of_that_name() {
+    let recreate = "XGROUP CREATE s g 0 MKSTREAM";
+    for (commands, groups) in [
+        (["MOVE s 1", "FLUSHDB", "SELECT 1", "PING"], "audit"),
+        (["MOVE s 1", "SELECT 1", "FLUSHDB", recreate], "g"),
+    ] {
+        let (server, mut client) = slow_guard();
+        let (mut caller, _) = blocked_on(&server, DESTROY);
+        client.atomically(commands);
+        assert_eq!(caller.read(), 1);
+        assert_eq!(client.group_names("s"), [groups]);
+    }
+}

@@ -252,11 +252,8 @@ impl Job {
         if let Some(loss) = self.loss() {
             let failure = Ending::Failed(loss.describe().into());
             // A flush has removed the stored form too, or a reload has brought it back. Either way
-            // there is nothing to clean up.
-            if loss == Loss::Flushed && self.must_finish() {
-                self.end_as_native();
-                return self.end(host, Ending::Done);
-            } else if loss == Loss::Flushed {
+            // there is nothing to clean up, unless a native deletion has to follow its stream elsewhere.
+            if loss == Loss::Flushed && !self.must_finish() {
                 return self.end(host, failure);
             }
             self.ending.get_or_insert(failure);

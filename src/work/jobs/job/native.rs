@@ -7,7 +7,7 @@ use crate::base::pace::Deadline;
 use crate::base::settings;
 use crate::host::{Caller, Host, Level};
 use crate::work::jobs::{NativePart, State};
-use crate::work::{Loss, Place};
+use crate::work::{Place, Watch};
 
 pub struct NativeDeletion<'a> {
     pub job: &'a str,
@@ -36,7 +36,7 @@ impl Job {
     }
 
     fn has_target(&self) -> bool {
-        matches!(self.loss(), None | Some(Loss::Moved | Loss::Swapped))
+        self.watches.iter().all(Watch::target_exists)
     }
 
     pub fn native_deletion(&self) -> Option<NativeDeletion<'_>> {
