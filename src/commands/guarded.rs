@@ -3,7 +3,7 @@
 
 use super::Call;
 use super::stand_ins::native_name;
-use crate::base::error::{Code, Error, Result, refuse};
+use crate::base::error::{Code, Result, refuse};
 use crate::base::pace::Deadline;
 use crate::base::settings::{self, GuardMode};
 use crate::base::text::shown;
@@ -17,6 +17,7 @@ use crate::guard::{
 use crate::host::{Answer, Level, Passing, User, access, require_commands};
 use crate::runtime::Runtime;
 use crate::stream::Stream;
+use crate::work::fence::{deletion_key, has_deletion_job};
 use crate::work::jobs::{Purpose, Rebuilding, Report};
 use crate::work::require_memory;
 use std::ffi::{CStr, CString};
@@ -83,6 +84,13 @@ pub fn meet_deletions(call: &mut Call, words: &[&[u8]]) -> Result<Option<Answer>
     if look.adds_to_group() && !call.caller.is_in_exec() {
         require_memory(call.host)?;
     }
+    if let Some((key, group)) = look.created_group().filter(|_| !call.host.status().replica) {
+        // After a restart or a failover, the scan may not have reached the group's deletion yet.
+        let group = Stream::new(call.host, key).group(group);
+        if has_deletion_job(group) {
+            let _ = call.runtime.jobs.adopt(call.host, &deletion_key(group));
+        }
+    }
     match look.meet(call.host, &call.runtime.jobs) {
         None => Ok(None),
         Some(Meeting::Answer(answer)) => answer.map(|value| Some(value.into())),
@@ -93,8 +101,8 @@ pub fn meet_deletions(call: &mut Call, words: &[&[u8]]) -> Result<Option<Answer>
             };
             call.caller.pass_on(look.native, &args, passing).map(Some)
         }
-        Some(Meeting::After(_)) if !look.may_block && require_can_wait(call).is_ok() => {
-            let command = WaitingCommand::new(call.host.db(), words, Some(call.caller.wait()?));
+        Some(Meeting::After(_)) if look.may_wait && require_can_wait(call).is_ok() => {
+            let command = WaitingCommand::new(call.host.db(), words, call.caller.wait()?);
             call.runtime.waiting_commands.add(command);
             Ok(Some(Answer::Later))
         }
@@ -131,6 +139,7 @@ fn judge(call: &mut Call, request: &Request) -> Result<Answer> {
     // The commands after it in a transaction would run all the same.
     let may_refuse = !call.caller.is_in_exec();
     let refusal = |why: &str| (Action::Refused, Err(hazard.refusal(request, why)));
+    let mut why = String::new();
     let (action, answer) = match mode {
         GuardMode::Warn => (Action::LetThrough, run_natively(call, request)),
         GuardMode::Refuse if may_refuse => refusal("the guard is set to refuse"),
@@ -140,13 +149,17 @@ fn judge(call: &mut Call, request: &Request) -> Result<Answer> {
                 "that is over guard-refuse-ms, and {}",
                 cause.message()
             )),
-            Err(_) => (Action::LetThrough, run_natively(call, request)),
+            Err(cause) => {
+                why = format!(", and {}", cause.message());
+                (Action::LetThrough, run_natively(call, request))
+            }
         },
     };
     let what = || {
         let (title, key, db) = (request.command.title, shown(&hazard.key), hazard.db);
         let (sender, stall) = (call.caller.describe(), hazard.stall);
-        let advice = (action == Action::LetThrough).then(|| format!(". Use {}", hazard.advice));
+        let advice =
+            (action == Action::LetThrough).then(|| format!("{why}. Use {}", hazard.advice));
         format!(
             "{title} on key {key} db {db} from {sender}: {stall}{}",
             advice.unwrap_or_default()
@@ -192,14 +205,15 @@ fn apply_remedy(call: &mut Call, request: &Request, hazard: &Hazard) -> Result<R
         }
         (Remedy::Search, _) => Ok(search(call, request)?),
         (&Remedy::Job { task, reply }, Some(target)) => {
-            let waiting = require_can_wait(call);
+            let waiting = require_can_wait(call).and_then(|()| require_all_served(call, target));
             let task = task(
                 target,
                 rebuilding(call, target, waiting.is_ok()),
                 waiting.is_ok(),
             );
-            let task =
-                task.ok_or_else(|| Error::new("it would have to wait, which it cannot here"))?;
+            let Some(task) = task else {
+                return waiting.and_then(|()| refuse!("it cannot be done in one step"));
+            };
             let answer = call.run_job(
                 task,
                 Purpose::StandIn,
@@ -210,6 +224,19 @@ fn apply_remedy(call: &mut Call, request: &Request, hazard: &Hazard) -> Result<R
         }
         (Remedy::Job { .. } | Remedy::None { .. }, _) => refuse!("it has no remedy"),
     })
+}
+
+/// A command that does not pass through the guard would act on a group that is half deleted.
+fn require_all_served(call: &Call, target: &Target) -> Result<()> {
+    match call
+        .runtime
+        .sources
+        .unprotected
+        .could_disturb(call.host, target.key)
+    {
+        true => refuse!("some user lacks the guard's stand-ins; STREAM.DOCTOR tells more"),
+        false => Ok(()),
+    }
 }
 
 /// A rebuild starts the other groups' idle times again, and trips a `WATCH`.
@@ -243,8 +270,7 @@ fn search(call: &mut Call, request: &Request) -> Result<Answer> {
         Progress::More => {
             search.watch(call.host, &call.runtime.watchlist);
             let words = [&[request.command.native.to_bytes()], request.args].concat();
-            let mut command =
-                WaitingCommand::new(call.host.db(), &words, Some(call.caller.wait()?));
+            let mut command = WaitingCommand::new(call.host.db(), &words, call.caller.wait()?);
             command.search = Some(search);
             call.runtime.waiting_commands.add(command);
             Ok(Answer::Later)

@@ -17,9 +17,9 @@ pub fn native_name(stand_in: &Command) -> &'static str {
     stand_in.name.trim_start_matches("stream.guard.")
 }
 
-/// A refused `MIGRATE` does.
+/// `MIGRATE` may, and it may be refused.
 pub fn may_carry_password(command: &Command) -> bool {
-    command.name == REFUSE_COMMAND
+    command.name == REFUSE_COMMAND || native_name(command) == "migrate"
 }
 
 static REFUSE: Command = Command {
@@ -95,6 +95,7 @@ static STAND_INS: &[Command] = &[
     stand_in("stream.guard.bitop", FROM_SECOND, Grow, "bitmap slow"),
     // These only meet a slow deletion.
     stand_in("stream.guard.dump", FIRST, Read, "keyspace slow"),
+    stand_in("stream.guard.migrate", NONE, Write, "keyspace slow dangerous"),
     stand_in("stream.guard.xinfo", SECOND, Read, "stream slow"),
     stand_in("stream.guard.xack", FIRST, Write, "stream fast"),
     stand_in("stream.guard.xackdel", FIRST, Write, "stream fast"),

@@ -44,7 +44,7 @@ use rights::Users;
 use search::Searches;
 use std::cell::Cell;
 use std::rc::Rc;
-use suspect::ListingBudget;
+use suspect::{ListingBudget, Suspect};
 
 /// Where `COPY … DB` is redirected to on Valkey; `server/sender_db.rs` says why.
 pub const COPY_COMMAND: &str = "stream.guard.copy";
@@ -80,6 +80,23 @@ impl Guard {
             listing_budget: ListingBudget::new(host.clock()),
             script_client: Cell::new(None),
         }
+    }
+
+    /// For an `ACL` or a `MODULE` command. True if the users need reading again.
+    pub fn observe_users(&self, filtering: &dyn FilterContext, words: &[&[u8]]) -> bool {
+        let is = |place: usize, word: &str| {
+            words
+                .get(place)
+                .is_some_and(|it| it.eq_ignore_ascii_case(word.as_bytes()))
+        };
+        let is_change = ["SETUSER", "DELUSER", "LOAD", "LOADEX"]
+            .iter()
+            .any(|verb| is(1, verb));
+        if is_change {
+            let may_be_queued = Suspect::new(self, filtering, words, 0).may_be_in_transaction();
+            self.users.expect_change(is(0, "ACL"), may_be_queued);
+        }
+        is_change
     }
 
     pub fn on_cron(&self) {

@@ -2,7 +2,6 @@
 //! it checks the right to the stand-in, not the right to the native command.
 
 use crate::base::value::Bytes;
-use crate::catalog::Words;
 use crate::host::{Db, Host, ServerFault, Status, User, access};
 use crate::inspect::Unprotected;
 use foldhash::HashSet;
@@ -85,6 +84,7 @@ pub struct Users {
     /// Whether there is nobody else, and no other module that could have users of its own.
     are_all_unrestricted: Cell<bool>,
     is_due: Cell<bool>,
+    may_have_queued_change: Cell<bool>,
     pub unprotected: Rc<Unprotected>,
 }
 
@@ -95,6 +95,7 @@ impl Users {
             unrestricted: RefCell::default(),
             are_all_unrestricted: Cell::new(false),
             is_due: Cell::new(false),
+            may_have_queued_change: Cell::new(false),
             unprotected,
         }
     }
@@ -115,20 +116,16 @@ impl Users {
         self.is_due.set(false);
     }
 
-    /// For an `ACL` or a `MODULE` command. True if the users need reading again.
-    pub fn observe(&self, words: &impl Words) -> bool {
-        let is_change = ["SETUSER", "DELUSER", "LOAD", "LOADEX"]
-            .iter()
-            .any(|verb| words.is(1, verb));
-        if is_change {
-            if words.is(0, "ACL") {
-                self.restricted.take();
-                self.unrestricted.take();
-            }
-            self.are_all_unrestricted.set(false);
-            self.read_again();
+    /// An `ACL` or a `MODULE` command is about to change the users.
+    pub(super) fn expect_change(&self, is_of_acls: bool, may_be_queued: bool) {
+        if is_of_acls {
+            self.restricted.take();
+            self.unrestricted.take();
         }
-        is_change
+        self.are_all_unrestricted.set(false);
+        self.may_have_queued_change
+            .update(|may| may || may_be_queued);
+        self.read_again();
     }
 
     pub fn are_all_unrestricted(&self) -> bool {
@@ -160,10 +157,12 @@ impl Users {
         self.is_due.set(true);
     }
 
-    /// Reads the users again after an `ACL` command. While a transaction is open that command may
-    /// still be queued, so reading waits until none is open.
+    /// Reads the users again after a change. One that may be queued has happened only once no
+    /// transaction is open.
     pub fn read_if_due(&self, host: &dyn Host, may_have_open_transaction: bool) {
-        if self.is_due.get() && !may_have_open_transaction {
+        self.may_have_queued_change
+            .update(|may| may && may_have_open_transaction);
+        if self.is_due.get() && !self.may_have_queued_change.get() {
             self.read(host);
         }
     }

@@ -108,10 +108,6 @@ impl<'a> Suspect<'a> {
             })
     }
 
-    pub fn is_surely_allowed(&self) -> bool {
-        self.may_run_as(self.words)
-    }
-
     /// The server will then answer with its own error.
     pub fn is_surely_denied(&self) -> bool {
         !self.guard.users.are_all_unrestricted()

@@ -7,14 +7,15 @@
 
 use super::Guard;
 use super::request::Arguments;
-use super::rights::FilterContext;
+use super::rights::{FilterContext, Redirection};
 use super::suspect::Suspect;
+use super::table::migrated;
 use crate::base::error::Result;
 use crate::base::resp::Node;
 use crate::base::settings::GUARD_THRESHOLD;
 use crate::base::value::Value;
 use crate::catalog::Scope;
-use crate::host::{Db, Host};
+use crate::host::Host;
 use crate::lease::ReadSyntax;
 use crate::stream::{Id, Stream};
 use crate::work::jobs::{Jobs, NativeDeletion};
@@ -51,8 +52,9 @@ pub struct Look<'a> {
     keys: Vec<(usize, Sight)>,
     /// `None` if it looks at every group.
     group_place: Option<usize>,
-    /// Natively it would block, which it cannot once it has waited.
-    pub may_block: bool,
+    /// False for a read that would block, which it cannot once it has waited, and for `MIGRATE`, which
+    /// stalls the server anyway.
+    pub may_wait: bool,
 }
 
 /// What to do about a command that meets deletions.
@@ -81,7 +83,7 @@ impl<'a> Look<'a> {
                 args,
                 keys: vec![(key, sight)],
                 group_place: has_group.then_some(key + 1),
-                may_block: false,
+                may_wait: true,
             })
         };
         let xinfo =
@@ -116,6 +118,21 @@ impl<'a> Look<'a> {
             b"XINFO" if verb_is("GROUPS") => xinfo(false, RowOfEach),
             b"XINFO" if args.len() == 2 => xinfo(false, NumberOfGroups),
             b"XINFO" => xinfo(false, Everything),
+            b"MIGRATE" => Some(Self {
+                keys: migrated(args)?
+                    .iter()
+                    .map(|target| (target.place, Everything))
+                    .collect(),
+                may_wait: false,
+                ..look(
+                    c"MIGRATE",
+                    "stream.guard.migrate",
+                    true,
+                    2,
+                    false,
+                    Everything,
+                )?
+            }),
             b"XREADGROUP" => Self::of_read(args),
             _ => None,
         }
@@ -138,8 +155,13 @@ impl<'a> Look<'a> {
             args,
             keys: keys.map(|(key, id)| (key - 1, sight(id))).collect(),
             group_place: Some(read.group - 1),
-            may_block: read.options.block_ms.is_some() && read.ids().all(|id| args[id - 1] == b">"),
+            may_wait: read.options.block_ms.is_none() || read.ids().any(|id| args[id - 1] != b">"),
         })
+    }
+
+    /// The key and the group of an `XGROUP CREATE`.
+    pub fn created_group(&self) -> Option<(&'a [u8], &'a [u8])> {
+        (self.keys.first()?.1 == Sight::Creation).then(|| (self.args[1], self.args[2]))
     }
 
     /// Whether the server refuses it over `maxmemory`, although its stand-in's flags allow it.
@@ -150,10 +172,18 @@ impl<'a> Look<'a> {
 
     /// What it sees of the deletion's group, if that could tell it from a finished one. `is_held`
     /// says whether the consumer still holds an entry.
-    fn sight_of(&self, deletion: &NativeDeletion, is_held: &dyn Fn(Id) -> bool) -> Option<Sight> {
+    fn sight_of(
+        &self,
+        deletion: &NativeDeletion,
+        is_any_key: bool,
+        is_held: &dyn Fn(Id) -> bool,
+    ) -> Option<Sight> {
         let is_on_group =
             (self.group_place).is_none_or(|place| self.args[place] == deletion.part.group);
-        let names_key = |(place, _): &&(usize, Sight)| self.args[*place] == deletion.place.key;
+        let names_key = |(place, _): &&(usize, Sight)| {
+            let is_its_job = self.native == c"MIGRATE" && self.args[*place] == deletion.state_key;
+            is_any_key || self.args[*place] == deletion.place.key || is_its_job
+        };
         let is_named = |consumer: &[u8]| {
             let is_doomed =
                 |id| (deletion.part.remaining.iter()).any(|ids| ids.contains(&id)) && is_held(id);
@@ -177,7 +207,7 @@ impl<'a> Look<'a> {
                 (group.peek(id..=id, 1, deletion.part.consumer, |rows| !rows.is_empty()))
                     .unwrap_or(false)
             };
-            (deletion.place.db == host.db()).then(|| self.sight_of(deletion, &is_held))?
+            (deletion.place.db == host.db()).then(|| self.sight_of(deletion, false, &is_held))?
         };
         let met: Vec<_> = (jobs.native_deletions())
             .filter_map(|deletion| Some((seen(&deletion)?, deletion)))
@@ -193,29 +223,28 @@ impl<'a> Look<'a> {
                     Meeting::Answer(self.info_without(host, &gone))
                 }
                 (_, Some(place), Some((sight, deletion))) if *sight != Sight::Creation => {
-                    self.with_missing_group(place, &deletion.place.key)
+                    self.with_missing_group(host, place, &deletion.place.key)
                 }
                 _ => Meeting::After(met.iter().map(|(_, it)| it.job.to_owned()).collect()),
             },
         )
     }
 
-    fn with_missing_group(&self, place: usize, key: &[u8]) -> Meeting<'a> {
-        let mut args = self.args.to_vec();
+    fn with_missing_group(&self, host: &dyn Host, place: usize, gone: &[u8]) -> Meeting<'a> {
+        let (mut args, group) = (self.args.to_vec(), self.args[place]);
         args[place] = MISSING_GROUP;
         // The error of a read names its first stream that lacks the group.
-        let mut keys = self.keys.iter().map(|&(place, _)| place);
-        if let Some((first, gone)) = keys
-            .clone()
-            .next()
-            .zip(keys.find(|&place| args[place] == key))
-        {
-            args.swap(first, gone);
+        let lacks_it = |key: &[u8]| {
+            key == gone
+                || Stream::new(host, key)
+                    .group(group)
+                    .require_exists()
+                    .is_err()
+        };
+        if let Some(&(named, _)) = self.keys.iter().find(|&&(key, _)| lacks_it(args[key])) {
+            args.swap(self.keys[0].0, named);
         }
-        Meeting::GroupIsGone {
-            args,
-            group: self.args[place],
-        }
+        Meeting::GroupIsGone { args, group }
     }
 
     fn info_without(&self, host: &dyn Host, gone: &[&[u8]]) -> Result<Value> {
@@ -254,59 +283,57 @@ fn as_value(node: &Node) -> Value {
     }
 }
 
-/// The filter's decision on a command that may meet a deletion.
-pub enum Detour {
-    StandIn(&'static str),
-    /// An `XGROUP CREATE` whose sender lacks the stand-in. It will be told that the group exists, so
-    /// that has to be made true again once the job has ended.
-    Repeat(Db),
-}
-
 impl Guard {
-    /// `redirected` gives the words that the stand-in would get.
+    /// The filter's decision: the stand-in for a command that may meet a deletion. `redirected` gives
+    /// the words that it would get.
     pub fn detour<'a>(
         &self,
         filtering: &dyn FilterContext,
         jobs: &Jobs,
         words: &'a [&'a [u8]],
         redirected: impl FnOnce(&Look) -> Vec<&'a [u8]>,
-    ) -> Option<Detour> {
+    ) -> Option<&'static str> {
         let look = Look::parse(words)?;
-        let met = (jobs.native_deletions()).find(|it| look.sight_of(it, &|_| true).is_some());
-        let (key, is_creation) = (look.args[look.keys[0].0], look.keys[0].1 == Sight::Creation);
-        // A deletion may begin before a queued command runs.
-        let may_meet_later = is_creation
-            && self.sizes.may_have_queued_commands()
-            && self.sizes.weight(key, Scope::Group(look.args[2])).likely >= GUARD_THRESHOLD.get();
+        // A queued command may have renamed the stream by the time that this one runs.
+        let is_any_key = look.may_wait && self.sizes.may_have_queued_commands();
+        let met =
+            (jobs.native_deletions()).find(|it| look.sight_of(it, is_any_key, &|_| true).is_some());
+        // Its deletion may be stored and not found yet, or begin before a queued command runs.
+        let may_meet = look.created_group().is_some_and(|(key, group)| {
+            self.sizes.weight(key, Scope::Group(group)).highest() >= GUARD_THRESHOLD.get()
+        });
+        if met.is_none() && !may_meet {
+            return None;
+        }
         let status = filtering.status();
         // Redis 6.2 lets a stand-in neither block on keys nor answer a map.
         let is_servable =
             filtering.knows_resp3() || ![c"XREADGROUP", c"XINFO"].contains(&look.native);
-        let fails_anyway = look.adds_to_group() && status.over_memory_limit && !status.evicts;
-        if !(met.is_some() || may_meet_later)
-            || !is_servable
-            || fails_anyway
-            || status.replica
-            || status.loading
-        {
+        // Over the limit the server may refuse it, by rules that a stand-in can only approach.
+        let may_fail =
+            look.adds_to_group() && status.over_memory_limit && (!status.evicts || met.is_none());
+        if !is_servable || may_fail || status.replica || status.loading {
             return None;
         }
+        let at_stake_ns = met.as_ref().map_or(0, |_| AT_STAKE_NS);
         let (suspect, redirected) = (
-            Suspect::new(self, filtering, words, AT_STAKE_NS),
+            Suspect::new(self, filtering, words, at_stake_ns),
             redirected(&look),
         );
-        if !suspect.is_well_formed([key].into_iter()) {
+        if !suspect.is_well_formed(look.keys.iter().map(|&(place, _)| look.args[place])) {
             return None;
         }
-        if suspect.may_run_as(&redirected) {
-            return Some(Detour::StandIn(look.stand_in));
+        // Under heavy traffic the sender cannot be found. It is enough then that nobody would lose a right.
+        let suits_everyone = || {
+            met.is_some()
+                && self.users.redirection(filtering, words, &redirected)
+                    <= Redirection::MayRewordDenial
+                && !suspect.is_surely_denied()
+        };
+        if suspect.may_run_as(&redirected) || suits_everyone() {
+            return Some(look.stand_in);
         }
-        let deletion = met?;
-        suspect.note_unprotected(&deletion.place.key, &redirected);
-        let db = deletion.place.db;
-        let is_sure = is_creation
-            && suspect.is_surely_allowed()
-            && suspect.sender_surely(|sender| sender.db == db && !sender.is_in_transaction);
-        is_sure.then_some(Detour::Repeat(db))
+        suspect.note_unprotected(&met?.place.key, &redirected);
+        None
     }
 }

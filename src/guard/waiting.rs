@@ -4,10 +4,10 @@ use super::Guard;
 use super::request::{Remedy, Request};
 use super::search::{Progress, Search};
 use super::unfinished::{Look, MISSING_GROUP, Meeting};
+use crate::base::error::Code;
 use crate::base::pace::Deadline;
 use crate::base::value::Bytes;
 use crate::host::{Db, Host, Passing, Waiter};
-use crate::stream::Stream;
 use crate::work::jobs::Jobs;
 use crate::work::{Effect, Gate, Watchlist};
 use std::collections::VecDeque;
@@ -20,31 +20,20 @@ pub struct WaitingCommand {
     db: Db,
     /// With the native name.
     words: Vec<Bytes>,
-    /// `None` if the caller has had its answer.
-    waiter: Option<Box<dyn Waiter>>,
+    waiter: Box<dyn Waiter>,
     /// A job that it waits for.
     after: Option<String>,
     pub search: Option<Search>,
 }
 
 impl WaitingCommand {
-    pub fn new(db: Db, words: &[&[u8]], waiter: Option<Box<dyn Waiter>>) -> Self {
+    pub fn new(db: Db, words: &[&[u8]], waiter: Box<dyn Waiter>) -> Self {
         Self {
             db,
             words: words.iter().map(|word| word.to_vec()).collect(),
             waiter,
             after: None,
             search: None,
-        }
-    }
-
-    /// The sender of an `XGROUP CREATE … $` that has been answered counts on the entries from now on.
-    fn pin_position(&mut self, host: &dyn Host) {
-        if let (None, [_, _, key, _, position, ..]) = (&self.waiter, &mut self.words[..])
-            && position == b"$"
-            && let Ok(info) = Stream::new(host, key).info()
-        {
-            *position = info.last_id.text().to_vec();
         }
     }
 
@@ -55,8 +44,7 @@ impl WaitingCommand {
     /// A write runs even if its client has left, as it would have natively.
     fn is_wanted(&self) -> bool {
         let words: Vec<_> = self.words.iter().map(Vec::as_slice).collect();
-        self.waiter.as_ref().is_some_and(|waiter| !waiter.is_gone())
-            || Look::parse(&words).is_some_and(|look| look.is_write)
+        !self.waiter.is_gone() || Look::parse(&words).is_some_and(|look| look.is_write)
     }
 }
 
@@ -95,18 +83,17 @@ impl WaitingCommands {
             return;
         };
         host.select(command.db);
-        command.pin_position(host);
         let words: Vec<_> = command.words.iter().map(Vec::as_slice).collect();
         let Some(look) = Look::parse(&words) else {
             return;
         };
         if look.is_write && near.gate.hold(host, Effect::Bookkeeping).is_some() {
-            // A demoted server has told its blocked clients so.
-            if !host.status().replica {
-                self.rests_until = Some(host.now() + RETRY);
-                self.commands.insert(place, command);
+            if host.status().replica {
+                let demoted = "force unblock from blocking operation, instance state changed (master -> replica?)";
+                return command.waiter.answer(Err(Code::Unblocked.with(demoted)));
             }
-            return;
+            self.rests_until = Some(host.now() + RETRY);
+            return self.commands.insert(place, command);
         }
         let (mut args, mut passing) = (words[1..].to_vec(), Passing::new(look.is_write));
         let answer = match look.meet(host, near.jobs) {
@@ -128,10 +115,9 @@ impl WaitingCommands {
                 Progress::GaveUp => None,
             },
         };
-        match (command.waiter.take(), answer) {
-            (Some(waiter), Some(answer)) => waiter.answer(answer),
-            (Some(waiter), None) => waiter.pass_on(look.native, &args, passing),
-            (None, _) => drop(host.write(look.native, &args)),
+        match answer {
+            Some(answer) => command.waiter.answer(answer),
+            None => command.waiter.pass_on(look.native, &args, passing),
         }
     }
 }

@@ -84,13 +84,12 @@ impl KeyFacts {
     pub fn unprotected_users(&self, stream: Stream, terms: &Terms) -> Vec<Gap> {
         let is_guarded =
             settings::guard_mode().acts() && self.findings.contains(&Finding::DelWouldStall);
-        let wanted = [(is_guarded, FOR_GUARD), (terms.serve_reads(), FOR_RULES)];
-        let probes: Vec<_> = (wanted.iter().filter(|(is_wanted, _)| *is_wanted))
-            .flat_map(|(_, probes)| probes.iter().copied())
-            .collect();
-        self.sources
-            .unprotected
-            .gaps(stream.host, stream.key, &probes)
+        let probes = match (is_guarded, terms.serve_reads()) {
+            (true, _) => FOR_GUARD,
+            (false, true) => FOR_RULES,
+            (false, false) => return Vec::new(),
+        };
+        (self.sources.unprotected).gaps(stream.host, stream.key, probes)
     }
 
     pub fn untrimmed(&self) -> Option<Portion> {

@@ -12,16 +12,32 @@ const LONGEST_KEY: usize = 4096;
 /// A native command, with `@` for its key, and its stand-in.
 pub type Probe = (&'static str, &'static str);
 
+const READ: Probe = (
+    "XREADGROUP GROUP g c STREAMS @ >",
+    "stream.guard.xreadgroup",
+);
+
+pub const FOR_RULES: &[Probe] = &[READ];
+/// The first [`HARMLESS_TO_DELETIONS`] leave no trace of a slow deletion that they meet.
 pub const FOR_GUARD: &[Probe] = &[
     ("DEL @", "stream.guard.del"),
     ("UNLINK @", "stream.guard.unlink"),
-    ("XGROUP DESTROY @ g", "stream.guard.xgroup"),
     ("XPENDING @ g", "stream.guard.xpending"),
+    ("XINFO GROUPS @", "stream.guard.xinfo"),
+    ("XGROUP DESTROY @ g", "stream.guard.xgroup"),
+    ("XGROUP DELCONSUMER @ g c", "stream.guard.xgroup"),
+    ("XGROUP CREATE @ g 0", "stream.guard.xgroup"),
+    READ,
+    ("XACK @ g 0", "stream.guard.xack"),
+    ("XACKDEL @ g IDS 1 0", "stream.guard.xackdel"),
+    ("XNACK @ g FAIL IDS 1 0", "stream.guard.xnack"),
+    ("XCLAIM @ g c 0 0", "stream.guard.xclaim"),
+    ("XAUTOCLAIM @ g c 0 0", "stream.guard.xautoclaim"),
+    ("COPY @ @", "stream.guard.copy"),
+    ("DUMP @", "stream.guard.dump"),
+    ("MIGRATE host 1 @ 0 1", "stream.guard.migrate"),
 ];
-pub const FOR_RULES: &[Probe] = &[(
-    "XREADGROUP GROUP g c STREAMS @ >",
-    "stream.guard.xreadgroup",
-)];
+const HARMLESS_TO_DELETIONS: usize = 4;
 
 /// How a user is given a stand-in.
 #[derive(Clone, Copy, Debug, Default)]
@@ -138,6 +154,17 @@ impl Unprotected {
         self.notes.borrow().clone()
     }
 
+    /// Whether some user could change or copy a group of `key` past the guard. Redis 6.2 cannot tell,
+    /// so there any restricted user could.
+    pub fn could_disturb(&self, host: &dyn Host, key: &[u8]) -> bool {
+        match host.checks_acls() {
+            true => !self
+                .gaps(host, key, &FOR_GUARD[HARMLESS_TO_DELETIONS..])
+                .is_empty(),
+            false => !self.restricted.borrow().is_empty(),
+        }
+    }
+
     /// The users who may run one of these native commands on `key`, and not its stand-in.
     pub fn gaps(&self, host: &dyn Host, key: &[u8], probes: &[Probe]) -> Vec<Gap> {
         let gap_of = |(user, grant): &(Bytes, Grant)| {
@@ -149,7 +176,8 @@ impl Unprotected {
                     && !has_stand_in(host, user, stand_in, key)
             };
             let lacking = probes.iter().filter(is_lacking);
-            let stand_ins: Vec<_> = lacking.map(|(_, stand_in)| stand_in.to_string()).collect();
+            let mut stand_ins: Vec<_> = lacking.map(|(_, stand_in)| stand_in.to_string()).collect();
+            stand_ins.dedup();
             (!stand_ins.is_empty()).then(|| Gap {
                 user: user.clone(),
                 stand_ins,

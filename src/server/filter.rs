@@ -8,8 +8,8 @@ use crate::base::panics::{catch_panic, fault};
 use crate::base::settings::{self, GuardMode};
 use crate::catalog::{Native, Words};
 use crate::delivery::READ_COMMAND;
-use crate::guard::unfinished::{Detour, Look};
-use crate::guard::{FilterContext, GuardedCommand, Rewrite, WaitingCommand, first_row};
+use crate::guard::unfinished::Look;
+use crate::guard::{FilterContext, GuardedCommand, Rewrite, first_row};
 use crate::lease::ReadSyntax;
 use crate::stored::Kind;
 use redis_module::raw::RedisModuleCommandFilterCtx;
@@ -155,7 +155,7 @@ fn inspect(
 /// For a command that may meet a slow deletion.
 #[inline(always)]
 fn detour(module: &Module, native: Option<Native>, command: &Filtered) -> Option<Rewrite> {
-    let mut runtime = module.runtime.try_borrow_mut().ok()?;
+    let runtime = module.runtime.try_borrow().ok()?;
     if native != Some(Native::Group) && runtime.jobs.native_deletions().next().is_none() {
         return None;
     }
@@ -164,15 +164,10 @@ fn detour(module: &Module, native: Option<Native>, command: &Filtered) -> Option
         Some(read) if native == Some(Native::Read) => read_filter::redirected(&words, &read),
         _ => [&[look.stand_in.as_bytes()], &words[1..]].concat(),
     };
-    match (module.guard).detour(&command.host(module), &runtime.jobs, &words, redirected)? {
-        Detour::StandIn(name) => Some(Rewrite::to(name)),
-        Detour::Repeat(db) => {
-            runtime
-                .waiting_commands
-                .add(WaitingCommand::new(db, &words, None));
-            None
-        }
-    }
+    let host = command.host(module);
+    (module.guard)
+        .detour(&host, &runtime.jobs, &words, redirected)
+        .map(Rewrite::to)
 }
 
 /// What the guard and the leases both need. True if a tick should follow the command.
@@ -183,8 +178,10 @@ fn follow(module: &Module, native: Native, command: &mut Filtered) -> bool {
     {
         module.guard.script_client.set(command.client_id());
     }
-    let users_may_change =
-        matches!(native, Native::Acl | Native::Module) && module.guard.users.observe(command);
+    let users_may_change = matches!(native, Native::Acl | Native::Module)
+        && module
+            .guard
+            .observe_users(&command.host(module), &command.words());
     if native == Native::Restore && Kind::of(command.word(1)) == Some(Kind::Policy) {
         module.ledgers.expect_a_policy();
         return true;

@@ -11,9 +11,14 @@ use crate::base::value::Bytes;
 use crate::host::access::{Need, Right};
 use crate::host::require_commands;
 use crate::stored::Fields;
-use crate::stream::{Group, GroupName, GroupSize, Id, Row, Walk};
+use crate::stream::{Group, GroupName, GroupSize, Id, Row, Stream, Walk};
 use crate::work::jobs::{Flow, JobKind, NativePart, Task, Turn};
 use crate::work::{Effect, Subject};
+use std::time::Duration;
+
+/// Only its time tells a delivery after a guarded command from one before it. The server gives that in
+/// milliseconds, as a difference between two clock readings, so the command lasts at least this long.
+const GAP_IN_TIME: Duration = Duration::from_millis(2);
 
 pub struct DeleteConsumer {
     target: GroupName,
@@ -23,8 +28,6 @@ pub struct DeleteConsumer {
     /// When a guarded `XGROUP DELCONSUMER` asked for this job. What the consumer reads later is a
     /// new consumer's, as it would be natively.
     native_since_ms: Option<u64>,
-    /// Whether an entry that is pending can be read as new.
-    is_rewound: bool,
     walk: Walk,
 }
 
@@ -46,7 +49,6 @@ impl DeleteConsumer {
             handover: new_owner.map(Handover::to),
             safeguards,
             native_since_ms: None,
-            is_rewound: false,
             walk: Walk::default(),
         }
     }
@@ -74,24 +76,16 @@ impl DeleteConsumer {
         })
     }
 
-    /// The time of the last delivery that goes. One in the command's own millisecond can be from after
-    /// it only if the group has been rewound, and is then kept.
-    fn last_doomed_ms(&self, turn: &Turn) -> u64 {
-        let is_rewound = self.is_rewound || turn.changes.repositionings > 0;
-        (self.native_since_ms).map_or(turn.origin.started_ms, |since_ms| {
-            since_ms.saturating_sub(is_rewound.into())
-        })
-    }
-
-    /// False among too many consumers to list.
-    fn was_seen_after(&self, group: Group, since_ms: u64) -> Result<bool> {
+    /// Whether the consumer has been seen since a guarded command. `None` among too many consumers to list.
+    fn has_returned(&self, group: Group) -> Result<Option<bool>> {
         let now_ms = group.stream.host.now_ms();
         let size = group.full_size()?.ok_or_else(|| group.missing())?;
-        let found = match size.has_at_most(settings::MAX_CONSUMERS.get()) {
-            true => group.consumer(&self.consumer)?,
-            false => None,
-        };
-        Ok(found.is_some_and(|found| now_ms.saturating_sub(found.idle_ms) > since_ms))
+        if !size.has_at_most(settings::MAX_CONSUMERS.get()) {
+            return Ok(None);
+        }
+        let seen_ms =
+            (group.consumer(&self.consumer)?).map(|found| now_ms.saturating_sub(found.idle_ms));
+        Ok(Some(seen_ms > self.native_since_ms))
     }
 
     /// Whether the consumer exists, setting the job's total where that can be known.
@@ -197,10 +191,8 @@ impl Task for DeleteConsumer {
 
     fn match_native_command(&mut self, turn: &mut Turn) -> Result<()> {
         let group = self.target.on(turn.host);
-        let (info, since_ms) = (group.find().ok().flatten(), turn.host.now_ms());
+        let (since_ms, began) = (turn.host.now_ms(), turn.host.now());
         let pending = group.pending_range(group.require_size()?)?;
-        self.is_rewound =
-            (info.zip(pending.as_ref())).is_some_and(|(info, ids)| info.position < *ids.end());
         // A job that was running already has counted too few.
         if turn.origin.started_ms < since_ms && turn.counts.total.is_some() {
             let held = group
@@ -210,6 +202,9 @@ impl Task for DeleteConsumer {
         }
         self.walk = Walk::new(pending, Some(&self.consumer));
         self.native_since_ms = Some(since_ms);
+        while turn.host.clock().since(began) < GAP_IN_TIME {
+            std::hint::spin_loop();
+        }
         Ok(())
     }
 
@@ -222,6 +217,10 @@ impl Task for DeleteConsumer {
     }
 
     fn finish_at_once(&mut self, turn: &mut Turn, key: &[u8]) -> Result<()> {
+        let group = Stream::new(turn.host, key).group(&self.target.group);
+        if self.has_returned(group)? == Some(false) {
+            return group.manage("DELCONSUMER", &[&self.consumer]).map(drop);
+        }
         let home = std::mem::replace(&mut self.target.key, key.to_vec());
         let mut flow = Ok(Flow::More);
         while flow == Ok(Flow::More) {
@@ -237,7 +236,8 @@ impl Task for DeleteConsumer {
 
         // The clock is read before the idle times are, or an entry from just before the command would
         // seem to be from after it.
-        let (now_ms, last_ms) = (turn.host.now_ms(), self.last_doomed_ms(turn));
+        let now_ms = turn.host.now_ms();
+        let last_ms = self.native_since_ms.unwrap_or(turn.origin.started_ms);
         let held_before = |row: &Row| row.delivered_ms(now_ms) <= Some(last_ms);
         self.walk
             .page(group, turn.deadline, |page| match &mut self.handover {
@@ -253,7 +253,7 @@ impl Task for DeleteConsumer {
                 shown(&self.consumer)
             ),
             (true, Some(_)) => {}
-            (false, Some(since_ms)) if self.was_seen_after(group, since_ms)? => {}
+            (false, Some(_)) if self.has_returned(group)? == Some(true) => {}
             (false, _) => drop(group.manage("DELCONSUMER", &[&self.consumer])?),
         }
         Ok(Flow::Done)

@@ -17,6 +17,9 @@ pub enum Effect {
     Bookkeeping,
     /// What a client's own read would write. It does not wait for a slow replica either.
     Deliver,
+    /// The rest of a native deletion, which the server has accepted as a whole. Clients may be waiting
+    /// for it, so it goes on while the server refuses new writes.
+    Finish,
     Remove,
     Add,
 }
@@ -57,7 +60,7 @@ impl Gate {
             _ if status.paused => return Some("client-pause"),
             Effect::Bookkeeping => return None,
             Effect::Add if !memory::has_room_in_background(host) => return Some("memory"),
-            Effect::Deliver | Effect::Remove | Effect::Add => {}
+            Effect::Deliver | Effect::Finish | Effect::Remove | Effect::Add => {}
         }
         let health = cached(host.now(), &mut self.health, HEALTH_KEPT, || {
             Health::read(host)
@@ -65,7 +68,8 @@ impl Gate {
         if effect == Effect::Deliver {
             return health.refusal;
         }
-        health.refusal.or(health.listeners_hold).or_else(|| {
+        let refusal = health.refusal.filter(|_| effect != Effect::Finish);
+        refusal.or(health.listeners_hold).or_else(|| {
             let limit = health.lag_limit?;
             cached(host.now(), &mut self.lag, LAG_KEPT, || {
                 replicas::hold(host, limit)

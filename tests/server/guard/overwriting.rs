@@ -264,12 +264,14 @@ fn refuse_and_warn_act_only_on_a_command_that_would_overwrite() {
 fn no_stand_in_serves_a_user_who_lacks_the_native_command_or_the_key() {
     let (server, mut admin) = settled(guard("protect"));
     plant(&mut admin, "s");
+    let migrate = format!("MIGRATE 127.0.0.1 {} s 0 1", server.port());
     let others = [
         "DEL s",
         "UNLINK s",
         DESTROY,
         IDLE_SCAN,
         "DUMP s",
+        &migrate,
         "FLUSHDB",
         "FLUSHALL",
         "XINFO STREAM s FULL",

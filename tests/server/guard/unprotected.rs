@@ -36,6 +36,17 @@ fn every_command_runs_natively_by_every_route() {
 }
 
 #[test]
+fn another_clients_open_transaction_delays_no_change_of_rights() {
+    let (server, mut admin) = warning_early();
+    plant(&mut admin, "s");
+    let mut idle = server.client();
+    idle.run("MULTI");
+    admin.run("ACL SETUSER app on ~* +@all");
+    let_ticks_pass(&mut admin);
+    assert_frees_lazily(&mut admin, 1, |admin| assert_eq!(admin.run("DEL s"), 1));
+}
+
+#[test]
 fn del_runs_as_unlink_where_that_is_allowed() {
     let (server, mut admin) = warning_early();
     let mut user = login(&server, "app", "~* +del +unlink");

@@ -47,35 +47,90 @@ fn behind_a_paused_deletion_of_the_consumer_it_counts_what_was_left() {
 
 #[test]
 fn a_create_that_meets_a_destroy_ends_with_the_group_existing() {
-    for (rules, route) in Route::ALL
-        .map(|route| ("~* +@all", route))
-        .into_iter()
-        .chain([("~* +xgroup", Route::Direct)])
-    {
+    for route in Route::ALL {
         let (server, mut client) = slow_guard();
-        let mut creator = login(&server, "app", rules);
-        let_ticks_pass(&mut client);
         let (mut caller, _) = blocked_on(&server, DESTROY);
-        let reply = route.ask(&mut creator, "XGROUP CREATE s g $");
-        assert!(
-            reply == "OK" || !rules.contains("+@all"),
-            "{route:?}: {reply:?}"
-        );
-        let_ticks_pass(&mut client);
-        client.run("XADD s 99999-1 n 1");
+        route.run(&mut server.client(), "XGROUP CREATE s g $");
         assert_eq!(caller.read(), 1);
-        if reply == "OK" || client.has_acl_checks() {
-            eventually("the group exists", || {
-                client.group_names("s") == ["audit", "g"]
-            });
-            assert_eq!(
-                client.run("XREADGROUP GROUP g c STREAMS s >")[0][1]
-                    .items()
-                    .len(),
-                1
-            );
-        }
+        assert_eq!(client.group_names("s"), ["audit", "g"]);
+        assert_eq!(client.pending("s", "g"), 0);
     }
+}
+
+#[test]
+fn so_does_one_that_comes_before_the_scan_after_a_restart() {
+    let (mut server, mut client) = slow_guard();
+    client.run("DEBUG POPULATE 200000");
+    let _caller = blocked_on(&server, DESTROY);
+    client.run("SAVE");
+    server.restart();
+    let mut client = server.client();
+    client.run("XGROUP CREATE s g $");
+    assert_eq!(client.state_keys("job"), [""; 0]);
+    assert_eq!(client.pending("s", "g"), 0);
+}
+
+#[test]
+fn it_is_native_while_some_user_could_act_on_half_a_group() {
+    let (server, mut client) = slow_guard();
+    login(&server, "worker", "~s +xautoclaim");
+    let_ticks_pass(&mut client);
+    assert_eq!(ask_anew(&server, DELCONSUMER), SIZE / 2);
+    assert_eq!(ask_anew(&server, DESTROY), 1);
+    assert_eq!(interventions(&mut client), [0, 0, 2]);
+    assert_mentions(&server.log(), &["some user lacks"]);
+}
+
+#[test]
+fn what_a_rewound_consumer_read_just_before_its_deletion_goes() {
+    let (server, mut client) = slow_guard_with_payloads();
+    client.run("XGROUP SETID s g 0");
+    let read = "XREADGROUP GROUP g alice COUNT 4 STREAMS s >";
+    assert_eq!(
+        server.client().pipeline([read, DELCONSUMER])[1],
+        SIZE / 2 + 2
+    );
+    assert_eq!(client.run("XINFO CONSUMERS s g").items().len(), 1);
+}
+
+#[test]
+fn a_stream_migrates_without_what_is_being_deleted() {
+    for (command, groups, pending) in [(DESTROY, 1, None), (DELCONSUMER, 2, Some(SIZE / 2))] {
+        let ((server, mut client), target) =
+            (slow_guard(), Server::builder().without_module().start());
+        let (mut caller, _) = blocked_on(&server, command);
+        call!(
+            client,
+            "MIGRATE",
+            "127.0.0.1",
+            target.port(),
+            "",
+            0,
+            5000,
+            "KEYS",
+            "s"
+        );
+        assert_eq!(caller.read(), pending.unwrap_or(1));
+        let mut arrived = target.client();
+        assert_eq!(arrived.group_names("s").len(), groups);
+        assert_eq!(pending.map(|_| arrived.pending("s", "g")), pending);
+    }
+}
+
+#[test]
+fn it_goes_on_while_the_server_refuses_new_writes() {
+    let (server, mut client) = slow_guard();
+    let (mut caller, _) = blocked_on(&server, DELCONSUMER);
+    client.run("CONFIG SET min-replicas-to-write 1");
+    assert_eq!(caller.read(), SIZE / 2);
+}
+
+#[test]
+fn a_transaction_does_not_see_it_under_a_new_name() {
+    let (server, mut client) = slow_guard();
+    let _caller = blocked_on(&server, DESTROY);
+    let replies = client.atomically(["RENAME s t", "XPENDING t g"]);
+    assert_mentions(replies[1].error().expect("an error"), &["NOGROUP"]);
 }
 
 #[test]

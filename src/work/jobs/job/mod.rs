@@ -216,7 +216,12 @@ impl Job {
         {
             return;
         }
-        if let Some(hold) = gate.hold(host, self.effect(self.task.effect())) {
+        let effect = if self.must_finish() {
+            Effect::Finish
+        } else {
+            self.task.effect()
+        };
+        if let Some(hold) = gate.hold(host, self.effect(effect)) {
             return self.wait(host, hold, RETRY);
         }
         if self.record.state == State::Queued {

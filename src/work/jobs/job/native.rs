@@ -11,6 +11,7 @@ use crate::work::{Place, Watch};
 
 pub struct NativeDeletion<'a> {
     pub job: &'a str,
+    pub state_key: &'a [u8],
     pub place: Place,
     pub part: NativePart<'a>,
 }
@@ -43,6 +44,7 @@ impl Job {
         let part = self.task.native_part()?;
         (self.must_finish() && self.has_target()).then(|| NativeDeletion {
             job: &self.record.origin.id,
+            state_key: &self.state_key,
             place: self.place(),
             part,
         })
