@@ -12,6 +12,7 @@ mod inflow;
 mod measuring;
 mod name_filter;
 mod native;
+mod observing;
 mod records;
 mod scope;
 mod size;
@@ -24,7 +25,7 @@ pub use scope::{Scope, Weight};
 pub use size::{NameHash, least_recorded};
 
 use crate::base::clock::Clock;
-use crate::base::settings::{GUARD_THRESHOLD, MAX_CONSUMERS};
+use crate::base::settings::MAX_CONSUMERS;
 use crate::base::value::Bytes;
 use crate::host::{Db, Shape};
 use crate::stream::QUICKLY_LISTED_CONSUMERS;
@@ -279,129 +280,6 @@ impl Sizes {
         if records.mark_urgent(name, self.clock) {
             self.has_urgent.set(true);
         }
-    }
-
-    /// Counts a command that the module is about to run itself. The filter does not see those.
-    pub fn observe_own(&self, name: &[u8], args: &[&[u8]]) {
-        if let Some(native) = Native::of(name).filter(|_| self.is_tracking.get()) {
-            self.observe(native, &(name, args));
-        }
-    }
-
-    #[inline]
-    pub fn observe(&self, native: Native, words: &impl Words) {
-        match native {
-            Native::BeginTransaction => self.transactions.borrow_mut().begin(),
-            Native::EndTransaction => self.end_transaction(),
-            Native::Watch => (1..words.count()).for_each(|key| self.note_watch(words.word(key))),
-            _ => native.changes(words, |key, change| self.note(key, change)),
-        }
-    }
-
-    /// [`Sizes::observe`] for the commonest stream command.
-    #[inline(always)]
-    pub fn observe_add(&self, words: &impl Words) {
-        self.note(
-            words.word(1),
-            Change::Added {
-                bytes: native::added_bytes(words),
-            },
-        );
-    }
-
-    fn note_watch(&self, key: &[u8]) {
-        if let Some(record) = self.records.borrow_mut().get_mut(NameHash::of(key)) {
-            record.was_watched = true;
-        }
-    }
-
-    fn end_transaction(&self) {
-        if !self.transactions.borrow_mut().end() {
-            let mut records = self.records.borrow_mut();
-            for name in self.presumed_settled.take() {
-                if let Some(record) = records.get_mut(name) {
-                    record.is_unknown = true;
-                }
-                self.mark_urgent(&mut records, name);
-            }
-        }
-        if !self.may_have_open_transaction() {
-            self.settle();
-        }
-    }
-
-    fn settle(&self) {
-        for name in self.unsettled.borrow_mut().drain(..) {
-            self.mark_urgent(&mut self.records.borrow_mut(), name);
-        }
-    }
-
-    #[inline(always)]
-    fn note(&self, key: &[u8], change: Change) {
-        let name = NameHash::of(key);
-        match change {
-            Change::GroupCreated | Change::Restored { .. } | Change::ArrivedFrom { .. } => {
-                self.note_arrival(key, change)
-            }
-            _ if self.name_filter.may_contain(name) && self.note_traffic(name, change) => {}
-            Change::Added { bytes } if self.inflow.add(name, bytes) => {
-                self.note_arrival(key, change)
-            }
-            _ => {}
-        }
-    }
-
-    /// False if the name has no record.
-    #[inline(always)]
-    fn note_traffic(&self, name: NameHash, change: Change) -> bool {
-        let mut records = self.records.borrow_mut();
-        let Some(record) = records.get_mut(name) else {
-            return false;
-        };
-        record.commands = record.commands.wrapping_add(1);
-        record.period = self.transactions.borrow().period;
-        record.estimate.apply(change);
-        let is_outdated = match change {
-            Change::Left | Change::GroupShrank | Change::Repositioned { .. } => true,
-            _ => record.estimate.turnover >= record.turnover_limit.max(GUARD_THRESHOLD.get() / 2),
-        };
-        if is_outdated {
-            self.mark_urgent(&mut records, name);
-        }
-        true
-    }
-
-    #[cold]
-    fn note_arrival(&self, key: &[u8], change: Change) {
-        let name = NameHash::of(key);
-        let mut records = self.records.borrow_mut();
-        let mut arrival = None;
-        if let Change::ArrivedFrom { key: source } = change {
-            match records.get(NameHash::of(source)) {
-                Some(record) if source != key => arrival = Some(record.estimate.arrival()),
-                None if self.has_every_name.get() => return self.mark_urgent(&mut records, name),
-                _ => {}
-            }
-        }
-        let is_new = records.get(name).is_none();
-        if !self.enter(&mut records, key, false) {
-            drop(records);
-            self.wants_scan.set(true);
-            return self.has_every_name.set(false);
-        }
-        if let Some(record) = records.get_mut(name) {
-            if is_new && self.has_every_name.get() {
-                record.scan = self.scan.get();
-            }
-            // A new group holds nothing, wherever it is.
-            record.is_unknown |= change != Change::GroupCreated;
-            arrival
-                .into_iter()
-                .for_each(|arrival| record.estimate.expect_arrival(arrival));
-        }
-        self.mark_urgent(&mut records, name);
-        drop(records);
-        self.note_traffic(name, change);
     }
 
     /// Makes sure that `key` has a record. False if there is no room for one.

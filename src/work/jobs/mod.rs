@@ -6,6 +6,7 @@ pub mod fake;
 mod job;
 mod record;
 mod registry;
+mod room;
 mod stored_form;
 mod task;
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Every job of this server: starting, finding, controlling and taking turns.
 
 use super::job::{Job, NativeDeletion};
+use super::room::require_room;
 use super::waiting::{Waiting, WaitingClient};
 use super::{Counts, JobKind, Origin, Record, StoredJob, Task, state_key};
 use crate::base::error::{Code, Error, Result, refuse};
@@ -148,7 +149,7 @@ impl Jobs {
                 affected_before,
             }));
         }
-        self.require_room(host, &*task, dry_run)?;
+        require_room(&self.active, host, &*task, dry_run)?;
 
         let origin = Origin::new(host, caller, dry_run);
         let mut record = Record::new(origin, db, &*task, Counts::default());
@@ -187,35 +188,6 @@ impl Jobs {
             }
         }
         self.retire_ended(host);
-    }
-
-    fn require_room(&self, host: &dyn Host, task: &dyn Task, dry_run: bool) -> Result<()> {
-        let limit = settings::MAX_JOBS.get();
-        if self.active.len() as u64 >= limit {
-            refuse!(
-                "{limit} jobs are under way, which is the max-jobs setting; see STREAM.JOB LIST \
-                 and try again when one has ended"
-            );
-        }
-        let Some(lock) = task.lock().filter(|_| !dry_run) else {
-            return Ok(());
-        };
-        let rival = self.active.iter().find(|job| {
-            job.db() == host.db()
-                && !job.record.origin.dry_run
-                && job
-                    .task
-                    .lock()
-                    .is_some_and(|other| lock.clashes_with(&other))
-        });
-        match rival {
-            Some(job) => refuse!(
-                "job {} is working on the same entries, and both together could handle one \
-                 twice; wait for it or cancel it",
-                job.record.origin.id
-            ),
-            None => Ok(()),
-        }
     }
 
     /// Takes up the job stored at `key` in the selected database, unless it is known already.
