@@ -62,7 +62,13 @@ impl DeleteConsumer {
             Safeguards::default(),
         );
         task.walk = Walk::new(fields.range("remaining")?, Some(consumer));
-        task.native_since_ms = fields.optional_number("native-since-ms")?;
+        // Release 0.2 stored only that a guarded command had asked for the job.
+        task.native_since_ms = match fields.optional_number("native-since-ms")? {
+            None if fields.optional("takes-everything").is_some() => {
+                Some(fields.number("started-ms")?)
+            }
+            since_ms => since_ms,
+        };
         Ok(task)
     }
 

@@ -186,3 +186,20 @@ fn a_deletion_follows_its_stream_and_spares_a_later_one_of_that_name() {
         assert_eq!(client.group_names("s"), [groups]);
     }
 }
+
+#[test]
+fn a_guarded_deletion_that_release_0_2_stored_ends_as_a_native_one() {
+    let (_server, mut client) = slow_guard_with_payloads();
+    let job = client.start_paused("STREAM.SAFEDEL s GROUP g CONSUMER alice");
+    let stored = client.state_keys("job");
+    call!(client, "HSET", stored[0], "takes-everything", 1);
+    client.run("DEBUG RELOAD");
+    client.await_field(&job, "state", "paused");
+    let_the_clock_move();
+    read_on(&mut client);
+    assert_eq!(client.finish(&job)["state"], "done");
+    assert_eq!(
+        numbers(&client.run("XPENDING s g - + 10 alice")),
+        [SIZE + 1]
+    );
+}
