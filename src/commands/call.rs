@@ -172,15 +172,7 @@ impl<'a> Call<'a> {
     /// the key, and perhaps the group, that the answer must be about throughout.
     pub fn run_query(
         &mut self,
-        query: impl Query + 'static,
-        target: Option<Subject>,
-    ) -> Result<Answer> {
-        self.run_boxed_query(Box::new(query), target)
-    }
-
-    pub fn run_boxed_query(
-        &mut self,
-        mut query: Box<dyn Query>,
+        mut query: impl Query + 'static,
         target: Option<Subject>,
     ) -> Result<Answer> {
         let (db, can_wait) = (self.host.db(), self.can_wait_for_query());
@@ -198,7 +190,7 @@ impl<'a> Call<'a> {
         let watch = target.map(|target| self.runtime.watchlist.watch(self.host, target));
         self.runtime
             .queries
-            .add(query, db, self.caller.wait()?, watch);
+            .add(Box::new(query), db, self.caller.wait()?, watch);
         Ok(Answer::Later)
     }
 }

@@ -84,10 +84,10 @@ impl Guard {
 
     /// For an `ACL` or a `MODULE` command. True if the users need reading again.
     pub fn observe_users(&self, filtering: &dyn FilterContext, words: &[&[u8]]) -> bool {
-        let is = |place: usize, word: &str| {
+        let is = |place: usize, keyword| {
             words
                 .get(place)
-                .is_some_and(|it| it.eq_ignore_ascii_case(word.as_bytes()))
+                .is_some_and(|word| table::is(word, keyword))
         };
         let is_change = ["SETUSER", "DELUSER", "LOAD", "LOADEX"]
             .iter()

@@ -133,12 +133,10 @@ impl<'a> Suspect<'a> {
 
     /// Whether the server would run the command at all, as far as its name, its number of words and
     /// its slots go. Its errors for those name the command. `keys` are some of its keys.
-    pub fn is_well_formed<'k>(&self, keys: impl Iterator<Item = &'k [u8]>) -> bool {
+    pub fn is_well_formed(&self, keys: impl Iterator<Item = &'a [u8]>) -> bool {
         self.filtering.key_places(self.words).is_some_and(|places| {
-            let told = places.into_iter().map(|place| slot::of(self.words[place]));
-            let mut slots = told.chain(keys.map(slot::of));
-            !self.filtering.status().cluster
-                || (slots.next()).is_none_or(|first| slots.all(|slot| slot == first))
+            let told = places.into_iter().map(|place| self.words[place]);
+            !self.filtering.status().cluster || slot::is_shared_by(told.chain(keys))
         })
     }
 

@@ -9,7 +9,7 @@ use super::Guard;
 use super::request::Arguments;
 use super::rights::{FilterContext, Redirection};
 use super::suspect::Suspect;
-use super::table::migrated;
+use super::table::{is, migrated};
 use crate::base::error::Result;
 use crate::base::resp::Node;
 use crate::base::settings::GUARD_THRESHOLD;
@@ -73,7 +73,6 @@ impl<'a> Look<'a> {
     pub fn parse(words: &'a [&'a [u8]]) -> Option<Self> {
         use Sight::*;
         let (name, args) = words.split_first()?;
-        let is = |word: &[u8], keyword: &str| word.eq_ignore_ascii_case(keyword.as_bytes());
         let verb_is = |verb| args.first().is_some_and(|word| is(word, verb));
         let look = |native, stand_in, is_write, key: usize, has_group: bool, sight| {
             (key + usize::from(has_group) < args.len()).then(|| Self {

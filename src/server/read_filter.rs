@@ -73,9 +73,8 @@ fn may_redirect(module: &Module, command: &Filtered, read: &ReadSyntax) -> bool 
         && faults::is_present(ServerFault::ScriptsRefuseBlock)
         && host.is_in_script();
     // The server has its own error for that, which it can give only if it sees every key.
-    let slot_at = |place| slot::of(command.word(place));
-    let is_cross_slot = status.cluster
-        && (read.keys.clone().skip(1)).any(|place| slot_at(place) != slot_at(read.keys.start));
+    let keys = read.keys.clone().map(|place| command.word(place));
+    let is_cross_slot = status.cluster && keys.len() > 1 && !slot::is_shared_by(keys);
     if status.replica || status.loading || is_refused || is_cross_slot {
         return false;
     }

@@ -117,6 +117,11 @@ pub fn redirection(host: &dyn Host, key: &[u8]) -> Option<Error> {
     Some(Code::Ask.with(format!("{} {endpoint}:{port}", of(key))))
 }
 
+pub fn is_shared_by<'k>(keys: impl Iterator<Item = &'k [u8]>) -> bool {
+    let mut slots = keys.map(of);
+    (slots.next()).is_none_or(|first| slots.all(|slot| slot == first))
+}
+
 /// In a cluster, refuses two keys of different slots before any call names them together.
 pub fn require_same(host: &dyn Host, key: &[u8], other: &[u8]) -> Result<()> {
     if of(key) != of(other) && host.status().cluster {

@@ -3,7 +3,7 @@
 mod key_syntax;
 mod stream_syntax;
 
-pub use key_syntax::{migrate as migrated, sorts_by_pattern};
+pub use key_syntax::{is, migrate as migrated, sorts_by_pattern};
 pub use stream_syntax::PendingArgs;
 
 use super::freeing;
