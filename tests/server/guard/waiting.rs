@@ -194,7 +194,7 @@ fn a_guarded_deletion_that_release_0_2_stored_ends_as_a_native_one() {
     let stored = client.state_keys("job");
     call!(client, "HSET", stored[0], "takes-everything", 1);
     client.run("DEBUG RELOAD");
-    client.await_field(&job, "state", "paused");
+    eventually("it is picked up", || client.stat("jobs_paused") == 1);
     let_the_clock_move();
     read_on(&mut client);
     assert_eq!(client.finish(&job)["state"], "done");
