@@ -58,6 +58,7 @@ counters! {
     ORPHANS_DROPPED "orphans_dropped",
     READS_NOT_SERVED "reads_not_served",
     LIKELY_MISTAKES "likely_mistakes",
+    LOST_UNREAD "lost_unread",
 }
 
 pub fn totals() -> impl Iterator<Item = (&'static str, u64)> {

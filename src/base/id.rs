@@ -17,6 +17,9 @@ impl Id {
     pub const MIN: Id = Id::new(0, 0);
     pub const MAX: Id = Id::new(u64::MAX, u64::MAX);
 
+    /// September 2001, long before there were streams. An earlier ID did not come from a clock.
+    pub const FIRST_FROM_A_CLOCK: Id = Id::new(1_000_000_000_000, 0);
+
     pub const fn new(ms: u64, seq: u64) -> Self {
         Self { ms, seq }
     }

@@ -93,6 +93,8 @@ pub struct Discovery {
     counts: Option<String>,
     slots: Option<String>,
     has_new_slots: bool,
+    /// The same number on every primary of one cluster, and 0 elsewhere.
+    pub cluster_id: u64,
     unreadable: BTreeSet<Place>,
 }
 
@@ -110,6 +112,7 @@ impl Discovery {
             counts: None,
             slots: None,
             has_new_slots: false,
+            cluster_id: 0,
             unreadable: BTreeSet::new(),
         }
     }
@@ -119,6 +122,7 @@ impl Discovery {
             unreadable: std::mem::take(&mut self.unreadable),
             slots: self.slots.take(),
             has_new_slots: self.has_new_slots,
+            cluster_id: self.cluster_id,
             ..Self::new(now)
         };
     }
@@ -152,7 +156,21 @@ impl Discovery {
     /// Restarts the scan if this node's slots have changed, and answers whether they have. The scan
     /// under way may already have passed the place of the keys that arrived.
     pub fn follow_slots(&mut self, host: &dyn Host) -> bool {
-        let slots = host.status().cluster.then(|| own_slots(host)).flatten();
+        let nodes = host
+            .status()
+            .cluster
+            .then(|| cluster_text(host, b"NODES"))
+            .flatten();
+        let slots = nodes.as_deref().and_then(|nodes| own_slots(host, nodes));
+        // Each line starts with a node's random ID, in hexadecimal.
+        let ids = nodes
+            .iter()
+            .flat_map(|nodes| nodes.lines())
+            .filter(|line| !line.contains("handshake"));
+        let lowest = ids
+            .filter_map(|line| u64::from_str_radix(line.get(..8)?, 16).ok())
+            .min();
+        self.cluster_id = lowest.filter(|_| !host.status().replica).unwrap_or(0);
         let has_changed = slots.is_some() && slots != self.slots;
         if has_changed {
             (self.slots, self.complete, self.has_every_stored_key) = (slots, false, false);
@@ -275,16 +293,15 @@ impl Discovery {
     }
 }
 
+fn cluster_text(host: &dyn Host, subcommand: &[u8]) -> Option<String> {
+    let reply = host.read(c"CLUSTER", &[subcommand]).ok()?;
+    Some(String::from_utf8_lossy(reply.reader().bytes().ok()?).into_owned())
+}
+
 /// This node's slots and the state of the cluster: what decides which keys it can work on.
-fn own_slots(host: &dyn Host) -> Option<String> {
-    let line = |subcommand: &[u8], mark: &str| {
-        let reply = host.read(c"CLUSTER", &[subcommand]).ok()?;
-        let text = String::from_utf8_lossy(reply.reader().bytes().ok()?);
-        text.lines()
-            .find(|line| line.contains(mark))
-            .map(str::to_owned)
-    };
-    let myself = line(b"NODES", "myself")?;
+fn own_slots(host: &dyn Host, nodes: &str) -> Option<String> {
+    let myself = nodes.lines().find(|line| line.contains("myself"))?;
+    let info = cluster_text(host, b"INFO")?;
     let slots: Vec<_> = myself
         .split(' ')
         .skip(8)
@@ -292,7 +309,7 @@ fn own_slots(host: &dyn Host) -> Option<String> {
         .collect();
     Some(format!(
         "{} {}",
-        line(b"INFO", "cluster_state:")?,
+        info.lines().find(|line| line.contains("cluster_state:"))?,
         slots.join(" ")
     ))
 }

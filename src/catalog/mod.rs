@@ -8,6 +8,7 @@ mod directory;
 mod discovery;
 mod key_scan;
 mod paging;
+mod read_times;
 mod sizes;
 mod summary;
 
@@ -15,6 +16,7 @@ pub use dead_lettered::{DeadLettered, LATELY_MS};
 pub use directory::{Directory, PolicyId};
 pub use key_scan::KeyScan;
 pub use paging::{Cursor, Listed, Page};
+pub use read_times::ReadTimes;
 pub use sizes::{Change, NameHash, Native, Scope, Sizes, Weight, Words};
 pub use summary::{Fingerprint, Summary, Totals};
 
@@ -57,9 +59,10 @@ pub trait Listener {
 }
 
 pub struct Catalog {
-    /// These two are shared with code that runs inside the module's own calls, such as the filter.
+    /// These three are shared with code that runs inside the module's own calls, such as the filter.
     pub sizes: Rc<Sizes>,
     pub directory: Rc<Directory>,
+    pub read_times: Rc<ReadTimes>,
     discovery: Discovery,
     measuring: Measuring,
     lists_streams: bool,
@@ -74,6 +77,7 @@ impl Catalog {
             measuring: Measuring::new(sizes.clone()),
             sizes,
             directory: Rc::default(),
+            read_times: Rc::new(ReadTimes::new(host)),
             discovery: Discovery::new(host.now()),
             lists_streams: true,
             threshold: GUARD_THRESHOLD.get(),
@@ -88,6 +92,10 @@ impl Catalog {
     /// Whether every stored key has been read, and none is waiting for its slot or for the cluster.
     pub fn has_every_stored_key(&self) -> bool {
         self.discovery.has_every_stored_key()
+    }
+
+    pub fn cluster_id(&self) -> u64 {
+        self.discovery.cluster_id
     }
 
     pub fn unreadable_keys(&self) -> u64 {
@@ -114,11 +122,13 @@ impl Catalog {
             Event::LoadingStarted => {}
             Event::Demoted => self.directory.remove_policies(None),
             Event::Loaded => {
+                self.read_times.note_takeover(host);
                 self.directory.remove_policies(None);
                 self.sizes.distrust_until_scanned();
                 self.discovery.start_over(host.now());
             }
             Event::Promoted => {
+                self.read_times.note_takeover(host);
                 self.sizes.remeasure_large_streams();
                 self.directory.remove_policies(None);
                 self.discovery.start_over(host.now());
@@ -151,6 +161,7 @@ impl Catalog {
             self.discovery.scan_again(host.now());
         }
         self.measuring.on_cron(host);
+        self.read_times.prune(&self.sizes);
     }
 
     pub fn look_for_stored_keys(&mut self, host: &dyn Host) {
@@ -184,6 +195,7 @@ impl Catalog {
     pub fn scan(&mut self, host: &dyn Host, deadline: Deadline, listener: &mut dyn Listener) {
         let is_primary = !host.status().replica;
         if self.discovery.take_has_new_slots() {
+            self.read_times.note_takeover(host);
             listener.slots_have_changed(host);
         }
         let mut look_at = |key: &[u8]| -> Result<()> {

@@ -5,10 +5,10 @@ use crate::base::args::Args;
 use crate::base::error::{Result, refuse};
 use crate::base::pace::Deadline;
 use crate::base::settings;
-use crate::base::value::Value;
+use crate::base::value::{Bytes, Value};
 use crate::catalog::{Cursor, KeyScan, Listed, Page};
 use crate::host::access::{self, Visibility};
-use crate::host::{Answer, Caller, Host, require_commands};
+use crate::host::{Answer, Caller, Host, User, require_commands};
 use crate::runtime::{JOB_KINDS, Runtime};
 use crate::stored;
 use crate::stream::{Group, Stream};
@@ -38,6 +38,16 @@ impl<'a> Call<'a> {
 
     pub fn require(&self, needs: &[access::Need]) -> Result<()> {
         access::require(self.host, &self.caller.user(), needs)
+    }
+
+    /// The caller's own name, if it may not learn those of other users.
+    pub fn only_visible_user(&self) -> Option<Bytes> {
+        match self.caller.user() {
+            User::Named(name) if self.host.checks_acls() => {
+                Some(name).filter(|name| !self.host.user_may_run(name, &[b"ACL", b"USERS"]))
+            }
+            _ => None,
+        }
     }
 
     pub fn require_can_wait(&mut self) -> Result<()> {

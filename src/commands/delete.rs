@@ -56,6 +56,7 @@ fn safedel(call: &mut Call) -> Result<Answer> {
     let safeguards = Safeguards {
         if_idle_ms: args.optional_number("IFIDLE", ANY)?,
         force: args.has("FORCE"),
+        read_times: Some(call.runtime.catalog.read_times.clone()),
     };
     let group = args
         .optional("GROUP")

@@ -48,7 +48,7 @@ fn read(call: &mut Call) -> Result<Answer> {
         return Ok(answer);
     }
     let (read, ledgers) = (
-        Read::native(&syntax, args, call.caller.can_wait()),
+        Read::native(&syntax, args, call.caller),
         &call.runtime.ledgers,
     );
     if !ledgers.knows_every_policy() || ledgers.templates.edition() > 0 {
@@ -65,7 +65,7 @@ fn read(call: &mut Call) -> Result<Answer> {
 }
 
 /// It also finds a policy that the scan after a start has not reached yet, and one from a template.
-fn terms_of(call: &Call, group: Group) -> Option<(Rc<Ledger>, Rc<Terms>)> {
+pub(super) fn terms_of(call: &Call, group: Group) -> Option<(Rc<Ledger>, Rc<Terms>)> {
     let ledgers = &call.runtime.ledgers;
     let known = || {
         ledgers
@@ -131,7 +131,19 @@ fn receive(call: &mut Call) -> Result<Answer> {
     };
     call.require(&[Right::ReadAsGroup.on(group.stream.key)])?;
     require_retry_rule(call, group)?;
-    let read = Read::receive(call.args.all("key"), group.name, consumer, options);
+    (call.runtime.catalog.read_times).note(
+        group.stream.key,
+        group.name,
+        consumer,
+        options.block_ms,
+    );
+    let read = Read::receive(
+        call.args.all("key"),
+        group.name,
+        consumer,
+        call.caller.connection(),
+        options,
+    );
     serve_or_block(
         call.host,
         call.caller,

@@ -1,18 +1,18 @@
 //! What a stand-in does. It first checks the caller's right to the native command, because the
 //! server has checked only the right to the stand-in. Whatever it cannot make quick runs natively.
 
-use super::Call;
 use super::stand_ins::native_name;
+use super::{Call, ruled};
 use crate::base::error::{Code, Result, refuse};
 use crate::base::pace::Deadline;
 use crate::base::settings::{self, GuardMode};
 use crate::base::text::shown;
-use crate::base::value::Value;
+use crate::base::value::{Bytes, Value};
 use crate::guard::freeing::{self, UntilFreed};
 use crate::guard::unfinished::{Look, MISSING_GROUP, Meeting};
 use crate::guard::{
-    Action, Hazard, Progress, Remedy, Request, Search, Target, WaitingCommand, flush,
-    pad_if_expiring, sorts_by_pattern,
+    Action, Hazard, Progress, Remedy, Request, Search, Target, WaitingCommand, flush, migration,
+    pad_if_expiring, reserved, sorts_by_pattern,
 };
 use crate::host::{Answer, Level, Passing, User, access, require_commands};
 use crate::runtime::Runtime;
@@ -29,22 +29,43 @@ pub fn run(call: &mut Call) -> Result<Answer> {
         call.args.words(),
         call.command.access >= super::Access::Write,
     );
-    let words = [&[native.to_bytes()], args].concat();
-    if !call.caller.is_replicated() {
-        require_native_right(call, &native)?;
-        if let Some(answer) = meet_deletions(call, &words)? {
-            return Ok(answer);
-        }
-        if let Some(request) = Request::with_remedy(&words) {
-            return judge(call, &request);
-        }
+    if call.caller.is_replicated() {
+        return call.caller.pass_on(&native, args, Passing::new(is_write));
     }
-    call.caller.pass_on(&native, args, Passing::new(is_write))
+    require_native_right(call, &native)?;
+    let mut words = [&[native.to_bytes()], args].concat();
+    let companions = with_companions(call, &words);
+    if let Some(longer) = &companions {
+        words = longer.iter().map(Vec::as_slice).collect();
+    }
+    if let Some(answer) = meet_deletions(call, &words)? {
+        return Ok(answer);
+    }
+    match Request::with_remedy(&words) {
+        Some(request) => judge(call, &request),
+        None => ruled::run_natively(call, &native, &words[1..], is_write),
+    }
+}
+
+/// For a `MIGRATE` that should take more keys than it names, if its sender may move those.
+fn with_companions(call: &Call, words: &[&[u8]]) -> Option<Vec<Bytes>> {
+    let longer =
+        (words[0] == b"MIGRATE").then(|| migration::with_companions(call.host, words))??;
+    let args: Vec<_> = longer[1..].iter().map(Vec::as_slice).collect();
+    let may_move = call.caller.may_run(c"MIGRATE", &args) != Some(false)
+        && reserved::may_read_every_key(call.host, &call.caller.user());
+    may_move.then_some(longer)
 }
 
 /// The filter redirects only those who pass this, so it stops only a stand-in that is sent by name.
 fn require_native_right(call: &Call, native: &CStr) -> Result<()> {
     let (host, args) = (call.host, call.args.words());
+    // A capped `XADD` can come this way every time, so the usual user is spared the checks.
+    if native == c"XADD"
+        && matches!(call.caller.user(), User::Named(name) if call.runtime.guard.users.has_every_right(&name))
+    {
+        return Ok(());
+    }
     require_commands(host, &[native])?;
     let is_unrestricted = || match call.caller.user() {
         User::Named(name) if host.checks_acls() => {
@@ -117,8 +138,7 @@ pub fn meet_deletions(call: &mut Call, words: &[&[u8]]) -> Result<Option<Answer>
 fn run_natively(call: &Call, request: &Request) -> Result<Answer> {
     let (row, host) = (request.command, call.host);
     match (
-        call.caller
-            .pass_on(row.native, request.args, Passing::new(row.is_write)),
+        ruled::run_natively(call, row.native, request.args, row.is_write),
         &row.remedy,
     ) {
         // In a migrating slot, a transaction may name a missing key but a module may not.

@@ -5,11 +5,12 @@ use super::{Access, Call, Command};
 use crate::base::args::ANY;
 use crate::base::error::{Result, refuse};
 use crate::base::grammar::{KeyUse, flag, integer, key, one_of, text};
+use crate::host::Answer;
 use crate::host::access::Visibility;
-use crate::host::{Answer, User};
 use crate::inspect::{
     self, Audit, Briefing, EveryGroup, ExactStats, Form, KeySurvey, Options, Order, Request,
 };
+use crate::rules::Policy;
 use crate::work::jobs::Record;
 use crate::work::{Query, Subject};
 
@@ -115,7 +116,17 @@ fn doctor(call: &mut Call) -> Result<Answer> {
                 .is_some_and(|sees| sees.shows_all(call.host, &job.needs))
     };
     let jobs = call.runtime.jobs.active().filter(is_relevant);
-    let policies = call.runtime.policies.clone();
+    let is_shown = |policy: &Policy| {
+        key.is_none_or(|key| *policy.target.key == *key)
+            && visibility
+                .as_ref()
+                .is_some_and(|sees| sees.shows_all(call.host, &policy.needs()))
+    };
+    let stranded = call
+        .runtime
+        .policies
+        .borrow()
+        .stranded(call.host, is_shown, GROUPS_IN_REPORT);
     let mistakes = visibility
         .as_ref()
         .map(|sees| call.runtime.mistakes.visible(call.host, key, sees));
@@ -124,19 +135,14 @@ fn doctor(call: &mut Call) -> Result<Answer> {
         key.is_none_or(|key| note.key == key)
             && (visibility.as_ref()).is_some_and(|sees| sees.shows(call.host, &note.key))
     });
-    let only_user = match call.caller.user() {
-        User::Named(name) if call.host.checks_acls() => {
-            Some(name).filter(|name| !call.host.user_may_run(name, &[b"ACL", b"USERS"]))
-        }
-        _ => None,
-    };
     let form = Form::Report(Briefing {
         unguarded,
-        only_user,
+        only_user: call.only_visible_user(),
         jobs: jobs.cloned().collect(),
         mistakes: mistakes.unwrap_or_default(),
         visibility,
-        progress_of: Box::new(move |host, policy| policies.borrow().progress(host, policy)),
+        sources: call.runtime.sources.clone(),
+        stranded,
     });
     match key {
         Some(_) => survey_key(call, form),

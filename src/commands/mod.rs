@@ -11,6 +11,7 @@ mod monitor;
 mod options;
 mod policy;
 mod recover;
+mod ruled;
 mod stand_ins;
 mod template;
 

@@ -5,15 +5,15 @@ use super::{Access, Call, Command};
 use crate::base::error::{Code, Result, refuse};
 use crate::base::grammar::{KeyUse, flag, key, text};
 use crate::base::text::shown;
-use crate::base::value::Value;
+use crate::base::value::{Bytes, Value};
 use crate::host::access::{Right, Visibility};
 use crate::host::{Answer, require_commands};
 use crate::policy::{
     BacklogChoice, Change, Intent, Listing, SET_ARGS, Selection, log_change, parse_policy,
     require_support, require_usable,
 };
-use crate::rules::Pause;
 use crate::rules::{Book, Policy, Stored};
+use crate::rules::{Pause, Terms};
 use crate::stored;
 use crate::stream::Group;
 use crate::work::require_memory;
@@ -146,6 +146,9 @@ fn set(call: &mut Call) -> Result<Answer> {
     stored::refuse_reserved(group.stream.key)?;
     require_commands(call.host, stored::COMMANDS)?;
     require_usable(call.host, &policy)?;
+    require_readers_served(call, &policy.rules.terms, |_| {
+        vec![group.stream.key.to_vec()]
+    })?;
     require_memory(call.host)?;
 
     let previous = stored_policy(call, group)?;
@@ -167,6 +170,35 @@ fn set(call: &mut Call) -> Result<Answer> {
         intent,
     )?;
     call.run_query(change, Some(group.into()))
+}
+
+/// Refuses terms that some reader would get past. `keys` gives the streams to ask about for a user.
+pub(super) fn require_readers_served(
+    call: &Call,
+    terms: &Terms,
+    keys: impl Fn(&[u8]) -> Vec<Bytes>,
+) -> Result<()> {
+    let Some(gap) = call
+        .runtime
+        .sources
+        .unprotected
+        .reader_past(call.host, terms, keys)
+    else {
+        return Ok(());
+    };
+    if call
+        .only_visible_user()
+        .is_some_and(|only| only != gap.user)
+    {
+        refuse!(
+            "another user's reads would get past these rules; a user who may run ACL USERS is told how to mend that"
+        );
+    }
+    refuse!(
+        "the reads of user {} would get past these rules; first send: {}",
+        shown(&gap.user),
+        gap.acl_line()
+    )
 }
 
 pub(super) fn require_primary(call: &Call) -> Result<()> {

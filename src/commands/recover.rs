@@ -91,29 +91,22 @@ fn add(call: &mut Call) -> Result<Answer> {
         reason(&call.args, "reason").unwrap_or_default(),
         ids("id", call.args.all("id"))?,
     );
-    let (key, needs) = (
+    call.require(&recovery::needs(
         letters.source.stream.key,
-        recovery::needs(letters.source.stream.key, letters.queue.key),
-    );
-    call.require(&needs)?;
+        letters.queue.key,
+    ))?;
+    // A bare number is a valid ID too, but unless that entry is pending it is an error code.
+    if let Some(id) = Id::parse(&reason)
+        && (reason.contains(&b'-') || letters.source.first_pending(id..=id)?.is_some())
+    {
+        refuse!(
+            "the reason {} is an entry ID; give a reason before the IDs",
+            shown(&reason)
+        );
+    }
     let records = recovery::add(letters, &ids, &reason)?;
     if let Some(ledger) = call.runtime.ledgers.find(letters.source) {
         ids.iter().for_each(|&id| ledger.acknowledge(id));
-    }
-    // A bare number is a valid ID too, but more likely an error code.
-    if let Some(id) = Id::parse(&reason).filter(|_| reason.contains(&b'-')) {
-        let warning = format!(
-            "the reason {id} looks like an entry ID, and that entry of group {} was not dead-lettered; the reason comes before the IDs",
-            shown(letters.source.name)
-        );
-        call.runtime.mistakes.note(
-            call.host,
-            call.command.name,
-            key,
-            needs,
-            &warning,
-            &call.caller.describe(),
-        );
     }
     Ok(records.into())
 }

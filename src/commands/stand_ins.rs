@@ -5,7 +5,6 @@ use super::guarded::run;
 use super::{Access, Command};
 use crate::base::error::Error;
 use crate::base::grammar::{Arg, KeyUse, key, text};
-use crate::base::text::printable;
 use crate::guard::{COPY_COMMAND, REFUSE_COMMAND};
 use Access::{Grow, Read, Write};
 
@@ -29,7 +28,7 @@ static REFUSE: Command = Command {
     access: Access::Status,
     acl_categories: "fast",
     args: &[text("error"), REST],
-    run: |call| Err(Error::new(printable(call.args.bytes("error")?))),
+    run: |call| Err(Error::from_server(call.args.bytes("error")?)),
 };
 
 const KEY: Arg = key("key", KeyUse::Route);
@@ -93,7 +92,9 @@ static STAND_INS: &[Command] = &[
     stand_in("stream.guard.georadiusbymember", FIRST, Grow, "geo slow"),
     stand_in("stream.guard.sort", FIRST, Grow, "set sortedset list slow dangerous"),
     stand_in("stream.guard.bitop", FROM_SECOND, Grow, "bitmap slow"),
-    // These only meet a slow deletion.
+    // These only meet a slow deletion or a rule.
+    stand_in("stream.guard.xadd", FIRST, Grow, "stream fast"),
+    stand_in("stream.guard.xtrim", FIRST, Write, "stream slow"),
     stand_in("stream.guard.dump", FIRST, Read, "keyspace slow"),
     stand_in("stream.guard.migrate", NONE, Write, "keyspace slow dangerous"),
     stand_in("stream.guard.xinfo", SECOND, Read, "stream slow"),

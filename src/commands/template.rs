@@ -1,6 +1,6 @@
 //! `STREAM.TEMPLATE`.
 
-use super::policy::require_primary;
+use super::policy::{require_primary, require_readers_served};
 use super::{Access, Call, Command};
 use crate::base::error::{Result, refuse};
 use crate::base::grammar::{flag, text};
@@ -100,6 +100,8 @@ fn set(call: &mut Call) -> Result<Answer> {
     require_rights(call, &template)?;
     require_primary(call)?;
     require_support(call.host, &template.rules.terms)?;
+    let keys = |user: &[u8]| pattern_access::likely_keys(call.host, user, &template.key_pattern);
+    require_readers_served(call, &template.rules.terms, keys)?;
     let book = book(call)?;
     let previous = book.named(&template.name).map(|previous| &**previous);
     match previous {
@@ -118,7 +120,11 @@ fn set(call: &mut Call) -> Result<Answer> {
         template.skip_backlog(previous, call.host.now_ms());
     }
     if call.args.has("DRYRUN") {
-        return call.run_query(Rehearsal::new(&book, template, call.key_scan()), None);
+        let policies = call.runtime.policies.borrow().own_policies();
+        return call.run_query(
+            Rehearsal::new(&book, policies, template, call.key_scan()),
+            None,
+        );
     }
     require_memory(call.host)?;
     let (answer, name) = (

@@ -9,6 +9,8 @@ use crate::stream::{Group, Id};
 /// How long a measured pending count serves as a bound. Every way to raise the count that the
 /// filter sees ends that sooner.
 const MEASUREMENT_KEPT_MS: u64 = 50;
+const FEW_CONSUMERS: u64 = 16;
+const CONSUMER_COUNT_KEPT_MS: u64 = 10_000;
 
 /// The `COUNT` for a read of new entries that asks for `wanted`. `None` is no limit.
 pub fn allowed(
@@ -41,13 +43,27 @@ fn room_under(cap: u64, ledger: &Ledger, group: Group, wanted: Option<u64>) -> R
     let room = match known.map(|(pending, _)| cap.saturating_sub(pending)) {
         Some(room) if wanted.is_some_and(|wanted| wanted <= room) => room,
         _ => {
-            let pending = group.require_size()?.pending;
+            let pending = pending_count(ledger, group)?;
             serving.pending_at_most.set(Some((pending, now)));
             cap.saturating_sub(pending)
         }
     };
     serving.is_held_back.set(room == 0);
     Ok(room)
+}
+
+/// The server counts them along with every group of the stream, or with every consumer of the group.
+fn pending_count(ledger: &Ledger, group: Group) -> Result<u64> {
+    let (had_few, now) = (&ledger.serving.had_few_consumers, ledger.now());
+    if had_few
+        .get()
+        .is_some_and(|at| now.ms_since(at) < CONSUMER_COUNT_KEPT_MS)
+    {
+        return Ok(group.summary()?.0);
+    }
+    let size = group.require_size()?;
+    had_few.set(size.has_at_most(FEW_CONSUMERS).then_some(now));
+    Ok(size.pending)
 }
 
 /// Whether a cap that was full no longer is. A reader of many streams would read them all to learn that.

@@ -3,6 +3,7 @@
 use super::look::Leases;
 use crate::base::counters::REDELIVERED;
 use crate::base::error::Result;
+use crate::base::value::Strings;
 use crate::lease::{Agenda, Ledger, Standing};
 use crate::recovery::{PendingEntry, REPLY_BYTES, ReadLimit, read_payloads, redeliver};
 use crate::rules::Terms;
@@ -23,6 +24,8 @@ pub struct Picked {
     entries: Vec<PendingEntry>,
     /// Whether it is one entry on its last attempt, which must be delivered alone.
     pub is_last_attempt: bool,
+    /// Whether that entry is a suspect too, so that its worker gets nothing else until it is done.
+    pub is_suspect: bool,
 }
 
 impl Drop for Picked {
@@ -72,6 +75,7 @@ impl Picked {
             ledger: ledger.clone(),
             entries: Vec::new(),
             is_last_attempt: false,
+            is_suspect: false,
         };
         let mut room = ReadLimit {
             entries: count.min(MOST_AT_ONCE) as usize,
@@ -85,6 +89,15 @@ impl Picked {
             leases.note_failure(&error);
         }
         (!picked.entries.is_empty()).then_some(picked)
+    }
+
+    pub fn suspect(ledger: &Rc<Ledger>, entry: PendingEntry) -> Self {
+        Self {
+            ledger: ledger.clone(),
+            entries: vec![entry],
+            is_last_attempt: true,
+            is_suspect: true,
+        }
     }
 
     fn gather(&mut self, leases: &Leases, terms: &Terms, room: &mut ReadLimit) -> Result<()> {
@@ -124,7 +137,15 @@ impl Picked {
     ) -> usize {
         let assessed = || rows.iter().zip(standings);
         let due: Vec<Row> = assessed()
-            .filter(|(_, standing)| **standing == Standing::Due)
+            .filter(|(row, standing)| {
+                **standing == Standing::Due
+                    && !leases
+                        .ledger
+                        .last_attempts
+                        .borrow()
+                        .suspects
+                        .contains(&row.id)
+            })
             .map(|(row, _)| *row)
             .collect();
         let ordinary = due
@@ -161,6 +182,16 @@ impl Picked {
 
     pub fn len(&self) -> u64 {
         self.entries.len() as u64
+    }
+
+    /// How many of them it takes to reach `bytes`, or all.
+    pub fn count_within(&self, mut bytes: u64) -> u64 {
+        let fits = |entry: &&PendingEntry| {
+            let has_room = bytes > 0;
+            bytes = bytes.saturating_sub(reply_bytes(entry.payload.as_ref()));
+            has_room
+        };
+        self.entries.iter().take_while(fits).count() as u64
     }
 
     /// For entries that the same read has just got as new ones, after the group was rewound.
@@ -203,4 +234,15 @@ fn catch_up(leases: &Leases) -> Result<()> {
         .no_looks_until
         .set(ledger.now().after(LOOKS_REST_MS));
     Ok(())
+}
+
+/// At least what an entry takes in a reply.
+pub fn reply_bytes(fields: Option<&Strings>) -> u64 {
+    const FOR_ID: u64 = 64;
+    const FOR_EACH_STRING: u64 = 16;
+    let strings = fields.into_iter().flat_map(Strings::iter);
+    FOR_ID
+        + strings
+            .map(|string| string.len() as u64 + FOR_EACH_STRING)
+            .sum::<u64>()
 }

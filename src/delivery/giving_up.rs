@@ -14,6 +14,7 @@ use crate::stream::{Group, Id, Row, rows_before};
 use crate::work::events::announce;
 use crate::work::fence::has_deletion_job;
 use crate::work::{Effect, Gate};
+use std::rc::Rc;
 use std::time::Duration;
 
 const RATE_BURST: Duration = Duration::from_secs(1);
@@ -25,7 +26,7 @@ const REASON_BYTES: usize = 512;
 ///
 /// The reason is `given`, or else the latest that `STREAM.NACK` noted, or else `default`'s.
 pub fn give_up(
-    ledger: &Ledger,
+    ledger: &Rc<Ledger>,
     group: Group,
     rule: Option<&DeadLetterRule>,
     entries: &mut [PendingEntry],
@@ -119,16 +120,13 @@ pub fn page(
     let Some(ids) = ledger.agenda.borrow().spent.next_from(Id::MIN) else {
         return Ok(Duration::ZERO);
     };
-    require_writable(
-        group,
-        terms,
-        gate,
-        if rule.is_some() {
-            Effect::Add
-        } else {
-            Effect::Remove
-        },
-    )?;
+    let holds_readers = ledger.serving.is_held_back.get();
+    let effect = match rule {
+        Some(rule) => DeadLetters::new(group, &rule.queue).effect(gate, holds_readers),
+        None if holds_readers => Effect::Awaited,
+        None => Effect::Remove,
+    };
+    require_writable(group, terms, gate, effect)?;
     if let Some(rule) = rule {
         DeadLetters::new(group, &rule.queue).require_queue()?;
     }
@@ -186,6 +184,7 @@ pub fn page(
         }
         Ok(handled)
     });
+    gate.overdraft.end_write(group.stream.host);
     throttle
         .iter_mut()
         .for_each(|(_, throttle)| throttle.spend(done as u64));

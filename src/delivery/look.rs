@@ -13,7 +13,7 @@ pub const RETRY_MS: u64 = 250;
 pub struct Leases<'a> {
     pub ledger: &'a Rc<Ledger>,
     pub group: Group<'a>,
-    assessor: Assessor,
+    pub(super) assessor: Assessor,
 }
 
 impl<'a> Leases<'a> {
@@ -24,6 +24,10 @@ impl<'a> Leases<'a> {
             group,
             assessor: ledger.assessor()?,
         })
+    }
+
+    pub fn lease_ms(&self) -> u64 {
+        self.assessor.retry.lease_ms
     }
 
     /// Gives `act` up to `size` rows from `ids`, with their standings. It answers how many it dealt
@@ -37,7 +41,9 @@ impl<'a> Leases<'a> {
         let mut walk = self.ledger.upkeep.walk.take();
         walk.move_to(ids.clone());
         walk.page_of(self.group, size, |rows| {
-            act(rows, &self.assessor.assess(self.group, rows)?)
+            let mut standings = self.assessor.assess(self.group, rows)?;
+            self.judge_last_attempts(rows, &mut standings);
+            act(rows, &standings)
         })?;
         let last = walk
             .remaining()
@@ -74,6 +80,7 @@ impl<'a> Leases<'a> {
         let Some(covered) = covered else {
             return Ok(Some(start));
         };
+        self.forget_ended_attempts(covered.clone(), &found);
         let (next, now) = (covered.end().next(), self.ledger.now());
         self.ledger
             .agenda
@@ -98,6 +105,8 @@ impl<'a> Leases<'a> {
                 .reading_trouble
                 .replace(Some(error.message().into()));
             self.ledger.expect(Id::MIN..=Id::MAX, 0, RETRY_MS);
+        } else {
+            self.ledger.last_attempts.take();
         }
     }
 }

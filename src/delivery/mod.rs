@@ -4,6 +4,7 @@
 mod backlog;
 mod cap;
 mod due;
+mod fair_attempts;
 mod giving_up;
 mod look;
 #[cfg(test)]
@@ -11,6 +12,7 @@ mod model;
 mod read;
 mod readers;
 mod serve;
+mod trimming;
 mod upkeep;
 mod worker;
 
@@ -18,8 +20,9 @@ pub use backlog::Backlog;
 pub use read::{Form, Read};
 pub use readers::Readers;
 pub use serve::serve_or_block;
+pub use trimming::ClientTrim;
 pub use upkeep::Deliveries;
-pub use worker::{Nack, Outcome, extend};
+pub use worker::{Nack, Outcome, claim_or_renew, extend};
 
 /// Where the filter sends the reads that the module serves.
 pub const READ_COMMAND: &str = "stream.guard.xreadgroup";

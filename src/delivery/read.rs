@@ -1,7 +1,9 @@
 //! One read, as `XREADGROUP` or `STREAM.RECEIVE` asks for it.
 
+use super::fair_attempts::Worker;
 use crate::base::value::Value;
-use crate::lease::{ReadOptions, ReadSyntax};
+use crate::host::Caller;
+use crate::lease::{ReadOptions, ReadSyntax, asks_for_new};
 use crate::stream::ReadEntry;
 
 pub const NEW_ENTRIES: &[u8] = b">";
@@ -34,6 +36,8 @@ pub struct Read<'a> {
     pub form: Form,
     pub group: &'a [u8],
     pub consumer: &'a [u8],
+    /// The ID of the client. `None` for a script.
+    pub connection: Option<u64>,
     pub options: ReadOptions,
     /// It has no `COUNT`, in a transaction or a script whose next command may rely on that.
     pub takes_all: bool,
@@ -43,16 +47,16 @@ pub struct Read<'a> {
 }
 
 impl<'a> Read<'a> {
-    /// `args` lacks the command's name, which `syntax` counts. `is_alone` is false in a transaction
-    /// and in a script.
-    pub fn native(syntax: &ReadSyntax, args: &'a [&'a [u8]], is_alone: bool) -> Self {
+    /// `args` lacks the command's name, which `syntax` counts.
+    pub fn native(syntax: &ReadSyntax, args: &'a [&'a [u8]], caller: &dyn Caller) -> Self {
         let (keys, ids) = args[syntax.keys.start - 1..].split_at(syntax.keys.len());
         Self {
             form: Form::Native,
             group: args[syntax.group - 1],
             consumer: args[syntax.group],
             options: syntax.options,
-            takes_all: !is_alone && syntax.options.count.is_none(),
+            connection: caller.connection(),
+            takes_all: syntax.options.count.is_none() && !caller.can_wait(),
             keys,
             ids,
         }
@@ -62,12 +66,14 @@ impl<'a> Read<'a> {
         key: &'a [&'a [u8]],
         group: &'a [u8],
         consumer: &'a [u8],
+        connection: Option<u64>,
         options: ReadOptions,
     ) -> Self {
         Self {
             form: Form::Receive,
             group,
             consumer,
+            connection,
             options,
             takes_all: false,
             keys: key,
@@ -80,16 +86,32 @@ impl<'a> Read<'a> {
         !self.options.no_ack && self.options.claim_ms.is_none()
     }
 
+    /// `None` where a last attempt cannot be followed to its end, or does not come alone.
+    pub fn worker(&self) -> Option<Worker<'a>> {
+        let connection = self
+            .connection
+            .filter(|_| !self.takes_all || !self.ids.iter().any(|id| asks_for_new(id)))?;
+        Some(Worker {
+            consumer: self.consumer,
+            connection,
+        })
+    }
+
     /// Gives `run` the arguments of a native read of these streams that does not block.
     pub fn with_native_args<T>(&self, count: Option<u64>, run: impl FnOnce(&[&[u8]]) -> T) -> T {
-        let (mut count_text, mut idle_text) = (itoa::Buffer::new(), itoa::Buffer::new());
+        let mut texts = [itoa::Buffer::new(); 4];
+        let numbers: [(&[u8], _); 4] = [
+            (b"COUNT", count),
+            (b"CLAIM", self.options.claim_ms),
+            (b"MAXCOUNT", self.options.max_count),
+            (b"MAXSIZE", self.options.max_size),
+        ];
         let mut args = Vec::with_capacity(9 + 2 * self.keys.len());
         args.extend([b"GROUP", self.group, self.consumer]);
-        if let Some(count) = count {
-            args.extend([b"COUNT", count_text.format(count).as_bytes()]);
-        }
-        if let Some(idle_ms) = self.options.claim_ms {
-            args.extend([b"CLAIM", idle_text.format(idle_ms).as_bytes()]);
+        for ((option, number), text) in numbers.into_iter().zip(&mut texts) {
+            if let Some(number) = number {
+                args.extend([option, text.format(number).as_bytes()]);
+            }
         }
         args.extend(self.options.no_ack.then_some(&b"NOACK"[..]));
         args.push(b"STREAMS");

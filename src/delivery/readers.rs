@@ -14,6 +14,7 @@ use crate::host::access::{self, Right};
 use crate::host::{Answer, BlockedRead, Caller, Host, ServerFault, User, Wakeup};
 use crate::lease::{Ledger, Ledgers, ReadOptions};
 use crate::rules::Terms;
+use crate::stored;
 use crate::stream::{Stream, slot};
 use foldhash::HashMap;
 use std::cell::{Cell, OnceCell, RefCell};
@@ -110,12 +111,15 @@ impl Readers {
             number: self.last_number.get(),
             form: read.form,
             consumer: read.consumer.to_vec(),
+            connection: read.connection,
+            was_withheld: Cell::new(false),
             options: read.options,
             user: caller.user(),
             ledgers: read.keys.iter().map(ledger_of).collect(),
             wakeup: OnceCell::new(),
             readers: self.clone(),
         });
+        reader.was_withheld.set(reader.is_withheld());
         let wakeup = caller.block_on_keys(read.keys, timeout_ms, reader.clone())?;
         reader.wakeup.get_or_init(|| wakeup);
         self.count.update(|count| count + 1);
@@ -125,18 +129,34 @@ impl Readers {
             lineup.readers.insert(reader.place(), reader.clone());
             ledger.serving.blocked_readers.set(lineup.readers.len());
             // One read does only so much looking, and nothing else wakes a reader with `CLAIM`.
-            if read.options.claim_ms.is_some() || !ledger.agenda.borrow().due.is_empty() {
+            if read.options.claim_ms.is_some()
+                || !ledger.agenda.borrow().due.is_empty()
+                || !ledger.last_attempts.borrow().suspects.is_empty()
+            {
                 ledger.wake_at(ledger.now());
             }
         }
         Ok(Answer::Later)
     }
 
-    /// The reader of each kind that has waited longest, in the order in which they came.
+    /// The reader of each kind that has waited longest, in the order in which they came. One that is kept
+    /// waiting for a suspect stands for no other.
     fn first_of_each_kind(&self, ledger: &Ledger) -> Vec<Rc<Reader>> {
         let lineups = self.lineups.borrow();
-        let first = |kind| lineups.get(&ledger.number)?.of_kind(kind).next().cloned();
-        let mut readers: Vec<_> = Kind::ALL.into_iter().filter_map(first).collect();
+        let Some(lineup) = lineups.get(&ledger.number) else {
+            return Vec::new();
+        };
+        let first = |kind| lineup.of_kind(kind).find(|reader| !reader.is_withheld());
+        let attempts = ledger.last_attempts.borrow();
+        let plain = (!attempts.suspects.is_empty()).then(|| lineup.of_kind(Kind::Plain));
+        let volunteer =
+            plain.and_then(|mut all| all.find(|reader| attempts.is_volunteer(&reader.consumer)));
+        let mut readers: Vec<_> = Kind::ALL
+            .into_iter()
+            .filter_map(first)
+            .chain(volunteer)
+            .cloned()
+            .collect();
         readers.sort_by_key(|reader| reader.number);
         readers
     }
@@ -144,7 +164,7 @@ impl Readers {
     pub(super) fn has_plain_reader(&self, ledger: &Ledger) -> bool {
         self.first_of_each_kind(ledger)
             .iter()
-            .any(|reader| reader.place().0 == Kind::Plain)
+            .any(|reader| reader.place().0 == Kind::Plain && !reader.is_withheld())
     }
 
     pub(super) fn has_claiming_reader(&self, ledger: &Ledger) -> bool {
@@ -178,6 +198,9 @@ struct Reader {
     number: u64,
     form: Form,
     consumer: Bytes,
+    connection: Option<u64>,
+    /// Whether entries of any of its streams may have been kept from it.
+    was_withheld: Cell<bool>,
     options: ReadOptions,
     user: User,
     /// One for each stream of the read.
@@ -189,6 +212,17 @@ struct Reader {
 impl Reader {
     fn place(&self) -> (Kind, u64) {
         (Kind::of(self.options), self.number)
+    }
+
+    /// Whether it gets nothing for now, because its consumer has a suspect or is to have one.
+    fn is_withheld(&self) -> bool {
+        let withholds = |ledger: &Rc<Ledger>| {
+            let attempts = ledger.last_attempts.borrow();
+            attempts.is_isolated(&self.consumer) || attempts.is_volunteer(&self.consumer)
+        };
+        self.place().0 == Kind::Plain
+            && self.connection.is_some()
+            && self.ledgers.iter().any(withholds)
     }
 
     /// A reader stays blocked while the data is reloaded, and its cap must hold afterwards too.
@@ -214,12 +248,20 @@ impl Reader {
             !host.has_fault(ServerFault::BlockedReadsAreNotRerun),
             self.options,
         );
-        let ledgers = if is_rerun {
+        self.was_withheld.update(|was| was || self.is_withheld());
+        let ledgers = if is_rerun || self.was_withheld.get() {
             &self.ledgers[..]
         } else {
             std::slice::from_ref(woken)
         };
         let keys: Vec<_> = ledgers.iter().map(|ledger| &ledger.name.key[..]).collect();
+        // A key whose whole slot has moved looks deleted. The server redirects such a reader by itself.
+        let has_left =
+            |key: &&[u8]| host.key_info(key).is_none() && stored::exists(host, key).is_err();
+        if host.status().cluster && keys.iter().any(has_left) && redirection(host, &keys).is_none()
+        {
+            return Ok(None);
+        }
         if is_rerun {
             // The reader's rights may have changed while it waited.
             let needs: Vec<_> = keys.iter().map(|key| Right::ReadAsGroup.on(key)).collect();
@@ -234,6 +276,7 @@ impl Reader {
             form: self.form,
             group: &woken.name.group,
             consumer: &self.consumer,
+            connection: self.connection,
             options,
             takes_all: false,
             keys: &keys,
@@ -282,7 +325,7 @@ fn redirection(host: &dyn Host, keys: &[&[u8]]) -> Option<Error> {
 
 impl BlockedRead for Reader {
     fn key_is_ready(&self, host: &dyn Host, caller: &dyn Caller, key: &[u8]) -> Result<Answer> {
-        let Some(ledger) = self.ledgers.iter().find(|ledger| ledger.name.key == key) else {
+        let Some(ledger) = self.ledgers.iter().find(|ledger| *ledger.name.key == *key) else {
             return Ok(Answer::Later);
         };
         let (newest, is_plain) = (
@@ -300,7 +343,12 @@ impl BlockedRead for Reader {
             *round
         });
         let round = round.unwrap_or_default();
-        if round.is_dry && is_plain {
+        // Measuring a pending count can cost a step for each group of the stream. A cap that was full
+        // stays so until something tells the ledger otherwise.
+        let is_still_full = ledger.serving.is_held_back.get()
+            && !ledger.serving.has_news.get()
+            && host.key_info(key).is_some();
+        if is_plain && (round.is_dry || is_still_full) {
             return Ok(Answer::Later);
         }
         // A write during a pause would abort the server. And with much to hand out, serving
@@ -313,7 +361,7 @@ impl BlockedRead for Reader {
         let answer = self.read_again(host, Some(caller), ledger);
         self.readers.change_round(ledger, |round| {
             round.spent += host.clock().since(started);
-            round.is_dry |= is_plain && matches!(answer, Ok(None));
+            round.is_dry |= is_plain && matches!(answer, Ok(None)) && !self.is_withheld();
         });
         Ok(answer?.unwrap_or(Answer::Later))
     }

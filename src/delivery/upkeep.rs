@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 /// The patrol works for the first span, and then rests for the second: 0.15% of a core.
 const PATROL_PACE: (Duration, u64) = (Duration::from_micros(150), 90);
 const REST_BETWEEN_PATROLS_MS: u64 = 1000;
-/// How often readers are tried while writes are held, and readers with `CLAIM` at any time.
+/// How often readers are tried while writes are held, while a suspect waits, and with `CLAIM` at any time.
 const POLL_MS: u64 = 50;
 
 pub struct Deliveries {
@@ -124,11 +124,12 @@ impl Deliveries {
                 && !ledger.agenda.borrow().due.is_empty()
                 && self.readers.has_plain_reader(ledger)
         };
-        let is_polled = self.readers.has_claiming_reader(ledger);
+        let has_suspects = redelivers && !ledger.last_attempts.borrow().suspects.is_empty();
+        let is_polled = has_suspects || self.readers.has_claiming_reader(ledger);
         if !(ledger.serving.has_news.get() || has_due() || is_polled) {
             return;
         }
-        if gate.hold(host, Effect::Deliver).is_some() {
+        if gate.hold(host, Effect::Awaited).is_some() {
             return ledger.wake_at(ledger.now().after(POLL_MS));
         }
         let is_served = self.readers.serve_one(host, ledger);

@@ -12,9 +12,11 @@ mod expiry;
 pub mod flush;
 pub mod freeing;
 mod hazard;
+pub mod migration;
 mod redirect;
 mod report;
 mod request;
+pub mod reserved;
 mod rights;
 mod search;
 mod stall;
@@ -30,7 +32,8 @@ pub use report::Action;
 pub use request::{GuardedCommand, Remedy, Request, Target, first_row};
 pub use rights::{Connection, FilterContext, Redirection, Sender};
 pub use search::{Progress, Search};
-pub use table::{TABLE, sorts_by_pattern};
+pub use suspect::Suspect;
+pub use table::{TABLE, migrated, sorts_by_pattern};
 pub use waiting::{Neighbours, WaitingCommand, WaitingCommands};
 
 use crate::base::settings::GUARD_THRESHOLD;
@@ -44,7 +47,7 @@ use rights::Users;
 use search::Searches;
 use std::cell::Cell;
 use std::rc::Rc;
-use suspect::{ListingBudget, Suspect};
+use suspect::ListingBudget;
 
 /// Where `COPY … DB` is redirected to on Valkey; `server/sender_db.rs` says why.
 pub const COPY_COMMAND: &str = "stream.guard.copy";

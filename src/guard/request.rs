@@ -119,7 +119,7 @@ impl<'a> Target<'a> {
 
     pub fn group_name(&self) -> GroupName {
         GroupName {
-            key: self.key.to_vec(),
+            key: self.key.into(),
             group: self.group().to_vec(),
         }
     }

@@ -4,13 +4,18 @@
 use crate::base::value::Bytes;
 use crate::host::{Db, Host, ServerFault, Status, User, access};
 use crate::inspect::Unprotected;
-use foldhash::HashSet;
+use foldhash::fast::FixedState;
+use foldhash::{HashMap, HashSet};
 use std::cell::{Cell, RefCell};
+use std::hash::BuildHasher;
+use std::ops::Range;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
-/// The most restricted users that are tracked. When the sender is unknown, the filter checks each
-/// of them.
-const MOST_RESTRICTED_USERS: usize = 16;
+/// Past this many remembered verdicts, all are forgotten.
+const MOST_VERDICTS: usize = 50_000;
+/// While a user stands in the way of a rule, the connections are listed this often to see if it has left.
+const LISTING_PERIOD: Duration = Duration::from_secs(2);
 /// The most users whose rules are read, since all are read in one step.
 const MOST_USERS: usize = 256;
 
@@ -58,6 +63,10 @@ pub trait FilterContext {
     fn connections(&self, words: &[&[u8]], may_list: &dyn Fn(u64) -> bool) -> Vec<Connection>;
     /// `None` for a user that `ACL USERS` does not list, and on Redis 6.2.
     fn user_may_run(&self, user: &[u8], command: &[&[u8]]) -> Option<bool>;
+    fn is_read_only(&self, words: &[&[u8]]) -> bool;
+    /// [`super::reserved::gains_nothing`].
+    fn gains_nothing(&self, user: &[u8], words: &[&[u8]], is_write: bool) -> bool;
+    fn has_user(&self, user: &[u8]) -> bool;
     fn warn(&self, message: &str);
 }
 
@@ -75,14 +84,28 @@ pub enum Redirection {
     DeniedAnyway,
 }
 
+impl Redirection {
+    /// A rule matters more than the wording of an error, or the moment at which a denied command fails.
+    pub fn serves_rules(self) -> bool {
+        self <= Self::MayHideDenial
+    }
+}
+
 pub struct Users {
     /// The users who lack some command. `None` if they are too many, cannot be listed, or may have
     /// changed.
-    restricted: RefCell<Option<Vec<Bytes>>>,
+    restricted: RefCell<Option<HashSet<Bytes>>>,
     /// The users with every command and every key, who need no check on each read.
     unrestricted: RefCell<HashSet<Bytes>>,
     /// Whether there is nobody else, and no other module that could have users of its own.
     are_all_unrestricted: Cell<bool>,
+    /// Whether some user that `ACL USERS` lists may lack a command or a key.
+    has_limited: Cell<bool>,
+    /// For an unknown sender, by the hash of the stand-in and the keys.
+    verdicts: RefCell<HashMap<u64, Redirection>>,
+    /// Whether some verdict has kept a command from its rule, and when the logins were last listed.
+    has_obstacle: Cell<bool>,
+    listed: Cell<Option<Instant>>,
     is_due: Cell<bool>,
     may_have_queued_change: Cell<bool>,
     pub unprotected: Rc<Unprotected>,
@@ -94,9 +117,35 @@ impl Users {
             restricted: RefCell::default(),
             unrestricted: RefCell::default(),
             are_all_unrestricted: Cell::new(false),
+            has_limited: Cell::new(true),
+            verdicts: RefCell::default(),
+            has_obstacle: Cell::new(false),
+            listed: Cell::new(None),
             is_due: Cell::new(false),
             may_have_queued_change: Cell::new(false),
             unprotected,
+        }
+    }
+
+    /// For a filter that starts now, and so has missed the logins so far.
+    pub fn read_with_logins(&self, host: &dyn Host) {
+        self.list_logins(host);
+        self.read(host);
+    }
+
+    fn list_logins(&self, host: &dyn Host) {
+        self.unprotected.logins.list(host);
+        self.verdicts.take();
+        self.has_obstacle.set(false);
+        self.listed.set(Some(host.now()));
+    }
+
+    /// An `AUTH` or a `HELLO`, before it runs.
+    pub fn observe_login(&self, filtering: &dyn FilterContext, user: &[u8]) {
+        // Any client can send any name.
+        if !self.unprotected.logins.has(user) && filtering.has_user(user) {
+            self.unprotected.logins.add(user);
+            self.verdicts.take();
         }
     }
 
@@ -108,11 +157,12 @@ impl Users {
         others.retain(|user| !host.checks_acls() || access::has_every_key(host, user));
         self.are_all_unrestricted
             .set(count == Some(others.len()) && !access::may_have_module_users(host));
+        self.has_limited.set(count != Some(others.len()));
+        self.verdicts.take();
         self.unrestricted.replace(others.into_iter().collect());
         self.unprotected.follow_users(host, &restricted);
-        self.restricted.replace(
-            (count.is_some() && restricted.len() <= MOST_RESTRICTED_USERS).then_some(restricted),
-        );
+        self.restricted
+            .replace(count.map(|_| restricted.into_iter().collect()));
         self.is_due.set(false);
     }
 
@@ -121,6 +171,8 @@ impl Users {
         if is_of_acls {
             self.restricted.take();
             self.unrestricted.take();
+            self.verdicts.take();
+            self.has_limited.set(true);
         }
         self.are_all_unrestricted.set(false);
         self.may_have_queued_change
@@ -130,6 +182,11 @@ impl Users {
 
     pub fn are_all_unrestricted(&self) -> bool {
         self.are_all_unrestricted.get()
+    }
+
+    #[inline(always)]
+    pub fn any_may_be_limited(&self) -> bool {
+        self.has_limited.get()
     }
 
     pub fn any_may_be_restricted(&self) -> bool {
@@ -157,6 +214,17 @@ impl Users {
         self.is_due.set(true);
     }
 
+    pub fn read_again_now_and_then(&self, host: &dyn Host) {
+        if self
+            .listed
+            .get()
+            .is_none_or(|at| host.clock().since(at) >= LISTING_PERIOD / 2)
+        {
+            self.listed.set(Some(host.now()));
+            self.read_again();
+        }
+    }
+
     /// Reads the users again after a change. One that may be queued has happened only once no
     /// transaction is open.
     pub fn read_if_due(&self, host: &dyn Host, may_have_open_transaction: bool) {
@@ -165,9 +233,47 @@ impl Users {
         if self.is_due.get() && !self.may_have_queued_change.get() {
             self.read(host);
         }
+        // An `AUTH` may be queued, and then its user has no connection yet.
+        let has_rested = || {
+            self.listed
+                .get()
+                .is_none_or(|at| host.clock().since(at) >= LISTING_PERIOD)
+        };
+        if self.has_obstacle.get() && !may_have_open_transaction && has_rested() {
+            self.list_logins(host);
+        }
     }
 
-    /// For a read under a rule, which must be served even where its sender is uncertain.
+    /// [`Users::redirection`] for the commands that rules need, which may be every read. `keys` are those
+    /// among its words, and `redirected` gives the stand-in's.
+    pub fn redirection_for_rule<'a>(
+        &self,
+        filtering: &dyn FilterContext,
+        words: &[&'a [u8]],
+        keys: Range<usize>,
+        redirected: &[&'a [u8]],
+    ) -> Redirection {
+        if !matches!(filtering.sender(), Sender::Unknown) || self.is_due.get() {
+            return self.redirection(filtering, words, redirected);
+        }
+        let name = FixedState::default().hash_one((redirected[0], &words[keys]));
+        let known = self.verdicts.borrow().get(&name).copied();
+        let verdict = known.unwrap_or_else(|| {
+            let (verdict, mut verdicts) = (
+                self.redirection(filtering, words, redirected),
+                self.verdicts.borrow_mut(),
+            );
+            if verdicts.len() >= MOST_VERDICTS {
+                verdicts.clear();
+            }
+            *verdicts.entry(name).or_insert(verdict)
+        });
+        self.has_obstacle
+            .update(|has| has || verdict == Redirection::MayFail);
+        verdict
+    }
+
+    /// For a command that must be served even where its sender is uncertain.
     pub fn redirection(
         &self,
         filtering: &dyn FilterContext,
@@ -179,6 +285,8 @@ impl Users {
             may_run(words).zip(may_run(redirected))
         };
         let of_anyone = |user: &Bytes| match rights(user) {
+            // The user has been deleted.
+            None if filtering.knows_resp3() => Redirection::Harmless,
             Some((true, false)) | None => Redirection::MayFail,
             Some((false, true)) => Redirection::MayHideDenial,
             Some((false, false)) => Redirection::MayRewordDenial,
@@ -190,10 +298,14 @@ impl Users {
                 Some((false, _)) => Redirection::DeniedAnyway,
                 Some((true, false)) | None => Redirection::MayFail,
             },
-            (Sender::Unknown, Some(restricted)) => {
-                (restricted.iter().map(of_anyone).max()).unwrap_or(Redirection::Harmless)
+            (Sender::Unknown, restricted) => {
+                let is_restricted =
+                    |user: &&Bytes| restricted.as_ref().is_none_or(|all| all.contains(*user));
+                let users = self.unprotected.logins.users();
+                (users.iter().filter(is_restricted).map(of_anyone).max())
+                    .unwrap_or(Redirection::Harmless)
             }
-            (Sender::Unknown | Sender::Module, _) => Redirection::MayFail,
+            (Sender::Module, _) => Redirection::MayFail,
         }
     }
 }

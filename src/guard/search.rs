@@ -171,7 +171,7 @@ impl Search {
         let group = target.on(host);
         let newest = *group.pending_range(group.require_size().ok()?).ok()??.end();
         let notes = Rc::new(RefCell::new(Notes {
-            key: target.key.clone(),
+            key: target.key.to_vec(),
             stretches: BinaryHeap::new(),
             unknown_from_ms: u64::MAX,
         }));

@@ -16,7 +16,7 @@ use crate::base::settings::GUARD_THRESHOLD;
 use crate::base::value::Value;
 use crate::catalog::Scope;
 use crate::host::Host;
-use crate::lease::ReadSyntax;
+use crate::lease::{ReadSyntax, asks_for_new};
 use crate::stream::{Id, Stream};
 use crate::work::jobs::{Jobs, NativeDeletion};
 use std::ffi::CStr;
@@ -141,10 +141,10 @@ impl<'a> Look<'a> {
         let words = (&b""[..], args);
         let read = ReadSyntax::parse(&words).filter(|read| read.has_usual_ids(&words))?;
         // The places of `ReadSyntax` count the command's name.
-        let sight = |id: usize| match args[id - 1] {
-            b">" if read.options.claim_ms.is_some() => Sight::Everything,
-            b">" => Sight::Existence,
-            _ => Sight::Named,
+        let sight = |id: usize| match asks_for_new(args[id - 1]) {
+            true if read.options.claim_ms.is_some() => Sight::Everything,
+            true => Sight::Existence,
+            false => Sight::Named,
         };
         let keys = read.keys.clone().zip(read.ids());
         Some(Self {
@@ -154,13 +154,24 @@ impl<'a> Look<'a> {
             args,
             keys: keys.map(|(key, id)| (key - 1, sight(id))).collect(),
             group_place: Some(read.group - 1),
-            may_wait: read.options.block_ms.is_none() || read.ids().any(|id| args[id - 1] != b">"),
+            may_wait: read.options.block_ms.is_none()
+                || read.ids().any(|id| !asks_for_new(args[id - 1])),
         })
     }
 
     /// The key and the group of an `XGROUP CREATE`.
     pub fn created_group(&self) -> Option<(&'a [u8], &'a [u8])> {
         (self.keys.first()?.1 == Sight::Creation).then(|| (self.args[1], self.args[2]))
+    }
+
+    /// The key, the group and the consumer of an `XGROUP DELCONSUMER`.
+    pub fn deleted_consumer(&self) -> Option<(&'a [u8], &'a [u8], &'a [u8])> {
+        match *self.args {
+            [verb, key, group, consumer] if self.native == c"XGROUP" && is(verb, "DELCONSUMER") => {
+                Some((key, group, consumer))
+            }
+            _ => None,
+        }
     }
 
     /// Whether the server refuses it over `maxmemory`, although its stand-in's flags allow it.

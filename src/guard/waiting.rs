@@ -6,8 +6,10 @@ use super::search::{Progress, Search};
 use super::unfinished::{Look, MISSING_GROUP, Meeting};
 use crate::base::error::Code;
 use crate::base::pace::Deadline;
-use crate::base::value::Bytes;
+use crate::base::value::{Bytes, Value};
 use crate::host::{Db, Host, Passing, Waiter};
+use crate::stream::Stream;
+use crate::teardown::Leaving;
 use crate::work::jobs::Jobs;
 use crate::work::{Effect, Gate, Watchlist};
 use std::collections::VecDeque;
@@ -112,7 +114,11 @@ impl WaitingCommands {
             None => match search(host, &near, &words, &mut command.search, deadline) {
                 Progress::More => return self.commands.push_back(command),
                 Progress::Answer(rows) => Some(Ok(rows)),
-                Progress::GaveUp => None,
+                Progress::GaveUp => look.deleted_consumer().and_then(|(key, group, consumer)| {
+                    let group = Stream::new(host, key).group(group);
+                    let leaving = Leaving::of(group).filter(|_| group.require_exists().is_ok())?;
+                    Some(leaving.delete(consumer).map(Value::from))
+                }),
             },
         };
         match answer {

@@ -196,10 +196,16 @@ pub fn has_every_command(host: &dyn Host, user: &[u8]) -> bool {
         .all(|flag| flags.contains(&Node::Bytes(flag)))
 }
 
-/// From Redis 7.0.
 pub fn has_every_key(host: &dyn Host, user: &[u8]) -> bool {
     host.read(c"ACL", &[b"GETUSER", user]).is_ok_and(|reply| {
-        (reply.reader().any()).is_ok_and(|rules| rules.field("keys").bytes() == Ok(b"~*"))
+        (reply.reader().any()).is_ok_and(|rules| {
+            // The flag is how Redis 6.2 says it.
+            rules.field("keys").bytes() == Ok(b"~*")
+                || rules
+                    .field("flags")
+                    .items()
+                    .contains(&Node::Bytes(b"allkeys"))
+        })
     })
 }
 

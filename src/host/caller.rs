@@ -23,6 +23,8 @@ pub trait Caller {
     fn user(&self) -> User;
     /// Printable: `user@address`.
     fn describe(&self) -> String;
+    /// The ID of its connection. `None` in a script.
+    fn connection(&self) -> Option<u64>;
     /// False in `MULTI` and in scripts.
     fn can_wait(&self) -> bool;
     /// Whether the command comes from the primary or the AOF.

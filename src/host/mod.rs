@@ -78,6 +78,15 @@ pub struct Shape {
     pub idempotent_ids: u64,
 }
 
+/// What a client's trim keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bound {
+    /// `MAXLEN`.
+    Length(u64),
+    /// `MINID`.
+    From(Id),
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Status {
     pub replica: bool,
@@ -109,6 +118,8 @@ pub enum ServerFault {
     /// A blocked `XREADGROUP` is not run again when it wakes. It answers the one stream that woke
     /// it, and has errors of its own. A module is not told when that stream is deleted.
     BlockedReadsAreNotRerun,
+    /// A read that gets nothing does not count as seeing its consumer.
+    PollsLeaveNoTrace,
     /// `XREADGROUP … BLOCK` is an error in a script.
     ScriptsRefuseBlock,
     /// What a module replicates by itself comes after all the native commands that it runs.
@@ -205,6 +216,8 @@ pub trait Host {
     fn hollow_out_quietly(&self, key: &[u8], expires_at_ms: Option<u64>) -> Result<()>;
     /// What the module knows of a stream without looking at it.
     fn known_shape(&self, key: &[u8]) -> Option<Shape>;
+    /// The bound to which clients keep trimming a stream of this name.
+    fn known_cap(&self, key: &[u8]) -> Option<Bound>;
     /// The selected database's templates, as the folder `rules` keeps them.
     fn templates(&self) -> Option<Rc<dyn Any>>;
     /// Adds to the group's `dead_lettered` metric.

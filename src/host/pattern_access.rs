@@ -47,6 +47,14 @@ fn examples<'a>(pattern: &'a [u8], granted: &'a [Bytes]) -> impl Iterator<Item =
         .filter(stands_for_all)
 }
 
+/// Keys that `pattern` matches, among which should be one that `user` has a right to if there is any.
+pub fn likely_keys(host: &dyn Host, user: &[u8], pattern: &[u8]) -> Vec<Bytes> {
+    let patterns = key_patterns(host, user).unwrap_or_default();
+    let patterns = patterns.iter().map(Vec::as_slice).chain([pattern]);
+    let examples = patterns.filter_map(|own| glob::example(own, FILLERS[0]));
+    examples.filter(|key| glob::matches(pattern, key)).collect()
+}
+
 /// The first of `needs`, whose subjects are patterns, for which `holds` is not true of an example.
 fn first_unmet<'a>(
     host: &dyn Host,

@@ -2,6 +2,7 @@
 
 use super::Stats;
 use crate::base::settings;
+use crate::lease::Loss;
 use crate::rules::Pause;
 
 /// An entry delivered this often has been retried more than once.
@@ -15,10 +16,14 @@ const TOO_MANY_IN_FLIGHT: u64 = 10_000;
 /// With a backlog, silence this long means that the consumers have stopped: the first if they hold
 /// nothing, the second if they may be working on a batch.
 pub const SILENCE_MS: (u64, u64) = (10_000, 30_000);
+/// How long a loss stays a finding.
+const LOSS_SHOWN_MS: u64 = 3_600_000;
 const LONG_BACKLOG: u64 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finding {
+    LostUnread,
+    HeldUp,
     NeverAcked,
     DeadConsumer,
     DownstreamFailing,
@@ -44,6 +49,8 @@ pub enum Finding {
 impl Finding {
     pub fn code(self) -> &'static str {
         match self {
+            Finding::LostUnread => "lost-unread",
+            Finding::HeldUp => "held-up",
             Finding::NeverAcked => "never-acked",
             Finding::DeadConsumer => "dead-consumer",
             Finding::DownstreamFailing => "downstream-failing",
@@ -169,7 +176,13 @@ pub fn judge(stats: &Stats, evidence: &Evidence) -> Vec<Finding> {
     };
     let is_not_retried = !is_explained && forgotten > stats.orphans.max(evidence.stuck_poison);
 
+    let has_lost = |loss: Loss| {
+        loss.entries > 0 && stats.taken_ms.saturating_sub(loss.latest_ms) < LOSS_SHOWN_MS
+    };
+
     let of_group = [
+        (Finding::LostUnread, stats.lost_unread.is_some_and(has_lost)),
+        (Finding::HeldUp, stats.held_up.is_some()),
         (Finding::NeverAcked, is_forgetting || is_hoarding),
         (Finding::DeadConsumer, has_dead_consumer),
         (Finding::DownstreamFailing, is_failing),

@@ -3,7 +3,7 @@
 use super::eviction::{self, EvictionRisk};
 use super::holdings::{Holdings, Portion};
 use super::undelivered::Counter;
-use super::unprotected::{FOR_GUARD, FOR_RULES, Gap};
+use super::unprotected::{FOR_GUARD, Gap, for_rules};
 use super::{Effort, Finding, Sources};
 use crate::base::error::Result;
 use crate::base::settings;
@@ -84,12 +84,16 @@ impl KeyFacts {
     pub fn unprotected_users(&self, stream: Stream, terms: &Terms) -> Vec<Gap> {
         let is_guarded =
             settings::guard_mode().acts() && self.findings.contains(&Finding::DelWouldStall);
-        let probes = match (is_guarded, terms.serve_reads()) {
-            (true, _) => FOR_GUARD,
-            (false, true) => FOR_RULES,
-            (false, false) => return Vec::new(),
+        let (Stream { host, key }, unprotected) = (stream, &self.sources.unprotected);
+        let mut gaps = if is_guarded {
+            unprotected.gaps(host, key, FOR_GUARD)
+        } else {
+            Vec::new()
         };
-        (self.sources.unprotected).gaps(stream.host, stream.key, probes)
+        let probes = for_rules(terms, host.known_cap(key).is_some());
+        (unprotected.gaps_in_rules(host, key, &probes).into_iter())
+            .for_each(|gap| Gap::merge(&mut gaps, gap));
+        gaps
     }
 
     pub fn untrimmed(&self) -> Option<Portion> {

@@ -13,6 +13,7 @@ mod groupless;
 mod holdings;
 mod key_facts;
 mod key_survey;
+pub mod logins;
 mod mistakes;
 mod orphans;
 mod quick_survey;

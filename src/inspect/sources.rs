@@ -3,14 +3,25 @@
 use super::acknowledgements::Acknowledgements;
 use super::census::Censuses;
 use super::trim_history::TrimHistory;
+use super::undelivered::Undelivered;
 use super::unprotected::Unprotected;
 use super::weighing::Weighings;
-use crate::catalog::{Directory, Event};
-use crate::host::Db;
-use crate::lease::Ledgers;
+use crate::base::error::Result;
+use crate::base::settings::{self, GuardMode};
+use crate::catalog::{Catalog, Directory, Event, ReadTimes};
+use crate::host::{Db, Host};
+use crate::lease::{Ledgers, Loss};
+use crate::rules::{Policy, Progress};
+use crate::stream::{Group, GroupInfo, Id, Stream};
+use crate::work::fence::is_fenced;
 use std::rc::Rc;
 
+/// Answers `None` on a replica.
+pub type ProgressOf = dyn Fn(&dyn Host, &Policy) -> Option<Progress>;
+
 pub struct Sources {
+    pub(super) progress_of: Box<ProgressOf>,
+    read_times: Rc<ReadTimes>,
     pub ledgers: Rc<Ledgers>,
     pub censuses: Censuses,
     /// Shared with the guard.
@@ -22,16 +33,54 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub fn new(ledgers: Rc<Ledgers>, directory: Rc<Directory>) -> Self {
+    pub fn new(ledgers: Rc<Ledgers>, catalog: &Catalog, progress_of: Box<ProgressOf>) -> Self {
         Self {
+            progress_of,
+            read_times: catalog.read_times.clone(),
             ledgers,
             censuses: Censuses::default(),
             unprotected: Rc::default(),
             trims: TrimHistory::default(),
-            directory,
+            directory: catalog.directory.clone(),
             weighings: Weighings::default(),
             acknowledgements: Acknowledgements::default(),
         }
+    }
+
+    pub(super) fn held_up(
+        &self,
+        host: &dyn Host,
+        policy: &Result<Option<Policy>>,
+    ) -> Option<String> {
+        match policy {
+            _ if host.status().replica => None,
+            Ok(policy) => (self.progress_of)(host, policy.as_ref()?)?.held_up,
+            Err(cause) => Some(format!("its policy cannot be read: {}", cause.message())),
+        }
+    }
+
+    /// `None` on Redis 6.2, which does not count the entries added, and on a replica, which misses reads.
+    pub(super) fn lost_unread(
+        &self,
+        group: Group,
+        info: &GroupInfo,
+        waiting: &Undelivered,
+    ) -> Result<Option<Loss>> {
+        let (Stream { host, key }, ledgers) = (group.stream, &self.ledgers);
+        if !host.checks_acls() || host.status().replica {
+            return Ok(None);
+        }
+        // With the guard off no trim may be seen, but it leaves the group before the first entry.
+        let may_lose = ledgers.caps.has_seen_trim(key)
+            || (settings::guard_mode() == GuardMode::Off
+                && group.stream.first_in(Id::MIN..=info.position).is_none());
+        if may_lose && !is_fenced(info) {
+            let is_born_here = !self.read_times.has_taken_over();
+            ledgers
+                .losses
+                .observe(group, info, waiting.least..=waiting.most, is_born_here)?;
+        }
+        Ok(Some(ledgers.losses.of(group)))
     }
 
     pub fn forget(&self, db: Db, key: &[u8]) {

@@ -9,6 +9,7 @@ use super::unprotected::Gap;
 use crate::base::error::Result;
 use crate::base::text::count;
 use crate::base::value::{Bytes, Value, record};
+use crate::lease::Loss;
 use crate::rules::{Policy, Terms};
 use crate::stream::{ConsumerInfo, Id, cost};
 use std::ops::RangeInclusive;
@@ -103,6 +104,12 @@ pub struct Stats {
     /// Whether this server has `RETRY`.
     pub can_retry: bool,
     pub unprotected: Vec<Gap>,
+    /// `None` where the server cannot tell.
+    pub lost_unread: Option<Loss>,
+    /// Whether clients keep trimming the stream.
+    pub is_capped: bool,
+    /// Why its policy is not doing all that it should.
+    pub held_up: Option<String>,
     pub findings: Vec<Finding>,
 }
 
@@ -216,6 +223,7 @@ impl Stats {
             "due" => self.leases.map(|leases| leases.due),
             "undelivered-min" => self.undelivered.least,
             "undelivered-max" => self.undelivered.most,
+            "lost-unread" => self.lost_unread.map(|loss| loss.entries),
         }
     }
 }

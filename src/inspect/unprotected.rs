@@ -1,8 +1,10 @@
 //! The users whose commands the guard or a rule cannot serve, because they lack its stand-ins.
 
+use super::logins::Logins;
 use crate::base::text::{argument, printable, shown};
 use crate::base::value::Bytes;
 use crate::host::Host;
+use crate::rules::Terms;
 use std::cell::RefCell;
 
 const MOST_NOTES: usize = 32;
@@ -17,7 +19,27 @@ const READ: Probe = (
     "stream.guard.xreadgroup",
 );
 
-pub const FOR_RULES: &[Probe] = &[READ];
+const DELETE_CONSUMER: Probe = ("XGROUP DELCONSUMER @ g c", "stream.guard.xgroup");
+const CLAIM: Probe = ("XCLAIM @ g c 0 0", "stream.guard.xclaim");
+const TRIMS: [Probe; 2] = [
+    ("XADD @ * f v", "stream.guard.xadd"),
+    ("XTRIM @ MAXLEN 0", "stream.guard.xtrim"),
+];
+
+/// The commands that a group with these terms needs to see. The first is the read.
+pub fn for_rules(terms: &Terms, is_capped: bool) -> Vec<Probe> {
+    let mut probes = Vec::from_iter(terms.serve_reads().then_some(READ));
+    probes.extend(terms.retry.iter().flat_map(|_| [DELETE_CONSUMER, CLAIM]));
+    probes.extend(
+        terms
+            .queue_for_trimmed()
+            .filter(|_| is_capped)
+            .iter()
+            .flat_map(|_| TRIMS),
+    );
+    probes
+}
+
 /// The first [`HARMLESS_TO_DELETIONS`] leave no trace of a slow deletion that they meet.
 pub const FOR_GUARD: &[Probe] = &[
     ("DEL @", "stream.guard.del"),
@@ -25,13 +47,13 @@ pub const FOR_GUARD: &[Probe] = &[
     ("XPENDING @ g", "stream.guard.xpending"),
     ("XINFO GROUPS @", "stream.guard.xinfo"),
     ("XGROUP DESTROY @ g", "stream.guard.xgroup"),
-    ("XGROUP DELCONSUMER @ g c", "stream.guard.xgroup"),
+    DELETE_CONSUMER,
     ("XGROUP CREATE @ g 0", "stream.guard.xgroup"),
     READ,
     ("XACK @ g 0", "stream.guard.xack"),
     ("XACKDEL @ g IDS 1 0", "stream.guard.xackdel"),
     ("XNACK @ g FAIL IDS 1 0", "stream.guard.xnack"),
-    ("XCLAIM @ g c 0 0", "stream.guard.xclaim"),
+    CLAIM,
     ("XAUTOCLAIM @ g c 0 0", "stream.guard.xautoclaim"),
     ("COPY @ @", "stream.guard.copy"),
     ("DUMP @", "stream.guard.dump"),
@@ -51,6 +73,21 @@ enum Grant {
     Everything,
 }
 
+impl Grant {
+    /// `None` for a user who cannot log in.
+    fn of(host: &dyn Host, user: &[u8]) -> Option<Self> {
+        let reply = host.read(c"ACL", &[b"GETUSER", user]).ok()?;
+        let rules = reply.reader().any().ok()?;
+        let grant = match rules.field("selectors").items() {
+            _ if !host.checks_acls() => Grant::Everything,
+            [] => Grant::Plain,
+            _ => Grant::InSelector,
+        };
+        let mut flags = rules.field("flags").items().iter();
+        flags.any(|flag| flag.bytes() == Ok(b"on")).then_some(grant)
+    }
+}
+
 /// The stand-ins that one user lacks.
 #[derive(Clone, Debug)]
 pub struct Gap {
@@ -60,6 +97,45 @@ pub struct Gap {
 }
 
 impl Gap {
+    fn find(
+        host: &dyn Host,
+        user: &[u8],
+        grant: Grant,
+        key: &[u8],
+        probes: &[Probe],
+    ) -> Option<Self> {
+        let is_lacking = |(native, stand_in): &&Probe| {
+            let words = native
+                .split(' ')
+                .map(|word| if word == "@" { key } else { word.as_bytes() });
+            host.user_may_run(user, &words.collect::<Vec<_>>())
+                && !has_stand_in(host, user, stand_in, key)
+        };
+        let lacking = probes.iter().filter(is_lacking);
+        let mut stand_ins: Vec<_> = lacking.map(|(_, stand_in)| stand_in.to_string()).collect();
+        stand_ins.dedup();
+        (!stand_ins.is_empty()).then(|| Self {
+            user: user.to_vec(),
+            stand_ins,
+            grant,
+        })
+    }
+
+    /// Adds what the same user lacks for another purpose.
+    pub fn merge(gaps: &mut Vec<Self>, other: Self) {
+        match gaps.iter_mut().find(|gap| gap.user == other.user) {
+            Some(gap) => {
+                let more: Vec<_> = other
+                    .stand_ins
+                    .into_iter()
+                    .filter(|name| !gap.stand_ins.contains(name))
+                    .collect();
+                gap.stand_ins.extend(more);
+            }
+            None => gaps.push(other),
+        }
+    }
+
     /// The native commands, as a list for people.
     pub fn commands(&self) -> String {
         let names = self
@@ -94,6 +170,7 @@ pub struct Unprotected {
     restricted: RefCell<Vec<(Bytes, Grant)>>,
     /// The latest last.
     notes: RefCell<Vec<Note>>,
+    pub logins: Logins,
 }
 
 /// The key stands in every place, which suits any stand-in.
@@ -104,19 +181,7 @@ fn has_stand_in(host: &dyn Host, user: &[u8], stand_in: &str, key: &[u8]) -> boo
 impl Unprotected {
     /// To be called whenever the users have been read.
     pub fn follow_users(&self, host: &dyn Host, restricted: &[Bytes]) {
-        let with_grant = |user: &Bytes| {
-            let reply = host.read(c"ACL", &[b"GETUSER", user]).ok()?;
-            let rules = reply.reader().any().ok()?;
-            let grant = match rules.field("selectors").items() {
-                _ if !host.checks_acls() => Grant::Everything,
-                [] => Grant::Plain,
-                _ => Grant::InSelector,
-            };
-            let mut flags = rules.field("flags").items().iter();
-            flags
-                .any(|flag| flag.bytes() == Ok(b"on"))
-                .then(|| (user.clone(), grant))
-        };
+        let with_grant = |user: &Bytes| Some((user.clone(), Grant::of(host, user)?));
         self.restricted
             .replace(restricted.iter().filter_map(with_grant).collect());
         self.notes.borrow_mut().retain(|Note { key, gap }| {
@@ -167,23 +232,30 @@ impl Unprotected {
 
     /// The users who may run one of these native commands on `key`, and not its stand-in.
     pub fn gaps(&self, host: &dyn Host, key: &[u8], probes: &[Probe]) -> Vec<Gap> {
-        let gap_of = |(user, grant): &(Bytes, Grant)| {
-            let is_lacking = |(native, stand_in): &&Probe| {
-                let words = native
-                    .split(' ')
-                    .map(|word| if word == "@" { key } else { word.as_bytes() });
-                host.user_may_run(user, &words.collect::<Vec<_>>())
-                    && !has_stand_in(host, user, stand_in, key)
-            };
-            let lacking = probes.iter().filter(is_lacking);
-            let mut stand_ins: Vec<_> = lacking.map(|(_, stand_in)| stand_in.to_string()).collect();
-            stand_ins.dedup();
-            (!stand_ins.is_empty()).then(|| Gap {
-                user: user.clone(),
-                stand_ins,
-                grant: *grant,
-            })
-        };
+        let gap_of = |(user, grant): &(Bytes, Grant)| Gap::find(host, user, *grant, key, probes);
         self.restricted.borrow().iter().filter_map(gap_of).collect()
+    }
+
+    /// The same for a rule, to which a user matters only once it has logged in.
+    pub fn gaps_in_rules(&self, host: &dyn Host, key: &[u8], probes: &[Probe]) -> Vec<Gap> {
+        let mut gaps = self.gaps(host, key, probes);
+        gaps.retain(|gap| self.logins.has(&gap.user));
+        gaps
+    }
+
+    /// A user who has logged in, and whose reads of one of `keys` would get past these terms.
+    pub fn reader_past(
+        &self,
+        host: &dyn Host,
+        terms: &Terms,
+        keys: impl Fn(&[u8]) -> Vec<Bytes>,
+    ) -> Option<Gap> {
+        let probes = for_rules(terms, true);
+        let read = probes.get(..1)?;
+        self.logins.users().iter().find_map(|user| {
+            let is_past = |key: &Bytes| Gap::find(host, user, Grant::Plain, key, read).is_some();
+            let key = keys(user).into_iter().find(is_past)?;
+            Gap::find(host, user, Grant::of(host, user)?, &key, &probes)
+        })
     }
 }

@@ -3,9 +3,11 @@
 //! The filter and the module's own writes call in at any moment, so no borrow is held across a call
 //! to the server.
 
+use super::last_attempts::LastAttempts;
 use super::ledgers::Shared;
 use super::replies::{Happening, ReplyIndex};
 use super::{Agenda, Assessor, Moment, Notes};
+use crate::base::counters::READS_NOT_SERVED;
 use crate::base::pace::Throttle;
 use crate::host::{Db, Host};
 use crate::rules::{Activity, Terms};
@@ -14,7 +16,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-/// How long a read that ran natively is reported.
+/// How long a command that got past the rules is reported.
 const UNSERVED_SHOWN_MS: u64 = 60_000;
 /// Two competing claims within this time make a loop.
 const CLAIMS_REMEMBERED_MS: u64 = 600_000;
@@ -51,6 +53,10 @@ pub struct Serving {
     pub blocked_readers: Cell<usize>,
     /// Until then, reads leave looking at the list to the ticks.
     pub no_looks_until: Cell<Moment>,
+    /// Whether a trim may have passed the group's position since its last read.
+    pub may_be_overrun: Cell<bool>,
+    /// When the group was last seen to have few consumers.
+    pub had_few_consumers: Cell<Option<Moment>>,
 }
 
 /// What the background work keeps from one turn to the next.
@@ -74,6 +80,7 @@ pub struct Ledger {
     pub name: GroupName,
     pub number: u64,
     pub agenda: RefCell<Agenda>,
+    pub last_attempts: RefCell<LastAttempts>,
     pub totals: Totals,
     pub serving: Serving,
     pub upkeep: Upkeep,
@@ -82,7 +89,7 @@ pub struct Ledger {
     notes: OnceCell<Notes>,
     /// When this server took the rule over, unless it was set here.
     taken_over: Cell<Option<Moment>>,
-    /// Why a read last ran natively, and when.
+    /// Why a command last got past the rules, and when.
     unserved: RefCell<Option<(String, Moment)>>,
     /// The last two claims that took entries sooner than the rule would.
     competing_claims: Cell<[Option<Moment>; 2]>,
@@ -101,9 +108,11 @@ impl Ledger {
             name,
             number,
             agenda: Agenda::new(&shared.pieces, None).into(),
+            last_attempts: RefCell::default(),
             totals: Totals::default(),
             serving: Serving {
                 is_turn_of_due: true.into(),
+                may_be_overrun: true.into(),
                 ..Serving::default()
             },
             upkeep: Upkeep::default(),
@@ -150,7 +159,12 @@ impl Ledger {
                 .iter()
                 .for_each(|total| total.set(0));
         }
+        let limit = |terms: &Terms| terms.retry.and(terms.max_deliveries());
+        if self.terms().as_deref().and_then(limit) != terms.as_ref().and_then(limit) {
+            self.last_attempts.take();
+        }
         self.terms.replace(terms.map(Rc::new));
+        self.shared.caps.forget_measurement(&self.name.key, false);
         self.upkeep.giving_up_trouble.take();
         self.upkeep.reading_trouble.take();
         self.upkeep.is_rate_limited.set(false);
@@ -181,6 +195,7 @@ impl Ledger {
         let agenda = self.agenda.borrow();
         Rc::strong_count(self) <= 2
             && agenda.spent.is_empty()
+            && self.last_attempts.borrow().is_empty()
             && agenda.timetable.is_short()
             && self.held_up().is_none()
             && !self.has_competing_reclaimer()
@@ -220,19 +235,31 @@ impl Ledger {
     }
 
     /// Its consumer is done with the entry, which renews the later ones of the same reply.
-    pub fn acknowledge(&self, id: Id) {
+    pub fn acknowledge(self: &Rc<Self>, id: Id) {
         self.acknowledge_all([id].into_iter());
     }
 
-    pub(super) fn acknowledge_all(&self, ids: impl Iterator<Item = Id>) {
-        if !self.reply_index.borrow().is_empty() {
+    pub(super) fn acknowledge_all(self: &Rc<Self>, ids: impl Iterator<Item = Id>) {
+        let has_last_attempts = !self.last_attempts.borrow().is_empty();
+        if has_last_attempts || !self.reply_index.borrow().is_empty() {
             let (now, mut replies) = (self.now(), self.shared.replies.borrow_mut());
-            ids.for_each(|id| _ = replies.note(self, id, Happening::Acknowledged(now)));
+            for id in ids {
+                replies.note(self, id, Happening::Acknowledged(now));
+                if has_last_attempts {
+                    self.end_last_attempt(id);
+                }
+            }
+        }
+    }
+
+    pub fn end_last_attempt(self: &Rc<Self>, id: Id) {
+        if self.last_attempts.borrow_mut().end(id) {
+            self.call_readers();
         }
     }
 
     /// The entry is delivered again or given up on, so its last delivery no longer counts.
-    pub fn forget_delivery(&self, id: Id) {
+    pub fn forget_delivery(self: &Rc<Self>, id: Id) {
         self.shared
             .replies
             .borrow_mut()
@@ -241,6 +268,7 @@ impl Ledger {
             .final_leases
             .borrow_mut()
             .remove(&(self.number, id));
+        self.end_last_attempt(id);
     }
 
     pub(super) fn note_idle_time_set(&self, id: Id) {
@@ -277,7 +305,7 @@ impl Ledger {
     }
 
     /// A client claims the entries that have been idle for `min_idle_ms`.
-    pub(super) fn note_claim(&self, min_idle_ms: u64) {
+    pub fn note_claim(&self, min_idle_ms: u64) {
         let is_too_soon = |terms: &Terms| {
             let longest_backoff =
                 |retry: crate::rules::Retry| retry.backoff.map_or(0, |backoff| backoff.max_ms);
@@ -298,14 +326,22 @@ impl Ledger {
 
     /// A read runs natively, so the rules do not apply to it.
     pub fn note_unserved(self: &Rc<Self>, why: &str) {
-        self.unserved
-            .replace(Some((format!("a read ran natively: {why}"), self.now())));
+        READS_NOT_SERVED.add(1);
+        self.note_bypass(format!("a read ran natively: {why}"));
         self.note_native_read();
+    }
+
+    /// Some command gets past the rules. `how` is shown as `held-up` for a while.
+    pub fn note_bypass(&self, how: String) {
+        self.unserved.replace(Some((how, self.now())));
     }
 
     /// New entries may become pending without the module seeing which.
     pub(super) fn note_native_read(self: &Rc<Self>) {
         self.serving.pending_at_most.take();
+        if self.serving.may_be_overrun.get() {
+            self.shared.caps.forget_measurement(&self.name.key, false);
+        }
         if let Some(retry) = self.terms().and_then(|terms| terms.retry) {
             self.expect(Id::MAX..=Id::MAX, 0, retry.lease_ms);
         }

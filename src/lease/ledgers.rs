@@ -3,10 +3,10 @@
 use super::replies::Replies;
 use super::timetable::Pieces;
 use super::traffic::QueuedHint;
-use super::{Ledger, Moment, ReplyPart};
+use super::{Caps, Ledger, Losses, Moment, ReplyPart};
 use crate::base::clock::Clock;
 use crate::base::value::Bytes;
-use crate::catalog::Event;
+use crate::catalog::{Event, Sizes};
 use crate::host::Db;
 use crate::rules::{Attention, Templates, Terms};
 use crate::stream::{Group, GroupName, Id};
@@ -36,6 +36,7 @@ pub(super) struct Shared {
     /// When the one more lease ends of an entry that is past its delivery limit.
     pub final_leases: RefCell<BTreeMap<(u64, Id), Moment>>,
     pub pieces: Pieces,
+    pub caps: Rc<Caps>,
 }
 
 impl Shared {
@@ -66,7 +67,7 @@ type ByGroup = HashMap<Bytes, Vec<Rc<Ledger>>>;
 
 pub struct Ledgers {
     shared: Rc<Shared>,
-    by_name: RefCell<HashMap<Bytes, ByGroup>>,
+    by_name: RefCell<HashMap<Rc<[u8]>, ByGroup>>,
     patrols: Turns,
     last_number: Cell<u64>,
     /// Whether every stored policy has been found. Until then, any group may have rules.
@@ -80,6 +81,8 @@ pub struct Ledgers {
     pub can_serve: bool,
     pub templates: Rc<Templates>,
     pub attention: Rc<Attention>,
+    pub caps: Rc<Caps>,
+    pub losses: Losses,
     pub(super) queued_hints: RefCell<Vec<QueuedHint>>,
 }
 
@@ -95,7 +98,7 @@ fn pop_due(turns: &Turns, now: Moment) -> Option<Rc<Ledger>> {
 
 impl Ledgers {
     pub fn new(clock: &'static dyn Clock, can_serve: bool) -> Self {
-        let templates = Rc::<Templates>::default();
+        let (templates, caps) = (Rc::<Templates>::default(), Rc::<Caps>::default());
         Self {
             attention: Rc::new(Attention::new(clock, templates.clone())),
             templates,
@@ -107,7 +110,10 @@ impl Ledgers {
                 replies: RefCell::default(),
                 final_leases: RefCell::default(),
                 pieces: Pieces::default(),
+                caps: caps.clone(),
             }),
+            caps,
+            losses: Losses::default(),
             by_name: RefCell::default(),
             patrols: Turns::default(),
             last_number: Cell::default(),
@@ -161,7 +167,7 @@ impl Ledgers {
 
     /// Visits the ledgers of a key name in every database; with `group`, those of that group.
     #[inline]
-    pub(super) fn visit<'a>(
+    pub fn visit<'a>(
         &self,
         key: &[u8],
         group: impl FnOnce() -> Option<&'a [u8]>,
@@ -208,7 +214,10 @@ impl Ledgers {
         })
     }
 
-    fn add(&self, db: Db, name: GroupName) -> Rc<Ledger> {
+    fn add(&self, db: Db, mut name: GroupName) -> Rc<Ledger> {
+        if let Some((shared, _)) = self.by_name.borrow().get_key_value(&name.key) {
+            name.key = shared.clone();
+        }
         self.last_number.update(|number| number + 1);
         let (key, group) = (name.key.clone(), name.group.clone());
         let ledger = Rc::new(Ledger::new(
@@ -294,6 +303,8 @@ impl Ledgers {
             Event::Swapped(Swap(first, second)) => first != second && [first, second].contains(&db),
             Event::LoadingStarted | Event::Loaded | Event::Promoted | Event::Demoted => true,
         };
+        self.caps.forget_measurements();
+        self.losses.forget_databases(is_affected);
         self.all()
             .iter()
             .filter(|ledger| is_affected(ledger.db))
@@ -358,8 +369,10 @@ impl Ledgers {
     }
 
     /// Frees what is no longer of use, about once a second.
-    pub fn on_cron(&self) {
+    pub fn on_cron(&self, sizes: &Sizes) {
         let now = self.now();
+        self.caps.on_cron(now, sizes);
+        self.losses.prune(sizes);
         if now < self.next_tidying.get() {
             return;
         }

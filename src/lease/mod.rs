@@ -4,24 +4,33 @@
 //! small however long the list is, and a lost piece makes an entry late or early, never lost.
 
 mod agenda;
+mod caps;
+mod last_attempts;
 mod ledger;
 mod ledgers;
+mod losses;
 mod notes;
 mod ranges;
 mod read_syntax;
 mod replies;
+mod stand_ins;
 mod standing;
+mod trim_syntax;
 
 mod timetable;
 mod traffic;
 
 pub use agenda::Agenda;
+pub use caps::{Caps, Owed};
+pub use last_attempts::{LastAttempt, Setting};
 pub use ledger::Ledger;
 pub use ledgers::Ledgers;
+pub use losses::{Loss, Losses};
 pub use notes::{Note, Notes, remove_if_orphaned};
-pub use read_syntax::{ReadOptions, ReadSyntax};
+pub use read_syntax::{ReadOptions, ReadSyntax, asks_for_new};
 pub use replies::{Origin, ReplyPart};
 pub use standing::{Assessor, Standing};
+pub use trim_syntax::TrimSyntax;
 
 /// Holds the entries that `STREAM.NACK` has given up, so that they stay ordinary pending ones.
 pub const PARKING_CONSUMER: &[u8] = b"safestream:parked";

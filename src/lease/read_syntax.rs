@@ -1,5 +1,5 @@
-//! The arguments of `XREADGROUP` and `XREAD`. Only what every server accepts is understood: anything else is
-//! left to the server, which has the right error for it.
+//! The arguments of `XREADGROUP` and `XREAD`. What is not understood here is left to the server,
+//! which may have an error for it.
 
 use crate::base::text::{parse_integer, parse_number};
 use crate::catalog::Words;
@@ -17,6 +17,20 @@ pub struct ReadOptions {
     pub no_ack: bool,
     /// The least idle time of `CLAIM`, from Redis 8.4.
     pub claim_ms: Option<u64>,
+    /// `MAXCOUNT` and `MAXSIZE`, from Redis 8.10: the entries and the bytes of the whole reply.
+    pub max_count: Option<u64>,
+    pub max_size: Option<u64>,
+}
+
+impl ReadOptions {
+    pub fn limit_whole_reply(&self) -> bool {
+        self.max_count.is_some() || self.max_size.is_some()
+    }
+}
+
+/// Whether a read from `id` asks for new entries. The server takes the largest ID for `>`.
+pub fn asks_for_new(id: &[u8]) -> bool {
+    id == b">" || (id.len() > 40 && Id::parse(id) == Some(Id::MAX))
 }
 
 /// The options, and the places of the rest among the command's words, its name included.
@@ -48,6 +62,11 @@ impl ReadSyntax {
         let (mut options, mut group, mut next, count) =
             (ReadOptions::default(), 0, 1, words.count());
         let value = |next: usize| parse_integer(words.word(next + 1));
+        let positive = |next| {
+            u64::try_from(value(next)?)
+                .ok()
+                .filter(|&number| number > 0)
+        };
         loop {
             let word = words.word(next);
             let is = |keyword: &str| word.eq_ignore_ascii_case(keyword.as_bytes());
@@ -57,7 +76,7 @@ impl ReadSyntax {
             } else if is("STREAMS") {
                 break;
             } else if is("COUNT") {
-                options.count = u64::try_from(value(next)?).ok().filter(|&count| count > 0);
+                options.count = value(next).map(|_| positive(next))?;
             } else if is("BLOCK") {
                 options.block_ms = Some(
                     u64::try_from(value(next)?)
@@ -67,12 +86,19 @@ impl ReadSyntax {
             } else if is("CLAIM") {
                 options.claim_ms =
                     Some(parse_number(words.word(next + 1)).filter(|_| value(next).is_some())?);
+            } else if is("MAXCOUNT") {
+                options.max_count = Some(positive(next)?);
+            } else if is("MAXSIZE") {
+                options.max_size = Some(positive(next)?);
             } else if is("NOACK") {
                 (options.no_ack, next) = (true, next - 1);
             } else {
                 return None;
             }
             next += 2;
+        }
+        if options.max_count.is_some() && options.max_count < options.count {
+            return None;
         }
         let rest = count
             .checked_sub(next + 1)
@@ -89,11 +115,17 @@ impl ReadSyntax {
         self.keys.end..self.keys.end + self.keys.len()
     }
 
-    /// The largest ID is another way to write `>`, which is not understood here.
     pub fn has_usual_ids(&self, words: &impl Words) -> bool {
-        let is_usual = |id: &[u8]| {
-            id == b">" || (id.len() <= 41 && Id::parse(id).is_some_and(|id| id != Id::MAX))
-        };
+        let is_usual = |id: &[u8]| id == b">" || Id::parse(id).is_some();
         self.ids().all(|place| is_usual(words.word(place)))
+    }
+
+    /// The places of the group and of the keys, as far as they can be told in a read that is not understood.
+    pub fn guess_target(words: &impl Words) -> Option<(usize, Range<usize>)> {
+        let find =
+            |from: usize, keyword| (from..words.count()).find(|&place| words.is(place, keyword));
+        let group = find(1, "GROUP")? + 1;
+        let first = find(group + 2, "STREAMS")? + 1;
+        Some((group, first..first + (words.count() - first) / 2))
     }
 }

@@ -15,6 +15,8 @@ use std::rc::Rc;
 const MOST_WEIGHT: usize = 180_000;
 const PART_WEIGHT: usize = 24;
 const SCATTERED_ENTRY_WEIGHT: usize = 3;
+/// The credit of a reply that its worker is seen to be working through.
+const CREDIT_FOR_WORK: u8 = 16;
 const PRUNED_AT_ONCE: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,6 +46,8 @@ pub struct ReplyIndex {
     /// New entries by the first of each part, and the others one by one.
     runs: BTreeMap<Id, Address>,
     singles: BTreeMap<Id, Address>,
+    /// The group's share of [`Replies::weight`].
+    weight: usize,
 }
 
 impl ReplyIndex {
@@ -127,8 +131,8 @@ struct Reply {
     is_extension: bool,
     /// How long after its last use it can still matter.
     matters_for_ms: u64,
-    /// Set by each use, and cleared by the search for a reply to forget.
-    is_in_use: bool,
+    /// How many more times the search for a reply to forget passes it by.
+    credit: u8,
 }
 
 #[derive(Default)]
@@ -136,6 +140,8 @@ pub struct Replies {
     all: BTreeMap<u64, Reply>,
     last_number: u64,
     weight: usize,
+    /// How many groups have a share of it.
+    groups: usize,
     /// Where the searches for an unused reply, and for an outdated one, go on.
     next_to_evict: u64,
     next_to_prune: u64,
@@ -164,7 +170,7 @@ impl Replies {
             latest: None,
             is_extension,
             matters_for_ms,
-            is_in_use: true,
+            credit: 1,
         };
         for entries in parts {
             let address = Address {
@@ -174,7 +180,8 @@ impl Replies {
             if entries.origin == Origin::New {
                 // The group may have been rewound, or the stream made anew with the same IDs.
                 let ids = entries.handed.ids[0]..=entries.handed.last;
-                let ReplyIndex { runs, singles } = &mut *entries.ledger.reply_index.borrow_mut();
+                let ReplyIndex { runs, singles, .. } =
+                    &mut *entries.ledger.reply_index.borrow_mut();
                 for index in [runs, singles] {
                     while let Some((&stale, _)) = index.range(ids.clone()).next() {
                         index.remove(&stale);
@@ -186,14 +193,23 @@ impl Replies {
                 entries,
             };
             part.with_index(|index| index.extend(part.keys().iter().map(|&id| (id, address))));
-            self.weight += part.weight();
+            self.reweigh(&part, usize::saturating_add);
             reply.parts.push(part);
         }
         self.all.insert(self.last_number, reply);
         self.make_room();
     }
 
-    /// Forgets replies that have gone longest without a use, roughly.
+    fn reweigh(&mut self, part: &Part, change: fn(usize, usize) -> usize) {
+        let mut index = part.entries.ledger.reply_index.borrow_mut();
+        let had_share = index.weight > 0;
+        index.weight = change(index.weight, part.weight());
+        self.weight = change(self.weight, part.weight());
+        self.groups = self.groups + usize::from(index.weight > 0) - usize::from(had_share);
+    }
+
+    /// Forgets the replies that nobody seems to be working on, but only in the groups that have more than
+    /// their share. So one group's failures cannot end another's renewals.
     fn make_room(&mut self) {
         while self.weight > MOST_WEIGHT {
             let Some((&number, reply)) = self.all.range_mut(self.next_to_evict..).next() else {
@@ -201,8 +217,13 @@ impl Replies {
                 continue;
             };
             self.next_to_evict = number + 1;
-            if !std::mem::take(&mut reply.is_in_use) {
-                self.remove(number);
+            let is_greedy = |part: &Part| {
+                part.entries.ledger.reply_index.borrow().weight * self.groups >= self.weight
+            };
+            match reply.credit {
+                _ if !reply.parts.iter().any(is_greedy) => {}
+                0 => self.remove(number),
+                _ => reply.credit -= 1,
             }
         }
     }
@@ -214,7 +235,7 @@ impl Replies {
             .into_iter()
             .flat_map(|reply| reply.parts)
         {
-            self.weight -= part.weight();
+            self.reweigh(&part, usize::saturating_sub);
             part.with_index(|index| {
                 for id in part.keys() {
                     if index.get(id).is_some_and(|address| address.reply == number) {
@@ -254,8 +275,11 @@ impl Replies {
             Happening::Acknowledged(at) => {
                 let number = so_far.saturating_add(1);
                 part.fates[place] = Fate::Acknowledged(number, at);
-                (reply.latest, reply.is_in_use) =
-                    (Some(((address.part, place), (number, at))), true);
+                // After the last entry, what is left has failed, and needs no more renewals.
+                let is_last =
+                    place + 1 == part.fates.len() && address.part + 1 == reply.parts.len();
+                reply.latest = Some(((address.part, place), (number, at)));
+                reply.credit = if is_last { 0 } else { CREDIT_FOR_WORK };
             }
             _ if !is_exact => return None,
             Happening::IdleTimeSet => {

@@ -32,7 +32,7 @@ impl Standing {
 /// Tells the standing of the entries of one group.
 pub struct Assessor {
     terms: Rc<Terms>,
-    retry: Retry,
+    pub retry: Retry,
     /// `None` where this server does not serve the group, as on a replica.
     ledger: Option<Rc<Ledger>>,
 }
@@ -74,6 +74,11 @@ impl Assessor {
             )
         };
         Ok(rows.iter().map(standing).collect())
+    }
+
+    /// Whether the rule will deliver the entry again or dead-letter it, unless it is acknowledged.
+    pub fn looks_after(&self, row: &Row, now_ms: u64) -> bool {
+        self.standing(row, 0, now_ms) != Standing::LeftAlone
     }
 
     fn standing(&self, row: &Row, delay_ms: u64, now_ms: u64) -> Standing {

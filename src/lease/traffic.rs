@@ -1,10 +1,9 @@
 //! What the ledgers learn from native commands. The filter has no database and cannot know whether
 //! a command succeeds, so most of this only says where to look.
 
-use super::{Ledger, Ledgers, Moment, ReadSyntax};
+use super::{Ledger, Ledgers, Moment, PARKING_CONSUMER};
 use crate::base::text::parse_number;
 use crate::catalog::{Native, Words};
-use crate::rules::Terms;
 use crate::stream::Id;
 use std::rc::{Rc, Weak};
 
@@ -41,47 +40,6 @@ impl Hint {
 pub(super) struct QueuedHint(Weak<Ledger>, Hint, Moment);
 
 impl Ledgers {
-    /// Whether the module has to serve this `XREADGROUP`.
-    #[inline]
-    pub fn wants_read(&self, words: &impl Words) -> Option<ReadSyntax> {
-        let read = ReadSyntax::parse(words)?;
-        let mut is_wanted = !self.knows_every_policy();
-        self.visit_read(words, &read, |ledger| {
-            let Some(idle_ms) = read.options.claim_ms else {
-                return is_wanted |= ledger.has_terms(Terms::serve_reads);
-            };
-            // `CLAIM` gets no due entries, so only a cap or a pause concerns it.
-            is_wanted |= ledger.has_terms(Terms::hold_back);
-            ledger.note_claim(idle_ms);
-            ledger.note_native_read();
-        });
-        if !is_wanted && self.templates.count() > 0 {
-            let wanted = if read.options.claim_ms.is_some() {
-                Terms::hold_back
-            } else {
-                Terms::serve_reads
-            };
-            let has_terms = |key| {
-                self.templates
-                    .may_give(words.word(key), words.word(read.group), wanted)
-            };
-            is_wanted = read.keys.clone().any(has_terms);
-        }
-        (is_wanted && read.has_usual_ids(words)).then_some(read)
-    }
-
-    #[inline]
-    pub fn visit_read(
-        &self,
-        words: &impl Words,
-        read: &ReadSyntax,
-        mut visit: impl FnMut(&Rc<Ledger>),
-    ) {
-        for key in read.keys.clone() {
-            self.visit(words.word(key), || Some(words.word(read.group)), &mut visit);
-        }
-    }
-
     /// A client claims the group's entries that have been idle for `min_idle_ms`.
     pub fn note_claim(&self, key: &[u8], group: &[u8], min_idle_ms: u64) {
         self.visit(key, || Some(group), |ledger| ledger.note_claim(min_idle_ms));
@@ -98,19 +56,30 @@ impl Ledgers {
             }
         };
         let group = || Some(words.word(2));
+        // With `DELREF`, these end pending entries of every group.
+        let note_room_for_all =
+            || self.visit(words.word(1), || None, |ledger| note_room(ledger, hint));
         match native {
-            Native::Acknowledge => self.visit(words.word(1), group, |ledger| {
-                // `XACKDEL` has options and a count before its IDs.
-                let count = (3..words.count().min(6)).find(|&place| words.is(place, "IDS"));
-                let places = count.map_or(3, |place| place + 2)..words.count();
-                ledger.acknowledge_all(places.filter_map(|place| Id::parse(words.word(place))));
-                note_room(ledger, hint);
-            }),
+            Native::Acknowledge => {
+                self.visit(words.word(1), group, |ledger| {
+                    // `XACKDEL` has options and a count before its IDs.
+                    let count = (3..words.count().min(6)).find(|&place| words.is(place, "IDS"));
+                    let places = count.map_or(3, |place| place + 2)..words.count();
+                    ledger.acknowledge_all(places.filter_map(|place| Id::parse(words.word(place))));
+                    note_room(ledger, hint);
+                });
+                if words.word(0).len() > "XACK".len() {
+                    note_room_for_all();
+                }
+            }
+            Native::DeleteEntries | Native::Trim => note_room_for_all(),
             Native::Claim | Native::AutoClaim | Native::Release => {
                 self.visit(words.word(1), group, |ledger| {
-                    // With `JUSTID`, an `XCLAIM` is how a worker without the module extends its lease.
+                    // An `XCLAIM` with `JUSTID` extends a lease. One with no option may, which its stand-in finds out.
                     let is_takeover = native == Native::AutoClaim
-                        || (native == Native::Claim && !has_option(words, "JUSTID"));
+                        || (native == Native::Claim
+                            && !has_option(words, "JUSTID")
+                            && !is_plain_claim(words));
                     if let Some(min_idle_ms) = parse_number(words.word(4)).filter(|_| is_takeover) {
                         ledger.note_claim(min_idle_ms);
                     }
@@ -141,12 +110,22 @@ impl Ledgers {
     pub fn observe_own(&self, name: &[u8], args: &[&[u8]]) {
         let (words, group) = (&(name, args), || args.get(1).copied());
         let hint = |ledger: &Rc<Ledger>, hint: Hint| hint.tell(ledger);
-        match Native::of(name).filter(|_| self.is_watching()) {
+        let native = Native::of(name);
+        match native {
+            Some(Native::Add) => self.caps.note_entry(words.word(1), None),
+            Some(native) => self.observe_for_caps(native, words, false),
+            None => {}
+        }
+        match native.filter(|_| self.is_watching()) {
             Some(Native::Acknowledge) => {
                 self.visit(words.word(1), group, |ledger| note_room(ledger, hint))
             }
-            // Other claims start a lease, which makes nothing due any sooner.
-            Some(Native::Claim) if has_option(words, "FORCE") || has_option(words, "TIME") => {
+            // Other claims start a lease, which makes nothing due any sooner, or come with a hint of their own.
+            Some(Native::Claim)
+                if has_option(words, "FORCE")
+                    || has_option(words, "TIME")
+                    || (words.word(3) == PARKING_CONSUMER && !has_option(words, "RETRYCOUNT")) =>
+            {
                 self.visit(words.word(1), group, |ledger| {
                     note_changed_entries(ledger, words, hint)
                 });
@@ -154,6 +133,33 @@ impl Ledgers {
             Some(native) => self.observe_key_change(native, words, hint),
             None => {}
         }
+    }
+
+    /// A command that may make older entries owed, or bring another stream or group under a name.
+    #[inline]
+    pub fn observe_for_caps(&self, native: Native, words: &impl Words, may_be_queued: bool) {
+        let place = match native {
+            Native::Claim | Native::Release if has_option(words, "FORCE") => 1,
+            Native::Move | Native::Restore => 1,
+            Native::Rename | Native::Copy => 2,
+            Native::Group if words.is(1, "CREATE") || words.is(1, "SETID") => 2,
+            Native::Group if words.is(1, "DESTROY") => {
+                return self.forget_losses(words.word(2), Some(words.word(3)));
+            }
+            Native::Delete => {
+                return (1..words.count())
+                    .for_each(|place| self.forget_losses(words.word(place), None));
+            }
+            _ => return,
+        };
+        self.caps
+            .forget_measurement(words.word(place), may_be_queued);
+    }
+
+    /// A new stream or group of the name starts with none.
+    fn forget_losses(&self, key: &[u8], group: Option<&[u8]>) {
+        self.losses.forget(key, group);
+        self.caps.forget_measurement(key, false);
     }
 
     fn observe_key_change(
@@ -189,6 +195,11 @@ fn note_room(ledger: &Rc<Ledger>, hint: impl Fn(&Rc<Ledger>, Hint)) {
     if ledger.serving.is_held_back.get() {
         hint(ledger, Hint::Readers);
     }
+}
+
+/// An `XCLAIM` that ends with an ID and has no option.
+pub(super) fn is_plain_claim(words: &impl Words) -> bool {
+    words.count() > 5 && (5..words.count()).all(|place| Id::parse(words.word(place)).is_some())
 }
 
 /// The options of `XCLAIM` are among its last words.

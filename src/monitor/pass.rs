@@ -55,10 +55,10 @@ pub struct Pass {
     pub started: Instant,
     pub cost: Duration,
     pub figures: Figures,
-    shown_before: BTreeSet<Place>,
+    shown_before: BTreeSet<Rc<Place>>,
     /// A quiet stream has its turn when the first is a multiple of the second.
     turn: (usize, usize),
-    place: Option<Place>,
+    place: Option<Rc<Place>>,
     current: Option<Current>,
 }
 
@@ -97,9 +97,10 @@ impl Pass {
             self.survey_group(host, subjects, &place, current);
             return true;
         }
-        let Some((place, known)) = subjects.directory.stream_after(self.place.as_ref()) else {
+        let Some((place, known)) = subjects.directory.stream_after(self.place.as_deref()) else {
             return false;
         };
+        let place = Rc::new(place);
         host.select(place.db);
         self.turn.0 += 1;
         let found = host
@@ -149,7 +150,13 @@ impl Pass {
             || self.shown_before.contains(place)
     }
 
-    fn begin(&mut self, host: &dyn Host, subjects: &Subjects, place: &Place, mut summary: Summary) {
+    fn begin(
+        &mut self,
+        host: &dyn Host,
+        subjects: &Subjects,
+        place: &Rc<Place>,
+        mut summary: Summary,
+    ) {
         match QuickSurvey::begin(Stream::new(host, &place.key), &subjects.sources) {
             Ok(survey) => {
                 summary.totals.streams = 1;
@@ -186,7 +193,12 @@ impl Pass {
         }
     }
 
-    fn add_groupless(&mut self, host: &dyn Host, place: &Place, stream: &Groupless) -> [u64; 4] {
+    fn add_groupless(
+        &mut self,
+        host: &dyn Host,
+        place: &Rc<Place>,
+        stream: &Groupless,
+    ) -> [u64; 4] {
         let (rank, was_shown) = (
             [stream.is_troubled().into(), stream.entry_bytes, 0, 0],
             self.shown_before.contains(place),
@@ -203,7 +215,7 @@ impl Pass {
         &mut self,
         host: &dyn Host,
         subjects: &Subjects,
-        place: &Place,
+        place: &Rc<Place>,
         mut current: Current,
     ) {
         if current.count == Count::Awaited {

@@ -3,6 +3,7 @@
 use super::series::Series;
 use crate::work::Place;
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 pub type Rank = [u64; 4];
 
@@ -53,7 +54,7 @@ impl Ranking {
         self.best.values().rev()
     }
 
-    pub fn streams(&self) -> BTreeSet<Place> {
+    pub fn streams(&self) -> BTreeSet<Rc<Place>> {
         self.best
             .values()
             .map(|series| series.stream.clone())

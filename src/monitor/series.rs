@@ -10,13 +10,14 @@ use crate::rules::Pause;
 use crate::stored;
 use crate::work::Place;
 use std::fmt::Write;
+use std::rc::Rc;
 
 pub const PER_GROUP: usize = 19;
 /// A longer name is cut, and ends in a digest that keeps it apart from others.
 const LABEL_BYTES: usize = 128;
 
 pub struct Series {
-    pub stream: Place,
+    pub stream: Rc<Place>,
     group: Option<Bytes>,
     labels: String,
     taken_ms: u64,
@@ -92,6 +93,14 @@ fn occasional_figures(stats: &Stats) -> Vec<(&'static str, u64)> {
             "unprotected_users",
             Some(stats.unprotected.len() as u64).filter(|&users| users > 0),
         ),
+        (
+            "lost_unread",
+            stats
+                .lost_unread
+                .map(|loss| loss.entries)
+                .filter(|&lost| lost > 0),
+        ),
+        ("held_up", stats.has(Finding::HeldUp).then_some(1)),
         ("undelivered_min", range.map(|range| range.least)),
         ("undelivered_max", range.map(|range| range.most)),
     ];
@@ -102,7 +111,7 @@ fn occasional_figures(stats: &Stats) -> Vec<(&'static str, u64)> {
 }
 
 impl Series {
-    pub fn of_groupless(stream: &Place, figures: &Groupless, taken_ms: u64) -> Self {
+    pub fn of_groupless(stream: &Rc<Place>, figures: &Groupless, taken_ms: u64) -> Self {
         Self {
             stream: stream.clone(),
             group: None,
@@ -124,7 +133,7 @@ impl Series {
         }
     }
 
-    pub fn of_group(stream: &Place, stats: &Stats) -> Self {
+    pub fn of_group(stream: &Rc<Place>, stats: &Stats) -> Self {
         let (idle, deliveries, consumer_summary) = (
             stats.idle.quantiles,
             stats.deliveries.quantiles,
@@ -196,7 +205,7 @@ impl Series {
     }
 
     fn dead_lettered(&self, directory: &Directory) -> Option<u64> {
-        let (Place { db, key }, group) = (&self.stream, self.group.as_deref()?);
+        let (Place { db, key }, group) = (&*self.stream, self.group.as_deref()?);
         Some(
             directory
                 .dead_letters(*db, key, group, |counts| counts.total)

@@ -4,6 +4,7 @@ mod change;
 mod duties;
 mod listing;
 mod needs;
+mod own_policies;
 mod record;
 mod registry;
 mod rehearsal;

@@ -69,6 +69,7 @@ impl Template {
             "max-pending" => terms.max_pending,
             "stored" => is_stored,
             "own-rate" => letters.and_then(|letters| letters.rate),
+            "trim-ungrouped" => self.trims_ungrouped,
         }
     }
 }

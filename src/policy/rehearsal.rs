@@ -1,5 +1,6 @@
 //! `STREAM.TEMPLATE SET … DRYRUN`: what the template would cover, and what it would do at once.
 
+use super::own_policies::OwnPolicies;
 use crate::base::error::{Result, refuse};
 use crate::base::pace::Deadline;
 use crate::base::value::{Bytes, Value, record};
@@ -48,7 +49,8 @@ struct Current {
 
 pub struct Rehearsal {
     /// As it would be, with the template in it.
-    book: Book,
+    book: Rc<Book>,
+    policies: Rc<OwnPolicies>,
     template: Template,
     streams: KeyScan,
     /// A scan may meet a key twice.
@@ -58,9 +60,15 @@ pub struct Rehearsal {
 }
 
 impl Rehearsal {
-    pub fn new(book: &Book, template: Template, streams: KeyScan) -> Self {
+    pub fn new(
+        book: &Book,
+        policies: Rc<OwnPolicies>,
+        template: Template,
+        streams: KeyScan,
+    ) -> Self {
         Self {
-            book: book.with(template.clone()),
+            book: Rc::new(book.with(template.clone())),
+            policies,
             template,
             streams,
             seen: BTreeSet::new(),
@@ -86,10 +94,12 @@ impl Rehearsal {
 
     fn cover(&mut self, current: &mut Current, stream: Stream, trim: Option<Retention>) {
         self.figures.streams += u64::from(!std::mem::replace(&mut current.is_covered, true));
-        current.trimmer = current
-            .trimmer
-            .take()
-            .or(trim.map(|kept| Trimmer::new(stream, kept)));
+        if let Some(kept) =
+            trim.filter(|_| current.trimmer.is_none() && !self.policies.is_queue(stream))
+        {
+            let trimmer = self.policies.trimmer(stream, kept, self.book.clone());
+            current.trimmer = Some(trimmer.sparing_dead_letters());
+        }
     }
 
     fn begin_stream(&mut self, stream: Stream) -> Result<Current> {
@@ -111,7 +121,6 @@ impl Rehearsal {
                 {
                     self.figures.streams_without_groups += 1;
                     self.cover(&mut current, stream, self.template.rules.trim);
-                    current.trimmer = current.trimmer.take().map(Trimmer::sparing_dead_letters);
                     self.add_example(stream.key, None);
                 }
             }

@@ -61,7 +61,12 @@ pub const TEMPLATE_ARGS: &[Arg] = &[
 const REAP: Arg = integer("ms").after("REAP").optional();
 const TRIM: Arg = block(
     "retention",
-    &[flag("TRIM"), Retention::MAXLEN, Retention::MAXAGE],
+    &[
+        flag("TRIM"),
+        Retention::MAXLEN,
+        Retention::MAXAGE,
+        flag("UNGROUPED").optional(),
+    ],
 )
 .optional();
 const ALERT: Arg = integer("pending").after("ALERT").optional();
@@ -158,6 +163,9 @@ fn rules(args: &Args, what: &str) -> Result<Rules> {
 }
 
 pub fn parse_policy(group: Group, args: &Args) -> Result<Policy> {
+    if args.has("UNGROUPED") {
+        refuse!("UNGROUPED is for STREAM.TEMPLATE SET, because a policy always has a group");
+    }
     Ok(Policy {
         target: group.into(),
         rules: rules(args, "policy")?,
@@ -183,7 +191,11 @@ pub fn parse_template(args: &Args) -> Result<Template> {
             _ => {}
         }
     }
+    if args.has("UNGROUPED") && !Retention::parse(args)?.is_bounded() {
+        refuse!("UNGROUPED needs MAXLEN or MAXAGE, because no group says what may go");
+    }
     Ok(Template {
+        trims_ungrouped: args.has("UNGROUPED"),
         name: args.bytes("name")?.to_vec(),
         key_pattern: args.bytes("key-pattern")?.to_vec(),
         group_pattern: args.bytes("group-pattern")?.to_vec(),

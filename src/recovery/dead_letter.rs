@@ -9,9 +9,10 @@ use crate::base::text::shown;
 use crate::base::value::Strings;
 use crate::host::access::{Need, Right};
 use crate::host::require_commands;
+use crate::rules::Policy;
 use crate::stored;
 use crate::stream::{Group, Id, Stream, slot};
-use crate::work::require_memory;
+use crate::work::{Effect, Gate, has_room_in_background, require_memory};
 
 /// The rights that moving entries from `key` to `queue` takes.
 pub fn needs(key: &[u8], queue: &[u8]) -> Vec<Need> {
@@ -60,6 +61,32 @@ impl<'a> DeadLetters<'a> {
     pub fn require_room(self, entries: usize) -> Result<()> {
         require_memory(self.queue.host)?;
         self.queue.require_room(entries as u64)
+    }
+
+    /// What a rule's dead letters count as at the gate. `holds_readers` if they would make room under
+    /// a full cap. The gate's overdraft must be told when they have been written.
+    pub fn effect(self, gate: &mut Gate, holds_readers: bool) -> Effect {
+        let host = self.queue.host;
+        let is_awaited = if has_room_in_background(host) {
+            gate.overdraft.clear();
+            holds_readers
+        } else {
+            self.may_unblock_a_trim() && gate.overdraft.begin_write(host)
+        };
+        if is_awaited {
+            Effect::Awaited
+        } else {
+            Effect::Add
+        }
+    }
+
+    fn may_unblock_a_trim(self) -> bool {
+        let stream = self.source.stream;
+        let trims = |name: &[u8]| matches!(Policy::of(stream.group(name)), Ok(Some(policy)) if policy.rules.trim.is_some());
+        trims(self.source.name)
+            || stream
+                .groups()
+                .is_ok_and(|all| all.iter().any(|info| trims(&info.name)))
     }
 
     /// Dead-letters `entries` in order, at least one, until `deadline` or an error. Exactly those

@@ -6,6 +6,7 @@ use crate::host::WorkMeter;
 
 pub const DEFAULT_REASON: &[u8] = b"max-deliveries";
 pub const ORPHAN_REASON: &[u8] = b"orphan";
+pub const TRIMMED_REASON: &[u8] = b"trimmed";
 pub const FATAL_REASON: &[u8] = b"fatal";
 
 const MAX_BYTES: usize = 4096;

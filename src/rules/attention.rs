@@ -99,6 +99,12 @@ impl Attention {
             .collect()
     }
 
+    pub fn first_policy_of(&self, key: &[u8]) -> Option<PolicyId> {
+        let (name, running) = (NameHash::of(key), self.running.borrow());
+        let &(found, id) = running.range((name, PolicyId::default())..).next()?;
+        (found == name).then_some(id)
+    }
+
     /// A command that may be about to run. `may_be_queued` while any transaction is open.
     #[inline(never)]
     pub fn observe(&self, native: Native, words: &impl Words, may_be_queued: bool) {
@@ -147,7 +153,7 @@ impl Attention {
     }
 
     fn has_rules(&self, key: &[u8]) -> bool {
-        self.templates.may_match_key(key) || !self.policies_of(key).is_empty()
+        self.templates.may_match_key(key) || self.first_policy_of(key).is_some()
     }
 
     pub fn due(&self) -> Option<Instant> {

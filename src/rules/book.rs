@@ -95,11 +95,10 @@ impl Book {
         rules
     }
 
-    /// For a stream with no groups: the first template whose `TRIM` has a bound.
+    /// For a stream with no groups: the first template with `UNGROUPED`.
     pub fn trimming(&self, stream: Stream) -> Option<Rc<Template>> {
         self.first(stream, |template| {
-            template.rules.trim.is_some_and(|kept| kept.is_bounded())
-                && template.matches_key(stream.key)
+            template.trims_ungrouped && template.matches_key(stream.key)
         })
     }
 

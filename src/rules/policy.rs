@@ -134,9 +134,9 @@ impl Policy {
         else {
             return Ok(None);
         };
-        // The group's own policy may have migrated ahead of its stream, which this call reports.
-        if host.status().cluster {
-            stored::exists(host, state_key)?;
+        // A stream that has left with its slot would give `TRYAGAIN` for ever.
+        if host.key_info(group.stream.key).is_none() {
+            return Ok(None);
         }
         match group.require_exists() {
             Err(error) if error.is(Code::NoGroup) || error.is(Code::WrongType) => return Ok(None),

@@ -30,6 +30,8 @@ pub struct Template {
     pub group_pattern: Bytes,
     /// The queue of its `DLQ` rule is a suffix.
     pub rules: Rules,
+    /// `UNGROUPED`: its `TRIM` also applies to a matching stream that has no groups.
+    pub trims_ungrouped: bool,
     /// The latest first.
     pub earlier: Vec<Coverage>,
 }
@@ -149,6 +151,7 @@ impl Template {
         fields.put("key-pattern", &self.key_pattern[..]);
         fields.put("group-pattern", &self.group_pattern[..]);
         self.rules.store(&mut fields);
+        fields.put_number("ungrouped", self.trims_ungrouped.then_some(1));
         for (number, earlier) in self.earlier.iter().enumerate() {
             fields.put(&format!("key-pattern-{number}"), &earlier.key_pattern[..]);
             fields.put(
@@ -181,6 +184,7 @@ impl Template {
             name: text("name")?,
             key_pattern: text("key-pattern")?,
             group_pattern: text("group-pattern")?,
+            trims_ungrouped: fields.bounded("ungrouped", 0..=1)? == Some(1),
             rules,
         })
     }
@@ -203,6 +207,7 @@ mod tests {
         });
         Template {
             name: Vec::new(),
+            trims_ungrouped: false,
             earlier: Vec::new(),
             key_pattern: key_pattern.into(),
             group_pattern: b"*".to_vec(),

@@ -4,9 +4,12 @@
 
 use super::{Book, Terms};
 use crate::host::Db;
+use crc::{CRC_32_ISCSI, Crc};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+
+static CRC32: Crc<u32> = Crc::<u32>::new(&CRC_32_ISCSI);
 
 #[derive(Default)]
 pub struct Templates {
@@ -36,6 +39,23 @@ impl Templates {
         self.books.borrow().keys().copied().collect()
     }
 
+    /// Equal on servers whose templates have the same names. It is small enough for a metric's value.
+    pub fn digest_of_names(&self) -> u64 {
+        let books = self.books.borrow();
+        let names = books.iter().flat_map(|(db, book)| {
+            book.templates()
+                .iter()
+                .map(move |template| (db, &template.name))
+        });
+        let mut digest = CRC32.digest();
+        for (db, name) in names {
+            [&db.to_be_bytes()[..], &name.len().to_be_bytes(), name]
+                .iter()
+                .for_each(|part| digest.update(part));
+        }
+        digest.finalize().into()
+    }
+
     /// Answers whether that is a change.
     pub fn put(&self, db: Db, book: Book) -> bool {
         if self.book(db).unwrap_or_default().as_ref() == &book {
@@ -60,10 +80,16 @@ impl Templates {
             .any(|book| book.matches_key(key))
     }
 
-    /// Whether some template for these names has terms that are `wanted`.
-    pub fn may_give(&self, key: &[u8], group: &[u8], wanted: fn(&Terms) -> bool) -> bool {
+    /// Whether some template for these names has terms that are `wanted`. Without `group`, for any group.
+    pub fn may_give(&self, key: &[u8], group: Option<&[u8]>, wanted: fn(&Terms) -> bool) -> bool {
         let books = self.books.borrow();
         let mut all = books.values().flat_map(|book| book.templates());
-        all.any(|template| wanted(&template.rules.terms) && template.matches(key, group))
+        all.any(|template| {
+            wanted(&template.rules.terms)
+                && group.map_or_else(
+                    || template.matches_key(key),
+                    |group| template.matches(key, group),
+                )
+        })
     }
 }

@@ -15,6 +15,7 @@ use crate::inspect::{EvictionWarning, Mistakes, Sources};
 use crate::lease::Ledgers;
 use crate::monitor::Monitor;
 use crate::policy::Policies;
+use crate::rules::Policy;
 use crate::teardown::Leftovers;
 use crate::work::jobs::{Jobs, State};
 use crate::work::{Gate, Queries, Watchlist};
@@ -50,7 +51,16 @@ impl Runtime {
             (Catalog::new(host), Rc::<Watchlist>::default(), host.now());
         let can_serve = host.checks_acls() && host.has_command(c"XREADGROUP");
         let ledgers = Rc::new(Ledgers::new(host.clock(), can_serve));
-        let sources = Rc::new(Sources::new(ledgers.clone(), catalog.directory.clone()));
+        let policies = Rc::new(RefCell::new(Policies::new(
+            catalog.directory.clone(),
+            ledgers.clone(),
+            watchlist.clone(),
+            now,
+        )));
+        let asked = policies.clone();
+        let progress_of =
+            Box::new(move |host: &dyn Host, policy: &Policy| asked.borrow().progress(host, policy));
+        let sources = Rc::new(Sources::new(ledgers.clone(), &catalog, progress_of));
         Self {
             jobs: Jobs::new(watchlist.clone(), JOB_KINDS),
             queries: Queries::default(),
@@ -61,15 +71,7 @@ impl Runtime {
                 catalog.sizes.clone(),
                 sources.unprotected.clone(),
             )),
-            policies: Rc::new(
-                Policies::new(
-                    catalog.directory.clone(),
-                    ledgers.clone(),
-                    watchlist.clone(),
-                    now,
-                )
-                .into(),
-            ),
+            policies,
             monitor: Monitor::new(&catalog, sources.clone(), now),
             sources,
             mistakes: Mistakes::default(),
@@ -128,7 +130,7 @@ impl Runtime {
             .set_wants_certainty(self.guard.users.any_may_be_restricted());
         self.catalog.on_cron(host);
         self.guard.on_cron();
-        self.ledgers.on_cron();
+        self.ledgers.on_cron(&self.catalog.sizes);
         self.policies.borrow_mut().shelves().on_cron(host);
     }
 
@@ -156,6 +158,8 @@ impl Runtime {
             .chain([
                 readers,
                 ("templates", self.ledgers.templates.count() as u64),
+                ("templates_digest", self.ledgers.templates.digest_of_names()),
+                ("cluster_id", self.catalog.cluster_id()),
             ])
             .collect()
     }

@@ -191,6 +191,10 @@ impl Caller for CommandContext<'_> {
                 || sent().is_some_and(|bytes| bytes < BYTES_IN_ONE_PACKET))
     }
 
+    fn connection(&self) -> Option<u64> {
+        (!self.context.in_script()).then(|| self.context.client_id())
+    }
+
     fn is_in_exec(&self) -> bool {
         self.context.in_exec()
     }

@@ -9,7 +9,7 @@ use crate::base::error::Result;
 use crate::base::text::printable;
 use crate::catalog::Native;
 use crate::host::{
-    Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyVisitor, Level, Reply, ScanCursor,
+    Bound, Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyVisitor, Level, Reply, ScanCursor,
     ServerFault, Shape, Status, User, WorkMeter, WriteBan,
 };
 use crate::stream::Id;
@@ -219,6 +219,10 @@ impl Host for Context {
 
     fn known_shape(&self, key: &[u8]) -> Option<Shape> {
         self.module()?.sizes.shape_of(key)
+    }
+
+    fn known_cap(&self, key: &[u8]) -> Option<Bound> {
+        self.module()?.ledgers.caps.cap_of(key)
     }
 
     fn count_dead_letters(&self, key: &[u8], group: &[u8], queue: &[u8], entries: u64) {

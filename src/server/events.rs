@@ -133,6 +133,10 @@ fn on_cron(context: &Context, module: &module::Module) -> Result<()> {
     module::with_runtime(context, |runtime| {
         fault::site("cron");
         runtime.on_cron(context);
+        // With no filter, nothing tells of a new user.
+        if !module.guard_filter.is_active() && !module.lease_filter.is_active() {
+            module.guard.users.read_again_now_and_then(context);
+        }
         if module.timer.is_idle() {
             runtime.tick(context);
         }

@@ -8,7 +8,9 @@ pub fn is_present(fault: ServerFault) -> bool {
     let [_, version @ ..] = unsafe { api!(RedisModule_GetServerVersion)() }.to_be_bytes();
     match fault {
         ServerFault::WaitMissesBlockedWrites => version < [7, 0, 12],
-        ServerFault::BlockedReadsAreNotRerun => version < [7, 2, 0],
+        ServerFault::BlockedReadsAreNotRerun | ServerFault::PollsLeaveNoTrace => {
+            version < [7, 2, 0]
+        }
         ServerFault::ScriptsRefuseBlock => version < [7, 4, 0],
 
         ServerFault::ReplicatesOutOfOrder => version < [7, 0, 0],

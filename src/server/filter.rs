@@ -3,13 +3,15 @@
 use super::context::Context;
 use super::filtered::Filtered;
 use super::module::{Module, ServerLock};
-use super::read_filter;
+use super::rule_filter;
 use crate::base::panics::{catch_panic, fault};
 use crate::base::settings::{self, GuardMode};
 use crate::catalog::{Native, Words};
 use crate::delivery::READ_COMMAND;
 use crate::guard::unfinished::Look;
-use crate::guard::{FilterContext, GuardedCommand, Rewrite, first_row};
+use crate::guard::{FilterContext, GuardedCommand, Rewrite, first_row, reserved};
+use crate::host::Host;
+use crate::inspect::logins::Logins;
 use crate::lease::ReadSyntax;
 use crate::stored::Kind;
 use redis_module::raw::RedisModuleCommandFilterCtx;
@@ -27,7 +29,7 @@ pub unsafe fn follow_setting(context: &Context) {
         module.sizes.set_tracking(is_wanted);
         if is_wanted {
             module.guard_filter.start(context, on_filter);
-            module.guard.users.read(context);
+            module.guard.users.read_with_logins(context);
         } else {
             // SAFETY: the caller's promise.
             unsafe { module.guard_filter.stop(context) };
@@ -37,27 +39,35 @@ pub unsafe fn follow_setting(context: &Context) {
     unsafe { follow_leases(context, module) };
 }
 
-/// With the guard off, leases and rules have a filter of their own while they need one.
+/// With the guard off, rules and reserved keys have a filter of their own while they need one.
 ///
 /// # Safety
 /// This is not called from a filter.
 pub unsafe fn follow_leases(context: &Context, module: &Module) {
     let is_wanted = !module.guard_filter.is_active()
-        && (module.ledgers.is_watching() || module.attention.is_wanted());
+        && (module.ledgers.is_watching()
+            || module.attention.is_wanted()
+            || module.read_times.is_wanted()
+            || module.guard.users.any_may_be_limited()
+            || module.directory.policy_count() > 0 && context.status().cluster);
     if is_wanted && !module.lease_filter.is_active() {
         module.lease_filter.start(context, on_filter_without_guard);
-        module.guard.users.read(context);
+        module.guard.users.read_with_logins(context);
     } else if !is_wanted {
         // SAFETY: the caller's promise.
         unsafe { module.lease_filter.stop(context) };
     }
+    (module.read_times).set_watching(context, is_wanted || module.guard_filter.is_active());
 }
 
 unsafe extern "C" fn on_filter_without_guard(filter: *mut RedisModuleCommandFilterCtx) {
     // SAFETY: this is an entry point, and the filter context is valid during it.
     let (lock, mut command) = unsafe { (ServerLock::assume(), Filtered::new(filter)) };
     let _ = catch_panic(|| {
-        if let (Some(native), Some(module)) = (Native::of(command.word(0)), lock.module()) {
+        let module = lock
+            .module()
+            .filter(|module| !refuses_reserved(module, &mut command));
+        if let (Some(native), Some(module)) = (Native::of(command.word(0)), module) {
             // An `ACL` command may be queued, so transactions are still counted.
             if matches!(native, Native::BeginTransaction | Native::EndTransaction) {
                 module.sizes.observe(native, &command);
@@ -74,8 +84,11 @@ unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
     // SAFETY: this is an entry point, and the filter context is valid during it.
     let (lock, mut command) = unsafe { (ServerLock::assume(), Filtered::new(filter)) };
     let _ = catch_panic(|| {
+        let module = lock
+            .module()
+            .filter(|module| !refuses_reserved(module, &mut command));
         let name = command.word(0);
-        match (Native::of(name), lock.module()) {
+        match (Native::of(name), module) {
             (None, Some(module)) => {
                 if let Some(row) =
                     first_row(name).filter(|row| may_name_a_stream(module, row, &command))
@@ -88,6 +101,7 @@ unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
                 if module.attention.is_wanted() {
                     module.attention.note_traffic(command.word(1));
                 }
+                rule_filter::inspect_trim(module, &mut command, true);
                 if module.sizes.take_has_urgent() {
                     tick_soon(module);
                 }
@@ -98,6 +112,30 @@ unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
         }
         Ok(())
     });
+}
+
+/// True if it has turned the command into an error.
+#[inline(always)]
+fn refuses_reserved(module: &Module, command: &mut Filtered) -> bool {
+    module.guard.users.any_may_be_limited() && refuse_if_reserved(module, command)
+}
+
+#[inline(never)]
+fn refuse_if_reserved(module: &Module, command: &mut Filtered) -> bool {
+    let refusal = (1..command.count())
+        .any(|place| reserved::is_reserved(command.word(place)))
+        .then(|| {
+            module
+                .guard
+                .refusal_of_reserved(&command.host(module), &command.words())
+        });
+    let Some(refusal) = refusal.flatten() else {
+        return false;
+    };
+    // The error for an unknown command repeats its words, which may be any bytes.
+    (1..command.count()).for_each(|place| command.replace(place, ""));
+    command.rewrite(refusal);
+    true
 }
 
 #[inline(always)]
@@ -141,7 +179,7 @@ fn inspect(
             // A rule may have had it redirected already.
             if let Some(read) = ReadSyntax::parse(command).filter(|_| !command.is(0, READ_COMMAND))
             {
-                read_filter::redirect(command, &read);
+                rule_filter::redirect(command, &read);
             }
         }
         Some(rewrite) => command.rewrite(rewrite),
@@ -161,7 +199,7 @@ fn detour(module: &Module, native: Option<Native>, command: &Filtered) -> Option
     }
     let words = command.words();
     let redirected = |look: &Look| match ReadSyntax::parse(command) {
-        Some(read) if native == Some(Native::Read) => read_filter::redirected(&words, &read),
+        Some(read) if native == Some(Native::Read) => rule_filter::redirected(&words, &read),
         _ => [&[look.stand_in.as_bytes()], &words[1..]].concat(),
     };
     let host = command.host(module);
@@ -186,14 +224,33 @@ fn follow(module: &Module, native: Native, command: &mut Filtered) -> bool {
         module.ledgers.expect_a_policy();
         return true;
     }
-    let is_leased = native != Native::Add && module.ledgers.is_watching();
-    if is_leased {
-        read_filter::inspect(module, native, command);
+    let (ledgers, may_be_queued) = (&module.ledgers, module.sizes.may_have_open_transaction());
+    let is_leased = native != Native::Add && ledgers.is_watching();
+    ledgers.observe_for_caps(native, command, may_be_queued);
+    match native {
+        Native::Read => rule_filter::inspect_read(module, command),
+        Native::Add => {}
+        Native::LogIn => {
+            let user = Logins::user_named(command);
+            user.inspect(|user| {
+                module
+                    .guard
+                    .users
+                    .observe_login(&command.host(module), user)
+            });
+        }
+        _ if is_leased => rule_filter::inspect(module, native, command),
+        _ => {}
     }
     if module.attention.is_wanted() && !command.is(0, READ_COMMAND) {
-        module
-            .attention
-            .observe(native, command, module.sizes.may_have_open_transaction());
+        module.attention.observe(native, command, may_be_queued);
+    }
+    match native {
+        Native::Add | Native::Trim => {
+            rule_filter::inspect_trim(module, command, native == Native::Add)
+        }
+        Native::Migrate => rule_filter::inspect_migration(module, command),
+        _ => {}
     }
     (is_leased && module.ledgers.take_has_earlier_turn()) || users_may_change
 }

@@ -6,7 +6,7 @@ use super::string::{OwnedString, bytes_of};
 use super::{acl, module};
 use crate::base::text::printable;
 use crate::catalog::{Native, Words};
-use crate::guard::{Connection, FilterContext, Rewrite, Sender};
+use crate::guard::{Connection, FilterContext, Rewrite, Sender, reserved};
 use crate::host::{Db, Host, Level, ListedClient, ServerFault, Status};
 use redis_module::raw::{self, RedisModuleCommandFilter, RedisModuleCommandFilterCtx};
 use std::cell::Cell;
@@ -244,6 +244,36 @@ impl FilterContext for FilterHost<'_> {
                 (listed.and_then(|_| self.listed_senders(words))).unwrap_or_default()
             }
             _ => Vec::new(),
+        }
+    }
+
+    fn is_read_only(&self, words: &[&[u8]]) -> bool {
+        let subcommand = words[..words.len().min(2)].join(&b'|');
+        let reply = self
+            .context
+            .read(c"COMMAND", &[b"INFO", words[0], &subcommand]);
+        reply.is_ok_and(|reply| {
+            reply.reader().any().is_ok_and(|commands| {
+                let flags = commands
+                    .items()
+                    .iter()
+                    .filter_map(|command| command.items().get(2));
+                flags
+                    .flat_map(|flags| flags.items())
+                    .any(|flag| flag.bytes().is_ok_and(|flag| flag == b"readonly"))
+            })
+        })
+    }
+
+    fn gains_nothing(&self, user: &[u8], words: &[&[u8]], is_write: bool) -> bool {
+        reserved::gains_nothing(&self.context, user, words, is_write)
+    }
+
+    fn has_user(&self, user: &[u8]) -> bool {
+        match acl::is_supported() {
+            true => acl::may_run(user, None, &[b"PING"]).is_some(),
+            false => (self.context.read(c"ACL", &[b"GETUSER", user]))
+                .is_ok_and(|reply| !reply.reader().skip_nil()),
         }
     }
 

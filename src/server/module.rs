@@ -10,7 +10,7 @@ use super::timer::Timer;
 use super::{filter, job_filter};
 use crate::base::error::{Error, Result};
 use crate::base::panics::catch_panic;
-use crate::catalog::{Directory, Event, Sizes};
+use crate::catalog::{Directory, Event, ReadTimes, Sizes};
 use crate::guard::Guard;
 use crate::host::Host;
 use crate::lease::Ledgers;
@@ -38,6 +38,7 @@ pub struct Module {
     pub guard: Rc<Guard>,
     pub sizes: Rc<Sizes>,
     pub directory: Rc<Directory>,
+    pub read_times: Rc<ReadTimes>,
     pub ledgers: Rc<Ledgers>,
     pub attention: Rc<Attention>,
     pub guard_filter: Registration,
@@ -61,6 +62,7 @@ pub fn install(context: &Context) -> &Module {
         guard: runtime.guard.clone(),
         sizes: runtime.catalog.sizes.clone(),
         directory: runtime.catalog.directory.clone(),
+        read_times: runtime.catalog.read_times.clone(),
         ledgers: runtime.ledgers.clone(),
         attention: runtime.ledgers.attention.clone(),
         runtime: RefCell::new(runtime),

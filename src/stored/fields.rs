@@ -116,7 +116,7 @@ impl Fields {
 
     pub fn group_name(&self) -> Result<GroupName> {
         Ok(GroupName {
-            key: self.bytes("key")?.to_vec(),
+            key: self.bytes("key")?.into(),
             group: self.bytes("group")?.to_vec(),
         })
     }

@@ -1,6 +1,7 @@
 //! A stream's entries, read through the iterator so that no payload is copied unasked.
 
 use super::{Id, Stream};
+use crate::base::error::Result;
 use crate::host::{Direction, Entry, WorkLimit};
 use std::ops::{ControlFlow, RangeInclusive};
 
@@ -114,6 +115,45 @@ impl<'a> Stream<'a> {
             ControlFlow::Continue(())
         });
         counted
+    }
+
+    /// The `number`th entry of `ids` from one end, or else how many there are. It passes all those before.
+    pub fn nth(
+        self,
+        ids: RangeInclusive<Id>,
+        direction: Direction,
+        number: u64,
+    ) -> std::result::Result<Id, u64> {
+        let mut found = Err(0);
+        self.host.entries(self.key, ids, direction, &mut |entry| {
+            found = match found {
+                Err(passed) if passed + 1 < number => Err(passed + 1),
+                _ => Ok(entry.id()),
+            };
+            if found.is_ok() {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
+        });
+        found
+    }
+
+    /// Exact, at the cost of a few passes over the shorter side of `position`.
+    pub fn count_after(self, position: Id) -> Result<u64> {
+        let (length, mut limit) = (self.require()?.length, 128);
+        let Some(next) = position.next() else {
+            return Ok(0);
+        };
+        loop {
+            if let Err(before) = self.nth(Id::MIN..=position, Direction::OldestFirst, limit) {
+                return Ok(length.saturating_sub(before));
+            }
+            if let Err(after) = self.nth(next..=Id::MAX, Direction::OldestFirst, limit) {
+                return Ok(after);
+            }
+            limit = limit.saturating_mul(4);
+        }
     }
 
     fn end_of(self, ids: RangeInclusive<Id>, direction: Direction) -> Option<Id> {

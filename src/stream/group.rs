@@ -7,6 +7,7 @@ use crate::base::text::shown;
 use crate::base::value::Bytes;
 use crate::host::{Host, Reply, WorkLimit};
 use std::ops::RangeInclusive;
+use std::rc::Rc;
 
 #[derive(Clone, Copy)]
 pub struct Group<'a> {
@@ -17,7 +18,8 @@ pub struct Group<'a> {
 /// Which group is meant, for work that outlives one call.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct GroupName {
-    pub key: Bytes,
+    /// Shared, since a name can be large and a stream can have thousands of groups.
+    pub key: Rc<[u8]>,
     pub group: Bytes,
 }
 
@@ -30,7 +32,7 @@ impl GroupName {
 impl From<Group<'_>> for GroupName {
     fn from(group: Group) -> Self {
         Self {
-            key: group.stream.key.to_vec(),
+            key: group.stream.key.into(),
             group: group.name.to_vec(),
         }
     }
@@ -109,7 +111,7 @@ impl<'a> Group<'a> {
     }
 
     /// The pending count with the lowest and highest IDs. The server visits every consumer for it.
-    fn summary(self) -> Result<(u64, Option<RangeInclusive<Id>>)> {
+    pub fn summary(self) -> Result<(u64, Option<RangeInclusive<Id>>)> {
         let Stream { host, key } = self.stream;
         let reply = host.read(c"XPENDING", &[key, self.name])?;
         let mut summary = reply.reader();

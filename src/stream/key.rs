@@ -1,6 +1,7 @@
 //! One stream key.
 
 use super::cost::{self, Amount};
+use super::slot::{self, Shard};
 use super::{Group, GroupInfo, Id, QUICKLY_LISTED_CONSUMERS};
 use crate::base::error::{Code, Error, Result, refuse};
 use crate::base::settings;
@@ -228,12 +229,23 @@ impl<'a> Stream<'a> {
         found.unwrap_or_else(|| refuse!("the server did not run a look at a key"))
     }
 
+    /// Refuses with `TRYAGAIN` a missing key whose slot is on the move. It may be at the other node,
+    /// and a second one here would break the migration.
+    pub fn require_reachable(self) -> Result<()> {
+        if self.host.status().cluster && self.host.key_info(self.key).is_none() {
+            // This fails where the slot leaves. Where it arrives, a client's `ASKING` lets it through.
+            self.host.read(c"XLEN", &[self.key])?;
+            if Shard::read(self.host).is_ok_and(|shard| !shard.has_settled(slot::of(self.key))) {
+                return Err(Code::TryAgain.with("the slot is migrating; try again"));
+            }
+        }
+        Ok(())
+    }
+
     /// Refuses a destination that `XADD` could not append `entries` to.
     pub fn require_room(self, entries: u64) -> Result<()> {
         if self.find()?.is_none() {
-            // In a migrating slot the key may already be on the other node. Then this call fails
-            // with `TRYAGAIN`.
-            return self.host.read(c"XLEN", &[self.key]).map(drop);
+            return self.require_reachable();
         }
         let room = u128::MAX - u128::from(self.info()?.last_id);
         if room < u128::from(entries) {

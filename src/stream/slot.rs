@@ -63,6 +63,10 @@ impl Shard {
         )))
     }
 
+    pub fn has_settled(&self, slot: usize) -> bool {
+        self.settled_slots.contains(&slot)
+    }
+
     fn parse(nodes: &str) -> Self {
         let (mut shard, number) = (Self::default(), |text: &str| {
             text.parse::<usize>().ok().filter(|&slot| slot < SLOTS)

@@ -1,8 +1,8 @@
 //! `STREAM.SAFEDEL key GROUP group CONSUMER name`: empties the consumer's own list, by dropping
 //! or handing over, then deletes it.
 
-use super::Safeguards;
 use super::handover::Handover;
+use super::{Leaving, Safeguards};
 use crate::base::error::{Result, refuse};
 use crate::base::pace::Deadline;
 use crate::base::settings;
@@ -107,6 +107,8 @@ impl DeleteConsumer {
             return Ok(false);
         };
         self.safeguards.require_idle(group, &found)?;
+        self.safeguards
+            .require_no_reader(group, Some(&self.consumer))?;
         turn.counts.total = Some(found.pending);
         Ok(true)
     }
@@ -141,6 +143,23 @@ fn drop_page(
         group.acknowledge(ids)?;
     }
     Ok(page.len())
+}
+
+fn park_page(
+    leaving: &Leaving,
+    group: Group,
+    page: &[Row],
+    held_before: &dyn Fn(&Row) -> bool,
+    turn: &mut Turn,
+) -> Result<usize> {
+    let (handled, dropped) = leaving.park(page, held_before)?;
+    group.acknowledge(dropped.iter().map(|row| row.id_text))?;
+    let taken = page[..handled]
+        .iter()
+        .filter(|row| held_before(row))
+        .count();
+    turn.counts.advance(handled as u64, taken as u64);
+    Ok(handled)
 }
 
 impl Task for DeleteConsumer {
@@ -225,9 +244,12 @@ impl Task for DeleteConsumer {
     fn finish_at_once(&mut self, turn: &mut Turn, key: &[u8]) -> Result<()> {
         let group = Stream::new(turn.host, key).group(&self.target.group);
         if self.has_returned(group)? == Some(false) {
-            return group.manage("DELCONSUMER", &[&self.consumer]).map(drop);
+            return match Leaving::of(group) {
+                Some(leaving) => leaving.delete(&self.consumer).map(drop),
+                None => group.manage("DELCONSUMER", &[&self.consumer]).map(drop),
+            };
         }
-        let home = std::mem::replace(&mut self.target.key, key.to_vec());
+        let home = std::mem::replace(&mut self.target.key, key.into());
         let mut flow = Ok(Flow::More);
         while flow == Ok(Flow::More) {
             turn.deadline = Deadline::after(turn.host.clock(), settings::slice());
@@ -245,11 +267,14 @@ impl Task for DeleteConsumer {
         let now_ms = turn.host.now_ms();
         let last_ms = self.native_since_ms.unwrap_or(turn.origin.started_ms);
         let held_before = |row: &Row| row.delivered_ms(now_ms) <= Some(last_ms);
-        self.walk
-            .page(group, turn.deadline, |page| match &mut self.handover {
-                Some(handover) => handover.page(group, page, &held_before, turn),
-                None => drop_page(group, page, &held_before, turn),
-            })?;
+        let leaving = self.native_since_ms.and_then(|_| Leaving::of(group));
+        self.walk.page(group, turn.deadline, |page| {
+            match (&mut self.handover, &leaving) {
+                (Some(handover), _) => handover.page(group, page, &held_before, turn),
+                (None, Some(leaving)) => park_page(leaving, group, page, &held_before, turn),
+                (None, None) => drop_page(group, page, &held_before, turn),
+            }
+        })?;
         if !self.walk.is_over() || turn.origin.dry_run {
             return Ok(Flow::done_if(self.walk.is_over()));
         }

@@ -61,6 +61,7 @@ impl DeleteKey {
         let safeguards = Safeguards {
             if_idle_ms: fields.optional_number("ifidle")?,
             force: fields.flag("force")?,
+            read_times: None,
         };
         let mut task = Self::new(fields.bytes("key")?, safeguards, fields.flag("lazyfree")?);
         task.trash = Kind::Trash.key(&task.key, &printable(fields.bytes("id")?));

@@ -4,10 +4,13 @@ use super::rebuild::{Omission, Rebuild, Slicing, or_paced};
 use crate::base::error::Result;
 use crate::host::access::{Need, Right};
 use crate::host::require_commands;
+use crate::lease::Assessor;
+use crate::rules::Terms;
 use crate::stored::Fields;
 use crate::stream::{Filter, Group, GroupName, GroupSize, Id, QUICKLY_LISTED_CONSUMERS, Row, Walk};
-use crate::work::jobs::{Flow, JobKind, Method, Rebuilding, Task, Turn};
+use crate::work::jobs::{Flow, JobKind, Method, Rebuilding, SkipCause, Task, Turn};
 use crate::work::{Effect, Subject};
+use std::rc::Rc;
 
 pub struct Purge {
     target: GroupName,
@@ -141,9 +144,20 @@ impl Task for Purge {
         // Entries first delivered after the command are spared. The walk's range leaves out most of
         // them, but a group that was rewound delivers old IDs again.
         let is_new = |row: &Row| row.deliveries == 1 && row.delivered_ms(now_ms) > Some(started_ms);
+        // An entry that waits for its retry is not idle, however long ago it was delivered.
+        let rule = match self.filter.idle_ms.is_some() && !self.filter.orphans {
+            true => Assessor::new(Rc::new(Terms::of(group)?), None),
+            false => None,
+        };
         self.walk.page(group, turn.deadline, |page| {
             let (mut rows, looked_at) = self.filter.select(group.stream, page);
             rows.retain(|row| !is_new(row));
+            if let Some(rule) = &rule {
+                let matching = rows.len();
+                rows.retain(|row| !rule.looks_after(row, now_ms));
+                turn.counts
+                    .skip(SkipCause::UnderRetry, (matching - rows.len()) as u64);
+            }
             if !turn.origin.dry_run {
                 group.acknowledge(rows.iter().map(|row| row.id_text))?;
             }

@@ -3,17 +3,21 @@
 use crate::base::error::{Result, refuse};
 use crate::base::settings;
 use crate::base::text::{count, shown};
+use crate::catalog::ReadTimes;
 use crate::stream::{ConsumerInfo, Group, GroupInfo, Stream, cost};
+use std::rc::Rc;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Safeguards {
     pub if_idle_ms: Option<u64>,
     pub force: bool,
+    /// `None` for a job that has been checked already.
+    pub read_times: Option<Rc<ReadTimes>>,
 }
 
 impl Safeguards {
     /// How many of a stream's groups may be listed.
-    pub(super) fn most_groups(self) -> u64 {
+    pub(super) fn most_groups(&self) -> u64 {
         if self.force {
             u64::MAX
         } else {
@@ -22,7 +26,7 @@ impl Safeguards {
     }
 
     fn refuse_stall(
-        self,
+        &self,
         owner: &str,
         consumers: u64,
         doing: &str,
@@ -39,7 +43,7 @@ impl Safeguards {
         Ok(())
     }
 
-    pub(super) fn allow_freeing(self, info: &GroupInfo) -> Result<()> {
+    pub(super) fn allow_freeing(&self, info: &GroupInfo) -> Result<()> {
         let (owner, estimate_ms) = (
             format!("group {}", shown(&info.name)),
             cost::free_consumers_ms(info.consumers),
@@ -53,7 +57,7 @@ impl Safeguards {
         )
     }
 
-    pub(super) fn allow_listing(self, stream: Stream, groups: &[GroupInfo]) -> Result<()> {
+    pub(super) fn allow_listing(&self, stream: Stream, groups: &[GroupInfo]) -> Result<()> {
         let consumers = groups.iter().map(|info| info.consumers).sum();
         let owner = match groups.iter().find(|info| info.consumers == consumers) {
             Some(info) => format!("group {}", shown(&info.name)),
@@ -68,7 +72,7 @@ impl Safeguards {
         )
     }
 
-    pub(super) fn require_idle(self, group: Group, consumer: &ConsumerInfo) -> Result<()> {
+    pub(super) fn require_idle(&self, group: Group, consumer: &ConsumerInfo) -> Result<()> {
         match self.if_idle_ms {
             Some(required) if consumer.idle_ms < required => refuse!(
                 "consumer {} of group {} was seen {} ms ago, within IFIDLE {required}; stop it \
@@ -81,16 +85,24 @@ impl Safeguards {
         }
     }
 
-    pub(super) fn require_all_idle(self, stream: Stream, groups: &[GroupInfo]) -> Result<()> {
+    /// For the readers that the server's idle times do not show.
+    pub(super) fn require_no_reader(&self, group: Group, consumer: Option<&[u8]>) -> Result<()> {
+        (self.read_times.as_ref().zip(self.if_idle_ms)).map_or(Ok(()), |(reads, ms)| {
+            reads.require_idle(group, consumer, ms)
+        })
+    }
+
+    pub(super) fn require_all_idle(&self, stream: Stream, groups: &[GroupInfo]) -> Result<()> {
         if self.if_idle_ms.is_none() {
             return Ok(());
         }
         self.allow_listing(stream, groups)?;
-        for info in groups.iter().filter(|info| info.consumers > 0) {
+        for info in groups {
             let group = stream.group(&info.name);
             for consumer in group.consumers()? {
                 self.require_idle(group, &consumer)?;
             }
+            self.require_no_reader(group, None)?;
         }
         Ok(())
     }

@@ -8,16 +8,16 @@ use crate::host::access::{Need, Right};
 use crate::host::require_commands;
 use crate::rules::{Retention, is_dead_letter};
 use crate::stored::{Fields, Version};
-use crate::stream::{Id, Stream};
+use crate::stream::{GroupInfo, Id, Stream};
 use crate::work::fence::true_position;
 use crate::work::jobs::{Counts, Flow, JobKind, Task, Turn};
 use crate::work::lazyfree::without_pads;
 use crate::work::{Effect, Subject};
+use std::collections::BTreeMap;
 use std::ops::{ControlFlow, RangeInclusive};
 
 /// Trims page by page. Every page checks every group again, so a group that was created or rewound
 /// a moment ago keeps its entries.
-#[derive(Debug)]
 pub struct Trimmer {
     /// The IDs still to trim. The range ends at the newest entry when the trim started, so that
     /// producers cannot keep it going.
@@ -26,7 +26,11 @@ pub struct Trimmer {
     /// What a dry run would have removed so far.
     passed: u64,
     spares_dead_letters: bool,
+    other_bounds: Option<Box<OtherBounds>>,
 }
+
+/// Given a stream's groups, answers the bounds of their `TRIM` rules, each with a group that has it.
+pub type OtherBounds = dyn Fn(Stream, &[GroupInfo]) -> BTreeMap<Retention, Bytes>;
 
 /// The oldest entries that are beyond the bounds: the first `count`, and those before `young_from`.
 struct Surplus {
@@ -35,15 +39,13 @@ struct Surplus {
 }
 
 impl Surplus {
-    fn of(retention: Retention, length: u64, now_ms: u64) -> Self {
+    fn of(retention: Retention, length: u64, stream: Stream) -> Self {
         let without_bound = if retention.is_bounded() { 0 } else { u64::MAX };
         Self {
             count: retention
                 .max_length
                 .map_or(without_bound, |most| length.saturating_sub(most)),
-            young_from: retention
-                .max_age_ms
-                .map_or(Id::MIN, |ms| Id::new(now_ms.saturating_sub(ms), 0)),
+            young_from: retention.young_from(stream),
         }
     }
 
@@ -60,9 +62,9 @@ struct Hold {
 
 impl Hold {
     /// `first` is the stream's oldest entry. `None` if it has no groups.
-    fn find(stream: Stream, first: Id) -> Result<Option<Self>> {
+    fn find(stream: Stream, groups: Vec<GroupInfo>, first: Id) -> Result<Option<Self>> {
         let mut hold: Option<Hold> = None;
-        for info in without_pads(stream.groups()?) {
+        for info in groups {
             let group = stream.group(&info.name);
             // If a fenced group's true position is unknown, every entry is kept.
             let unread = true_position(group, &info)
@@ -91,15 +93,31 @@ impl Hold {
 
 impl Trimmer {
     pub fn new(stream: Stream, retention: Retention) -> Self {
+        Self::over(
+            stream.last_in(Id::MIN..=Id::MAX).map(|last| Id::MIN..=last),
+            retention,
+        )
+    }
+
+    fn over(remaining: Option<RangeInclusive<Id>>, retention: Retention) -> Self {
         Self {
+            remaining,
             retention,
             passed: 0,
             spares_dead_letters: false,
-            remaining: stream.last_in(Id::MIN..=Id::MAX).map(|last| Id::MIN..=last),
+            other_bounds: None,
         }
     }
 
-    /// For a template's trim of a stream with no groups, which may be a queue that holds other entries too.
+    /// For a rule's trim: an entry goes only if it is beyond the bounds of every group's rule.
+    pub fn respecting(self, other_bounds: Box<OtherBounds>) -> Self {
+        Self {
+            other_bounds: Some(other_bounds),
+            ..self
+        }
+    }
+
+    /// For a template's trim. The stream may be a queue that holds other entries too.
     pub fn sparing_dead_letters(self) -> Self {
         Self {
             spares_dead_letters: true,
@@ -127,11 +145,20 @@ impl Trimmer {
         };
 
         let length = stream.require()?.length.saturating_sub(self.passed);
-        let surplus = Surplus::of(self.retention, length, stream.host.now_ms());
+        let surplus = Surplus::of(self.retention, length, stream);
         if !surplus.includes(0, first) {
             return Ok(true);
         }
-        let last_free = match Hold::find(stream, first)? {
+        let (groups, mut surpluses) = (without_pads(stream.groups()?), vec![surplus]);
+        for (retention, group) in self.other_bounds.iter().flat_map(|of| of(stream, &groups)) {
+            let surplus = Surplus::of(retention, length, stream);
+            if !surplus.includes(0, first) {
+                counts.blocked_by = Some(group);
+                return Ok(true);
+            }
+            surpluses.push(surplus);
+        }
+        let last_free = match Hold::find(stream, groups, first)? {
             None if self.retention.is_bounded() => Id::MAX,
             // With no groups nobody has acknowledged anything, so only a bound says what may go.
             None => return Ok(true),
@@ -147,7 +174,9 @@ impl Trimmer {
         let deadline = deadline.at_least(stream.host.clock().since(started));
         let (mut count, mut last) = (0, first);
         stream.visit(first..=last_free.min(*ids.end()), |entry| {
-            if !surplus.includes(count, entry.id())
+            if !surpluses
+                .iter()
+                .all(|surplus| surplus.includes(count, entry.id()))
                 || (self.spares_dead_letters && is_dead_letter(entry, stream.key))
             {
                 return ControlFlow::Break(());
@@ -202,12 +231,7 @@ impl Trim {
     pub fn new(key: &[u8], retention: Retention) -> Self {
         Self {
             key: key.to_vec(),
-            trimmer: Trimmer {
-                remaining: None,
-                retention,
-                passed: 0,
-                spares_dead_letters: false,
-            },
+            trimmer: Trimmer::over(None, retention),
         }
     }
 
@@ -216,12 +240,7 @@ impl Trim {
         let remaining = fields.range("remaining")?.map(|ids| Id::MIN..=*ids.end());
         Ok(Self {
             key: fields.bytes("key")?.to_vec(),
-            trimmer: Trimmer {
-                remaining,
-                retention,
-                passed: 0,
-                spares_dead_letters: false,
-            },
+            trimmer: Trimmer::over(remaining, retention),
         })
     }
 }
@@ -260,6 +279,7 @@ impl Task for Trim {
         // Refuses a stream with too many groups now, rather than as a failed job.
         stream.groups()?;
         turn.counts.total = Some(found.length);
+        turn.counts.warning = self.trimmer.retention.obstacle(stream).map(String::from);
         self.trimmer = Trimmer::new(stream, self.trimmer.retention);
         Ok(true)
     }

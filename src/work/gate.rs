@@ -1,6 +1,7 @@
 //! Decides whether background work may write. Timers bypass every check that the server makes
 //! for a client, so those checks are made here.
 
+use super::memory::Overdraft;
 use super::{memory, replicas};
 use crate::base::error::{Code, Result};
 use crate::host::{Host, config};
@@ -15,8 +16,8 @@ pub enum Effect {
     Read,
     /// A few writes that record a pause or an end, which must not wait for a slow replica.
     Bookkeeping,
-    /// What a client's own read would write. It does not wait for a slow replica either.
-    Deliver,
+    /// Work that clients are waiting for. Like their own commands, it does not wait for a slow replica.
+    Awaited,
     /// The rest of a native deletion, which the server has accepted as a whole. Clients may be waiting
     /// for it, so it goes on while the server refuses new writes.
     Finish,
@@ -24,8 +25,20 @@ pub enum Effect {
     Add,
 }
 
+impl Effect {
+    /// On a full server the producers are waiting for a rule's trim.
+    pub fn of_trim(host: &dyn Host) -> Self {
+        if memory::is_full(host) {
+            Self::Awaited
+        } else {
+            Self::Remove
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Gate {
+    pub overdraft: Overdraft,
     health: Option<(Instant, Health)>,
     lag: Option<(Instant, Option<&'static str>)>,
 }
@@ -60,12 +73,12 @@ impl Gate {
             _ if status.paused => return Some("client-pause"),
             Effect::Bookkeeping => return None,
             Effect::Add if !memory::has_room_in_background(host) => return Some("memory"),
-            Effect::Deliver | Effect::Finish | Effect::Remove | Effect::Add => {}
+            Effect::Awaited | Effect::Finish | Effect::Remove | Effect::Add => {}
         }
         let health = cached(host.now(), &mut self.health, HEALTH_KEPT, || {
             Health::read(host)
         });
-        if effect == Effect::Deliver {
+        if effect == Effect::Awaited {
             return health.refusal;
         }
         let refusal = health.refusal.filter(|_| effect != Effect::Finish);

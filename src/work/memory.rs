@@ -11,7 +11,7 @@ use crate::host::Host;
 const LARGEST_OVERSHOOT: f32 = 1.05;
 
 /// Whether the server answers `OOM` to a client that adds data.
-fn is_full(host: &dyn Host) -> bool {
+pub fn is_full(host: &dyn Host) -> bool {
     let status = host.status();
     status.over_memory_limit && !(status.evicts && has_keys_to_evict(host))
 }
@@ -42,6 +42,45 @@ pub fn require_memory(host: &dyn Host) -> Result<()> {
 
 pub fn has_room_in_background(host: &dyn Host) -> bool {
     !host.status().over_memory_limit || (host.memory_ratio() <= LARGEST_OVERSHOOT && !is_full(host))
+}
+
+/// How much may be written past `maxmemory`: this fraction of it, and at least these bytes.
+const OVERDRAFT: (f64, f64) = (0.01, 1_048_576.0);
+
+/// Lets a full server make the small writes that a larger release of memory is waiting for. All
+/// figures are shares of `maxmemory`.
+#[derive(Default)]
+pub struct Overdraft {
+    /// The memory in use before the first of these writes. Once it is back there, they are paid for.
+    level: f32,
+    written: f32,
+    /// The memory in use before the write that is under way.
+    before: Option<f32>,
+}
+
+impl Overdraft {
+    /// [`Overdraft::end_write`] must follow the write.
+    pub fn begin_write(&mut self, host: &dyn Host) -> bool {
+        let used = host.memory_ratio();
+        if self.written == 0.0 || used <= self.level {
+            (self.level, self.written) = (used, 0.0);
+        }
+        let limit = host.info(c"memory").number("maxmemory").unwrap_or(0);
+        let is_allowed = f64::from(self.written) < OVERDRAFT.0.max(OVERDRAFT.1 / limit as f64);
+        self.before = is_allowed.then_some(used);
+        is_allowed
+    }
+
+    pub fn end_write(&mut self, host: &dyn Host) {
+        if let Some(before) = self.before.take() {
+            self.written += (host.memory_ratio() - before).max(0.0);
+        }
+    }
+
+    /// The server has room again.
+    pub fn clear(&mut self) {
+        self.written = 0.0;
+    }
 }
 
 /// What a copy that takes a while leaves to the clients: this fraction of the limit, up to

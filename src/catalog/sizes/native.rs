@@ -30,6 +30,9 @@ pub enum Native {
     Delete,
     Group,
     Add,
+    Trim,
+    /// `XDELEX`, which can end pending entries too.
+    DeleteEntries,
     Read,
     Acknowledge,
     Claim,
@@ -47,6 +50,7 @@ pub enum Native {
     Acl,
     Module,
     Client,
+    LogIn,
 }
 
 impl Native {
@@ -68,6 +72,10 @@ impl Native {
             4 if is(b"copy") => Native::Copy,
             4 if is(b"move") => Native::Move,
             4 if is(b"eval") => Native::Script,
+            4 if is(b"auth") => Native::LogIn,
+            5 if is(b"hello") => Native::LogIn,
+            5 if is(b"xtrim") => Native::Trim,
+            6 if is(b"xdelex") => Native::DeleteEntries,
             5 if is(b"multi") => Native::BeginTransaction,
             5 if is(b"xnack") => Native::Release,
             5 if is(b"fcall") => Native::Script,
@@ -158,6 +166,9 @@ impl Native {
             }
             Native::Restore => note(first, Change::Left),
             Native::Migrate
+            | Native::Trim
+            | Native::DeleteEntries
+            | Native::LogIn
             | Native::BeginTransaction
             | Native::EndTransaction
             | Native::Script
@@ -247,7 +258,11 @@ fn note_read(words: &impl Words, mut note: impl FnMut(&[u8], Change)) {
     }
     let streams = words.count().saturating_sub(next + 1) / 2;
     for key in next + 1..=next + streams {
-        let change = if no_ack || words.word(key + streams) != b">" {
+        let change = if no_ack
+            || !matches!(
+                words.word(key + streams),
+                b">" | b"18446744073709551615-18446744073709551615"
+            ) {
             Change::Grew(1)
         } else {
             Change::Read {

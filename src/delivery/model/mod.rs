@@ -322,7 +322,7 @@ fn blocked_readers_get_due_entries_in_turn_when_they_fall_due() {
             block_ms: Some(0),
             ..ReadOptions::default()
         };
-        let read = Read::receive(KEY, b"g", worker, options);
+        let read = Read::receive(KEY, b"g", worker, None, options);
         serve_or_block(
             &server.host,
             &server.host,
@@ -363,4 +363,31 @@ fn entries_that_keep_failing_take_turns_with_each_other_and_with_new_ones() {
         }
     }
     assert_eq!(order, [1, 4, 2, 5, 3, 6, 1, 7]);
+}
+
+/// No server that can be installed has the options of Redis 8.10.
+#[test]
+fn due_and_new_entries_together_keep_to_the_limits_on_a_whole_reply() {
+    let mut server = Server::new(terms(None, None, None), false);
+    server.add(20);
+    server.read(b"a", 10);
+    server.pass(LEASE_MS + SLACK_MS);
+    let read = |max_count, max_size| {
+        let options = ReadOptions {
+            max_count,
+            max_size,
+            ..ReadOptions::default()
+        };
+        Vec::from_iter(
+            server
+                .read_with(b"b", options)
+                .into_iter()
+                .map(|(id, _)| id.ms),
+        )
+    };
+    assert_eq!(read(Some(4), None), [1, 2, 11, 12]);
+    assert_eq!(read(Some(1), Some(1)), [13]);
+    assert_eq!(read(None, Some(1)), [3]);
+    assert_eq!(read(Some(2), Some(100_000)), [14, 15]);
+    assert_eq!(read(None, Some(250)), [4, 5, 6]);
 }

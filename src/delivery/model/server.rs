@@ -72,15 +72,17 @@ impl Server {
 
     /// The IDs with their attempts.
     pub fn read(&self, worker: &[u8], count: u64) -> Vec<(Id, u64)> {
-        let read = Read::receive(
-            KEY,
-            b"g",
+        self.read_with(
             worker,
             ReadOptions {
                 count: Some(count),
                 ..ReadOptions::default()
             },
-        );
+        )
+    }
+
+    pub fn read_with(&self, worker: &[u8], options: ReadOptions) -> Vec<(Id, u64)> {
+        let read = Read::receive(KEY, b"g", worker, None, options);
         match serve(&self.host, None, &self.ledgers, &read).unwrap() {
             Some(Answer::Now(entries)) => attempts(&entries),
             _ => Vec::new(),

@@ -4,8 +4,8 @@ use super::Part;
 use super::Serving;
 use crate::base::error::Result;
 use crate::delivery::Read;
-use crate::delivery::due::Picked;
-use crate::lease::Origin;
+use crate::delivery::due::{Picked, reply_bytes};
+use crate::lease::{Origin, ReadOptions};
 use crate::stream::{Handed, ReadEntry, read_entries};
 use std::slice;
 
@@ -18,14 +18,20 @@ impl Serving<'_> {
         self.parts
             .iter()
             .try_for_each(|part| part.group.require_exists())?;
+        // An older server has no such options, which it must say before a due entry is taken.
+        if self.read.options.limit_whole_reply() {
+            self.read_natively(0, &LAST_BUT_ONE_ID, Some(1))?;
+        }
         let find_last_attempt = |serving: &Self, only_in_turn: bool| {
-            let is_it =
-                |part: &Part| part.has_last_attempt() && (part.is_turn_of_due() || !only_in_turn);
+            let is_it = |part: &Part| {
+                part.has_last_attempt()
+                    && (part.is_turn_of_due() || !only_in_turn || part.has_suspect())
+            };
             serving.parts.iter().position(is_it)
         };
         // Once the reply has an entry that must be alone, it takes only what is read again.
-        let mut is_closed =
-            find_last_attempt(self, true).is_some_and(|number| self.hand_due(number, 1));
+        let mut is_closed = self.is_withheld
+            || find_last_attempt(self, true).is_some_and(|number| self.hand_due(number, 1));
         let (mut has_any, count) = (is_closed, self.parts.len());
         // Where one stream's entry can close it, the streams take turns to go first.
         let goes_round = count > 1 && self.parts.iter().any(|part| part.new_go_alone);
@@ -35,6 +41,12 @@ impl Serving<'_> {
             0
         };
         for number in (first..count).chain(0..first) {
+            let (entries_left, bytes_left) = self.room_in_reply();
+            if entries_left == Some(0) || bytes_left == Some(0) {
+                break;
+            }
+            let part = &mut self.parts[number];
+            part.count = part.count.into_iter().chain(entries_left).min();
             let part = &self.parts[number];
             let goes_alone = part.new_go_alone;
             if !part.is_for_new() {
@@ -55,6 +67,20 @@ impl Serving<'_> {
         Ok(())
     }
 
+    /// What is left of `MAXCOUNT` and of `MAXSIZE`. The entry that crosses the size is the last.
+    fn room_in_reply(&self) -> (Option<u64>, Option<u64>) {
+        let entries: usize = self.handed.iter().map(|(.., handed)| handed.count).sum();
+        let options = &self.read.options;
+        (
+            options
+                .max_count
+                .map(|most| most.saturating_sub(entries as u64)),
+            options
+                .max_size
+                .map(|most| most.saturating_sub(self.reply_bytes)),
+        )
+    }
+
     /// Gives one stream's part its due and its new entries, and answers whether it has any.
     fn fill(&mut self, number: usize) -> Result<bool> {
         let part = &self.parts[number];
@@ -63,8 +89,20 @@ impl Serving<'_> {
             .as_ref()
             .filter(|due| !due.is_last_attempt)
             .map_or(0, Picked::len);
+        // Nobody knows the size of the new entries before they are read. So under a limit on size, as with
+        // room for one entry, the two kinds take turns.
+        let bytes_left = self.room_in_reply().1;
+        let due_within = |part: &Part| {
+            bytes_left
+                .zip(part.due.as_ref())
+                .map(|(bytes, due)| due.count_within(bytes))
+        };
+        if let Some(count) = due_within(part).filter(|_| due > 0 && part.is_turn_of_due()) {
+            return Ok(self.hand_due(number, count.min(part.count.unwrap_or(u64::MAX))));
+        }
         // Due entries get half, and the rest only if there are no new ones for it.
         let share = match part.count {
+            _ if bytes_left.is_some() => 0,
             Some(1) => u64::from(part.is_turn_of_due()),
             count => count.map_or(0, |count| count / 2),
         };
@@ -84,6 +122,10 @@ impl Serving<'_> {
         let left = part
             .count
             .map_or(u64::MAX, |count| count.saturating_sub(new.len() as u64));
+        let left = due_within(part).map_or(
+            left,
+            |count| if new.is_empty() { count.min(left) } else { 0 },
+        );
         let has_due = due > 0 && self.hand_due(number, left);
         let has_new = !new.is_empty();
         if has_new {
@@ -106,6 +148,10 @@ impl Serving<'_> {
         let one = Read {
             keys: slice::from_ref(self.parts[number].key),
             ids: slice::from_ref(id),
+            options: ReadOptions {
+                max_size: self.room_in_reply().1,
+                ..self.read.options
+            },
             ..*self.read
         };
         let reply = one.with_native_args(count, |args| self.host.write(c"XREADGROUP", args))?;
@@ -115,6 +161,10 @@ impl Serving<'_> {
     fn hand_due(&mut self, number: usize, count: u64) -> bool {
         let part = &mut self.parts[number];
         let picked = part.due.take().filter(|_| count > 0);
+        let as_last = picked
+            .as_ref()
+            .filter(|picked| picked.is_last_attempt)
+            .map(|picked| picked.is_suspect);
         let entries = picked.map_or(Vec::new(), |picked| {
             picked.deliver(part.group, self.read.consumer, count)
         });
@@ -122,6 +172,7 @@ impl Serving<'_> {
             return false;
         }
         part.set_turn_of_due(false);
+        part.last_attempt = as_last.map(|is_suspect| (entries[0].id, is_suspect));
         let with_counts = entries.into_iter().map(|entry| {
             (
                 ReadEntry {
@@ -143,6 +194,12 @@ impl Serving<'_> {
             origin,
             Handed::of(entries.iter().map(|(entry, _)| entry.id)),
         ));
+        if self.read.options.max_size.is_some() {
+            self.reply_bytes += entries
+                .iter()
+                .map(|(entry, _)| reply_bytes(entry.fields.as_ref()))
+                .sum::<u64>();
+        }
         let values = entries
             .into_iter()
             .map(|(entry, deliveries)| self.read.form.entry(entry, deliveries));

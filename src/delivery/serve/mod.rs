@@ -1,19 +1,18 @@
 //! Serves one read. While nothing is due, that is the native command, and its reply is passed on.
 
+mod attempts;
 mod compose;
 mod record;
 
 use super::due::Picked;
 use super::look::is_gone;
-use super::read::NEW_ENTRIES;
 use super::{Form, Read, Readers, cap};
-use crate::base::counters::READS_NOT_SERVED;
 use crate::base::error::{Error, Result};
 use crate::base::value::Value;
 use crate::host::{Answer, Caller, Host};
-use crate::lease::{Ledger, Ledgers, Origin};
+use crate::lease::{Ledger, Ledgers, Origin, asks_for_new};
 use crate::rules::Terms;
-use crate::stream::{Group, Handed, Stream, summarize_read};
+use crate::stream::{Group, Handed, Id, Stream, summarize_read};
 use std::rc::Rc;
 
 /// Under a `RETRY` rule. A worker that took a whole backlog would leave the others idle.
@@ -48,10 +47,14 @@ pub fn serve(
         read,
         parts: Vec::with_capacity(read.keys.len()),
         handed: Vec::new(),
+        is_withheld: false,
+        reply_bytes: 0,
     };
     for (key, id) in read.keys.iter().zip(read.ids) {
         serving.add_part(key, id);
     }
+    serving.prepare_attempts();
+    serving.pick_due();
     let answer = serving.run(caller.filter(|_| read.form == Form::Native));
     serving.record();
     answer
@@ -68,13 +71,15 @@ struct Part<'a> {
     due: Option<Picked>,
     /// Whether a new entry's first attempt is also its last.
     new_go_alone: bool,
+    /// The due entry that it has been given as a last attempt, and whether that is a suspect.
+    last_attempt: Option<(Id, bool)>,
     /// `None` while it has no place in the reply.
     entries: Option<Vec<Value>>,
 }
 
 impl Part<'_> {
     fn is_for_new(&self) -> bool {
-        *self.id == NEW_ENTRIES
+        asks_for_new(self.id)
     }
 
     fn is_turn_of_due(&self) -> bool {
@@ -91,6 +96,10 @@ impl Part<'_> {
 
     fn has_last_attempt(&self) -> bool {
         self.due.as_ref().is_some_and(|due| due.is_last_attempt)
+    }
+
+    fn has_suspect(&self) -> bool {
+        self.due.as_ref().is_some_and(|due| due.is_suspect)
     }
 
     /// How many new entries it may take of those `wanted`.
@@ -116,6 +125,10 @@ struct Serving<'a> {
     parts: Vec<Part<'a>>,
     /// What has been delivered, each with the number of its part.
     handed: Vec<(usize, Origin, Handed)>,
+    /// Whether the consumer must get no new or due entry now, because of a suspect.
+    is_withheld: bool,
+    /// Of the entries that have been put into the reply one by one.
+    reply_bytes: u64,
 }
 
 impl<'a> Serving<'a> {
@@ -136,26 +149,47 @@ impl<'a> Serving<'a> {
             count: read.options.count,
             due: None,
             new_go_alone: false,
+            last_attempt: None,
             entries: None,
         };
-        if let Some((ledger, terms)) = &part.rules
-            && terms.retry.is_some()
-            && read.is_plain()
-            && part.is_for_new()
-        {
-            if !read.takes_all {
+        if let Some((ledger, terms)) = part.rules.as_ref().filter(|_| part.is_for_new()) {
+            if ledger.serving.may_be_overrun.take() {
+                // This fails only if the read will.
+                let _ = self.ledgers.losses.end_overrun(group);
+                self.ledgers.caps.forget_measurement(key, false);
+            }
+            if terms.retry.is_some() && read.is_plain() && !read.takes_all {
                 part.count.get_or_insert(DEFAULT_COUNT);
                 part.new_go_alone = terms.is_last_attempt(0);
             }
-            let count = part.count.unwrap_or(u64::MAX);
-            if terms.redeliver() {
-                part.due = Picked::from(ledger, group, terms, count, read.consumer.len());
+        }
+        // The server refuses a `COUNT` above `MAXCOUNT`.
+        part.count = part.count.into_iter().chain(read.options.max_count).min();
+        self.parts.push(part);
+    }
+
+    fn pick_due(&mut self) {
+        let read = self.read;
+        if !read.is_plain() || self.is_withheld || self.parts.iter().any(|part| part.due.is_some())
+        {
+            return;
+        }
+        for part in self.parts.iter_mut().filter(|part| part.is_for_new()) {
+            if let Some((ledger, terms)) =
+                part.rules.as_ref().filter(|(_, terms)| terms.redeliver())
+            {
+                part.due = Picked::from(
+                    ledger,
+                    part.group,
+                    terms,
+                    part.count.unwrap_or(u64::MAX),
+                    read.consumer.len(),
+                );
             }
             if let Some(due) = part.due.as_mut().filter(|_| read.takes_all) {
                 due.is_last_attempt = false;
             }
         }
-        self.parts.push(part);
     }
 
     fn run(&mut self, caller: Option<&dyn Caller>) -> Result<Option<Answer>> {
@@ -178,7 +212,6 @@ impl<'a> Serving<'a> {
     fn run_natively(&mut self, caller: &dyn Caller, cause: &Error) -> Result<Option<Answer>> {
         let answer = self.relay(caller, self.read.options.count)?;
         if !is_gone(cause) {
-            READS_NOT_SERVED.add(1);
             let rules = self.parts.iter().flat_map(|part| &part.rules);
             rules.for_each(|(ledger, _)| ledger.note_unserved(cause.message()));
         }
@@ -198,6 +231,7 @@ impl<'a> Serving<'a> {
                 && part.count == self.parts[0].count
         };
         Ok(match &self.parts[..] {
+            _ if self.is_withheld => None,
             [part] if part.due.is_none() => {
                 Some(part.allowed(self.read, part.count)?).filter(|&count| count != Some(0))
             }

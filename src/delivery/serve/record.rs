@@ -49,6 +49,9 @@ impl Serving<'_> {
                     .for_each(|&id| ledger.expect(id..=id, 0, 0)),
             }
         }
+        if has_leases {
+            self.record_attempts();
+        }
         if has_leases
             && self
                 .handed

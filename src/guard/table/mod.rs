@@ -143,6 +143,7 @@ const LIST_CONSUMERS: GuardedCommand = GuardedCommand {
 const AS_NATIVE: Safeguards = Safeguards {
     if_idle_ms: None,
     force: true,
+    read_times: None,
 };
 
 /// The filter searches from the top, so the commonest commands come first.

@@ -4,7 +4,7 @@
 pub mod stream;
 
 use super::{
-    Answer, BlockedRead, Caller, Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyType,
+    Answer, BlockedRead, Bound, Caller, Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyType,
     KeyVisitor, Level, Passing, Reply, ScanCursor, ServerFault, Shape, Status, User, Waiter,
     Wakeup, WorkMeter, WriteBan, missing_command,
 };
@@ -211,6 +211,10 @@ impl Host for FakeHost {
     fn known_shape(&self, _: &[u8]) -> Option<Shape> {
         None
     }
+    fn known_cap(&self, _: &[u8]) -> Option<Bound> {
+        None
+    }
+
     fn count_dead_letters(&self, _: &[u8], _: &[u8], _: &[u8], _: u64) {}
     fn iterate(
         &self,
@@ -262,6 +266,9 @@ impl Host for FakeHost {
 }
 
 impl Caller for FakeHost {
+    fn connection(&self) -> Option<u64> {
+        None
+    }
     fn can_wait_unnoticed(&self) -> bool {
         true
     }

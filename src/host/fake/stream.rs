@@ -68,6 +68,9 @@ pub fn run(
             bulk(b"pending"),
             integer(stream.pending.len() as u64),
         ])]),
+        (b"XPENDING", [_, _]) => {
+            list([integer(stream.pending.len() as u64), bulk(b"0"), bulk(b"0")])
+        }
         (b"XPENDING", [_, _, first, last, count]) => {
             let rows = stream
                 .pending
@@ -106,7 +109,7 @@ pub fn run(
             }
             list([])
         }
-        (b"XREADGROUP", [_, _, consumer, b"COUNT", count, _, _, b">"]) => {
+        (b"XREADGROUP", [_, _, consumer, b"COUNT", count, .., b">"]) => {
             stream.read_new(key, consumer, parse_number(count)? as usize, now_ms)
         }
         (b"XREADGROUP", _) => list([]),

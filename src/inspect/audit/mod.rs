@@ -15,6 +15,7 @@ use crate::base::value::{Bytes, Value};
 use crate::catalog::KeyScan;
 use crate::host::access::Visibility;
 use crate::host::{Host, KeyType};
+use crate::rules::Pause;
 use crate::stored::PREFIX;
 use crate::stream::Stream;
 use crate::work::Query;
@@ -80,8 +81,8 @@ impl Audit {
         let needs_a_look = match (&self.request.form, &figures) {
             (Form::Records, _) => false,
             (Form::Report(_), Figures::Groupless(_)) => true,
-            (Form::Report(briefing), Figures::Group(stats)) => {
-                stats.is_troubled() || stats.stuck > 0 || briefing.is_held_up(host, stats)
+            (Form::Report(_), Figures::Group(stats)) => {
+                stats.is_troubled() || stats.stuck > 0 || stats.terms.pause != Pause::None
             }
         };
         let mut row = Row::new(host, &self.request.visibility, key, figures);

@@ -9,15 +9,16 @@ use super::audit::{Figures, Found};
 use super::key_facts::KeyFacts;
 use super::mistakes::Mistake;
 use super::unprotected::Note;
-use super::{Finding, Groupless, Stats};
+use super::{Finding, Groupless, Sources, Stats};
 use crate::base::text::{argument, count, duration, shown};
 use crate::base::value::{Bytes, Value};
 use crate::host::Host;
 use crate::host::access::Visibility;
-use crate::rules::{Policy, Progress};
-use crate::stream::Stream;
+use crate::rules::Pause;
+use crate::stream::{GroupName, Stream};
 use crate::work::jobs::Record;
 use std::cmp::Reverse;
+use std::rc::Rc;
 
 const WIDTH: usize = 78;
 const GROUPS_SHOWN: usize = 10;
@@ -37,16 +38,15 @@ fn with_uncertainty(hedge: &str, is_exact: bool, number: u64) -> String {
     format!("{hedge}{}", count(number))
 }
 
-/// Answers `None` on a replica.
-pub type ProgressOf = dyn Fn(&dyn Host, &Policy) -> Option<Progress>;
-
 /// What a report tells beyond the statistics.
 pub struct Briefing {
     pub jobs: Vec<Record>,
     pub mistakes: Vec<Mistake>,
     /// `None` if the user may see no other key than the one named.
     pub visibility: Option<Visibility>,
-    pub progress_of: Box<ProgressOf>,
+    pub sources: Rc<Sources>,
+    /// The policies that are held up and have no group to show that on, each with the cause.
+    pub stranded: Vec<(GroupName, String)>,
     pub unguarded: Vec<Note>,
     /// The one user who may be named, if the caller may not list them all.
     pub only_user: Option<Bytes>,
@@ -76,6 +76,7 @@ impl<'a> Report<'a> {
         report.jobs(&briefing.jobs);
         report.mistakes(&briefing.mistakes);
         report.unguarded();
+        report.stranded_policies();
         report
     }
 
@@ -201,7 +202,7 @@ impl<'a> Report<'a> {
                 "STREAM.PENDINGSCAN {key} {group} 0 IDLE {} COUNT 10",
                 stats.stuck_after_ms
             ));
-        } else if findings.is_empty() && self.briefing.is_held_up(self.host, stats) {
+        } else if findings.is_empty() && stats.terms.pause != Pause::None {
             self.line("  None, but the policy is not at work: see above.");
         } else if findings.is_empty() && !self.briefing.mistakes.is_empty() {
             self.line("  None, but see the commands at the top.");
@@ -280,6 +281,9 @@ pub(super) fn report_on_database(host: &dyn Host, found: &Found, briefing: &Brie
     match (troubled.len(), found.worst.first()) {
         (_, None) if !found.too_many_groups.is_empty() => {}
         (_, None) => report.line("There is no stream with a consumer group here."),
+        (0, Some(_)) if !briefing.stranded.is_empty() => {
+            report.line("They have no findings, but see the policies above.")
+        }
         (0, Some(row)) => {
             report.line("No findings: they look healthy. For a closer look at the busiest:");
             report.line(format!("  STREAM.DOCTOR {}", argument(&row.key)));

@@ -1,12 +1,12 @@
 //! The part of a group's report about its policy.
 
-use super::{Briefing, Report};
-use crate::base::text::{count, duration, entries, shown};
+use super::Report;
+use crate::base::text::{argument, count, duration, entries, shown};
 use crate::catalog::LATELY_MS;
-use crate::host::Host;
 use crate::inspect::Stats;
 use crate::inspect::dead_letters::DeadLetters;
 use crate::rules::{Activity, Pause, Policy, Progress};
+use crate::stream::GroupName;
 
 const PAUSED: &str = "This group's policy is paused, so nothing is retried or dead-lettered. \
     STREAM.POLICY RESUME ends that.";
@@ -60,20 +60,22 @@ fn queue_in_words(letters: &DeadLetters) -> String {
     )
 }
 
-impl Briefing {
-    /// Whether the group has a policy that is paused, or cannot do its work.
-    pub fn is_held_up(&self, host: &dyn Host, stats: &Stats) -> bool {
-        let progress = stats
-            .policy
-            .iter()
-            .flatten()
-            .find_map(|policy| (self.progress_of)(host, policy));
-        stats.terms.pause != Pause::None
-            || progress.is_some_and(|progress| progress.held_up.is_some())
-    }
-}
-
 impl Report<'_> {
+    pub(super) fn stranded_policies(&mut self) {
+        for (index, (GroupName { key, group }, cause)) in self.briefing.stranded.iter().enumerate()
+        {
+            if index == 0 {
+                self.heading("Policies whose group is missing [held-up]");
+            }
+            self.paragraph(2, &format!("{cause}. If the group is gone for good:"));
+            self.command(&format!(
+                "STREAM.POLICY DEL {} {}",
+                argument(key),
+                argument(group)
+            ));
+        }
+    }
+
     pub(super) fn pause(&mut self, stats: &Stats) {
         match stats.terms.pause {
             Pause::None => {}
@@ -117,7 +119,8 @@ impl Report<'_> {
         if let Some(letters) = &stats.dead_letters {
             self.paragraph(2, &queue_in_words(letters));
         }
-        let Some(Progress { activity, held_up }) = (self.briefing.progress_of)(self.host, policy)
+        let Some(Progress { activity, held_up }) =
+            (self.briefing.sources.progress_of)(self.host, policy)
         else {
             return self.paragraph(2, "Policies run on the primary only.");
         };

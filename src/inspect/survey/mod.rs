@@ -15,7 +15,7 @@ use super::{Effort, Options, Sources};
 use crate::base::error::Result;
 use crate::base::settings;
 use crate::host::{Direction, WorkLimit};
-use crate::lease::{Assessor, PARKING_CONSUMER};
+use crate::lease::{Assessor, Loss, PARKING_CONSUMER};
 use crate::rules::{Policy, Terms};
 use crate::stream::{ConsumerInfo, Group, GroupInfo, Id, Stream, rows_within};
 use crate::work::fence::{is_fence_label, is_fenced};
@@ -36,6 +36,7 @@ pub struct Survey {
     pub range: Option<RangeInclusive<Id>>,
     consumers: Option<Vec<ConsumerInfo>>,
     pub undelivered: Undelivered,
+    lost_unread: Option<Loss>,
     pub tally: Tally,
     /// The total as the sample saw it; `None` if every entry was read.
     sampled_total: Option<f64>,
@@ -86,16 +87,18 @@ impl Survey {
             after_ms: options.stuck_after_ms,
             assessor,
         };
+        let undelivered = facts
+            .counter(group.stream, effort)
+            .undelivered(group, &info);
         Ok(Self {
+            lost_unread: facts.sources.lost_unread(group, &info, &undelivered)?,
             options,
             effort,
             policy,
             terms,
             range: group.pending_range(info.size())?,
             longest_name: longest_name(group, consumers.as_deref())?,
-            undelivered: facts
-                .counter(group.stream, effort)
-                .undelivered(group, &info),
+            undelivered,
             tally: Tally::new(stuck_test.clone(), consumers.as_deref().unwrap_or_default())?,
             stuck_test,
             consumers,
@@ -207,6 +210,9 @@ impl Survey {
             blockage: None,
             can_retry: group.stream.host.checks_acls(),
             unprotected: facts.unprotected_users(group.stream, &self.terms),
+            lost_unread: self.lost_unread,
+            is_capped: group.stream.host.known_cap(group.stream.key).is_some(),
+            held_up: facts.sources.held_up(group.stream.host, &self.policy),
             findings: Vec::new(),
         };
         if let Some(oldest) = &self.oldest {

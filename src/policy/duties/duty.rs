@@ -4,6 +4,7 @@ use super::Siblings;
 use crate::base::error::{Result, refuse};
 use crate::base::pace::Deadline;
 use crate::rules::{Activity, LONGEST_WAIT_MS, Policy};
+use crate::stored;
 
 use crate::host::Host;
 use crate::stream::Group;
@@ -68,6 +69,10 @@ impl<'a> DutyTurn<'a> {
     /// and its group are still there.
     pub fn require_writable(&mut self, effect: Effect) -> Result<()> {
         self.gate.require_open(self.host, effect)?;
+        // The group's own policy may have migrated ahead of its stream, which this call reports.
+        if self.policy.template().is_some() && self.host.status().cluster {
+            stored::exists(self.host, &self.place.key)?;
+        }
         if Policy::with_state_key(self.group(), &self.place.key)?.as_ref() != Some(self.policy) {
             refuse!("the stored policy has changed");
         }

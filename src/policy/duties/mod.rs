@@ -11,7 +11,6 @@ mod trim;
 
 pub use duty::{Duty, DutyTurn, Next};
 pub use siblings::{FEW_GROUPS, Siblings};
-pub use trim::until_too_old;
 
 use crate::rules::{Activity, Pause, Rules};
 use alert::AlertDuty;

@@ -5,9 +5,11 @@ use crate::base::error::Result;
 use crate::base::value::Bytes;
 use crate::catalog::NameHash;
 use crate::host::Db;
+use crate::policy::own_policies::OwnPolicies;
 use crate::rules::Retention;
 use crate::stream::{Group, GroupInfo, Stream};
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 /// Up to this many, each group's duties work by themselves.
@@ -27,8 +29,8 @@ pub struct FinishedTrim {
     pub blocked_by: Option<Bytes>,
 }
 
-#[derive(Default)]
 pub struct Siblings {
+    pub policies: Rc<OwnPolicies>,
     listings: BTreeMap<Name, (Instant, Vec<GroupInfo>)>,
     trims: BTreeMap<(Name, Retention), FinishedTrim>,
 }
@@ -46,6 +48,14 @@ fn name_of(stream: Stream) -> Name {
 }
 
 impl Siblings {
+    pub fn new(policies: Rc<OwnPolicies>) -> Self {
+        Self {
+            policies,
+            listings: BTreeMap::new(),
+            trims: BTreeMap::new(),
+        }
+    }
+
     /// Among many groups it can be a second old.
     pub fn consumer_count(&mut self, group: Group) -> Result<u64> {
         let (name, now) = (name_of(group.stream), group.stream.host.now());

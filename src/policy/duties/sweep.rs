@@ -9,7 +9,6 @@ use crate::rules::DeadLetterRule;
 use crate::host::WorkLimit;
 use crate::recovery::{DEFAULT_REASON, DeadLetters, Rule, Sweeper};
 use crate::stream::{Group, Id, Row, rows_within};
-use crate::work::Effect;
 use crate::work::events::announce;
 use crate::work::jobs::Counts;
 use std::time::Duration;
@@ -85,12 +84,18 @@ impl Duty for SweepDuty {
         };
         let (mut counts, mut is_limited) = (Counts::default(), false);
         let outcome = sweeper.page(&mut self.pass.walk, turn.deadline, &mut counts, || {
-            turn.require_writable(Effect::Add)?;
+            let holds_readers = match turn.policy.rules.terms.max_pending {
+                Some(cap) => letters.source.require_size()?.pending >= cap,
+                None => false,
+            };
+            let effect = letters.effect(turn.gate, holds_readers);
+            turn.require_writable(effect)?;
             letters.require_queue()?;
             let allowance = throttle.allowance(host.now());
             is_limited = allowance == 0;
             Ok(allowance)
         });
+        turn.gate.overdraft.end_write(host);
         let moved = counts.affected;
         activity.dead_lettered += moved;
         throttle.spend(moved);

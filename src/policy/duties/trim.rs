@@ -3,8 +3,7 @@
 
 use super::{Activity, Duty, DutyTurn, Next};
 use crate::base::error::Result;
-use crate::rules::Retention;
-use crate::stream::{Id, Stream};
+use crate::rules::{Book, Retention};
 use crate::teardown::Trimmer;
 use crate::work::Effect;
 use crate::work::jobs::Counts;
@@ -15,6 +14,7 @@ pub struct TrimDuty {
     unfinished: Option<(Instant, Trimmer)>,
     /// Since when it has waited for the stream to rest, or for a sibling's trim to stand for its own.
     waiting_since: Option<Instant>,
+    obstacle: Option<&'static str>,
 }
 
 impl TrimDuty {
@@ -23,29 +23,28 @@ impl TrimDuty {
             retention,
             unfinished: None,
             waiting_since: None,
+            obstacle: None,
         }
     }
-}
-
-/// The milliseconds until the oldest entry is past `MAXAGE`.
-pub fn until_too_old(stream: Stream, retention: Retention) -> Option<u64> {
-    let (max_age_ms, first) = (retention.max_age_ms?, stream.first_in(Id::MIN..=Id::MAX)?);
-    Some(
-        first
-            .ms
-            .saturating_add(max_age_ms + 1)
-            .saturating_sub(stream.host.now_ms()),
-    )
 }
 
 impl Duty for TrimDuty {
     fn work(&mut self, turn: &mut DutyTurn, activity: &mut Activity) -> Result<Next> {
         let (stream, deadline, mut counts) =
             (turn.group().stream, turn.deadline, Counts::default());
+        let (policies, is_by_template) = (
+            turn.siblings.policies.clone(),
+            turn.policy.template().is_some(),
+        );
+        if is_by_template && policies.is_queue(stream) {
+            return Ok(Next::AfterNextReview);
+        }
+        self.obstacle = self.retention.obstacle(stream);
         let (now, rest) = (turn.host.now(), |activity: &Activity| {
             // Only a command can move a group on.
             Next::after_review_or_ms(
-                until_too_old(stream, self.retention)
+                self.retention
+                    .until_too_old(stream)
                     .filter(|_| activity.trim_blocked_by.is_none()),
             )
         });
@@ -66,11 +65,26 @@ impl Duty for TrimDuty {
             _ => {}
         }
         // The trimmer is taken out, so that after any failure the next trim starts afresh.
-        let (begun, mut trimmer) = self
-            .unfinished
-            .take()
-            .unwrap_or_else(|| (now, Trimmer::new(stream, self.retention)));
-        let may_remove = || turn.require_writable(Effect::Remove).map(|()| true);
+        let (begun, mut trimmer) = self.unfinished.take().unwrap_or_else(|| {
+            let trimmer = policies.trimmer(
+                stream,
+                self.retention,
+                Book::of(turn.host).unwrap_or_default(),
+            );
+            (
+                now,
+                if is_by_template {
+                    trimmer.sparing_dead_letters()
+                } else {
+                    trimmer
+                },
+            )
+        });
+        let may_remove = || {
+            policies.require_complete()?;
+            turn.require_writable(Effect::of_trim(turn.host))
+                .map(|()| true)
+        };
         let is_done = trimmer.page(stream, deadline, &mut counts, may_remove)?;
         activity.trimmed += counts.affected;
         if !is_done {
@@ -81,5 +95,9 @@ impl Duty for TrimDuty {
             .note_trim(stream, self.retention, (begun, now), &counts.blocked_by);
         activity.trim_blocked_by = counts.blocked_by;
         Ok(rest(activity))
+    }
+
+    fn limited_by(&self) -> Option<&'static str> {
+        self.obstacle
     }
 }

@@ -68,6 +68,8 @@ impl Policies {
         let Some(Stored::Mark(target, pause)) = Stored::read(host, state_key)? else {
             return Ok(());
         };
+        // If the stream has migrated ahead of its mark, this fails.
+        stored::exists(host, &target.key)?;
         let notes = Notes::of(target.on(host));
         if policy.is_none_or(|policy| policy.rules.terms.retry.is_none()) {
             notes.remove_all(host)?;

@@ -4,12 +4,14 @@
 
 mod marks;
 mod requests;
+mod restoring;
 mod round;
 mod sleepers;
 mod turns;
 mod visits;
 
 use super::duties::Siblings;
+use super::own_policies::OwnPolicies;
 use super::runner::PolicyRunner;
 use super::shelves::Shelves;
 use crate::base::error::{Code, Result};
@@ -67,11 +69,14 @@ impl Policies {
         now: Instant,
     ) -> Self {
         Self {
+            siblings: Siblings::new(Rc::new(OwnPolicies::new(
+                directory.clone(),
+                ledgers.clone(),
+            ))),
             shelves: Shelves::new(ledgers.templates.clone(), now),
             directory,
             ledgers,
             watchlist,
-            siblings: Siblings::default(),
             running: BTreeMap::new(),
             stored: BTreeMap::new(),
             turns: BTreeSet::new(),
@@ -84,6 +89,10 @@ impl Policies {
 
     pub fn shelves(&mut self) -> &mut Shelves {
         &mut self.shelves
+    }
+
+    pub fn own_policies(&self) -> Rc<OwnPolicies> {
+        self.siblings.policies.clone()
     }
 
     pub fn slots_have_changed(&mut self, now: Instant) {
@@ -125,7 +134,7 @@ impl Policies {
         }
         self.shelves.handle(event, now);
         self.visits.interrupt();
-        self.siblings = Siblings::default();
+        self.siblings = Siblings::new(self.own_policies());
         match event {
             Event::Loaded | Event::Promoted => self.primary_since = now,
             // Ledgers belong to a database, and the next read must find its rules in the new one.
@@ -143,6 +152,7 @@ impl Policies {
             return;
         };
         let policy = running.runner.policy();
+        self.siblings.policies.note(id, policy);
         if !running.runner.is_applied() {
             return self.ledgers.withdraw(db, &policy.target);
         }
@@ -161,6 +171,7 @@ impl Policies {
         let running = self.running.remove(&id)?;
         self.turns.remove(&(running.turn, id));
         self.stored.remove(&id);
+        self.siblings.policies.forget(id);
         self.ledgers
             .attention
             .unfollow(&running.runner.policy().target.key, id);
@@ -181,10 +192,17 @@ impl Policies {
         &mut self,
         host: &dyn Host,
         place: Place,
-        policy: Policy,
+        mut policy: Policy,
         taken_over: Option<Instant>,
         kept_until: Instant,
     ) -> PolicyId {
+        // A name can be large, and a stream can have thousands of groups.
+        let sibling = self.ledgers.attention.first_policy_of(&policy.target.key);
+        let shared =
+            sibling.and_then(|id| Some(&self.running.get(&id)?.runner.policy().target.key));
+        if let Some(key) = shared.filter(|key| **key == policy.target.key) {
+            policy.target.key = key.clone();
+        }
         let (now, db, edition) = (host.now(), place.db, self.ledgers.templates.edition());
         let id = self.directory.add_policy(place);
         let mut woken = None;
@@ -235,8 +253,16 @@ impl Policies {
         state_key: &[u8],
         linger: Duration,
     ) -> Result<Option<Policy>> {
-        let (host, policy) = (group.stream.host, Policy::with_state_key(group, state_key)?);
+        let host = group.stream.host;
         let (place, now) = (Place::new(host.db(), state_key), host.now());
+        if let Some((policy, id)) = self
+            .unstored(host, &place)
+            .zip(self.directory.policy_at(&place))
+        {
+            self.review_soon(id, now);
+            return Ok(Some(policy));
+        }
+        let policy = Policy::with_state_key(group, state_key)?;
         match policy.clone().filter(|_| !host.status().replica) {
             // The policy's slot may have arrived a moment ago, so its consumers count as new here.
             Some(policy) => drop(self.run(host, place, policy, Some(now), now + linger)),

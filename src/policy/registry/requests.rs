@@ -4,11 +4,12 @@ use super::{LINGER, Policies};
 use crate::base::error::{Code, Error, Result, refuse};
 use crate::base::text::shown;
 use crate::base::value::Value;
+use crate::catalog::PolicyId;
 use crate::host::Host;
 use crate::lease::Notes;
-use crate::rules::{Book, Policy, Progress, Source, Stored};
+use crate::rules::{Book, Pause, Policy, Progress, Source, Stored};
 use crate::stored;
-use crate::stream::{Group, Stream};
+use crate::stream::{Group, GroupName, Stream};
 use crate::work::Place;
 use std::time::Duration;
 
@@ -79,6 +80,23 @@ impl Policies {
         Some(Progress { activity, held_up })
     }
 
+    /// Up to `most` policies of the selected database that wait for their group, each with what it says.
+    pub fn stranded(
+        &self,
+        host: &dyn Host,
+        is_wanted: impl Fn(&Policy) -> bool,
+        most: usize,
+    ) -> Vec<(GroupName, String)> {
+        let stranded = |id: &PolicyId| {
+            let runner = &self.running.get(id)?.runner;
+            let cause = runner
+                .missing_target()
+                .filter(|_| self.directory.db_of(*id) == Some(host.db()))?;
+            is_wanted(runner.policy()).then(|| (runner.policy().target.clone(), cause.into()))
+        };
+        self.stored.keys().filter_map(stranded).take(most).collect()
+    }
+
     pub fn describe(&self, host: &dyn Host, policy: &Policy) -> Value {
         match self.progress(host, policy) {
             Some(progress) => {
@@ -139,19 +157,35 @@ impl Policies {
             host.db(),
             &Policy::state_key_for(group.stream.key, group.name),
         );
-        let existed = stored::exists(host, &place.key)?;
-        if Policy::with_state_key(group, &place.key)
-            .is_ok_and(|policy| policy.is_some_and(|policy| policy.template().is_some()))
+        let unstored = self.unstored(host, &place);
+        let existed = stored::exists(host, &place.key)? || unstored.is_some();
+        let old = unstored.or_else(|| Policy::with_state_key(group, &place.key).ok()?);
+        if old
+            .as_ref()
+            .is_some_and(|policy| policy.template().is_some())
         {
             return Ok(false);
         }
         stored::remove(host, &place.key)?;
-        Notes::of(group).remove_all(host)?;
         if let Some(id) = self.directory.policy_at(&place) {
             self.remove(id);
         }
-        if Book::of(host).is_some() {
-            self.follow(group, &place.key, LINGER)?;
+        let heir = match Book::of(host) {
+            Some(_) => self.follow(group, &place.key, LINGER)?,
+            None => None,
+        };
+        // A template that takes over must not undo an operator's pause, or a worker's delays.
+        let (pause, notes) = (
+            old.map(|policy| policy.rules.terms.pause)
+                .unwrap_or_default(),
+            Notes::of(group),
+        );
+        match heir.filter(|_| pause != Pause::None || notes.exist(host)) {
+            Some(mut policy) => {
+                policy.rules.terms.pause = pause;
+                self.set(host, policy)?;
+            }
+            None => notes.remove_all(host)?,
         }
         Ok(existed)
     }

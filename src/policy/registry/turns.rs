@@ -135,6 +135,10 @@ impl Policies {
         host.select(place.db);
         // After an error, the next turn tries again.
         let _ = self.end_inherited_pause(host, id, &place.key);
+        // While writes are paused this fails, and a review would take the policy for ended.
+        if self.store_again_if_missing(host, &place).is_err() {
+            return self.plan(id, host.now() + REVIEW_SPACING);
+        }
         let Some(running) = self.running.get_mut(&id) else {
             return;
         };

@@ -6,7 +6,8 @@ use crate::base::pace::Deadline;
 use crate::base::value::Bytes;
 use crate::catalog::NameHash;
 use crate::host::{Db, Host};
-use crate::policy::duties::{FEW_GROUPS, Next, until_too_old};
+use crate::policy::duties::{FEW_GROUPS, Next};
+use crate::policy::own_policies::OwnPolicies;
 use crate::rules::{Book, Policy, Retention};
 use crate::stream::{Groups, Stream};
 use crate::teardown::Trimmer;
@@ -202,6 +203,7 @@ impl Policies {
         self.sleepers.retain_groups(shelf, stream.key, exists);
         if let Some(template) = groups.is_empty().then(|| book.trimming(stream)).flatten()
             && let Next::After(wait) | Next::AfterNextReviewOr(wait) = trim_page(
+                &self.siblings.policies,
                 stream,
                 template.rules.trim.unwrap_or_default(),
                 gate,
@@ -226,13 +228,18 @@ impl Policies {
 }
 
 fn trim_page(
+    policies: &OwnPolicies,
     stream: Stream,
     retention: Retention,
     gate: &mut Gate,
     deadline: Deadline,
 ) -> Result<Next> {
+    if policies.is_queue(stream) {
+        return Ok(Next::AfterNextReview);
+    }
     let may_remove = || {
-        gate.require_open(stream.host, Effect::Remove)
+        policies.require_complete()?;
+        gate.require_open(stream.host, Effect::of_trim(stream.host))
             .map(|()| true)
     };
     let mut counts = Counts::default();
@@ -240,7 +247,7 @@ fn trim_page(
         .sparing_dead_letters()
         .page(stream, deadline, &mut counts, may_remove)?;
     Ok(if is_done {
-        Next::after_review_or_ms(until_too_old(stream, retention))
+        Next::after_review_or_ms(retention.until_too_old(stream))
     } else {
         Next::AT_ONCE
     })

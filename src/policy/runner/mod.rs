@@ -63,7 +63,9 @@ impl PolicyRunner {
     }
 
     /// Starts afresh if the rules differ, and answers whether they do.
-    pub fn update(&mut self, policy: Policy, now: Instant) -> bool {
+    pub fn update(&mut self, mut policy: Policy, now: Instant) -> bool {
+        // The names are the same, and its own copy of the key's may be shared.
+        policy.target.key = self.policy.target.key.clone();
         if policy.rules == self.policy.rules {
             self.policy = policy;
             return false;
@@ -105,6 +107,12 @@ impl PolicyRunner {
                 .find_map(|scheduled| scheduled.duty.limited_by())
         };
         error.map(Error::message).or_else(limit)
+    }
+
+    /// What it is held up by, if that is a missing stream or group.
+    pub fn missing_target(&self) -> Option<&str> {
+        let error = self.review_error.as_ref()?;
+        (error.is(Code::NoGroup) || error.is(Code::WrongType)).then(|| error.message())
     }
 
     pub fn policy(&self) -> &Policy {
@@ -184,7 +192,7 @@ impl PolicyRunner {
             );
             let message = format!(
                 "the policy for key {key} group {group} has ended: \
-                 its stored key was deleted, evicted or migrated"
+                 its slot has moved, or its stored key was deleted together with the stream"
             );
             host.log(Level::Warning, &message);
             return Ok(());

@@ -4,7 +4,10 @@ use crate::base::error::{Code, Error, Result};
 use crate::base::pace::Deadline;
 use crate::host::Host;
 use crate::host::fake::FakeHost;
+use crate::lease::Ledgers;
 use crate::policy::duties::{Duty, DutyTurn, Next};
+use crate::policy::own_policies::OwnPolicies;
+use crate::policy::runner::Siblings;
 use crate::policy::{SET_ARGS, parse_policy};
 use crate::rules::Activity;
 use crate::stored;
@@ -76,7 +79,10 @@ impl Scene {
             self.runner.work(
                 host,
                 &mut Gate::default(),
-                &mut Default::default(),
+                &mut Siblings::new(Rc::new(OwnPolicies::new(
+                    Rc::default(),
+                    Rc::new(Ledgers::new(host.clock, true)),
+                ))),
                 deadline,
                 &self.place,
                 REVIEW_PERIOD,

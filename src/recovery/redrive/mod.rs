@@ -1,5 +1,6 @@
 //! `STREAM.DLQ REDRIVE`: sends dead letters back, each together with the removal of its record.
 
+mod following;
 mod only;
 mod order;
 
@@ -18,6 +19,7 @@ use crate::stored::{self, Fields};
 use crate::stream::{Group, Id, Stream};
 use crate::work::jobs::{EntryLock, Flow, JobKind, SkipCause, Task, Turn};
 use crate::work::{Effect, Subject, require_memory};
+use following::Following;
 use only::OtherGroups;
 use order::OnlyPage;
 use std::ops::RangeInclusive;
@@ -26,6 +28,8 @@ use std::time::Duration;
 /// How long `ONLY` waits for the other groups to catch up, and how often it looks.
 const PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(20);
+/// How often it looks at the readers of a capped stream while they get nowhere.
+const SLOW_POLL: Duration = Duration::from_millis(100);
 
 pub struct Redrive {
     order: RedriveOrder,
@@ -36,6 +40,7 @@ pub struct Redrive {
     remaining: Option<RangeInclusive<Id>>,
     /// How long another group has been behind at every look.
     waited: Duration,
+    following: Following,
     pacer: Pacer,
 }
 
@@ -53,6 +58,7 @@ impl Redrive {
             may_append: force,
             remaining: None,
             waited: Duration::ZERO,
+            following: Following::default(),
             pacer: Pacer::default(),
         }
     }
@@ -61,12 +67,135 @@ impl Redrive {
         let may_append = fields.optional("appends-nothing").is_none();
         Ok(Box::new(Self {
             remaining: fields.range("remaining")?,
+            following: Following::restore(fields)?,
             ..Self::new(
                 RedriveOrder::restore(fields)?,
                 Quota::restore(fields)?,
                 may_append,
             )
         }))
+    }
+
+    fn send_page(&mut self, turn: &mut Turn) -> Result<Flow> {
+        let Some(ids) = self.remaining.clone() else {
+            return Ok(Flow::Done);
+        };
+        let (started, dry_run) = (turn.host.now(), turn.origin.dry_run);
+        let (group, queue) = (
+            self.order.target.on(turn.host),
+            Stream::new(turn.host, &self.order.queue),
+        );
+        self.order.require_recipient(group)?;
+        // Fails if the queue has migrated ahead of the stream, rather than finding it empty.
+        stored::exists(turn.host, queue.key)?;
+        let readers = self.order.readers(queue)?;
+        let mut only = self.only_page(group)?;
+        // The checks above are repeated for every page, whatever its size, so the page gets at
+        // least as much time as they took.
+        let (deadline, started) = (
+            turn.deadline.at_least(turn.host.clock().since(started)),
+            turn.host.now(),
+        );
+        let appends = !matches!(self.order.delivery, Delivery::To(_));
+        let room = self.following.room(group, appends)?;
+        if room == 0 {
+            return Ok(Flow::More);
+        }
+        let allowance = self.quota.allowance(turn).min(room);
+        let before = self
+            .following
+            .is_capped()
+            .then(|| group.stream.info())
+            .transpose()?;
+        let page = self
+            .order
+            .read_page(queue, ids, self.pacer.page_size(deadline, LARGEST_PAGE));
+        let (mut sent, mut handled, mut outcome) = (Vec::new(), 0, Ok(None));
+        for (id, verdict) in &page.verdicts {
+            match verdict {
+                Verdict::Unrelated => {}
+                Verdict::Skip(cause) => turn.counts.skip(*cause, 1),
+                Verdict::Take(_)
+                    if sent.len() as u64 == allowance || (handled > 0 && deadline.is_overrun()) =>
+                {
+                    break;
+                }
+                Verdict::Take(record) => {
+                    match self.order.send(group, record, only.as_mut(), dry_run) {
+                        Ok(Ok(entry)) => {
+                            sent.push((*id, entry));
+                            self.waited = Duration::ZERO;
+                        }
+                        Ok(Err(SkipCause::OtherGroups)) if !dry_run && self.waited < PATIENCE => {
+                            // Counted and not timed, so that a pause of the job uses none of it up.
+                            self.waited += POLL;
+                            outcome = Ok(Some(Flow::Wait("other-groups", POLL)));
+                            break;
+                        }
+                        Ok(Err(cause)) => turn.counts.skip(cause, 1),
+                        Err(error) => {
+                            outcome = Err(error);
+                            break;
+                        }
+                    }
+                }
+            }
+            handled += 1;
+        }
+        turn.counts.advance(handled as u64, sent.len() as u64);
+        self.remaining = page.rest_after(handled);
+        let moved_past = only.map_or(Ok(()), |only| only.others.move_past());
+        if !dry_run {
+            counters::REDRIVEN.add(sent.len() as u64);
+            if let Some(before) = before {
+                let added = |entry| {
+                    before
+                        .entries_added
+                        .filter(|_| entry > before.last_id)
+                        .unwrap_or(0)
+                };
+                self.following.follow(&sent, added);
+            } else if !self.order.keep {
+                let records: Vec<_> = sent.iter().map(|&(record, _)| record).collect();
+                self.order
+                    .selection
+                    .remove(queue, &readers, &records, handled)?;
+            }
+        }
+        self.pacer.record(handled, turn.host.clock().since(started));
+        let wait = moved_past.and(outcome)?;
+        Ok(
+            match self
+                .quota
+                .flow(turn, sent.len() as u64, self.remaining.is_none())
+            {
+                Flow::More => wait.unwrap_or(Flow::More),
+                Flow::Done => {
+                    self.remaining = None;
+                    Flow::Done
+                }
+                flow => flow,
+            },
+        )
+    }
+
+    /// Removes the records whose messages a trim can no longer take. True if any message has settled.
+    fn settle(&mut self, turn: &mut Turn) -> Result<bool> {
+        if !self.following.is_waiting() {
+            return Ok(false);
+        }
+        let queue = Stream::new(turn.host, &self.order.queue);
+        stored::exists(turn.host, queue.key)?;
+        let readers = self.order.readers(queue)?;
+        let settled = self.following.check(self.order.target.on(turn.host))?;
+        if !self.order.keep {
+            self.order
+                .selection
+                .remove(queue, &readers, &settled.safe, usize::MAX)?;
+        }
+        turn.counts.affected = turn.counts.affected.saturating_sub(settled.trimmed);
+        turn.counts.skip(SkipCause::Trimmed, settled.trimmed);
+        Ok(settled.trimmed > 0 || !settled.safe.is_empty())
     }
 
     /// Read anew for every page, since a rule or a group may come and go.
@@ -108,6 +237,7 @@ impl Task for Redrive {
 
     fn progress(&self, fields: &mut Fields) {
         fields.put_range("remaining", self.remaining.clone());
+        self.following.store(fields);
         let is_only = matches!(self.order.delivery, Delivery::Only);
         fields.put_number(
             "appends-nothing",
@@ -150,90 +280,26 @@ impl Task for Redrive {
     }
 
     fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
-        let Some(ids) = self.remaining.clone() else {
-            return Ok(Flow::Done);
-        };
-        let (started, dry_run) = (turn.host.now(), turn.origin.dry_run);
-        let (group, queue) = (
-            self.order.target.on(turn.host),
-            Stream::new(turn.host, &self.order.queue),
-        );
-        self.order.require_recipient(group)?;
-        // Fails if the queue has migrated ahead of the stream, rather than finding it empty.
-        stored::exists(turn.host, queue.key)?;
-        let readers = self.order.readers(queue)?;
-        let mut only = self.only_page(group)?;
-        // The checks above are repeated for every page, whatever its size, so the page gets at
-        // least as much time as they took.
-        let (deadline, started) = (
-            turn.deadline.at_least(turn.host.clock().since(started)),
-            turn.host.now(),
-        );
-        let allowance = self.quota.allowance(turn);
-        let page = self
-            .order
-            .read_page(queue, ids, self.pacer.page_size(deadline, LARGEST_PAGE));
-        let (mut sent, mut handled, mut outcome) = (Vec::new(), 0, Ok(None));
-        for (id, verdict) in &page.verdicts {
-            match verdict {
-                Verdict::Unrelated => {}
-                Verdict::Skip(cause) => turn.counts.skip(*cause, 1),
-                Verdict::Take(_)
-                    if sent.len() as u64 == allowance || (handled > 0 && deadline.is_overrun()) =>
-                {
-                    break;
-                }
-                Verdict::Take(record) => {
-                    match self.order.send(group, record, only.as_mut(), dry_run) {
-                        Ok(None) => {
-                            sent.push(*id);
-                            self.waited = Duration::ZERO;
-                        }
-                        Ok(Some(SkipCause::OtherGroups)) if !dry_run && self.waited < PATIENCE => {
-                            // Counted and not timed, so that a pause of the job uses none of it up.
-                            self.waited += POLL;
-                            outcome = Ok(Some(Flow::Wait("other-groups", POLL)));
-                            break;
-                        }
-                        Ok(Some(cause)) => turn.counts.skip(cause, 1),
-                        Err(error) => {
-                            outcome = Err(error);
-                            break;
-                        }
-                    }
-                }
-            }
-            handled += 1;
+        if !turn.origin.dry_run {
+            self.following
+                .learn_cap(Stream::new(turn.host, &self.order.target.key));
         }
-        turn.counts.advance(handled as u64, sent.len() as u64);
-        self.remaining = page.rest_after(handled);
-        let moved_past = only.map_or(Ok(()), |only| only.others.move_past());
-        if !dry_run {
-            counters::REDRIVEN.add(sent.len() as u64);
-            if !self.order.keep {
-                self.order
-                    .selection
-                    .remove(queue, &readers, &sent, handled)?;
-            }
-        }
-        self.pacer.record(handled, turn.host.clock().since(started));
-        let wait = moved_past.and(outcome)?;
-        Ok(
-            match self
-                .quota
-                .flow(turn, sent.len() as u64, self.remaining.is_none())
-            {
-                Flow::More => wait.unwrap_or(Flow::More),
-                flow => flow,
-            },
-        )
+        let examined = turn.counts.examined;
+        let flow = self.send_page(turn)?;
+        let has_moved = self.settle(turn)? || turn.counts.examined > examined;
+        let for_readers = Flow::Wait("readers", if has_moved { POLL } else { SLOW_POLL });
+        Ok(match flow {
+            Flow::Done if self.following.is_waiting() => for_readers,
+            Flow::More if self.following.is_capped() && !has_moved => for_readers,
+            flow => flow,
+        })
     }
 
     fn targets(&self) -> Vec<Subject<'_>> {
         vec![self.subject(), Subject::key(&self.order.queue)]
     }
 
-    /// With `KEEP`, a second job at the same time would send the same record again.
+    /// While a record that was sent stays in the queue, a second job would send it again.
     fn lock(&self) -> Option<EntryLock> {
         let RedriveOrder {
             queue,
@@ -243,7 +309,7 @@ impl Task for Redrive {
         } = &self.order;
         Some(EntryLock {
             entries: stored::digest([&queue[..], &target.key, &target.group]),
-            is_exclusive: *keep,
+            is_exclusive: *keep || self.following.is_capped(),
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Appends entries for one group alone, by moving the stream's other groups past them.
 
+use super::order::Sending;
 use crate::base::error::{Result, refuse};
 use crate::base::text::{count, shown};
 use crate::host::require_commands;
@@ -47,14 +48,14 @@ impl<'a> OtherGroups<'a> {
     }
 
     /// [`OtherGroups::move_past`] must follow in the same tick.
-    pub fn append_unseen(&mut self, record: &Record, dry_run: bool) -> Result<Option<SkipCause>> {
+    pub fn append_unseen(&mut self, record: &Record, dry_run: bool) -> Result<Sending> {
         if self.any_is_behind {
-            return Ok(Some(SkipCause::OtherGroups));
+            return Ok(Err(SkipCause::OtherGroups));
         }
         if !dry_run {
             self.last_appended = Some(self.own.stream.append(record.payload())?);
         }
-        Ok(None)
+        Ok(Ok(self.last_appended.unwrap_or(Id::MIN)))
     }
 
     pub fn move_past(self) -> Result<()> {

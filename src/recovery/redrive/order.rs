@@ -14,8 +14,6 @@ use crate::work::fence::{has_deletion_job, is_fenced};
 use crate::work::jobs::SkipCause;
 use std::ops::{ControlFlow, RangeInclusive};
 
-/// September 2001, long before there were streams. An earlier ID did not come from a clock.
-const EARLIEST_CLOCK_MS: u64 = 1_000_000_000_000;
 const LARGEST_CLOCK_SKEW_MS: u64 = 86_400_000;
 const RECORDS_LOOKED_AT: usize = 32;
 const GROUPS_LOOKED_AT: u64 = 32;
@@ -29,6 +27,9 @@ pub enum Delivery {
     /// Reaches this group's plain readers, and no other group.
     Only,
 }
+
+/// The entry that a record has become, which in a dry run may have any ID. Or why it was not sent.
+pub type Sending = std::result::Result<Id, SkipCause>;
 
 /// What `ONLY` works with during one page.
 pub struct OnlyPage<'a> {
@@ -151,7 +152,7 @@ impl RedriveOrder {
                 })
         };
         let latest = Some(stream.info()?.last_id).filter(|&id| id != Id::MIN);
-        let clock = EARLIEST_CLOCK_MS..=stream.host.now_ms() + LARGEST_CLOCK_SKEW_MS;
+        let clock = Id::FIRST_FROM_A_CLOCK.ms..=stream.host.now_ms() + LARGEST_CLOCK_SKEW_MS;
         match latest.or_else(of_dead_letter) {
             Some(id) if !clock.contains(&id.ms) => refuse!(
                 "the IDs of {} (such as {id}) do not come from the clock, so its producer's next \
@@ -164,9 +165,12 @@ impl RedriveOrder {
     }
 
     pub(super) fn read_page(&self, queue: Stream, ids: RangeInclusive<Id>, size: usize) -> Page {
+        let (target, is_by_id) = (
+            (&*self.target.key, &*self.target.group),
+            self.selection.is_by_id(),
+        );
         self.selection.read_page(queue, ids, size, |record| {
-            let is_mine = record.source() == self.target.key && record.group() == self.target.group;
-            match (is_mine, self.selection.is_by_id()) {
+            match ((record.source(), record.group()) == target, is_by_id) {
                 (true, _) => (!record.is_intact()).then_some(Verdict::Skip(SkipCause::PayloadLost)),
                 (false, true) => Some(Verdict::Skip(SkipCause::OtherSource)),
                 (false, false) => Some(Verdict::Unrelated),
@@ -174,30 +178,30 @@ impl RedriveOrder {
         })
     }
 
-    /// Answers why the record could not be redriven, if so. `only` is given with `ONLY`.
+    /// `only` is given with `ONLY`.
     pub(super) fn send(
         &self,
         group: Group,
         record: &Record,
         only: Option<&mut OnlyPage>,
         dry_run: bool,
-    ) -> Result<Option<SkipCause>> {
+    ) -> Result<Sending> {
         match (&self.delivery, only) {
             (Delivery::To(consumer), _) if has_original(group, record) => {
                 make_pending(group, record.source_id, consumer, dry_run)
             }
-            (Delivery::To(_), _) => Ok(Some(SkipCause::OriginalGone)),
+            (Delivery::To(_), _) => Ok(Err(SkipCause::OriginalGone)),
             (_, Some(only)) if only.has_retry_rule && has_original(group, record) => {
-                let skipped = make_pending(group, record.source_id, PARKING_CONSUMER, dry_run)?;
-                if skipped.is_none() && !dry_run {
+                let sending = make_pending(group, record.source_id, PARKING_CONSUMER, dry_run)?;
+                if sending.is_ok() && !dry_run {
                     Notes::of(group).remove(group.stream.host, [record.source_id])?;
                 }
-                Ok(skipped)
+                Ok(sending)
             }
-            (_, Some(only)) if !only.may_append => Ok(Some(SkipCause::OwnIds)),
+            (_, Some(only)) if !only.may_append => Ok(Err(SkipCause::OwnIds)),
             (_, Some(only)) => only.others.append_unseen(record, dry_run),
-            (_, None) if dry_run => Ok(None),
-            (_, None) => group.stream.append(record.payload()).map(|_| None),
+            (_, None) if dry_run => Ok(Ok(Id::MIN)),
+            (_, None) => group.stream.append(record.payload()).map(Ok),
         }
     }
 }
@@ -213,13 +217,13 @@ fn has_original(group: Group, record: &Record) -> bool {
     is_there
 }
 
-fn make_pending(group: Group, id: Id, owner: &[u8], dry_run: bool) -> Result<Option<SkipCause>> {
+fn make_pending(group: Group, id: Id, owner: &[u8], dry_run: bool) -> Result<Sending> {
     // An entry that is pending already has an owner, and is left to that one.
     if group.first_pending(id..=id)?.is_some() {
-        return Ok(Some(SkipCause::AlreadyPending));
+        return Ok(Err(SkipCause::AlreadyPending));
     }
     if !dry_run {
         group.claim(owner, [&*id.text()], &[b"FORCE", b"RETRYCOUNT", b"0"])?;
     }
-    Ok(None)
+    Ok(Ok(id))
 }

@@ -69,10 +69,12 @@ pub enum SkipCause {
     AlreadyPending,
     OtherGroups,
     OwnIds,
+    UnderRetry,
+    Trimmed,
 }
 
 impl SkipCause {
-    pub const WORDS: [(Self, &str); 9] = [
+    pub const WORDS: [(Self, &str); 11] = [
         (Self::Orphan, "orphan"),
         (Self::Missing, "missing"),
         (Self::NotARecord, "not-a-record"),
@@ -82,6 +84,8 @@ impl SkipCause {
         (Self::AlreadyPending, "already-pending"),
         (Self::OtherGroups, "other-groups"),
         (Self::OwnIds, "own-ids"),
+        (Self::UnderRetry, "under-retry"),
+        (Self::Trimmed, "trimmed"),
     ];
 }
 

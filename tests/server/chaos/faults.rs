@@ -1,6 +1,7 @@
 //! A primary and its replica, and what can go wrong with them.
 
-use testkit::{Server, eventually};
+use crate::support::memory::used_memory;
+use testkit::{Server, call, eventually};
 
 use crate::support::checks::let_ticks_pass;
 use crate::support::circumstances::Setup;
@@ -19,10 +20,12 @@ pub enum Fault {
     StopPrimary,
     StopReplica,
     RewriteAndKill,
+    /// The primary is over `maxmemory`, with nothing to evict.
+    FillMemory,
 }
 
 impl Fault {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::KillPrimary,
         Self::KillReplica,
         Self::KillAndPromote,
@@ -32,6 +35,7 @@ impl Fault {
         Self::StopPrimary,
         Self::StopReplica,
         Self::RewriteAndKill,
+        Self::FillMemory,
     ];
 }
 
@@ -82,6 +86,14 @@ impl Pair {
                 primary
                     .client()
                     .pipeline(["CLIENT PAUSE 50 WRITE", "DEL nothing"]);
+            }
+            Fault::FillMemory => {
+                let mut client = primary.client();
+                let limit = used_memory(&mut client) / 2;
+                call!(client, "CONFIG", "SET", "maxmemory", limit);
+                assert!(client.fail("SET filler 1").starts_with("OOM"));
+                let_ticks_pass(&mut client);
+                client.run("CONFIG SET maxmemory 0");
             }
             Fault::StopPrimary => stop_for_a_while(primary, replica),
             Fault::StopReplica => stop_for_a_while(replica, primary),

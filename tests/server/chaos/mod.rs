@@ -2,9 +2,11 @@
 //!
 //! A seed fixes the commands and the faults, but not where the server's ticks fall among them.
 
+mod capped;
 mod census;
 mod faults;
 mod leased;
+mod resharding;
 mod workload;
 
 use rand::rngs::SmallRng;
@@ -21,6 +23,9 @@ use faults::{Fault, Pair};
 #[track_caller]
 fn check(server: &Server) -> Census {
     leased::check(&mut leased::client(server)).expect("the RETRY rule holds");
+    if server.client().is_at_least(7, 0) {
+        capped::check(&mut capped::client(server)).expect("no message of the capped queue is lost");
+    }
     Census::take(&mut server.client()).expect("every message is in exactly one place")
 }
 
@@ -64,10 +69,16 @@ fn no_message_is_lost_or_recorded_twice() {
     let mut pair = Pair::start();
     workload::set_up(&mut pair.primary.client());
     let has_rule = leased::set_up(&mut leased::client(&pair.primary));
+    if has_rule {
+        capped::set_up(&mut capped::client(&pair.primary));
+    }
     pair.replica.catch_up_with(&pair.primary);
     let mut most_dead_letters = 0;
     for (round, fault) in faults.into_iter().enumerate() {
         println!("seed {seed}, fault {round}: {fault:?}");
+        if has_rule {
+            capped::run(&pair.primary, &mut random);
+        }
         let _consumers = has_rule.then(|| leased::run(&pair.primary, &mut random));
         let mut client = pair.primary.client();
         client.pipeline(workload::burst(&mut random));
@@ -84,6 +95,7 @@ fn no_message_is_lost_or_recorded_twice() {
 
     if has_rule {
         leased::assert_everything_settles(&mut leased::client(&pair.primary));
+        capped::assert_everything_settles(&mut capped::client(&pair.primary));
     }
     let mut client = pair.primary.client();
     client.run("XAUTOCLAIM queue work c0 0 0 COUNT 1000000");

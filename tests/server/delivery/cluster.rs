@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::support::callers::blocked_on;
+use crate::support::letters::contents;
 use crate::support::migration::Migration;
 use testkit::Cluster;
 
@@ -98,5 +99,76 @@ fn readers_are_redirected_as_native_ones_and_the_leases_follow_the_slot() {
             )),
             [2]
         );
+    }
+}
+
+#[test]
+fn a_streams_rules_hold_whichever_of_its_keys_is_moved_first() {
+    let orders: [fn(&str) -> bool; 4] = [
+        |key| key == KEY,
+        |key| key.contains(":policy:"),
+        |key| key.contains(":notes:"),
+        |key| key.ends_with(":dlq"),
+    ];
+    for (is_early, by_template) in orders
+        .into_iter()
+        .flat_map(|order| [(order, false), (order, true)])
+    {
+        let cluster = Cluster::start(Server::builder(), 0);
+        let mut client = cluster.client_for(KEY);
+        call!(client, "XGROUP", "CREATE", KEY, "g", 0, "MKSTREAM");
+        client.pipeline((1..=9).map(|n| cmd!("XADD", KEY, n, "n", n)));
+        let rules = |queue: &str| format!("{RETRY} DLQ {queue} MAXDELIVERIES 5 MAXPENDING 3");
+        let queue = format!("{KEY}:dlq");
+        or_refused!(set(&mut client, KEY, &rules(&queue)).then_some(()));
+        if by_template {
+            let template = format!("STREAM.TEMPLATE SET t {KEY} * {}", rules(":dlq"));
+            cluster
+                .nodes
+                .iter()
+                .for_each(|node| _ = node.client().run(&*template));
+            call!(client, "STREAM.POLICY", "DEL", KEY, "g");
+        }
+        let read = format!("XREADGROUP GROUP g a STREAMS {KEY} >");
+        let nack = |options: &str| format!("STREAM.NACK {KEY} g a {options}");
+        client.pipeline([
+            read.clone(),
+            nack("FATAL IDS 1 1"),
+            nack("DELAY 9000000 IDS 1 2"),
+        ]);
+
+        let mut target = cluster.nodes[1].client();
+        Migration::of(&cluster, KEY).key_by_key_with(is_early, |source| {
+            let mut ask = |command: String| match source.ask(&*command) {
+                reply if reply.error().is_some_and(|error| error.starts_with("ASK")) => {
+                    target.pipeline(["ASKING", &command]).remove(1)
+                }
+                reply => reply,
+            };
+            assert_eq!(delivered(&ask(read.clone())), [4]);
+            assert_eq!(ask(format!("XADD {KEY} MAXLEN 8 10 n 10")), "10-0");
+            assert!(ask(nack("DELAY 9000000 IDS 1 3")).error().is_none());
+            let fatal = ask(nack("FATAL IDS 1 4"));
+            assert!(
+                fatal
+                    .error()
+                    .is_none_or(|error| error.starts_with("TRYAGAIN")),
+                "{fatal:?}"
+            );
+        });
+        eventually("the slot has arrived", || {
+            target.ask(nack("FATAL IDS 1 4")).error().is_none()
+        });
+        call!(target, "XTRIM", KEY, "MAXLEN", 8);
+        let mut saved: Vec<_> = contents(&mut target, &queue)
+            .iter()
+            .map(|record| record["n"].text())
+            .collect();
+        saved.sort();
+        assert_eq!(saved, ["1", "2", "4"]);
+        assert_eq!(delivered(&target.run(read)), [5, 6]);
+        eventually("the old node has let go", || {
+            client.stat("policies") + client.stat("policies_held_up") == 0
+        });
     }
 }

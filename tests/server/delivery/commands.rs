@@ -68,8 +68,8 @@ fn the_record_and_the_stored_form_have_every_rule() {
 }
 
 #[test]
-fn a_policy_that_is_flushed_deleted_by_hand_or_damaged_stops_applying() {
-    for damage in ["FLUSHDB", "DEL $", "HSET $ max-pending none"] {
+fn a_policy_that_is_flushed_or_damaged_stops_applying() {
+    for damage in ["FLUSHDB", "HSET $ max-pending none"] {
         let (_server, mut client) = or_refused!(ruled("MAXPENDING 1", 0));
         let key = client.state_keys("policy").remove(0);
         client.pipeline([

@@ -288,6 +288,10 @@ fn served_reads_answer_byte_for_byte_as_native_ones() {
                 "g",
                 Vec::from_iter(step.max(20) - 20..step)
             )]),
+            // Where there is a queue, a trim would save the pending entries.
+            90..93 if key == KEYS[1] => {
+                pair.operate(&[cmd!("XDEL", key, Vec::from_iter(step.max(20) - 20..step))])
+            }
             90..93 => pair.operate(&[cmd!("XTRIM", key, "MAXLEN", 1)]),
             93..98 => {
                 let removals = [

@@ -9,11 +9,16 @@ mod commands;
 mod differential;
 mod durability;
 mod example;
+mod fair_attempts;
 mod giving_up;
 mod inspection;
 mod leases;
+mod leaving;
+mod load;
 mod notes;
 mod rights;
+mod trimming;
+mod users;
 mod worker;
 
 use testkit::{Client, Reply, Server, ServerBuilder, call, cmd, eventually};

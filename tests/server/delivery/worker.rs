@@ -84,7 +84,7 @@ fn a_given_up_entry_is_nobodys_until_its_delay_or_backoff_is_over() {
         [5]
     );
     assert_eq!(client.run("XGROUP DELCONSUMER s g a"), 1);
-    assert_eq!(read(&mut client, "b", 10), [3, 4]);
+    assert_eq!(read(&mut client, "b", 10), [3, 4, 5]);
     assert_eq!(
         [2, 3, 4].map(|n| holder(&mut client, n)),
         [(PARKING.into(), 1), ("b".into(), 2), ("b".into(), 1)]

@@ -275,6 +275,8 @@ fn no_stand_in_serves_a_user_who_lacks_the_native_command_or_the_key() {
         "FLUSHDB",
         "FLUSHALL",
         "XINFO STREAM s FULL",
+        "XADD s MAXLEN 0 * f v",
+        "XTRIM s MAXLEN 0",
         "XACK s g 1",
         "XACKDEL s g IDS 1 1",
         "XNACK s g FAIL IDS 1 1",

@@ -1,7 +1,5 @@
 //! Mistyped commands that succeed: they work as before, and are reported.
 
-use testkit::Reply;
-
 use super::report_words;
 use crate::support::callers::login;
 use crate::support::checks::assert_mentions;
@@ -49,18 +47,12 @@ fn each_shows_in_its_reply_in_the_log_and_in_the_report() {
 }
 
 #[test]
-fn an_id_taken_for_the_reason_is_logged_once_and_shown_to_those_who_may_see_the_keys() {
+fn one_that_is_repeated_is_logged_once_and_shown_to_those_who_may_see_the_keys() {
     let (server, mut client) = serving(&failing(10));
-    for first in [1, 3, 5] {
-        let answer = client.run(format!("STREAM.DLQ ADD s dlq g {first}-0 {}-0", first + 1));
-        assert!(matches!(answer.items(), [Reply::Bytes(_)]), "{answer:?}");
-    }
-    assert_eq!(server.log().matches("looks like an entry ID").count(), 1);
+    (0..3).for_each(|_| _ = client.complete("STREAM.DLQ REDRIVE dql s g ALL FORCE"));
+    assert_eq!(server.log().matches("likely-mistake").count(), 1);
     let report = report_words(&mut client, "STREAM.DOCTOR s");
-    assert_mentions(
-        &report,
-        &["likely-mistake", "the last of 3", "the reason 5-0"],
-    );
+    assert_mentions(&report, &["likely-mistake", "the last of 3", "dql"]);
     let mut restricted = login(&server, "app", "~s +@all");
     assert!(!report_words(&mut restricted, "STREAM.DOCTOR s").contains("likely-mistake"));
 }

@@ -1,5 +1,6 @@
 //! Pastes the commands of docs/runbook.md into `redis-cli`, each section on the trouble that it is for.
 
+use crate::support::callers::login;
 use std::fs;
 
 use testkit::fixture::{Entry, Group, Stream};
@@ -273,7 +274,7 @@ fn bulky() -> Stream {
 
 fn untrimmed(drill: &mut Drill) {
     drill.given(bulky());
-    drill.client.run("XADD log:eu 1 n 1");
+    drill.client.run("XADD log:eu 1700000000000 n 1");
     assert_mentions(&drill.findings(), &["untrimmed"]);
     drill.follow();
     eventually("both are trimmed", || {
@@ -317,14 +318,50 @@ fn unprotected(drill: &mut Drill) {
         drill.client.pipeline([
             "XGROUP CREATE orders billing 0 MKSTREAM",
             "STREAM.POLICY SET orders billing RETRY 1000",
-            "ACL SETUSER worker on ~orders +xreadgroup",
         ]);
+        login(&drill.server, "worker", "~orders +xreadgroup");
         let_ticks_pass(&mut drill.client);
         assert_mentions(
             &drill.follow(),
             &["ACL SETUSER worker +stream.guard.xreadgroup"],
         );
     }
+}
+
+fn lost_unread(drill: &mut Drill) {
+    drill.client.pipeline([
+        "XGROUP CREATE orders billing 0 MKSTREAM",
+        "XADD orders * n 1",
+        "XREADGROUP GROUP billing w NOACK STREAMS orders >",
+    ]);
+    drill
+        .client
+        .pipeline((0..9).map(|_| "XADD orders MAXLEN 2 * n 2"));
+    let shown = drill.follow();
+    // Redis 6.2 cannot tell.
+    assert_eq!(
+        shown.contains("[lost-unread]"),
+        drill.client.is_at_least(7, 0)
+    );
+    assert_eq!(
+        drill.client.run("STREAM.POLICY GET orders billing")["trim"],
+        1
+    );
+}
+
+fn held_up(drill: &mut Drill) {
+    drill.client.pipeline([
+        "XGROUP CREATE orders billing 0 MKSTREAM",
+        "STREAM.POLICY SET orders billing TRIM",
+        "DEL orders",
+    ]);
+    eventually("it is held up", || {
+        drill.client.stat("policies_held_up") == 1
+    });
+    assert_mentions(
+        &drill.follow(),
+        &["[held-up]", "STREAM.POLICY DEL orders billing"],
+    );
 }
 
 fn roll_back(drill: &mut Drill) {
@@ -370,6 +407,8 @@ fn every_sections_commands_run_and_cure_its_trouble() {
             "A group keeps a stream from being trimmed" => trim_blocked,
             "A command looks mistyped" => mistyped,
             "A user is not protected" => unprotected,
+            "A cap removes unread messages" => lost_unread,
+            "A policy is held up" => held_up,
             _ if commands.is_empty() => continue,
             _ => panic!("no scenario runs the commands under {heading:?}"),
         };

@@ -4,6 +4,7 @@ mod alerts;
 mod commands;
 mod durability;
 mod duties;
+mod retention;
 mod targets;
 mod templates;
 

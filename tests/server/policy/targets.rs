@@ -117,24 +117,37 @@ fn an_edit_that_makes_the_stream_its_own_queue_is_not_applied() {
 }
 
 #[test]
-fn it_ends_with_its_stored_key() {
+fn its_key_is_written_again_if_it_is_evicted_or_deleted() {
     let evict = "PEXPIRE @ 9000000, CONFIG SET maxmemory 1, EXISTS @, CONFIG SET maxmemory 0";
-    let servers = ["DEL @", evict, "FLUSHDB", "FLUSHALL ASYNC"].map(|steps| {
-        let (server, mut client) = swept(Server::builder().config("maxmemory-policy volatile-lru"));
+    for steps in ["DEL @", evict] {
+        let (_server, mut client) =
+            swept(Server::builder().config("maxmemory-policy volatile-lru"));
         let stored = stored_key(&mut client);
-        for step in steps.split(',') {
-            client.run(step.replace('@', &stored));
-        }
-        assert_eq!(call!(client, "EXISTS", stored), 0, "{steps}");
+        let before = call!(client, "HGETALL", stored);
+        client.pipeline(steps.split(',').map(|step| step.replace('@', &stored)));
+        assert_eq!(client.run(GET)["dlq"], "dlq", "{steps}");
+        eventually("it is stored again", || {
+            call!(client, "HGETALL", stored) == before
+        });
+        assert_eq!(
+            client.pipeline([format!("DEL {stored}"), "STREAM.POLICY DEL s g".into()]),
+            [1, 1]
+        );
+        let_ticks_pass(&mut client);
+        assert!(client.run(GET).is_nil() && client.state_keys("policy").is_empty());
+    }
+}
+
+#[test]
+fn it_ends_with_a_flush() {
+    for flush in ["FLUSHDB", "FLUSHALL ASYNC"] {
+        let (_server, mut client) = swept(Server::builder().config("maxmemory-policy allkeys-lru"));
+        client.run(flush);
         queue(BACKLOG).replace(&mut client, "s");
-        (server, client, steps)
-    });
-    for (server, mut client, steps) in servers {
         eventually("the policy has ended", || client.stat("policies") == 0);
         let_ticks_pass(&mut client);
-        assert_eq!(client.pending("s", "g"), BACKLOG, "{steps}");
+        assert_eq!(client.pending("s", "g"), BACKLOG, "{flush}");
         assert!(client.run(GET).is_nil());
-        assert!(steps.starts_with("FLUSH") || server.log().contains("has ended"));
     }
 }
 

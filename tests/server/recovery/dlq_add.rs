@@ -2,7 +2,7 @@
 
 use testkit::{Cluster, Id, Reply, Server, call, cmd, eventually, now_ms};
 
-use crate::support::checks::assert_refused;
+use crate::support::checks::{assert_mentions, assert_refused};
 use crate::support::jobs::JobControl;
 use crate::support::letters::{HEADER, buried_numbers, contents, payload};
 use crate::support::persistence::Files;
@@ -197,4 +197,16 @@ fn the_record_and_the_acknowledgement_are_one_transaction_in_the_aof() {
         let found = ["s", "dlq"].map(|key| server.client().snapshot(key));
         assert_eq!(found, expected, "{way}");
     }
+}
+
+#[test]
+fn a_reason_that_is_an_id_is_refused() {
+    let (_server, mut client) = serving(&failing(10));
+    for reason in ["1-0", "99-0", "1"] {
+        let error = client.fail(format!("STREAM.DLQ ADD s dlq g {reason} 2-0"));
+        assert_mentions(&error, &["is an entry ID"]);
+    }
+    assert_eq!(client.pending("s", "g"), 10);
+    client.run("STREAM.DLQ ADD s dlq g 503 2-0");
+    assert_eq!(client.run("XLEN dlq"), 1);
 }

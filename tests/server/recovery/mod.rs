@@ -2,6 +2,7 @@
 
 mod dlq_add;
 mod dlq_browse;
+mod dlq_capped;
 mod dlq_discard;
 mod dlq_only;
 mod dlq_redrive;

@@ -182,11 +182,12 @@ impl Run {
         }
     }
 
+    /// By `XDEL`, because on a capped stream a redrive would wait for the readers.
     fn trim(&mut self) {
         let kept = 15 + self.below(40);
-        call!(self.client, "XTRIM", "s", "MAXLEN", kept);
         while self.model.entries.len() > kept {
             let (id, _) = self.model.entries.pop_first().expect("an entry");
+            call!(self.client, "XDEL", "s", id);
             for group in (0..2).filter(|&group| id > self.model.positions[group]) {
                 self.ledger.settle(group, id);
             }

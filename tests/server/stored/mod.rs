@@ -1,4 +1,5 @@
 //! Stored forms, and other releases that read them.
 
 mod forms;
+mod rights;
 mod rollback;

@@ -1,5 +1,6 @@
 //! Deleting, purging and trimming.
 
+mod if_idle;
 mod leftovers;
 mod purge;
 mod reap;

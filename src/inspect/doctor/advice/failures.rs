@@ -2,6 +2,7 @@
 
 use super::{Advice, Case, queue_for};
 use crate::base::text::{argument, count, duration, shown};
+use crate::inspect::Finding;
 use crate::inspect::findings::{POISON_DELIVERIES, RETRIED_DELIVERIES};
 use crate::rules::{DeadLetterRule, Pause, Retry, Rules};
 
@@ -24,6 +25,19 @@ impl Case<'_> {
                 self.scan(&format!("IDLE {}", self.limit_ms)),
             )
             .steps(self.retry_step())
+    }
+
+    pub(super) fn held_up(&self) -> Advice {
+        let evidence = match self.stats.held_up.as_ref().filter(|_| self.may_see_policy) {
+            Some(cause) => format!("It is held up: {cause}."),
+            None => {
+                "The cause is shown to a user who may read the group's dead-letter queue.".into()
+            }
+        };
+        Advice::new("The policy is not doing all that it should", evidence).step(
+            "To see whether that has passed, in \"held-up\"",
+            self.command("STREAM.POLICY GET", ""),
+        )
     }
 
     pub(super) fn retry_step(&self) -> Option<(String, String)> {
@@ -92,7 +106,10 @@ impl Case<'_> {
         }
         evidence +=
             " If the fault is downstream and not in the messages, good ones are being set aside.";
-        let has_rule = self.stats.terms.dead_letters.is_some();
+        // In a pause the backlog grows, and a cap would take it.
+        let may_pause = !self.stats.is_capped && !self.stats.has(Finding::LostUnread);
+        let has_rule = self.stats.terms.dead_letters.is_some()
+            && (may_pause || self.stats.terms.pause != Pause::None);
         let resume = has_rule.then(|| {
             (
                 "Once it is fixed, end the pause".into(),

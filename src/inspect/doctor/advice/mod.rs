@@ -66,7 +66,9 @@ pub fn on(
         group: argument(&stats.group),
         limit_ms: stats.stuck_after_ms,
     };
-    match finding {
+    let mut advice = match finding {
+        Finding::LostUnread => case.lost_unread(),
+        Finding::HeldUp => case.held_up(),
         Finding::NeverAcked => case.never_acked(),
         Finding::DeadConsumer => case.dead_consumer(),
         Finding::DownstreamFailing => case.downstream_failing(),
@@ -87,7 +89,14 @@ pub fn on(
         Finding::Untrimmed => case.untrimmed(),
         Finding::UnprotectedUser => case.unprotected_user(briefing),
         Finding::SampleUnreliable => case.sample_unreliable(),
+    };
+    // What a paused group has pending is waiting for the pause to end.
+    if stats.terms.pause != Pause::None {
+        advice
+            .steps
+            .retain(|(_, command)| !command.starts_with("STREAM.PURGE"));
     }
+    advice
 }
 
 struct Case<'a> {

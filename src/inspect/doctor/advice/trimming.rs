@@ -2,9 +2,9 @@
 
 use super::{Advice, Case};
 use crate::base::glob;
-use crate::base::text::{argument, shown, size};
+use crate::base::text::{argument, count, duration, shown, size};
 use crate::inspect::Groupless;
-use crate::rules::{LONGEST_PATTERN, Retention, Rules};
+use crate::rules::{LONGEST_PATTERN, Pause, Retention, Rules};
 use crate::stored;
 
 const UNTRIMMED: &str = "Nothing trims this stream";
@@ -39,13 +39,37 @@ pub fn on_groupless(key_name: &[u8], figures: &Groupless) -> Advice {
     advice.step(
         "To keep it there",
         format!(
-            "STREAM.TEMPLATE SET {name} {} * TRIM {bounds} DRYRUN",
+            "STREAM.TEMPLATE SET {name} {} * TRIM {bounds} UNGROUPED DRYRUN",
             argument(&pattern)
         ),
     )
 }
 
 impl Case<'_> {
+    pub(super) fn lost_unread(&self) -> Advice {
+        let loss = self.stats.lost_unread.unwrap_or_default();
+        let remedy = match self.stats.terms.pause {
+            Pause::Delivery => "End the pause with STREAM.POLICY RESUME",
+            Pause::None | Pause::Policy => "Make the consumers keep up",
+        };
+        let evidence = format!(
+            "Entries that were removed before this group had read them: {}{}, the latest found {} ago. They are \
+             gone for good. {remedy}, or raise the producers' MAXLEN. Better still, drop that cap and give the \
+             group a TRIM rule, which removes only what every group has finished.",
+            if self.stats.terms.serve_reads() {
+                ""
+            } else {
+                "at least "
+            },
+            count(loss.entries),
+            duration(self.stats.taken_ms.saturating_sub(loss.latest_ms))
+        );
+        Advice::new("A cap removes messages that nobody has read", evidence).step(
+            "To watch \"lost-unread\" and \"undelivered\"",
+            self.command("STREAM.PENDINGSTATS", ""),
+        )
+    }
+
     pub(super) fn untrimmed(&self) -> Advice {
         let evidence = format!(
             "XACK does not remove a message. Every group has finished with {}, which a trim would free. \

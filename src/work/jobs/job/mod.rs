@@ -12,13 +12,17 @@ use crate::base::panics::{catch_panic, fault};
 use crate::base::value::Bytes;
 use crate::base::{counters, settings};
 use crate::host::{Db, Host, Level};
-use crate::stored::Version;
+use crate::stored::{Fields, Version};
 use crate::work::{Effect, Gate, Loss, Place, Watch, Watchlist};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 /// How soon a job that the gate holds back tries again.
 const RETRY: Duration = Duration::from_millis(10);
+
+/// A native command does not wait for replicas at all. A replica reports its progress once a second, so
+/// after this long it is stuck, and a job that stands in for such a command runs that command instead.
+const LONGEST_HOLD_OF_A_COMMAND: Duration = Duration::from_secs(3);
 
 #[derive(Clone, PartialEq, Eq)]
 enum Ending {
@@ -39,6 +43,7 @@ pub struct Job {
     pub state_key: Bytes,
     /// `None` until `state_key` has been written, and after it has been removed.
     stored_version: Option<Version>,
+    last_checkpoint: Option<Fields>,
     /// A pause, a resumption or a cancellation has yet to reach the stored form.
     unsaved: bool,
     /// `STREAM.JOB CANCEL` was given, whether or not the job was about to fail anyway.
@@ -48,6 +53,8 @@ pub struct Job {
     watchlist: Rc<Watchlist>,
     watches: Vec<Watch>,
     not_before: Instant,
+    /// Since when the gate has held its work back.
+    held_since: Option<Instant>,
 }
 
 impl Job {
@@ -64,12 +71,14 @@ impl Job {
             task,
             state_key,
             stored_version,
+            last_checkpoint: None,
             unsaved: false,
             is_cancelled: false,
             ending: None,
             watchlist,
             watches: Vec::new(),
             not_before: now,
+            held_since: None,
         }
     }
 
@@ -222,8 +231,18 @@ impl Job {
             self.task.effect()
         };
         if let Some(hold) = gate.hold(host, self.effect(effect)) {
+            let held_for = host
+                .clock()
+                .since(*self.held_since.get_or_insert(host.now()));
+            if effect == Effect::Finish
+                && held_for > LONGEST_HOLD_OF_A_COMMAND
+                && gate.hold(host, Effect::Bookkeeping).is_none()
+            {
+                return self.finish_now(host);
+            }
             return self.wait(host, hold, RETRY);
         }
+        self.held_since = None;
         if self.record.state == State::Queued {
             self.record.run(host.now());
         }

@@ -31,6 +31,7 @@ impl Job {
         if host.key_info(&self.state_key).is_some() {
             // A cancellation cannot be completed without the stream. Stored as a pause, it at
             // least keeps the next node from doing more of the work.
+            self.last_checkpoint = None;
             let pause = stored_form::pause(self.is_told_to_stop());
             self.unsaved = self.unsaved && stored::update(host, &self.state_key, &pause).is_err();
             self.wait(host, "cluster", RETRY);
@@ -71,7 +72,7 @@ impl Job {
         let fields = stored_form::whole(&self.record, &*self.task);
         let version = fields.needed_version();
         stored::replace(host, &self.state_key, fields)?;
-        self.stored_version = Some(version);
+        (self.stored_version, self.last_checkpoint) = (Some(version), None);
         Ok(())
     }
 
@@ -83,7 +84,14 @@ impl Job {
         if self.stored_version >= Some(changes.needed_version())
             && host.key_info(&self.state_key).is_some()
         {
-            stored::update(host, &self.state_key, &changes)
+            // A job that waits comes here again and again.
+            if self.last_checkpoint.as_ref() != Some(&changes) {
+                stored::update(host, &self.state_key, &changes)?;
+                self.last_checkpoint = Some(changes);
+            } else {
+                stored::exists(host, &self.state_key)?;
+            }
+            Ok(())
         } else {
             self.store(host)
         }

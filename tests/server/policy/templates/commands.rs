@@ -76,7 +76,7 @@ fn a_dry_run_tells_what_the_template_then_does() {
     consumed(30).restore(&mut client, "other");
     entries(9).restore(&mut client, "t:plain");
     client.run("STREAM.POLICY SET t:own g ALERT 5");
-    let set = "STREAM.TEMPLATE SET tenants t:* * DLQ :dlq MAXDELIVERIES 5 IDLE 60000 TRIM MAXLEN 4";
+    let set = "STREAM.TEMPLATE SET tenants t:* * DLQ :dlq MAXDELIVERIES 5 IDLE 60000 TRIM MAXLEN 4 UNGROUPED";
     let before = everything(&mut client);
     let plan = client.run(format!("{set} DRYRUN"));
     assert!(everything(&mut client) == before && names(&mut client).is_empty());

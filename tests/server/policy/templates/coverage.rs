@@ -69,7 +69,9 @@ fn a_groups_own_policy_wins_and_then_the_first_name() {
 #[test]
 fn each_stream_has_a_queue_of_its_own_which_no_template_touches() {
     let (_server, mut client) = start();
-    client.run("STREAM.TEMPLATE SET all * * DLQ :dlq MAXDELIVERIES 5 IDLE 60000 TRIM MAXLEN 0");
+    client.run(
+        "STREAM.TEMPLATE SET all * * DLQ :dlq MAXDELIVERIES 5 IDLE 60000 TRIM MAXLEN 0 UNGROUPED",
+    );
     for (key, queue) in [
         ("orders", "{orders}:dlq"),
         ("{eu}:orders", "{eu}:orders:dlq"),
@@ -156,8 +158,8 @@ fn bounds_trim_a_stream_with_no_groups_also_when_only_time_passes() {
     entries(50).restore(&mut client, "t:unbounded");
     client.pipeline([
         TRIMMING,
-        "STREAM.TEMPLATE SET logs log:* * TRIM MAXLEN 7",
-        "STREAM.TEMPLATE SET brief b:* * TRIM MAXAGE 2000",
+        "STREAM.TEMPLATE SET logs log:* * TRIM MAXLEN 7 UNGROUPED",
+        "STREAM.TEMPLATE SET brief b:* * TRIM MAXAGE 2000 UNGROUPED",
     ]);
     client.pipeline((0..20).map(|_| "XADD log:new * n 1"));
     client.run("XADD b:1 * n 1");
@@ -278,7 +280,7 @@ fn what_is_due_under_one_template_stays_due_under_the_next() {
 fn a_queue_is_told_from_a_work_stream_by_more_than_one_entry_or_a_likeness_of_names() {
     let (_server, mut client) = start();
     client.pipeline([
-        "STREAM.TEMPLATE SET all * * TRIM MAXLEN 0",
+        "STREAM.TEMPLATE SET all * * TRIM MAXLEN 0 UNGROUPED",
         "STREAM.TEMPLATE SET z o * DLQ rders MAXDELIVERIES 1 IDLE 1",
     ]);
     assert_is_trimmed(&mut client, "orders");

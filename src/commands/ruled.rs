@@ -1,0 +1,68 @@
+//! The last step of a stand-in: the native command, with what a rule adds to it.
+
+use crate::base::value::Value;
+use crate::catalog::{Native, Words};
+use crate::host::{Answer, Passing};
+use crate::stream::{Group, Id, Stream};
+use crate::teardown::Leaving;
+use std::ffi::CStr;
+
+use super::Call;
+use super::deliver::terms_of;
+use crate::base::error::Result;
+use crate::base::text::parse_integer;
+use crate::delivery::{ClientTrim, claim_or_renew};
+use crate::lease::TrimSyntax;
+
+pub fn run_natively(call: &Call, native: &CStr, args: &[&[u8]], is_write: bool) -> Result<Answer> {
+    let (host, words) = (call.host, (native.to_bytes(), args));
+    let pass_on = || call.caller.pass_on(native, args, Passing::new(is_write));
+    let under_retry = |group: Group| {
+        terms_of(call, group)
+            .filter(|(_, terms)| terms.retry.is_some() && group.require_exists().is_ok())
+    };
+    match (Native::of(words.0).filter(|_| !host.status().replica), args) {
+        (Some(name @ (Native::Add | Native::Trim)), [key, ..]) => {
+            let Some(syntax) = TrimSyntax::parse(&words, name == Native::Add) else {
+                return pass_on();
+            };
+            let (stream, ledgers) = (Stream::new(host, key), &*call.runtime.ledgers);
+            ClientTrim {
+                stream,
+                syntax,
+                ledgers,
+                rules_of: &|group| terms_of(call, group),
+            }
+            .run(call.caller, native, args)
+        }
+        (Some(Native::Claim), [key, group, consumer, min_idle, ids @ ..]) => {
+            let (group, ids) = (
+                Stream::new(host, key).group(group),
+                ids.iter().map(|id| Id::parse(id)),
+            );
+            match (
+                ids.collect::<Option<Vec<_>>>(),
+                parse_integer(min_idle),
+                under_retry(group),
+            ) {
+                (Some(ids), Some(idle_ms), Some((ledger, _))) => claim_or_renew(
+                    &ledger,
+                    group,
+                    consumer,
+                    idle_ms.max(0) as u64,
+                    &ids,
+                    pass_on,
+                ),
+                _ => pass_on(),
+            }
+        }
+        (Some(Native::Group), [_, key, group, consumer]) if words.is(1, "DELCONSUMER") => {
+            let group = Stream::new(host, key).group(group);
+            match under_retry(group).and_then(|(_, terms)| Leaving::under(group, terms)) {
+                Some(leaving) => Ok(Value::from(leaving.delete(consumer)?).into()),
+                None => pass_on(),
+            }
+        }
+        _ => pass_on(),
+    }
+}

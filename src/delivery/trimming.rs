@@ -1,0 +1,289 @@
+//! A client's `XTRIM`, or `XADD` with a bound, on a stream whose groups have rules.
+//!
+//! The native command runs as it came. With `~` nobody knows beforehand what it will remove. So the pending
+//! entries within its reach are copied first, and those that have then gone are dead-lettered, in the same
+//! transaction as the trim.
+
+use crate::rules::Terms;
+use crate::stream::{Group, GroupInfo, Groups, Id, Stream, Walk};
+use crate::work::fence::is_fenced;
+use std::collections::BTreeSet;
+use std::ffi::CStr;
+use std::rc::Rc;
+
+use super::giving_up::give_up;
+use crate::base::error::{Code, Result};
+use crate::host::Direction::{NewestFirst, OldestFirst};
+use crate::host::{Answer, Bound, Caller, Passing, config};
+use crate::lease::{Agenda, Ledger, Ledgers, Owed, TrimSyntax};
+use crate::recovery::reason::TRIMMED_REASON;
+use crate::recovery::{DeadLetters, PAGE_BYTES, PendingEntry, ReadLimit, read_payloads};
+
+/// A group that keeps up has fewer entries than this to finish.
+const FEW_OWED: u64 = 64;
+/// Otherwise the finished entries are counted up to this many, which is how many more an `XADD` may then
+/// remove unwatched.
+const MOST_COUNTED: u64 = 1024;
+/// The server's default `LIMIT` is this many nodes, and at most the second figure.
+const DEFAULT_LIMIT: (u64, u64) = (100, 1_000_000);
+const USUAL_NODE_ENTRIES: u64 = 100;
+
+/// Finds a group's rules, also where no command has needed them yet.
+pub type RulesOf<'a> = dyn Fn(Group) -> Option<(Rc<Ledger>, Rc<Terms>)> + 'a;
+
+pub struct ClientTrim<'a> {
+    pub stream: Stream<'a>,
+    pub syntax: TrimSyntax,
+    pub ledgers: &'a Ledgers,
+    pub rules_of: &'a RulesOf<'a>,
+}
+
+/// A group whose reads the module serves.
+struct Ruled {
+    info: GroupInfo,
+    ledger: Rc<Ledger>,
+    terms: Rc<Terms>,
+}
+
+impl ClientTrim<'_> {
+    pub fn run(&self, caller: &dyn Caller, native: &CStr, args: &[&[u8]]) -> Result<Answer> {
+        let pass_on = |args: &[&[u8]]| caller.pass_on(native, args, Passing::new(true));
+        let (caps, key) = (&self.ledgers.caps, self.stream.key);
+        if self.ledgers.knows_every_policy()
+            && caps.admit(key, &self.syntax, self.ledgers.templates.edition())
+        {
+            return pass_on(args);
+        }
+        caps.forget_measurement(key, false);
+        let groups = self.ruled_groups()?;
+        let owed = self.owed(&groups)?;
+        if !owed.is_some_and(|owed| owed.may_be_reached_by(&self.syntax)) {
+            self.remember(owed);
+            return pass_on(args);
+        }
+        let endangered = match self.prepare(&groups) {
+            // The queue cannot be reached while its slot is on the move. The next `XADD` trims all the more.
+            Err(error) if error.is(Code::TryAgain) && self.syntax.adds => {
+                let mut args = args.to_vec();
+                args[self.syntax.place - 1] = self.syntax.harmless_value();
+                return pass_on(&args);
+            }
+            endangered => endangered?,
+        };
+        let answer = pass_on(args)?;
+        let first_kept = self.stream.first_in(Id::MIN..=Id::MAX);
+        for (ruled, mut entries) in endangered {
+            entries.retain(|entry| first_kept.is_none_or(|first| entry.id < first));
+            self.save(ruled, &mut entries);
+        }
+        Ok(answer)
+    }
+
+    fn ruled_groups(&self) -> Result<Vec<Ruled>> {
+        let (stream, mut has_ledger) = (self.stream, false);
+        if !matches!(stream.find(), Ok(Some(_))) {
+            return Ok(Vec::new());
+        }
+        self.ledgers
+            .visit(stream.key, || None, |_| has_ledger = true);
+        let groups = match stream.listable_groups()? {
+            Groups::Listed(groups) => groups,
+            Groups::TooMany(_) if has_ledger => stream.all_groups()?,
+            Groups::TooMany(_) => Vec::new(),
+        };
+        let with_rules = |info: GroupInfo| {
+            let (ledger, terms) = (self.rules_of)(stream.group(&info.name))?;
+            (terms.serve_reads() && !is_fenced(&info)).then_some(Ruled {
+                info,
+                ledger,
+                terms,
+            })
+        };
+        Ok(groups.into_iter().filter_map(with_rules).collect())
+    }
+
+    /// `None` if no trim can concern these groups.
+    fn owed(&self, groups: &[Ruled]) -> Result<Option<Owed>> {
+        let (stream, mut oldest) = (self.stream, Vec::new());
+        let first = stream.first_in(Id::MIN..=Id::MAX).unwrap_or(Id::MAX);
+        for Ruled { info, terms, .. } in groups {
+            let group = stream.group(&info.name);
+            if !self.ledgers.losses.is_overrun(group, info.position) {
+                oldest.extend(info.position.next());
+            }
+            if terms.queue_for_trimmed().is_some() && info.pending > 0 {
+                oldest.extend(group.first_pending(first..=Id::MAX)?);
+            }
+        }
+        let Some(oldest) = oldest.into_iter().min() else {
+            return Ok(None);
+        };
+        let length = stream.require()?.length;
+        let finished = oldest.previous().map(|last| Id::MIN..=last);
+        let count_at_most = match (
+            stream.nth(oldest..=Id::MAX, OldestFirst, FEW_OWED),
+            finished,
+        ) {
+            (Err(owed), _) => owed,
+            (Ok(_), Some(ids)) => length - stream.count_up_to(ids, OldestFirst, MOST_COUNTED).count,
+            (Ok(_), None) => length,
+        };
+        Ok(Some(Owed {
+            oldest,
+            count_at_most,
+        }))
+    }
+
+    /// Tells the filter, which knows the stream by its name alone, and so must hear of every database.
+    fn remember(&self, mut owed: Option<Owed>) {
+        let (Stream { host, key }, ledgers) = (self.stream, self.ledgers);
+        let (home, mut databases) = (
+            host.db(),
+            BTreeSet::from_iter(ledgers.templates.databases()),
+        );
+        ledgers.visit(key, || None, |ledger| _ = databases.insert(ledger.db));
+        databases.remove(&home);
+        let elsewhere = databases.into_iter().try_for_each(|db| -> Result<()> {
+            host.select(db);
+            let there = self.owed(&self.ruled_groups()?)?;
+            owed = owed.into_iter().chain(there).reduce(Owed::and);
+            Ok(())
+        });
+        host.select(home);
+        if elsewhere.is_ok() && ledgers.knows_every_policy() {
+            let added = u64::from(self.syntax.adds);
+            let owed = owed.map(|owed| Owed {
+                count_at_most: owed.count_at_most + added,
+                ..owed
+            });
+            ledgers
+                .caps
+                .set_measurement(key, owed, ledgers.templates.edition());
+        }
+    }
+
+    /// The last ID that the trim can remove, if any.
+    fn reach(&self) -> Result<Option<Id>> {
+        let (stream, syntax, all) = (self.stream, &self.syntax, || Id::MIN..=Id::MAX);
+        let length = stream.require()?.length;
+        let (ids, surplus) = match syntax.bound {
+            Bound::From(first_kept) => (first_kept.previous().map(|last| Id::MIN..=last), u64::MAX),
+            Bound::Length(kept) => (
+                Some(all()),
+                (length + u64::from(syntax.adds)).saturating_sub(kept),
+            ),
+        };
+        let most = surplus.min(self.limit(surplus.min(length)));
+        Ok(ids.filter(|_| most > 0).map(|ids| {
+            let end = *ids.end();
+            match length.checked_sub(most) {
+                None => end,
+                Some(left) if left < most && end == Id::MAX => {
+                    stream.nth(all(), NewestFirst, left + 1).unwrap_or(end)
+                }
+                Some(_) => stream.nth(ids, OldestFirst, most).unwrap_or(end),
+            }
+        }))
+    }
+
+    /// At least the most entries that the server removes in one command, of `surplus` that could go.
+    fn limit(&self, surplus: u64) -> u64 {
+        let usual = DEFAULT_LIMIT.0 * USUAL_NODE_ENTRIES;
+        match self.syntax.limit {
+            Some(limit) if limit > 0 => limit,
+            None if self.syntax.is_approximate && surplus > usual => {
+                let in_a_node = config(self.stream.host, "stream-node-max-entries")
+                    .and_then(|text| text.parse::<u64>().ok());
+                in_a_node
+                    .map_or(u64::MAX, |entries| entries.saturating_mul(DEFAULT_LIMIT.0))
+                    .clamp(usual, DEFAULT_LIMIT.1)
+            }
+            _ => u64::MAX,
+        }
+    }
+
+    /// Starts counting the unread entries within reach, and answers copies of the pending ones.
+    fn prepare<'r>(&self, groups: &'r [Ruled]) -> Result<Vec<(&'r Ruled, Vec<PendingEntry>)>> {
+        let (stream, mut endangered) = (self.stream, Vec::new());
+        let Some(last) = self.reach()? else {
+            return Ok(endangered);
+        };
+        for ruled @ Ruled {
+            info,
+            ledger,
+            terms,
+        } in groups
+        {
+            let group = stream.group(&info.name);
+            if info.position < last && !self.ledgers.losses.is_overrun(group, info.position) {
+                self.ledgers.losses.begin_overrun(group, info)?;
+                ledger.serving.may_be_overrun.set(true);
+            }
+            if let Some(rule) = terms.queue_for_trimmed().filter(|_| info.pending > 0) {
+                let entries = pending_up_to(group, last)?;
+                if !entries.is_empty() {
+                    Stream::new(stream.host, &rule.queue).require_reachable()?;
+                    endangered.push((ruled, entries));
+                }
+            }
+        }
+        Ok(endangered)
+    }
+
+    /// The producer has its answer, so a failure can only be reported.
+    fn save(
+        &self,
+        Ruled {
+            info,
+            ledger,
+            terms,
+        }: &Ruled,
+        entries: &mut [PendingEntry],
+    ) {
+        let (group, rule) = (self.stream.group(&info.name), terms.queue_for_trimmed());
+        let outcome = entries.chunks_mut(Agenda::PAGE).try_for_each(|page| {
+            rule.map_or(Ok(()), |rule| {
+                DeadLetters::new(group, &rule.queue).require_queue()
+            })?;
+            give_up(
+                ledger,
+                group,
+                rule,
+                page,
+                Some(TRIMMED_REASON),
+                |_| TRIMMED_REASON,
+                None,
+            )
+            .map(drop)
+        });
+        if let Err(cause) = outcome {
+            ledger.note_bypass(format!(
+                "a trim removed pending entries that could not be saved: {}",
+                cause.message()
+            ));
+        }
+    }
+}
+
+/// Orphans have nothing left to save.
+fn pending_up_to(group: Group, last: Id) -> Result<Vec<PendingEntry>> {
+    let ids = group
+        .stream
+        .first_in(Id::MIN..=last)
+        .map(|first| first..=last);
+    let (mut walk, mut entries) = (Walk::new(ids, None), Vec::new());
+    while !walk.is_over() {
+        walk.page_of(group, Agenda::PAGE, |rows| {
+            let mut room = ReadLimit {
+                entries: usize::MAX,
+                bytes: PAGE_BYTES,
+                bytes_added_to_each: 0,
+            };
+            let (found, handled) =
+                read_payloads(group, rows, |_| true, |_, is_orphan| !is_orphan, &mut room);
+            entries.extend(found);
+            Ok(handled)
+        })?;
+    }
+    Ok(entries)
+}

@@ -1,0 +1,195 @@
+//! The streams that clients trim, and how near each trim is to an entry that a group is owed.
+//!
+//! The filter cannot look at a stream. So a stand-in measures where the owed entries begin, and the
+//! filter counts the entries added since, until a trim could reach them again.
+
+use super::{Moment, TrimSyntax};
+use crate::catalog::{NameHash, Sizes};
+use crate::host::Bound;
+use crate::stream::Id;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+
+/// Past this many names, others make room. They are learned again from the next commands.
+const MOST_NAMES: usize = 100_000;
+/// Long enough for a trim that runs once a day.
+const CAP_REMEMBERED_MS: u64 = 25 * 3_600_000;
+
+/// The entries at the end of a stream that groups with rules have yet to read, or hold pending.
+#[derive(Clone, Copy, Debug)]
+pub struct Owed {
+    pub oldest: Id,
+    pub count_at_most: u64,
+}
+
+impl Owed {
+    /// For one name in two databases.
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            oldest: self.oldest.min(other.oldest),
+            count_at_most: self.count_at_most.max(other.count_at_most),
+        }
+    }
+
+    pub fn may_be_reached_by(self, trim: &TrimSyntax) -> bool {
+        match trim.bound {
+            Bound::Length(kept) => self.count_at_most + u64::from(trim.adds) > kept,
+            Bound::From(first_kept) => first_kept > self.oldest,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Measurement {
+    /// `None` if no trim of this stream concerns a rule.
+    owed: Option<Owed>,
+    /// That of the templates.
+    edition: u64,
+}
+
+#[derive(Default)]
+struct Record {
+    /// The latest bound, and when it was seen.
+    latest: Option<(Bound, Moment)>,
+    /// One `XTRIM` may be an operator's. A second one, or any `XADD` with a bound, makes a cap.
+    is_habit: bool,
+    measured: Option<Measurement>,
+    /// Entries that were counted when they were queued, which a measurement since would have missed.
+    queued: u64,
+}
+
+impl Record {
+    fn count_entry(&mut self) {
+        if let Some(Measurement {
+            owed: Some(owed), ..
+        }) = &mut self.measured
+        {
+            owed.count_at_most += 1;
+        }
+    }
+}
+
+/// By name, in any database. The filter calls in at any moment, so no borrow outlasts a method.
+#[derive(Default)]
+pub struct Caps {
+    by_name: RefCell<BTreeMap<NameHash, Record>>,
+    pruned_up_to: Cell<NameHash>,
+    /// Set by the cron, because the clock costs too much for every `XADD`.
+    now: Cell<Moment>,
+    /// A command that moves a group or a stream may be waiting for its `EXEC`.
+    has_queued_change: Cell<bool>,
+}
+
+impl Caps {
+    fn with_record<T>(&self, key: &[u8], act: impl FnOnce(&mut Record) -> T) -> Option<T> {
+        self.by_name
+            .borrow_mut()
+            .get_mut(&NameHash::of(key))
+            .map(act)
+    }
+
+    fn with_new_record(&self, key: &[u8], act: impl FnOnce(&mut Record)) {
+        let mut by_name = self.by_name.borrow_mut();
+        if by_name.len() >= MOST_NAMES {
+            by_name.pop_first();
+        }
+        act(by_name.entry(NameHash::of(key)).or_default());
+    }
+
+    /// `is_worth_a_record` is asked about a name that has none.
+    #[inline]
+    pub fn note_trim(
+        &self,
+        key: &[u8],
+        trim: &TrimSyntax,
+        is_worth_a_record: impl FnOnce() -> bool,
+    ) {
+        let note = |record: &mut Record| {
+            record.is_habit = trim.adds || record.latest.is_some();
+            record.latest = Some((trim.bound, self.now.get()));
+        };
+        if self.with_record(key, note).is_none() && is_worth_a_record() {
+            self.with_new_record(key, note);
+        }
+    }
+
+    #[inline(always)]
+    pub fn has_any(&self) -> bool {
+        !self.by_name.borrow().is_empty()
+    }
+
+    /// An `XADD` with no bound. `may_be_queued` is `None` for the module's own, which tells nothing of the others.
+    pub fn note_entry(&self, key: &[u8], may_be_queued: Option<bool>) {
+        self.with_record(key, |record| {
+            record.count_entry();
+            record.queued =
+                may_be_queued.map_or(record.queued, |may| if may { record.queued + 1 } else { 0 });
+        });
+    }
+
+    /// Whether the trim, if it runs now, surely leaves every owed entry. If so its own entry is counted.
+    #[inline]
+    pub fn admit(&self, key: &[u8], trim: &TrimSyntax, edition: u64) -> bool {
+        let admit = |record: &mut Record| {
+            let is_harmless = record.measured.is_some_and(|measured| {
+                measured.edition == edition
+                    && !measured
+                        .owed
+                        .is_some_and(|owed| owed.may_be_reached_by(trim))
+            });
+            if is_harmless && trim.adds {
+                record.count_entry();
+            }
+            is_harmless
+        };
+        self.with_record(key, admit) == Some(true)
+    }
+
+    pub fn set_measurement(&self, key: &[u8], owed: Option<Owed>, edition: u64) {
+        if !self.has_queued_change.get() {
+            self.with_new_record(key, |record| {
+                let owed = owed.map(|owed| Owed {
+                    count_at_most: owed.count_at_most + record.queued,
+                    ..owed
+                });
+                record.measured = Some(Measurement { owed, edition });
+            });
+        }
+    }
+
+    /// Older entries may have become owed.
+    pub fn forget_measurement(&self, key: &[u8], may_be_queued: bool) {
+        self.with_record(key, |record| {
+            record.measured = None;
+            self.has_queued_change.update(|has| has || may_be_queued);
+        });
+    }
+
+    pub(super) fn forget_measurements(&self) {
+        self.by_name
+            .borrow_mut()
+            .values_mut()
+            .for_each(|record| record.measured = None);
+    }
+
+    pub(super) fn on_cron(&self, now: Moment, sizes: &Sizes) {
+        sizes.prune(&mut self.by_name.borrow_mut(), &self.pruned_up_to, |name| {
+            *name
+        });
+        self.now.set(now);
+        self.has_queued_change
+            .update(|has| has && sizes.may_have_queued_commands());
+    }
+
+    /// Whether any client has trimmed the stream.
+    pub fn has_seen_trim(&self, key: &[u8]) -> bool {
+        self.with_record(key, |record| record.latest.is_some()) == Some(true)
+    }
+
+    /// The bound that clients keep applying to the stream.
+    pub fn cap_of(&self, key: &[u8]) -> Option<Bound> {
+        let (bound, seen) =
+            self.with_record(key, |record| record.latest.filter(|_| record.is_habit))??;
+        (self.now.get().ms_since(seen) < CAP_REMEMBERED_MS).then_some(bound)
+    }
+}

@@ -1,0 +1,193 @@
+//! Counts the entries that were removed before a group had read them.
+//!
+//! Every entry that was ever added has been read, is waiting, or is lost. The server counts those added,
+//! so the loss between two looks is what the other two figures do not account for.
+
+use crate::base::counters::LOST_UNREAD;
+use crate::base::error::Result;
+use crate::catalog::{NameHash, Sizes};
+use crate::host::Db;
+use crate::stream::{Group, GroupInfo, Id};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+/// Past this many groups, others make room.
+const MOST_GROUPS: usize = 100_000;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Loss {
+    pub entries: u64,
+    /// The Unix time at which the latest were found.
+    pub latest_ms: u64,
+}
+
+/// A group at one look.
+#[derive(Clone, Copy)]
+struct Look {
+    position: Id,
+    /// The server's count, of which only differences can be trusted.
+    entries_read: Option<u64>,
+    /// At most this many of the entries added so far were no longer waiting.
+    settled: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Record {
+    loss: Loss,
+    last_look: Option<Look>,
+    /// A trim has reached the group's position. Every look is then exact, until the group reads again.
+    is_overrun: bool,
+}
+
+/// A stream, its group and their database.
+type Name = (NameHash, NameHash, Db);
+
+#[derive(Default)]
+pub struct Losses {
+    by_name: RefCell<BTreeMap<Name, Record>>,
+    pruned_up_to: Cell<Name>,
+}
+
+fn name_of(group: Group) -> Name {
+    (
+        NameHash::of(group.stream.key),
+        NameHash::of(group.name),
+        group.stream.host.db(),
+    )
+}
+
+impl Losses {
+    fn record(&self, group: Group) -> Record {
+        self.by_name
+            .borrow()
+            .get(&name_of(group))
+            .copied()
+            .unwrap_or_default()
+    }
+
+    pub fn of(&self, group: Group) -> Loss {
+        self.record(group).loss
+    }
+
+    /// Whether trims need not be watched for this group's unread entries, as they will be counted anyway.
+    pub fn is_overrun(&self, group: Group, position: Id) -> bool {
+        let record = self.record(group);
+        record.is_overrun
+            && record
+                .last_look
+                .is_some_and(|look| look.position == position)
+    }
+
+    /// A trim is about to reach the group's position.
+    pub fn begin_overrun(&self, group: Group, info: &GroupInfo) -> Result<()> {
+        self.look(group, info, None, false, true)
+    }
+
+    /// The group is about to read.
+    pub fn end_overrun(&self, group: Group) -> Result<()> {
+        match self.record(group).is_overrun {
+            true => self.look(
+                group,
+                &group.find_among(u64::MAX)?.ok_or_else(|| group.missing())?,
+                None,
+                false,
+                false,
+            ),
+            false => Ok(()),
+        }
+    }
+
+    /// For a survey, which knows bounds on the `waiting` entries. The server's count of entries read can be
+    /// too low after a failover, so it stands in for an earlier look only if it `is_born_here`.
+    pub fn observe(
+        &self,
+        group: Group,
+        info: &GroupInfo,
+        waiting: RangeInclusive<u64>,
+        is_born_here: bool,
+    ) -> Result<()> {
+        let is_overrun = self.is_overrun(group, info.position);
+        self.look(
+            group,
+            info,
+            Some(waiting).filter(|_| !is_overrun),
+            is_born_here,
+            is_overrun,
+        )
+    }
+
+    fn look(
+        &self,
+        group: Group,
+        info: &GroupInfo,
+        waiting: Option<RangeInclusive<u64>>,
+        is_born_here: bool,
+        is_overrun: bool,
+    ) -> Result<()> {
+        let (stream, mut record) = (group.stream, self.record(group));
+        let Some(added) = stream.info()?.entries_added else {
+            return Ok(());
+        };
+        let waiting = match waiting {
+            Some(bounds) => bounds,
+            None => stream
+                .count_after(info.position)
+                .map(|count| count..=count)?,
+        };
+        let settled = match record.last_look {
+            Some(last) if last.position == info.position => Some(last.settled),
+            Some(last) => (info.entries_read.zip(last.entries_read))
+                .and_then(|(now, before)| now.checked_sub(before))
+                .filter(|&read| read > 0)
+                .map(|read| last.settled + read),
+            None => info.entries_read.filter(|_| is_born_here),
+        };
+        let lost = settled.map_or(0, |settled| added.saturating_sub(settled + waiting.end()));
+        if lost > 0 {
+            LOST_UNREAD.add(lost);
+            record.loss = Loss {
+                entries: record.loss.entries + lost,
+                latest_ms: stream.host.now_ms(),
+            };
+        }
+        record.is_overrun = is_overrun;
+        record.last_look = Some(Look {
+            position: info.position,
+            entries_read: info.entries_read,
+            settled: added.saturating_sub(*waiting.start()),
+        });
+        let mut all = self.by_name.borrow_mut();
+        if all.len() >= MOST_GROUPS {
+            all.pop_first();
+        }
+        all.insert(name_of(group), record);
+        Ok(())
+    }
+
+    /// For a stream, or one of its groups, that is being deleted in some database.
+    pub(super) fn forget(&self, key: &[u8], group: Option<&[u8]>) {
+        let (key, mut all) = (NameHash::of(key), self.by_name.borrow_mut());
+        let groups = group.map_or((NameHash(0), NameHash(u64::MAX)), |name| {
+            (NameHash::of(name), NameHash::of(name))
+        });
+        while let Some((&name, _)) = all
+            .range((key, groups.0, 0)..=(key, groups.1, Db::MAX))
+            .next()
+        {
+            all.remove(&name);
+        }
+    }
+
+    pub(super) fn prune(&self, sizes: &Sizes) {
+        sizes.prune(&mut self.by_name.borrow_mut(), &self.pruned_up_to, |name| {
+            name.0
+        });
+    }
+
+    pub(super) fn forget_databases(&self, is_affected: impl Fn(Db) -> bool) {
+        self.by_name
+            .borrow_mut()
+            .retain(|(.., db), _| !is_affected(*db));
+    }
+}

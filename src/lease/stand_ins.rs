@@ -1,0 +1,81 @@
+//! Which native commands a rule has to see with their keys at hand, and so sends to a stand-in.
+
+use super::traffic::is_plain_claim;
+use super::{Ledger, Ledgers, ReadSyntax, TrimSyntax};
+use crate::catalog::{Native, Words};
+use crate::rules::Terms;
+use std::ops::Range;
+use std::rc::Rc;
+
+impl Ledgers {
+    /// Whether a group of this name may have terms that are `wanted`. Without `group`, any of the stream's.
+    #[inline]
+    fn may_have_terms(&self, key: &[u8], group: Option<&[u8]>, wanted: fn(&Terms) -> bool) -> bool {
+        let mut has_terms = !self.knows_every_policy();
+        self.visit(
+            key,
+            || group,
+            |ledger| has_terms = has_terms || ledger.has_terms(wanted),
+        );
+        has_terms || (self.templates.count() > 0 && self.templates.may_give(key, group, wanted))
+    }
+
+    /// Whether the module has to serve this `XREADGROUP`.
+    #[inline]
+    pub fn wants_read(&self, words: &impl Words, read: &ReadSyntax) -> bool {
+        // `CLAIM` gets no due entries, so only a cap or a pause concerns it.
+        let wanted =
+            read.options
+                .claim_ms
+                .map_or(Terms::serve_reads as fn(&Terms) -> bool, |idle_ms| {
+                    self.visit_read(words, read.group, read.keys.clone(), |ledger| {
+                        ledger.note_claim(idle_ms);
+                        ledger.note_native_read();
+                    });
+                    Terms::hold_back
+                });
+        (read.keys.clone())
+            .any(|key| self.may_have_terms(words.word(key), Some(words.word(read.group)), wanted))
+    }
+
+    /// `group` and `keys` are places among the words.
+    pub fn visit_read(
+        &self,
+        words: &impl Words,
+        group: usize,
+        keys: Range<usize>,
+        mut visit: impl FnMut(&Rc<Ledger>),
+    ) {
+        for key in keys {
+            self.visit(words.word(key), || Some(words.word(group)), &mut visit);
+        }
+    }
+
+    /// Whether this trim may remove an entry that a group with rules is owed. What a queued one will find
+    /// cannot be known yet.
+    #[inline]
+    pub fn wants_trim(&self, key: &[u8], trim: &TrimSyntax, may_be_queued: bool) -> bool {
+        let is_harmless = !may_be_queued
+            && self.knows_every_policy()
+            && self.caps.admit(key, trim, self.templates.edition());
+        !is_harmless && self.may_have_terms(key, None, Terms::serve_reads)
+    }
+
+    /// The stand-in for a command that `RETRY` gives another meaning, with the place of its key. The group follows.
+    pub fn stand_in_under_retry(
+        &self,
+        native: Native,
+        words: &impl Words,
+    ) -> Option<(&'static str, usize)> {
+        let (stand_in, key) = match native {
+            Native::Claim if is_plain_claim(words) => ("stream.guard.xclaim", 1),
+            Native::Group if words.count() == 5 && words.is(1, "DELCONSUMER") => {
+                ("stream.guard.xgroup", 2)
+            }
+            _ => return None,
+        };
+        let has_retry = |terms: &Terms| terms.retry.is_some();
+        (self.may_have_terms(words.word(key), Some(words.word(key + 1)), has_retry))
+            .then_some((stand_in, key))
+    }
+}

@@ -1,0 +1,140 @@
+//! What the groups' own policies mean for a trim that another rule makes: how much of their streams
+//! they keep, and which streams are their queues.
+
+use crate::base::error::{Code, Result};
+use crate::base::value::Bytes;
+use crate::catalog::{Directory, NameHash, PolicyId};
+use crate::lease::Ledgers;
+use crate::rules::{Book, Policy, Retention, Source};
+use crate::stream::{GroupInfo, Stream};
+use crate::teardown::Trimmer;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+struct Summary {
+    stream: NameHash,
+    group: NameHash,
+    queue: Option<NameHash>,
+    trim: Option<Retention>,
+}
+
+#[derive(Default)]
+struct Index {
+    by_id: BTreeMap<PolicyId, Summary>,
+    /// Each policy under the names of its stream and of its queue.
+    by_name: BTreeSet<(NameHash, PolicyId)>,
+}
+
+pub struct OwnPolicies {
+    directory: Rc<Directory>,
+    ledgers: Rc<Ledgers>,
+    index: RefCell<Index>,
+}
+
+impl OwnPolicies {
+    pub fn new(directory: Rc<Directory>, ledgers: Rc<Ledgers>) -> Self {
+        Self {
+            directory,
+            ledgers,
+            index: RefCell::default(),
+        }
+    }
+
+    pub fn note(&self, id: PolicyId, policy: &Policy) {
+        self.forget(id);
+        if policy.source == Source::Own {
+            let letters = policy.rules.terms.dead_letters.as_ref();
+            let summary = Summary {
+                stream: NameHash::of(&policy.target.key),
+                group: NameHash::of(&policy.target.group),
+                queue: letters.map(|rule| NameHash::of(&rule.queue)),
+                trim: policy.rules.trim,
+            };
+            let mut index = self.index.borrow_mut();
+            let names = summary.queue.into_iter().chain([summary.stream]);
+            index.by_name.extend(names.map(|name| (name, id)));
+            index.by_id.insert(id, summary);
+        }
+    }
+
+    pub fn forget(&self, id: PolicyId) {
+        let mut index = self.index.borrow_mut();
+        if let Some(summary) = index.by_id.remove(&id) {
+            for name in summary.queue.into_iter().chain([summary.stream]) {
+                index.by_name.remove(&(name, id));
+            }
+        }
+    }
+
+    /// Call this before a rule removes entries.
+    pub fn require_complete(&self) -> Result<()> {
+        match self.ledgers.knows_every_policy() {
+            true => Ok(()),
+            false => {
+                Err(Code::TryAgain.with("TRIM waits until every stored policy has been found"))
+            }
+        }
+    }
+
+    /// Visits the policies of the selected database that name `stream`.
+    fn visit(&self, stream: Stream, mut visit: impl FnMut(NameHash, &Summary)) {
+        let (name, index) = (NameHash::of(stream.key), self.index.borrow());
+        let later = index.by_name.range((name, PolicyId::default())..);
+        for (_, id) in later.take_while(|(other, _)| *other == name) {
+            if self.directory.db_of(*id) == Some(stream.host.db()) {
+                index.by_id.get(id).inspect(|summary| visit(name, summary));
+            }
+        }
+    }
+
+    pub fn is_queue(&self, stream: Stream) -> bool {
+        let mut is_named = false;
+        self.visit(stream, |name, summary| {
+            is_named |= summary.queue == Some(name)
+        });
+        is_named
+    }
+
+    /// A trim for one rule. `book` has the templates that are to count beside it.
+    pub fn trimmer(
+        self: &Rc<Self>,
+        stream: Stream,
+        retention: Retention,
+        book: Rc<Book>,
+    ) -> Trimmer {
+        let policies = self.clone();
+        Trimmer::new(stream, retention).respecting(Box::new(move |stream, groups| {
+            policies.bounds(stream, groups, &book)
+        }))
+    }
+
+    fn bounds(
+        &self,
+        stream: Stream,
+        groups: &[GroupInfo],
+        book: &Book,
+    ) -> BTreeMap<Retention, Bytes> {
+        let (mut own, mut bounds) = (BTreeMap::new(), BTreeMap::new());
+        self.visit(stream, |name, summary| {
+            own.extend((summary.stream == name).then_some((summary.group, summary.trim)));
+        });
+        for GroupInfo { name, .. } in groups {
+            let by_template = || {
+                let mut templates = book.templates().iter();
+                templates
+                    .find(|template| template.matches(stream.key, name))?
+                    .rules
+                    .trim
+            };
+            let trim = own
+                .get(&NameHash::of(name))
+                .copied()
+                .unwrap_or_else(by_template);
+            if let Some(retention) = trim.filter(|kept| kept.is_bounded()) {
+                bounds.entry(retention).or_insert_with(|| name.clone());
+            }
+        }
+        bounds
+    }
+}

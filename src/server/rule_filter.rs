@@ -1,0 +1,244 @@
+//! The part of the command filter that serves rules: it sends the commands that they concern to
+//! stand-ins, and tells the ledgers of the other stream commands.
+
+use super::faults;
+use super::filtered::Filtered;
+use super::module::Module;
+use crate::base::text::parse_number;
+use crate::catalog::{Native, Words};
+use crate::delivery::READ_COMMAND;
+use crate::guard::{FilterContext, Redirection, Sender, Suspect, migrated, reserved};
+use crate::host::ServerFault;
+use crate::lease::{ReadSyntax, TrimSyntax};
+use crate::rules::Terms;
+use crate::stream::slot;
+use std::ops::Range;
+
+const NO_CLIENT: &str = "0";
+const LACKS_RIGHT: &str = "its sender may not have the right to STREAM.GUARD.XREADGROUP; \
+    give +stream.guard.xreadgroup to every user who reads this stream";
+
+const UNKNOWN_FORM: &str = "it has an option or an ID that the module does not know";
+
+#[inline]
+pub fn inspect(module: &Module, native: Native, command: &mut Filtered) {
+    let ledgers = &module.ledgers;
+    if native == Native::Client {
+        return spare_answered_reader(module, command);
+    }
+    ledgers.observe(native, command, module.sizes.may_have_open_transaction());
+    if let Some((stand_in, key)) = ledgers.stand_in_under_retry(native, command) {
+        send_to(module, command, stand_in, key, Some(key + 1), |terms| {
+            terms.retry.is_some()
+        });
+    }
+}
+
+#[inline]
+pub fn inspect_read(module: &Module, command: &mut Filtered) {
+    let (ledgers, read) = (&module.ledgers, ReadSyntax::parse(command));
+    if let Some(ReadSyntax {
+        options,
+        group,
+        keys,
+        ..
+    }) = &read
+    {
+        for key in keys.clone() {
+            (module.read_times).note(
+                command.word(key),
+                command.word(*group),
+                command.word(group + 1),
+                options.block_ms,
+            );
+        }
+    }
+    if !ledgers.is_watching() {
+        return;
+    }
+    match read.filter(|read| read.has_usual_ids(command)) {
+        Some(read)
+            if ledgers.wants_read(command, &read) && may_redirect(module, command, &read) =>
+        {
+            redirect(command, &read)
+        }
+        Some(_) => {}
+        None => {
+            if let Some((group, keys)) = ReadSyntax::guess_target(command) {
+                note_unserved(module, command, group, keys, UNKNOWN_FORM);
+            }
+        }
+    }
+}
+
+/// An `XADD` or an `XTRIM`.
+#[inline(always)]
+pub fn inspect_trim(module: &Module, command: &mut Filtered, adds: bool) {
+    match TrimSyntax::parse(command, adds) {
+        Some(trim) => follow_trim(module, command, &trim),
+        None if adds && module.ledgers.caps.has_any() => (module.ledgers.caps).note_entry(
+            command.word(1),
+            Some(module.sizes.may_have_queued_commands()),
+        ),
+        None => {}
+    }
+}
+
+#[inline(never)]
+fn follow_trim(module: &Module, command: &mut Filtered, trim: &TrimSyntax) {
+    let (ledgers, key) = (&module.ledgers, command.word(1));
+    // An `XTRIM` that comes from the primary or the AOF may be the module's own, which takes nothing that is owed.
+    let is_replayed = || {
+        let (host, status) = (command.host(module), command.host(module).status());
+        status.replica || status.loading || matches!(host.sender(), Sender::Module)
+    };
+    if trim.adds || !is_replayed() {
+        ledgers
+            .caps
+            .note_trim(key, trim, || module.sizes.may_hold(key));
+    }
+    if ledgers.is_watching()
+        && ledgers.wants_trim(key, trim, module.sizes.may_have_queued_commands())
+    {
+        let stand_in = if trim.adds {
+            "stream.guard.xadd"
+        } else {
+            "stream.guard.xtrim"
+        };
+        if !send_to(module, command, stand_in, 1, None, |terms| {
+            terms.queue_for_trimmed().is_some()
+        }) {
+            ledgers
+                .caps
+                .forget_measurement(command.word(1), module.sizes.may_have_queued_commands());
+        }
+    }
+}
+
+/// In a cluster, its stand-in lets a stream's rules travel with the stream.
+pub fn inspect_migration(module: &Module, command: &mut Filtered) {
+    const STAND_IN: &str = "stream.guard.migrate";
+    let (host, words) = (command.host(module), command.words());
+    let has_rules = module.directory.policy_count() > 0 || module.ledgers.is_watching();
+    let status = host.status();
+    let Some(targets) =
+        migrated(&words[1..]).filter(|_| has_rules && status.cluster && !status.replica)
+    else {
+        return;
+    };
+    let keys = || targets.iter().map(|target| target.key);
+    let suspect = Suspect::new(&module.guard, &host, &words, 1);
+    let is_wanted = keys().any(|key| module.sizes.may_hold(key) || reserved::is_reserved(key))
+        && suspect.is_well_formed(keys());
+    if is_wanted && suspect.may_run_as(&suspect.renamed(STAND_IN)) {
+        command.replace(0, STAND_IN);
+    }
+}
+
+/// Gives the command to its stand-in, unless that could cost its sender a right. Then the groups whose
+/// terms are `concerned` report it. `key` and `group` are places among its words.
+fn send_to(
+    module: &Module,
+    command: &mut Filtered,
+    stand_in: &'static str,
+    key: usize,
+    group: Option<usize>,
+    concerned: fn(&Terms) -> bool,
+) -> bool {
+    let redirection = redirection(module, command, key..key + 1, |words| {
+        [&[stand_in.as_bytes()], &words[1..]].concat()
+    });
+    if redirection == Some(Redirection::MayFail) {
+        let name = stand_in.trim_start_matches("stream.guard.").to_uppercase();
+        module.ledgers.visit(command.word(key), || group.map(|place| command.word(place)), |ledger| {
+            if ledger.has_terms(concerned) {
+                ledger.note_bypass(format!("an {name} ran natively: its sender may not have the right to {}; give +{stand_in} to every user who sends it", stand_in.to_uppercase()));
+            }
+        });
+    }
+    let is_sent = redirection.is_some_and(Redirection::serves_rules);
+    if is_sent {
+        command.replace(0, stand_in);
+    }
+    is_sent
+}
+
+/// `None` where no rule runs: on a replica, and while the data is loading.
+#[inline]
+fn redirection(
+    module: &Module,
+    command: &Filtered,
+    keys: Range<usize>,
+    redirected: impl for<'a> FnOnce(&[&'a [u8]]) -> Vec<&'a [u8]>,
+) -> Option<Redirection> {
+    let (host, users) = (command.host(module), &module.guard.users);
+    let status = host.status();
+    if status.replica || status.loading {
+        return None;
+    }
+    if users.may_run_anything(&host.sender()) {
+        return Some(Redirection::Harmless);
+    }
+    let words = command.words();
+    Some(users.redirection_for_rule(&host, &words, keys, &redirected(&words)))
+}
+
+fn note_unserved(module: &Module, command: &Filtered, group: usize, keys: Range<usize>, why: &str) {
+    module.ledgers.visit_read(command, group, keys, |ledger| {
+        if ledger.has_terms(Terms::serve_reads) {
+            ledger.note_unserved(why);
+        }
+    });
+}
+
+/// The words of [`READ_COMMAND`] for an `XREADGROUP`. A cluster routes a module's command only by a
+/// key at a fixed place. So the group and the consumer go first, and the first key replaces `GROUP`.
+pub fn redirected<'a>(words: &[&'a [u8]], read: &ReadSyntax) -> Vec<&'a [u8]> {
+    let mut redirected = words.to_vec();
+    redirected[1..read.first_group + 2].rotate_right(3);
+    (redirected[0], redirected[1]) = (READ_COMMAND.as_bytes(), words[read.keys.start]);
+    redirected
+}
+
+pub fn redirect(command: &mut Filtered, read: &ReadSyntax) {
+    // Nearly every client sends `GROUP` first.
+    if read.first_group > 2 {
+        let words = redirected(&command.words(), read);
+        let moved: Vec<_> = words[2..read.first_group + 2]
+            .iter()
+            .map(|word| word.to_vec())
+            .collect();
+        (2..)
+            .zip(moved)
+            .for_each(|(place, word)| command.replace(place, word));
+    }
+    command.repeat(read.keys.start, 1);
+    command.replace(0, READ_COMMAND);
+}
+
+/// A native reader is no longer blocked once it has its reply, and `CLIENT UNBLOCK` answers 0.
+fn spare_answered_reader(module: &Module, command: &mut Filtered) {
+    let target = parse_number(command.word(2)).filter(|_| command.is(1, "UNBLOCK"));
+    if target.is_some_and(|client_id| module.answered_readers.contains(client_id)) {
+        command.replace(2, NO_CLIENT);
+    }
+}
+
+fn may_redirect(module: &Module, command: &Filtered, read: &ReadSyntax) -> bool {
+    let host = command.host(module);
+    let is_refused = read.options.block_ms.is_some()
+        && faults::is_present(ServerFault::ScriptsRefuseBlock)
+        && host.is_in_script();
+    // The server has its own error for that, which it can give only if it sees every key.
+    let keys = read.keys.clone().map(|place| command.word(place));
+    if is_refused || (keys.len() > 1 && host.status().cluster && !slot::is_shared_by(keys)) {
+        return false;
+    }
+    let redirection = redirection(module, command, read.keys.clone(), |words| {
+        redirected(words, read)
+    });
+    if redirection == Some(Redirection::MayFail) {
+        note_unserved(module, command, read.group, read.keys.clone(), LACKS_RIGHT);
+    }
+    redirection.is_some_and(Redirection::serves_rules)
+}

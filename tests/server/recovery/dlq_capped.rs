@@ -1,0 +1,108 @@
+//! A redrive into a stream that its producers cap.
+
+use std::collections::BTreeSet;
+
+use testkit::{Client, Reply, Server, call, eventually};
+
+use crate::support::jobs::JobControl;
+use crate::support::letters::contents;
+
+const RECORDS: usize = 300;
+const PRODUCE: &str = "XADD s MAXLEN 400 * n new";
+
+/// Messages 0 to 299 are in the queue, and their originals are still in the stream.
+fn with_dead_letters() -> (Server, Client) {
+    let server = Server::start();
+    let mut client = server.client();
+    client.run("XGROUP CREATE s g 0 MKSTREAM");
+    let ids = client.pipeline((0..RECORDS).map(|n| format!("XADD s MAXLEN 400 * n {n}")));
+    client.run("XREADGROUP GROUP g a STREAMS s >");
+    call!(client, "STREAM.DLQ", "ADD", "s", "dlq", "g", "why", ids);
+    (server, client)
+}
+
+/// Reads from `id`, and sends `finish` for each entry.
+fn consume(client: &mut Client, id: &str, finish: &[&str]) -> Vec<String> {
+    let read = call!(client, "XREADGROUP", "GROUP", "g", "a", "STREAMS", "s", id);
+    let entries: &[Reply] = if read.is_nil() {
+        &[]
+    } else {
+        read[0][1].items()
+    };
+    client.pipeline(entries.iter().flat_map(|entry| {
+        finish
+            .iter()
+            .map(|command| format!("{command} {}", entry[0].text()))
+    }));
+    entries.iter().map(|entry| entry[1]["n"].text()).collect()
+}
+
+#[test]
+fn no_form_removes_a_record_whose_message_the_cap_can_take() {
+    for form in ["", "FANOUT", "ONLY", "TO a"] {
+        let (_server, mut client) = with_dead_letters();
+        let job = client.run(format!("STREAM.DLQ REDRIVE dlq s g ALL {form}"))["id"].clone();
+        eventually("it waits", || {
+            call!(client, "STREAM.JOB", "INFO", job)["waiting-for"] == "readers"
+        });
+        assert!(
+            client
+                .fail("STREAM.DLQ REDRIVE dlq s g REASON why")
+                .contains(&job.text())
+        );
+        client.pipeline([PRODUCE; 400]);
+        eventually("it sees that", || {
+            call!(client, "STREAM.JOB", "INFO", job)["skipped-because"]
+                .get("trimmed")
+                .is_some()
+        });
+        assert_eq!(contents(&mut client, "dlq").len(), RECORDS, "{form}");
+    }
+}
+
+#[test]
+fn it_follows_the_readers_also_through_a_restart() {
+    for finish in [&["XACK s g"][..], &["XACK s g", "XDEL s"]] {
+        let (mut server, mut client) = with_dead_letters();
+        let job = client.run("STREAM.DLQ REDRIVE dlq s g ALL")["id"].clone();
+        eventually("half of the cap is in use", || {
+            call!(client, "STREAM.JOB", "INFO", job)["affected"] == 200
+        });
+        client.run("SAVE");
+        server.restart();
+        let (mut client, mut seen) = (server.client(), Vec::new());
+        client.await_discovery();
+        eventually("the job is done", || {
+            seen.extend(consume(&mut client, ">", finish));
+            call!(client, "STREAM.JOB", "INFO", job)["state"] == "done"
+        });
+        assert_eq!(
+            (seen.len(), BTreeSet::from_iter(&seen).len()),
+            (RECORDS, RECORDS)
+        );
+        // Redis 6.2 cannot tell a deletion from a trim, so there those records stay.
+        let is_told = finish.len() == 1 || client.is_at_least(7, 0);
+        assert_eq!(
+            client.run("XLEN dlq"),
+            if is_told { 0 } else { RECORDS as i64 }
+        );
+    }
+}
+
+#[test]
+fn it_need_not_wait_where_a_trim_would_save_the_message_again() {
+    let (_server, mut client) = with_dead_letters();
+    if client.is_at_least(7, 0) {
+        client.run("STREAM.POLICY SET s g RETRY 3600000 DLQ dlq MAXDELIVERIES 5");
+        assert_eq!(
+            client.complete("STREAM.DLQ REDRIVE dlq s g ALL ONLY")["affected"],
+            RECORDS as i64
+        );
+        assert_eq!(client.run("XLEN dlq"), 0);
+        client.pipeline([PRODUCE; 400]);
+        assert_eq!(
+            client.run("STREAM.DLQ STATS dlq")["by-reason"]["trimmed"],
+            RECORDS as i64
+        );
+    }
+}
