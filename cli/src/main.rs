@@ -9,6 +9,7 @@ mod findings;
 mod jobs;
 mod output;
 mod prompt;
+mod rules_at_work;
 mod status;
 mod teardown;
 mod top;

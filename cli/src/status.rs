@@ -1,5 +1,6 @@
 //! `safestream status`.
 
+use crate::rules_at_work::{Lack, held_up_policies, lacking_templates};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -36,6 +37,8 @@ struct Row {
     figures: Figures,
     findings: Findings,
     error: Option<String>,
+    /// The cause of a finding that belongs to no group.
+    detail: Option<String>,
 }
 
 #[derive(Default, Serialize)]
@@ -74,6 +77,7 @@ impl Row {
             figures,
             findings: Findings::of(&record),
             error: None,
+            detail: None,
         }
     }
 
@@ -85,7 +89,32 @@ impl Row {
             figures: Figures::default(),
             findings,
             error: Some(problem.cause),
+            detail: None,
         }
+    }
+
+    fn of_finding(node: Address, figures: Figures, code: &str, detail: String) -> Self {
+        Self {
+            node,
+            figures,
+            findings: Findings(vec![code.into()]),
+            error: None,
+            detail: Some(detail),
+        }
+    }
+
+    fn of_lacking_shard(lack: Lack) -> Self {
+        let names: Vec<_> = lack.templates.iter().map(Bytes::to_string).collect();
+        let figures = Figures {
+            db: Some(lack.db),
+            ..Figures::default()
+        };
+        Self::of_finding(
+            lack.node,
+            figures,
+            "missing-templates",
+            format!("other shards have {}", names.join(", ")),
+        )
     }
 
     fn outcome(&self) -> Outcome {
@@ -108,6 +137,11 @@ impl Arguments {
                 for answer in answers.into_iter().chain(site.gap().map(Err)) {
                     rows.extend(answer.unwrap_or_else(|problem| vec![Row::of_problem(problem)]));
                 }
+                rows.extend(
+                    lacking_templates(&site)
+                        .into_iter()
+                        .map(Row::of_lacking_shard),
+                );
                 for problem in site.unfit_standbys() {
                     note(format!("warning: standby {problem}"));
                 }
@@ -157,6 +191,18 @@ impl Arguments {
                 );
                 Ok::<_, Problem>(true)
             })?;
+            // A policy whose group is missing has no row so far.
+            for (key, group, cause) in held_up_policies(&mut node, self.pattern.as_ref())? {
+                let (key, group) = (Some(key), Some(group));
+                let figures = Figures {
+                    db: Some(db),
+                    key: key.clone(),
+                    group: group.clone(),
+                    ..Figures::default()
+                };
+                (rows.entry((db, key, group)))
+                    .or_insert_with(|| Row::of_finding(address.clone(), figures, "held-up", cause));
+            }
         }
         let stale = node
             .has_lost_its_primary()
@@ -205,6 +251,7 @@ fn print(rows: &[Row], output: Output) -> Result<()> {
                      figures,
                      findings,
                      error,
+                     detail,
                  }: &Row| {
         let plain = [
             node.to_string(),
@@ -217,10 +264,11 @@ fn print(rows: &[Row], output: Output) -> Result<()> {
             count(figures.consumers),
             count(figures.dead_letters),
         ];
-        let verdict = match error {
-            Some(cause) => output.alarming_cell(format!("UNAVAILABLE: {cause}")),
-            None if findings.is_trouble() => output.alarming_cell(findings.list()),
-            None => output.cell(findings.list()),
+        let verdict = match (error, detail) {
+            (Some(cause), _) => output.alarming_cell(format!("UNAVAILABLE: {cause}")),
+            (None, Some(detail)) => output.alarming_cell(format!("{}: {detail}", findings.list())),
+            (None, None) if findings.is_trouble() => output.alarming_cell(findings.list()),
+            (None, None) => output.cell(findings.list()),
         };
         plain
             .into_iter()

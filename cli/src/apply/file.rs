@@ -66,6 +66,7 @@ struct Entry {
     trim: Field<bool>,
     max_length: Field<u64>,
     max_age: Field<Milliseconds>,
+    ungrouped: Field<bool>,
     alert: Field<u64>,
 }
 
@@ -206,6 +207,11 @@ fn rules(entry: &Spanned<Entry>) -> Result<Rules, Mistake> {
         &fields.trim,
         "`trim = false` contradicts `max-length` and `max-age`",
     )?;
+    only_if(
+        (is_bounded && fields.keys.is_some()) || value(&fields.ungrouped) == Some(false),
+        &fields.ungrouped,
+        "`ungrouped` is for a template with `max-length` or `max-age`",
+    )?;
     let ms = |field| value(field).map(|Milliseconds(ms)| ms);
     let rules = Rules {
         patterns: None,
@@ -222,6 +228,7 @@ fn rules(entry: &Spanned<Entry>) -> Result<Rules, Mistake> {
         trim: value(&fields.trim).unwrap_or(is_bounded),
         max_length: value(&fields.max_length),
         max_age: ms(&fields.max_age),
+        ungrouped: value(&fields.ungrouped).unwrap_or(false),
         alert: value(&fields.alert),
     };
     match rules.settings().is_empty() {

@@ -40,6 +40,7 @@ impl Arguments {
         say_on_interrupt(UNCHANGED);
         let prepare = || -> Result<_> {
             let (wishes, site) = (file::read(&self.file)?, Site::discover(dialer)?);
+            site.require_same_primaries()?;
             Ok((self.plan(&site, &wishes)?, site))
         };
         let (steps, site) = prepare().map_err(|error| anyhow!("{error:#}\n{UNCHANGED}"))?;
@@ -132,6 +133,8 @@ fn mention(mut extras: Vec<Subject>) {
 
 fn write(site: &Site, steps: &[Step]) -> Result<()> {
     const AGAIN: &str = "Apply the file again for the rest.";
+    site.require_same_primaries()
+        .map_err(|problem| anyhow!("{problem}\n{UNCHANGED}"))?;
     say_on_interrupt(format!("Some changes may have been made. {AGAIN}"));
     let mut made = 0;
     for of_node in steps.chunk_by(|one, next| one.node == next.node) {
@@ -148,5 +151,9 @@ fn write(site: &Site, steps: &[Step]) -> Result<()> {
             );
         }
     }
-    Ok(())
+    (site.require_same_primaries()).map_err(|problem| {
+        anyhow!(
+            "{problem}\nThe changes may have been lost with the old primary. Apply the file again."
+        )
+    })
 }

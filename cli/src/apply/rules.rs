@@ -61,6 +61,7 @@ pub struct Rules {
     pub trim: bool,
     pub max_length: Option<u64>,
     pub max_age: Option<u64>,
+    pub ungrouped: bool,
     pub alert: Option<u64>,
 }
 
@@ -89,6 +90,7 @@ impl Rules {
             trim: record.flag("trim"),
             max_length: record.number("trim-max-length"),
             max_age: record.number("trim-max-age-ms"),
+            ungrouped: record.flag("trim-ungrouped"),
             alert: record.number("alert"),
         }
     }
@@ -109,6 +111,7 @@ impl Rules {
             .flag("TRIM", self.trim)
             .option("MAXLEN", self.max_length)
             .option("MAXAGE", self.max_age)
+            .flag("UNGROUPED", self.ungrouped)
             .option("ALERT", self.alert)
     }
 
@@ -140,6 +143,7 @@ impl Rules {
             ("trim", flag(self.trim)),
             ("max-length", number(self.max_length)),
             ("max-age", self.max_age.map(exact_duration)),
+            ("ungrouped", flag(self.ungrouped)),
             ("alert", number(self.alert)),
         ];
         all.into_iter()

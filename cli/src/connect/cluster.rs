@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use crc::{CRC_16_XMODEM, Crc};
 
-use super::Address;
+use super::{Address, Reply};
 
 pub const SLOTS: u16 = 16_384;
 
@@ -25,14 +25,39 @@ pub fn slot_of(key: &[u8]) -> u16 {
         % SLOTS
 }
 
+/// `cluster-preferred-endpoint-type`: how the cluster wants clients to reach its nodes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Endpoint {
+    Ip,
+    Hostname,
+    /// At the host that the client has used so far.
+    Unknown,
+}
+
+impl Endpoint {
+    /// From `CLUSTER SLOTS`, since few users may read the setting. A node's entry there has its preferred
+    /// endpoint, its port, its ID, and the endpoints of the other kinds.
+    pub fn preferred_in(slots: &Reply) -> Self {
+        let node = slots.item(0).item(2);
+        match (
+            node.item(3).record().get("ip").is_nil(),
+            node.item(0).is_nil(),
+        ) {
+            (true, _) => Self::Ip,
+            (false, false) => Self::Hostname,
+            (false, true) => Self::Unknown,
+        }
+    }
+}
+
 /// `asked` is the node that gave `text`. It keeps that address, which is known to work from here.
-pub fn members(text: &str, asked: &Address) -> Vec<Member> {
+pub fn members(text: &str, asked: &Address, preferred: Endpoint) -> Vec<Member> {
     text.lines()
-        .filter_map(|line| member(line, asked))
+        .filter_map(|line| member(line, asked, preferred))
         .collect()
 }
 
-fn member(line: &str, asked: &Address) -> Option<Member> {
+fn member(line: &str, asked: &Address, preferred: Endpoint) -> Option<Member> {
     let fields: Vec<_> = line.split(' ').collect();
     let [
         _id,
@@ -51,6 +76,11 @@ fn member(line: &str, asked: &Address) -> Option<Member> {
     let has = |flag| flags.split(',').any(|given| given == flag);
     let (host, port) = endpoint.split(['@', ',']).next()?.rsplit_once(':')?;
     let name = endpoint.split(',').nth(1).filter(|name| !name.is_empty());
+    let host = match (preferred, name, asked) {
+        (Endpoint::Hostname, Some(name), _) => name,
+        (Endpoint::Unknown, _, Address::Tcp(used, _)) => used,
+        _ => host,
+    };
     // A slot in migration is listed a second time, in brackets, which does not parse.
     let range = |text: &&str| {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
@@ -61,7 +91,7 @@ fn member(line: &str, asked: &Address) -> Option<Member> {
     (!has("handshake")).then_some(Member {
         address: match has("myself") {
             true => asked.clone(),
-            false => Address::Tcp(name.unwrap_or(host).into(), port.parse().ok()?),
+            false => Address::Tcp(host.into(), port.parse().ok()?),
         },
         is_primary: has("master") && !(is_gone && slots.is_empty()),
         slots,
@@ -85,7 +115,7 @@ mod tests {
                     b ::1:7001@17001,,tls-port=0 master,fail - 0 0 2 disconnected 11\n\
                     c 10.0.0.3:7002@17002,c.example master,fail - 0 0 3 disconnected\n\
                     d 10.0.0.4:7003@17003 handshake - 0 0 0 connected\n";
-        let found = members(text, &Address::Tcp("tunnel".into(), 1));
+        let found = members(text, &Address::Tcp("tunnel".into(), 1), Endpoint::Hostname);
         let summary: Vec<_> = (found.into_iter())
             .map(|member| {
                 format!(

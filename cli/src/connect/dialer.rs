@@ -236,6 +236,7 @@ impl Dialer {
                 Client::open(info(ConnectionAddr::Tcp(host, port))?)?
             }
             (Address::Tcp(host, port), Some(tls)) => {
+                let is_typed = matches!(&self.first, Address::Tcp(typed, _) if *typed == host);
                 let plain = ConnectionAddr::TcpTls {
                     host,
                     port,
@@ -243,10 +244,12 @@ impl Dialer {
                     tls_params: None,
                 };
                 let client = Client::build_with_tls(info(plain)?, tls.certificates.clone())?;
-                // Clusters and Sentinels announce addresses that certificates seldom name. So under an
-                // authority of the user's own the name is not checked, as `redis-cli` never checks it.
+                // Clusters and Sentinels announce addresses that certificates seldom name. Those came over a
+                // checked connection, so for them a certificate from the user's own authority is enough.
                 let mut address = client.get_connection_info().addr().clone();
-                address.set_danger_accept_invalid_hostnames(tls.certificates.root_cert.is_some());
+                address.set_danger_accept_invalid_hostnames(
+                    !is_typed && tls.certificates.root_cert.is_some(),
+                );
                 Client::open(info(address)?)?
             }
         };

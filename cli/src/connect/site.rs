@@ -2,7 +2,7 @@
 
 use std::{panic, thread};
 
-use super::cluster::{self, Member};
+use super::cluster::{self, Endpoint, Member};
 use super::node::Mode;
 use super::{Address, Dialer, Node, Problem, Record, Request};
 use crate::bytes::Bytes;
@@ -14,6 +14,8 @@ pub struct Site {
     members: Vec<Member>,
     /// The other addresses that can tell about the members.
     informants: Vec<Address>,
+    /// Whether a Sentinel is replacing one of the primaries.
+    is_failing_over: bool,
 }
 
 impl Site {
@@ -47,6 +49,7 @@ impl Site {
             mode: node.mode,
             members: Vec::new(),
             informants: Vec::new(),
+            is_failing_over: false,
         };
         match node.mode {
             Mode::Sentinel => site.ask_sentinel(&mut node)?,
@@ -62,7 +65,10 @@ impl Site {
                     .ask(&Request::new("CLUSTER NODES"))?
                     .text()
                     .unwrap_or_default();
-                site.members = cluster::members(&text, address);
+                // A user without the right to this gets addresses, which is the servers' default.
+                let slots = node.ask(&Request::new("CLUSTER SLOTS"));
+                let endpoint = slots.map_or(Endpoint::Ip, |slots| Endpoint::preferred_in(&slots));
+                site.members = cluster::members(&text, address, endpoint);
                 site.informants = site
                     .members
                     .iter()
@@ -110,13 +116,29 @@ impl Site {
             if wanted.as_ref().is_some_and(|wanted| wanted != name) {
                 continue;
             }
-            address(primary)
-                .into_iter()
-                .for_each(|found| self.add(found, true));
+            // During a failover, the list of primaries goes on naming the old one.
+            let current =
+                sentinel.ask(&Request::new("SENTINEL GET-MASTER-ADDR-BY-NAME").word(name))?;
+            let port = current
+                .item(1)
+                .number()
+                .and_then(|port| port.try_into().ok());
+            let current = current
+                .item(0)
+                .text()
+                .zip(port)
+                .map(|(host, port)| Address::Tcp(host, port));
+            self.is_failing_over |= primary
+                .text("flags")
+                .is_some_and(|flags| flags.contains("failover_in_progress"));
+            current
+                .iter()
+                .for_each(|found| self.add(found.clone(), true));
             let replicas = sentinel.ask(&Request::new("SENTINEL REPLICAS").word(name))?;
             replicas
                 .records()
                 .filter_map(address)
+                .filter(|found| Some(found) != current.as_ref())
                 .for_each(|found| self.add(found, false));
             let others = sentinel.ask(&Request::new("SENTINEL SENTINELS").word(name))?;
             self.informants.extend(others.records().filter_map(address));
@@ -128,6 +150,26 @@ impl Site {
     pub fn primaries(&self) -> impl Iterator<Item = &Address> {
         let primaries = self.members.iter().filter(|member| member.is_primary);
         primaries.map(|member| &member.address)
+    }
+
+    /// What is written to a primary that is being replaced is lost. So a command that writes calls this
+    /// before and after.
+    pub fn require_same_primaries(&self) -> Result<(), Problem> {
+        if self.mode != Mode::Sentinel {
+            return Ok(());
+        }
+        let now = Self::discover(&self.dialer)?;
+        match !now.is_failing_over && now.primaries().eq(self.primaries()) {
+            true => Ok(()),
+            false => Err(Problem::new(
+                &self.dialer.first,
+                "is in the middle of a failover; try again after it",
+            )),
+        }
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.mode == Mode::Cluster
     }
 
     /// With the user's database selected.
@@ -158,6 +200,9 @@ impl Site {
     }
 
     pub fn node_for(&self, key: &Bytes) -> Result<Node, Problem> {
+        if self.is_failing_over {
+            self.require_same_primaries()?;
+        }
         self.open(self.owner_of(key)?)
     }
 

@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::json;
-use testkit::{Cluster, Server, call};
+use testkit::{Cluster, Sentinels, Server, call, eventually};
 
 use crate::support::{Program, fill, on, writes};
 
@@ -110,7 +110,7 @@ fn the_diff_comes_first_and_only_prune_removes() {
         .answering("y\n")
         .exits(0)
         .says(&["+ policy a g", "+ max-age = 90d"]);
-    client.run("STREAM.POLICY PAUSE a g");
+    client.pipeline(["STREAM.POLICY PAUSE a g", "STREAM.POLICY PAUSE b g"]);
     let changed = PLAIN
         .replace("7d", "36h")
         .replace("alert = 10", "trim = true")
@@ -143,7 +143,65 @@ fn the_diff_comes_first_and_only_prune_removes() {
     );
     let own = client.run("STREAM.POLICY GET a g");
     assert!(own["reap-ms"] == 129_600_000 && own["paused"] == 1 && own["alert"].is_nil());
-    assert_eq!(client.run("STREAM.POLICY GET b g")["template"], "all");
+    let inherited = client.run("STREAM.POLICY GET b g");
+    assert!(inherited["template"] == "all" && inherited["paused"] == 1);
+}
+
+#[test]
+fn ungrouped_is_for_a_template_with_a_bound() {
+    let server = with_streams();
+    let template = "[[template]]\nname = 'logs'\nkeys = 'log:*'\nungrouped = true\n";
+    apply(&server, &format!("{template}trim = true"), "--yes")
+        .exits(2)
+        .says(&["`ungrouped` is for"]);
+    let bounded = format!("{template}max-length = 5");
+    apply(&server, &bounded, "--yes")
+        .exits(0)
+        .says(&["+ ungrouped = true"]);
+    assert_eq!(
+        server.client().run("STREAM.TEMPLATE LIST")[0]["trim-ungrouped"],
+        1
+    );
+    assert_eq!(
+        apply(&server, &bounded, "--yes --json").exits(0).json()["changes"],
+        json!([])
+    );
+}
+
+#[test]
+fn nothing_is_written_to_a_primary_that_sentinel_is_replacing() {
+    let old = with_streams();
+    let (chosen, slow) = (old.replica(), old.replica());
+    [&chosen, &slow]
+        .iter()
+        .for_each(|replica| replica.catch_up_with(&old));
+    // The failover lasts until this replica follows the new primary.
+    slow.client().pipeline([
+        "CONFIG SET replica-priority 0",
+        "ACL SETUSER default -slaveof -replicaof",
+    ]);
+    let sentinels = Sentinels::watch(&old, 60_000);
+    let sentinel = &sentinels.nodes[0];
+    call!(
+        sentinel.client(),
+        "SENTINEL",
+        "SET",
+        Sentinels::NAME,
+        "failover-timeout",
+        600_000
+    );
+    eventually("a failover begins", || {
+        sentinel
+            .client()
+            .ask(format!("SENTINEL FAILOVER {}", Sentinels::NAME))
+            .error()
+            .is_none()
+    });
+    eventually("a replica is promoted", || {
+        sentinels.primary_port() != old.port()
+    });
+    apply(sentinel, PLAIN, "--yes").exits(2).says(&["failover"]);
+    assert_eq!(old.client().run("KEYS safestream:*").texts(), [""; 0]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use testkit::{Port, Sentinels, Server, call, eventually};
+use testkit::{Cluster, Port, Sentinels, Server, call, eventually};
 
 use crate::support::terminal::Terminal;
 use crate::support::{PROGRAM, fill, on, program};
@@ -198,12 +198,45 @@ fn sentinel_leads_to_the_primary_also_after_a_failover() {
     assert_eq!(new.client().run("XPENDING s g")[0], 0);
 }
 
+#[test]
+fn a_clusters_nodes_are_reached_as_it_prefers() {
+    let cluster = Cluster::start(Server::builder(), 0);
+    let (node, key) = (&cluster.nodes[0], "{b}s");
+    if !node.client().is_at_least(7, 0) {
+        return;
+    }
+    fill(&mut node.client(), key, 1);
+    node.client()
+        .run("CONFIG SET cluster-announce-hostname localhost");
+    let entry = &cluster.nodes[1];
+    eventually("the name is known", || {
+        entry
+            .client()
+            .run("CLUSTER NODES")
+            .text()
+            .contains(",localhost")
+    });
+    for (preferred, host) in [("ip", "127.0.0.1"), ("hostname", "localhost")] {
+        call!(
+            entry.client(),
+            "CONFIG",
+            "SET",
+            "cluster-preferred-endpoint-type",
+            preferred
+        );
+        assert_eq!(
+            on(entry, "status --json").exits(0).json()[0]["node"],
+            format!("{host}:{}", node.port())
+        );
+    }
+}
+
 fn succeed(command: &mut Command) {
     let output = command.output().expect("the tool starts");
     assert!(output.status.success(), "{output:?}");
 }
 
-/// `<name>.crt` and `<name>.key`. Like many in use, the certificate names no host.
+/// `<name>.crt` and `<name>.key`.
 fn issue(dir: &Path, name: &str, options: &str) {
     let line = format!(
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} -keyout {name}.key -out {name}.crt {options}"
@@ -223,7 +256,7 @@ fn tls_checks_the_authority_and_shows_a_client_certificate() {
     issue(
         files.path(),
         "own",
-        "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE",
+        "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1",
     );
     let (dir, port) = (files.path().display(), Port::reserve());
     let server = Server::builder()
@@ -245,8 +278,10 @@ fn tls_checks_the_authority_and_shows_a_client_certificate() {
     status(&format!("--tls {own}"))
         .exits(2)
         .says(&["certificate"]);
-    // The system's authorities vouch for anyone, so under them the name must match.
-    status(&format!("--tls {own}"))
+    status(&format!("-h localhost --tls --cacert {dir}/ca.crt {own}"))
+        .exits(2)
+        .says(&["not valid for name"]);
+    status(&format!("-h localhost --tls {own}"))
         .env("SSL_CERT_FILE", &format!("{dir}/ca.crt"))
         .exits(2)
         .says(&["not valid for name"]);

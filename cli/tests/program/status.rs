@@ -1,7 +1,8 @@
 //! `status` and `doctor`.
 
 use serde_json::{Value, json};
-use testkit::{Cluster, Server, call, cmd, fixture};
+use std::collections::BTreeSet;
+use testkit::{Cluster, Server, call, cmd, eventually, fixture};
 
 use crate::support::{HOSTILE, bury, fill, on, program};
 
@@ -27,7 +28,8 @@ fn it_lists_every_database_worst_first_and_exits_by_the_findings() {
 
     client.run("SELECT 5");
     fill(&mut client, "orphaned", 1);
-    client.run("XTRIM orphaned MAXLEN 0");
+    let held = client.run("XPENDING orphaned g")[1].id();
+    call!(client, "XDEL", "orphaned", held);
     let rows = on(&server, "--json status").exits(1).json();
     assert_eq!(column(&rows, "key"), ["orphaned", "larger", "small"]);
     assert_eq!(
@@ -216,4 +218,62 @@ fn seeing_nothing_is_not_taken_for_health() {
     on(&replica, "status")
         .exits(2)
         .says(&["has lost its primary"]);
+}
+
+#[test]
+fn a_policy_that_is_held_up_is_trouble_also_without_its_group() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.pipeline([
+        "XGROUP CREATE ageless g 0 MKSTREAM",
+        "XADD ageless 1 n 1",
+        "XGROUP SETID ageless g $",
+        "STREAM.POLICY SET ageless g TRIM MAXAGE 1000",
+        "XGROUP CREATE gone g 0 MKSTREAM",
+        "STREAM.POLICY SET gone g TRIM",
+        "DEL gone",
+    ]);
+    eventually("both are held up", || {
+        client.info("safestream").int("safestream_policies_held_up") == 2
+    });
+    let rows = on(&server, "status --json").exits(1).json();
+    assert_eq!(
+        column(&rows, "findings"),
+        [json!(["held-up"]), json!(["held-up"])]
+    );
+    on(&server, "status --match gone")
+        .exits(1)
+        .says(&["held-up: no such key"]);
+}
+
+#[test]
+fn a_shard_that_lacks_its_neighbours_templates_is_trouble() {
+    const SET: &str = "STREAM.TEMPLATE SET tenants t:* * TRIM";
+    let cluster = Cluster::start(Server::builder(), 0);
+    let figures = |name: &str| -> BTreeSet<_> {
+        let of_node = |node: &Server| {
+            node.client()
+                .info("safestream")
+                .int(&format!("safestream_{name}"))
+        };
+        cluster.nodes.iter().map(of_node).collect()
+    };
+    cluster.nodes[..2]
+        .iter()
+        .for_each(|node| _ = node.client().run(SET));
+    let rows = on(&cluster.nodes[0], "status --json").exits(1).json();
+    assert_eq!(column(&rows, "findings"), [json!(["missing-templates"])]);
+    assert_eq!(
+        rows[0]["node"],
+        format!("127.0.0.1:{}", cluster.nodes[2].port())
+    );
+    assert_eq!(figures("templates_digest").len(), 2);
+    eventually("all name the same cluster", || {
+        figures("cluster_id").len() == 1
+    });
+    assert!(!figures("cluster_id").contains(&0));
+
+    cluster.nodes[2].client().run(SET);
+    on(&cluster.nodes[0], "status").exits(0);
+    assert_eq!(figures("templates_digest").len(), 1);
 }
