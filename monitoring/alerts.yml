@@ -53,6 +53,44 @@ groups:
           summary: "Entries of {{ or $labels.stream \"a stream\" }} are being dead-lettered"
           runbook_url: docs/runbook.md#dead-letters-are-arriving
 
+      # A group has this figure only from its first loss, so the server's total shows that one.
+      - alert: StreamUnreadLost
+        expr: |
+          increase(safestream_group_lost_unread[10m]) > 0
+          or on (job, instance) increase(safestream_lost_unread[10m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Entries of {{ or $labels.stream \"a stream\" }} were removed before they had been read"
+          runbook_url: docs/runbook.md#a-cap-removes-unread-messages
+
+      # A policy whose group is missing shows only in the server's total.
+      - alert: StreamPolicyHeldUp
+        expr: |
+          safestream_group_held_up == 1
+          or on (job, instance) safestream_policies_held_up > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A policy of {{ or $labels.stream \"a stream\" }} is not doing all that it should"
+          runbook_url: docs/runbook.md#a-policy-is-held-up
+
+      - alert: StreamTemplatesDiffer
+        expr: |
+          count by (job, cluster_id) (
+            count_values by (job, cluster_id) ("digest",
+              safestream_templates_digest
+              * on (job, instance) group_left (cluster_id) count_values by (job, instance) ("cluster_id", safestream_cluster_id > 0)
+            )
+          ) > 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The shards of a cluster have different templates"
+          runbook_url: docs/runbook.md#a-shard-lacks-templates
+
       # Only a group with a RETRY rule has the figure `due`.
       - alert: StreamRetriesStuck
         expr: |

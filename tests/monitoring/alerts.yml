@@ -190,6 +190,84 @@ tests:
               summary: 2 users of s get past the guard or a rule
               runbook_url: docs/runbook.md#a-user-is-not-protected
 
+  - name: unread entries are lost
+    interval: 1m
+    input_series:
+      - series: safestream_lost_unread{instance="first"}
+        values: 0x4 7x25
+      - series: safestream_lost_unread{instance="again"}
+        values: 3x4 7x25
+      - series: safestream_group_lost_unread{instance="again", stream="s", group="g"}
+        values: 3x4 7x25
+    alert_rule_test:
+      - alertname: StreamUnreadLost
+        eval_time: 4m
+      - alertname: StreamUnreadLost
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: first }
+            exp_annotations:
+              summary: Entries of a stream were removed before they had been read
+              runbook_url: docs/runbook.md#a-cap-removes-unread-messages
+          - exp_labels: { severity: warning, instance: again, stream: s, group: g }
+            exp_annotations:
+              summary: Entries of s were removed before they had been read
+              runbook_url: docs/runbook.md#a-cap-removes-unread-messages
+      - alertname: StreamUnreadLost
+        eval_time: 16m
+
+  - name: a policy is held up
+    interval: 1m
+    input_series:
+      - series: safestream_policies_held_up{instance="no-group"}
+        values: 1x20
+      - series: safestream_policies_held_up{instance="a"}
+        values: 1x20
+      - series: safestream_group_held_up{instance="a", stream="s", group="g"}
+        values: 1x20
+      - series: safestream_policies_held_up{instance="well"}
+        values: 0x20
+    alert_rule_test:
+      - alertname: StreamPolicyHeldUp
+        eval_time: 4m
+      - alertname: StreamPolicyHeldUp
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: no-group }
+            exp_annotations:
+              summary: A policy of a stream is not doing all that it should
+              runbook_url: docs/runbook.md#a-policy-is-held-up
+          - exp_labels: { severity: warning, instance: a, stream: s, group: g }
+            exp_annotations:
+              summary: A policy of s is not doing all that it should
+              runbook_url: docs/runbook.md#a-policy-is-held-up
+
+  - name: templates differ within a cluster, and not only between clusters or lone servers
+    interval: 1m
+    input_series:
+      - { series: 'safestream_cluster_id{instance="a"}', values: 1x20 }
+      - { series: 'safestream_templates_digest{instance="a"}', values: 5x20 }
+      - { series: 'safestream_cluster_id{instance="b"}', values: 1x20 }
+      - { series: 'safestream_templates_digest{instance="b"}', values: 0x20 }
+      - { series: 'safestream_cluster_id{instance="c"}', values: 2x20 }
+      - { series: 'safestream_templates_digest{instance="c"}', values: 6x20 }
+      - { series: 'safestream_cluster_id{instance="d"}', values: 2x20 }
+      - { series: 'safestream_templates_digest{instance="d"}', values: 6x20 }
+      - { series: 'safestream_cluster_id{instance="e"}', values: 0x20 }
+      - { series: 'safestream_templates_digest{instance="e"}', values: 7x20 }
+      - { series: 'safestream_cluster_id{instance="f"}', values: 0x20 }
+      - { series: 'safestream_templates_digest{instance="f"}', values: 8x20 }
+    alert_rule_test:
+      - alertname: StreamTemplatesDiffer
+        eval_time: 9m
+      - alertname: StreamTemplatesDiffer
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, cluster_id: "1" }
+            exp_annotations:
+              summary: The shards of a cluster have different templates
+              runbook_url: docs/runbook.md#a-shard-lacks-templates
+
   - name: a slow command is logged
     interval: 1m
     input_series:
