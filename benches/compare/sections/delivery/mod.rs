@@ -1,6 +1,7 @@
 //! What leases cost a worker and the server, and how soon a due entry is delivered.
 
 mod flood;
+mod producing;
 mod reading;
 mod waiting;
 
@@ -14,7 +15,7 @@ use crate::report::Report;
 
 pub const SECTION: Section = Section {
     name: "delivery",
-    about: "reads under RETRY, blocked readers, and many entries falling due (Redis 7.0 or later)",
+    about: "reads and adds under RETRY, blocked readers, and many entries falling due (Redis 7.0 or later)",
     operations: &[],
     judge,
 };
@@ -27,6 +28,7 @@ fn judge(fixtures: &Fixtures, report: &mut Report) {
     }
     let leased = fixtures.pending.div_ceil(5);
     reading::judge(leased, report);
+    producing::measure(report);
     waiting::judge_promptness(leased.div_ceil(10), report);
     waiting::judge_idle_readers(report);
     flood::judge(leased, report);
