@@ -80,7 +80,13 @@ impl ReadTimes {
             .info(c"commandstats")
             .text("cmdstat_xreadgroup")
             .is_some();
-        if has_had_reads { self.now_ms() } else { 0 }
+        // From Redis 7.2 a read that is still blocked has not been counted.
+        let may_have_readers = host.info(c"clients").number("blocked_clients") > Some(0);
+        if has_had_reads || may_have_readers {
+            self.now_ms()
+        } else {
+            0
+        }
     }
 
     /// Says whether a filter runs.

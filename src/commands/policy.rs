@@ -146,7 +146,7 @@ fn set(call: &mut Call) -> Result<Answer> {
     stored::refuse_reserved(group.stream.key)?;
     require_commands(call.host, stored::COMMANDS)?;
     require_usable(call.host, &policy)?;
-    require_readers_served(call, &policy.rules.terms, |_| {
+    require_users_served(call, &policy.rules.terms, |_| {
         vec![group.stream.key.to_vec()]
     })?;
     require_memory(call.host)?;
@@ -172,8 +172,8 @@ fn set(call: &mut Call) -> Result<Answer> {
     call.run_query(change, Some(group.into()))
 }
 
-/// Refuses terms that some reader would get past. `keys` gives the streams to ask about for a user.
-pub(super) fn require_readers_served(
+/// Refuses terms that some user would get past. `keys` gives the streams to ask about for a user.
+pub(super) fn require_users_served(
     call: &Call,
     terms: &Terms,
     keys: impl Fn(&[u8]) -> Vec<Bytes>,
@@ -182,7 +182,7 @@ pub(super) fn require_readers_served(
         .runtime
         .sources
         .unprotected
-        .reader_past(call.host, terms, keys)
+        .user_past(call.host, terms, keys)
     else {
         return Ok(());
     };
@@ -191,11 +191,11 @@ pub(super) fn require_readers_served(
         .is_some_and(|only| only != gap.user)
     {
         refuse!(
-            "another user's reads would get past these rules; a user who may run ACL USERS is told how to mend that"
+            "another user's commands would get past these rules; a user who may run ACL USERS is told how to mend that"
         );
     }
     refuse!(
-        "the reads of user {} would get past these rules; first send: {}",
+        "the commands of user {} would get past these rules; first send: {}",
         shown(&gap.user),
         gap.acl_line()
     )

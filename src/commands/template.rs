@@ -1,6 +1,6 @@
 //! `STREAM.TEMPLATE`.
 
-use super::policy::{require_primary, require_readers_served};
+use super::policy::{require_primary, require_users_served};
 use super::{Access, Call, Command};
 use crate::base::error::{Result, refuse};
 use crate::base::grammar::{flag, text};
@@ -101,7 +101,7 @@ fn set(call: &mut Call) -> Result<Answer> {
     require_primary(call)?;
     require_support(call.host, &template.rules.terms)?;
     let keys = |user: &[u8]| pattern_access::likely_keys(call.host, user, &template.key_pattern);
-    require_readers_served(call, &template.rules.terms, keys)?;
+    require_users_served(call, &template.rules.terms, keys)?;
     let book = book(call)?;
     let previous = book.named(&template.name).map(|previous| &**previous);
     match previous {

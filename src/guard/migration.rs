@@ -25,14 +25,21 @@ pub fn with_companions(host: &dyn Host, words: &[&[u8]]) -> Option<Vec<Bytes>> {
         true => &args[5..args.len() - named.len() - 1],
         false => &args[5..],
     };
-    let streams: BTreeSet<_> = named
+    let mut streams: BTreeSet<_> = named
         .iter()
         .filter_map(|key| stream_of(host, key))
         .collect();
-    let mut keys: Vec<_> = streams
-        .iter()
-        .flat_map(|key| companions_of(Stream::new(host, key)))
-        .collect();
+    let (mut keys, mut unvisited) = (Vec::new(), Vec::from_iter(streams.iter().cloned()));
+    while let Some(key) = unvisited.pop() {
+        for companion in companions_of(Stream::new(host, &key)) {
+            if Kind::of(&companion).is_some() {
+                keys.push(companion);
+            } else if streams.insert(companion.clone()) {
+                // A queue may have groups with rules of their own.
+                unvisited.push(companion);
+            }
+        }
+    }
     // The streams go last, so that their rules are there when they arrive.
     keys.extend(streams);
     keys.extend(named.iter().map(|key| key.to_vec()));

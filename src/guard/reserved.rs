@@ -95,28 +95,15 @@ impl Guard {
                 && may_run.unwrap_or(!filtering.knows_resp3())
                 && !filtering.gains_nothing(user, words, is_write)
         };
-        let is_refused = match filtering.sender() {
+        let could_gain = match filtering.sender() {
             Sender::User(user) => would_gain(&user),
             Sender::Module => false,
             Sender::Unknown => {
-                let suspects: Vec<_> = self
-                    .users
-                    .unprotected
-                    .logins
-                    .users()
-                    .into_iter()
-                    .filter(|user| would_gain(user))
-                    .collect();
-                let is_suspect = |Connection { user, .. }: &Connection| suspects.contains(user);
-                !suspects.is_empty()
-                    && filtering
-                        .connections(words, &|_| true)
-                        .iter()
-                        .any(is_suspect)
+                (self.users.unprotected.logins.users().iter()).any(|user| would_gain(user))
             }
         };
-        is_refused.then(|| {
-            let suspect = Suspect::new(self, filtering, words, 1);
+        let suspect = could_gain.then(|| Suspect::urgent(self, filtering, words))?;
+        (!suspect.sender_surely(|Connection { user, .. }| !would_gain(user))).then(|| {
             // Only the error for an unknown command both aborts a transaction and needs no right.
             match !suspect.may_be_in_transaction()
                 && suspect.may_run_as(&suspect.renamed(REFUSE_COMMAND))

@@ -2,6 +2,7 @@
 //! it checks the right to the stand-in, not the right to the native command.
 
 use crate::base::value::Bytes;
+use crate::catalog::NameHash;
 use crate::host::{Db, Host, ServerFault, Status, User, access};
 use crate::inspect::Unprotected;
 use foldhash::fast::FixedState;
@@ -106,6 +107,8 @@ pub struct Users {
     /// Whether some verdict has kept a command from its rule, and when the logins were last listed.
     has_obstacle: Cell<bool>,
     listed: Cell<Option<Instant>>,
+    /// The streams on which an urgent search has since found a sender without the stand-in.
+    bypassed: RefCell<HashSet<NameHash>>,
     is_due: Cell<bool>,
     may_have_queued_change: Cell<bool>,
     pub unprotected: Rc<Unprotected>,
@@ -121,6 +124,7 @@ impl Users {
             verdicts: RefCell::default(),
             has_obstacle: Cell::new(false),
             listed: Cell::new(None),
+            bypassed: RefCell::default(),
             is_due: Cell::new(false),
             may_have_queued_change: Cell::new(false),
             unprotected,
@@ -136,6 +140,7 @@ impl Users {
     fn list_logins(&self, host: &dyn Host) {
         self.unprotected.logins.list(host);
         self.verdicts.take();
+        self.bypassed.take();
         self.has_obstacle.set(false);
         self.listed.set(Some(host.now()));
     }
@@ -271,6 +276,14 @@ impl Users {
         self.has_obstacle
             .update(|has| has || verdict == Redirection::MayFail);
         verdict
+    }
+
+    pub fn note_bypass(&self, key: &[u8]) {
+        self.bypassed.borrow_mut().insert(NameHash::of(key));
+    }
+
+    pub fn was_bypassed(&self, key: &[u8]) -> bool {
+        self.bypassed.borrow().contains(&NameHash::of(key))
     }
 
     /// For a command that must be served even where its sender is uncertain.

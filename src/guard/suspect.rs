@@ -70,6 +70,18 @@ impl<'a> Suspect<'a> {
         }
     }
 
+    /// For a command that could cost a message or give a right: the sender is looked for whatever that takes.
+    pub fn urgent(
+        guard: &'a Guard,
+        filtering: &'a dyn FilterContext,
+        words: &'a [&'a [u8]],
+    ) -> Self {
+        Self {
+            connections: filtering.connections(words, &|_| true).into(),
+            ..Self::new(guard, filtering, words, 1)
+        }
+    }
+
     fn connections(&self) -> &[Connection] {
         let may_list = |clients| self.guard.listing_budget.take(clients, self.stall_ns);
         (self.connections).get_or_init(|| self.filtering.connections(self.words, &may_list))

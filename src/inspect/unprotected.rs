@@ -21,13 +21,14 @@ const READ: Probe = (
 
 const DELETE_CONSUMER: Probe = ("XGROUP DELCONSUMER @ g c", "stream.guard.xgroup");
 const CLAIM: Probe = ("XCLAIM @ g c 0 0", "stream.guard.xclaim");
+const MIGRATE: Probe = ("MIGRATE host 1 @ 0 1", "stream.guard.migrate");
 const TRIMS: [Probe; 2] = [
     ("XADD @ * f v", "stream.guard.xadd"),
     ("XTRIM @ MAXLEN 0", "stream.guard.xtrim"),
 ];
 
-/// The commands that a group with these terms needs to see. The first is the read.
-pub fn for_rules(terms: &Terms, is_capped: bool) -> Vec<Probe> {
+/// The commands that a group with these terms needs to see.
+pub fn for_rules(host: &dyn Host, terms: &Terms, is_capped: bool) -> Vec<Probe> {
     let mut probes = Vec::from_iter(terms.serve_reads().then_some(READ));
     probes.extend(terms.retry.iter().flat_map(|_| [DELETE_CONSUMER, CLAIM]));
     probes.extend(
@@ -37,6 +38,7 @@ pub fn for_rules(terms: &Terms, is_capped: bool) -> Vec<Probe> {
             .iter()
             .flat_map(|_| TRIMS),
     );
+    probes.extend((terms.serve_reads() && host.status().cluster).then_some(MIGRATE));
     probes
 }
 
@@ -57,7 +59,7 @@ pub const FOR_GUARD: &[Probe] = &[
     ("XAUTOCLAIM @ g c 0 0", "stream.guard.xautoclaim"),
     ("COPY @ @", "stream.guard.copy"),
     ("DUMP @", "stream.guard.dump"),
-    ("MIGRATE host 1 @ 0 1", "stream.guard.migrate"),
+    MIGRATE,
 ];
 const HARMLESS_TO_DELETIONS: usize = 4;
 
@@ -243,17 +245,21 @@ impl Unprotected {
         gaps
     }
 
-    /// A user who has logged in, and whose reads of one of `keys` would get past these terms.
-    pub fn reader_past(
+    /// A user who has logged in, and who would get past these terms by reading one of `keys`, or by trimming
+    /// one that has a cap.
+    pub fn user_past(
         &self,
         host: &dyn Host,
         terms: &Terms,
         keys: impl Fn(&[u8]) -> Vec<Bytes>,
     ) -> Option<Gap> {
-        let probes = for_rules(terms, true);
-        let read = probes.get(..1)?;
+        let probes = for_rules(host, terms, true);
         self.logins.users().iter().find_map(|user| {
-            let is_past = |key: &Bytes| Gap::find(host, user, Grant::Plain, key, read).is_some();
+            let is_past = |key: &Bytes| {
+                let mut vital = for_rules(host, terms, host.known_cap(key).is_some());
+                vital.retain(|probe| *probe == READ || TRIMS.contains(probe));
+                Gap::find(host, user, Grant::Plain, key, &vital).is_some()
+            };
             let key = keys(user).into_iter().find(is_past)?;
             Gap::find(host, user, Grant::of(host, user)?, &key, &probes)
         })

@@ -12,7 +12,7 @@ use crate::host::{Db, Host, Level};
 use crate::rules::{Book, Templates};
 use crate::stored::{self, Fields, Kind};
 use crate::stream::slot::{self, Shard};
-use crate::work::Swap;
+use crate::work::{Swap, memory};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -374,7 +374,10 @@ impl Shelves {
         if is_there {
             return Ok(());
         }
-        if status.replica || self.is_unreadable(db) || !(status.cluster || status.evicts) {
+        if status.replica
+            || self.is_unreadable(db)
+            || !(status.cluster || memory::may_have_evicted(host))
+        {
             self.forget(db);
             if !status.replica {
                 host.log(

@@ -131,7 +131,7 @@ impl Runtime {
         self.catalog.on_cron(host);
         self.guard.on_cron();
         self.ledgers.on_cron(&self.catalog.sizes);
-        self.policies.borrow_mut().shelves().on_cron(host);
+        self.policies.borrow_mut().on_cron(host);
     }
 
     /// The figures of `INFO` that are not counters.

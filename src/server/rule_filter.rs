@@ -64,7 +64,15 @@ pub fn inspect_read(module: &Module, command: &mut Filtered) {
         }
         Some(_) => {}
         None => {
-            if let Some((group, keys)) = ReadSyntax::guess_target(command) {
+            let (host, words) = (command.host(module), command.words());
+            let is_denied = || Suspect::new(&module.guard, &host, &words, 0).is_surely_denied();
+            // Every server refuses these two IDs.
+            if let Some((group, keys)) = ReadSyntax::guess_target(command)
+                && !words[keys.end..]
+                    .iter()
+                    .any(|id| matches!(*id, b"$" | b"+"))
+                && !is_denied()
+            {
                 note_unserved(module, command, group, keys, UNKNOWN_FORM);
             }
         }
@@ -180,7 +188,31 @@ fn redirection(
         return Some(Redirection::Harmless);
     }
     let words = command.words();
-    Some(users.redirection_for_rule(&host, &words, keys, &redirected(&words)))
+    let (key, redirected) = (words[keys.start], redirected(&words));
+    let verdict = users.redirection_for_rule(&host, &words, keys, &redirected);
+    if verdict != Redirection::MayFail || !matches!(host.sender(), Sender::Unknown) {
+        return Some(verdict);
+    }
+    // Some user lacks the stand-in, but may not be the sender. Searching for each command of one who is
+    // would only slow the server down.
+    let is_urgent = drops_entries(command) && !users.was_bypassed(key);
+    let suspect = match is_urgent {
+        true => Suspect::urgent(&module.guard, &host, &words),
+        false => Suspect::new(&module.guard, &host, &words, 0),
+    };
+    if suspect.may_run_as(&redirected) {
+        return Some(Redirection::Harmless);
+    }
+    if is_urgent {
+        users.note_bypass(key);
+    }
+    Some(verdict)
+}
+
+fn drops_entries(command: &Filtered) -> bool {
+    ["XADD", "XTRIM", "XGROUP"]
+        .iter()
+        .any(|name| command.is(0, name))
 }
 
 fn note_unserved(module: &Module, command: &Filtered, group: usize, keys: Range<usize>, why: &str) {

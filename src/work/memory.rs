@@ -142,3 +142,12 @@ impl CopyRoom {
         Ok(())
     }
 }
+
+pub fn evicted_keys(host: &dyn Host) -> u64 {
+    host.info(c"stats").number("evicted_keys").unwrap_or(0)
+}
+
+/// Whether a key that has gone may have been evicted, also if the limit has been lifted since.
+pub fn may_have_evicted(host: &dyn Host) -> bool {
+    host.status().evicts || evicted_keys(host) > 0
+}

@@ -8,7 +8,7 @@ mod gate;
 pub mod jobs;
 pub mod lazyfree;
 mod load;
-mod memory;
+pub mod memory;
 mod place;
 mod queries;
 mod replicas;

@@ -21,6 +21,7 @@ use crate::lease::{Ledger, Ledgers};
 use crate::rules::{Policy, Source, Stored};
 use crate::stream::Group;
 use crate::work::{Place, Watch, Watchlist};
+use restoring::EvictionSearch;
 use round::Round;
 use sleepers::Sleepers;
 use std::collections::{BTreeMap, BTreeSet};
@@ -59,6 +60,7 @@ pub struct Policies {
     sleepers: Sleepers,
     visits: Visits,
     round: Round,
+    eviction_search: EvictionSearch,
 }
 
 impl Policies {
@@ -84,6 +86,7 @@ impl Policies {
             sleepers: Sleepers::default(),
             visits: Visits::default(),
             round: Round::default(),
+            eviction_search: EvictionSearch::default(),
         }
     }
 

@@ -29,6 +29,7 @@ enum Chore {
     Visit,
     Round,
     Sleepers,
+    EvictionSearch,
 }
 
 impl Policies {
@@ -46,6 +47,7 @@ impl Policies {
                 Chore::Round,
             ),
             (self.sleepers.tidying_due(), Chore::Sleepers),
+            (self.eviction_search.due, Chore::EvictionSearch),
         ];
         chores
             .into_iter()
@@ -71,6 +73,7 @@ impl Policies {
                     }
                 }
                 Chore::Sleepers => self.sleepers.tidy(host, &self.shelves),
+                Chore::EvictionSearch => self.search_for_evicted(host, deadline),
             }
             if deadline.is_due() {
                 return;

@@ -172,3 +172,32 @@ fn a_streams_rules_hold_whichever_of_its_keys_is_moved_first() {
         });
     }
 }
+
+#[test]
+fn a_queue_that_moves_with_its_stream_brings_its_own_rules() {
+    let cluster = Cluster::start(Server::builder(), 0);
+    let (mut client, mut target) = (cluster.client_for(KEY), cluster.nodes[1].client());
+    for (key, queue) in [(KEY, "{b}slow"), ("{b}slow", "{b}dead")] {
+        call!(client, "XGROUP", "CREATE", key, "g", 0, "MKSTREAM");
+        or_refused!(
+            set(
+                &mut client,
+                key,
+                &format!("{RETRY} DLQ {queue} MAXDELIVERIES 5")
+            )
+            .then_some(())
+        );
+    }
+    client.pipeline([
+        "XADD {b}dead 1 n 0",
+        "XADD {b}slow 1 n 1",
+        "XREADGROUP GROUP g a STREAMS {b}slow >",
+    ]);
+    Migration::of(&cluster, KEY).key_by_key_with(
+        |key| key == KEY,
+        |_| {
+            target.pipeline(["ASKING", "XADD {b}slow MAXLEN 1 2 n 2"]);
+        },
+    );
+    assert_eq!(target.run("XLEN {b}dead"), 2);
+}

@@ -73,6 +73,30 @@ fn the_rule_comes_back_when_a_user_without_the_stand_in_has_left() {
 }
 
 #[test]
+fn a_connected_user_without_the_stand_ins_costs_the_others_nothing() {
+    let (server, mut client) = or_refused!(ruled(&format!("{RETRY} DLQ dlq MAXDELIVERIES 5"), 1));
+    read(&mut client, "a", 1);
+    let _idle = login(&server, "app", "~* +xreadgroup +xadd");
+    assert_is_served(&mut client);
+    // Enough to use up the time that is set aside for finding senders.
+    client.pipeline(["XREADGROUP GROUP g a STREAMS s >"; 10_000]);
+    client.run("XADD s MAXLEN 1 * n 2");
+    assert_eq!(client.run("XLEN dlq"), 1);
+}
+
+#[test]
+fn rules_that_a_capping_producer_would_get_past_are_refused() {
+    let (server, mut client) = or_refused!(ruled(RETRY, 0));
+    let (mut producer, set) = (
+        login(&server, "app", "~s +xadd"),
+        "STREAM.POLICY SET s g RETRY 5 DLQ dlq MAXDELIVERIES 5 DRYRUN",
+    );
+    client.run(set);
+    producer.run("XADD s MAXLEN 5 * n 1");
+    assert_mentions(&client.fail(set), &["ACL SETUSER app +stream.guard.xadd"]);
+}
+
+#[test]
 fn rules_that_a_reader_would_get_past_are_refused_with_the_line_that_mends_it() {
     let (server, mut client) = or_refused!(ruled(RETRY, 0));
     let _others = login(&server, "other", "~elsewhere +xreadgroup");
@@ -90,7 +114,7 @@ fn rules_that_a_reader_would_get_past_are_refused_with_the_line_that_mends_it() 
 
 #[test]
 fn the_largest_id_reads_new_entries_and_an_unknown_form_is_reported() {
-    let (_server, mut client) = or_refused!(with_one_pending());
+    let (server, mut client) = or_refused!(with_one_pending());
     expire(&mut client, &[1]);
     // No server that can be installed has these two options of Redis 8.10. Each must refuse them as it would.
     for option in ["MAXCOUNT 5", "MAXSIZE 5"] {
@@ -104,6 +128,9 @@ fn the_largest_id_reads_new_entries_and_an_unknown_form_is_reported() {
         delivered(&client.run(format!("XREADGROUP GROUP g b STREAMS s {0}-{0}", u64::MAX))),
         [1]
     );
+    client.fail("XREADGROUP GROUP g b STREAMS s $");
+    login(&server, "other", "~elsewhere +@all").fail("XREADGROUP GROUP g b NOVELTY 1 STREAMS s >");
+    assert!(client.run(GET)["held-up"].is_nil());
     client.fail("XREADGROUP GROUP g b NOVELTY 1 STREAMS s >");
     assert_mentions(&client.run(GET)["held-up"].text(), &["does not know"]);
     assert_eq!(

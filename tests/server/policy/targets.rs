@@ -139,6 +139,28 @@ fn its_key_is_written_again_if_it_is_evicted_or_deleted() {
 }
 
 #[test]
+fn so_are_those_of_many_quiet_ones_long_before_their_reviews() {
+    let server = Server::builder()
+        .config("maxmemory-policy allkeys-lru")
+        .start();
+    let mut client = server.client();
+    // With this many, each is reviewed every 200 s.
+    client.pipeline((0..4000).flat_map(|n| {
+        [
+            format!("XGROUP CREATE s{n} g 0 MKSTREAM"),
+            format!("STREAM.POLICY SET s{n} g REAP 9000000"),
+        ]
+    }));
+    let_ticks_pass(&mut client);
+    client.pipeline([
+        "CONFIG SET maxmemory-eviction-tenacity 100",
+        "CONFIG SET maxmemory 1",
+    ]);
+    assert_eq!(client.pipeline(["DBSIZE", "CONFIG SET maxmemory 0"])[0], 0);
+    eventually("all are stored again", || client.run("DBSIZE") == 4000);
+}
+
+#[test]
 fn it_ends_with_a_flush() {
     for flush in ["FLUSHDB", "FLUSHALL ASYNC"] {
         let (_server, mut client) = swept(Server::builder().config("maxmemory-policy allkeys-lru"));

@@ -68,6 +68,21 @@ fn a_pattern_that_matches_them_by_chance_gives_nothing() {
 }
 
 #[test]
+fn nor_does_it_where_the_sender_cannot_be_looked_up() {
+    let server = Server::builder()
+        .config("rename-command CLIENT \"\"")
+        .start();
+    let mut admin = server.client();
+    admin.pipeline(["XGROUP CREATE s g 0 MKSTREAM", "STREAM.POLICY SET s g TRIM"]);
+    let policy = admin.state_keys("policy").remove(0);
+    let mut user = login(&server, "app", "~safestream:* +@all");
+    assert!(
+        user.fail(format!("HSET {policy} dlq mine"))
+            .contains("safestream refused")
+    );
+}
+
+#[test]
 fn nor_does_it_on_a_replica() {
     let (server, _, _, trash) = with_reserved_keys("");
     let replica = server.replica();

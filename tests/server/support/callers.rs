@@ -57,7 +57,12 @@ impl Route {
     pub fn assert_denied(self, client: &mut Client, command: impl Into<Command>) {
         let command = command.into();
         let error = self.fail(client, &command);
-        let marks = ["NOPERM", "The user executing the script", "ACL failure"];
+        let marks = [
+            "NOPERM",
+            "The user executing the script",
+            "ACL failure",
+            "its own keys are for",
+        ];
         let is_denial = marks.iter().any(|mark| error.contains(mark));
         assert!(is_denial, "{self:?} {command:?}: {error}");
     }
