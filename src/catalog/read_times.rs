@@ -97,9 +97,11 @@ impl ReadTimes {
     }
 
     pub(super) fn prune(&self, sizes: &Sizes) {
-        sizes.prune(&mut self.reads.borrow_mut(), &self.pruned_up_to, |reader| {
-            reader.0
-        });
+        sizes.prune(
+            &mut self.reads.borrow_mut(),
+            &self.pruned_up_to,
+            |reader, _| Some(reader.0),
+        );
     }
 
     pub fn note_takeover(&self, host: &dyn Host) {
@@ -110,6 +112,16 @@ impl ReadTimes {
     /// Whether some of the data has had a life before this server, or before the module.
     pub fn has_taken_over(&self) -> bool {
         self.taken_over_ms.get().is_some() || self.has_older_data
+    }
+
+    /// Whether the filter has seen all that clients have done with the data in the last `ms`.
+    pub fn has_watched_for(&self, ms: u64) -> bool {
+        let (filtered, loaded) = (
+            self.complete_since_ms.get(),
+            self.has_older_data.then_some(1),
+        );
+        let unseen_until_ms = filtered.max(loaded).max(self.taken_over_ms.get());
+        filtered.is_some() && unseen_until_ms.is_some_and(|at| at == 0 || self.now_ms() - at >= ms)
     }
 
     /// A `block_ms` of 0 is for ever.

@@ -209,7 +209,9 @@ fn nack(call: &mut Call) -> Result<Answer> {
         Right::Acknowledge.on(group.stream.key),
     ])?;
     let (ledger, terms) = require_retry_rule(call, group)?;
-    let outcome = nack.run(&ledger, &terms, &ids);
+    let overdraft = &mut call.runtime.gate.overdraft;
+    let outcome = nack.run(&ledger, &terms, overdraft, &ids);
+    overdraft.end_write(call.host);
     // The entries have been given up, whatever becomes of their notes.
     let _ = call
         .runtime

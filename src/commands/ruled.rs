@@ -11,7 +11,7 @@ use super::Call;
 use super::deliver::terms_of;
 use crate::base::error::Result;
 use crate::base::text::parse_integer;
-use crate::delivery::{ClientTrim, claim_or_renew};
+use crate::delivery::{Claim, ClientTrim};
 use crate::lease::TrimSyntax;
 
 pub fn run_natively(call: &Call, native: &CStr, args: &[&[u8]], is_write: bool) -> Result<Answer> {
@@ -35,24 +35,25 @@ pub fn run_natively(call: &Call, native: &CStr, args: &[&[u8]], is_write: bool) 
             }
             .run(call.caller, native, args)
         }
-        (Some(Native::Claim), [key, group, consumer, min_idle, ids @ ..]) => {
-            let (group, ids) = (
-                Stream::new(host, key).group(group),
-                ids.iter().map(|id| Id::parse(id)),
-            );
-            match (
-                ids.collect::<Option<Vec<_>>>(),
-                parse_integer(min_idle),
-                under_retry(group),
-            ) {
-                (Some(ids), Some(idle_ms), Some((ledger, _))) => claim_or_renew(
-                    &ledger,
-                    group,
-                    consumer,
-                    idle_ms.max(0) as u64,
-                    &ids,
-                    pass_on,
-                ),
+        (
+            Some(name @ (Native::Claim | Native::AutoClaim)),
+            [key, group, consumer, min_idle, ids @ ..],
+        ) => {
+            let group = Stream::new(host, key).group(group);
+            let Some((ledger, terms)) = under_retry(group) else {
+                return pass_on();
+            };
+            let claim = Claim {
+                group,
+                consumer,
+                terms: &terms,
+                caller: call.caller,
+                args,
+            };
+            let ids: Option<Vec<_>> = ids.iter().map(|id| Id::parse(id)).collect();
+            match (name, parse_integer(min_idle).zip(ids)) {
+                (Native::AutoClaim, _) => claim.by_cursor(),
+                (_, Some((idle_ms, ids))) => claim.by_id(&ledger, idle_ms.max(0) as u64, &ids),
                 _ => pass_on(),
             }
         }

@@ -75,11 +75,28 @@ impl Worker<'_> {
         ledger.last_attempts.borrow_mut().begin(id, attempt);
     }
 
+    /// Whether it has an entry under lease, but for `own`. `None` if `most` rows did not tell.
+    /// A last attempt whose connection has closed is over, though its lease is not.
+    fn holds_any(self, leases: &Leases, own: Option<Id>, most: usize) -> Result<Option<bool>> {
+        let (group, attempts) = (leases.group, &leases.ledger.last_attempts);
+        group.peek(Id::MIN..=Id::MAX, most, Some(self.consumer), |rows| {
+            let standings = leases.assessor.assess(group, rows)?;
+            let is_in_hand = |(row, standing): (&Row, Standing)| {
+                let attempt = attempts.borrow().get(row.id);
+                Some(row.id) != own
+                    && matches!(standing, Standing::Leased(_))
+                    && attempt.is_none_or(|attempt| self.has_had(group.stream.host, attempt))
+            };
+            let has_any = rows.iter().zip(standings).any(is_in_hand);
+            Ok((has_any || rows.len() < most).then_some(has_any))
+        })?
+    }
+
     /// Whether it may be working on any entry of these groups but `own`.
     pub fn has_company(self, groups: &[Leases], own: Id) -> bool {
-        groups.iter().any(|leases| {
-            leases.holds_any(self.consumer, Some(own), ROWS_READ.0) != Ok(Some(false))
-        })
+        groups
+            .iter()
+            .any(|leases| self.holds_any(leases, Some(own), ROWS_READ.0) != Ok(Some(false)))
     }
 
     /// `groups` are all those of its read that have a `RETRY` rule.
@@ -97,7 +114,7 @@ impl Worker<'_> {
         };
         let mut is_busy = false;
         for other in groups {
-            is_busy = is_busy || other.holds_any(self.consumer, None, ROWS_READ.1)? == Some(true);
+            is_busy = is_busy || self.holds_any(other, None, ROWS_READ.1)? == Some(true);
         }
         // One busy worker is enough to wait for it. The others go on with the rest of the queue.
         let (now, mut attempts) = (ledger.now(), ledger.last_attempts.borrow_mut());
@@ -133,16 +150,16 @@ impl Worker<'_> {
                 .get(id)
                 .filter(|_| deliveries < Row::FATAL);
             if let Some(attempt) = attempt
-                && !*seen
+                // A pool or a proxy keeps its connection through a crash, but the batch is read yet again.
+                && (attempt.setting == Setting::InRereadBatch
+                    || !*seen
                     .entry(attempt.connection)
-                    .or_insert_with(|| self.has_had(group.stream.host, attempt))
+                    .or_insert_with(|| self.has_had(group.stream.host, attempt)))
                 && group.stream.first_in(id..=id).is_some()
             {
-                match attempt.setting {
-                    Setting::InCompany => leases.give_attempt_back(id)?,
-                    Setting::Alone | Setting::Isolated => {
-                        leases.park_as_spent(id, self.consumer)?
-                    }
+                match attempt.setting.has_company() {
+                    true => leases.give_attempt_back(id)?,
+                    false => leases.park_as_spent(id, self.consumer)?,
                 }
             }
         }
@@ -151,19 +168,6 @@ impl Worker<'_> {
 }
 
 impl Leases<'_> {
-    /// Whether the consumer has an entry under lease, but for `own`. `None` if `most` rows did not tell.
-    fn holds_any(&self, consumer: &[u8], own: Option<Id>, most: usize) -> Result<Option<bool>> {
-        self.group
-            .peek(Id::MIN..=Id::MAX, most, Some(consumer), |rows| {
-                let standings = self.assessor.assess(self.group, rows)?;
-                let is_leased = |(row, standing): (&Row, Standing)| {
-                    Some(row.id) != own && matches!(standing, Standing::Leased(_))
-                };
-                let has_any = rows.iter().zip(standings).any(is_leased);
-                Ok((has_any || rows.len() < most).then_some(has_any))
-            })?
-    }
-
     fn next_suspect(&self) -> Result<Option<PendingEntry>> {
         let first = self.ledger.last_attempts.borrow().suspects.first().copied();
         let Some(id) = first
@@ -234,7 +238,7 @@ impl Leases<'_> {
                                 .is_some_and(|ms| ms < longest_silence_ms)
                         })));
             if has_died
-                && attempt.setting == Setting::InCompany
+                && attempt.setting.has_company()
                 && self.group.stream.first_in(row.id..=row.id).is_some()
             {
                 // While writes are paused this fails, and the next look tries again.

@@ -3,6 +3,7 @@
 
 mod backlog;
 mod cap;
+mod claims;
 mod due;
 mod fair_attempts;
 mod giving_up;
@@ -17,12 +18,13 @@ mod upkeep;
 mod worker;
 
 pub use backlog::Backlog;
+pub use claims::Claim;
 pub use read::{Form, Read};
 pub use readers::Readers;
 pub use serve::serve_or_block;
 pub use trimming::ClientTrim;
 pub use upkeep::Deliveries;
-pub use worker::{Nack, Outcome, claim_or_renew, extend};
+pub use worker::{Nack, Outcome, extend};
 
 /// Where the filter sends the reads that the module serves.
 pub const READ_COMMAND: &str = "stream.guard.xreadgroup";

@@ -5,7 +5,7 @@
 //! transaction as the trim.
 
 use crate::rules::Terms;
-use crate::stream::{Group, GroupInfo, Groups, Id, Stream, Walk};
+use crate::stream::{Group, GroupInfo, Groups, Id, Row, Stream, Walk, rows_before};
 use crate::work::fence::is_fenced;
 use std::collections::BTreeSet;
 use std::ffi::CStr;
@@ -62,8 +62,8 @@ impl ClientTrim<'_> {
             return pass_on(args);
         }
         let endangered = match self.prepare(&groups) {
-            // The queue cannot be reached while its slot is on the move. The next `XADD` trims all the more.
-            Err(error) if error.is(Code::TryAgain) && self.syntax.adds => {
+            // The queue cannot take them now. The next `XADD` trims all the more.
+            Err(_) if self.syntax.adds => {
                 let mut args = args.to_vec();
                 args[self.syntax.place - 1] = self.syntax.harmless_value();
                 return pass_on(&args);
@@ -220,11 +220,17 @@ impl ClientTrim<'_> {
                 ledger.serving.may_be_overrun.set(true);
             }
             if let Some(rule) = terms.queue_for_trimmed().filter(|_| info.pending > 0) {
-                let entries = pending_up_to(group, last)?;
-                if !entries.is_empty() {
-                    Stream::new(stream.host, &rule.queue).require_reachable()?;
-                    endangered.push((ruled, entries));
-                }
+                let letters = DeadLetters::new(group, &rule.queue);
+                let entries = copy_pending(letters, ledger, last).inspect_err(|cause| {
+                    // A slot that is on the move soon arrives.
+                    if !cause.is(Code::TryAgain) {
+                        ledger.note_bypass(format!(
+                            "a trim is held back, because pending entries could not be saved: {}",
+                            cause.message()
+                        ));
+                    }
+                })?;
+                endangered.push((ruled, entries));
             }
         }
         Ok(endangered)
@@ -242,9 +248,6 @@ impl ClientTrim<'_> {
     ) {
         let (group, rule) = (self.stream.group(&info.name), terms.queue_for_trimmed());
         let outcome = entries.chunks_mut(Agenda::PAGE).try_for_each(|page| {
-            rule.map_or(Ok(()), |rule| {
-                DeadLetters::new(group, &rule.queue).require_queue()
-            })?;
             give_up(
                 ledger,
                 group,
@@ -265,8 +268,14 @@ impl ClientTrim<'_> {
     }
 }
 
-/// Orphans have nothing left to save.
-fn pending_up_to(group: Group, last: Id) -> Result<Vec<PendingEntry>> {
+/// The entries up to `last` that the rule looks after, but for orphans. Fails if the queue cannot take them.
+fn copy_pending(letters: DeadLetters, ledger: &Rc<Ledger>, last: Id) -> Result<Vec<PendingEntry>> {
+    let (group, rule) = (letters.source, ledger.assessor());
+    let now_ms = group.stream.host.now_ms();
+    let is_owed = |row: &Row| {
+        rule.as_ref()
+            .is_some_and(|rule| rule.looks_after(row, now_ms))
+    };
     let ids = group
         .stream
         .first_in(Id::MIN..=last)
@@ -279,10 +288,15 @@ fn pending_up_to(group: Group, last: Id) -> Result<Vec<PendingEntry>> {
                 bytes: PAGE_BYTES,
                 bytes_added_to_each: 0,
             };
-            let (found, handled) =
-                read_payloads(group, rows, |_| true, |_, is_orphan| !is_orphan, &mut room);
+            let owed: Vec<_> = rows.iter().copied().filter(is_owed).collect();
+            let (found, read) =
+                read_payloads(group, &owed, |_| true, |_, is_orphan| !is_orphan, &mut room);
+            if entries.is_empty() && !found.is_empty() {
+                letters.require_queue()?;
+                letters.queue.require_room(found.len() as u64)?;
+            }
             entries.extend(found);
-            Ok(handled)
+            Ok(rows_before(rows, owed.get(read).map(|row| row.id)))
         })?;
     }
     Ok(entries)

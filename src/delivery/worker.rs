@@ -3,13 +3,13 @@
 use super::giving_up::{default_reason, give_up};
 use crate::base::error::{Result, refuse};
 use crate::base::value::Value;
-use crate::host::{Answer, require_commands};
+use crate::host::require_commands;
 use crate::lease::{Ledger, Ledgers, Note, Origin, PARKING_CONSUMER, ReplyPart};
 use crate::recovery::reason::FATAL_REASON;
 use crate::recovery::{DeadLetters, PendingEntry, read_named};
 use crate::rules::Terms;
-use crate::stream::{Group, Handed, Id, Row};
-use crate::work::require_memory;
+use crate::stream::{Group, Handed, Id};
+use crate::work::{Overdraft, require_memory};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -90,50 +90,6 @@ pub fn extend(ledgers: &Ledgers, group: Group, consumer: &[u8], ids: &[Id]) -> R
     Ok(answer)
 }
 
-/// Runs `claim`, an `XCLAIM` of `ids` with no option. For an entry that the claimer holds already it is a
-/// heartbeat, which uses no attempt, unless it waits for the whole lease as a retry would.
-pub fn claim_or_renew(
-    ledger: &Ledger,
-    group: Group,
-    consumer: &[u8],
-    min_idle_ms: u64,
-    ids: &[Id],
-    claim: impl FnOnce() -> Result<Answer>,
-) -> Result<Answer> {
-    let held = || find_held(group, consumer, ids, |count| count < Row::FATAL);
-    let is_within_lease = ledger.has_terms(|terms| {
-        terms
-            .retry
-            .is_some_and(|retry| min_idle_ms < retry.lease_ms)
-    });
-    // If the group has gone, the claim has the server's own error.
-    let before = held().map(|(held, _)| held).unwrap_or_default();
-    let is_taken_from_another = |id: &Id| {
-        before.binary_search_by_key(id, |held| held.id).is_err()
-            && group
-                .first_pending(*id..=*id)
-                .is_ok_and(|found| found.is_some())
-    };
-    if min_idle_ms > 0 || ids.iter().any(is_taken_from_another) {
-        ledger.note_claim(min_idle_ms);
-    }
-    let answer = claim()?;
-    if !before.is_empty() && is_within_lease {
-        let count_before = |entry: &Held| {
-            let place = before
-                .binary_search_by_key(&entry.id, |held| held.id)
-                .ok()?;
-            Some((entry.id, before[place].deliveries))
-                .filter(|(_, count)| *count != entry.deliveries)
-        };
-        // The claimer has its reply, whatever fails here.
-        let _ = held().and_then(|(after, _)| {
-            group.claim_with_counts(consumer, after.iter().filter_map(count_before))
-        });
-    }
-    Ok(answer)
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
     Failed,
@@ -152,8 +108,14 @@ pub struct Nack<'a> {
 }
 
 impl Nack<'_> {
-    /// `terms` have a `RETRY` rule.
-    pub fn run(&self, ledger: &Rc<Ledger>, terms: &Terms, ids: &[Id]) -> Result<Value> {
+    /// `terms` have a `RETRY` rule. `overdraft` must be told when this has returned.
+    pub fn run(
+        &self,
+        ledger: &Rc<Ledger>,
+        terms: &Terms,
+        overdraft: &mut Overdraft,
+        ids: &[Id],
+    ) -> Result<Value> {
         let (host, is_fatal) = (self.group.stream.host, self.outcome == Outcome::Fatal);
         if is_fatal && terms.dead_letters.is_none() {
             refuse!(
@@ -172,7 +134,12 @@ impl Nack<'_> {
             .map(|rule| DeadLetters::new(self.group, &rule.queue))
         {
             letters.require_queue()?;
-            letters.require_room(lost.len())?;
+            letters.queue.require_room(lost.len() as u64)?;
+            match require_memory(host) {
+                Ok(()) => overdraft.clear(),
+                Err(full) if !letters.may_overdraw(overdraft) => return Err(full),
+                Err(_) => {}
+            }
         }
         self.park(ledger, terms, &parked)?;
         // The worker has moved on to the next entries of its reply.

@@ -21,6 +21,7 @@ const READ: Probe = (
 
 const DELETE_CONSUMER: Probe = ("XGROUP DELCONSUMER @ g c", "stream.guard.xgroup");
 const CLAIM: Probe = ("XCLAIM @ g c 0 0", "stream.guard.xclaim");
+const AUTO_CLAIM: Probe = ("XAUTOCLAIM @ g c 0 0", "stream.guard.xautoclaim");
 const MIGRATE: Probe = ("MIGRATE host 1 @ 0 1", "stream.guard.migrate");
 const TRIMS: [Probe; 2] = [
     ("XADD @ * f v", "stream.guard.xadd"),
@@ -31,6 +32,7 @@ const TRIMS: [Probe; 2] = [
 pub fn for_rules(host: &dyn Host, terms: &Terms, is_capped: bool) -> Vec<Probe> {
     let mut probes = Vec::from_iter(terms.serve_reads().then_some(READ));
     probes.extend(terms.retry.iter().flat_map(|_| [DELETE_CONSUMER, CLAIM]));
+    probes.extend(terms.spare_attempts().then_some(AUTO_CLAIM));
     probes.extend(
         terms
             .queue_for_trimmed()
@@ -56,7 +58,7 @@ pub const FOR_GUARD: &[Probe] = &[
     ("XACKDEL @ g IDS 1 0", "stream.guard.xackdel"),
     ("XNACK @ g FAIL IDS 1 0", "stream.guard.xnack"),
     CLAIM,
-    ("XAUTOCLAIM @ g c 0 0", "stream.guard.xautoclaim"),
+    AUTO_CLAIM,
     ("COPY @ @", "stream.guard.copy"),
     ("DUMP @", "stream.guard.dump"),
     MIGRATE,
@@ -256,7 +258,7 @@ impl Unprotected {
         let probes = for_rules(host, terms, true);
         self.logins.users().iter().find_map(|user| {
             let is_past = |key: &Bytes| {
-                let mut vital = for_rules(host, terms, host.known_cap(key).is_some());
+                let mut vital = for_rules(host, terms, host.is_capped(key));
                 vital.retain(|probe| *probe == READ || TRIMS.contains(probe));
                 Gap::find(host, user, Grant::Plain, key, &vital).is_some()
             };

@@ -17,10 +17,18 @@ const MOST_REMEMBERED: usize = 200_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Setting {
     InCompany,
+    /// The others of a batch that it has read again, as after a crash.
+    InRereadBatch,
     /// Nothing so far.
     Alone,
     /// Nothing, and it is given nothing until the attempt is over.
     Isolated,
+}
+
+impl Setting {
+    pub fn has_company(self) -> bool {
+        matches!(self, Self::InCompany | Self::InRereadBatch)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +62,7 @@ impl LastAttempts {
         self.end(id);
         if self.by_entry.len() < MOST_REMEMBERED {
             self.by_entry.insert(id, attempt);
-            if attempt.setting != Setting::InCompany {
+            if !attempt.setting.has_company() {
                 self.lone.insert(attempt.consumer, id);
             }
         }

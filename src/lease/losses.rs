@@ -30,6 +30,23 @@ struct Look {
     entries_read: Option<u64>,
     /// At most this many of the entries added so far were no longer waiting.
     settled: u64,
+    is_exact: bool,
+}
+
+impl Look {
+    /// At most how many entries are read or known to be lost, now that the server's count is `read`.
+    fn settled_after_reads(self, read: u64, not_waiting: u64) -> Option<u64> {
+        let from_the_start = read.max(self.settled);
+        let Some(before) = self.entries_read else {
+            return Some(from_the_start);
+        };
+        let by_difference = self.settled + read.checked_sub(before).filter(|&more| more > 0)?;
+        // Newer servers add the lost entries to the count at the next read. They must not count twice.
+        Some(match self.is_exact && by_difference > not_waiting {
+            true => from_the_start,
+            false => by_difference,
+        })
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -137,10 +154,9 @@ impl Losses {
         };
         let settled = match record.last_look {
             Some(last) if last.position == info.position => Some(last.settled),
-            Some(last) => (info.entries_read.zip(last.entries_read))
-                .and_then(|(now, before)| now.checked_sub(before))
-                .filter(|&read| read > 0)
-                .map(|read| last.settled + read),
+            Some(last) => info.entries_read.and_then(|read| {
+                last.settled_after_reads(read, added.saturating_sub(*waiting.start()))
+            }),
             None => info.entries_read.filter(|_| is_born_here),
         };
         let lost = settled.map_or(0, |settled| added.saturating_sub(settled + waiting.end()));
@@ -156,6 +172,7 @@ impl Losses {
             position: info.position,
             entries_read: info.entries_read,
             settled: added.saturating_sub(*waiting.start()),
+            is_exact: waiting.start() == waiting.end(),
         });
         let mut all = self.by_name.borrow_mut();
         if all.len() >= MOST_GROUPS {
@@ -180,9 +197,11 @@ impl Losses {
     }
 
     pub(super) fn prune(&self, sizes: &Sizes) {
-        sizes.prune(&mut self.by_name.borrow_mut(), &self.pruned_up_to, |name| {
-            name.0
-        });
+        sizes.prune(
+            &mut self.by_name.borrow_mut(),
+            &self.pruned_up_to,
+            |name, _| Some(name.0),
+        );
     }
 
     pub(super) fn forget_databases(&self, is_affected: impl Fn(Db) -> bool) {

@@ -23,17 +23,18 @@ impl Ledgers {
     /// Whether the module has to serve this `XREADGROUP`.
     #[inline]
     pub fn wants_read(&self, words: &impl Words, read: &ReadSyntax) -> bool {
-        // `CLAIM` gets no due entries, so only a cap or a pause concerns it.
-        let wanted =
-            read.options
-                .claim_ms
-                .map_or(Terms::serve_reads as fn(&Terms) -> bool, |idle_ms| {
-                    self.visit_read(words, read.group, read.keys.clone(), |ledger| {
-                        ledger.note_claim(idle_ms);
-                        ledger.note_native_read();
-                    });
-                    Terms::hold_back
-                });
+        // `CLAIM` gets no due entries, so only a cap, a pause or a count of lost entries concerns it.
+        let (mut wanted, mut may_be_overrun) = (Terms::serve_reads as fn(&Terms) -> bool, false);
+        if let Some(idle_ms) = read.options.claim_ms {
+            self.visit_read(words, read.group, read.keys.clone(), |ledger| {
+                ledger.note_claim(idle_ms);
+                ledger.note_native_read();
+                may_be_overrun |= ledger.serving.may_be_overrun.get();
+            });
+            if !may_be_overrun {
+                wanted = |terms| terms.hold_back() || terms.spare_attempts();
+            }
+        }
         (read.keys.clone())
             .any(|key| self.may_have_terms(words.word(key), Some(words.word(read.group)), wanted))
     }
@@ -67,15 +68,16 @@ impl Ledgers {
         native: Native,
         words: &impl Words,
     ) -> Option<(&'static str, usize)> {
-        let (stand_in, key) = match native {
-            Native::Claim if is_plain_claim(words) => ("stream.guard.xclaim", 1),
+        let has_retry: fn(&Terms) -> bool = |terms| terms.retry.is_some();
+        let (stand_in, key, wanted) = match native {
+            Native::Claim if is_plain_claim(words) => ("stream.guard.xclaim", 1, has_retry),
+            Native::AutoClaim => ("stream.guard.xautoclaim", 1, Terms::spare_attempts as _),
             Native::Group if words.count() == 5 && words.is(1, "DELCONSUMER") => {
-                ("stream.guard.xgroup", 2)
+                ("stream.guard.xgroup", 2, has_retry)
             }
             _ => return None,
         };
-        let has_retry = |terms: &Terms| terms.retry.is_some();
-        (self.may_have_terms(words.word(key), Some(words.word(key + 1)), has_retry))
+        (self.may_have_terms(words.word(key), Some(words.word(key + 1)), wanted))
             .then_some((stand_in, key))
     }
 }

@@ -12,7 +12,7 @@ use crate::host::require_commands;
 use crate::rules::Policy;
 use crate::stored;
 use crate::stream::{Group, Id, Stream, slot};
-use crate::work::{Effect, Gate, has_room_in_background, require_memory};
+use crate::work::{Effect, Gate, Overdraft, has_room_in_background, require_memory};
 
 /// The rights that moving entries from `key` to `queue` takes.
 pub fn needs(key: &[u8], queue: &[u8]) -> Vec<Need> {
@@ -71,13 +71,18 @@ impl<'a> DeadLetters<'a> {
             gate.overdraft.clear();
             holds_readers
         } else {
-            self.may_unblock_a_trim() && gate.overdraft.begin_write(host)
+            self.may_overdraw(&mut gate.overdraft)
         };
         if is_awaited {
             Effect::Awaited
         } else {
             Effect::Add
         }
+    }
+
+    /// Whether a full server writes them all the same. If so, `overdraft` must be told when it has.
+    pub fn may_overdraw(self, overdraft: &mut Overdraft) -> bool {
+        self.may_unblock_a_trim() && overdraft.begin_write(self.queue.host)
     }
 
     fn may_unblock_a_trim(self) -> bool {

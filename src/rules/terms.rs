@@ -86,6 +86,11 @@ impl Terms {
         self.retry.is_some() && self.pause == Pause::None
     }
 
+    /// Whether a delivery of a pending entry must leave its count as it is.
+    pub fn spare_attempts(&self) -> bool {
+        self.retry.is_some() && self.pause != Pause::None
+    }
+
     /// The queue for a pending entry that a client's trim removes.
     pub fn queue_for_trimmed(&self) -> Option<&DeadLetterRule> {
         self.dead_letters.as_ref().filter(|_| self.retry.is_some())

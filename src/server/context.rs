@@ -9,9 +9,10 @@ use crate::base::error::Result;
 use crate::base::text::printable;
 use crate::catalog::Native;
 use crate::host::{
-    Bound, Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyVisitor, Level, Reply, ScanCursor,
-    ServerFault, Shape, Status, User, WorkMeter, WriteBan,
+    Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyVisitor, Level, Reply, ScanCursor,
+    ServerFault, Shape, Status, User, WatchedCap, WorkMeter, WriteBan,
 };
+use crate::lease::Caps;
 use crate::stream::Id;
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleServerInfoData};
 use std::any::Any;
@@ -221,12 +222,22 @@ impl Host for Context {
         self.module()?.sizes.shape_of(key)
     }
 
-    fn known_cap(&self, key: &[u8]) -> Option<Bound> {
-        self.module()?.ledgers.caps.cap_of(key)
+    fn is_capped(&self, key: &[u8]) -> bool {
+        (self.module()).is_some_and(|module| module.ledgers.caps.is_capped(key))
+    }
+
+    fn may_have_missed_caps(&self) -> bool {
+        (self.module())
+            .is_some_and(|module| !module.read_times.has_watched_for(Caps::REMEMBERED_MS))
+    }
+
+    fn watch_cap(&self, key: &[u8], is_suspected: bool) -> Option<WatchedCap> {
+        self.module()?.ledgers.caps.watch(key, is_suspected)
     }
 
     fn count_dead_letters(&self, key: &[u8], group: &[u8], queue: &[u8], entries: u64) {
         if let Some(module) = self.module() {
+            module.ledgers.caps.note_dead_letters(key);
             module
                 .directory
                 .count_dead_letters(self.db(), key, group, |counts| {

@@ -227,6 +227,9 @@ fn follow(module: &Module, native: Native, command: &mut Filtered) -> bool {
     let (ledgers, may_be_queued) = (&module.ledgers, module.sizes.may_have_open_transaction());
     let is_leased = native != Native::Add && ledgers.is_watching();
     ledgers.observe_for_caps(native, command, may_be_queued);
+    if native == Native::AutoClaim {
+        (module.read_times).note(command.word(1), command.word(2), command.word(3), None);
+    }
     match native {
         Native::Read => rule_filter::inspect_read(module, command),
         Native::Add => {}

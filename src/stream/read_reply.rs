@@ -14,6 +14,8 @@ pub struct Handed {
     /// In the reply's order. Of a long reply, only every so many.
     pub ids: Vec<Id>,
     pub last: Id,
+    /// Those that a read with `CLAIM` has found pending.
+    pub claimed: Vec<Id>,
 }
 
 impl Handed {
@@ -26,6 +28,7 @@ impl Handed {
             count: ids.len(),
             last: ids.clone().last().unwrap_or_default(),
             ids: ids.clone().step_by(Self::stride(ids.len())).collect(),
+            claimed: Vec::new(),
         }
     }
 
@@ -43,6 +46,10 @@ pub struct ReadEntry {
 }
 
 impl ReadEntry {
+    pub fn is_claimed(&self) -> bool {
+        self.figures.iter().any(|&figure| figure != 0)
+    }
+
     pub fn into_value(self) -> Value {
         let parts = [
             self.id.into(),
@@ -80,7 +87,7 @@ pub fn summarize_read(reply: Reader<'_>) -> Result<Vec<(&[u8], Handed)>, Malform
     let mut streams = Vec::new();
     visit_streams(reply, |key, count, reply| {
         let (stride, mut last) = (Handed::stride(count), Id::MIN);
-        let mut ids = Vec::with_capacity(count.div_ceil(stride));
+        let (mut ids, mut claimed) = (Vec::with_capacity(count.div_ceil(stride)), Vec::new());
         for index in 0..count {
             let parts = reply.array()?;
             last = reply.id()?;
@@ -90,9 +97,19 @@ pub fn summarize_read(reply: Reader<'_>) -> Result<Vec<(&[u8], Handed)>, Malform
             if !reply.skip_nil() {
                 (0..reply.array()?).try_for_each(|_| reply.bytes().map(drop))?;
             }
-            (2..parts).try_for_each(|_| reply.integer().map(drop))?;
+            if (2..parts).try_fold(false, |any, _| Ok((reply.integer()? != 0) || any))? {
+                claimed.push(last);
+            }
         }
-        streams.push((key, Handed { count, ids, last }));
+        streams.push((
+            key,
+            Handed {
+                count,
+                ids,
+                last,
+                claimed,
+            },
+        ));
         Ok(())
     })?;
     Ok(streams)

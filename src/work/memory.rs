@@ -51,7 +51,7 @@ const OVERDRAFT: (f64, f64) = (0.01, 1_048_576.0);
 /// figures are shares of `maxmemory`.
 #[derive(Default)]
 pub struct Overdraft {
-    /// The memory in use before the first of these writes. Once it is back there, they are paid for.
+    /// The memory in use before the first of these writes.
     level: f32,
     written: f32,
     /// The memory in use before the write that is under way.
@@ -62,8 +62,10 @@ impl Overdraft {
     /// [`Overdraft::end_write`] must follow the write.
     pub fn begin_write(&mut self, host: &dyn Host) -> bool {
         let used = host.memory_ratio();
-        if self.written == 0.0 || used <= self.level {
-            (self.level, self.written) = (used, 0.0);
+        // Memory that has been freed since pays for them.
+        self.written = self.written.min(used - self.level).max(0.0);
+        if self.written == 0.0 {
+            self.level = used;
         }
         let limit = host.info(c"memory").number("maxmemory").unwrap_or(0);
         let is_allowed = f64::from(self.written) < OVERDRAFT.0.max(OVERDRAFT.1 / limit as f64);

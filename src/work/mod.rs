@@ -17,7 +17,7 @@ mod watch;
 pub use budget::{Budget, Share, Wake};
 pub use gate::{Effect, Gate};
 pub use load::Load;
-pub use memory::{CopyRoom, has_room_in_background, require_memory};
+pub use memory::{CopyRoom, Overdraft, has_room_in_background, require_memory};
 pub use place::{Place, Swap};
 pub use queries::{Queries, Query};
 pub use replicas::Replicas;

@@ -172,6 +172,7 @@ impl Model {
             nack.run(
                 &server.ledgers.find(server.group()).unwrap(),
                 &server.terms,
+                &mut Default::default(),
                 &[id],
             )
             .unwrap();

@@ -2,12 +2,20 @@
 
 use super::{Part, Serving};
 use crate::base::error::Result;
+use crate::delivery::claims::undo_attempts;
 use crate::delivery::due::Picked;
 use crate::delivery::fair_attempts::Assignment;
 use crate::delivery::look::Leases;
 use crate::lease::{Origin, Setting};
-use crate::rules::Pause;
 use crate::stream::{Handed, Id, Row};
+
+/// How a last attempt has come to its worker.
+#[derive(Clone, Copy)]
+enum Via {
+    Usual,
+    AsSuspect,
+    BatchReread,
+}
 
 fn leases_of<'p>(part: &'p Part) -> Option<Leases<'p>> {
     Leases::new(&part.rules.as_ref()?.0, part.group)
@@ -60,63 +68,70 @@ impl Serving<'_> {
             let part = &self.parts[*number];
             let last_attempts = match (origin, part.last_attempt) {
                 // The reader has its reply, whatever fails here.
-                _ if !part.is_for_new() => self.settle_reread(part, handed).unwrap_or_default(),
-                (Origin::New, _) if part.new_go_alone => vec![(handed.last, false)],
-                (Origin::Pending, Some(attempt)) => vec![attempt],
+                _ if !part.is_for_new() || !handed.claimed.is_empty() => {
+                    self.settle_reread(part, handed).unwrap_or_default()
+                }
+                (Origin::New, _) if part.new_go_alone => vec![(handed.last, Via::Usual)],
+                (Origin::Pending, Some((id, true))) => vec![(id, Via::AsSuspect)],
+                (Origin::Pending, Some((id, false))) => vec![(id, Via::Usual)],
                 _ => continue,
             };
             let Some(((ledger, _), worker)) = part.rules.as_ref().zip(worker) else {
                 continue;
             };
-            for (id, is_suspect) in last_attempts {
-                let setting = if is_suspect {
-                    Setting::Isolated
-                } else if handed.count > 1
-                    || self.handed.len() > 1
-                    || worker.has_company(&self.all_leases(), id)
-                {
-                    Setting::InCompany
-                } else {
-                    Setting::Alone
+            for (id, via) in last_attempts {
+                let has_company = || {
+                    handed.count > 1
+                        || self.handed.len() > 1
+                        || worker.has_company(&self.all_leases(), id)
+                };
+                let setting = match via {
+                    Via::AsSuspect => Setting::Isolated,
+                    Via::BatchReread => Setting::InRereadBatch,
+                    Via::Usual if has_company() => Setting::InCompany,
+                    Via::Usual => Setting::Alone,
                 };
                 worker.begin_last_attempt(ledger, id, setting);
             }
         }
     }
 
-    /// The server counts a re-read as an attempt. In a pause that is undone. Otherwise this answers the
-    /// entries for which it is the last.
-    fn settle_reread(&self, part: &Part, handed: &Handed) -> Result<Vec<(Id, bool)>> {
-        let Some((_, terms)) = part
-            .rules
-            .as_ref()
-            .filter(|(_, terms)| terms.retry.is_some())
-        else {
+    /// The server counts an attempt for each pending entry that is read again, from an ID or with `CLAIM`.
+    /// In a pause that is undone. Otherwise this answers those that a re-read has given their last.
+    fn settle_reread(&self, part: &Part, handed: &Handed) -> Result<Vec<(Id, Via)>> {
+        let Some((_, terms)) = part.rules.as_ref() else {
             return Ok(Vec::new());
         };
-        if terms.pause == Pause::None && terms.dead_letters.is_none() {
-            return Ok(Vec::new());
-        }
         let (group, consumer) = (part.group, self.read.consumer);
-        let mut counts: Vec<_> = group.peek(
-            handed.ids[0]..=handed.last,
-            handed.count,
-            Some(consumer),
-            |rows| {
-                let usual = rows
-                    .iter()
-                    .filter(|row| (1..Row::FATAL).contains(&row.deliveries));
-                usual.map(|row| (row.id, row.deliveries - 1)).collect()
-            },
-        )?;
-        if terms.pause == Pause::None {
-            counts.retain(|&(_, before)| terms.is_last_attempt(before));
-            return Ok(counts.into_iter().map(|(id, _)| (id, false)).collect());
+        let counts = || {
+            group.peek(
+                handed.ids[0]..=handed.last,
+                handed.count,
+                Some(consumer),
+                |rows| Vec::from_iter(rows.iter().map(|row| (row.id, row.deliveries))),
+            )
+        };
+        if terms.spare_attempts() {
+            let ids = match part.is_for_new() {
+                true => handed.claimed.clone(),
+                false => counts()?.into_iter().map(|(id, _)| id).collect(),
+            };
+            return undo_attempts(group, consumer, ids).map(|()| Vec::new());
         }
-        // An orphan's count has not risen, and a claim would drop it.
-        counts.retain(|&(id, _)| group.stream.first_in(id..=id).is_some());
-        group
-            .claim_with_counts(consumer, counts.into_iter())
-            .map(|()| Vec::new())
+        let most = terms.retry.and(terms.max_deliveries());
+        let Some(most) = most.filter(|_| !part.is_for_new()) else {
+            return Ok(Vec::new());
+        };
+        let last = counts()?
+            .into_iter()
+            .filter(|(_, count)| (most..Row::FATAL).contains(count));
+        let via = |count| {
+            if count == most && handed.count > 1 {
+                Via::BatchReread
+            } else {
+                Via::Usual
+            }
+        };
+        Ok(last.map(|(id, count)| (id, via(count))).collect())
     }
 }

@@ -189,11 +189,16 @@ impl Serving<'_> {
 
     /// Puts entries into the reply, each with its delivery count.
     fn hand(&mut self, number: usize, origin: Origin, entries: Vec<(ReadEntry, u64)>) {
-        self.handed.push((
-            number,
-            origin,
-            Handed::of(entries.iter().map(|(entry, _)| entry.id)),
-        ));
+        let each = || entries.iter().map(|(entry, _)| entry);
+        let handed = Handed {
+            claimed: Vec::from_iter(
+                each()
+                    .filter(|entry| entry.is_claimed())
+                    .map(|entry| entry.id),
+            ),
+            ..Handed::of(each().map(|entry| entry.id))
+        };
+        self.handed.push((number, origin, handed));
         if self.read.options.max_size.is_some() {
             self.reply_bytes += entries
                 .iter()

@@ -4,9 +4,9 @@
 pub mod stream;
 
 use super::{
-    Answer, BlockedRead, Bound, Caller, Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyType,
+    Answer, BlockedRead, Caller, Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyType,
     KeyVisitor, Level, Passing, Reply, ScanCursor, ServerFault, Shape, Status, User, Waiter,
-    Wakeup, WorkMeter, WriteBan, missing_command,
+    Wakeup, WatchedCap, WorkMeter, WriteBan, missing_command,
 };
 use crate::base::clock::{Clock, ManualClock};
 use crate::base::error::{Code, Result};
@@ -211,7 +211,16 @@ impl Host for FakeHost {
     fn known_shape(&self, _: &[u8]) -> Option<Shape> {
         None
     }
-    fn known_cap(&self, _: &[u8]) -> Option<Bound> {
+
+    fn is_capped(&self, _: &[u8]) -> bool {
+        false
+    }
+
+    fn may_have_missed_caps(&self) -> bool {
+        false
+    }
+
+    fn watch_cap(&self, _: &[u8], _: bool) -> Option<WatchedCap> {
         None
     }
 

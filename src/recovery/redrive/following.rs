@@ -8,7 +8,7 @@ use crate::stream::{Group, Id, Stream};
 use std::collections::VecDeque;
 
 use crate::base::error::Result;
-use crate::host::{Bound, Direction};
+use crate::host::{Cap, Direction, WatchedCap};
 use crate::stored::Fields;
 
 /// The most messages that are followed at once. All are in the job's stored form.
@@ -40,8 +40,9 @@ pub struct Settled {
 
 #[derive(Default)]
 pub struct Following {
-    /// Kept here too, because a server that takes the job over has yet to see a trim.
-    cap: Option<Bound>,
+    /// `None` if the stream has no cap. It is stored, because a server that takes the job over has yet to see a trim.
+    cap: Option<Cap>,
+    watched: Option<WatchedCap>,
     sent: VecDeque<Sent>,
 }
 
@@ -52,14 +53,18 @@ impl Following {
                 .optional(name)
                 .map_or(Ok(Vec::new()), |_| fields.ids(name))
         };
-        let by_length = fields.optional_number("cap-length")?.map(Bound::Length);
+        let cap = Cap {
+            length: fields.optional_number("cap-length")?,
+            first_kept: ids("cap-from")?.pop(),
+        };
         let sent = |ids: &[Id]| Sent {
             record: ids[0],
             entry: ids[1],
             added_before: ids[2].ms,
         };
         Ok(Self {
-            cap: by_length.or(ids("cap-from")?.pop().map(Bound::From)),
+            cap: fields.optional("capped").map(|_| cap),
+            watched: None,
             sent: ids("sent")?
                 .chunks_exact(3)
                 .take(MOST_FOLLOWED)
@@ -70,11 +75,12 @@ impl Following {
 
     /// An older release may ignore these fields: it then leaves the records in the queue.
     pub fn store(&self, fields: &mut Fields) {
-        match self.cap {
-            None => return,
-            Some(Bound::Length(kept)) => fields.put_number("cap-length", kept),
-            Some(Bound::From(first)) => fields.put_ids("cap-from", [first]),
-        }
+        let Some(cap) = self.cap else {
+            return;
+        };
+        fields.put_flag("capped", true);
+        fields.put_number("cap-length", cap.length);
+        fields.put_ids("cap-from", cap.first_kept);
         let mut ids: Vec<_> = (self.sent.iter())
             .map(|sent| [sent.record, sent.entry, Id::new(sent.added_before, 0)])
             .collect();
@@ -82,8 +88,22 @@ impl Following {
         fields.put_ids("sent", ids.into_iter().flatten());
     }
 
+    /// A server that has just started or taken over has seen no trim yet. Then any entry that has gone is
+    /// a sign of a cap.
+    pub fn suspect_cap(&mut self, stream: Stream) -> Result<()> {
+        if stream.host.may_have_missed_caps()
+            && stream.info()?.entries_added != Some(stream.require()?.length)
+        {
+            self.cap.get_or_insert_default();
+        }
+        Ok(())
+    }
+
     pub fn learn_cap(&mut self, stream: Stream) {
-        self.cap = stream.host.known_cap(stream.key).or(self.cap);
+        let watched = stream.host.watch_cap(stream.key, self.is_capped());
+        let seen = self.watched.iter().chain(&watched).map(|cap| cap.get());
+        self.cap = seen.chain(self.cap).reduce(Cap::and);
+        self.watched = watched;
     }
 
     pub fn is_capped(&self) -> bool {
@@ -99,7 +119,9 @@ impl Following {
         let free = (MOST_FOLLOWED - self.sent.len()) as u64;
         Ok(match self.cap {
             None => u64::MAX,
-            Some(Bound::Length(kept)) if appends => {
+            Some(Cap {
+                length: Some(kept), ..
+            }) if appends => {
                 let (half, position) = ((kept / 2).max(1), position_of(group)?);
                 // A backlog too long to count is under a cap so large that a few more hardly matter.
                 let unread = position.next().map_or(0, |next| {
@@ -142,13 +164,10 @@ impl Following {
             let is_pending = group.first_pending(ids())?.is_some();
             let is_finished = sent.entry <= position && !is_pending;
             // Some consumers delete an entry when they acknowledge it.
-            let is_within_cap = match self.cap {
-                Some(Bound::Length(kept)) => {
-                    added.is_some_and(|added| added.saturating_sub(sent.added_before) <= kept)
-                }
-                Some(Bound::From(first)) => sent.entry >= first,
-                None => true,
-            };
+            let Cap { length, first_kept } = self.cap.unwrap_or_default();
+            let added_since = added.map(|added| added.saturating_sub(sent.added_before));
+            let is_within_cap = first_kept <= Some(sent.entry)
+                && length.is_none_or(|kept| added_since.is_some_and(|added| added <= kept));
             Ok(match group.stream.first_in(ids()) {
                 Some(_) if is_finished || (is_pending && saves_pending) => Fate::Safe,
                 Some(_) => Fate::InDanger,

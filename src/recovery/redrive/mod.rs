@@ -268,6 +268,8 @@ impl Task for Redrive {
         }
         if turn.origin.dry_run {
             self.quota.lift_rate();
+        } else if !self.order.keep {
+            self.following.suspect_cap(stream)?;
         }
         let (ids, total) = self.order.selection.span(queue)?;
         self.remaining = Some(ids);
@@ -289,7 +291,7 @@ impl Task for Redrive {
         let has_moved = self.settle(turn)? || turn.counts.examined > examined;
         let for_readers = Flow::Wait("readers", if has_moved { POLL } else { SLOW_POLL });
         Ok(match flow {
-            Flow::Done if self.following.is_waiting() => for_readers,
+            Flow::Done if self.following.is_waiting() && !self.order.keep => for_readers,
             Flow::More if self.following.is_capped() && !has_moved => for_readers,
             flow => flow,
         })

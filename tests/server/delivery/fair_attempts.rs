@@ -99,6 +99,31 @@ fn nor_from_a_crash_loop_that_reads_its_entries_again() {
 }
 
 #[test]
+fn nor_if_that_loop_keeps_its_connection() {
+    let (server, mut client) = or_refused!(ruled(&format!("{RETRY} DLQ dlq MAXDELIVERIES 3"), 9));
+    let mut pool = server.client();
+    eventually("nothing is pending", || {
+        let again = delivered(&pool.run("XREADGROUP GROUP g w STREAMS s 0"));
+        let held = if again.is_empty() {
+            take_all(&mut pool, "w")
+        } else {
+            again
+        };
+        if !held.contains(&POISON) {
+            acknowledge(&mut pool, &held);
+        } else if holder(&mut client, POISON).1 > 3 {
+            let_leases_end(&mut client);
+            await_letters(&mut client, 1);
+        }
+        client.pending("s", "g") == 0
+    });
+    assert_eq!(
+        await_letters(&mut client, 1),
+        [letter(1, 4, "max-deliveries")]
+    );
+}
+
+#[test]
 fn a_message_that_kills_a_worker_by_itself_gets_no_extra_attempt() {
     let (server, mut client) = or_refused!(ruled(&format!("{RETRY} DLQ dlq MAXDELIVERIES 3"), 1));
     assert_eq!(
@@ -167,6 +192,21 @@ fn suspects_that_fail_on_a_live_worker_do_not_cost_a_lease_each() {
 }
 
 #[test]
+fn nor_on_a_worker_that_connects_for_each_read() {
+    let (server, mut client) = or_refused!(with_suspects(20));
+    let_leases_end(&mut client);
+    await_parked(&mut client, 20);
+    add(&mut client, [21]);
+    for n in 1..=21 {
+        let mut worker = server.client();
+        assert_eq!(read_new(&mut worker, "w"), [n]);
+        die(&mut client, worker);
+    }
+    let_leases_end(&mut client);
+    await_letters(&mut client, 21);
+}
+
+#[test]
 fn ten_thousand_messages_that_fail_on_a_live_worker_all_reach_the_queue() {
     let (_server, mut client) = or_refused!(ruled(
         "RETRY 200 DLQ dlq MAXDELIVERIES 2 RATE 20000",
@@ -205,7 +245,6 @@ fn an_owners_plain_claim_renews_the_lease_and_uses_no_attempt() {
 
     client.run("XCLAIM s g a 0 1 2");
     assert_eq!([1, 2].map(|n| holder(&mut client, n).1), [1, 2]);
-    client.run("STREAM.POLICY PAUSE s g");
     expire(&mut client, &[1]);
     call!(client, "XCLAIM", "s", "g", "a", HOUR_MS, 1);
     assert_eq!(
@@ -228,4 +267,30 @@ fn a_reread_in_a_pause_uses_no_attempt() {
     }
     let_ticks_pass(&mut client);
     assert_eq!([1, 2, 3].map(|n| holder(&mut client, n).1), [1, 1, 1]);
+}
+
+#[test]
+fn nor_does_a_claim() {
+    let (_server, mut client) = or_refused!(ruled(&format!("{RETRY} DLQ dlq MAXDELIVERIES 2"), 3));
+    read(&mut client, "a", 3);
+    client.run("STREAM.POLICY PAUSE s g");
+    let mut claims = vec![
+        "XCLAIM s g b 0 1 2 3 1",
+        "XAUTOCLAIM s g c 0 0",
+        "XAUTOCLAIM s g d 0 0 JUSTID",
+    ];
+    claims.extend(
+        client
+            .is_at_least(8, 4)
+            .then_some("XREADGROUP GROUP g e CLAIM 0 STREAMS s >"),
+    );
+    for route in Route::ALL {
+        for (claim, owner) in claims.iter().zip(["b", "c", "d", "e"]) {
+            route.run(&mut client, *claim);
+            assert_eq!(
+                [1, 2, 3].map(|n| holder(&mut client, n)),
+                [(); 3].map(|()| (owner.into(), 1))
+            );
+        }
+    }
 }

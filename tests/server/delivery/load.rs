@@ -41,6 +41,30 @@ fn a_full_server_writes_the_dead_letter_that_its_trim_waits_for() {
 }
 
 #[test]
+fn also_one_that_a_worker_asks_for() {
+    let (_server, mut client) =
+        or_refused!(wedged("RETRY 3600000 DLQ dlq MAXDELIVERIES 9 TRIM", 1, 10));
+    client.run("STREAM.NACK s g a FATAL IDS 1 1");
+    eventually("producers can add again", || {
+        client.ask("XADD s * n 1").error().is_none()
+    });
+}
+
+#[test]
+fn and_any_number_while_the_trim_frees_what_they_add() {
+    let (_server, mut client) = or_refused!(wedged(
+        "RETRY 3600000 DLQ dlq MAXDELIVERIES 1 TRIM",
+        41,
+        100_000
+    ));
+    expire(&mut client, &Vec::from_iter(1..=41));
+    await_letters(&mut client, 41);
+    eventually("producers can add again", || {
+        client.ask("XADD s * n 1").error().is_none()
+    });
+}
+
+#[test]
 fn but_no_more_than_its_bound_while_that_frees_nothing() {
     let (_server, mut client) = or_refused!(wedged(
         "RETRY 3600000 DLQ dlq MAXDELIVERIES 1 TRIM",

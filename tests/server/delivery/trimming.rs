@@ -195,8 +195,12 @@ fn entries_are_saved_in_a_pause_after_a_restart_and_after_a_rewind() {
 fn what_cannot_be_saved_is_reported_and_never_fails_the_producer() {
     let (server, mut admin) = or_refused!(ruled(SAVING, 2));
     read(&mut admin, "a", 2);
-    admin.pipeline(["SET dlq text", "XADD s MAXLEN 2 3 n 3", "DEL dlq"]);
+    admin.pipeline(["SET dlq text", "XADD s MAXLEN 2 3 n 3"]);
+    assert!(admin.fail("XTRIM s MAXLEN 2").starts_with("WRONGTYPE"));
     assert_mentions(&admin.run(GET)["held-up"].text(), &["could not be saved"]);
+    admin.pipeline(["DEL dlq", "XTRIM s MAXLEN 2"]);
+    assert_eq!(await_letters(&mut admin, 0), [letter(1, 1, "trimmed")]);
+    admin.run("DEL dlq");
 
     let mut producer = login(&server, "app", "~s +xadd");
     producer.run("XADD s MAXLEN 2 4 n 4");
@@ -243,6 +247,39 @@ fn without_a_rule_the_loss_is_a_lower_bound_and_a_finding() {
     });
     client.pipeline(["XGROUP DESTROY s g", "XGROUP CREATE s g 0"]);
     assert_eq!(lost_unread(&mut client), 0);
+}
+
+#[test]
+fn a_reader_that_is_overrun_again_and_again_is_counted_each_time() {
+    for (rules, options) in [("TRIM MAXLEN 999", ""), (RETRY, "CLAIM 3600000")] {
+        let (_server, mut client) = or_refused!(ruled(RETRY, 0));
+        set(&mut client, "s", rules);
+        let options = if client.is_at_least(8, 4) {
+            options
+        } else {
+            ""
+        };
+        client.pipeline(["XADD s * n 1", "XREADGROUP GROUP g a STREAMS s >"]);
+        let mut lost = 0;
+        for surplus in [40, 30, 20, 10] {
+            client.pipeline((0..10 + surplus).map(|_| "XADD s MAXLEN 10 * n 1"));
+            lost += surplus;
+            // Without a rule, only what a look finds can be counted.
+            assert!(rules == RETRY || lost_unread(&mut client) == lost, "{lost}");
+            client.run(format!("XREADGROUP GROUP g a {options} STREAMS s >"));
+        }
+        assert_eq!(lost_unread(&mut client), 100);
+    }
+}
+
+#[test]
+fn skipped_backlog_is_not_saved() {
+    let (_server, mut client) = or_refused!(ruled("MAXPENDING 9", 2));
+    read(&mut client, "a", 2);
+    set_idle(&mut client, &[1], 2 * HOUR_MS);
+    set(&mut client, "s", &format!("{SAVING} BACKLOG SKIP"));
+    client.run("XTRIM s MAXLEN 0");
+    assert_eq!(await_letters(&mut client, 0), [letter(2, 1, "trimmed")]);
 }
 
 #[test]

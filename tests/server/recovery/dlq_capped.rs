@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use testkit::{Client, Reply, Server, call, eventually};
 
+use crate::support::checks::let_ticks_pass;
 use crate::support::jobs::JobControl;
 use crate::support::letters::contents;
 
@@ -57,6 +58,63 @@ fn no_form_removes_a_record_whose_message_the_cap_can_take() {
                 .is_some()
         });
         assert_eq!(contents(&mut client, "dlq").len(), RECORDS, "{form}");
+    }
+}
+
+#[test]
+fn nor_where_the_cap_has_not_shown_itself_lately() {
+    let restart = |server: &mut Server| {
+        server.client().pipeline(["XTRIM s MAXLEN 299", "SAVE"]);
+        server.restart();
+    };
+    let restart_and_trim_once = |server: &mut Server| {
+        server.client().run("SAVE");
+        server.restart();
+        server.client().await_discovery();
+        server.client().run("XTRIM s MAXLEN 400");
+    };
+    let create_again = |server: &mut Server| {
+        let mut client = server.client();
+        client.run("DEL s");
+        (0..5).for_each(|_| let_ticks_pass(&mut client));
+        client.run("XGROUP CREATE s g 0 MKSTREAM");
+    };
+    for forget in [restart, restart_and_trim_once, create_again] {
+        let (mut server, _) = with_dead_letters();
+        forget(&mut server);
+        let mut client = server.client();
+        let job = client.run("STREAM.DLQ REDRIVE dlq s g ALL")["id"].clone();
+        eventually("it waits", || {
+            call!(client, "STREAM.JOB", "INFO", job)["waiting-for"] == "readers"
+        });
+        assert_eq!(client.run("XLEN dlq"), RECORDS as i64);
+        eventually("the job is done", || {
+            consume(&mut client, ">", &["XACK s g"]);
+            call!(client, "STREAM.JOB", "INFO", job)["state"] == "done"
+        });
+        assert_eq!(client.run("XLEN dlq"), 0);
+    }
+}
+
+#[test]
+fn a_message_that_a_tighter_trim_took_does_not_pass_for_acknowledged() {
+    for trim in ["XTRIM s MAXLEN 0", "XTRIM s MINID 9999999999999"] {
+        let (_server, mut client) = with_dead_letters();
+        let job = client.run("STREAM.DLQ REDRIVE dlq s g ALL COUNT 50")["id"].clone();
+        eventually("they are sent", || {
+            call!(client, "STREAM.JOB", "INFO", job)["affected"] == 50
+        });
+        client.pipeline([
+            "MULTI",
+            trim,
+            PRODUCE,
+            "XREADGROUP GROUP g a STREAMS s >",
+            "EXEC",
+        ]);
+        eventually("the job is done", || {
+            call!(client, "STREAM.JOB", "INFO", job)["state"] == "done"
+        });
+        assert_eq!(client.run("XLEN dlq"), RECORDS as i64, "{trim}");
     }
 }
 

@@ -156,7 +156,7 @@ fn keep_leaves_a_record_to_fall_back_on_when_a_trim_orphans_the_entry() {
     let (_server, mut client) = with_dead_letters(1);
     assert_eq!(redrive(&mut client, "ALL TO carol KEEP"), [1, 0]);
     client.run("XTRIM s MAXLEN 0");
-    assert_eq!(redrive(&mut client, "ALL"), [1, 0]);
+    assert_eq!(redrive(&mut client, "ALL KEEP"), [1, 0]);
     assert_eq!(appended(&mut client), [1]);
 }
 

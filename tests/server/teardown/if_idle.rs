@@ -49,6 +49,8 @@ fn nor_is_one_that_polls_and_gets_nothing() {
         );
     }
     assert_eq!(ask(&mut client, "GROUP g CONSUMER bob", 60_000), None);
+    client.run("XAUTOCLAIM s g bob 999999999999 0");
+    assert!(ask(&mut client, "GROUP g CONSUMER bob", 60_000).is_some());
 }
 
 #[test]
