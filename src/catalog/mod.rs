@@ -16,7 +16,7 @@ pub use dead_lettered::{DeadLettered, LATELY_MS};
 pub use directory::{Directory, PolicyId};
 pub use key_scan::KeyScan;
 pub use paging::{Cursor, Listed, Page};
-pub use read_times::ReadTimes;
+pub use read_times::{Asked, ReadTimes};
 pub use sizes::{Change, NameHash, Native, Scope, Sizes, Weight, Words};
 pub use summary::{Fingerprint, Summary, Totals};
 

@@ -19,12 +19,33 @@ use crate::host::{Host, ListedClient, ServerFault};
 
 /// Past this many groups and consumers, the older half is forgotten.
 const MOST_READERS: usize = 50_000;
+/// What a read with no `COUNT` is taken to ask for.
+const WITHOUT_COUNT: u64 = 1 << 32;
 
 /// In milliseconds since the module was loaded.
 #[derive(Clone, Copy, Default)]
 struct Read {
     at_ms: u64,
     blocks_until_ms: u64,
+    /// The sum of the `COUNT`s so far.
+    asked: u64,
+}
+
+/// How many entries a group's readers have asked for, up to some moment.
+#[derive(Clone, Copy)]
+pub struct Asked {
+    entries: u64,
+    counted_since_ms: u64,
+}
+
+impl Asked {
+    pub fn since(self, earlier: Self) -> Option<u64> {
+        let is_comparable =
+            self.counted_since_ms == earlier.counted_since_ms && self.entries < u64::MAX;
+        self.entries
+            .checked_sub(earlier.entries)
+            .filter(|_| is_comparable)
+    }
 }
 
 pub struct ReadTimes {
@@ -97,11 +118,9 @@ impl ReadTimes {
     }
 
     pub(super) fn prune(&self, sizes: &Sizes) {
-        sizes.prune(
-            &mut self.reads.borrow_mut(),
-            &self.pruned_up_to,
-            |reader, _| Some(reader.0),
-        );
+        sizes.prune(&mut self.reads.borrow_mut(), &self.pruned_up_to, |reader| {
+            reader.0
+        });
     }
 
     pub fn note_takeover(&self, host: &dyn Host) {
@@ -125,7 +144,14 @@ impl ReadTimes {
     }
 
     /// A `block_ms` of 0 is for ever.
-    pub fn note(&self, key: &[u8], group: &[u8], consumer: &[u8], block_ms: Option<u64>) {
+    pub fn note(
+        &self,
+        key: &[u8],
+        group: &[u8],
+        consumer: &[u8],
+        count: Option<u64>,
+        block_ms: Option<u64>,
+    ) {
         let (now_ms, mut reads) = (self.now_ms(), self.reads.borrow_mut());
         let until_ms = match block_ms {
             Some(0) => u64::MAX,
@@ -136,6 +162,7 @@ impl ReadTimes {
             *read = Read {
                 at_ms: now_ms,
                 blocks_until_ms: read.blocks_until_ms.max(until_ms),
+                asked: read.asked.saturating_add(count.unwrap_or(WITHOUT_COUNT)),
             };
         }
         if reads.len() > MOST_READERS {
@@ -144,6 +171,19 @@ impl ReadTimes {
             reads.retain(|_, read| read.at_ms > median_ms);
             (self.complete_since_ms).update(|since| since.map(|ms| ms.max(median_ms + 1)));
         }
+    }
+
+    /// `None` while no filter runs.
+    pub fn asked(&self, group: Group) -> Option<Asked> {
+        let (reads, reader) = (
+            self.reads.borrow(),
+            reader_of(group.stream.key, group.name, None),
+        );
+        Some(Asked {
+            entries: reads.get(&reader).map_or(0, |read| read.asked),
+            counted_since_ms: self.complete_since_ms.get().max(self.taken_over_ms.get())?,
+        })
+        .filter(|_| self.complete_since_ms.get().is_some())
     }
 
     /// Refuses unless the group, or its `consumer`, has surely not been reading for `idle_ms`.

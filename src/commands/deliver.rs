@@ -135,6 +135,7 @@ fn receive(call: &mut Call) -> Result<Answer> {
         group.stream.key,
         group.name,
         consumer,
+        options.count,
         options.block_ms,
     );
     let read = Read::receive(

@@ -229,9 +229,10 @@ impl Leases<'_> {
             let Some(attempt) = ledger.last_attempts.borrow().get(row.id) else {
                 continue;
             };
-            // A consumer that was deleted has left its entries parked.
+            // A consumer that was deleted has left its entries parked. One that re-reads has been crashing.
             let has_died = row.deliveries < Row::FATAL
                 && (row.consumer == PARKING_CONSUMER
+                    || attempt.setting == Setting::InRereadBatch
                     || (NameHash::of(row.consumer) == attempt.consumer
                         && !*outlived.entry(attempt.connection).or_insert_with(|| {
                             silence_ms(host, attempt.connection)

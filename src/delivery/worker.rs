@@ -127,7 +127,6 @@ impl Nack<'_> {
         let (lost, parked): (Vec<Held>, Vec<_>) =
             held.iter().partition(|entry| is_fatal || entry.is_orphan);
         let lost: Vec<_> = lost.iter().map(|entry| entry.id).collect();
-        let mut lost = read_named(self.group, &lost, self.reason.map_or(0, <[u8]>::len))?;
         let rule = terms.dead_letters.as_ref();
         if let Some(letters) = rule
             .filter(|_| !lost.is_empty())
@@ -141,6 +140,8 @@ impl Nack<'_> {
                 Err(_) => {}
             }
         }
+        // Read only now, so that the overdraft does not take this copy for memory that was in use before.
+        let mut lost = read_named(self.group, &lost, self.reason.map_or(0, <[u8]>::len))?;
         self.park(ledger, terms, &parked)?;
         // The worker has moved on to the next entries of its reply.
         held.iter().for_each(|entry| ledger.acknowledge(entry.id));

@@ -2,15 +2,15 @@
 
 pub mod access;
 mod caller;
-mod cap;
 #[cfg(test)]
 pub mod fake;
 pub mod pattern_access;
+mod receipts;
 mod work_limit;
 mod write_ban;
 
 pub use caller::{Answer, BlockedRead, Caller, Passing, User, Waiter, Wakeup};
-pub use cap::{Bound, Cap, WatchedCap};
+pub use receipts::Receipts;
 pub use work_limit::{FIELD_WORK, WorkLimit, WorkMeter};
 pub use write_ban::{BanInForce, WriteBan};
 
@@ -78,6 +78,15 @@ pub struct Shape {
     pub entry_bytes: u64,
     /// What the server remembers of `XADD … IDMP`.
     pub idempotent_ids: u64,
+}
+
+/// What a client's trim keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bound {
+    /// `MAXLEN`.
+    Length(u64),
+    /// `MINID`.
+    From(Id),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -209,12 +218,12 @@ pub trait Host {
     fn hollow_out_quietly(&self, key: &[u8], expires_at_ms: Option<u64>) -> Result<()>;
     /// What the module knows of a stream without looking at it.
     fn known_shape(&self, key: &[u8]) -> Option<Shape>;
-    /// Whether clients keep trimming a stream of this name.
-    fn is_capped(&self, key: &[u8]) -> bool;
-    /// Whether this server has been watching for too short a time to know of every cap.
-    fn may_have_missed_caps(&self) -> bool;
-    /// Follows the clients' trims of a stream. `None` if there has been none lately, unless it `is_suspected`.
-    fn watch_cap(&self, key: &[u8], is_suspected: bool) -> Option<WatchedCap>;
+    /// The bound to which clients keep trimming a stream of this name.
+    fn known_cap(&self, key: &[u8]) -> Option<Bound>;
+    /// Whether any client has lately trimmed a stream of this name. `None` if this server may have missed it.
+    fn has_seen_trim(&self, key: &[u8]) -> Option<bool>;
+    /// Has the filter fill in `receipts`.
+    fn collect(&self, receipts: &Rc<Receipts>);
     /// The selected database's templates, as the folder `rules` keeps them.
     fn templates(&self) -> Option<Rc<dyn Any>>;
     /// Adds to the group's `dead_lettered` metric.

@@ -90,7 +90,7 @@ impl KeyFacts {
         } else {
             Vec::new()
         };
-        let probes = for_rules(host, terms, host.is_capped(key));
+        let probes = for_rules(host, terms, host.known_cap(key).is_some());
         (unprotected.gaps_in_rules(host, key, &probes).into_iter())
             .for_each(|gap| Gap::merge(&mut gaps, gap));
         gaps

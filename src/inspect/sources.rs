@@ -8,10 +8,10 @@ use super::unprotected::Unprotected;
 use super::weighing::Weighings;
 use crate::base::error::Result;
 use crate::base::settings::{self, GuardMode};
-use crate::catalog::{Catalog, Directory, Event, ReadTimes};
+use crate::catalog::{Catalog, Directory, Event, ReadTimes, Sizes};
 use crate::host::{Db, Host};
-use crate::lease::{Ledgers, Loss};
-use crate::rules::{Policy, Progress};
+use crate::lease::{Ledgers, Loss, Surveyed};
+use crate::rules::{Policy, Progress, Terms};
 use crate::stream::{Group, GroupInfo, Id, Stream};
 use crate::work::fence::is_fenced;
 use std::rc::Rc;
@@ -22,6 +22,7 @@ pub type ProgressOf = dyn Fn(&dyn Host, &Policy) -> Option<Progress>;
 pub struct Sources {
     pub(super) progress_of: Box<ProgressOf>,
     read_times: Rc<ReadTimes>,
+    sizes: Rc<Sizes>,
     pub ledgers: Rc<Ledgers>,
     pub censuses: Censuses,
     /// Shared with the guard.
@@ -37,6 +38,7 @@ impl Sources {
         Self {
             progress_of,
             read_times: catalog.read_times.clone(),
+            sizes: catalog.sizes.clone(),
             ledgers,
             censuses: Censuses::default(),
             unprotected: Rc::default(),
@@ -75,10 +77,20 @@ impl Sources {
             || (settings::guard_mode() == GuardMode::Off
                 && group.stream.first_in(Id::MIN..=info.position).is_none());
         if may_lose && !is_fenced(info) {
-            let is_born_here = !self.read_times.has_taken_over();
-            ledgers
-                .losses
-                .observe(group, info, waiting.least..=waiting.most, is_born_here)?;
+            let may_hold_reads_back = host.status().paused
+                || self.sizes.may_have_open_transaction()
+                || ledgers
+                    .find(group)
+                    .is_some_and(|ledger| ledger.has_terms(Terms::serve_reads));
+            let surveyed = Surveyed {
+                waiting: waiting.least..=waiting.most,
+                is_born_here: !self.read_times.has_taken_over(),
+                asked: self
+                    .read_times
+                    .asked(group)
+                    .filter(|_| !may_hold_reads_back),
+            };
+            ledgers.losses.observe(group, info, surveyed)?;
         }
         Ok(Some(ledgers.losses.of(group)))
     }

@@ -258,7 +258,7 @@ impl Unprotected {
         let probes = for_rules(host, terms, true);
         self.logins.users().iter().find_map(|user| {
             let is_past = |key: &Bytes| {
-                let mut vital = for_rules(host, terms, host.is_capped(key));
+                let mut vital = for_rules(host, terms, host.known_cap(key).is_some());
                 vital.retain(|probe| *probe == READ || TRIMS.contains(probe));
                 Gap::find(host, user, Grant::Plain, key, &vital).is_some()
             };

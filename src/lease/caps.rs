@@ -5,11 +5,10 @@
 
 use super::{Moment, TrimSyntax};
 use crate::catalog::{NameHash, Sizes};
-use crate::host::{Bound, Cap, WatchedCap};
+use crate::host::Bound;
 use crate::stream::Id;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::rc::{Rc, Weak};
 
 /// Past this many names, others make room. They are learned again from the next commands.
 const MOST_NAMES: usize = 100_000;
@@ -52,20 +51,12 @@ struct Record {
     latest: Option<(Bound, Moment)>,
     /// One `XTRIM` may be an operator's. A second one, or any `XADD` with a bound, makes a cap.
     is_habit: bool,
-    /// A redrive may follow, even if the stream is deleted and created again first.
-    has_dead_letters: bool,
-    watched: Weak<Cell<Cap>>,
     measured: Option<Measurement>,
     /// Entries that were counted when they were queued, which a measurement since would have missed.
     queued: u64,
 }
 
 impl Record {
-    fn recent_bound(&self, now: Moment) -> Option<Bound> {
-        let (bound, seen) = self.latest?;
-        (now.ms_since(seen) < Caps::REMEMBERED_MS).then_some(bound)
-    }
-
     fn count_entry(&mut self) {
         if let Some(Measurement {
             owed: Some(owed), ..
@@ -117,9 +108,6 @@ impl Caps {
         let note = |record: &mut Record| {
             record.is_habit = trim.adds || record.latest.is_some();
             record.latest = Some((trim.bound, self.now.get()));
-            if let Some(watched) = record.watched.upgrade() {
-                watched.update(|cap| cap.and(trim.bound.into()));
-            }
         };
         if self.with_record(key, note).is_none() && is_worth_a_record() {
             self.with_new_record(key, note);
@@ -186,13 +174,9 @@ impl Caps {
     }
 
     pub(super) fn on_cron(&self, now: Moment, sizes: &Sizes) {
-        sizes.prune(
-            &mut self.by_name.borrow_mut(),
-            &self.pruned_up_to,
-            |name, record| {
-                (!record.has_dead_letters || record.recent_bound(now).is_none()).then_some(*name)
-            },
-        );
+        sizes.prune(&mut self.by_name.borrow_mut(), &self.pruned_up_to, |name| {
+            *name
+        });
         self.now.set(now);
         self.has_queued_change
             .update(|has| has && sizes.may_have_queued_commands());
@@ -203,32 +187,18 @@ impl Caps {
         self.with_record(key, |record| record.latest.is_some()) == Some(true)
     }
 
-    pub fn note_dead_letters(&self, key: &[u8]) {
-        self.with_record(key, |record| record.has_dead_letters = true);
+    pub fn has_recent_trim(&self, key: &[u8]) -> bool {
+        self.recent_bound(key, |_| true).is_some()
     }
 
-    /// Whether clients keep trimming the stream.
-    pub fn is_capped(&self, key: &[u8]) -> bool {
-        let now = self.now.get();
-        self.with_record(key, |record| {
-            record.is_habit && record.recent_bound(now).is_some()
-        }) == Some(true)
+    /// The bound that clients keep applying to the stream.
+    pub fn cap_of(&self, key: &[u8]) -> Option<Bound> {
+        self.recent_bound(key, |record| record.is_habit)
     }
 
-    /// A single `XTRIM` may come again, so it is worth watching. But its bound may have been meant only once.
-    pub fn watch(&self, key: &[u8], is_suspected: bool) -> Option<WatchedCap> {
-        if is_suspected {
-            self.with_new_record(key, |_| {});
-        }
-        self.with_record(key, |record| {
-            let recent = record.recent_bound(self.now.get());
-            (is_suspected || recent.is_some()).then(|| {
-                let habitual = recent.filter(|_| record.is_habit).map(Cap::from);
-                let watched = (record.watched.upgrade())
-                    .unwrap_or_else(|| Rc::new(habitual.unwrap_or_default().into()));
-                record.watched = Rc::downgrade(&watched);
-                watched
-            })
-        })?
+    fn recent_bound(&self, key: &[u8], counts: fn(&Record) -> bool) -> Option<Bound> {
+        let (bound, seen) =
+            self.with_record(key, |record| record.latest.filter(|_| counts(record)))??;
+        (self.now.get().ms_since(seen) < Self::REMEMBERED_MS).then_some(bound)
     }
 }

@@ -1,5 +1,6 @@
 //! Every ledger of this server, by name and in the order of their turns.
 
+use super::receipts::ReceiptCollector;
 use super::replies::Replies;
 use super::timetable::Pieces;
 use super::traffic::QueuedHint;
@@ -83,6 +84,7 @@ pub struct Ledgers {
     pub attention: Rc<Attention>,
     pub caps: Rc<Caps>,
     pub losses: Losses,
+    pub receipts: ReceiptCollector,
     pub(super) queued_hints: RefCell<Vec<QueuedHint>>,
 }
 
@@ -114,6 +116,7 @@ impl Ledgers {
             }),
             caps,
             losses: Losses::default(),
+            receipts: ReceiptCollector::default(),
             by_name: RefCell::default(),
             patrols: Turns::default(),
             last_number: Cell::default(),
@@ -373,6 +376,7 @@ impl Ledgers {
         let now = self.now();
         self.caps.on_cron(now, sizes);
         self.losses.prune(sizes);
+        self.receipts.drop_unheld();
         if now < self.next_tidying.get() {
             return;
         }

@@ -5,7 +5,7 @@
 
 use crate::base::counters::LOST_UNREAD;
 use crate::base::error::Result;
-use crate::catalog::{NameHash, Sizes};
+use crate::catalog::{Asked, NameHash, Sizes};
 use crate::host::Db;
 use crate::stream::{Group, GroupInfo, Id};
 use std::cell::{Cell, RefCell};
@@ -31,11 +31,13 @@ struct Look {
     /// At most this many of the entries added so far were no longer waiting.
     settled: u64,
     is_exact: bool,
+    /// `None` if the group may get further than later reads ask for.
+    asked: Option<Asked>,
 }
 
 impl Look {
-    /// At most how many entries are read or known to be lost, now that the server's count is `read`.
-    fn settled_after_reads(self, read: u64, not_waiting: u64) -> Option<u64> {
+    /// At most how many entries are read or known to be lost, by the server's count of those `read`.
+    fn settled_by_count(self, read: u64, not_waiting: u64) -> Option<u64> {
         let from_the_start = read.max(self.settled);
         let Some(before) = self.entries_read else {
             return Some(from_the_start);
@@ -47,6 +49,21 @@ impl Look {
             false => by_difference,
         })
     }
+
+    /// The same, by what readers have asked for. On those servers only this shows a loss that a read has passed.
+    fn settled_by_requests(self, asked: Asked) -> Option<u64> {
+        Some(self.settled.saturating_add(asked.since(self.asked?)?))
+    }
+}
+
+/// What a survey knows of a group.
+pub struct Surveyed {
+    pub waiting: RangeInclusive<u64>,
+    /// The server's count of entries read can be too low after a failover. So it stands in for an earlier
+    /// look only if the data has always been on this server.
+    pub is_born_here: bool,
+    /// `None` while a read that has been counted may still get entries.
+    pub asked: Option<Asked>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -98,7 +115,7 @@ impl Losses {
 
     /// A trim is about to reach the group's position.
     pub fn begin_overrun(&self, group: Group, info: &GroupInfo) -> Result<()> {
-        self.look(group, info, None, false, true)
+        self.look(group, info, None, true)
     }
 
     /// The group is about to read.
@@ -109,27 +126,17 @@ impl Losses {
                 &group.find_among(u64::MAX)?.ok_or_else(|| group.missing())?,
                 None,
                 false,
-                false,
             ),
             false => Ok(()),
         }
     }
 
-    /// For a survey, which knows bounds on the `waiting` entries. The server's count of entries read can be
-    /// too low after a failover, so it stands in for an earlier look only if it `is_born_here`.
-    pub fn observe(
-        &self,
-        group: Group,
-        info: &GroupInfo,
-        waiting: RangeInclusive<u64>,
-        is_born_here: bool,
-    ) -> Result<()> {
+    pub fn observe(&self, group: Group, info: &GroupInfo, surveyed: Surveyed) -> Result<()> {
         let is_overrun = self.is_overrun(group, info.position);
         self.look(
             group,
             info,
-            Some(waiting).filter(|_| !is_overrun),
-            is_born_here,
+            Some(surveyed).filter(|_| !is_overrun),
             is_overrun,
         )
     }
@@ -138,28 +145,41 @@ impl Losses {
         &self,
         group: Group,
         info: &GroupInfo,
-        waiting: Option<RangeInclusive<u64>>,
-        is_born_here: bool,
+        surveyed: Option<Surveyed>,
         is_overrun: bool,
     ) -> Result<()> {
         let (stream, mut record) = (group.stream, self.record(group));
         let Some(added) = stream.info()?.entries_added else {
             return Ok(());
         };
-        let waiting = match waiting {
-            Some(bounds) => bounds,
-            None => stream
-                .count_after(info.position)
-                .map(|count| count..=count)?,
+        let counted = || -> Result<_> {
+            let count = stream.count_after(info.position)?;
+            Ok(Surveyed {
+                waiting: count..=count,
+                is_born_here: false,
+                asked: None,
+            })
         };
+        let Surveyed {
+            waiting,
+            is_born_here,
+            asked,
+        } = surveyed.map_or_else(counted, Ok)?;
+        let not_waiting = added.saturating_sub(*waiting.start());
         let settled = match record.last_look {
             Some(last) if last.position == info.position => Some(last.settled),
-            Some(last) => info.entries_read.and_then(|read| {
-                last.settled_after_reads(read, added.saturating_sub(*waiting.start()))
-            }),
+            Some(last) => {
+                let by_count = info
+                    .entries_read
+                    .and_then(|read| last.settled_by_count(read, not_waiting));
+                let by_requests = asked.and_then(|asked| last.settled_by_requests(asked));
+                by_count.into_iter().chain(by_requests).min()
+            }
             None => info.entries_read.filter(|_| is_born_here),
         };
-        let lost = settled.map_or(0, |settled| added.saturating_sub(settled + waiting.end()));
+        let lost = settled.map_or(0, |settled| {
+            added.saturating_sub(settled).saturating_sub(*waiting.end())
+        });
         if lost > 0 {
             LOST_UNREAD.add(lost);
             record.loss = Loss {
@@ -171,7 +191,9 @@ impl Losses {
         record.last_look = Some(Look {
             position: info.position,
             entries_read: info.entries_read,
-            settled: added.saturating_sub(*waiting.start()),
+            settled: not_waiting,
+            // With nothing waiting, a reader may be blocked.
+            asked: asked.filter(|_| *waiting.start() > 0),
             is_exact: waiting.start() == waiting.end(),
         });
         let mut all = self.by_name.borrow_mut();
@@ -180,6 +202,18 @@ impl Losses {
         }
         all.insert(name_of(group), record);
         Ok(())
+    }
+
+    /// A group of the stream may be moved by other means than a read.
+    pub(super) fn note_move(&self, key: &[u8]) {
+        let (key, last) = (NameHash::of(key), NameHash(u64::MAX));
+        let mut all = self.by_name.borrow_mut();
+        for (_, record) in all.range_mut((key, NameHash(0), 0)..=(key, last, Db::MAX)) {
+            record
+                .last_look
+                .iter_mut()
+                .for_each(|look| look.asked = None);
+        }
     }
 
     /// For a stream, or one of its groups, that is being deleted in some database.
@@ -197,11 +231,9 @@ impl Losses {
     }
 
     pub(super) fn prune(&self, sizes: &Sizes) {
-        sizes.prune(
-            &mut self.by_name.borrow_mut(),
-            &self.pruned_up_to,
-            |name, _| Some(name.0),
-        );
+        sizes.prune(&mut self.by_name.borrow_mut(), &self.pruned_up_to, |name| {
+            name.0
+        });
     }
 
     pub(super) fn forget_databases(&self, is_affected: impl Fn(Db) -> bool) {

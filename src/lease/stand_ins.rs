@@ -71,7 +71,9 @@ impl Ledgers {
         let has_retry: fn(&Terms) -> bool = |terms| terms.retry.is_some();
         let (stand_in, key, wanted) = match native {
             Native::Claim if is_plain_claim(words) => ("stream.guard.xclaim", 1, has_retry),
-            Native::AutoClaim => ("stream.guard.xautoclaim", 1, Terms::spare_attempts as _),
+            Native::AutoClaim if words.count() > 5 => {
+                ("stream.guard.xautoclaim", 1, Terms::spare_attempts as _)
+            }
             Native::Group if words.count() == 5 && words.is(1, "DELCONSUMER") => {
                 ("stream.guard.xgroup", 2, has_retry)
             }

@@ -1,6 +1,7 @@
 //! What the ledgers learn from native commands. The filter has no database and cannot know whether
 //! a command succeeds, so most of this only says where to look.
 
+use super::receipts::acknowledged_ids;
 use super::{Ledger, Ledgers, Moment, PARKING_CONSUMER};
 use crate::base::text::parse_number;
 use crate::catalog::{Native, Words};
@@ -62,10 +63,7 @@ impl Ledgers {
         match native {
             Native::Acknowledge => {
                 self.visit(words.word(1), group, |ledger| {
-                    // `XACKDEL` has options and a count before its IDs.
-                    let count = (3..words.count().min(6)).find(|&place| words.is(place, "IDS"));
-                    let places = count.map_or(3, |place| place + 2)..words.count();
-                    ledger.acknowledge_all(places.filter_map(|place| Id::parse(words.word(place))));
+                    ledger.acknowledge_all(acknowledged_ids(words));
                     note_room(ledger, hint);
                 });
                 if words.word(0).len() > "XACK".len() {
@@ -140,6 +138,7 @@ impl Ledgers {
     pub fn observe_for_caps(&self, native: Native, words: &impl Words, may_be_queued: bool) {
         let place = match native {
             Native::Claim | Native::Release if has_option(words, "FORCE") => 1,
+            Native::Claim if has_option(words, "LASTID") => 1,
             Native::Move | Native::Restore => 1,
             Native::Rename | Native::Copy => 2,
             Native::Group if words.is(1, "CREATE") || words.is(1, "SETID") => 2,
@@ -152,6 +151,7 @@ impl Ledgers {
             }
             _ => return,
         };
+        self.losses.note_move(words.word(place));
         self.caps
             .forget_measurement(words.word(place), may_be_queued);
     }

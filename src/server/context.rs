@@ -9,8 +9,8 @@ use crate::base::error::Result;
 use crate::base::text::printable;
 use crate::catalog::Native;
 use crate::host::{
-    Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyVisitor, Level, Reply, ScanCursor,
-    ServerFault, Shape, Status, User, WatchedCap, WorkMeter, WriteBan,
+    Bound, Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyVisitor, Level, Receipts, Reply,
+    ScanCursor, ServerFault, Shape, Status, User, WorkMeter, WriteBan,
 };
 use crate::lease::Caps;
 use crate::stream::Id;
@@ -222,22 +222,24 @@ impl Host for Context {
         self.module()?.sizes.shape_of(key)
     }
 
-    fn is_capped(&self, key: &[u8]) -> bool {
-        (self.module()).is_some_and(|module| module.ledgers.caps.is_capped(key))
+    fn known_cap(&self, key: &[u8]) -> Option<Bound> {
+        self.module()?.ledgers.caps.cap_of(key)
     }
 
-    fn may_have_missed_caps(&self) -> bool {
-        (self.module())
-            .is_some_and(|module| !module.read_times.has_watched_for(Caps::REMEMBERED_MS))
+    fn has_seen_trim(&self, key: &[u8]) -> Option<bool> {
+        let module = self.module()?;
+        let has_seen = module.ledgers.caps.has_recent_trim(key);
+        (has_seen || module.read_times.has_watched_for(Caps::REMEMBERED_MS)).then_some(has_seen)
     }
 
-    fn watch_cap(&self, key: &[u8], is_suspected: bool) -> Option<WatchedCap> {
-        self.module()?.ledgers.caps.watch(key, is_suspected)
+    fn collect(&self, receipts: &Rc<Receipts>) {
+        if let Some(module) = self.module() {
+            module.ledgers.receipts.add(receipts);
+        }
     }
 
     fn count_dead_letters(&self, key: &[u8], group: &[u8], queue: &[u8], entries: u64) {
         if let Some(module) = self.module() {
-            module.ledgers.caps.note_dead_letters(key);
             module
                 .directory
                 .count_dead_letters(self.db(), key, group, |counts| {

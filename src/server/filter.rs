@@ -48,6 +48,7 @@ pub unsafe fn follow_leases(context: &Context, module: &Module) {
         && (module.ledgers.is_watching()
             || module.attention.is_wanted()
             || module.read_times.is_wanted()
+            || module.ledgers.receipts.is_wanted()
             || module.guard.users.any_may_be_limited()
             || module.directory.policy_count() > 0 && context.status().cluster);
     if is_wanted && !module.lease_filter.is_active() {
@@ -227,8 +228,17 @@ fn follow(module: &Module, native: Native, command: &mut Filtered) -> bool {
     let (ledgers, may_be_queued) = (&module.ledgers, module.sizes.may_have_open_transaction());
     let is_leased = native != Native::Add && ledgers.is_watching();
     ledgers.observe_for_caps(native, command, may_be_queued);
+    if ledgers.receipts.is_wanted() {
+        ledgers.receipts.observe(native, command);
+    }
     if native == Native::AutoClaim {
-        (module.read_times).note(command.word(1), command.word(2), command.word(3), None);
+        (module.read_times).note(
+            command.word(1),
+            command.word(2),
+            command.word(3),
+            Some(0),
+            None,
+        );
     }
     match native {
         Native::Read => rule_filter::inspect_read(module, command),

@@ -49,6 +49,7 @@ pub fn inspect_read(module: &Module, command: &mut Filtered) {
                 command.word(key),
                 command.word(*group),
                 command.word(group + 1),
+                options.count,
                 options.block_ms,
             );
         }

@@ -183,25 +183,23 @@ impl Sizes {
     }
 
     /// Removes some entries of `map` whose stream has gone, from `cursor` on. Called by each cron, that keeps up
-    /// with a few thousand streams a second. An entry with no `stream_of` stays.
+    /// with a few thousand streams a second.
     pub fn prune<K: Ord + Copy + Default, V>(
         &self,
         map: &mut BTreeMap<K, V>,
         cursor: &Cell<K>,
-        stream_of: impl Fn(&K, &V) -> Option<NameHash>,
+        stream_of: fn(&K) -> NameHash,
     ) {
         const AT_ONCE: usize = 256;
         if self.has_every_name.get() {
-            let some: Vec<_> = map
+            let some: Vec<K> = map
                 .range(cursor.take()..)
-                .map(|(key, value)| (*key, stream_of(key, value)))
+                .map(|(key, _)| *key)
                 .take(AT_ONCE)
                 .collect();
-            cursor.set(some.get(AT_ONCE - 1).map(|last| last.0).unwrap_or_default());
-            for (key, stream) in some {
-                if stream.is_some_and(|stream| !self.has_record(stream)) {
-                    map.remove(&key);
-                }
+            cursor.set(some.get(AT_ONCE - 1).copied().unwrap_or_default());
+            for key in some.iter().filter(|key| !self.has_record(stream_of(key))) {
+                map.remove(key);
             }
         }
     }

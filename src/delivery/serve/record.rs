@@ -12,7 +12,10 @@ impl Serving<'_> {
             }
         }
         self.handed.retain(|(_, origin, handed)| {
-            handed.count > 0 && !(self.read.options.no_ack && *origin == Origin::New)
+            handed.count > 0
+                && !(self.read.options.no_ack
+                    && *origin == Origin::New
+                    && handed.claimed.is_empty())
         });
         self.handed.sort_by_key(|(number, ..)| *number);
         let mut has_leases = false;

@@ -4,9 +4,9 @@
 pub mod stream;
 
 use super::{
-    Answer, BlockedRead, Caller, Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyType,
+    Answer, BlockedRead, Bound, Caller, Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyType,
     KeyVisitor, Level, Passing, Reply, ScanCursor, ServerFault, Shape, Status, User, Waiter,
-    Wakeup, WatchedCap, WorkMeter, WriteBan, missing_command,
+    Wakeup, WorkMeter, WriteBan, missing_command,
 };
 use crate::base::clock::{Clock, ManualClock};
 use crate::base::error::{Code, Result};
@@ -211,19 +211,15 @@ impl Host for FakeHost {
     fn known_shape(&self, _: &[u8]) -> Option<Shape> {
         None
     }
-
-    fn is_capped(&self, _: &[u8]) -> bool {
-        false
-    }
-
-    fn may_have_missed_caps(&self) -> bool {
-        false
-    }
-
-    fn watch_cap(&self, _: &[u8], _: bool) -> Option<WatchedCap> {
+    fn known_cap(&self, _: &[u8]) -> Option<Bound> {
         None
     }
 
+    fn has_seen_trim(&self, _: &[u8]) -> Option<bool> {
+        Some(false)
+    }
+
+    fn collect(&self, _: &Rc<super::Receipts>) {}
     fn count_dead_letters(&self, _: &[u8], _: &[u8], _: &[u8], _: u64) {}
     fn iterate(
         &self,

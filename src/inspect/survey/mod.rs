@@ -211,7 +211,7 @@ impl Survey {
             can_retry: group.stream.host.checks_acls(),
             unprotected: facts.unprotected_users(group.stream, &self.terms),
             lost_unread: self.lost_unread,
-            is_capped: group.stream.host.is_capped(group.stream.key),
+            is_capped: group.stream.host.known_cap(group.stream.key).is_some(),
             held_up: facts.sources.held_up(group.stream.host, &self.policy),
             findings: Vec::new(),
         };

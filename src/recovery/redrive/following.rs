@@ -6,9 +6,10 @@
 use crate::rules::Terms;
 use crate::stream::{Group, Id, Stream};
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 use crate::base::error::Result;
-use crate::host::{Cap, Direction, WatchedCap};
+use crate::host::{Bound, Direction, Receipts};
 use crate::stored::Fields;
 
 /// The most messages that are followed at once. All are in the job's stored form.
@@ -18,8 +19,6 @@ const CHECKED_AT_ONCE: usize = 100;
 struct Sent {
     record: Id,
     entry: Id,
-    /// The stream's count of entries added before this one, or 0 if that is unknown.
-    added_before: u64,
 }
 
 enum Fate {
@@ -40,74 +39,75 @@ pub struct Settled {
 
 #[derive(Default)]
 pub struct Following {
-    /// `None` if the stream has no cap. It is stored, because a server that takes the job over has yet to see a trim.
-    cap: Option<Cap>,
-    watched: Option<WatchedCap>,
+    /// These two are stored, because a server that takes the job over has yet to see a trim.
+    is_capped: bool,
+    cap_length: Option<u64>,
     sent: VecDeque<Sent>,
+    receipts: Option<Rc<Receipts>>,
 }
 
 impl Following {
     pub fn restore(fields: &Fields) -> Result<Self> {
-        let ids = |name| {
-            fields
-                .optional(name)
-                .map_or(Ok(Vec::new()), |_| fields.ids(name))
-        };
-        let cap = Cap {
-            length: fields.optional_number("cap-length")?,
-            first_kept: ids("cap-from")?.pop(),
-        };
+        let ids = fields
+            .optional("sent")
+            .map(|_| fields.ids("sent"))
+            .transpose()?;
         let sent = |ids: &[Id]| Sent {
             record: ids[0],
             entry: ids[1],
-            added_before: ids[2].ms,
         };
         Ok(Self {
-            cap: fields.optional("capped").map(|_| cap),
-            watched: None,
-            sent: ids("sent")?
-                .chunks_exact(3)
+            is_capped: ids.is_some(),
+            cap_length: fields.optional_number("cap-length")?,
+            sent: (ids.unwrap_or_default().chunks_exact(2))
                 .take(MOST_FOLLOWED)
                 .map(sent)
                 .collect(),
+            receipts: None,
         })
     }
 
     /// An older release may ignore these fields: it then leaves the records in the queue.
     pub fn store(&self, fields: &mut Fields) {
-        let Some(cap) = self.cap else {
-            return;
-        };
-        fields.put_flag("capped", true);
-        fields.put_number("cap-length", cap.length);
-        fields.put_ids("cap-from", cap.first_kept);
-        let mut ids: Vec<_> = (self.sent.iter())
-            .map(|sent| [sent.record, sent.entry, Id::new(sent.added_before, 0)])
-            .collect();
-        ids.sort_unstable();
-        fields.put_ids("sent", ids.into_iter().flatten());
+        if self.is_capped {
+            let mut ids = Vec::from_iter(self.sent.iter().map(|sent| [sent.record, sent.entry]));
+            ids.sort_unstable();
+            fields.put_ids("sent", ids.into_iter().flatten());
+            fields.put_number("cap-length", self.cap_length);
+        }
     }
 
-    /// A server that has just started or taken over has seen no trim yet. Then any entry that has gone is
-    /// a sign of a cap.
-    pub fn suspect_cap(&mut self, stream: Stream) -> Result<()> {
-        if stream.host.may_have_missed_caps()
-            && stream.info()?.entries_added != Some(stream.require()?.length)
-        {
-            self.cap.get_or_insert_default();
-        }
+    /// For a cap that this server cannot have seen. It is about to send up to `records` messages.
+    pub fn suspect_cap(&mut self, stream: Stream, records: u64) -> Result<()> {
+        let (info, length) = (stream.info()?, stream.require()?.length);
+        // The stream was created anew, and its producers have yet to show what they send.
+        let is_unused = info.last_id == Id::MIN;
+        // A cap that has never removed anything is at least as large as the stream.
+        let has_had_room = info.entries_added == Some(length) && records <= length;
+        self.is_capped =
+            is_unused || (stream.host.has_seen_trim(stream.key).is_none() && !has_had_room);
         Ok(())
     }
 
-    pub fn learn_cap(&mut self, stream: Stream) {
-        let watched = stream.host.watch_cap(stream.key, self.is_capped());
-        let seen = self.watched.iter().chain(&watched).map(|cap| cap.get());
-        self.cap = seen.chain(self.cap).reduce(Cap::and);
-        self.watched = watched;
+    pub fn learn_cap(&mut self, group: Group) {
+        let Stream { host, key } = group.stream;
+        self.is_capped |= host.has_seen_trim(key) == Some(true);
+        if let Some(Bound::Length(kept)) = host.known_cap(key) {
+            self.cap_length = Some(kept);
+        }
+        if self.is_capped && self.receipts.is_none() {
+            let receipts = self
+                .receipts
+                .insert(Rc::new(Receipts::new(key, group.name)));
+            let left = (self.sent.iter())
+                .filter_map(|sent| group.stream.first_in(sent.entry..=sent.entry));
+            left.for_each(|entry| receipts.expect(entry));
+            host.collect(receipts);
+        }
     }
 
     pub fn is_capped(&self) -> bool {
-        self.cap.is_some()
+        self.is_capped
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -117,11 +117,9 @@ impl Following {
     /// How many more messages may be sent now. Those that are appended leave half of the cap to the producers.
     pub fn room(&self, group: Group, appends: bool) -> Result<u64> {
         let free = (MOST_FOLLOWED - self.sent.len()) as u64;
-        Ok(match self.cap {
-            None => u64::MAX,
-            Some(Cap {
-                length: Some(kept), ..
-            }) if appends => {
+        Ok(match self.cap_length {
+            _ if !self.is_capped => u64::MAX,
+            Some(kept) if appends => {
                 let (half, position) = ((kept / 2).max(1), position_of(group)?);
                 // A backlog too long to count is under a cap so large that a few more hardly matter.
                 let unread = position.next().map_or(0, |next| {
@@ -136,18 +134,15 @@ impl Following {
                 });
                 free.min(half.saturating_sub(unread))
             }
-            Some(_) => free,
+            _ => free,
         })
     }
 
-    /// `sent` has each record with the entry that it has become. `added_before` is for the appended ones.
-    pub fn follow(&mut self, sent: &[(Id, Id)], added_before: impl Fn(Id) -> u64) {
+    /// `sent` has each record with the entry that it has become.
+    pub fn follow(&mut self, sent: &[(Id, Id)]) {
         for &(record, entry) in sent.iter().rev() {
-            self.sent.push_front(Sent {
-                record,
-                entry,
-                added_before: added_before(entry),
-            });
+            self.receipts.iter().for_each(|all| all.expect(entry));
+            self.sent.push_front(Sent { record, entry });
         }
     }
 
@@ -157,21 +152,20 @@ impl Following {
         if self.sent.is_empty() {
             return Ok(settled);
         }
-        let (position, added) = (position_of(group)?, group.stream.info()?.entries_added);
+        let position = position_of(group)?;
         let saves_pending = Terms::of(group)?.queue_for_trimmed().is_some();
         let fate = |sent: &Sent| -> Result<Fate> {
             let ids = || sent.entry..=sent.entry;
             let is_pending = group.first_pending(ids())?.is_some();
             let is_finished = sent.entry <= position && !is_pending;
-            // Some consumers delete an entry when they acknowledge it.
-            let Cap { length, first_kept } = self.cap.unwrap_or_default();
-            let added_since = added.map(|added| added.saturating_sub(sent.added_before));
-            let is_within_cap = first_kept <= Some(sent.entry)
-                && length.is_none_or(|kept| added_since.is_some_and(|added| added <= kept));
+            let has_receipt = (self.receipts.as_ref()).is_some_and(|all| all.take(sent.entry));
             Ok(match group.stream.first_in(ids()) {
                 Some(_) if is_finished || (is_pending && saves_pending) => Fate::Safe,
-                Some(_) => Fate::InDanger,
-                None if is_finished && is_within_cap => Fate::Safe,
+                Some(_) => {
+                    self.receipts.iter().for_each(|all| all.expect(sent.entry));
+                    Fate::InDanger
+                }
+                None if is_finished && has_receipt => Fate::Safe,
                 None => Fate::Trimmed,
             })
         };

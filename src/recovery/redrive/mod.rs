@@ -102,11 +102,6 @@ impl Redrive {
             return Ok(Flow::More);
         }
         let allowance = self.quota.allowance(turn).min(room);
-        let before = self
-            .following
-            .is_capped()
-            .then(|| group.stream.info())
-            .transpose()?;
         let page = self
             .order
             .read_page(queue, ids, self.pacer.page_size(deadline, LARGEST_PAGE));
@@ -147,14 +142,8 @@ impl Redrive {
         let moved_past = only.map_or(Ok(()), |only| only.others.move_past());
         if !dry_run {
             counters::REDRIVEN.add(sent.len() as u64);
-            if let Some(before) = before {
-                let added = |entry| {
-                    before
-                        .entries_added
-                        .filter(|_| entry > before.last_id)
-                        .unwrap_or(0)
-                };
-                self.following.follow(&sent, added);
+            if self.following.is_capped() {
+                self.following.follow(&sent);
             } else if !self.order.keep {
                 let records: Vec<_> = sent.iter().map(|&(record, _)| record).collect();
                 self.order
@@ -268,10 +257,11 @@ impl Task for Redrive {
         }
         if turn.origin.dry_run {
             self.quota.lift_rate();
-        } else if !self.order.keep {
-            self.following.suspect_cap(stream)?;
         }
         let (ids, total) = self.order.selection.span(queue)?;
+        if !turn.origin.dry_run && !self.order.keep {
+            self.following.suspect_cap(stream, total)?;
+        }
         self.remaining = Some(ids);
         turn.counts.warning = warning_if_missing(queue).or_else(|| match &self.order.delivery {
             Delivery::To(consumer) => group.warning_if_unknown(consumer),
@@ -283,8 +273,7 @@ impl Task for Redrive {
 
     fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
         if !turn.origin.dry_run {
-            self.following
-                .learn_cap(Stream::new(turn.host, &self.order.target.key));
+            self.following.learn_cap(self.order.target.on(turn.host));
         }
         let examined = turn.counts.examined;
         let flow = self.send_page(turn)?;

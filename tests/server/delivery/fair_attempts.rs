@@ -124,6 +124,16 @@ fn nor_if_that_loop_keeps_its_connection() {
 }
 
 #[test]
+fn nor_if_it_then_stays_down_for_longer_than_the_lease() {
+    let (_server, mut client) = or_refused!(ruled(&format!("{RETRY} DLQ dlq MAXDELIVERIES 2"), 9));
+    read(&mut client, "w", 9);
+    client.run("XREADGROUP GROUP g w STREAMS s 0");
+    let_leases_end(&mut client);
+    await_parked(&mut client, 9);
+    assert_eq!(client.run("XLEN dlq"), 0);
+}
+
+#[test]
 fn a_message_that_kills_a_worker_by_itself_gets_no_extra_attempt() {
     let (server, mut client) = or_refused!(ruled(&format!("{RETRY} DLQ dlq MAXDELIVERIES 3"), 1));
     assert_eq!(
@@ -274,6 +284,9 @@ fn nor_does_a_claim() {
     let (_server, mut client) = or_refused!(ruled(&format!("{RETRY} DLQ dlq MAXDELIVERIES 2"), 3));
     read(&mut client, "a", 3);
     client.run("STREAM.POLICY PAUSE s g");
+    client.run("MULTI");
+    assert!(client.fail("XAUTOCLAIM s g c 0").contains("wrong number"));
+    client.run("DISCARD");
     let mut claims = vec![
         "XCLAIM s g b 0 1 2 3 1",
         "XAUTOCLAIM s g c 0 0",
@@ -282,7 +295,7 @@ fn nor_does_a_claim() {
     claims.extend(
         client
             .is_at_least(8, 4)
-            .then_some("XREADGROUP GROUP g e CLAIM 0 STREAMS s >"),
+            .then_some("XREADGROUP GROUP g e NOACK CLAIM 0 STREAMS s >"),
     );
     for route in Route::ALL {
         for (claim, owner) in claims.iter().zip(["b", "c", "d", "e"]) {

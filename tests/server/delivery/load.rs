@@ -80,6 +80,23 @@ fn but_no_more_than_its_bound_while_that_frees_nothing() {
 }
 
 #[test]
+fn nor_for_a_worker_that_asks() {
+    let (_server, mut client) = or_refused!(wedged(
+        "RETRY 3600000 DLQ dlq MAXDELIVERIES 9 TRIM",
+        41,
+        100_000
+    ));
+    let is_written = |n: &i64| {
+        client
+            .ask(format!("STREAM.NACK s g a FATAL IDS 1 {n}"))
+            .error()
+            .is_none()
+    };
+    let written = (2..=41).filter(is_written).count();
+    assert!((1..=12).contains(&written), "{written}");
+}
+
+#[test]
 fn a_stuck_replica_does_not_stop_a_capped_queue() {
     let setup = Server::builder().module_args("max-replica-lag-bytes 1000");
     let (server, mut client) = or_refused!(ruled_from(

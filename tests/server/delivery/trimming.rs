@@ -273,6 +273,19 @@ fn a_reader_that_is_overrun_again_and_again_is_counted_each_time() {
 }
 
 #[test]
+fn so_is_one_that_has_always_just_read_but_not_one_that_is_moved() {
+    let (_server, mut client) = or_refused!(ruled(RETRY, 0));
+    client.run("STREAM.POLICY DEL s g");
+    for round in 1..=20 {
+        client.pipeline(["XADD s MAXLEN 100 * n 1"; 20]);
+        read(&mut client, "a", 10);
+        assert_eq!(lost_unread(&mut client), (round * 10 - 90).max(0));
+    }
+    client.pipeline(["XGROUP SETID s g $", "XADD s MAXLEN 100 * n 1"]);
+    assert_eq!(lost_unread(&mut client), 110);
+}
+
+#[test]
 fn skipped_backlog_is_not_saved() {
     let (_server, mut client) = or_refused!(ruled("MAXPENDING 9", 2));
     read(&mut client, "a", 2);

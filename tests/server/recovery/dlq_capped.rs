@@ -79,7 +79,17 @@ fn nor_where_the_cap_has_not_shown_itself_lately() {
         (0..5).for_each(|_| let_ticks_pass(&mut client));
         client.run("XGROUP CREATE s g 0 MKSTREAM");
     };
-    for forget in [restart, restart_and_trim_once, create_again] {
+    let create_again_and_restart = |server: &mut Server| {
+        let commands = ["DEL s", "XGROUP CREATE s g 0 MKSTREAM", PRODUCE, "SAVE"];
+        server.client().pipeline(commands);
+        server.restart();
+    };
+    for forget in [
+        restart,
+        restart_and_trim_once,
+        create_again,
+        create_again_and_restart,
+    ] {
         let (mut server, _) = with_dead_letters();
         forget(&mut server);
         let mut client = server.client();
@@ -98,19 +108,24 @@ fn nor_where_the_cap_has_not_shown_itself_lately() {
 
 #[test]
 fn a_message_that_a_tighter_trim_took_does_not_pass_for_acknowledged() {
-    for trim in ["XTRIM s MAXLEN 0", "XTRIM s MINID 9999999999999"] {
-        let (_server, mut client) = with_dead_letters();
+    for (trim, restarts) in [
+        ("XTRIM s MAXLEN 0", false),
+        ("XTRIM s MINID 9999999999999", true),
+    ] {
+        let (mut server, mut client) = with_dead_letters();
         let job = client.run("STREAM.DLQ REDRIVE dlq s g ALL COUNT 50")["id"].clone();
         eventually("they are sent", || {
             call!(client, "STREAM.JOB", "INFO", job)["affected"] == 50
         });
-        client.pipeline([
-            "MULTI",
-            trim,
-            PRODUCE,
-            "XREADGROUP GROUP g a STREAMS s >",
-            "EXEC",
-        ]);
+        call!(client, "STREAM.JOB", "PAUSE", job);
+        client.pipeline([trim, PRODUCE, "XREADGROUP GROUP g a STREAMS s >"]);
+        if restarts {
+            client.run("SAVE");
+            server.restart();
+            client = server.client();
+            client.await_discovery();
+        }
+        call!(client, "STREAM.JOB", "RESUME", job);
         eventually("the job is done", || {
             call!(client, "STREAM.JOB", "INFO", job)["state"] == "done"
         });
@@ -119,8 +134,33 @@ fn a_message_that_a_tighter_trim_took_does_not_pass_for_acknowledged() {
 }
 
 #[test]
+fn nor_does_one_that_was_acknowledged_without_its_payload() {
+    let (_server, mut client) = with_dead_letters();
+    let job = client.run("STREAM.DLQ REDRIVE dlq s g ALL TO a COUNT 50")["id"].clone();
+    eventually("they are sent", || client.pending("s", "g") == 50);
+    call!(client, "STREAM.JOB", "PAUSE", job);
+    client.run("XTRIM s MAXLEN 0");
+    let read = client.run("XREADGROUP GROUP g a STREAMS s 0");
+    client.pipeline(
+        read[0][1]
+            .items()
+            .iter()
+            .map(|entry| format!("XACK s g {}", entry[0].text())),
+    );
+    call!(client, "STREAM.JOB", "RESUME", job);
+    eventually("the job is done", || {
+        call!(client, "STREAM.JOB", "INFO", job)["state"] == "done"
+    });
+    assert_eq!(client.run("XLEN dlq"), RECORDS as i64);
+}
+
+#[test]
 fn it_follows_the_readers_also_through_a_restart() {
-    for finish in [&["XACK s g"][..], &["XACK s g", "XDEL s"]] {
+    for finish in [
+        &["XACK s g"][..],
+        &["XACK s g", "XDEL s"],
+        &["XACK s g", "XTRIM s MINID"],
+    ] {
         let (mut server, mut client) = with_dead_letters();
         let job = client.run("STREAM.DLQ REDRIVE dlq s g ALL")["id"].clone();
         eventually("half of the cap is in use", || {
@@ -130,6 +170,9 @@ fn it_follows_the_readers_also_through_a_restart() {
         server.restart();
         let (mut client, mut seen) = (server.client(), Vec::new());
         client.await_discovery();
+        eventually("it has carried on", || {
+            call!(client, "STREAM.JOB", "INFO", job)["waiting-for"] == "readers"
+        });
         eventually("the job is done", || {
             seen.extend(consume(&mut client, ">", finish));
             call!(client, "STREAM.JOB", "INFO", job)["state"] == "done"
@@ -138,12 +181,7 @@ fn it_follows_the_readers_also_through_a_restart() {
             (seen.len(), BTreeSet::from_iter(&seen).len()),
             (RECORDS, RECORDS)
         );
-        // Redis 6.2 cannot tell a deletion from a trim, so there those records stay.
-        let is_told = finish.len() == 1 || client.is_at_least(7, 0);
-        assert_eq!(
-            client.run("XLEN dlq"),
-            if is_told { 0 } else { RECORDS as i64 }
-        );
+        assert_eq!(client.run("XLEN dlq"), 0);
     }
 }
 

@@ -173,7 +173,8 @@ fn a_discard_and_a_redrive_with_new_options_carry_on_after_a_restart() {
         let (mut server, mut client) = serving(&failing(3000));
         client.run("XADD dlq 1 some thing");
         bury_all(&mut client);
-        client.run("SAVE");
+        // A stream that is shorter than the queue might be capped, and the redrive would wait for readers.
+        client.pipeline(["XADD s * n 1", "SAVE"]);
         server.restart_with(|_| slow());
         let mut client = server.client();
         let job = client.start_paused(format!("STREAM.DLQ {verb} LIKE max-* RANGE - +"));
