@@ -77,8 +77,7 @@ impl Sources {
             || (settings::guard_mode() == GuardMode::Off
                 && group.stream.first_in(Id::MIN..=info.position).is_none());
         if may_lose && !is_fenced(info) {
-            let may_hold_reads_back = host.status().paused
-                || self.sizes.may_have_open_transaction()
+            let may_hold_reads_back = self.sizes.may_have_queued_commands()
                 || ledgers
                     .find(group)
                     .is_some_and(|ledger| ledger.has_terms(Terms::serve_reads));

@@ -36,6 +36,16 @@ pub fn require_second_stream(source: Stream, other: Stream, role: &str) -> Resul
     other.find().map(drop)
 }
 
+/// Whether the stream is trimmed by a rule, of this group or of another.
+pub(super) fn has_trim_rule(group: Group) -> bool {
+    let stream = group.stream;
+    let trims = |name: &[u8]| matches!(Policy::of(stream.group(name)), Ok(Some(policy)) if policy.rules.trim.is_some());
+    trims(group.name)
+        || stream
+            .groups()
+            .is_ok_and(|all| all.iter().any(|info| trims(&info.name)))
+}
+
 #[derive(Clone, Copy)]
 pub struct DeadLetters<'a> {
     pub source: Group<'a>,
@@ -82,16 +92,7 @@ impl<'a> DeadLetters<'a> {
 
     /// Whether a full server writes them all the same. If so, `overdraft` must be told when it has.
     pub fn may_overdraw(self, overdraft: &mut Overdraft) -> bool {
-        self.may_unblock_a_trim() && overdraft.begin_write(self.queue.host)
-    }
-
-    fn may_unblock_a_trim(self) -> bool {
-        let stream = self.source.stream;
-        let trims = |name: &[u8]| matches!(Policy::of(stream.group(name)), Ok(Some(policy)) if policy.rules.trim.is_some());
-        trims(self.source.name)
-            || stream
-                .groups()
-                .is_ok_and(|all| all.iter().any(|info| trims(&info.name)))
+        has_trim_rule(self.source) && overdraft.begin_write(self.queue.host)
     }
 
     /// Dead-letters `entries` in order, at least one, until `deadline` or an error. Exactly those

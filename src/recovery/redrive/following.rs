@@ -10,6 +10,7 @@ use std::rc::Rc;
 
 use crate::base::error::Result;
 use crate::host::{Bound, Direction, Receipts};
+use crate::recovery::dead_letter::has_trim_rule;
 use crate::stored::Fields;
 
 /// The most messages that are followed at once. All are in the job's stored form.
@@ -78,14 +79,17 @@ impl Following {
     }
 
     /// For a cap that this server cannot have seen. It is about to send up to `records` messages.
-    pub fn suspect_cap(&mut self, stream: Stream, records: u64) -> Result<()> {
+    pub fn suspect_cap(&mut self, group: Group, records: u64) -> Result<()> {
+        let stream = group.stream;
         let (info, length) = (stream.info()?, stream.require()?.length);
         // The stream was created anew, and its producers have yet to show what they send.
         let is_unused = info.last_id == Id::MIN;
         // A cap that has never removed anything is at least as large as the stream.
         let has_had_room = info.entries_added == Some(length) && records <= length;
-        self.is_capped =
-            is_unused || (stream.host.has_seen_trim(stream.key).is_none() && !has_had_room);
+        self.is_capped = is_unused
+            || (stream.host.has_seen_trim(stream.key).is_none()
+                && !has_had_room
+                && !has_trim_rule(group));
         Ok(())
     }
 
