@@ -26,6 +26,8 @@ pub struct Picked {
     pub is_last_attempt: bool,
     /// Whether that entry is a suspect too, so that its worker gets nothing else until it is done.
     pub is_suspect: bool,
+    /// Whether they stop short because the next due entry is on its last attempt.
+    pub precedes_last_attempt: bool,
 }
 
 impl Drop for Picked {
@@ -41,10 +43,9 @@ impl Drop for Picked {
         // Another reader may be blocked, and picking may have come across spent entries.
         let has_takers = self.ledger.serving.blocked_readers.get() > 0 && !agenda.due.is_empty();
         let now = self.ledger.now();
-        let next_check = agenda.timetable.next_check().map(|(at, _)| at);
         let giving_up =
             (!agenda.spent.is_empty()).then(|| self.ledger.upkeep.gives_up_from.get().max(now));
-        let times = [has_takers.then_some(now), next_check, giving_up];
+        let times = [has_takers.then_some(now), agenda.next_change(), giving_up];
         times
             .into_iter()
             .flatten()
@@ -64,11 +65,7 @@ impl Picked {
     ) -> Option<Self> {
         let has_work = {
             let agenda = ledger.agenda.borrow();
-            !agenda.due.is_empty()
-                || agenda
-                    .timetable
-                    .next_check()
-                    .is_some_and(|(at, _)| at <= ledger.now())
+            !agenda.due.is_empty() || agenda.next_change().is_some_and(|at| at <= ledger.now())
         };
         let leases = has_work.then(|| Leases::new(ledger, group))??;
         let mut picked = Self {
@@ -76,6 +73,7 @@ impl Picked {
             entries: Vec::new(),
             is_last_attempt: false,
             is_suspect: false,
+            precedes_last_attempt: false,
         };
         let mut room = ReadLimit {
             entries: count.min(MOST_AT_ONCE) as usize,
@@ -97,6 +95,7 @@ impl Picked {
             entries: vec![entry],
             is_last_attempt: true,
             is_suspect: true,
+            precedes_last_attempt: false,
         }
     }
 
@@ -174,7 +173,8 @@ impl Picked {
                 room.entries += 1;
             }
         }
-        if self.is_last_attempt || (!is_alone && ordinary < due.len() && !self.entries.is_empty()) {
+        self.precedes_last_attempt = !is_alone && ordinary < due.len() && !self.entries.is_empty();
+        if self.is_last_attempt || self.precedes_last_attempt {
             room.entries = 0;
         }
         done
@@ -210,6 +210,7 @@ impl Picked {
             return Vec::new();
         }
         REDELIVERED.add(entries.len() as u64);
+        (self.ledger.serving.owed_to_due).update(|owed| owed.saturating_sub(entries.len() as u64));
         self.ledger
             .totals
             .redelivered
@@ -221,6 +222,7 @@ impl Picked {
 
 fn catch_up(leases: &Leases) -> Result<()> {
     let (ledger, serving) = (leases.ledger, &leases.ledger.serving);
+    ledger.agenda.borrow_mut().end_delays(ledger.now());
     if ledger.now() < serving.no_looks_until.get() {
         return Ok(());
     }

@@ -86,6 +86,7 @@ impl Deliveries {
             .as_ref()
             .and_then(|_| Leases::new(ledger, ledger.name.on(host)));
         if let Some((leases, terms)) = leases.as_ref().zip(terms.as_deref()) {
+            ledger.agenda.borrow_mut().end_delays(ledger.now());
             if let Some(Err(error)) = leases
                 .stretch_to_check()
                 .map(|start| leases.look_from(start))
@@ -101,7 +102,7 @@ impl Deliveries {
             let (agenda, upkeep) = (ledger.agenda.borrow(), &ledger.upkeep);
             let has_writes = !agenda.spent.is_empty() || upkeep.has_stale_notes.get();
             let times = [
-                agenda.timetable.next_check().map(|(at, _)| at),
+                agenda.next_change(),
                 has_writes.then(|| upkeep.gives_up_from.get()),
             ];
             // Never earlier than now, so that a ledger with much to do goes behind the others.
@@ -175,10 +176,9 @@ impl Deliveries {
             ledger.wake_at(ledger.now());
         }
         agenda
-            .timetable
-            .next_check()
+            .next_change()
             .into_iter()
-            .for_each(|(at, _)| ledger.wake_at(at));
+            .for_each(|at| ledger.wake_at(at));
         next.is_none()
     }
 }

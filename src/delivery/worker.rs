@@ -213,9 +213,10 @@ impl Nack<'_> {
                 .iter()
                 .map(|entry| (entry.id, self.count_after(entry))),
         )?;
+        // The look comes early and notes the exact time. Thousands of looks at the last moment would run late.
         entries
             .iter()
-            .for_each(|entry| ledger.expect(entry.id..=entry.id, 0, wait_ms(entry)));
+            .for_each(|entry| ledger.expect(entry.id..=entry.id, 0, wait_ms(entry) / 2));
         Ok(())
     }
 }

@@ -42,8 +42,8 @@ impl Totals {
 /// What serving reads keeps from one read to the next.
 #[derive(Default)]
 pub struct Serving {
-    /// Whether new entries went first last time, where there was room for only one kind.
-    pub is_turn_of_due: Cell<bool>,
+    /// How many due entries may go out before new ones have a turn again: as many as those got in their last.
+    pub owed_to_due: Cell<u64>,
     /// At least the group's pending count, and when that was last measured.
     pub pending_at_most: Cell<Option<(u64, Moment)>>,
     /// Whether a reader has found the cap full.
@@ -111,7 +111,7 @@ impl Ledger {
             last_attempts: RefCell::default(),
             totals: Totals::default(),
             serving: Serving {
-                is_turn_of_due: true.into(),
+                owed_to_due: 1.into(),
                 may_be_overrun: true.into(),
                 ..Serving::default()
             },
@@ -229,7 +229,7 @@ impl Ledger {
         agenda
             .timetable
             .expect(ids, new_rows, now.after(wait_ms), now);
-        if let Some((at, _)) = agenda.timetable.next_check() {
+        if let Some(at) = agenda.next_change() {
             self.wake_at(at);
         }
     }

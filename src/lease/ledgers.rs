@@ -1,8 +1,8 @@
 //! Every ledger of this server, by name and in the order of their turns.
 
+use super::agenda::AgendaShares;
 use super::receipts::ReceiptCollector;
 use super::replies::Replies;
-use super::timetable::Pieces;
 use super::traffic::QueuedHint;
 use super::{Caps, Ledger, Losses, Moment, ReplyPart};
 use crate::base::clock::Clock;
@@ -36,7 +36,7 @@ pub(super) struct Shared {
     pub replies: RefCell<Replies>,
     /// When the one more lease ends of an entry that is past its delivery limit.
     pub final_leases: RefCell<BTreeMap<(u64, Id), Moment>>,
-    pub pieces: Pieces,
+    pub pieces: AgendaShares,
     pub caps: Rc<Caps>,
 }
 
@@ -111,7 +111,7 @@ impl Ledgers {
                 has_earlier_turn: Cell::default(),
                 replies: RefCell::default(),
                 final_leases: RefCell::default(),
-                pieces: Pieces::default(),
+                pieces: AgendaShares::default(),
                 caps: caps.clone(),
             }),
             caps,

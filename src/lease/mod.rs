@@ -5,6 +5,7 @@
 
 mod agenda;
 mod caps;
+mod delays;
 mod last_attempts;
 mod ledger;
 mod ledgers;

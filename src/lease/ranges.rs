@@ -40,7 +40,10 @@ impl Ranges {
                 (None, None) => {}
             }
         }
-        while let Some((start, end)) = self.last_starting_by(last).filter(|(_, end)| *end >= first)
+        let touching = first.previous().unwrap_or(first);
+        while let Some((start, end)) = self
+            .last_starting_by(last)
+            .filter(|(_, end)| *end >= touching)
         {
             self.ends.remove(&start);
             (first, last) = (first.min(start), last.max(end));

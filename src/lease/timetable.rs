@@ -42,8 +42,12 @@ impl Pieces {
         self.own = own;
     }
 
+    pub fn room(&self) -> usize {
+        MOST_PIECES.saturating_sub(self.total.get())
+    }
+
     pub fn are_too_many(&self) -> bool {
-        self.total.get() >= MOST_PIECES
+        self.room() == 0
     }
 
     fn longest_stretch(&self) -> usize {
@@ -203,6 +207,8 @@ impl Timetable {
             && let joint = neighbour.rows as usize + neighbour.rows_added as usize + rows
             && joint <= self.pieces.longest_stretch()
             && neighbour.rows < u32::MAX
+            // These rows would be read again with a neighbour that is waiting for its look.
+            && neighbour.check_at.is_none_or(|at| at > now)
         {
             self.take(earlier_start);
             start = earlier_start;
@@ -215,6 +221,26 @@ impl Timetable {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn long_stretches_that_fall_due_together_are_read_once() {
+        const PAGES: u64 = 30_000;
+        let (start, due) = (Moment::default(), Moment::default().after(1000));
+        let mut timetable = Timetable::new(Pieces::default(), Some(start));
+        for (now, next_check) in [(start, Some(due)), (due.after(1), None)] {
+            let mut looks = 0;
+            while let Some((_, first)) = timetable.next_check().filter(|(at, _)| *at <= now) {
+                let last = if first.ms + 1 < PAGES {
+                    Id::new(first.ms, u64::MAX)
+                } else {
+                    Id::MAX
+                };
+                timetable.revise(first..=last, STRETCH_ROWS, next_check, now);
+                looks += 1;
+            }
+            assert_eq!(looks, PAGES);
+        }
+    }
 
     #[test]
     fn fifty_million_rows_take_a_bounded_number_of_stretches_and_an_emptied_list_takes_one() {

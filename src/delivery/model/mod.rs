@@ -3,6 +3,7 @@
 //! Workers read, acknowledge, extend, give up and fall silent at random. The model keeps each
 //! entry's lease the plain way, and says when the entry may and must come back.
 
+mod costs;
 mod server;
 
 use super::serve::serve;
@@ -46,6 +47,8 @@ struct Model {
     server: Server,
     pending: BTreeMap<Id, Message>,
     replies: u64,
+    /// The new entries of the last reply that had any, less the due ones since.
+    owed_to_due: u64,
     redelivered: u64,
     dead_lettered: usize,
 }
@@ -102,9 +105,10 @@ impl Model {
             "nothing at {now}"
         );
         assert!(
-            count == 1 || due <= count / 2 || new == new_allowed,
+            count == 1 || due <= count / 2 || new == new_allowed || due <= self.owed_to_due,
             "due entries crowd out new ones: {got:?}"
         );
+        self.owed_to_due = if new > 0 { new } else { self.owed_to_due }.saturating_sub(due);
         self.replies += 1;
         self.redelivered += due;
         for (place, &(id, attempts)) in got.iter().enumerate() {
@@ -244,6 +248,7 @@ fn entries_come_back_when_the_model_says_and_never_before() {
             server,
             pending: BTreeMap::new(),
             replies: 0,
+            owed_to_due: 1,
             redelivered: 0,
             dead_lettered: 0,
         };

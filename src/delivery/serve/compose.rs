@@ -100,6 +100,14 @@ impl Serving<'_> {
         if let Some(count) = due_within(part).filter(|_| due > 0 && part.is_turn_of_due()) {
             return Ok(self.hand_due(number, count.min(part.count.unwrap_or(u64::MAX))));
         }
+        // A last attempt that is next in line would have to wait for any new entries of this reply.
+        let precedes_last_attempt = part
+            .due
+            .as_ref()
+            .is_some_and(|due| due.precedes_last_attempt);
+        if precedes_last_attempt && (1..=part.owed_to_due()).contains(&due) {
+            return Ok(self.hand_due(number, part.count.unwrap_or(due)));
+        }
         // Due entries get half, and the rest only if there are no new ones for it.
         let share = match part.count {
             _ if bytes_left.is_some() => 0,
@@ -115,7 +123,8 @@ impl Serving<'_> {
             count => self.read_natively(number, part.id, count)?,
         };
         let part = &mut self.parts[number];
-        part.set_turn_of_due(true);
+        // After a reply with both kinds, the new ones go first.
+        part.end_turn_of_new(if due > 0 { 1 } else { new.len() });
         if let Some((picked, (first, last))) = part.due.as_mut().zip(new.first().zip(new.last())) {
             picked.leave_out(|id| (first.id..=last.id).contains(&id));
         }
@@ -171,7 +180,6 @@ impl Serving<'_> {
         if entries.is_empty() {
             return false;
         }
-        part.set_turn_of_due(false);
         part.last_attempt = as_last.map(|is_suspect| (entries[0].id, is_suspect));
         let with_counts = entries.into_iter().map(|entry| {
             (

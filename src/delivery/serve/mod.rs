@@ -82,16 +82,18 @@ impl Part<'_> {
         asks_for_new(self.id)
     }
 
-    fn is_turn_of_due(&self) -> bool {
-        self.rules
-            .as_ref()
-            .is_some_and(|(ledger, _)| ledger.serving.is_turn_of_due.get())
+    fn owed_to_due(&self) -> u64 {
+        (self.rules.as_ref()).map_or(0, |(ledger, _)| ledger.serving.owed_to_due.get())
     }
 
-    fn set_turn_of_due(&self, is_turn: bool) {
-        self.rules
-            .iter()
-            .for_each(|(ledger, _)| ledger.serving.is_turn_of_due.set(is_turn));
+    fn is_turn_of_due(&self) -> bool {
+        self.owed_to_due() > 0
+    }
+
+    fn end_turn_of_new(&self, entries: usize) {
+        if let Some((ledger, _)) = &self.rules {
+            ledger.serving.owed_to_due.set(entries.max(1) as u64);
+        }
     }
 
     fn has_last_attempt(&self) -> bool {
@@ -249,7 +251,7 @@ impl<'a> Serving<'a> {
                 let (is_wanted, mut unmatched) = (!streams.is_empty(), parts.iter().enumerate());
                 for (key, entries) in streams {
                     if let Some((number, part)) = unmatched.find(|(_, part)| *part.key == key) {
-                        part.set_turn_of_due(true);
+                        part.end_turn_of_new(entries.count);
                         handed.push((
                             number,
                             if part.is_for_new() {

@@ -18,6 +18,8 @@ pub struct Pending {
 pub struct FakeStream {
     pub entries: BTreeMap<Id, Vec<Bytes>>,
     pub pending: BTreeMap<Id, Pending>,
+    /// How many rows `XPENDING` has answered.
+    pub rows_read: usize,
     last_id: Id,
     position: Id,
 }
@@ -76,6 +78,7 @@ pub fn run(
                 .pending
                 .range(id(first)..=id(last))
                 .take(parse_number(count)? as usize);
+            stream.rows_read += rows.clone().count();
             list(rows.map(|(id, row)| {
                 list([
                     bulk(&id.text()),

@@ -125,7 +125,7 @@ fn the_last_attempt_is_delivered_alone_also_among_several_streams() {
             .flat_map(|stream| numbers(&stream[1]))
             .collect::<Vec<_>>()
     };
-    assert_eq!([next(), next(), next()], [vec![1], vec![7, 3, 4], vec![2]]);
+    assert_eq!([next(), next(), next()], [vec![1], vec![2], vec![7, 3, 4]]);
 
     set(
         &mut client,

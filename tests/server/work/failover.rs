@@ -69,8 +69,9 @@ fn a_demoted_primary_stops_writing_at_once_and_tells_its_waiters() {
     call!(client, "REPLICAOF", "127.0.0.1", unreachable.port());
     let before = writes(&mut client);
     // The server may disconnect a blocked client itself.
-    if let Ok(answer) = waiter.try_read() {
-        assert!(answer.error().is_some() || answer["state"] == "failed");
+    match waiter.try_read() {
+        Ok(answer) => assert!(answer.error().is_some() || answer["state"] == "failed"),
+        Err(_) => assert_eq!(client.info("clients").int("connected_clients"), 1),
     }
     let_ticks_pass(&mut client);
     assert_eq!(writes(&mut client), before);
