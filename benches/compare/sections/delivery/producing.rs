@@ -8,6 +8,7 @@ use crate::measure::wait_until_quiet;
 use crate::report::{Report, table};
 
 const CAP: u64 = 10_000;
+const TRIMMED: u64 = 100_000;
 const ADDS_IN_A_TURN: u64 = 1000;
 /// The servers take turns, so that a busy spell of the machine hits all of them.
 const TURNS: usize = 41;
@@ -32,6 +33,26 @@ pub fn measure(report: &mut Report) {
         lines.push([format!("  {name}")].into_iter().chain(cells).collect());
     }
     report.details.push(table(&lines));
+    let [native_us, ruled_us] = [false, true].map(trim_us);
+    report.details.push(format!(
+        "One XTRIM of {TRIMMED} pending entries takes {native_us:.2} us for each natively, and {ruled_us:.2} us under RETRY"
+    ));
+}
+
+fn trim_us(has_rule: bool) -> f64 {
+    let server = Server::start();
+    let mut client = server.client();
+    call!(client, "XGROUP", "CREATE", KEY, GROUP, 0, "MKSTREAM");
+    if has_rule {
+        client.run(policy(KEY, DLQ));
+    }
+    let add = cmd!("XADD", KEY, "*", "body", "x".repeat(100));
+    for _ in 0..TRIMMED / ADDS_IN_A_TURN {
+        turn(&mut client, &add, false);
+    }
+    let before = client.cpu();
+    assert_eq!(call!(client, "XTRIM", KEY, "MAXLEN", 0), TRIMMED as i64);
+    (client.cpu() - before).main_thread.as_secs_f64() * 1e6 / TRIMMED as f64
 }
 
 /// Without the module, with it, and under a rule.
