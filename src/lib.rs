@@ -1,7 +1,7 @@
 //! A Redis module that makes Redis Streams safe to run as a queue.
 //!
 //! The folders are listed from the top layer down, and each imports only from the layers below it.
-//! docs/architecture.md has the picture and the terms.
+//! docs/architecture.md has the whole picture.
 //!
 //! The public modules are public for the tests, benchmarks and fuzz targets only. The interface
 //! that stays compatible is the set of commands.

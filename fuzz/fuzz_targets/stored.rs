@@ -3,7 +3,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use safestream::rules::{Book, Policy, Stored, Template};
+use safestream::rules::{TemplateSet, Policy, Stored, Template};
 use safestream::runtime::JOB_KINDS;
 use safestream::stored::Fields;
 use safestream::work::jobs::{StoredJob, load_task, state_key};
@@ -66,10 +66,10 @@ fuzz_target!(|input: &[u8]| {
     }
     if let Ok(template) = Template::from_fields(&fields) {
         let _ = template.needs();
-        let book = Book::default().with(template);
+        let template_set = TemplateSet::default().with(template);
         assert_eq!(
-            Book::from_fields(&book.to_fields().with_version()),
-            Ok(book)
+            TemplateSet::from_fields(&template_set.to_fields().with_version()),
+            Ok(template_set)
         );
     }
 });

@@ -9,8 +9,8 @@ use crate::base::text::{argument, shown};
 use crate::delivery::{Nack, Outcome, READ_COMMAND, Read, extend, serve_or_block};
 use crate::host::access::Right;
 use crate::host::{Answer, User};
-use crate::lease::{Ledger, ReadOptions, ReadSyntax};
-use crate::rules::{LONGEST_WAIT_MS, Terms};
+use crate::lease::{GroupState, ReadOptions, ReadSyntax};
+use crate::rules::{DeliveryRules, LONGEST_WAIT_MS};
 
 use crate::stored;
 use crate::stream::{Group, Stream};
@@ -34,7 +34,7 @@ fn read(call: &mut Call) -> Result<Answer> {
     let (args, words) = (&native[1..], (native[0], &native[1..]));
     let is_for_key = |syntax: &ReadSyntax| native[syntax.keys.start] == call.args.words()[0];
     let Some(syntax) = ReadSyntax::parse(&words).filter(|syntax| {
-        syntax.has_usual_ids(&words) && is_for_key(syntax) && call.runtime.ledgers.can_serve
+        syntax.has_usual_ids(&words) && is_for_key(syntax) && call.runtime.group_states.can_serve
     }) else {
         refuse!("this command is for the module's own use; send XREADGROUP");
     };
@@ -47,14 +47,14 @@ fn read(call: &mut Call) -> Result<Answer> {
     if let Some(answer) = meet_deletions(call, &native)? {
         return Ok(answer);
     }
-    let (read, ledgers) = (
+    let (read, group_states) = (
         Read::native(&syntax, args, call.caller),
-        &call.runtime.ledgers,
+        &call.runtime.group_states,
     );
-    if !ledgers.knows_every_policy() || ledgers.templates.edition() > 0 {
+    if !group_states.knows_every_policy() || group_states.templates.edition() > 0 {
         read.keys
             .iter()
-            .for_each(|key| _ = terms_of(call, Stream::new(call.host, key).group(read.group)));
+            .for_each(|key| _ = rules_of(call, Stream::new(call.host, key).group(read.group)));
     }
     serve_or_block(
         call.host,
@@ -65,23 +65,23 @@ fn read(call: &mut Call) -> Result<Answer> {
 }
 
 /// It also finds a policy that the scan after a start has not reached yet, and one from a template.
-pub(super) fn terms_of(call: &Call, group: Group) -> Option<(Rc<Ledger>, Rc<Terms>)> {
-    let ledgers = &call.runtime.ledgers;
+pub(super) fn rules_of(call: &Call, group: Group) -> Option<(Rc<GroupState>, Rc<DeliveryRules>)> {
+    let group_states = &call.runtime.group_states;
     let known = || {
-        ledgers
+        group_states
             .find(group)
-            .and_then(|ledger| Some((ledger.clone(), ledger.terms()?)))
+            .and_then(|state| Some((state.clone(), state.rules()?)))
     };
     known()
-        .filter(|(ledger, _)| ledger.edition.get() == ledgers.templates.edition())
+        .filter(|(state, _)| state.edition.get() == group_states.templates.edition())
         .or_else(|| {
             call.runtime.policies.borrow_mut().prepare(group);
             known()
         })
 }
 
-fn require_retry_rule(call: &Call, group: Group) -> Result<(Rc<Ledger>, Rc<Terms>)> {
-    if let Some(found) = terms_of(call, group).filter(|(_, terms)| terms.retry.is_some()) {
+fn require_retry_rule(call: &Call, group: Group) -> Result<(Rc<GroupState>, Rc<DeliveryRules>)> {
+    if let Some(found) = rules_of(call, group).filter(|(_, rules)| rules.retry.is_some()) {
         return Ok(found);
     }
     group.require_exists()?;
@@ -166,8 +166,8 @@ pub static EXTEND: Command = Command {
             ids("id", call.args.all("id"))?,
         );
         call.require(&[Right::Claim.on(group.stream.key)])?;
-        terms_of(call, group);
-        extend(&call.runtime.ledgers, group, consumer, &ids).map(Answer::Now)
+        rules_of(call, group);
+        extend(&call.runtime.group_states, group, consumer, &ids).map(Answer::Now)
     },
     ..READ
 };
@@ -209,15 +209,15 @@ fn nack(call: &mut Call) -> Result<Answer> {
         Right::Claim.on(group.stream.key),
         Right::Acknowledge.on(group.stream.key),
     ])?;
-    let (ledger, terms) = require_retry_rule(call, group)?;
+    let (state, rules) = require_retry_rule(call, group)?;
     let overdraft = &mut call.runtime.gate.overdraft;
-    let outcome = nack.run(&ledger, &terms, overdraft, &ids);
+    let outcome = nack.run(&state, &rules, overdraft, &ids);
     overdraft.end_write(call.host);
     // The entries have been given up, whatever becomes of their notes.
     let _ = call
         .runtime
         .policies
         .borrow_mut()
-        .mark_if_noted(group, &ledger);
+        .mark_if_noted(group, &state);
     outcome.map(Answer::Now)
 }

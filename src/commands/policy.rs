@@ -12,8 +12,8 @@ use crate::policy::{
     BacklogChoice, Change, Intent, Listing, SET_ARGS, Selection, log_change, parse_policy,
     require_support, require_usable,
 };
-use crate::rules::{Book, Policy, Stored};
-use crate::rules::{Pause, Terms};
+use crate::rules::{DeliveryRules, Pause};
+use crate::rules::{Policy, Stored, TemplateSet};
 use crate::stored;
 use crate::stream::Group;
 use crate::work::require_memory;
@@ -101,13 +101,13 @@ fn list(call: &mut Call) -> Result<Answer> {
     selection
         .policies
         .borrow_mut()
-        .shelves()
+        .template_store()
         .look_up(call.host)?;
     if call.args.has("CURSOR") {
         return call.run_page(selection);
     }
     let mut keys = call.key_scan();
-    if Book::of(call.host).is_none() {
+    if TemplateSet::of(call.host).is_none() {
         call.runtime
             .catalog
             .shorten_policy_scan(call.host, &mut keys);
@@ -146,7 +146,7 @@ fn set(call: &mut Call) -> Result<Answer> {
     stored::refuse_reserved(group.stream.key)?;
     require_commands(call.host, stored::COMMANDS)?;
     require_usable(call.host, &policy)?;
-    require_users_served(call, &policy.rules.terms, |_| {
+    require_users_served(call, &policy.rules.delivery, |_| {
         vec![group.stream.key.to_vec()]
     })?;
     require_memory(call.host)?;
@@ -172,17 +172,17 @@ fn set(call: &mut Call) -> Result<Answer> {
     call.run_query(change, Some(group.into()))
 }
 
-/// Refuses terms that some user would get past. `keys` gives the streams to ask about for a user.
+/// Refuses rules that some user would get past. `keys` gives the streams to ask about for a user.
 pub(super) fn require_users_served(
     call: &Call,
-    terms: &Terms,
+    rules: &DeliveryRules,
     keys: impl Fn(&[u8]) -> Vec<Bytes>,
 ) -> Result<()> {
     let Some(gap) = call
         .runtime
         .sources
         .unprotected
-        .user_past(call.host, terms, keys)
+        .user_past(call.host, rules, keys)
     else {
         return Ok(());
     };
@@ -219,8 +219,8 @@ fn pause(call: &mut Call, pause: Pause) -> Result<Answer> {
         );
     };
     call.require(&policy.needs())?;
-    policy.rules.terms.pause = pause;
-    require_support(call.host, &policy.rules.terms)?;
+    policy.rules.delivery.pause = pause;
+    require_support(call.host, &policy.rules.delivery)?;
     call.runtime
         .policies
         .borrow_mut()

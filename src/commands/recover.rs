@@ -64,7 +64,7 @@ fn reclaim(call: &mut Call) -> Result<Answer> {
     call.require(&reclaim.needs())?;
     let answer = reclaim.run()?;
     call.runtime
-        .ledgers
+        .group_states
         .note_claim(group.stream.key, group.name, reclaim.min_idle_ms);
     Ok(answer.into())
 }
@@ -105,8 +105,8 @@ fn add(call: &mut Call) -> Result<Answer> {
         );
     }
     let records = recovery::add(letters, &ids, &reason)?;
-    if let Some(ledger) = call.runtime.ledgers.find(letters.source) {
-        ids.iter().for_each(|&id| ledger.acknowledge(id));
+    if let Some(state) = call.runtime.group_states.find(letters.source) {
+        ids.iter().for_each(|&id| state.acknowledge(id));
     }
     Ok(records.into())
 }

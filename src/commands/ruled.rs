@@ -8,7 +8,7 @@ use crate::teardown::Leaving;
 use std::ffi::CStr;
 
 use super::Call;
-use super::deliver::terms_of;
+use super::deliver::rules_of;
 use crate::base::error::Result;
 use crate::base::text::parse_integer;
 use crate::delivery::{Claim, ClientTrim};
@@ -18,20 +18,20 @@ pub fn run_natively(call: &Call, native: &CStr, args: &[&[u8]], is_write: bool) 
     let (host, words) = (call.host, (native.to_bytes(), args));
     let pass_on = || call.caller.pass_on(native, args, Passing::new(is_write));
     let under_retry = |group: Group| {
-        terms_of(call, group)
-            .filter(|(_, terms)| terms.retry.is_some() && group.require_exists().is_ok())
+        rules_of(call, group)
+            .filter(|(_, rules)| rules.retry.is_some() && group.require_exists().is_ok())
     };
     match (Native::of(words.0).filter(|_| !host.status().replica), args) {
         (Some(name @ (Native::Add | Native::Trim)), [key, ..]) => {
             let Some(syntax) = TrimSyntax::parse(&words, name == Native::Add) else {
                 return pass_on();
             };
-            let (stream, ledgers) = (Stream::new(host, key), &*call.runtime.ledgers);
+            let (stream, group_states) = (Stream::new(host, key), &*call.runtime.group_states);
             ClientTrim {
                 stream,
                 syntax,
-                ledgers,
-                rules_of: &|group| terms_of(call, group),
+                group_states,
+                rules_of: &|group| rules_of(call, group),
             }
             .run(call.caller, native, args)
         }
@@ -40,26 +40,26 @@ pub fn run_natively(call: &Call, native: &CStr, args: &[&[u8]], is_write: bool) 
             [key, group, consumer, min_idle, ids @ ..],
         ) => {
             let group = Stream::new(host, key).group(group);
-            let Some((ledger, terms)) = under_retry(group) else {
+            let Some((state, rules)) = under_retry(group) else {
                 return pass_on();
             };
             let claim = Claim {
                 group,
                 consumer,
-                terms: &terms,
+                rules: &rules,
                 caller: call.caller,
                 args,
             };
             let ids: Option<Vec<_>> = ids.iter().map(|id| Id::parse(id)).collect();
             match (name, parse_integer(min_idle).zip(ids)) {
                 (Native::AutoClaim, _) => claim.by_cursor(),
-                (_, Some((idle_ms, ids))) => claim.by_id(&ledger, idle_ms.max(0) as u64, &ids),
+                (_, Some((idle_ms, ids))) => claim.by_id(&state, idle_ms.max(0) as u64, &ids),
                 _ => pass_on(),
             }
         }
         (Some(Native::Group), [_, key, group, consumer]) if words.is(1, "DELCONSUMER") => {
             let group = Stream::new(host, key).group(group);
-            match under_retry(group).and_then(|(_, terms)| Leaving::under(group, terms)) {
+            match under_retry(group).and_then(|(_, rules)| Leaving::under(group, rules)) {
                 Some(leaving) => Ok(Value::from(leaving.delete(consumer)?).into()),
                 None => pass_on(),
             }

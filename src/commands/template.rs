@@ -8,7 +8,7 @@ use crate::base::text::shown;
 use crate::base::value::Value;
 use crate::host::{Answer, Level, pattern_access, require_commands};
 use crate::policy::{BacklogChoice, Rehearsal, TEMPLATE_ARGS, parse_template, require_support};
-use crate::rules::{Book, Template};
+use crate::rules::{Template, TemplateSet};
 use crate::stored;
 use crate::work::require_memory;
 
@@ -38,8 +38,8 @@ pub static LIST: Command = Command {
     access: Access::Read,
     args: &[],
     run: |call| {
-        let (book, user) = (book(call)?, call.caller.user());
-        let shown = book
+        let (template_set, user) = (template_set(call)?, call.caller.user());
+        let shown = template_set
             .templates()
             .iter()
             .filter(|template| pattern_access::shows_all(call.host, &user, &template.needs()));
@@ -48,7 +48,7 @@ pub static LIST: Command = Command {
     ..DEL
 };
 
-fn book(call: &Call) -> Result<Book> {
+fn template_set(call: &Call) -> Result<TemplateSet> {
     call.visibility_for_scan()?;
     // From Redis 7.4, a transaction or script that has named a key would look in that key's slot.
     if call.host.status().cluster && !call.caller.can_wait() {
@@ -59,7 +59,7 @@ fn book(call: &Call) -> Result<Book> {
     call.runtime
         .policies
         .borrow_mut()
-        .shelves()
+        .template_store()
         .require(call.host)
 }
 
@@ -68,7 +68,7 @@ fn describe(call: &Call, template: &Template) -> Value {
         call.runtime
             .policies
             .borrow_mut()
-            .shelves()
+            .template_store()
             .is_stored(call.host),
     )
 }
@@ -77,13 +77,13 @@ fn require_rights(call: &Call, template: &Template) -> Result<()> {
     pattern_access::require(call.host, &call.caller.user(), &template.needs())
 }
 
-fn store(call: &Call, book: Book, name: &[u8], change: &str) -> Result<()> {
+fn store(call: &Call, template_set: TemplateSet, name: &[u8], change: &str) -> Result<()> {
     require_commands(call.host, stored::COMMANDS)?;
     call.runtime
         .policies
         .borrow_mut()
-        .shelves()
-        .put(call.host, book)?;
+        .template_store()
+        .put(call.host, template_set)?;
     let (name, db, by) = (shown(name), call.host.db(), call.caller.describe());
     call.host.log(
         Level::Notice,
@@ -99,18 +99,20 @@ fn set(call: &mut Call) -> Result<Answer> {
     );
     require_rights(call, &template)?;
     require_primary(call)?;
-    require_support(call.host, &template.rules.terms)?;
+    require_support(call.host, &template.rules.delivery)?;
     let keys = |user: &[u8]| pattern_access::likely_keys(call.host, user, &template.key_pattern);
-    require_users_served(call, &template.rules.terms, keys)?;
-    let book = book(call)?;
-    let previous = book.named(&template.name).map(|previous| &**previous);
+    require_users_served(call, &template.rules.delivery, keys)?;
+    let template_set = template_set(call)?;
+    let previous = template_set
+        .named(&template.name)
+        .map(|previous| &**previous);
     match previous {
         // Replacing a template stops it, which takes the rights that setting it took.
         Some(previous) => require_rights(call, previous)?,
-        None if call.runtime.ledgers.templates.count() >= Book::MOST_TEMPLATES => {
+        None if call.runtime.group_states.templates.count() >= TemplateSet::MOST_TEMPLATES => {
             refuse!(
                 "this server has {} templates, which is the limit; delete some first",
-                Book::MOST_TEMPLATES
+                TemplateSet::MOST_TEMPLATES
             )
         }
         None => {}
@@ -122,7 +124,7 @@ fn set(call: &mut Call) -> Result<Answer> {
     if call.args.has("DRYRUN") {
         let policies = call.runtime.policies.borrow().own_policies();
         return call.run_query(
-            Rehearsal::new(&book, policies, template, call.key_scan()),
+            Rehearsal::new(&template_set, policies, template, call.key_scan()),
             None,
         );
     }
@@ -131,19 +133,19 @@ fn set(call: &mut Call) -> Result<Answer> {
         previous.map(|previous| describe(call, previous)),
         template.name.clone(),
     );
-    store(call, book.with(template), &name, "set")?;
+    store(call, template_set.with(template), &name, "set")?;
     Ok(Value::from(answer).into())
 }
 
 fn delete(call: &mut Call) -> Result<Answer> {
     require_primary(call)?;
-    let (book, name) = (book(call)?, call.args.bytes("name")?);
-    let Some(template) = book.named(name) else {
+    let (template_set, name) = (template_set(call)?, call.args.bytes("name")?);
+    let Some(template) = template_set.named(name) else {
         return Ok(Value::from(false).into());
     };
     require_rights(call, template)?;
     if !call.args.has("DRYRUN") {
-        store(call, book.without(name), name, "deleted")?;
+        store(call, template_set.without(name), name, "deleted")?;
     }
     Ok(Value::from(true).into())
 }

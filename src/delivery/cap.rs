@@ -2,8 +2,8 @@
 
 use super::Read;
 use crate::base::error::Result;
-use crate::lease::{Agenda, Ledger};
-use crate::rules::{Pause, Terms};
+use crate::lease::{GroupState, PendingIndex};
+use crate::rules::{DeliveryRules, Pause};
 use crate::stream::{Group, Id};
 
 /// How long a measured pending count serves as a bound. Every way to raise the count that the
@@ -14,15 +14,15 @@ const CONSUMER_COUNT_KEPT_MS: u64 = 10_000;
 
 /// The `COUNT` for a read of new entries that asks for `wanted`. `None` is no limit.
 pub fn allowed(
-    ledger: &Ledger,
+    state: &GroupState,
     group: Group,
-    terms: &Terms,
+    rules: &DeliveryRules,
     read: &Read,
     wanted: Option<u64>,
 ) -> Result<Option<u64>> {
-    let room = match terms.max_pending.filter(|_| !read.options.no_ack) {
-        _ if terms.pause == Pause::Delivery => 0,
-        Some(cap) => room_under(cap, ledger, group, wanted)?,
+    let room = match rules.max_pending.filter(|_| !read.options.no_ack) {
+        _ if rules.pause == Pause::Delivery => 0,
+        Some(cap) => room_under(cap, state, group, wanted)?,
         None => return Ok(wanted),
     };
     // `CLAIM` takes idle entries first, and those add nothing to the pending list.
@@ -34,8 +34,8 @@ pub fn allowed(
     Ok(Some(wanted.map_or(most, |wanted| wanted.min(most))))
 }
 
-fn room_under(cap: u64, ledger: &Ledger, group: Group, wanted: Option<u64>) -> Result<u64> {
-    let (serving, now) = (&ledger.serving, ledger.now());
+fn room_under(cap: u64, state: &GroupState, group: Group, wanted: Option<u64>) -> Result<u64> {
+    let (serving, now) = (&state.serving, state.now());
     let known = serving
         .pending_at_most
         .get()
@@ -43,7 +43,7 @@ fn room_under(cap: u64, ledger: &Ledger, group: Group, wanted: Option<u64>) -> R
     let room = match known.map(|(pending, _)| cap.saturating_sub(pending)) {
         Some(room) if wanted.is_some_and(|wanted| wanted <= room) => room,
         _ => {
-            let pending = pending_count(ledger, group)?;
+            let pending = pending_count(state, group)?;
             serving.pending_at_most.set(Some((pending, now)));
             cap.saturating_sub(pending)
         }
@@ -53,8 +53,8 @@ fn room_under(cap: u64, ledger: &Ledger, group: Group, wanted: Option<u64>) -> R
 }
 
 /// The server counts them along with every group of the stream, or with every consumer of the group.
-fn pending_count(ledger: &Ledger, group: Group) -> Result<u64> {
-    let (had_few, now) = (&ledger.serving.had_few_consumers, ledger.now());
+fn pending_count(state: &GroupState, group: Group) -> Result<u64> {
+    let (had_few, now) = (&state.serving.had_few_consumers, state.now());
     if had_few
         .get()
         .is_some_and(|at| now.ms_since(at) < CONSUMER_COUNT_KEPT_MS)
@@ -67,21 +67,21 @@ fn pending_count(ledger: &Ledger, group: Group) -> Result<u64> {
 }
 
 /// Whether a cap that was full no longer is. A reader of many streams would read them all to learn that.
-pub fn has_found_room(ledger: &Ledger, group: Group) -> bool {
-    let cap = ledger.terms().and_then(|terms| terms.max_pending);
-    cap.filter(|_| ledger.serving.is_held_back.get())
+pub fn has_found_room(state: &GroupState, group: Group) -> bool {
+    let cap = state.rules().and_then(|rules| rules.max_pending);
+    cap.filter(|_| state.serving.is_held_back.get())
         .is_some_and(|cap| {
             group
                 .stream
-                .without_touching(|| room_under(cap, ledger, group, None))
+                .without_touching(|| room_under(cap, state, group, None))
                 != Ok(0)
         })
 }
 
 /// Counts entries that have just become pending.
-pub fn count_new(ledger: &Ledger, terms: &Terms, entries: u64) {
-    let serving = &ledger.serving;
-    if let Some((cap, (pending, at))) = terms.max_pending.zip(serving.pending_at_most.get()) {
+pub fn count_new(state: &GroupState, rules: &DeliveryRules, entries: u64) {
+    let serving = &state.serving;
+    if let Some((cap, (pending, at))) = rules.max_pending.zip(serving.pending_at_most.get()) {
         serving.pending_at_most.set(Some((pending + entries, at)));
         // Readers that are blocked already may now be waiting for room.
         serving.is_held_back.set(pending + entries >= cap);
@@ -90,7 +90,7 @@ pub fn count_new(ledger: &Ledger, terms: &Terms, entries: u64) {
 
 /// At least this many of the oldest entries are idle enough for `CLAIM`.
 fn claimable(group: Group, idle_ms: u64) -> Result<u64> {
-    group.peek(Id::MIN..=Id::MAX, Agenda::PAGE, None, |rows| {
+    group.peek(Id::MIN..=Id::MAX, PendingIndex::PAGE, None, |rows| {
         let idle = rows
             .iter()
             .filter(|row| row.is_idle_for(idle_ms))

@@ -4,15 +4,15 @@
 use crate::base::error::Result;
 use crate::base::resp::Reader;
 use crate::host::{Answer, Caller};
-use crate::lease::Ledger;
-use crate::rules::Terms;
+use crate::lease::GroupState;
+use crate::rules::DeliveryRules;
 use crate::stream::{Group, Id, Row};
 use std::ffi::CStr;
 
 pub struct Claim<'a> {
     pub group: Group<'a>,
     pub consumer: &'a [u8],
-    pub terms: &'a Terms,
+    pub rules: &'a DeliveryRules,
     pub caller: &'a dyn Caller,
     /// The native command's arguments.
     pub args: &'a [&'a [u8]],
@@ -21,7 +21,7 @@ pub struct Claim<'a> {
 impl Claim<'_> {
     /// An `XCLAIM` of `ids` with no option. For an entry that the claimer holds already it is a heartbeat,
     /// unless it waits for the whole lease as a retry would.
-    pub fn by_id(&self, ledger: &Ledger, min_idle_ms: u64, ids: &[Id]) -> Result<Answer> {
+    pub fn by_id(&self, state: &GroupState, min_idle_ms: u64, ids: &[Id]) -> Result<Answer> {
         let (mut own, mut takes_from_another) = (Vec::new(), false);
         for &id in ids {
             self.group.peek(id..=id, 1, None, |rows| match rows {
@@ -30,12 +30,12 @@ impl Claim<'_> {
             })?;
         }
         if min_idle_ms > 0 || takes_from_another {
-            ledger.note_claim(min_idle_ms);
+            state.note_claim(min_idle_ms);
         }
         own.sort_unstable();
-        let is_heartbeat = (self.terms.retry).is_some_and(|retry| min_idle_ms < retry.lease_ms);
+        let is_heartbeat = (self.rules.retry).is_some_and(|retry| min_idle_ms < retry.lease_ms);
         let is_spared = |id: &Id| {
-            self.terms.spare_attempts() || (is_heartbeat && own.binary_search(id).is_ok())
+            self.rules.spare_attempts() || (is_heartbeat && own.binary_search(id).is_ok())
         };
         self.run(c"XCLAIM", |_| {}, is_spared)
     }
@@ -43,7 +43,7 @@ impl Claim<'_> {
     /// An `XAUTOCLAIM`, whose reply has a cursor before the entries.
     pub fn by_cursor(&self) -> Result<Answer> {
         let skip_cursor = |reply: &mut Reader| _ = reply.array().and_then(|_| reply.bytes());
-        self.run(c"XAUTOCLAIM", skip_cursor, |_| self.terms.spare_attempts())
+        self.run(c"XAUTOCLAIM", skip_cursor, |_| self.rules.spare_attempts())
     }
 
     fn run(

@@ -4,9 +4,9 @@ use super::look::Leases;
 use crate::base::counters::REDELIVERED;
 use crate::base::error::Result;
 use crate::base::value::Strings;
-use crate::lease::{Agenda, Ledger, Standing};
+use crate::lease::{EntryState, GroupState, PendingIndex};
 use crate::recovery::{PendingEntry, REPLY_BYTES, ReadLimit, read_payloads, redeliver};
-use crate::rules::Terms;
+use crate::rules::DeliveryRules;
 use crate::stream::{Group, Id, Row, examined_per_call, rows_before};
 use crate::work::fence::has_deletion_job;
 use std::rc::Rc;
@@ -18,9 +18,9 @@ const MOST_LOOKS: usize = 4;
 /// If those were not enough, reads leave the looking to the ticks for this long.
 const LOOKS_REST_MS: u64 = 10;
 
-/// Due entries that are off the agenda. Those that are not delivered go back when this is dropped.
+/// Due entries that are off the pending index. Those that are not delivered go back when this is dropped.
 pub struct Picked {
-    ledger: Rc<Ledger>,
+    state: Rc<GroupState>,
     entries: Vec<PendingEntry>,
     /// Whether it is one entry on its last attempt, which must be delivered alone.
     pub is_last_attempt: bool,
@@ -32,24 +32,29 @@ pub struct Picked {
 
 impl Drop for Picked {
     fn drop(&mut self) {
-        let mut agenda = self.ledger.agenda.borrow_mut();
+        let mut pending_index = self.state.pending_index.borrow_mut();
         for entry in self.entries.iter().rev() {
-            agenda.due.add(entry.id..=entry.id);
-            agenda.next_to_deliver = entry.id;
+            pending_index.due.add(entry.id..=entry.id);
+            pending_index.next_to_deliver = entry.id;
         }
-        if agenda.due.is_empty() {
-            agenda.next_to_deliver = Id::MIN;
+        if pending_index.due.is_empty() {
+            pending_index.next_to_deliver = Id::MIN;
         }
         // Another reader may be blocked, and picking may have come across spent entries.
-        let has_takers = self.ledger.serving.blocked_readers.get() > 0 && !agenda.due.is_empty();
-        let now = self.ledger.now();
-        let giving_up =
-            (!agenda.spent.is_empty()).then(|| self.ledger.upkeep.gives_up_from.get().max(now));
-        let times = [has_takers.then_some(now), agenda.next_change(), giving_up];
+        let has_takers =
+            self.state.serving.blocked_readers.get() > 0 && !pending_index.due.is_empty();
+        let now = self.state.now();
+        let giving_up = (!pending_index.spent.is_empty())
+            .then(|| self.state.upkeep.gives_up_from.get().max(now));
+        let times = [
+            has_takers.then_some(now),
+            pending_index.next_change(),
+            giving_up,
+        ];
         times
             .into_iter()
             .flatten()
-            .for_each(|at| self.ledger.wake_at(at));
+            .for_each(|at| self.state.wake_at(at));
     }
 }
 
@@ -57,19 +62,22 @@ impl Picked {
     /// Up to `count` entries; `None` if nothing is due. `consumer_bytes` is the length of the
     /// reader's name.
     pub fn from(
-        ledger: &Rc<Ledger>,
+        state: &Rc<GroupState>,
         group: Group,
-        terms: &Terms,
+        rules: &DeliveryRules,
         count: u64,
         consumer_bytes: usize,
     ) -> Option<Self> {
         let has_work = {
-            let agenda = ledger.agenda.borrow();
-            !agenda.due.is_empty() || agenda.next_change().is_some_and(|at| at <= ledger.now())
+            let pending_index = state.pending_index.borrow();
+            !pending_index.due.is_empty()
+                || pending_index
+                    .next_change()
+                    .is_some_and(|at| at <= state.now())
         };
-        let leases = has_work.then(|| Leases::new(ledger, group))??;
+        let leases = has_work.then(|| Leases::new(state, group))??;
         let mut picked = Self {
-            ledger: ledger.clone(),
+            state: state.clone(),
             entries: Vec::new(),
             is_last_attempt: false,
             is_suspect: false,
@@ -81,7 +89,7 @@ impl Picked {
             bytes_added_to_each: consumer_bytes,
         };
         if let Err(error) =
-            catch_up(&leases).and_then(|()| picked.gather(&leases, terms, &mut room))
+            catch_up(&leases).and_then(|()| picked.gather(&leases, rules, &mut room))
         {
             picked.entries.clear();
             leases.note_failure(&error);
@@ -89,9 +97,9 @@ impl Picked {
         (!picked.entries.is_empty()).then_some(picked)
     }
 
-    pub fn suspect(ledger: &Rc<Ledger>, entry: PendingEntry) -> Self {
+    pub fn suspect(state: &Rc<GroupState>, entry: PendingEntry) -> Self {
         Self {
-            ledger: ledger.clone(),
+            state: state.clone(),
             entries: vec![entry],
             is_last_attempt: true,
             is_suspect: true,
@@ -99,26 +107,32 @@ impl Picked {
         }
     }
 
-    fn gather(&mut self, leases: &Leases, terms: &Terms, room: &mut ReadLimit) -> Result<()> {
-        let agenda = &leases.ledger.agenda;
-        if !agenda.borrow().due.is_empty() && has_deletion_job(leases.group) {
-            agenda.borrow_mut().due.remove(Id::MIN..=Id::MAX);
+    fn gather(
+        &mut self,
+        leases: &Leases,
+        rules: &DeliveryRules,
+        room: &mut ReadLimit,
+    ) -> Result<()> {
+        let pending_index = &leases.state.pending_index;
+        if !pending_index.borrow().due.is_empty() && has_deletion_job(leases.group) {
+            pending_index.borrow_mut().due.remove(Id::MIN..=Id::MAX);
         }
         let (mut rows_left, mut size) = (examined_per_call(room.entries), room.entries + 3);
         let next = || {
-            let agenda = agenda.borrow();
-            agenda.due.next_from(agenda.next_to_deliver)
+            let pending_index = pending_index.borrow();
+            pending_index.due.next_from(pending_index.next_to_deliver)
         };
         while let Some(ids) = next().filter(|_| rows_left > 0 && !room.is_full()) {
-            let covered = leases.page(ids, size.min(Agenda::PAGE), |rows, standings| {
-                // A call costs about as much as a few rows.
-                rows_left = rows_left.saturating_sub(rows.len() + 3);
-                Ok(self.take_from(leases, terms, rows, standings, room))
-            })?;
+            let covered =
+                leases.page(ids, size.min(PendingIndex::PAGE), |rows, entry_states| {
+                    // A call costs about as much as a few rows.
+                    rows_left = rows_left.saturating_sub(rows.len() + 3);
+                    Ok(self.take_from(leases, rules, rows, entry_states, room))
+                })?;
             if let Some(covered) = covered {
-                let mut agenda = agenda.borrow_mut();
-                agenda.next_to_deliver = covered.end().next().unwrap_or(Id::MIN);
-                agenda.due.remove(covered);
+                let mut pending_index = pending_index.borrow_mut();
+                pending_index.next_to_deliver = covered.end().next().unwrap_or(Id::MIN);
+                pending_index.due.remove(covered);
             }
             size = size.saturating_mul(2);
         }
@@ -129,17 +143,17 @@ impl Picked {
     fn take_from(
         &mut self,
         leases: &Leases,
-        terms: &Terms,
+        rules: &DeliveryRules,
         rows: &[Row],
-        standings: &[Standing],
+        entry_states: &[EntryState],
         room: &mut ReadLimit,
     ) -> usize {
-        let assessed = || rows.iter().zip(standings);
-        let due: Vec<Row> = assessed()
-            .filter(|(row, standing)| {
-                **standing == Standing::Due
+        let classified = || rows.iter().zip(entry_states);
+        let due: Vec<Row> = classified()
+            .filter(|(row, entry_state)| {
+                **entry_state == EntryState::Due
                     && !leases
-                        .ledger
+                        .state
                         .last_attempts
                         .borrow()
                         .suspects
@@ -149,7 +163,7 @@ impl Picked {
             .collect();
         let ordinary = due
             .iter()
-            .take_while(|row| !terms.is_last_attempt(row.deliveries))
+            .take_while(|row| !rules.is_last_attempt(row.deliveries))
             .count();
         let is_alone = ordinary == 0 && self.entries.is_empty();
         let candidates = &due[..if is_alone { due.len().min(1) } else { ordinary }];
@@ -157,19 +171,20 @@ impl Picked {
             read_payloads(leases.group, candidates, |_| true, |_, _| true, room);
         let done = rows_before(rows, due.get(looked_up).map(|row| row.id));
 
-        let (now, mut agenda) = (leases.ledger.now(), leases.ledger.agenda.borrow_mut());
-        for (row, &standing) in assessed()
+        let (now, mut pending_index) =
+            (leases.state.now(), leases.state.pending_index.borrow_mut());
+        for (row, &entry_state) in classified()
             .take(done)
-            .filter(|(_, standing)| **standing != Standing::Due)
+            .filter(|(_, entry_state)| **entry_state != EntryState::Due)
         {
-            agenda.record(row.id, standing, now);
+            pending_index.record(row.id, entry_state, now);
         }
         for entry in entries {
             if entry.payload.is_some() {
                 self.is_last_attempt = is_alone;
                 self.entries.push(entry);
             } else {
-                agenda.record(entry.id, Standing::Spent, now);
+                pending_index.record(entry.id, EntryState::Spent, now);
                 room.entries += 1;
             }
         }
@@ -206,12 +221,12 @@ impl Picked {
             .drain(..count.min(self.len()) as usize)
             .collect();
         if let Err(error) = redeliver(group, consumer, &mut entries) {
-            Leases::new(&self.ledger, group).inspect(|leases| leases.note_failure(&error));
+            Leases::new(&self.state, group).inspect(|leases| leases.note_failure(&error));
             return Vec::new();
         }
         REDELIVERED.add(entries.len() as u64);
-        (self.ledger.serving.owed_to_due).update(|owed| owed.saturating_sub(entries.len() as u64));
-        self.ledger
+        (self.state.serving.owed_to_due).update(|owed| owed.saturating_sub(entries.len() as u64));
+        self.state
             .totals
             .redelivered
             .update(|total| total + entries.len() as u64);
@@ -221,9 +236,9 @@ impl Picked {
 }
 
 fn catch_up(leases: &Leases) -> Result<()> {
-    let (ledger, serving) = (leases.ledger, &leases.ledger.serving);
-    ledger.agenda.borrow_mut().end_delays(ledger.now());
-    if ledger.now() < serving.no_looks_until.get() {
+    let (state, serving) = (leases.state, &leases.state.serving);
+    state.pending_index.borrow_mut().end_delays(state.now());
+    if state.now() < serving.no_looks_until.get() {
         return Ok(());
     }
     for _ in 0..MOST_LOOKS {
@@ -232,9 +247,7 @@ fn catch_up(leases: &Leases) -> Result<()> {
         };
         leases.look_from(start)?;
     }
-    serving
-        .no_looks_until
-        .set(ledger.now().after(LOOKS_REST_MS));
+    serving.no_looks_until.set(state.now().after(LOOKS_REST_MS));
     Ok(())
 }
 

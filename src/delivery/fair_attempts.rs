@@ -5,9 +5,9 @@ use super::look::{Leases, RETRY_MS};
 use crate::base::error::Result;
 use crate::catalog::NameHash;
 use crate::host::{Host, ListedClient};
-use crate::lease::{LastAttempt, Ledger, Note, PARKING_CONSUMER, Setting, Standing};
+use crate::lease::{EntryState, GroupState, LastAttempt, Note, PARKING_CONSUMER, Setting};
 use crate::recovery::{PendingEntry, read_named};
-use crate::rules::Terms;
+use crate::rules::DeliveryRules;
 use crate::stream::{Id, Row};
 use crate::work::fence::has_deletion_job;
 use std::collections::BTreeMap;
@@ -55,39 +55,39 @@ impl Worker<'_> {
     }
 
     /// It has been given entries, of this group or of another in the same read.
-    pub fn note_delivery(self, host: &dyn Host, ledger: &Ledger) {
+    pub fn note_delivery(self, host: &dyn Host, state: &GroupState) {
         let name = NameHash::of(self.consumer);
-        let lone = ledger.last_attempts.borrow().lone_of(name);
+        let lone = state.last_attempts.borrow().lone_of(name);
         if let Some(is_same_worker) = lone.map(|attempt| self.has_had(host, attempt)) {
-            ledger
+            state
                 .last_attempts
                 .borrow_mut()
                 .end_solitude(name, is_same_worker);
         }
     }
 
-    pub fn begin_last_attempt(self, ledger: &Ledger, id: Id, setting: Setting) {
+    pub fn begin_last_attempt(self, state: &GroupState, id: Id, setting: Setting) {
         let attempt = LastAttempt {
             consumer: NameHash::of(self.consumer),
             connection: self.connection,
             setting,
         };
-        ledger.last_attempts.borrow_mut().begin(id, attempt);
+        state.last_attempts.borrow_mut().begin(id, attempt);
     }
 
     /// Whether it has an entry under lease, but for `own`. `None` if `most` rows did not tell.
     /// A last attempt whose connection has closed is over, though its lease is not.
     fn holds_any(self, leases: &Leases, own: Option<Id>, most: usize) -> Result<Option<bool>> {
-        let (group, attempts) = (leases.group, &leases.ledger.last_attempts);
+        let (group, attempts) = (leases.group, &leases.state.last_attempts);
         group.peek(Id::MIN..=Id::MAX, most, Some(self.consumer), |rows| {
-            let standings = leases.assessor.assess(group, rows)?;
-            let is_in_hand = |(row, standing): (&Row, Standing)| {
+            let entry_states = leases.classifier.classify(group, rows)?;
+            let is_in_hand = |(row, entry_state): (&Row, EntryState)| {
                 let attempt = attempts.borrow().get(row.id);
                 Some(row.id) != own
-                    && matches!(standing, Standing::Leased(_))
+                    && matches!(entry_state, EntryState::Leased(_))
                     && attempt.is_none_or(|attempt| self.has_had(group.stream.host, attempt))
             };
-            let has_any = rows.iter().zip(standings).any(is_in_hand);
+            let has_any = rows.iter().zip(entry_states).any(is_in_hand);
             Ok((has_any || rows.len() < most).then_some(has_any))
         })?
     }
@@ -101,13 +101,13 @@ impl Worker<'_> {
 
     /// `groups` are all those of its read that have a `RETRY` rule.
     pub fn assignment(self, leases: &Leases, groups: &[Leases]) -> Result<Assignment> {
-        let (ledger, name) = (leases.ledger, NameHash::of(self.consumer));
-        let lone = ledger.last_attempts.borrow().lone_of(name);
+        let (state, name) = (leases.state, NameHash::of(self.consumer));
+        let lone = state.last_attempts.borrow().lone_of(name);
         if let Some(attempt) = lone.filter(|attempt| attempt.setting == Setting::Isolated) {
             if self.has_had(leases.group.stream.host, attempt) {
                 return Ok(Assignment::Wait);
             }
-            ledger.last_attempts.borrow_mut().end_solitude(name, false);
+            state.last_attempts.borrow_mut().end_solitude(name, false);
         }
         let Some(suspect) = leases.next_suspect()? else {
             return Ok(Assignment::Usual);
@@ -117,7 +117,7 @@ impl Worker<'_> {
             is_busy = is_busy || self.holds_any(other, None, ROWS_READ.1)? == Some(true);
         }
         // One busy worker is enough to wait for it. The others go on with the rest of the queue.
-        let (now, mut attempts) = (ledger.now(), ledger.last_attempts.borrow_mut());
+        let (now, mut attempts) = (state.now(), state.last_attempts.borrow_mut());
         let has_other_volunteer = (attempts.volunteer)
             .is_some_and(|(other, asked)| other != name && now.ms_since(asked) < leases.lease_ms());
         Ok(match (is_busy, has_other_volunteer) {
@@ -133,8 +133,8 @@ impl Worker<'_> {
     /// Before it reads its pending entries again. A worker does that when it starts, so the last attempts
     /// that its name holds may have ended in its death. They leave its list, or it would die on them again.
     pub fn end_earlier_life(self, leases: &Leases) -> Result<()> {
-        let (ledger, group, mut seen) = (leases.ledger, leases.group, BTreeMap::new());
-        if ledger.last_attempts.borrow().is_empty() {
+        let (state, group, mut seen) = (leases.state, leases.group, BTreeMap::new());
+        if state.last_attempts.borrow().is_empty() {
             return Ok(());
         }
         let ids: Vec<_> = group.peek(
@@ -144,7 +144,7 @@ impl Worker<'_> {
             |rows| rows.iter().map(|row| (row.id, row.deliveries)).collect(),
         )?;
         for (id, deliveries) in ids {
-            let attempt = ledger
+            let attempt = state
                 .last_attempts
                 .borrow()
                 .get(id)
@@ -169,10 +169,10 @@ impl Worker<'_> {
 
 impl Leases<'_> {
     fn next_suspect(&self) -> Result<Option<PendingEntry>> {
-        let first = self.ledger.last_attempts.borrow().suspects.first().copied();
-        let Some(id) = first
-            .filter(|_| self.ledger.has_terms(Terms::redeliver) && !has_deletion_job(self.group))
-        else {
+        let first = self.state.last_attempts.borrow().suspects.first().copied();
+        let Some(id) = first.filter(|_| {
+            self.state.has_rules(DeliveryRules::redeliver) && !has_deletion_job(self.group)
+        }) else {
             return Ok(None);
         };
         let is_waiting = |entry: &PendingEntry| {
@@ -180,23 +180,23 @@ impl Leases<'_> {
         };
         let suspect = read_named(self.group, &[id], 0)?.pop().filter(is_waiting);
         if suspect.is_none() {
-            self.ledger.end_last_attempt(id);
-            self.ledger.expect(id..=id, 0, 0);
+            self.state.end_last_attempt(id);
+            self.state.expect(id..=id, 0, 0);
         }
         Ok(suspect)
     }
 
     fn give_attempt_back(&self, id: Id) -> Result<()> {
         let most = self
-            .ledger
-            .terms()
-            .and_then(|terms| terms.max_deliveries())
+            .state
+            .rules()
+            .and_then(|rules| rules.max_deliveries())
             .unwrap_or(1);
         self.group
             .claim_with_counts(PARKING_CONSUMER, [(id, most - 1)].into_iter())?;
-        self.ledger.forget_delivery(id);
-        self.ledger.last_attempts.borrow_mut().suspects.insert(id);
-        self.ledger.call_readers();
+        self.state.forget_delivery(id);
+        self.state.last_attempts.borrow_mut().suspects.insert(id);
+        self.state.call_readers();
         Ok(())
     }
 
@@ -211,22 +211,22 @@ impl Leases<'_> {
             },
         );
         // Only the dead letter's `dlq:consumer` depends on this.
-        let _ = self.ledger.notes(host).write(host, &[note]);
+        let _ = self.state.notes(host).write(host, &[note]);
         self.group.claim(PARKING_CONSUMER, [&*id.text()], &[])?;
-        self.ledger.forget_delivery(id);
+        self.state.forget_delivery(id);
         Ok(())
     }
 
-    /// Judges the last attempts among `rows` whose leases have ended, and corrects their standings.
-    pub(super) fn judge_last_attempts(&self, rows: &[Row], standings: &mut [Standing]) {
-        let (ledger, host, mut outlived) = (self.ledger, self.group.stream.host, BTreeMap::new());
+    /// Judges the last attempts among `rows` whose leases have ended, and corrects their states.
+    pub(super) fn judge_last_attempts(&self, rows: &[Row], entry_states: &mut [EntryState]) {
+        let (state, host, mut outlived) = (self.state, self.group.stream.host, BTreeMap::new());
         let longest_silence_ms = (self.lease_ms() / 2).max(SHORTEST_SILENCE_MS);
-        for (row, standing) in rows
+        for (row, entry_state) in rows
             .iter()
-            .zip(standings)
-            .filter(|(_, standing)| **standing == Standing::Spent)
+            .zip(entry_states)
+            .filter(|(_, entry_state)| **entry_state == EntryState::Spent)
         {
-            let Some(attempt) = ledger.last_attempts.borrow().get(row.id) else {
+            let Some(attempt) = state.last_attempts.borrow().get(row.id) else {
                 continue;
             };
             // A consumer that was deleted has left its entries parked. One that re-reads has been crashing.
@@ -244,10 +244,10 @@ impl Leases<'_> {
             {
                 // While writes are paused this fails, and the next look tries again.
                 let wait_ms = self.give_attempt_back(row.id).map_or(RETRY_MS, |()| 0);
-                *standing = Standing::Delayed(wait_ms);
+                *entry_state = EntryState::Delayed(wait_ms);
                 continue;
             }
-            ledger.end_last_attempt(row.id);
+            state.end_last_attempt(row.id);
             if !has_died && attempt.setting == Setting::Isolated {
                 self.release_suspects();
             }
@@ -257,20 +257,20 @@ impl Leases<'_> {
     /// A suspect has failed without killing its worker, as in an outage. Trying the others alone would cost
     /// each a whole lease. If a worker does die on them, they are suspects again.
     fn release_suspects(&self) {
-        let suspects = std::mem::take(&mut self.ledger.last_attempts.borrow_mut().suspects);
+        let suspects = std::mem::take(&mut self.state.last_attempts.borrow_mut().suspects);
         suspects
             .into_iter()
-            .for_each(|id| self.ledger.expect(id..=id, 0, 0));
+            .for_each(|id| self.state.expect(id..=id, 0, 0));
     }
 
     /// Forgets the last attempts among `ids` that ended unseen, as by a purge. `rows` are all that is pending there.
-    pub(super) fn forget_ended_attempts(&self, ids: RangeInclusive<Id>, rows: &[(Id, Standing)]) {
-        let known = self.ledger.last_attempts.borrow().among(ids);
+    pub(super) fn forget_ended_attempts(&self, ids: RangeInclusive<Id>, rows: &[(Id, EntryState)]) {
+        let known = self.state.last_attempts.borrow().among(ids);
         for id in known
             .into_iter()
             .filter(|id| rows.binary_search_by_key(id, |row| row.0).is_err())
         {
-            self.ledger.end_last_attempt(id);
+            self.state.end_last_attempt(id);
         }
     }
 }

@@ -4,12 +4,12 @@ use super::look::Leases;
 use crate::base::counters::ORPHANS_DROPPED;
 use crate::base::error::{Result, refuse};
 use crate::base::pace::{Deadline, Throttle};
-use crate::lease::{Agenda, Ledger, PARKING_CONSUMER, Standing};
+use crate::lease::{EntryState, GroupState, PARKING_CONSUMER, PendingIndex};
 use crate::recovery::reason::FATAL_REASON;
 use crate::recovery::{
     DEFAULT_REASON, DeadLetters, ORPHAN_REASON, PAGE_BYTES, PendingEntry, ReadLimit, read_payloads,
 };
-use crate::rules::{DeadLetterRule, Terms};
+use crate::rules::{DeadLetterRule, DeliveryRules};
 use crate::stream::{Group, Id, Row, rows_before};
 use crate::work::events::announce;
 use crate::work::fence::has_deletion_job;
@@ -26,7 +26,7 @@ const REASON_BYTES: usize = 512;
 ///
 /// The reason is `given`, or else the latest that `STREAM.NACK` noted, or else `default`'s.
 pub fn give_up(
-    ledger: &Rc<Ledger>,
+    state: &Rc<GroupState>,
     group: Group,
     rule: Option<&DeadLetterRule>,
     entries: &mut [PendingEntry],
@@ -38,7 +38,7 @@ pub fn give_up(
         group.stream.host,
         entries.iter().map(|entry| entry.id).collect::<Vec<_>>(),
     );
-    let notes = ledger.notes(host);
+    let notes = state.notes(host);
     let (done, outcome) = if let Some(rule) = rule {
         let reasons = notes.reasons(host, &ids)?;
         for (entry, owner) in entries.iter_mut().zip(notes.owners(host, &ids)?) {
@@ -55,7 +55,7 @@ pub fn give_up(
         let mut records = Vec::new();
         let outcome =
             DeadLetters::new(group, &rule.queue).move_entries(with_reasons, deadline, &mut records);
-        ledger
+        state
             .totals
             .dead_lettered
             .update(|total| total + records.len() as u64);
@@ -64,25 +64,20 @@ pub fn give_up(
         let texts: Vec<_> = ids.iter().map(|id| id.text()).collect();
         let dropped = group.acknowledge(texts.iter().map(|id| &**id))?;
         ORPHANS_DROPPED.add(dropped);
-        ledger
-            .totals
-            .orphans_dropped
-            .update(|total| total + dropped);
+        state.totals.orphans_dropped.update(|total| total + dropped);
         (ids.len(), Ok(()))
     };
-    ids[..done]
-        .iter()
-        .for_each(|&id| ledger.forget_delivery(id));
+    ids[..done].iter().for_each(|&id| state.forget_delivery(id));
     // If this fails, the sweep of the notes removes them.
     let _ = notes.remove(host, ids[..done].iter().copied());
     outcome.map(|()| done)
 }
 
-pub fn default_reason(terms: &Terms, entry: &PendingEntry) -> &'static [u8] {
+pub fn default_reason(rules: &DeliveryRules, entry: &PendingEntry) -> &'static [u8] {
     match entry.deliveries {
         Row::FATAL.. => FATAL_REASON,
         deliveries
-            if terms
+            if rules
                 .max_deliveries()
                 .is_some_and(|most| deliveries >= most) =>
         {
@@ -95,12 +90,12 @@ pub fn default_reason(terms: &Terms, entry: &PendingEntry) -> &'static [u8] {
 /// Call this before a background write, in the same tick.
 pub fn require_writable(
     group: Group,
-    terms: &Terms,
+    rules: &DeliveryRules,
     gate: &mut Gate,
     effect: Effect,
 ) -> Result<()> {
     gate.require_open(group.stream.host, effect)?;
-    if Terms::of(group)? != *terms {
+    if DeliveryRules::of(group)? != *rules {
         refuse!("the stored policy has changed");
     }
     if has_deletion_job(group) {
@@ -109,24 +104,24 @@ pub fn require_writable(
     Ok(())
 }
 
-/// One page of the entries that the agenda lists as spent. Answers how long `RATE` makes it rest.
+/// One page of the entries that the pending index lists as spent. Answers how long `RATE` makes it rest.
 pub fn page(
     leases: &Leases,
-    terms: &Terms,
+    rules: &DeliveryRules,
     gate: &mut Gate,
     deadline: Deadline,
 ) -> Result<Duration> {
-    let (ledger, group, rule) = (leases.ledger, leases.group, terms.dead_letters.as_ref());
-    let Some(ids) = ledger.agenda.borrow().spent.next_from(Id::MIN) else {
+    let (state, group, rule) = (leases.state, leases.group, rules.dead_letters.as_ref());
+    let Some(ids) = state.pending_index.borrow().spent.next_from(Id::MIN) else {
         return Ok(Duration::ZERO);
     };
-    let holds_readers = ledger.serving.is_held_back.get();
+    let holds_readers = state.serving.is_held_back.get();
     let effect = match rule {
         Some(rule) => DeadLetters::new(group, &rule.queue).effect(gate, holds_readers),
         None if holds_readers => Effect::Awaited,
         None => Effect::Remove,
     };
-    require_writable(group, terms, gate, effect)?;
+    require_writable(group, rules, gate, effect)?;
     if let Some(rule) = rule {
         DeadLetters::new(group, &rule.queue).require_queue()?;
     }
@@ -134,7 +129,7 @@ pub fn page(
         rule.map(DeadLetterRule::effective_rate),
         group.stream.host.now(),
     );
-    let kept = ledger
+    let kept = state
         .upkeep
         .throttle
         .take()
@@ -145,15 +140,15 @@ pub fn page(
         .map_or(u64::MAX, |(_, throttle)| throttle.allowance(now));
 
     let (mut done, mut is_limited) = (0, false);
-    let covered = leases.page(ids, Agenda::PAGE, |rows, standings| {
-        let standing_of = |row: &Row| standings[rows_before(rows, Some(row.id))];
+    let covered = leases.page(ids, PendingIndex::PAGE, |rows, entry_states| {
+        let state_of = |row: &Row| entry_states[rows_before(rows, Some(row.id))];
         let (mut entries, looked_at) = read_payloads(
             group,
             rows,
-            |row| matches!(standing_of(row), Standing::Spent | Standing::Due),
-            |row, is_orphan| is_orphan || standing_of(row) == Standing::Spent,
+            |row| matches!(state_of(row), EntryState::Spent | EntryState::Due),
+            |row, is_orphan| is_orphan || state_of(row) == EntryState::Spent,
             &mut ReadLimit {
-                entries: Agenda::PAGE,
+                entries: PendingIndex::PAGE,
                 bytes: PAGE_BYTES,
                 bytes_added_to_each: REASON_BYTES,
             },
@@ -161,9 +156,9 @@ pub fn page(
         let allowed = allowance.min(entries.len() as u64) as usize;
         is_limited = allowed < entries.len();
         if allowed > 0 {
-            let default = |entry: &PendingEntry| default_reason(terms, entry);
+            let default = |entry: &PendingEntry| default_reason(rules, entry);
             done = give_up(
-                ledger,
+                state,
                 group,
                 rule,
                 &mut entries[..allowed],
@@ -173,13 +168,13 @@ pub fn page(
             )?;
         }
         let handled = rows_before(&rows[..looked_at], entries.get(done).map(|entry| entry.id));
-        let (now, mut agenda) = (ledger.now(), ledger.agenda.borrow_mut());
-        for (row, &standing) in rows[..handled].iter().zip(standings) {
+        let (now, mut pending_index) = (state.now(), state.pending_index.borrow_mut());
+        for (row, &entry_state) in rows[..handled].iter().zip(entry_states) {
             if entries
                 .binary_search_by_key(&row.id, |entry| entry.id)
                 .is_err()
             {
-                agenda.record(row.id, standing, now);
+                pending_index.record(row.id, entry_state, now);
             }
         }
         Ok(handled)
@@ -192,17 +187,16 @@ pub fn page(
         .as_ref()
         .filter(|_| is_limited)
         .map(|(_, throttle)| throttle.wait());
-    ledger.upkeep.throttle.set(throttle);
+    state.upkeep.throttle.set(throttle);
     covered?
         .into_iter()
-        .for_each(|covered| ledger.agenda.borrow_mut().spent.remove(covered));
+        .for_each(|covered| state.pending_index.borrow_mut().spent.remove(covered));
 
-    if let Some(rate) = rate.filter(|_| is_limited && !ledger.upkeep.is_rate_limited.replace(true))
-    {
+    if let Some(rate) = rate.filter(|_| is_limited && !state.upkeep.is_rate_limited.replace(true)) {
         announce(group, "dead-letter-rate-limited", &format!("rate={rate}"));
     }
-    if ledger.agenda.borrow().spent.is_empty() {
-        ledger.upkeep.is_rate_limited.set(false);
+    if state.pending_index.borrow().spent.is_empty() {
+        state.upkeep.is_rate_limited.set(false);
     }
     Ok(rest.unwrap_or_default())
 }

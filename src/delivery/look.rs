@@ -1,7 +1,7 @@
-//! Reading a page of a pending list, to bring the agenda up to date.
+//! Reading a page of a pending list, to bring the pending index up to date.
 
 use crate::base::error::{Code, Error, Result};
-use crate::lease::{Agenda, Assessor, Ledger, Standing};
+use crate::lease::{Classifier, EntryState, GroupState, PendingIndex};
 use crate::stream::{Group, Id, Row, rows_before};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
@@ -11,44 +11,44 @@ pub const RETRY_MS: u64 = 250;
 
 /// One group with a `RETRY` rule, during one entry point.
 pub struct Leases<'a> {
-    pub ledger: &'a Rc<Ledger>,
+    pub state: &'a Rc<GroupState>,
     pub group: Group<'a>,
-    pub(super) assessor: Assessor,
+    pub(super) classifier: Classifier,
 }
 
 impl<'a> Leases<'a> {
     /// `None` without a `RETRY` rule.
-    pub fn new(ledger: &'a Rc<Ledger>, group: Group<'a>) -> Option<Self> {
+    pub fn new(state: &'a Rc<GroupState>, group: Group<'a>) -> Option<Self> {
         Some(Self {
-            ledger,
+            state,
             group,
-            assessor: ledger.assessor()?,
+            classifier: state.classifier()?,
         })
     }
 
     pub fn lease_ms(&self) -> u64 {
-        self.assessor.retry.lease_ms
+        self.classifier.retry.lease_ms
     }
 
-    /// Gives `act` up to `size` rows from `ids`, with their standings. It answers how many it dealt
+    /// Gives `act` up to `size` rows from `ids`, with their states. It answers how many it dealt
     /// with. The result is the part of `ids` that those cover, if any.
     pub fn page(
         &self,
         ids: RangeInclusive<Id>,
         size: usize,
-        act: impl FnOnce(&[Row], &[Standing]) -> Result<usize>,
+        act: impl FnOnce(&[Row], &[EntryState]) -> Result<usize>,
     ) -> Result<Option<RangeInclusive<Id>>> {
-        let mut walk = self.ledger.upkeep.walk.take();
+        let mut walk = self.state.upkeep.walk.take();
         walk.move_to(ids.clone());
         walk.page_of(self.group, size, |rows| {
-            let mut standings = self.assessor.assess(self.group, rows)?;
-            self.judge_last_attempts(rows, &mut standings);
-            act(rows, &standings)
+            let mut entry_states = self.classifier.classify(self.group, rows)?;
+            self.judge_last_attempts(rows, &mut entry_states);
+            act(rows, &entry_states)
         })?;
         let last = walk
             .remaining()
             .map_or(Some(*ids.end()), |rest| rest.start().previous());
-        self.ledger.upkeep.walk.set(walk);
+        self.state.upkeep.walk.set(walk);
         Ok(last
             .map(|last| *ids.start()..=last)
             .filter(|covered| !covered.is_empty()))
@@ -57,18 +57,27 @@ impl<'a> Leases<'a> {
     /// Looks at one page from `start` on, and answers the ID after it.
     pub fn look_from(&self, start: Id) -> Result<Option<Id>> {
         let (stream, mut found) = (self.group.stream, Vec::new());
-        let ids = self.ledger.agenda.borrow().timetable.rest_of_stretch(start);
-        let covered = self.page(ids, Agenda::PAGE, |rows, standings| {
-            found.extend(rows.iter().map(|row| row.id).zip(standings.iter().copied()));
+        let ids = self
+            .state
+            .pending_index
+            .borrow()
+            .timetable
+            .rest_of_stretch(start);
+        let covered = self.page(ids, PendingIndex::PAGE, |rows, entry_states| {
+            found.extend(
+                rows.iter()
+                    .map(|row| row.id)
+                    .zip(entry_states.iter().copied()),
+            );
             let due = found
                 .iter()
-                .filter(|row| row.1 == Standing::Due)
+                .filter(|row| row.1 == EntryState::Due)
                 .map(|row| row.0);
             let mut orphaned = stream.orphaned(due, stream.page_limit()).into_iter();
             let mut first_left = None;
-            for (id, standing) in found.iter_mut().filter(|row| row.1 == Standing::Due) {
+            for (id, entry_state) in found.iter_mut().filter(|row| row.1 == EntryState::Due) {
                 match orphaned.next() {
-                    Some(true) => *standing = Standing::Spent,
+                    Some(true) => *entry_state = EntryState::Spent,
                     Some(false) => {}
                     None => _ = first_left.get_or_insert(*id),
                 }
@@ -76,14 +85,14 @@ impl<'a> Leases<'a> {
             found.truncate(rows_before(rows, first_left));
             Ok(found.len())
         })?;
-        self.ledger.upkeep.reading_trouble.take();
+        self.state.upkeep.reading_trouble.take();
         let Some(covered) = covered else {
             return Ok(Some(start));
         };
         self.forget_ended_attempts(covered.clone(), &found);
-        let (next, now) = (covered.end().next(), self.ledger.now());
-        self.ledger
-            .agenda
+        let (next, now) = (covered.end().next(), self.state.now());
+        self.state
+            .pending_index
             .borrow_mut()
             .record_look(covered, &found, now);
         Ok(next)
@@ -91,22 +100,22 @@ impl<'a> Leases<'a> {
 
     /// The start of a stretch whose time has come.
     pub fn stretch_to_check(&self) -> Option<Id> {
-        let (at, start) = self.ledger.agenda.borrow().timetable.next_check()?;
-        (at <= self.ledger.now()).then_some(start)
+        let (at, start) = self.state.pending_index.borrow().timetable.next_check()?;
+        (at <= self.state.now()).then_some(start)
     }
 
     /// The list could not be read.
     pub fn note_failure(&self, error: &Error) {
-        self.ledger.clear();
+        self.state.clear();
         // The policy's own review reports a group that has gone.
         if !is_gone(error) {
-            self.ledger
+            self.state
                 .upkeep
                 .reading_trouble
                 .replace(Some(error.message().into()));
-            self.ledger.expect(Id::MIN..=Id::MAX, 0, RETRY_MS);
+            self.state.expect(Id::MIN..=Id::MAX, 0, RETRY_MS);
         } else {
-            self.ledger.last_attempts.take();
+            self.state.last_attempts.take();
         }
     }
 }

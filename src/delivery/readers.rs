@@ -12,8 +12,8 @@ use crate::base::settings;
 use crate::base::value::{Bytes, Value};
 use crate::host::access::{self, Right};
 use crate::host::{Answer, BlockedRead, Caller, Host, ServerFault, User, Wakeup};
-use crate::lease::{Ledger, Ledgers, ReadOptions};
-use crate::rules::Terms;
+use crate::lease::{GroupState, GroupStates, ReadOptions};
+use crate::rules::DeliveryRules;
 use crate::stored;
 use crate::stream::{Stream, slot};
 use foldhash::HashMap;
@@ -60,12 +60,12 @@ struct Round {
 
 /// The readers of one group of one stream.
 #[derive(Default)]
-struct Lineup {
+struct ReaderQueue {
     readers: BTreeMap<(Kind, u64), Rc<Reader>>,
     round: Round,
 }
 
-impl Lineup {
+impl ReaderQueue {
     fn of_kind(&self, kind: Kind) -> impl DoubleEndedIterator<Item = &Rc<Reader>> {
         self.readers
             .range((kind, 0)..=(kind, u64::MAX))
@@ -74,18 +74,18 @@ impl Lineup {
 }
 
 pub struct Readers {
-    pub(super) ledgers: Rc<Ledgers>,
-    /// By the number of the ledger.
-    lineups: RefCell<HashMap<u64, Lineup>>,
+    pub(super) group_states: Rc<GroupStates>,
+    /// By the number of the group state.
+    queues: RefCell<HashMap<u64, ReaderQueue>>,
     last_number: Cell<u64>,
     count: Cell<u64>,
 }
 
 impl Readers {
-    pub fn new(ledgers: Rc<Ledgers>) -> Self {
+    pub fn new(group_states: Rc<GroupStates>) -> Self {
         Self {
-            ledgers,
-            lineups: RefCell::default(),
+            group_states,
+            queues: RefCell::default(),
             last_number: Cell::default(),
             count: Cell::default(),
         }
@@ -103,8 +103,8 @@ impl Readers {
         timeout_ms: u64,
     ) -> Result<Answer> {
         self.last_number.update(|number| number + 1);
-        let ledger_of = |key: &&[u8]| {
-            self.ledgers
+        let state_of = |key: &&[u8]| {
+            self.group_states
                 .find_or_add(Stream::new(host, key).group(read.group))
         };
         let reader = Rc::new(Reader {
@@ -115,7 +115,7 @@ impl Readers {
             was_withheld: Cell::new(false),
             options: read.options,
             user: caller.user(),
-            ledgers: read.keys.iter().map(ledger_of).collect(),
+            group_states: read.keys.iter().map(state_of).collect(),
             wakeup: OnceCell::new(),
             readers: self.clone(),
         });
@@ -123,17 +123,17 @@ impl Readers {
         let wakeup = caller.block_on_keys(read.keys, timeout_ms, reader.clone())?;
         reader.wakeup.get_or_init(|| wakeup);
         self.count.update(|count| count + 1);
-        for ledger in &reader.ledgers {
-            let mut lineups = self.lineups.borrow_mut();
-            let lineup = lineups.entry(ledger.number).or_default();
-            lineup.readers.insert(reader.place(), reader.clone());
-            ledger.serving.blocked_readers.set(lineup.readers.len());
+        for state in &reader.group_states {
+            let mut queues = self.queues.borrow_mut();
+            let queue = queues.entry(state.number).or_default();
+            queue.readers.insert(reader.place(), reader.clone());
+            state.serving.blocked_readers.set(queue.readers.len());
             // One read does only so much looking, and nothing else wakes a reader with `CLAIM`.
             if read.options.claim_ms.is_some()
-                || !ledger.agenda.borrow().due.is_empty()
-                || !ledger.last_attempts.borrow().suspects.is_empty()
+                || !state.pending_index.borrow().due.is_empty()
+                || !state.last_attempts.borrow().suspects.is_empty()
             {
-                ledger.wake_at(ledger.now());
+                state.wake_at(state.now());
             }
         }
         Ok(Answer::Later)
@@ -141,14 +141,14 @@ impl Readers {
 
     /// The reader of each kind that has waited longest, in the order in which they came. One that is kept
     /// waiting for a suspect stands for no other.
-    fn first_of_each_kind(&self, ledger: &Ledger) -> Vec<Rc<Reader>> {
-        let lineups = self.lineups.borrow();
-        let Some(lineup) = lineups.get(&ledger.number) else {
+    fn first_of_each_kind(&self, state: &GroupState) -> Vec<Rc<Reader>> {
+        let queues = self.queues.borrow();
+        let Some(queue) = queues.get(&state.number) else {
             return Vec::new();
         };
-        let first = |kind| lineup.of_kind(kind).find(|reader| !reader.is_withheld());
-        let attempts = ledger.last_attempts.borrow();
-        let plain = (!attempts.suspects.is_empty()).then(|| lineup.of_kind(Kind::Plain));
+        let first = |kind| queue.of_kind(kind).find(|reader| !reader.is_withheld());
+        let attempts = state.last_attempts.borrow();
+        let plain = (!attempts.suspects.is_empty()).then(|| queue.of_kind(Kind::Plain));
         let volunteer =
             plain.and_then(|mut all| all.find(|reader| attempts.is_volunteer(&reader.consumer)));
         let mut readers: Vec<_> = Kind::ALL
@@ -161,22 +161,22 @@ impl Readers {
         readers
     }
 
-    pub(super) fn has_plain_reader(&self, ledger: &Ledger) -> bool {
-        self.first_of_each_kind(ledger)
+    pub(super) fn has_plain_reader(&self, state: &GroupState) -> bool {
+        self.first_of_each_kind(state)
             .iter()
             .any(|reader| reader.place().0 == Kind::Plain && !reader.is_withheld())
     }
 
-    pub(super) fn has_claiming_reader(&self, ledger: &Ledger) -> bool {
-        self.first_of_each_kind(ledger)
+    pub(super) fn has_claiming_reader(&self, state: &GroupState) -> bool {
+        self.first_of_each_kind(state)
             .iter()
             .any(|reader| reader.place().0 == Kind::Claiming)
     }
 
     /// From a tick: answers the first reader for which there is something, and says whether it did.
-    pub(super) fn serve_one(&self, host: &dyn Host, ledger: &Rc<Ledger>) -> bool {
-        for reader in self.first_of_each_kind(ledger) {
-            let answer = match reader.read_again(host, None, ledger).transpose() {
+    pub(super) fn serve_one(&self, host: &dyn Host, state: &Rc<GroupState>) -> bool {
+        for reader in self.first_of_each_kind(state) {
+            let answer = match reader.read_again(host, None, state).transpose() {
                 Some(Ok(Answer::Now(value))) => Ok(value),
                 Some(Err(error)) => Err(error),
                 _ => continue,
@@ -187,9 +187,13 @@ impl Readers {
         false
     }
 
-    fn change_round<T>(&self, ledger: &Ledger, change: impl FnOnce(&mut Round) -> T) -> Option<T> {
+    fn change_round<T>(
+        &self,
+        state: &GroupState,
+        change: impl FnOnce(&mut Round) -> T,
+    ) -> Option<T> {
         Some(change(
-            &mut self.lineups.borrow_mut().get_mut(&ledger.number)?.round,
+            &mut self.queues.borrow_mut().get_mut(&state.number)?.round,
         ))
     }
 }
@@ -204,7 +208,7 @@ struct Reader {
     options: ReadOptions,
     user: User,
     /// One for each stream of the read.
-    ledgers: Vec<Rc<Ledger>>,
+    group_states: Vec<Rc<GroupState>>,
     wakeup: OnceCell<Box<dyn Wakeup>>,
     readers: Rc<Readers>,
 }
@@ -216,22 +220,23 @@ impl Reader {
 
     /// Whether it gets nothing for now, because its consumer has a suspect or is to have one.
     fn is_withheld(&self) -> bool {
-        let withholds = |ledger: &Rc<Ledger>| {
-            let attempts = ledger.last_attempts.borrow();
+        let withholds = |state: &Rc<GroupState>| {
+            let attempts = state.last_attempts.borrow();
             attempts.is_isolated(&self.consumer) || attempts.is_volunteer(&self.consumer)
         };
         self.place().0 == Kind::Plain
             && self.connection.is_some()
-            && self.ledgers.iter().any(withholds)
+            && self.group_states.iter().any(withholds)
     }
 
     /// A reader stays blocked while the data is reloaded, and its cap must hold afterwards too.
     fn awaits_a_policy(&self, host: &dyn Host) -> bool {
-        let is_not_found_yet = |ledger: &Rc<Ledger>| {
-            ledger.terms().is_none()
-                && Terms::of(ledger.name.on(host)).is_ok_and(|terms| terms.serve_reads())
+        let is_not_found_yet = |state: &Rc<GroupState>| {
+            state.rules().is_none()
+                && DeliveryRules::of(state.name.on(host)).is_ok_and(|rules| rules.serve_reads())
         };
-        !self.readers.ledgers.knows_every_policy() && self.ledgers.iter().any(is_not_found_yet)
+        !self.readers.group_states.knows_every_policy()
+            && self.group_states.iter().any(is_not_found_yet)
     }
 
     /// Does what the server does with a blocked native read when the stream of `woken` is ready.
@@ -239,7 +244,7 @@ impl Reader {
         &self,
         host: &dyn Host,
         caller: Option<&dyn Caller>,
-        woken: &Rc<Ledger>,
+        woken: &Rc<GroupState>,
     ) -> Result<Option<Answer>> {
         if self.awaits_a_policy(host) {
             return Ok(None);
@@ -249,12 +254,15 @@ impl Reader {
             self.options,
         );
         self.was_withheld.update(|was| was || self.is_withheld());
-        let ledgers = if is_rerun || self.was_withheld.get() {
-            &self.ledgers[..]
+        let group_states = if is_rerun || self.was_withheld.get() {
+            &self.group_states[..]
         } else {
             std::slice::from_ref(woken)
         };
-        let keys: Vec<_> = ledgers.iter().map(|ledger| &ledger.name.key[..]).collect();
+        let keys: Vec<_> = group_states
+            .iter()
+            .map(|state| &state.name.key[..])
+            .collect();
         // A key whose whole slot has moved looks deleted. The server redirects such a reader by itself.
         let has_left =
             |key: &&[u8]| host.key_info(key).is_none() && stored::exists(host, key).is_err();
@@ -282,7 +290,7 @@ impl Reader {
             keys: &keys,
             ids: &vec![NEW_ENTRIES; keys.len()],
         };
-        match serve(host, caller, &self.readers.ledgers, &read) {
+        match serve(host, caller, &self.readers.group_states, &read) {
             // Once the slot has moved, or if the cluster is down, the server answers the reader.
             Err(error) if error.is(Code::TryAgain) => {
                 redirection(host, &keys).map_or(Ok(None), Err)
@@ -296,8 +304,8 @@ impl Reader {
     }
 }
 
-fn require_target_as_old_servers_do(host: &dyn Host, ledger: &Ledger) -> Result<()> {
-    let group = ledger.name.on(host);
+fn require_target_as_old_servers_do(host: &dyn Host, state: &GroupState) -> Result<()> {
+    let group = state.name.on(host);
     if !matches!(group.stream.find(), Ok(Some(_))) {
         return Err(Code::Unblocked.with("the stream key no longer exists"));
     }
@@ -325,14 +333,18 @@ fn redirection(host: &dyn Host, keys: &[&[u8]]) -> Option<Error> {
 
 impl BlockedRead for Reader {
     fn key_is_ready(&self, host: &dyn Host, caller: &dyn Caller, key: &[u8]) -> Result<Answer> {
-        let Some(ledger) = self.ledgers.iter().find(|ledger| *ledger.name.key == *key) else {
+        let Some(state) = self
+            .group_states
+            .iter()
+            .find(|state| *state.name.key == *key)
+        else {
             return Ok(Answer::Later);
         };
         let (newest, is_plain) = (
             self.readers.last_number.get(),
             self.place().0 == Kind::Plain,
         );
-        let round = self.readers.change_round(ledger, |round| {
+        let round = self.readers.change_round(state, |round| {
             if !(round.last_called + 1..=round.newest).contains(&self.number) {
                 *round = Round {
                     newest,
@@ -344,9 +356,9 @@ impl BlockedRead for Reader {
         });
         let round = round.unwrap_or_default();
         // Measuring a pending count can cost a step for each group of the stream. A cap that was full
-        // stays so until something tells the ledger otherwise.
-        let is_still_full = ledger.serving.is_held_back.get()
-            && !ledger.serving.has_news.get()
+        // stays so until something tells the group state otherwise.
+        let is_still_full = state.serving.is_held_back.get()
+            && !state.serving.has_news.get()
             && host.key_info(key).is_some();
         if is_plain && (round.is_dry || is_still_full) {
             return Ok(Answer::Later);
@@ -354,12 +366,12 @@ impl BlockedRead for Reader {
         // A write during a pause would abort the server. And with much to hand out, serving
         // thousands of readers in one go would stall it.
         if round.spent > settings::slice() * 2 || host.status().paused {
-            ledger.call_readers();
+            state.call_readers();
             return Ok(Answer::Later);
         }
         let started = host.now();
-        let answer = self.read_again(host, Some(caller), ledger);
-        self.readers.change_round(ledger, |round| {
+        let answer = self.read_again(host, Some(caller), state);
+        self.readers.change_round(state, |round| {
             round.spent += host.clock().since(started);
             round.is_dry |= is_plain && matches!(answer, Ok(None)) && !self.is_withheld();
         });
@@ -372,13 +384,13 @@ impl BlockedRead for Reader {
 
     fn has_left(&self) {
         self.readers.count.update(|count| count.saturating_sub(1));
-        let mut lineups = self.readers.lineups.borrow_mut();
-        for ledger in &self.ledgers {
-            if let Some(lineup) = lineups.get_mut(&ledger.number) {
-                lineup.readers.remove(&self.place());
-                ledger.serving.blocked_readers.set(lineup.readers.len());
-                if lineup.readers.is_empty() {
-                    lineups.remove(&ledger.number);
+        let mut queues = self.readers.queues.borrow_mut();
+        for state in &self.group_states {
+            if let Some(queue) = queues.get_mut(&state.number) {
+                queue.readers.remove(&self.place());
+                state.serving.blocked_readers.set(queue.readers.len());
+                if queue.readers.is_empty() {
+                    queues.remove(&state.number);
                 }
             }
         }

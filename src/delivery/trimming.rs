@@ -4,7 +4,7 @@
 //! entries within its reach are copied first, and those that have then gone are dead-lettered, in the same
 //! transaction as the trim.
 
-use crate::rules::Terms;
+use crate::rules::DeliveryRules;
 use crate::stream::{Group, GroupInfo, Groups, Id, Row, Stream, Walk, rows_before};
 use crate::work::fence::is_fenced;
 use std::collections::BTreeSet;
@@ -15,7 +15,7 @@ use super::giving_up::give_up;
 use crate::base::error::{Code, Result};
 use crate::host::Direction::{NewestFirst, OldestFirst};
 use crate::host::{Answer, Bound, Caller, Passing, config};
-use crate::lease::{Agenda, Ledger, Ledgers, Owed, TrimSyntax};
+use crate::lease::{GroupState, GroupStates, Owed, PendingIndex, TrimSyntax};
 use crate::recovery::reason::TRIMMED_REASON;
 use crate::recovery::{DeadLetters, PAGE_BYTES, PendingEntry, ReadLimit, read_payloads};
 
@@ -29,28 +29,28 @@ const DEFAULT_LIMIT: (u64, u64) = (100, 1_000_000);
 const USUAL_NODE_ENTRIES: u64 = 100;
 
 /// Finds a group's rules, also where no command has needed them yet.
-pub type RulesOf<'a> = dyn Fn(Group) -> Option<(Rc<Ledger>, Rc<Terms>)> + 'a;
+pub type RulesOf<'a> = dyn Fn(Group) -> Option<(Rc<GroupState>, Rc<DeliveryRules>)> + 'a;
 
 pub struct ClientTrim<'a> {
     pub stream: Stream<'a>,
     pub syntax: TrimSyntax,
-    pub ledgers: &'a Ledgers,
+    pub group_states: &'a GroupStates,
     pub rules_of: &'a RulesOf<'a>,
 }
 
 /// A group whose reads the module serves.
 struct Ruled {
     info: GroupInfo,
-    ledger: Rc<Ledger>,
-    terms: Rc<Terms>,
+    state: Rc<GroupState>,
+    rules: Rc<DeliveryRules>,
 }
 
 impl ClientTrim<'_> {
     pub fn run(&self, caller: &dyn Caller, native: &CStr, args: &[&[u8]]) -> Result<Answer> {
         let pass_on = |args: &[&[u8]]| caller.pass_on(native, args, Passing::new(true));
-        let (caps, key) = (&self.ledgers.caps, self.stream.key);
-        if self.ledgers.knows_every_policy()
-            && caps.admit(key, &self.syntax, self.ledgers.templates.edition())
+        let (caps, key) = (&self.group_states.caps, self.stream.key);
+        if self.group_states.knows_every_policy()
+            && caps.admit(key, &self.syntax, self.group_states.templates.edition())
         {
             return pass_on(args);
         }
@@ -80,24 +80,20 @@ impl ClientTrim<'_> {
     }
 
     fn ruled_groups(&self) -> Result<Vec<Ruled>> {
-        let (stream, mut has_ledger) = (self.stream, false);
+        let (stream, mut has_state) = (self.stream, false);
         if !matches!(stream.find(), Ok(Some(_))) {
             return Ok(Vec::new());
         }
-        self.ledgers
-            .visit(stream.key, || None, |_| has_ledger = true);
+        self.group_states
+            .visit(stream.key, || None, |_| has_state = true);
         let groups = match stream.listable_groups()? {
             Groups::Listed(groups) => groups,
-            Groups::TooMany(_) if has_ledger => stream.all_groups()?,
+            Groups::TooMany(_) if has_state => stream.all_groups()?,
             Groups::TooMany(_) => Vec::new(),
         };
         let with_rules = |info: GroupInfo| {
-            let (ledger, terms) = (self.rules_of)(stream.group(&info.name))?;
-            (terms.serve_reads() && !is_fenced(&info)).then_some(Ruled {
-                info,
-                ledger,
-                terms,
-            })
+            let (state, rules) = (self.rules_of)(stream.group(&info.name))?;
+            (rules.serve_reads() && !is_fenced(&info)).then_some(Ruled { info, state, rules })
         };
         Ok(groups.into_iter().filter_map(with_rules).collect())
     }
@@ -106,12 +102,12 @@ impl ClientTrim<'_> {
     fn owed(&self, groups: &[Ruled]) -> Result<Option<Owed>> {
         let (stream, mut oldest) = (self.stream, Vec::new());
         let first = stream.first_in(Id::MIN..=Id::MAX).unwrap_or(Id::MAX);
-        for Ruled { info, terms, .. } in groups {
+        for Ruled { info, rules, .. } in groups {
             let group = stream.group(&info.name);
-            if !self.ledgers.losses.is_overrun(group, info.position) {
+            if !self.group_states.losses.is_overrun(group, info.position) {
                 oldest.extend(info.position.next());
             }
-            if terms.queue_for_trimmed().is_some() && info.pending > 0 {
+            if rules.queue_for_trimmed().is_some() && info.pending > 0 {
                 oldest.extend(group.first_pending(first..=Id::MAX)?);
             }
         }
@@ -136,12 +132,12 @@ impl ClientTrim<'_> {
 
     /// Tells the filter, which knows the stream by its name alone, and so must hear of every database.
     fn remember(&self, mut owed: Option<Owed>) {
-        let (Stream { host, key }, ledgers) = (self.stream, self.ledgers);
+        let (Stream { host, key }, group_states) = (self.stream, self.group_states);
         let (home, mut databases) = (
             host.db(),
-            BTreeSet::from_iter(ledgers.templates.databases()),
+            BTreeSet::from_iter(group_states.templates.databases()),
         );
-        ledgers.visit(key, || None, |ledger| _ = databases.insert(ledger.db));
+        group_states.visit(key, || None, |state| _ = databases.insert(state.db));
         databases.remove(&home);
         let elsewhere = databases.into_iter().try_for_each(|db| -> Result<()> {
             host.select(db);
@@ -150,15 +146,15 @@ impl ClientTrim<'_> {
             Ok(())
         });
         host.select(home);
-        if elsewhere.is_ok() && ledgers.knows_every_policy() {
+        if elsewhere.is_ok() && group_states.knows_every_policy() {
             let added = u64::from(self.syntax.adds);
             let owed = owed.map(|owed| Owed {
                 count_at_most: owed.count_at_most + added,
                 ..owed
             });
-            ledgers
+            group_states
                 .caps
-                .set_measurement(key, owed, ledgers.templates.edition());
+                .set_measurement(key, owed, group_states.templates.edition());
         }
     }
 
@@ -208,23 +204,18 @@ impl ClientTrim<'_> {
         let Some(last) = self.reach()? else {
             return Ok(endangered);
         };
-        for ruled @ Ruled {
-            info,
-            ledger,
-            terms,
-        } in groups
-        {
+        for ruled @ Ruled { info, state, rules } in groups {
             let group = stream.group(&info.name);
-            if info.position < last && !self.ledgers.losses.is_overrun(group, info.position) {
-                self.ledgers.losses.begin_overrun(group, info)?;
-                ledger.serving.may_be_overrun.set(true);
+            if info.position < last && !self.group_states.losses.is_overrun(group, info.position) {
+                self.group_states.losses.begin_overrun(group, info)?;
+                state.serving.may_be_overrun.set(true);
             }
-            if let Some(rule) = terms.queue_for_trimmed().filter(|_| info.pending > 0) {
+            if let Some(rule) = rules.queue_for_trimmed().filter(|_| info.pending > 0) {
                 let letters = DeadLetters::new(group, &rule.queue);
-                let entries = copy_pending(letters, ledger, last).inspect_err(|cause| {
+                let entries = copy_pending(letters, state, last).inspect_err(|cause| {
                     // A slot that is on the move soon arrives.
                     if !cause.is(Code::TryAgain) {
-                        ledger.note_bypass(format!(
+                        state.note_bypass(format!(
                             "a trim is held back, because pending entries could not be saved: {}",
                             cause.message()
                         ));
@@ -237,19 +228,11 @@ impl ClientTrim<'_> {
     }
 
     /// The producer has its answer, so a failure can only be reported.
-    fn save(
-        &self,
-        Ruled {
-            info,
-            ledger,
-            terms,
-        }: &Ruled,
-        entries: &mut [PendingEntry],
-    ) {
-        let (group, rule) = (self.stream.group(&info.name), terms.queue_for_trimmed());
-        let outcome = entries.chunks_mut(Agenda::PAGE).try_for_each(|page| {
+    fn save(&self, Ruled { info, state, rules }: &Ruled, entries: &mut [PendingEntry]) {
+        let (group, rule) = (self.stream.group(&info.name), rules.queue_for_trimmed());
+        let outcome = entries.chunks_mut(PendingIndex::PAGE).try_for_each(|page| {
             give_up(
-                ledger,
+                state,
                 group,
                 rule,
                 page,
@@ -260,7 +243,7 @@ impl ClientTrim<'_> {
             .map(drop)
         });
         if let Err(cause) = outcome {
-            ledger.note_bypass(format!(
+            state.note_bypass(format!(
                 "a trim removed pending entries that could not be saved: {}",
                 cause.message()
             ));
@@ -269,8 +252,12 @@ impl ClientTrim<'_> {
 }
 
 /// The entries up to `last` that the rule looks after, but for orphans. Fails if the queue cannot take them.
-fn copy_pending(letters: DeadLetters, ledger: &Rc<Ledger>, last: Id) -> Result<Vec<PendingEntry>> {
-    let (group, rule) = (letters.source, ledger.assessor());
+fn copy_pending(
+    letters: DeadLetters,
+    state: &Rc<GroupState>,
+    last: Id,
+) -> Result<Vec<PendingEntry>> {
+    let (group, rule) = (letters.source, state.classifier());
     let now_ms = group.stream.host.now_ms();
     let is_owed = |row: &Row| {
         rule.as_ref()
@@ -282,7 +269,7 @@ fn copy_pending(letters: DeadLetters, ledger: &Rc<Ledger>, last: Id) -> Result<V
         .map(|first| first..=last);
     let (mut walk, mut entries) = (Walk::new(ids, None), Vec::new());
     while !walk.is_over() {
-        walk.page_of(group, Agenda::PAGE, |rows| {
+        walk.page_of(group, PendingIndex::PAGE, |rows| {
             let mut room = ReadLimit {
                 entries: usize::MAX,
                 bytes: PAGE_BYTES,

@@ -1,6 +1,6 @@
-//! The background work of delivery: each ledger's turns, and the patrol.
+//! The background work of delivery: each group state's turns, and the rescan.
 //!
-//! A turn does what the agenda has planned. The patrol slowly reads every list anyway, for the
+//! A turn does what the pending index has planned. The rescan slowly reads every list anyway, for the
 //! changes that no command announced, such as a claim in a transaction or a trim.
 
 use super::Readers;
@@ -10,68 +10,71 @@ use super::look::{Leases, RETRY_MS, is_gone};
 use crate::base::error::Result;
 use crate::base::pace::Deadline;
 use crate::host::Host;
-use crate::lease::{Ledger, Ledgers, Moment};
-use crate::rules::Terms;
+use crate::lease::{GroupState, GroupStates, Moment};
+use crate::rules::DeliveryRules;
 use crate::stream::Id;
 use crate::work::{Effect, Gate};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-/// The patrol works for the first span, and then rests for the second: 0.15% of a core.
-const PATROL_PACE: (Duration, u64) = (Duration::from_micros(150), 90);
-const REST_BETWEEN_PATROLS_MS: u64 = 1000;
+/// The rescan works for the first span, and then rests for the second: 0.15% of a core.
+const RESCAN_PACE: (Duration, u64) = (Duration::from_micros(150), 90);
+const REST_BETWEEN_RESCANS_MS: u64 = 1000;
 /// How often readers are tried while writes are held, while a suspect waits, and with `CLAIM` at any time.
 const POLL_MS: u64 = 50;
 
 pub struct Deliveries {
-    ledgers: Rc<Ledgers>,
+    group_states: Rc<GroupStates>,
     pub readers: Rc<Readers>,
-    patrol_rests_until: Moment,
+    rescan_rests_until: Moment,
 }
 
 impl Deliveries {
-    pub fn new(ledgers: Rc<Ledgers>) -> Self {
+    pub fn new(group_states: Rc<GroupStates>) -> Self {
         Self {
-            readers: Rc::new(Readers::new(ledgers.clone())),
-            ledgers,
-            patrol_rests_until: Moment::default(),
+            readers: Rc::new(Readers::new(group_states.clone())),
+            group_states,
+            rescan_rests_until: Moment::default(),
         }
     }
 
-    /// When the next turn is. The patrol can wait for the server's cron.
+    /// When the next turn is. The rescan can wait for the server's cron.
     pub fn turn_due(&self) -> Option<Instant> {
-        Some(self.ledgers.instant_of(self.ledgers.first_turn()?))
+        Some(
+            self.group_states
+                .instant_of(self.group_states.first_turn()?),
+        )
     }
 
     pub fn due(&self) -> Option<Instant> {
-        let patrol = self
-            .ledgers
-            .first_patrol()
-            .map(|at| self.ledgers.instant_of(at.max(self.patrol_rests_until)));
-        self.turn_due().into_iter().chain(patrol).min()
+        let rescan = self.group_states.first_rescan().map(|at| {
+            self.group_states
+                .instant_of(at.max(self.rescan_rests_until))
+        });
+        self.turn_due().into_iter().chain(rescan).min()
     }
 
     pub fn work(&mut self, host: &dyn Host, gate: &mut Gate, deadline: Deadline) {
-        while let Some(ledger) = self.ledgers.take_turn() {
-            host.select(ledger.db);
-            self.turn(host, gate, &ledger, deadline);
+        while let Some(state) = self.group_states.take_turn() {
+            host.select(state.db);
+            self.turn(host, gate, &state, deadline);
             if deadline.is_due() {
                 return;
             }
         }
-        if self.ledgers.now() < self.patrol_rests_until {
+        if self.group_states.now() < self.rescan_rests_until {
             return;
         }
-        self.patrol_rests_until = self.ledgers.now().after(PATROL_PACE.1);
-        let deadline = Deadline::after(host.clock(), PATROL_PACE.0);
-        while let Some(ledger) = self.ledgers.take_patrol() {
-            host.select(ledger.db);
-            let is_over = self.patrol(host, &ledger);
-            self.ledgers.patrol_at(
-                &ledger,
-                ledger
+        self.rescan_rests_until = self.group_states.now().after(RESCAN_PACE.1);
+        let deadline = Deadline::after(host.clock(), RESCAN_PACE.0);
+        while let Some(state) = self.group_states.take_rescan() {
+            host.select(state.db);
+            let is_over = self.rescan(host, &state);
+            self.group_states.rescan_at(
+                &state,
+                state
                     .now()
-                    .after(if is_over { REST_BETWEEN_PATROLS_MS } else { 0 }),
+                    .after(if is_over { REST_BETWEEN_RESCANS_MS } else { 0 }),
             );
             if deadline.is_due() {
                 return;
@@ -79,37 +82,37 @@ impl Deliveries {
         }
     }
 
-    /// One step of each thing that the ledger has to do, then its next turn.
-    fn turn(&self, host: &dyn Host, gate: &mut Gate, ledger: &Rc<Ledger>, deadline: Deadline) {
-        let terms = ledger.terms().filter(|terms| terms.redeliver());
-        let leases = terms
+    /// One step of each thing that the group state has to do, then its next turn.
+    fn turn(&self, host: &dyn Host, gate: &mut Gate, state: &Rc<GroupState>, deadline: Deadline) {
+        let rules = state.rules().filter(|rules| rules.redeliver());
+        let leases = rules
             .as_ref()
-            .and_then(|_| Leases::new(ledger, ledger.name.on(host)));
-        if let Some((leases, terms)) = leases.as_ref().zip(terms.as_deref()) {
-            ledger.agenda.borrow_mut().end_delays(ledger.now());
+            .and_then(|_| Leases::new(state, state.name.on(host)));
+        if let Some((leases, rules)) = leases.as_ref().zip(rules.as_deref()) {
+            state.pending_index.borrow_mut().end_delays(state.now());
             if let Some(Err(error)) = leases
                 .stretch_to_check()
                 .map(|start| leases.look_from(start))
             {
                 leases.note_failure(&error);
             }
-            tend(leases, terms, gate, deadline);
+            tend(leases, rules, gate, deadline);
         }
-        if ledger.serving.blocked_readers.get() > 0 {
-            self.serve_a_reader(host, gate, ledger, terms.is_some());
+        if state.serving.blocked_readers.get() > 0 {
+            self.serve_a_reader(host, gate, state, rules.is_some());
         }
-        if terms.is_some() {
-            let (agenda, upkeep) = (ledger.agenda.borrow(), &ledger.upkeep);
-            let has_writes = !agenda.spent.is_empty() || upkeep.has_stale_notes.get();
+        if rules.is_some() {
+            let (pending_index, upkeep) = (state.pending_index.borrow(), &state.upkeep);
+            let has_writes = !pending_index.spent.is_empty() || upkeep.has_stale_notes.get();
             let times = [
-                agenda.next_change(),
+                pending_index.next_change(),
                 has_writes.then(|| upkeep.gives_up_from.get()),
             ];
-            // Never earlier than now, so that a ledger with much to do goes behind the others.
+            // Never earlier than now, so that a group state with much to do goes behind the others.
             times
                 .into_iter()
                 .flatten()
-                .for_each(|at| ledger.wake_at(at.max(ledger.now())));
+                .for_each(|at| state.wake_at(at.max(state.now())));
         }
     }
 
@@ -117,100 +120,102 @@ impl Deliveries {
         &self,
         host: &dyn Host,
         gate: &mut Gate,
-        ledger: &Rc<Ledger>,
+        state: &Rc<GroupState>,
         redelivers: bool,
     ) {
         let has_due = || {
             redelivers
-                && !ledger.agenda.borrow().due.is_empty()
-                && self.readers.has_plain_reader(ledger)
+                && !state.pending_index.borrow().due.is_empty()
+                && self.readers.has_plain_reader(state)
         };
-        let has_suspects = redelivers && !ledger.last_attempts.borrow().suspects.is_empty();
-        let is_polled = has_suspects || self.readers.has_claiming_reader(ledger);
-        if !(ledger.serving.has_news.get() || has_due() || is_polled) {
+        let has_suspects = redelivers && !state.last_attempts.borrow().suspects.is_empty();
+        let is_polled = has_suspects || self.readers.has_claiming_reader(state);
+        if !(state.serving.has_news.get() || has_due() || is_polled) {
             return;
         }
         if gate.hold(host, Effect::Awaited).is_some() {
-            return ledger.wake_at(ledger.now().after(POLL_MS));
+            return state.wake_at(state.now().after(POLL_MS));
         }
-        let is_served = self.readers.serve_one(host, ledger);
-        ledger
+        let is_served = self.readers.serve_one(host, state);
+        state
             .serving
             .has_news
             .update(|has_news| has_news && is_served);
         if is_served || has_due() {
-            ledger.wake_at(ledger.now().after(u64::from(!is_served)));
+            state.wake_at(state.now().after(u64::from(!is_served)));
         } else if is_polled {
-            ledger.wake_at(ledger.now().after(POLL_MS));
+            state.wake_at(state.now().after(POLL_MS));
         }
     }
 
     /// One page. True once it has been through the list.
-    fn patrol(&self, host: &dyn Host, ledger: &Rc<Ledger>) -> bool {
-        let (group, serving) = (ledger.name.on(host), &ledger.serving);
+    fn rescan(&self, host: &dyn Host, state: &Rc<GroupState>) -> bool {
+        let (group, serving) = (state.name.on(host), &state.serving);
         // Redis 7.0 does not wake a module's readers when their stream expires or is evicted.
         if serving.blocked_readers.get() > 0
-            && (host.key_info(group.stream.key).is_none() || cap::has_found_room(ledger, group))
+            && (host.key_info(group.stream.key).is_none() || cap::has_found_room(state, group))
         {
-            ledger.call_readers();
+            state.call_readers();
         }
         let Some(leases) =
-            Leases::new(ledger, group).filter(|_| ledger.has_terms(Terms::redeliver))
+            Leases::new(state, group).filter(|_| state.has_rules(DeliveryRules::redeliver))
         else {
             return true;
         };
-        let look = || leases.look_from(ledger.upkeep.patrol_from.get());
+        let look = || leases.look_from(state.upkeep.rescan_from.get());
         let next = group
             .stream
             .without_touching(look)
             .inspect_err(|error| leases.note_failure(error));
         let next = next.ok().flatten();
-        ledger.upkeep.patrol_from.set(next.unwrap_or(Id::MIN));
-        ledger
+        state.upkeep.rescan_from.set(next.unwrap_or(Id::MIN));
+        state
             .upkeep
             .has_stale_notes
-            .set(ledger.notes(host).exist(host));
-        let agenda = ledger.agenda.borrow();
-        if ledger.upkeep.has_stale_notes.get() || !agenda.spent.is_empty() || !agenda.due.is_empty()
+            .set(state.notes(host).exist(host));
+        let pending_index = state.pending_index.borrow();
+        if state.upkeep.has_stale_notes.get()
+            || !pending_index.spent.is_empty()
+            || !pending_index.due.is_empty()
         {
-            ledger.wake_at(ledger.now());
+            state.wake_at(state.now());
         }
-        agenda
+        pending_index
             .next_change()
             .into_iter()
-            .for_each(|at| ledger.wake_at(at));
+            .for_each(|at| state.wake_at(at));
         next.is_none()
     }
 }
 
 /// The writes that need no reader: a page of giving up, and one of sweeping the notes.
-fn tend(leases: &Leases, terms: &Terms, gate: &mut Gate, deadline: Deadline) {
-    let (ledger, upkeep) = (leases.ledger, &leases.ledger.upkeep);
-    if ledger.now() < upkeep.gives_up_from.get() {
+fn tend(leases: &Leases, rules: &DeliveryRules, gate: &mut Gate, deadline: Deadline) {
+    let (state, upkeep) = (leases.state, &leases.state.upkeep);
+    if state.now() < upkeep.gives_up_from.get() {
         return;
     }
-    let outcome = sweep_notes(leases, terms, gate)
-        .and_then(|()| giving_up::page(leases, terms, gate, deadline));
+    let outcome = sweep_notes(leases, rules, gate)
+        .and_then(|()| giving_up::page(leases, rules, gate, deadline));
     let rest_ms = match &outcome {
         Ok(rest) => rest.as_micros().div_ceil(1000) as u64,
         Err(error) if is_gone(error) && leases.group.require_exists().is_err() => {
-            return ledger.clear();
+            return state.clear();
         }
         Err(_) => RETRY_MS,
     };
-    upkeep.gives_up_from.set(ledger.now().after(rest_ms));
+    upkeep.gives_up_from.set(state.now().after(rest_ms));
     upkeep
         .giving_up_trouble
         .replace(outcome.err().map(|error| error.message().into()));
 }
 
-/// Goes on at once while it finds notes to remove, and otherwise waits for the next patrol.
-fn sweep_notes(leases: &Leases, terms: &Terms, gate: &mut Gate) -> Result<()> {
-    let (upkeep, host) = (&leases.ledger.upkeep, leases.group.stream.host);
-    let notes = leases.ledger.notes(host);
+/// Goes on at once while it finds notes to remove, and otherwise waits for the next rescan.
+fn sweep_notes(leases: &Leases, rules: &DeliveryRules, gate: &mut Gate) -> Result<()> {
+    let (upkeep, host) = (&leases.state.upkeep, leases.group.stream.host);
+    let notes = leases.state.notes(host);
     if !upkeep.has_stale_notes.take()
         || !notes.exist(host)
-        || require_writable(leases.group, terms, gate, Effect::Remove).is_err()
+        || require_writable(leases.group, rules, gate, Effect::Remove).is_err()
     {
         return Ok(());
     }

@@ -4,10 +4,10 @@ use super::giving_up::{default_reason, give_up};
 use crate::base::error::{Result, refuse};
 use crate::base::value::Value;
 use crate::host::require_commands;
-use crate::lease::{Ledger, Ledgers, Note, Origin, PARKING_CONSUMER, ReplyPart};
+use crate::lease::{GroupState, GroupStates, Note, Origin, PARKING_CONSUMER, ReplyPart};
 use crate::recovery::reason::FATAL_REASON;
 use crate::recovery::{DeadLetters, PendingEntry, read_named};
-use crate::rules::Terms;
+use crate::rules::DeliveryRules;
 use crate::stream::{Group, Handed, Id};
 use crate::work::{Overdraft, require_memory};
 use std::collections::BTreeMap;
@@ -59,12 +59,19 @@ fn find_held(
     Ok((held.into_values().collect(), Value::Array(answers)))
 }
 
-pub fn extend(ledgers: &Ledgers, group: Group, consumer: &[u8], ids: &[Id]) -> Result<Value> {
-    let ledger = ledgers.find(group).filter(|ledger| ledger.has_retry_rule());
+pub fn extend(
+    group_states: &GroupStates,
+    group: Group,
+    consumer: &[u8],
+    ids: &[Id],
+) -> Result<Value> {
+    let state = group_states
+        .find(group)
+        .filter(|state| state.has_retry_rule());
     // Nothing renews the lease of an entry that is past its limit.
-    let most = ledger
+    let most = state
         .as_ref()
-        .and_then(|ledger| ledger.terms()?.max_deliveries());
+        .and_then(|state| state.rules()?.max_deliveries());
     let (held, answer) = find_held(group, consumer, ids, |deliveries| {
         most.is_none_or(|most| deliveries <= most)
     })?;
@@ -73,15 +80,15 @@ pub fn extend(ledgers: &Ledgers, group: Group, consumer: &[u8], ids: &[Id]) -> R
     if !texts.is_empty() {
         group.claim(consumer, texts.iter().map(|id| &**id), &[])?;
     }
-    if let Some(ledger) = ledger.filter(|_| !orphans.is_empty()) {
+    if let Some(state) = state.filter(|_| !orphans.is_empty()) {
         orphans
             .iter()
-            .for_each(|entry| ledger.forget_delivery(entry.id));
+            .for_each(|entry| state.forget_delivery(entry.id));
         let handed = Handed::of(orphans.iter().map(|entry| entry.id));
-        ledgers.record_extension(
+        group_states.record_extension(
             consumer,
             ReplyPart {
-                ledger,
+                state,
                 origin: Origin::Pending,
                 handed,
             },
@@ -108,16 +115,16 @@ pub struct Nack<'a> {
 }
 
 impl Nack<'_> {
-    /// `terms` have a `RETRY` rule. `overdraft` must be told when this has returned.
+    /// `rules` have a `RETRY` rule. `overdraft` must be told when this has returned.
     pub fn run(
         &self,
-        ledger: &Rc<Ledger>,
-        terms: &Terms,
+        state: &Rc<GroupState>,
+        rules: &DeliveryRules,
         overdraft: &mut Overdraft,
         ids: &[Id],
     ) -> Result<Value> {
         let (host, is_fatal) = (self.group.stream.host, self.outcome == Outcome::Fatal);
-        if is_fatal && terms.dead_letters.is_none() {
+        if is_fatal && rules.dead_letters.is_none() {
             refuse!(
                 "FATAL needs a dead-letter queue; add DLQ dlq MAXDELIVERIES n to this group's STREAM.POLICY SET"
             );
@@ -127,7 +134,7 @@ impl Nack<'_> {
         let (lost, parked): (Vec<Held>, Vec<_>) =
             held.iter().partition(|entry| is_fatal || entry.is_orphan);
         let lost: Vec<_> = lost.iter().map(|entry| entry.id).collect();
-        let rule = terms.dead_letters.as_ref();
+        let rule = rules.dead_letters.as_ref();
         if let Some(letters) = rule
             .filter(|_| !lost.is_empty())
             .map(|rule| DeadLetters::new(self.group, &rule.queue))
@@ -142,19 +149,19 @@ impl Nack<'_> {
         }
         // Read only now, so that the overdraft does not take this copy for memory that was in use before.
         let mut lost = read_named(self.group, &lost, self.reason.map_or(0, <[u8]>::len))?;
-        self.park(ledger, terms, &parked)?;
+        self.park(state, rules, &parked)?;
         // The worker has moved on to the next entries of its reply.
-        held.iter().for_each(|entry| ledger.acknowledge(entry.id));
+        held.iter().for_each(|entry| state.acknowledge(entry.id));
         if !lost.is_empty() {
             let default = |entry: &PendingEntry| {
                 if is_fatal {
                     FATAL_REASON
                 } else {
-                    default_reason(terms, entry)
+                    default_reason(rules, entry)
                 }
             };
             give_up(
-                ledger,
+                state,
                 self.group,
                 rule,
                 &mut lost,
@@ -174,14 +181,14 @@ impl Nack<'_> {
             .saturating_sub(u64::from(self.outcome == Outcome::NotTried))
     }
 
-    fn park(&self, ledger: &Rc<Ledger>, terms: &Terms, entries: &[Held]) -> Result<()> {
+    fn park(&self, state: &Rc<GroupState>, rules: &DeliveryRules, entries: &[Held]) -> Result<()> {
         let host = self.group.stream.host;
-        let backoff = terms
+        let backoff = rules
             .retry
             .and_then(|retry| retry.backoff)
             .filter(|_| self.outcome == Outcome::Failed);
         let is_spent = |entry: &Held| {
-            terms
+            rules
                 .max_deliveries()
                 .is_some_and(|most| self.count_after(entry) >= most)
         };
@@ -204,7 +211,7 @@ impl Nack<'_> {
             owner: is_spent(entry).then_some(self.consumer),
         };
         // The notes go first: only they can be refused, in a slot that is migrating.
-        ledger
+        state
             .notes(host)
             .write(host, &entries.iter().map(note).collect::<Vec<_>>())?;
         self.group.claim_with_counts(
@@ -216,7 +223,7 @@ impl Nack<'_> {
         // The look comes early and notes the exact time. Thousands of looks at the last moment would run late.
         entries
             .iter()
-            .for_each(|entry| ledger.expect(entry.id..=entry.id, 0, wait_ms(entry) / 2));
+            .for_each(|entry| state.expect(entry.id..=entry.id, 0, wait_ms(entry) / 2));
         Ok(())
     }
 }

@@ -86,7 +86,7 @@ fn companions_of(stream: Stream) -> Vec<Bytes> {
     let mut keys = Vec::new();
     for info in stream.groups().unwrap_or_default() {
         let policy = Policy::of(stream.group(&info.name)).ok().flatten();
-        keys.extend(policy.and_then(|policy| Some(policy.rules.terms.dead_letters?.queue)));
+        keys.extend(policy.and_then(|policy| Some(policy.rules.delivery.dead_letters?.queue)));
         keys.extend(
             [Kind::Notes, Kind::Policy].map(|kind| kind.key_of_group(stream.key, &info.name)),
         );

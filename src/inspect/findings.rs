@@ -122,7 +122,7 @@ fn has_stopped_reading(stats: &Stats) -> bool {
         || (waiting >= MANY && stats.oldest_undelivered_age_ms() >= Some(SILENCE_MS.0));
     // A reader that the cap holds back stays blocked, and so is not seen.
     let is_held_back = stats
-        .terms
+        .rules
         .max_pending
         .is_some_and(|cap| stats.pending >= cap);
     last_seen_ms >= Some(silence_ms) && has_backlog && !is_held_back
@@ -148,7 +148,7 @@ pub fn judge(stats: &Stats, evidence: &Evidence) -> Vec<Finding> {
         || (!evidence.is_replica && has_stopped_reading(stats));
     // A reader that a pause holds back stays blocked, and so is not seen.
     let is_abandoned =
-        looks_abandoned && !evidence.is_acknowledging && stats.terms.pause != Pause::Delivery;
+        looks_abandoned && !evidence.is_acknowledging && stats.rules.pause != Pause::Delivery;
     let is_failing = evidence.nothing_gets_through
         && stats.retried * 2 >= stats.pending
         && (stats.retried >= MANY_RETRIED || evidence.all_live_retry);
@@ -204,7 +204,7 @@ pub fn judge(stats: &Stats, evidence: &Evidence) -> Vec<Finding> {
             Finding::CapFull,
             stats.undelivered.count > 0
                 && stats
-                    .terms
+                    .rules
                     .max_pending
                     .is_some_and(|cap| stats.pending >= cap),
         ),

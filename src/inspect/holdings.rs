@@ -5,7 +5,7 @@ use super::undelivered::{Counter, Undelivered};
 use crate::base::error::Result;
 use crate::base::settings::UNTRIMMED_BYTES;
 use crate::base::text::{entries, size};
-use crate::rules::{Book, Pause, Policy, is_dead_letter_queue};
+use crate::rules::{Pause, Policy, TemplateSet, is_dead_letter_queue};
 use crate::stream::{Group, GroupInfo, Id, Stream};
 use crate::work::fence::true_position;
 
@@ -73,10 +73,11 @@ fn hold_of(group: Group, info: &GroupInfo, first: Id) -> Result<Hold> {
 /// Whether a rule trims the stream, or it is a dead-letter queue, whose records wait for a person.
 fn is_kept_on_purpose(stream: Stream, groups: &[GroupInfo]) -> bool {
     let trims =
-        |policy: Policy| policy.rules.trim.is_some() && policy.rules.terms.pause == Pause::None;
+        |policy: Policy| policy.rules.trim.is_some() && policy.rules.delivery.pause == Pause::None;
     match groups {
         _ if is_dead_letter_queue(stream) => true,
-        [] => Book::of(stream.host).is_some_and(|book| book.trimming(stream).is_some()),
+        [] => TemplateSet::of(stream.host)
+            .is_some_and(|template_set| template_set.trimming(stream).is_some()),
         _ => groups.iter().any(|info| {
             Policy::of(stream.group(&info.name))
                 .ok()

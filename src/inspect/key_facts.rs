@@ -8,7 +8,7 @@ use super::{Effort, Finding, Sources};
 use crate::base::error::Result;
 use crate::base::settings;
 use crate::host::config;
-use crate::rules::Terms;
+use crate::rules::DeliveryRules;
 use crate::stream::cost::Costs;
 use crate::stream::{GroupInfo, Stream};
 use crate::work::lazyfree::without_pads;
@@ -80,8 +80,8 @@ impl KeyFacts {
         Ok(facts)
     }
 
-    /// Those who could stall the server on this stream, or read a group with `terms` past its rules.
-    pub fn unprotected_users(&self, stream: Stream, terms: &Terms) -> Vec<Gap> {
+    /// Those who could stall the server on this stream, or read a group with `rules` past its rules.
+    pub fn unprotected_users(&self, stream: Stream, rules: &DeliveryRules) -> Vec<Gap> {
         let is_guarded =
             settings::guard_mode().acts() && self.findings.contains(&Finding::DelWouldStall);
         let (Stream { host, key }, unprotected) = (stream, &self.sources.unprotected);
@@ -90,7 +90,7 @@ impl KeyFacts {
         } else {
             Vec::new()
         };
-        let probes = for_rules(host, terms, host.known_cap(key).is_some());
+        let probes = for_rules(host, rules, host.known_cap(key).is_some());
         (unprotected.gaps_in_rules(host, key, &probes).into_iter())
             .for_each(|gap| Gap::merge(&mut gaps, gap));
         gaps
@@ -108,7 +108,7 @@ impl KeyFacts {
                 .host
                 .key_info(stream.key)
                 .map_or(0, |found| found.length),
-            censuses: &self.sources.censuses,
+            backlog_counts: &self.sources.backlog_counts,
             limit: effort.entries_counted,
         }
     }

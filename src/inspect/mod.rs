@@ -2,7 +2,7 @@
 
 mod acknowledgements;
 mod audit;
-mod census;
+mod backlog_count;
 mod dead_letters;
 mod doctor;
 mod effort;

@@ -1,7 +1,7 @@
 //! What surveys know of a stream beyond what it holds at this moment.
 
 use super::acknowledgements::Acknowledgements;
-use super::census::Censuses;
+use super::backlog_count::BacklogCounts;
 use super::trim_history::TrimHistory;
 use super::undelivered::Undelivered;
 use super::unprotected::Unprotected;
@@ -10,8 +10,8 @@ use crate::base::error::Result;
 use crate::base::settings::{self, GuardMode};
 use crate::catalog::{Catalog, Directory, Event, ReadTimes, Sizes};
 use crate::host::{Db, Host};
-use crate::lease::{Ledgers, Loss, Surveyed};
-use crate::rules::{Policy, Progress, Terms};
+use crate::lease::{GroupStates, Loss, Surveyed};
+use crate::rules::{DeliveryRules, Policy, Progress};
 use crate::stream::{Group, GroupInfo, Id, Stream};
 use crate::work::fence::is_fenced;
 use std::rc::Rc;
@@ -23,8 +23,8 @@ pub struct Sources {
     pub(super) progress_of: Box<ProgressOf>,
     read_times: Rc<ReadTimes>,
     sizes: Rc<Sizes>,
-    pub ledgers: Rc<Ledgers>,
-    pub censuses: Censuses,
+    pub group_states: Rc<GroupStates>,
+    pub backlog_counts: BacklogCounts,
     /// Shared with the guard.
     pub unprotected: Rc<Unprotected>,
     pub(super) directory: Rc<Directory>,
@@ -34,13 +34,17 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub fn new(ledgers: Rc<Ledgers>, catalog: &Catalog, progress_of: Box<ProgressOf>) -> Self {
+    pub fn new(
+        group_states: Rc<GroupStates>,
+        catalog: &Catalog,
+        progress_of: Box<ProgressOf>,
+    ) -> Self {
         Self {
             progress_of,
             read_times: catalog.read_times.clone(),
             sizes: catalog.sizes.clone(),
-            ledgers,
-            censuses: Censuses::default(),
+            group_states,
+            backlog_counts: BacklogCounts::default(),
             unprotected: Rc::default(),
             trims: TrimHistory::default(),
             directory: catalog.directory.clone(),
@@ -68,19 +72,19 @@ impl Sources {
         info: &GroupInfo,
         waiting: &Undelivered,
     ) -> Result<Option<Loss>> {
-        let (Stream { host, key }, ledgers) = (group.stream, &self.ledgers);
+        let (Stream { host, key }, group_states) = (group.stream, &self.group_states);
         if !host.checks_acls() || host.status().replica {
             return Ok(None);
         }
         // With the guard off no trim may be seen, but it leaves the group before the first entry.
-        let may_lose = ledgers.caps.has_seen_trim(key)
+        let may_lose = group_states.caps.has_seen_trim(key)
             || (settings::guard_mode() == GuardMode::Off
                 && group.stream.first_in(Id::MIN..=info.position).is_none());
         if may_lose && !is_fenced(info) {
             let may_hold_reads_back = self.sizes.may_have_queued_commands()
-                || ledgers
+                || group_states
                     .find(group)
-                    .is_some_and(|ledger| ledger.has_terms(Terms::serve_reads));
+                    .is_some_and(|state| state.has_rules(DeliveryRules::serve_reads));
             let surveyed = Surveyed {
                 waiting: waiting.least..=waiting.most,
                 is_born_here: !self.read_times.has_taken_over(),
@@ -89,13 +93,13 @@ impl Sources {
                     .asked(group)
                     .filter(|_| !may_hold_reads_back),
             };
-            ledgers.losses.observe(group, info, surveyed)?;
+            group_states.losses.observe(group, info, surveyed)?;
         }
-        Ok(Some(ledgers.losses.of(group)))
+        Ok(Some(group_states.losses.of(group)))
     }
 
     pub fn forget(&self, db: Db, key: &[u8]) {
-        self.censuses.forget(db, key);
+        self.backlog_counts.forget(db, key);
         self.trims.forget(db, key);
         self.weighings.forget(db, key);
         self.acknowledgements.forget(db, key);
@@ -104,7 +108,7 @@ impl Sources {
     pub fn handle(&self, event: Event) {
         // After these a name may stand for another stream.
         if matches!(event, Event::Loaded | Event::Flushed(_) | Event::Swapped(_)) {
-            self.censuses.clear();
+            self.backlog_counts.clear();
             self.trims.clear();
             self.weighings.clear();
             self.acknowledgements.clear();

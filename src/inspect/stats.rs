@@ -10,7 +10,7 @@ use crate::base::error::Result;
 use crate::base::text::count;
 use crate::base::value::{Bytes, Value, record};
 use crate::lease::Loss;
-use crate::rules::{Policy, Terms};
+use crate::rules::{DeliveryRules, Policy};
 use crate::stream::{ConsumerInfo, Id, cost};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
@@ -91,7 +91,7 @@ pub struct Stats {
     pub consumers: Option<Vec<ConsumerStats>>,
     pub consumer_summary: Option<ConsumerSummary>,
     /// The rules of the group's policy that concern its readers.
-    pub terms: Rc<Terms>,
+    pub rules: Rc<DeliveryRules>,
     /// `None` without a `RETRY` rule.
     pub leases: Option<LeaseCounts>,
     pub policy: Rc<Result<Option<Policy>>>,

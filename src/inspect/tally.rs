@@ -3,7 +3,7 @@
 use super::findings::{POISON_DELIVERIES, RETRIED_DELIVERIES};
 use crate::base::error::{Error, Result};
 use crate::base::value::{Bytes, Value, record};
-use crate::lease::{Assessor, Standing};
+use crate::lease::{Classifier, EntryState};
 use crate::stream::{ConsumerInfo, Group, Row};
 use foldhash::HashMap;
 use hdrhistogram::Histogram;
@@ -138,7 +138,7 @@ impl Share {
     }
 }
 
-/// The pending entries of a group with a `RETRY` rule, by their standing.
+/// The pending entries of a group with a `RETRY` rule, by their state.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LeaseCounts {
     pub leased: u64,
@@ -151,28 +151,28 @@ pub struct LeaseCounts {
 #[derive(Clone)]
 pub struct StuckTest {
     pub after_ms: u64,
-    pub assessor: Option<Rc<Assessor>>,
+    pub classifier: Option<Rc<Classifier>>,
 }
 
 impl StuckTest {
-    /// Each row with whether it is stuck, and its standing under a `RETRY` rule. An entry that is
+    /// Each row with whether it is stuck, and its state under a `RETRY` rule. An entry that is
     /// leased or delayed is not stuck, however long it has been idle.
     pub fn judge<'r>(
         &self,
         group: Group,
         rows: &'r [Row<'r>],
-    ) -> impl Iterator<Item = (&'r Row<'r>, bool, Option<Standing>)> + use<'r> {
-        let standings = self
-            .assessor
+    ) -> impl Iterator<Item = (&'r Row<'r>, bool, Option<EntryState>)> + use<'r> {
+        let entry_states = self
+            .classifier
             .as_ref()
-            .and_then(|assessor| assessor.assess(group, rows).ok());
-        let (mut standings, after_ms) = (standings.into_iter().flatten(), self.after_ms);
+            .and_then(|classifier| classifier.classify(group, rows).ok());
+        let (mut entry_states, after_ms) = (entry_states.into_iter().flatten(), self.after_ms);
         rows.iter().map(move |row| {
-            let standing = standings.next();
+            let entry_state = entry_states.next();
             (
                 row,
-                row.is_idle_for(after_ms) && standing.and_then(Standing::wait_ms).is_none(),
-                standing,
+                row.is_idle_for(after_ms) && entry_state.and_then(EntryState::wait_ms).is_none(),
+                entry_state,
             )
         })
     }
@@ -220,13 +220,13 @@ impl Tally {
 
     pub fn add(&mut self, group: Group, rows: &[Row], orphans: u64) {
         self.orphans += orphans;
-        for (row, is_stuck, standing) in self.stuck_test.judge(group, rows) {
+        for (row, is_stuck, entry_state) in self.stuck_test.judge(group, rows) {
             self.all.add(row, is_stuck);
-            match standing {
-                Some(Standing::Leased(_)) => self.leases.leased += 1,
-                Some(Standing::Delayed(_)) => self.leases.delayed += 1,
-                Some(Standing::Due | Standing::Spent) => self.leases.due += 1,
-                Some(Standing::LeftAlone) => {
+            match entry_state {
+                Some(EntryState::Leased(_)) => self.leases.leased += 1,
+                Some(EntryState::Delayed(_)) => self.leases.delayed += 1,
+                Some(EntryState::Due | EntryState::Spent) => self.leases.due += 1,
+                Some(EntryState::LeftAlone) => {
                     self.skipped += u64::from(is_stuck && row.deliveries < Row::FATAL)
                 }
                 None => {}

@@ -3,7 +3,7 @@
 //! They are counted, because the server's `lag` is absent on 6.2 and can be wrong elsewhere:
 //! after a trim has passed the group, and on a replica or a promoted one.
 
-use super::census::Censuses;
+use super::backlog_count::BacklogCounts;
 use crate::base::text::count;
 use crate::host::Direction::OldestFirst;
 use crate::host::{FIELD_WORK, WorkLimit};
@@ -29,7 +29,7 @@ pub struct Undelivered {
 pub struct Counter<'a> {
     pub stream: Stream<'a>,
     pub length: u64,
-    pub censuses: &'a Censuses,
+    pub backlog_counts: &'a BacklogCounts,
     /// The most entries that are counted on the spot, on each side of a position.
     pub limit: u64,
 }
@@ -67,7 +67,7 @@ impl Counter<'_> {
             return exactly(0);
         };
         let between = |count: u64, most: u64, guess: &dyn Fn() -> u64| {
-            let counted = self.censuses.after(stream, length, position, limit);
+            let counted = self.backlog_counts.after(stream, length, position, limit);
             let least = counted.map_or(count, |counted| counted.least.clamp(count, most));
             let most = counted.map_or(most, |counted| counted.most.clamp(least, most));
             let lag = lag.filter(|lag| (least..=most).contains(lag));

@@ -4,7 +4,7 @@ use super::logins::Logins;
 use crate::base::text::{argument, printable, shown};
 use crate::base::value::Bytes;
 use crate::host::Host;
-use crate::rules::Terms;
+use crate::rules::DeliveryRules;
 use std::cell::RefCell;
 
 const MOST_NOTES: usize = 32;
@@ -28,19 +28,19 @@ const TRIMS: [Probe; 2] = [
     ("XTRIM @ MAXLEN 0", "stream.guard.xtrim"),
 ];
 
-/// The commands that a group with these terms needs to see.
-pub fn for_rules(host: &dyn Host, terms: &Terms, is_capped: bool) -> Vec<Probe> {
-    let mut probes = Vec::from_iter(terms.serve_reads().then_some(READ));
-    probes.extend(terms.retry.iter().flat_map(|_| [DELETE_CONSUMER, CLAIM]));
-    probes.extend(terms.spare_attempts().then_some(AUTO_CLAIM));
+/// The commands that a group with these rules needs to see.
+pub fn for_rules(host: &dyn Host, rules: &DeliveryRules, is_capped: bool) -> Vec<Probe> {
+    let mut probes = Vec::from_iter(rules.serve_reads().then_some(READ));
+    probes.extend(rules.retry.iter().flat_map(|_| [DELETE_CONSUMER, CLAIM]));
+    probes.extend(rules.spare_attempts().then_some(AUTO_CLAIM));
     probes.extend(
-        terms
+        rules
             .queue_for_trimmed()
             .filter(|_| is_capped)
             .iter()
             .flat_map(|_| TRIMS),
     );
-    probes.extend((terms.serve_reads() && host.status().cluster).then_some(MIGRATE));
+    probes.extend((rules.serve_reads() && host.status().cluster).then_some(MIGRATE));
     probes
 }
 
@@ -247,18 +247,18 @@ impl Unprotected {
         gaps
     }
 
-    /// A user who has logged in, and who would get past these terms by reading one of `keys`, or by trimming
+    /// A user who has logged in, and who would get past these rules by reading one of `keys`, or by trimming
     /// one that has a cap.
     pub fn user_past(
         &self,
         host: &dyn Host,
-        terms: &Terms,
+        rules: &DeliveryRules,
         keys: impl Fn(&[u8]) -> Vec<Bytes>,
     ) -> Option<Gap> {
-        let probes = for_rules(host, terms, true);
+        let probes = for_rules(host, rules, true);
         self.logins.users().iter().find_map(|user| {
             let is_past = |key: &Bytes| {
-                let mut vital = for_rules(host, terms, host.known_cap(key).is_some());
+                let mut vital = for_rules(host, rules, host.known_cap(key).is_some());
                 vital.retain(|probe| *probe == READ || TRIMS.contains(probe));
                 Gap::find(host, user, Grant::Plain, key, &vital).is_some()
             };

@@ -3,35 +3,35 @@
 //! The pending list is the truth. What is kept here only says where in it to look, so it stays
 //! small however long the list is, and a lost piece makes an entry late or early, never lost.
 
-mod agenda;
 mod caps;
 mod delays;
+mod entry_state;
+mod group_state;
+mod group_states;
 mod last_attempts;
-mod ledger;
-mod ledgers;
 mod losses;
 mod notes;
+mod pending_index;
 mod ranges;
 mod read_syntax;
 mod receipts;
 mod replies;
 mod stand_ins;
-mod standing;
 mod trim_syntax;
 
 mod timetable;
 mod traffic;
 
-pub use agenda::Agenda;
 pub use caps::{Caps, Owed};
+pub use entry_state::{Classifier, EntryState};
+pub use group_state::GroupState;
+pub use group_states::GroupStates;
 pub use last_attempts::{LastAttempt, Setting};
-pub use ledger::Ledger;
-pub use ledgers::Ledgers;
 pub use losses::{Loss, Losses, Surveyed};
 pub use notes::{Note, Notes, remove_if_orphaned};
+pub use pending_index::PendingIndex;
 pub use read_syntax::{ReadOptions, ReadSyntax, asks_for_new};
 pub use replies::{Origin, ReplyPart};
-pub use standing::{Assessor, Standing};
 pub use trim_syntax::TrimSyntax;
 
 /// Holds the entries that `STREAM.NACK` has given up, so that they stay ordinary pending ones.

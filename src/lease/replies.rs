@@ -4,7 +4,7 @@
 //! That is only noted here, and read when a lease seems to have run out. Writing it to the pending
 //! list would cost a whole batch for every acknowledgement.
 
-use super::{Ledger, Moment};
+use super::{GroupState, Moment};
 use crate::stream::{Handed, Id};
 use foldhash::quality::FixedState;
 use std::collections::BTreeMap;
@@ -29,7 +29,7 @@ pub enum Origin {
 
 /// Entries of one stream in a reply.
 pub struct ReplyPart {
-    pub ledger: Rc<Ledger>,
+    pub state: Rc<GroupState>,
     pub origin: Origin,
     pub handed: Handed,
 }
@@ -98,7 +98,7 @@ impl Part {
     }
 
     fn with_index<T>(&self, act: impl FnOnce(&mut BTreeMap<Id, Address>) -> T) -> T {
-        let mut index = self.entries.ledger.reply_index.borrow_mut();
+        let mut index = self.entries.state.reply_index.borrow_mut();
         match self.entries.origin {
             Origin::New => act(&mut index.runs),
             Origin::Pending => act(&mut index.singles),
@@ -180,8 +180,7 @@ impl Replies {
             if entries.origin == Origin::New {
                 // The group may have been rewound, or the stream made anew with the same IDs.
                 let ids = entries.handed.ids[0]..=entries.handed.last;
-                let ReplyIndex { runs, singles, .. } =
-                    &mut *entries.ledger.reply_index.borrow_mut();
+                let ReplyIndex { runs, singles, .. } = &mut *entries.state.reply_index.borrow_mut();
                 for index in [runs, singles] {
                     while let Some((&stale, _)) = index.range(ids.clone()).next() {
                         index.remove(&stale);
@@ -201,7 +200,7 @@ impl Replies {
     }
 
     fn reweigh(&mut self, part: &Part, change: fn(usize, usize) -> usize) {
-        let mut index = part.entries.ledger.reply_index.borrow_mut();
+        let mut index = part.entries.state.reply_index.borrow_mut();
         let had_share = index.weight > 0;
         index.weight = change(index.weight, part.weight());
         self.weight = change(self.weight, part.weight());
@@ -218,7 +217,7 @@ impl Replies {
             };
             self.next_to_evict = number + 1;
             let is_greedy = |part: &Part| {
-                part.entries.ledger.reply_index.borrow().weight * self.groups >= self.weight
+                part.entries.state.reply_index.borrow().weight * self.groups >= self.weight
             };
             match reply.credit {
                 _ if !reply.parts.iter().any(is_greedy) => {}
@@ -262,8 +261,8 @@ impl Replies {
         outdated.into_iter().for_each(|number| self.remove(number));
     }
 
-    pub fn note(&mut self, ledger: &Ledger, id: Id, happening: Happening) -> Option<()> {
-        let address = ledger.reply_index.borrow().find(id)?;
+    pub fn note(&mut self, state: &GroupState, id: Id, happening: Happening) -> Option<()> {
+        let address = state.reply_index.borrow().find(id)?;
         let reply = self.all.get_mut(&address.reply)?;
         let part = &mut reply.parts[address.part];
         let (place, is_exact) = (part.place_of(id)?, part.entries.handed.has_every_id());
@@ -296,8 +295,8 @@ impl Replies {
     }
 
     /// When the lease of an entry that `owner` holds was last renewed.
-    pub fn lease_start(&self, ledger: &Ledger, id: Id, owner: &[u8]) -> Option<Moment> {
-        let address = ledger.reply_index.borrow().find(id)?;
+    pub fn lease_start(&self, state: &GroupState, id: Id, owner: &[u8]) -> Option<Moment> {
+        let address = state.reply_index.borrow().find(id)?;
         let reply = self
             .all
             .get(&address.reply)

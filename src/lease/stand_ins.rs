@@ -1,42 +1,50 @@
 //! Which native commands a rule has to see with their keys at hand, and so sends to a stand-in.
 
 use super::traffic::is_plain_claim;
-use super::{Ledger, Ledgers, ReadSyntax, TrimSyntax};
+use super::{GroupState, GroupStates, ReadSyntax, TrimSyntax};
 use crate::catalog::{Native, Words};
-use crate::rules::Terms;
+use crate::rules::DeliveryRules;
 use std::ops::Range;
 use std::rc::Rc;
 
-impl Ledgers {
-    /// Whether a group of this name may have terms that are `wanted`. Without `group`, any of the stream's.
+impl GroupStates {
+    /// Whether a group of this name may have rules that are `wanted`. Without `group`, any of the stream's.
     #[inline]
-    fn may_have_terms(&self, key: &[u8], group: Option<&[u8]>, wanted: fn(&Terms) -> bool) -> bool {
-        let mut has_terms = !self.knows_every_policy();
+    fn may_have_rules(
+        &self,
+        key: &[u8],
+        group: Option<&[u8]>,
+        wanted: fn(&DeliveryRules) -> bool,
+    ) -> bool {
+        let mut has_rules = !self.knows_every_policy();
         self.visit(
             key,
             || group,
-            |ledger| has_terms = has_terms || ledger.has_terms(wanted),
+            |state| has_rules = has_rules || state.has_rules(wanted),
         );
-        has_terms || (self.templates.count() > 0 && self.templates.may_give(key, group, wanted))
+        has_rules || (self.templates.count() > 0 && self.templates.may_give(key, group, wanted))
     }
 
     /// Whether the module has to serve this `XREADGROUP`.
     #[inline]
     pub fn wants_read(&self, words: &impl Words, read: &ReadSyntax) -> bool {
         // `CLAIM` gets no due entries, so only a cap, a pause or a count of lost entries concerns it.
-        let (mut wanted, mut may_be_overrun) = (Terms::serve_reads as fn(&Terms) -> bool, false);
+        let (mut wanted, mut may_be_overrun) = (
+            DeliveryRules::serve_reads as fn(&DeliveryRules) -> bool,
+            false,
+        );
         if let Some(idle_ms) = read.options.claim_ms {
-            self.visit_read(words, read.group, read.keys.clone(), |ledger| {
-                ledger.note_claim(idle_ms);
-                ledger.note_native_read();
-                may_be_overrun |= ledger.serving.may_be_overrun.get();
+            self.visit_read(words, read.group, read.keys.clone(), |state| {
+                state.note_claim(idle_ms);
+                state.note_native_read();
+                may_be_overrun |= state.serving.may_be_overrun.get();
             });
             if !may_be_overrun {
-                wanted = |terms| terms.hold_back() || terms.spare_attempts();
+                wanted = |rules| rules.hold_back() || rules.spare_attempts();
             }
         }
         (read.keys.clone())
-            .any(|key| self.may_have_terms(words.word(key), Some(words.word(read.group)), wanted))
+            .any(|key| self.may_have_rules(words.word(key), Some(words.word(read.group)), wanted))
     }
 
     /// `group` and `keys` are places among the words.
@@ -45,7 +53,7 @@ impl Ledgers {
         words: &impl Words,
         group: usize,
         keys: Range<usize>,
-        mut visit: impl FnMut(&Rc<Ledger>),
+        mut visit: impl FnMut(&Rc<GroupState>),
     ) {
         for key in keys {
             self.visit(words.word(key), || Some(words.word(group)), &mut visit);
@@ -59,7 +67,7 @@ impl Ledgers {
         let is_harmless = !may_be_queued
             && self.knows_every_policy()
             && self.caps.admit(key, trim, self.templates.edition());
-        !is_harmless && self.may_have_terms(key, None, Terms::serve_reads)
+        !is_harmless && self.may_have_rules(key, None, DeliveryRules::serve_reads)
     }
 
     /// The stand-in for a command that `RETRY` gives another meaning, with the place of its key. The group follows.
@@ -68,18 +76,20 @@ impl Ledgers {
         native: Native,
         words: &impl Words,
     ) -> Option<(&'static str, usize)> {
-        let has_retry: fn(&Terms) -> bool = |terms| terms.retry.is_some();
+        let has_retry: fn(&DeliveryRules) -> bool = |rules| rules.retry.is_some();
         let (stand_in, key, wanted) = match native {
             Native::Claim if is_plain_claim(words) => ("stream.guard.xclaim", 1, has_retry),
-            Native::AutoClaim if words.count() > 5 => {
-                ("stream.guard.xautoclaim", 1, Terms::spare_attempts as _)
-            }
+            Native::AutoClaim if words.count() > 5 => (
+                "stream.guard.xautoclaim",
+                1,
+                DeliveryRules::spare_attempts as _,
+            ),
             Native::Group if words.count() == 5 && words.is(1, "DELCONSUMER") => {
                 ("stream.guard.xgroup", 2, has_retry)
             }
             _ => return None,
         };
-        (self.may_have_terms(words.word(key), Some(words.word(key + 1)), wanted))
+        (self.may_have_rules(words.word(key), Some(words.word(key + 1)), wanted))
             .then_some((stand_in, key))
     }
 }

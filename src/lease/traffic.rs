@@ -1,14 +1,14 @@
-//! What the ledgers learn from native commands. The filter has no database and cannot know whether
+//! What the group states learn from native commands. The filter has no database and cannot know whether
 //! a command succeeds, so most of this only says where to look.
 
 use super::receipts::acknowledged_ids;
-use super::{Ledger, Ledgers, Moment, PARKING_CONSUMER};
+use super::{GroupState, GroupStates, Moment, PARKING_CONSUMER};
 use crate::base::text::parse_number;
 use crate::catalog::{Native, Words};
 use crate::stream::Id;
 use std::rc::{Rc, Weak};
 
-/// The most hints that wait for an `EXEC`, and for how long. The patrol finds the rest.
+/// The most hints that wait for an `EXEC`, and for how long. The rescan finds the rest.
 const MOST_QUEUED: usize = 256;
 const QUEUED_KEPT_MS: u64 = 2000;
 
@@ -23,48 +23,48 @@ enum Hint {
 }
 
 impl Hint {
-    fn tell(self, ledger: &Rc<Ledger>) {
+    fn tell(self, state: &Rc<GroupState>) {
         match self {
             Hint::Entry(id) => {
-                ledger.serving.pending_at_most.take();
-                if ledger.has_retry_rule() {
-                    ledger.expect(id..=id, 0, 0);
+                state.serving.pending_at_most.take();
+                if state.has_retry_rule() {
+                    state.expect(id..=id, 0, 0);
                 }
             }
-            Hint::Readers => ledger.call_readers(),
-            Hint::WholeList => ledger.start_over(ledger.now()),
+            Hint::Readers => state.call_readers(),
+            Hint::WholeList => state.start_over(state.now()),
         }
     }
 }
 
 /// The filter sees a command when it is queued, so its hint is given again at each `EXEC`.
-pub(super) struct QueuedHint(Weak<Ledger>, Hint, Moment);
+pub(super) struct QueuedHint(Weak<GroupState>, Hint, Moment);
 
-impl Ledgers {
+impl GroupStates {
     /// A client claims the group's entries that have been idle for `min_idle_ms`.
     pub fn note_claim(&self, key: &[u8], group: &[u8], min_idle_ms: u64) {
-        self.visit(key, || Some(group), |ledger| ledger.note_claim(min_idle_ms));
+        self.visit(key, || Some(group), |state| state.note_claim(min_idle_ms));
     }
 
     /// A client's command, before it runs. `may_be_queued` while any transaction is open.
     #[inline]
     pub fn observe(&self, native: Native, words: &impl Words, may_be_queued: bool) {
-        let hint = |ledger: &Rc<Ledger>, hint: Hint| {
-            hint.tell(ledger);
+        let hint = |state: &Rc<GroupState>, hint: Hint| {
+            hint.tell(state);
             let mut queued = self.queued_hints.borrow_mut();
             if may_be_queued && queued.len() < MOST_QUEUED {
-                queued.push(QueuedHint(Rc::downgrade(ledger), hint, self.now()));
+                queued.push(QueuedHint(Rc::downgrade(state), hint, self.now()));
             }
         };
         let group = || Some(words.word(2));
         // With `DELREF`, these end pending entries of every group.
         let note_room_for_all =
-            || self.visit(words.word(1), || None, |ledger| note_room(ledger, hint));
+            || self.visit(words.word(1), || None, |state| note_room(state, hint));
         match native {
             Native::Acknowledge => {
-                self.visit(words.word(1), group, |ledger| {
-                    ledger.acknowledge_all(acknowledged_ids(words));
-                    note_room(ledger, hint);
+                self.visit(words.word(1), group, |state| {
+                    state.acknowledge_all(acknowledged_ids(words));
+                    note_room(state, hint);
                 });
                 if words.word(0).len() > "XACK".len() {
                     note_room_for_all();
@@ -72,33 +72,31 @@ impl Ledgers {
             }
             Native::DeleteEntries | Native::Trim => note_room_for_all(),
             Native::Claim | Native::AutoClaim | Native::Release => {
-                self.visit(words.word(1), group, |ledger| {
+                self.visit(words.word(1), group, |state| {
                     // An `XCLAIM` with `JUSTID` extends a lease. One with no option may, which its stand-in finds out.
                     let is_takeover = native == Native::AutoClaim
                         || (native == Native::Claim
                             && !has_option(words, "JUSTID")
                             && !is_plain_claim(words));
                     if let Some(min_idle_ms) = parse_number(words.word(4)).filter(|_| is_takeover) {
-                        ledger.note_claim(min_idle_ms);
+                        state.note_claim(min_idle_ms);
                     }
                     if native != Native::AutoClaim {
-                        note_changed_entries(ledger, words, hint);
+                        note_changed_entries(state, words, hint);
                     }
-                    note_room(ledger, hint);
+                    note_room(state, hint);
                 })
             }
             Native::EndTransaction => {
                 self.queued_hints
                     .borrow_mut()
-                    .retain(|QueuedHint(ledger, hint, at)| {
-                        ledger.upgrade().inspect(|ledger| hint.tell(ledger));
+                    .retain(|QueuedHint(state, hint, at)| {
+                        state.upgrade().inspect(|state| hint.tell(state));
                         may_be_queued && self.now().ms_since(*at) < QUEUED_KEPT_MS
                     })
             }
             Native::Acl if words.is(1, "SETUSER") || words.is(1, "LOAD") => {
-                self.all()
-                    .iter()
-                    .for_each(|ledger| ledger.forget_unserved());
+                self.all().iter().for_each(|state| state.forget_unserved());
             }
             _ => self.observe_key_change(native, words, hint),
         }
@@ -107,7 +105,7 @@ impl Ledgers {
     /// A command that the module is about to run itself.
     pub fn observe_own(&self, name: &[u8], args: &[&[u8]]) {
         let (words, group) = (&(name, args), || args.get(1).copied());
-        let hint = |ledger: &Rc<Ledger>, hint: Hint| hint.tell(ledger);
+        let hint = |state: &Rc<GroupState>, hint: Hint| hint.tell(state);
         let native = Native::of(name);
         match native {
             Some(Native::Add) => self.caps.note_entry(words.word(1), None),
@@ -116,7 +114,7 @@ impl Ledgers {
         }
         match native.filter(|_| self.is_watching()) {
             Some(Native::Acknowledge) => {
-                self.visit(words.word(1), group, |ledger| note_room(ledger, hint))
+                self.visit(words.word(1), group, |state| note_room(state, hint))
             }
             // Other claims start a lease, which makes nothing due any sooner, or come with a hint of their own.
             Some(Native::Claim)
@@ -124,8 +122,8 @@ impl Ledgers {
                     || has_option(words, "TIME")
                     || (words.word(3) == PARKING_CONSUMER && !has_option(words, "RETRYCOUNT")) =>
             {
-                self.visit(words.word(1), group, |ledger| {
-                    note_changed_entries(ledger, words, hint)
+                self.visit(words.word(1), group, |state| {
+                    note_changed_entries(state, words, hint)
                 });
             }
             Some(native) => self.observe_key_change(native, words, hint),
@@ -166,10 +164,10 @@ impl Ledgers {
         &self,
         native: Native,
         words: &impl Words,
-        hint: impl Fn(&Rc<Ledger>, Hint),
+        hint: impl Fn(&Rc<GroupState>, Hint),
     ) {
         let of_key =
-            |place, kind| self.visit(words.word(place), || None, |ledger| hint(ledger, kind));
+            |place, kind| self.visit(words.word(place), || None, |state| hint(state, kind));
         match native {
             // An option of `MIGRATE` that is taken for a key does no harm.
             Native::Delete | Native::Migrate => {
@@ -183,7 +181,7 @@ impl Ledgers {
             Native::Group => self.visit(
                 words.word(2),
                 || Some(words.word(3)),
-                |ledger| note_room(ledger, &hint),
+                |state| note_room(state, &hint),
             ),
             _ => {}
         }
@@ -191,9 +189,9 @@ impl Ledgers {
 }
 
 /// The pending count may have fallen.
-fn note_room(ledger: &Rc<Ledger>, hint: impl Fn(&Rc<Ledger>, Hint)) {
-    if ledger.serving.is_held_back.get() {
-        hint(ledger, Hint::Readers);
+fn note_room(state: &Rc<GroupState>, hint: impl Fn(&Rc<GroupState>, Hint)) {
+    if state.serving.is_held_back.get() {
+        hint(state, Hint::Readers);
     }
 }
 
@@ -208,7 +206,11 @@ fn has_option(words: &impl Words, option: &str) -> bool {
 }
 
 /// `XCLAIM` and `XNACK` can make the entries that they name pending, or due.
-fn note_changed_entries(ledger: &Rc<Ledger>, words: &impl Words, hint: impl Fn(&Rc<Ledger>, Hint)) {
+fn note_changed_entries(
+    state: &Rc<GroupState>,
+    words: &impl Words,
+    hint: impl Fn(&Rc<GroupState>, Hint),
+) {
     let sets_idle_time = has_option(words, "IDLE") || has_option(words, "TIME");
 
     let is_value = |place: usize| {
@@ -220,9 +222,9 @@ fn note_changed_entries(ledger: &Rc<Ledger>, words: &impl Words, hint: impl Fn(&
         .filter(|&place| !is_value(place))
         .filter_map(|place| Id::parse(words.word(place)))
     {
-        hint(ledger, Hint::Entry(id));
+        hint(state, Hint::Entry(id));
         if sets_idle_time {
-            ledger.note_idle_time_set(id);
+            state.note_idle_time_set(id);
         }
     }
 }

@@ -145,7 +145,7 @@ impl Monitor {
                 omitted += 1;
             } else if host.select(series.stream.db) && visibility.shows(host, &series.stream.key) {
                 name_bytes += series.name_bytes();
-                rows.push(series.record(host, visibility, directory, &sources.ledgers));
+                rows.push(series.record(host, visibility, directory, &sources.group_states));
             }
         }
         let has_figures = self.last_pass.is_some() || !directory.has_streams();
@@ -184,7 +184,7 @@ impl Monitor {
             series.push_to(
                 &mut pairs,
                 &self.subjects.directory,
-                &self.subjects.sources.ledgers,
+                &self.subjects.sources.group_states,
                 now_ms,
             );
         }

@@ -221,7 +221,7 @@ impl Pass {
         if current.count == Count::Awaited {
             if !subjects
                 .sources
-                .censuses
+                .backlog_counts
                 .hasten(Stream::new(host, &place.key))
             {
                 current.count = Count::HadItsChance;

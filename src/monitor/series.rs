@@ -5,7 +5,7 @@ use crate::catalog::Directory;
 use crate::host::Host;
 use crate::host::access::Visibility;
 use crate::inspect::{Finding, Groupless, Stats, is_large};
-use crate::lease::Ledgers;
+use crate::lease::GroupStates;
 use crate::rules::Pause;
 use crate::stored;
 use crate::work::Place;
@@ -53,7 +53,7 @@ pub fn push_pair(pairs: &mut Strings, name: &str, labels: &[u8], value: u64) {
 }
 
 fn occasional_figures(stats: &Stats) -> Vec<(&'static str, u64)> {
-    let (leases, terms) = (stats.leases, &stats.terms);
+    let (leases, rules) = (stats.leases, &stats.rules);
     let is_large = is_large(stats.length, stats.entry_bytes);
     let range = Some(stats.undelivered).filter(|undelivered| !undelivered.exact);
 
@@ -66,12 +66,12 @@ fn occasional_figures(stats: &Stats) -> Vec<(&'static str, u64)> {
             "competing_reclaimer",
             leases.map(|_| finding(Finding::CompetingReclaimer)),
         ),
-        ("max_pending", terms.max_pending),
+        ("max_pending", rules.max_pending),
         (
             "cap_full",
-            terms.max_pending.map(|_| finding(Finding::CapFull)),
+            rules.max_pending.map(|_| finding(Finding::CapFull)),
         ),
-        ("paused", (terms.pause != Pause::None).then_some(1)),
+        ("paused", (rules.pause != Pause::None).then_some(1)),
         (
             "eviction_would_stall",
             stats.has(Finding::EvictionWouldStall).then_some(1),
@@ -198,10 +198,10 @@ impl Series {
         }
     }
 
-    fn redelivered(&self, ledgers: &Ledgers) -> Option<u64> {
+    fn redelivered(&self, group_states: &GroupStates) -> Option<u64> {
         let group = self.group.as_deref()?;
-        let ledger = ledgers.find_in(self.stream.db, &self.stream.key, group)?;
-        Some(ledger.totals.redelivered.get())
+        let state = group_states.find_in(self.stream.db, &self.stream.key, group)?;
+        Some(state.totals.redelivered.get())
     }
 
     fn dead_lettered(&self, directory: &Directory) -> Option<u64> {
@@ -224,7 +224,7 @@ impl Series {
         host: &dyn Host,
         visibility: &Visibility,
         directory: &Directory,
-        ledgers: &Ledgers,
+        group_states: &GroupStates,
     ) -> Value {
         let figure = |wanted| self.values.iter().find(|(name, _)| *name == wanted)?.1;
         record! {
@@ -236,7 +236,7 @@ impl Series {
             "del-stall-estimate-ms" => figure("del_stall_estimate_ms"),
             "findings" => Value::array(self.findings.iter().map(|finding| finding.code())),
             "dlq" => self.queue.as_deref().filter(|queue| visibility.shows(host, queue)),
-            "redelivered" => self.redelivered(ledgers),
+            "redelivered" => self.redelivered(group_states),
             "dead-lettered" => self.dead_lettered(directory),
         }
     }
@@ -245,11 +245,11 @@ impl Series {
         &self,
         pairs: &mut Strings,
         directory: &Directory,
-        ledgers: &Ledgers,
+        group_states: &GroupStates,
         now_ms: u64,
     ) {
         let redelivered = (!self.occasional.is_empty())
-            .then(|| self.redelivered(ledgers))
+            .then(|| self.redelivered(group_states))
             .flatten()
             .map(|count| ("redelivered", count));
         let dead_lettered = self

@@ -54,10 +54,10 @@ impl Change {
         choice: Option<BacklogChoice>,
         intent: Intent,
     ) -> Result<Self> {
-        let is_first = previous.is_none_or(|previous| previous.rules.terms.retry.is_none());
+        let is_first = previous.is_none_or(|previous| previous.rules.delivery.retry.is_none());
         let retry = policy
             .rules
-            .terms
+            .delivery
             .retry
             .filter(|_| is_first && choice.is_none());
         let backlog = retry
@@ -81,11 +81,11 @@ impl Change {
         );
         let before = previous
             .as_ref()
-            .map(|previous| previous.rules.terms.clone())
+            .map(|previous| previous.rules.delivery.clone())
             .unwrap_or_default();
         // A deployment that sets its policy again must not undo an operator's pause.
-        policy.rules.terms.pause = before.pause;
-        if let Some(retry) = &mut policy.rules.terms.retry {
+        policy.rules.delivery.pause = before.pause;
+        if let Some(retry) = &mut policy.rules.delivery.retry {
             retry.backlog_until_ms = match (self.choice, before.retry) {
                 (Some(BacklogChoice::Replay), _) | (None, None) => None,
                 // Entries that have run out under the earlier rule are due, and are no backlog.

@@ -8,7 +8,7 @@ use crate::base::value::{Bytes, Value};
 use crate::catalog::{KeyScan, Listed};
 use crate::host::access::Visibility;
 use crate::host::{Host, KeyType};
-use crate::rules::{Book, Policy, Stored};
+use crate::rules::{Policy, Stored, TemplateSet};
 use crate::stored::Kind;
 use crate::stream::{GroupName, Groups, Stream};
 use crate::work::Query;
@@ -59,8 +59,9 @@ impl Listed for Selection {
             };
         }
         let stream = Stream::new(host, key);
-        let is_matched =
-            Book::of(host).is_some_and(|book| book.matches_key(key)) && self.wants(key);
+        let is_matched = TemplateSet::of(host)
+            .is_some_and(|template_set| template_set.matches_key(key))
+            && self.wants(key);
         if !is_matched || !matches!(stream.find(), Ok(Some(_))) {
             return Vec::new();
         }

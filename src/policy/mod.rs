@@ -1,16 +1,16 @@
 //! Policies and templates: what the server does for a group by itself.
 
 mod change;
-mod duties;
 mod listing;
+mod maintenance;
 mod needs;
 mod own_policies;
 mod record;
 mod registry;
 mod rehearsal;
 mod runner;
-mod shelves;
 mod syntax;
+mod template_store;
 
 pub use change::{Change, Intent, log_change};
 pub use listing::{Listing, Selection};

@@ -4,15 +4,15 @@ use crate::base::error::{Result, refuse};
 use crate::host::access::{Need, Right};
 use crate::host::{Host, require_commands};
 use crate::recovery::{self, DeadLetters};
-use crate::rules::{Policy, Rules, Template, Terms};
+use crate::rules::{DeliveryRules, Policy, Rules, Template};
 use crate::work::events;
 
 /// `queues` stand for the dead-letter queue, if there is one.
 fn needs(rules: &Rules, key: &[u8], queues: &[&[u8]]) -> Vec<Need> {
     // Every field is named, so that a new rule cannot be left without its rights.
     let Rules {
-        terms:
-            Terms {
+        delivery:
+            DeliveryRules {
                 retry,
                 dead_letters: _,
                 max_pending: _,
@@ -35,7 +35,7 @@ impl Policy {
     pub fn needs(&self) -> Vec<Need> {
         let queue = self
             .rules
-            .terms
+            .delivery
             .dead_letters
             .as_ref()
             .map(|rule| &rule.queue[..]);
@@ -55,9 +55,9 @@ impl Template {
     }
 }
 
-/// Refuses terms that this server cannot apply.
-pub fn require_support(host: &dyn Host, terms: &Terms) -> Result<()> {
-    if !terms.serve_reads() {
+/// Refuses rules that this server cannot apply.
+pub fn require_support(host: &dyn Host, delivery: &DeliveryRules) -> Result<()> {
+    if !delivery.serve_reads() {
         return Ok(());
     }
     // The same release brought what a module needs to answer a read as the server would.
@@ -80,9 +80,9 @@ pub fn require_support(host: &dyn Host, terms: &Terms) -> Result<()> {
 
 /// Refuses a policy that could not work with the keys as they are now.
 pub fn require_usable(host: &dyn Host, policy: &Policy) -> Result<()> {
-    let (group, terms) = (policy.target.on(host), &policy.rules.terms);
-    require_support(host, terms)?;
+    let (group, delivery) = (policy.target.on(host), &policy.rules.delivery);
+    require_support(host, delivery)?;
     group.require_exists()?;
-    (terms.dead_letters.iter())
+    (delivery.dead_letters.iter())
         .try_for_each(|rule| DeadLetters::new(group, &rule.queue).require_queue())
 }

@@ -4,8 +4,8 @@
 use crate::base::error::{Code, Result};
 use crate::base::value::Bytes;
 use crate::catalog::{Directory, NameHash, PolicyId};
-use crate::lease::Ledgers;
-use crate::rules::{Book, Policy, Retention, Source};
+use crate::lease::GroupStates;
+use crate::rules::{Policy, Retention, Source, TemplateSet};
 use crate::stream::{GroupInfo, Stream};
 use crate::teardown::Trimmer;
 use std::cell::RefCell;
@@ -28,15 +28,15 @@ struct Index {
 
 pub struct OwnPolicies {
     directory: Rc<Directory>,
-    ledgers: Rc<Ledgers>,
+    group_states: Rc<GroupStates>,
     index: RefCell<Index>,
 }
 
 impl OwnPolicies {
-    pub fn new(directory: Rc<Directory>, ledgers: Rc<Ledgers>) -> Self {
+    pub fn new(directory: Rc<Directory>, group_states: Rc<GroupStates>) -> Self {
         Self {
             directory,
-            ledgers,
+            group_states,
             index: RefCell::default(),
         }
     }
@@ -44,7 +44,7 @@ impl OwnPolicies {
     pub fn note(&self, id: PolicyId, policy: &Policy) {
         self.forget(id);
         if policy.source == Source::Own {
-            let letters = policy.rules.terms.dead_letters.as_ref();
+            let letters = policy.rules.delivery.dead_letters.as_ref();
             let summary = Summary {
                 stream: NameHash::of(&policy.target.key),
                 group: NameHash::of(&policy.target.group),
@@ -69,7 +69,7 @@ impl OwnPolicies {
 
     /// Call this before a rule removes entries.
     pub fn require_complete(&self) -> Result<()> {
-        match self.ledgers.knows_every_policy() {
+        match self.group_states.knows_every_policy() {
             true => Ok(()),
             false => {
                 Err(Code::TryAgain.with("TRIM waits until every stored policy has been found"))
@@ -96,16 +96,16 @@ impl OwnPolicies {
         is_named
     }
 
-    /// A trim for one rule. `book` has the templates that are to count beside it.
+    /// A trim for one rule. `template_set` has the templates that are to count beside it.
     pub fn trimmer(
         self: &Rc<Self>,
         stream: Stream,
         retention: Retention,
-        book: Rc<Book>,
+        template_set: Rc<TemplateSet>,
     ) -> Trimmer {
         let policies = self.clone();
         Trimmer::new(stream, retention).respecting(Box::new(move |stream, groups| {
-            policies.bounds(stream, groups, &book)
+            policies.bounds(stream, groups, &template_set)
         }))
     }
 
@@ -113,7 +113,7 @@ impl OwnPolicies {
         &self,
         stream: Stream,
         groups: &[GroupInfo],
-        book: &Book,
+        template_set: &TemplateSet,
     ) -> BTreeMap<Retention, Bytes> {
         let (mut own, mut bounds) = (BTreeMap::new(), BTreeMap::new());
         self.visit(stream, |name, summary| {
@@ -121,7 +121,7 @@ impl OwnPolicies {
         });
         for GroupInfo { name, .. } in groups {
             let by_template = || {
-                let mut templates = book.templates().iter();
+                let mut templates = template_set.templates().iter();
                 templates
                     .find(|template| template.matches(stream.key, name))?
                     .rules

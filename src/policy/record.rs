@@ -6,8 +6,8 @@ use crate::rules::{Activity, Pause, Policy, Template};
 impl Policy {
     /// `activity` is `None` where the policy is not being applied.
     pub(super) fn describe(&self, activity: Option<&Activity>, held_up: Option<&str>) -> Value {
-        let (rules, terms) = (&self.rules, &self.rules.terms);
-        let (letters, retry) = (terms.dead_letters.as_ref(), terms.retry);
+        let (rules, delivery) = (&self.rules, &self.rules.delivery);
+        let (letters, retry) = (delivery.dead_letters.as_ref(), delivery.retry);
         let backoff = retry.and_then(|retry| retry.backoff);
         record! {
             "key" => &self.target.key[..],
@@ -28,15 +28,15 @@ impl Policy {
             "retry-ms" => retry.map(|retry| retry.lease_ms),
             "backoff-first-ms" => backoff.map(|backoff| backoff.first_ms),
             "backoff-max-ms" => backoff.map(|backoff| backoff.max_ms),
-            "max-pending" => terms.max_pending,
+            "max-pending" => delivery.max_pending,
             "redelivered" => activity.map(|done| done.redelivered),
             "orphans-dropped" => activity.map(|done| done.orphans_dropped),
-            "paused" => terms.pause != Pause::None,
+            "paused" => delivery.pause != Pause::None,
             "template" => self.template().map(|template| &template.name[..]),
             "trim-max-length" => rules.trim.and_then(|kept| kept.max_length),
             "trim-max-age-ms" => rules.trim.and_then(|kept| kept.max_age_ms),
             "trim-blocked-by" => activity.and_then(|done| done.trim_blocked_by.as_deref()),
-            "delivery-paused" => terms.pause == Pause::Delivery,
+            "delivery-paused" => delivery.pause == Pause::Delivery,
             "backlog-until-ms" => retry.and_then(|retry| retry.backlog_until_ms),
             "own-rate" => letters.and_then(|letters| letters.rate),
         }
@@ -45,8 +45,8 @@ impl Policy {
 
 impl Template {
     pub fn describe(&self, is_stored: bool) -> Value {
-        let (rules, terms) = (&self.rules, &self.rules.terms);
-        let (letters, retry) = (terms.dead_letters.as_ref(), terms.retry);
+        let (rules, delivery) = (&self.rules, &self.rules.delivery);
+        let (letters, retry) = (delivery.dead_letters.as_ref(), delivery.retry);
         let backoff = retry.and_then(|retry| retry.backoff);
         record! {
             "name" => &self.name[..],
@@ -66,7 +66,7 @@ impl Template {
             "backoff-first-ms" => backoff.map(|backoff| backoff.first_ms),
             "backoff-max-ms" => backoff.map(|backoff| backoff.max_ms),
             "backlog-until-ms" => retry.and_then(|retry| retry.backlog_until_ms),
-            "max-pending" => terms.max_pending,
+            "max-pending" => delivery.max_pending,
             "stored" => is_stored,
             "own-rate" => letters.and_then(|letters| letters.rate),
             "trim-ungrouped" => self.trims_ungrouped,

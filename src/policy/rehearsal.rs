@@ -6,9 +6,9 @@ use crate::base::pace::Deadline;
 use crate::base::value::{Bytes, Value, record};
 use crate::catalog::{KeyScan, NameHash};
 use crate::host::{Host, KeyType};
-use crate::lease::{Assessor, Standing};
+use crate::lease::{Classifier, EntryState};
 use crate::recovery::{DeadLetters, Rule};
-use crate::rules::{Book, DeadLetterRule, Pause, Policy, Retention, Stored, Template};
+use crate::rules::{DeadLetterRule, Pause, Policy, Retention, Stored, Template, TemplateSet};
 use crate::stream::{Group, GroupInfo, Groups, Row, Stream, Walk};
 use crate::teardown::{Trimmer, is_leaked, reapable_consumers};
 use crate::work::Query;
@@ -49,7 +49,7 @@ struct Current {
 
 pub struct Rehearsal {
     /// As it would be, with the template in it.
-    book: Rc<Book>,
+    template_set: Rc<TemplateSet>,
     policies: Rc<OwnPolicies>,
     template: Template,
     streams: KeyScan,
@@ -61,13 +61,13 @@ pub struct Rehearsal {
 
 impl Rehearsal {
     pub fn new(
-        book: &Book,
+        template_set: &TemplateSet,
         policies: Rc<OwnPolicies>,
         template: Template,
         streams: KeyScan,
     ) -> Self {
         Self {
-            book: Rc::new(book.with(template.clone())),
+            template_set: Rc::new(template_set.with(template.clone())),
             policies,
             template,
             streams,
@@ -82,7 +82,7 @@ impl Rehearsal {
             let queue = self
                 .template
                 .rules_for(key)
-                .terms
+                .delivery
                 .dead_letters
                 .filter(|_| group.is_some());
             let queue = queue.as_ref().map(|rule| &rule.queue[..]);
@@ -97,7 +97,9 @@ impl Rehearsal {
         if let Some(kept) =
             trim.filter(|_| current.trimmer.is_none() && !self.policies.is_queue(stream))
         {
-            let trimmer = self.policies.trimmer(stream, kept, self.book.clone());
+            let trimmer = self
+                .policies
+                .trimmer(stream, kept, self.template_set.clone());
             current.trimmer = Some(trimmer.sparing_dead_letters());
         }
     }
@@ -111,11 +113,11 @@ impl Rehearsal {
             trimmer: None,
         };
         match stream.listable_groups()? {
-            _ if self.book.is_queue(stream) => self.figures.queues += 1,
+            _ if self.template_set.is_queue(stream) => self.figures.queues += 1,
             Groups::TooMany(_) => self.figures.not_examined += 1,
             Groups::Listed(groups) if groups.is_empty() => {
                 if self
-                    .book
+                    .template_set
                     .trimming(stream)
                     .is_some_and(|first| first.name == self.template.name)
                 {
@@ -149,7 +151,7 @@ impl Rehearsal {
             Ok(None) => false,
         };
         if self
-            .book
+            .template_set
             .covering(group)
             .is_none_or(|first| first.name != self.template.name)
         {
@@ -173,9 +175,15 @@ impl Rehearsal {
                 .require_queue()
                 .is_err()
         };
-        self.figures.unusable_queues +=
-            u64::from(rules.terms.dead_letters.as_ref().is_some_and(is_unusable));
-        if pending > 0 && (rules.terms.retry.is_some() || rules.terms.dead_letters.is_some()) {
+        self.figures.unusable_queues += u64::from(
+            rules
+                .delivery
+                .dead_letters
+                .as_ref()
+                .is_some_and(is_unusable),
+        );
+        if pending > 0 && (rules.delivery.retry.is_some() || rules.delivery.dead_letters.is_some())
+        {
             current.walk = Some((
                 group.name.to_vec(),
                 Walk::new(group.pending_range(info.size())?, None),
@@ -193,24 +201,26 @@ impl Rehearsal {
 
     /// Answers how many of `rows` it got through.
     fn judge(&mut self, group: Group, rows: &[Row]) -> Result<usize> {
-        let (terms, figures) = (
-            self.book.rules_for(&self.template, group).terms,
+        let (rules, figures) = (
+            self.template_set.rules_for(&self.template, group).delivery,
             &mut self.figures,
         );
         let orphaned = group
             .stream
             .orphaned(rows.iter().map(|row| row.id), group.stream.page_limit());
-        let has_queue = u64::from(terms.dead_letters.is_some());
-        if let Some(assessor) = Assessor::new(Rc::new(terms.clone()), None) {
-            for (standing, is_orphan) in assessor.assess(group, rows)?.into_iter().zip(&orphaned) {
-                match standing {
-                    Standing::Due if !is_orphan => figures.redelivered += 1,
-                    Standing::Due | Standing::Spent => figures.dead_lettered += has_queue,
-                    Standing::LeftAlone => figures.skipped += 1,
-                    Standing::Leased(_) | Standing::Delayed(_) => {}
+        let has_queue = u64::from(rules.dead_letters.is_some());
+        if let Some(classifier) = Classifier::new(Rc::new(rules.clone()), None) {
+            for (entry_state, is_orphan) in
+                classifier.classify(group, rows)?.into_iter().zip(&orphaned)
+            {
+                match entry_state {
+                    EntryState::Due if !is_orphan => figures.redelivered += 1,
+                    EntryState::Due | EntryState::Spent => figures.dead_lettered += has_queue,
+                    EntryState::LeftAlone => figures.skipped += 1,
+                    EntryState::Leased(_) | EntryState::Delayed(_) => {}
                 }
             }
-        } else if let Some(rule) = terms.dead_letters.as_ref().map(Rule::from) {
+        } else if let Some(rule) = rules.dead_letters.as_ref().map(Rule::from) {
             let goes = |(row, is_orphan): &(&Row, &bool)| rule.takes(row, **is_orphan, true);
             figures.dead_lettered += rows.iter().zip(&orphaned).filter(goes).count() as u64;
         }

@@ -8,8 +8,8 @@ use crate::base::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, patte
 use crate::base::text::shown;
 use crate::recovery::rule::{IDLE, MAX_DELIVERIES, ORPHANS, QUEUE, RATE};
 use crate::rules::{
-    DeadLetterRule, LONGEST_PATTERN, LONGEST_WAIT_MS, Pause, Policy, Retention, Retry, Rules,
-    Source, Template, Terms,
+    DeadLetterRule, DeliveryRules, LONGEST_PATTERN, LONGEST_WAIT_MS, Pause, Policy, Retention,
+    Retry, Rules, Source, Template,
 };
 use crate::stream::Group;
 
@@ -112,7 +112,7 @@ fn backoff(args: &Args) -> Result<Option<Backoff>> {
     Ok(Some(Backoff { first_ms, max_ms }))
 }
 
-fn terms(args: &Args) -> Result<Terms> {
+fn delivery(args: &Args) -> Result<DeliveryRules> {
     if args.has("DLQ") && !args.has("IDLE") && !args.has("RETRY") {
         refuse!("DLQ needs IDLE ms, or a RETRY rule");
     }
@@ -129,7 +129,7 @@ fn terms(args: &Args) -> Result<Terms> {
         args.optional_number("RETRY", 1..=LONGEST_WAIT_MS)?,
         backoff(args)?,
     );
-    Ok(Terms {
+    Ok(DeliveryRules {
         retry: lease_ms.map(|lease_ms| Retry {
             lease_ms,
             backoff,
@@ -144,7 +144,7 @@ fn terms(args: &Args) -> Result<Terms> {
 /// `what` is `policy` or `template`.
 fn rules(args: &Args, what: &str) -> Result<Rules> {
     let rules = Rules {
-        terms: terms(args)?,
+        delivery: delivery(args)?,
         reap_ms: args.optional_number("REAP", POSITIVE)?,
         trim: args
             .has("TRIM")

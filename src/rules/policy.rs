@@ -1,7 +1,7 @@
 //! The rules that apply to one group, and the key that a group can have for them.
 
 use super::set::WITH_BOUNDS;
-use super::{Book, Pause, Rules, Template, Terms};
+use super::{DeliveryRules, Pause, Rules, Template, TemplateSet};
 use crate::base::error::{Code, Result, refuse};
 use crate::base::value::Bytes;
 use crate::host::Host;
@@ -112,7 +112,7 @@ impl Policy {
     pub fn stored_form(&self) -> Stored {
         match self.source {
             Source::Own => Stored::Own(Box::new(self.clone())),
-            Source::Template { .. } => Stored::Mark(self.target.clone(), self.rules.terms.pause),
+            Source::Template { .. } => Stored::Mark(self.target.clone(), self.rules.delivery.pause),
         }
     }
 
@@ -129,8 +129,8 @@ impl Policy {
             Some(Stored::Mark(_, pause)) => Some(pause),
             None => None,
         };
-        let Some((template, book)) =
-            Book::of(host).and_then(|book| Some((book.covering(group)?, book)))
+        let Some((template, template_set)) = TemplateSet::of(host)
+            .and_then(|template_set| Some((template_set.covering(group)?, template_set)))
         else {
             return Ok(None);
         };
@@ -142,8 +142,8 @@ impl Policy {
             Err(error) if error.is(Code::NoGroup) || error.is(Code::WrongType) => return Ok(None),
             outcome => outcome?,
         }
-        let mut rules = book.rules_for(&template, group);
-        rules.terms.pause = pause.unwrap_or_default();
+        let mut rules = template_set.rules_for(&template, group);
+        rules.delivery.pause = pause.unwrap_or_default();
         let source = Source::Template {
             template,
             is_marked: pause.is_some(),
@@ -156,11 +156,11 @@ impl Policy {
     }
 }
 
-impl Terms {
+impl DeliveryRules {
     /// With no policy they are empty.
     pub fn of(group: Group) -> Result<Self> {
         Ok(Policy::of(group)?
-            .map(|policy| policy.rules.terms)
+            .map(|policy| policy.rules.delivery)
             .unwrap_or_default())
     }
 }

@@ -1,6 +1,6 @@
 //! One set of rules, as a policy or a template has it.
 
-use super::{Retention, Terms};
+use super::{DeliveryRules, Retention};
 use crate::base::error::Result;
 use crate::base::text::argument;
 use crate::stored::{Fields, Version};
@@ -10,7 +10,7 @@ pub(super) const WITH_BOUNDS: Version = Version(3);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rules {
-    pub terms: Terms,
+    pub delivery: DeliveryRules,
     pub reap_ms: Option<u64>,
     pub trim: Option<Retention>,
     pub alert: Option<u64>,
@@ -18,7 +18,7 @@ pub struct Rules {
 
 impl Rules {
     pub fn store(&self, fields: &mut Fields) {
-        self.terms.store(fields);
+        self.delivery.store(fields);
         fields.put_number("reap", self.reap_ms);
         fields.put_flag("trim", self.trim.is_some());
         self.trim.unwrap_or_default().store(fields, WITH_BOUNDS);
@@ -27,13 +27,17 @@ impl Rules {
 
     pub fn load(fields: &Fields) -> Result<Self> {
         // This comes first, because it has the loader for each version.
-        let terms = fields.load(&[Terms::load_v1, Terms::load_v2, Terms::load_v2])?;
+        let delivery = fields.load(&[
+            DeliveryRules::load_v1,
+            DeliveryRules::load_v2,
+            DeliveryRules::load_v2,
+        ])?;
         let retention = match fields.stored_version()? >= WITH_BOUNDS {
             true => Retention::load(fields)?,
             false => Retention::default(),
         };
         Ok(Self {
-            terms,
+            delivery,
             reap_ms: fields.optional_positive("reap")?,
             trim: fields.flag("trim")?.then_some(retention),
             alert: fields.optional_number("alert")?,
@@ -52,7 +56,7 @@ impl Rules {
 
     fn words_with(&self, backlog: Option<&str>) -> String {
         let option = |name: &str, value: Option<u64>| Some(format!("{name} {}", value?));
-        let (retry, letters) = (self.terms.retry, self.terms.dead_letters.as_ref());
+        let (retry, letters) = (self.delivery.retry, self.delivery.dead_letters.as_ref());
         let words = [
             option("RETRY", retry.map(|retry| retry.lease_ms)),
             (retry.and_then(|retry| retry.backoff))
@@ -65,7 +69,7 @@ impl Rules {
                 .filter(|rule| rule.orphans)
                 .map(|_| "ORPHANS".into()),
             option("RATE", letters.and_then(|rule| rule.rate)),
-            option("MAXPENDING", self.terms.max_pending),
+            option("MAXPENDING", self.delivery.max_pending),
             option("REAP", self.reap_ms),
             self.trim.map(|_| "TRIM".into()),
             option("MAXLEN", self.trim.and_then(|kept| kept.max_length)),

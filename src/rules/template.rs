@@ -58,12 +58,12 @@ impl Template {
     /// `BACKLOG SKIP`: leaves alone what is past the lease already. But an entry that has run out under
     /// the `previous` template of this name is due, and is no backlog.
     pub fn skip_backlog(&mut self, previous: Option<&Self>, now_ms: u64) {
-        let Some(retry) = &mut self.rules.terms.retry else {
+        let Some(retry) = &mut self.rules.delivery.retry else {
             return;
         };
         retry.backlog_until_ms = Some(now_ms.saturating_sub(retry.lease_ms));
         let Some((previous, before)) =
-            previous.and_then(|previous| Some((previous, previous.rules.terms.retry?)))
+            previous.and_then(|previous| Some((previous, previous.rules.delivery.retry?)))
         else {
             return;
         };
@@ -94,20 +94,20 @@ impl Template {
         };
         let first = self.earlier.iter().take_while(covered).last();
         Some(
-            first.map_or(self.rules.terms.retry?.backlog_until_ms, |first| {
+            first.map_or(self.rules.delivery.retry?.backlog_until_ms, |first| {
                 first.backlog_until_ms
             }),
         )
     }
 
     fn suffix(&self) -> Option<&[u8]> {
-        Some(&self.rules.terms.dead_letters.as_ref()?.queue)
+        Some(&self.rules.delivery.dead_letters.as_ref()?.queue)
     }
 
     /// With the dead-letter queue's whole name, which is in the stream's slot.
     pub fn rules_for(&self, key: &[u8]) -> Rules {
         let mut rules = self.rules.clone();
-        if let Some(rule) = &mut rules.terms.dead_letters {
+        if let Some(rule) = &mut rules.delivery.dead_letters {
             rule.queue = match has_braces(key) {
                 true => [key, &rule.queue].concat(),
                 false => [b"{", key, b"}", &rule.queue].concat(),
@@ -198,7 +198,7 @@ mod tests {
 
     fn template(key_pattern: &str) -> Template {
         let mut rules = Rules::default();
-        rules.terms.dead_letters = Some(DeadLetterRule {
+        rules.delivery.dead_letters = Some(DeadLetterRule {
             queue: b":d*".to_vec(),
             max_deliveries: 1,
             idle_ms: Some(0),
@@ -218,7 +218,7 @@ mod tests {
     fn queue(template: &Template, key: &str) -> Bytes {
         template
             .rules_for(key.as_bytes())
-            .terms
+            .delivery
             .dead_letters
             .unwrap()
             .queue

@@ -2,7 +2,7 @@
 //!
 //! The filter calls in at any moment, so no borrow is held across a call to the server.
 
-use super::{Book, Terms};
+use super::{DeliveryRules, TemplateSet};
 use crate::host::Db;
 use crc::{CRC_32_ISCSI, Crc};
 use std::cell::{Cell, RefCell};
@@ -14,7 +14,7 @@ static CRC32: Crc<u32> = Crc::<u32>::new(&CRC_32_ISCSI);
 #[derive(Default)]
 pub struct Templates {
     /// None is empty.
-    books: RefCell<BTreeMap<Db, Rc<Book>>>,
+    sets: RefCell<BTreeMap<Db, Rc<TemplateSet>>>,
     count: Cell<usize>,
     /// Rises with every change, so that rules that were worked out earlier can be told apart.
     edition: Cell<u64>,
@@ -31,19 +31,19 @@ impl Templates {
         self.edition.get()
     }
 
-    pub fn book(&self, db: Db) -> Option<Rc<Book>> {
-        self.books.borrow().get(&db).cloned()
+    pub fn in_db(&self, db: Db) -> Option<Rc<TemplateSet>> {
+        self.sets.borrow().get(&db).cloned()
     }
 
     pub fn databases(&self) -> Vec<Db> {
-        self.books.borrow().keys().copied().collect()
+        self.sets.borrow().keys().copied().collect()
     }
 
     /// Equal on servers whose templates have the same names. It is small enough for a metric's value.
     pub fn digest_of_names(&self) -> u64 {
-        let books = self.books.borrow();
-        let names = books.iter().flat_map(|(db, book)| {
-            book.templates()
+        let sets = self.sets.borrow();
+        let names = sets.iter().flat_map(|(db, set)| {
+            set.templates()
                 .iter()
                 .map(move |template| (db, &template.name))
         });
@@ -57,35 +57,37 @@ impl Templates {
     }
 
     /// Answers whether that is a change.
-    pub fn put(&self, db: Db, book: Book) -> bool {
-        if self.book(db).unwrap_or_default().as_ref() == &book {
+    pub fn put(&self, db: Db, set: TemplateSet) -> bool {
+        if self.in_db(db).unwrap_or_default().as_ref() == &set {
             return false;
         }
-        let mut books = self.books.borrow_mut();
-        match book.templates() {
-            [] => books.remove(&db),
-            _ => books.insert(db, Rc::new(book)),
+        let mut sets = self.sets.borrow_mut();
+        match set.templates() {
+            [] => sets.remove(&db),
+            _ => sets.insert(db, Rc::new(set)),
         };
         self.count
-            .set(books.values().map(|book| book.templates().len()).sum());
+            .set(sets.values().map(|set| set.templates().len()).sum());
         self.edition.update(|edition| edition + 1);
         true
     }
 
     /// In any database, since the filter is not told which is meant.
     pub fn may_match_key(&self, key: &[u8]) -> bool {
-        self.books
-            .borrow()
-            .values()
-            .any(|book| book.matches_key(key))
+        self.sets.borrow().values().any(|set| set.matches_key(key))
     }
 
-    /// Whether some template for these names has terms that are `wanted`. Without `group`, for any group.
-    pub fn may_give(&self, key: &[u8], group: Option<&[u8]>, wanted: fn(&Terms) -> bool) -> bool {
-        let books = self.books.borrow();
-        let mut all = books.values().flat_map(|book| book.templates());
+    /// Whether some template for these names has rules that are `wanted`. Without `group`, for any group.
+    pub fn may_give(
+        &self,
+        key: &[u8],
+        group: Option<&[u8]>,
+        wanted: fn(&DeliveryRules) -> bool,
+    ) -> bool {
+        let sets = self.sets.borrow();
+        let mut all = sets.values().flat_map(|set| set.templates());
         all.any(|template| {
-            wanted(&template.rules.terms)
+            wanted(&template.rules.delivery)
                 && group.map_or_else(
                     || template.matches_key(key),
                     |group| template.matches(key, group),

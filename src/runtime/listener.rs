@@ -39,7 +39,7 @@ impl Listener for CatalogListener<'_> {
         match kind {
             Kind::Job => self.jobs.adopt(host, key),
             Kind::Policy => self.policies.borrow_mut().found(host, key),
-            Kind::Templates => self.policies.borrow_mut().shelves().found(host, key),
+            Kind::Templates => self.policies.borrow_mut().template_store().found(host, key),
             Kind::Notes => remove_if_orphaned(host, key),
             Kind::Trash | Kind::Copy => {
                 self.leftovers.notice_trash(Place::new(host.db(), key));

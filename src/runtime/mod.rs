@@ -12,7 +12,7 @@ use crate::delivery::Deliveries;
 use crate::guard::{Guard, WaitingCommands};
 use crate::host::Host;
 use crate::inspect::{EvictionWarning, Mistakes, Sources};
-use crate::lease::Ledgers;
+use crate::lease::GroupStates;
 use crate::monitor::Monitor;
 use crate::policy::Policies;
 use crate::rules::Policy;
@@ -35,7 +35,7 @@ pub struct Runtime {
     pub policies: Rc<RefCell<Policies>>,
     pub monitor: Monitor,
     /// Shared with the filter, and with the readers that are blocked.
-    pub ledgers: Rc<Ledgers>,
+    pub group_states: Rc<GroupStates>,
     pub deliveries: Deliveries,
     /// Shared with the monitor and with queries.
     pub sources: Rc<Sources>,
@@ -50,17 +50,17 @@ impl Runtime {
         let (catalog, watchlist, now) =
             (Catalog::new(host), Rc::<Watchlist>::default(), host.now());
         let can_serve = host.checks_acls() && host.has_command(c"XREADGROUP");
-        let ledgers = Rc::new(Ledgers::new(host.clock(), can_serve));
+        let group_states = Rc::new(GroupStates::new(host.clock(), can_serve));
         let policies = Rc::new(RefCell::new(Policies::new(
             catalog.directory.clone(),
-            ledgers.clone(),
+            group_states.clone(),
             watchlist.clone(),
             now,
         )));
         let asked = policies.clone();
         let progress_of =
             Box::new(move |host: &dyn Host, policy: &Policy| asked.borrow().progress(host, policy));
-        let sources = Rc::new(Sources::new(ledgers.clone(), &catalog, progress_of));
+        let sources = Rc::new(Sources::new(group_states.clone(), &catalog, progress_of));
         Self {
             jobs: Jobs::new(watchlist.clone(), JOB_KINDS),
             queries: Queries::default(),
@@ -75,9 +75,9 @@ impl Runtime {
             monitor: Monitor::new(&catalog, sources.clone(), now),
             sources,
             mistakes: Mistakes::default(),
-            deliveries: Deliveries::new(ledgers.clone()),
+            deliveries: Deliveries::new(group_states.clone()),
             watchlist,
-            ledgers,
+            group_states,
             catalog,
             eviction_warning: EvictionWarning::default(),
             leftovers: Leftovers::default(),
@@ -98,9 +98,9 @@ impl Runtime {
 
     pub fn handle(&mut self, host: &dyn Host, event: Event) {
         self.catalog.handle(host, event);
-        self.ledgers
+        self.group_states
             .set_knows_every_policy(self.catalog.has_every_stored_key());
-        self.ledgers.handle(event);
+        self.group_states.handle(event);
         self.sources.handle(event);
         self.policies.borrow_mut().handle(event, host.now());
         match event {
@@ -130,7 +130,7 @@ impl Runtime {
             .set_wants_certainty(self.guard.users.any_may_be_restricted());
         self.catalog.on_cron(host);
         self.guard.on_cron();
-        self.ledgers.on_cron(&self.catalog.sizes);
+        self.group_states.on_cron(&self.catalog.sizes);
         self.policies.borrow_mut().on_cron(host);
     }
 
@@ -157,8 +157,11 @@ impl Runtime {
             .chain(self.monitor.gauges())
             .chain([
                 readers,
-                ("templates", self.ledgers.templates.count() as u64),
-                ("templates_digest", self.ledgers.templates.digest_of_names()),
+                ("templates", self.group_states.templates.count() as u64),
+                (
+                    "templates_digest",
+                    self.group_states.templates.digest_of_names(),
+                ),
                 ("cluster_id", self.catalog.cluster_id()),
             ])
             .collect()

@@ -179,7 +179,7 @@ unsafe extern "C" fn on_ready(
         }
         if context
             .module()
-            .is_some_and(|module| module.ledgers.take_has_earlier_turn())
+            .is_some_and(|module| module.group_states.take_has_earlier_turn())
         {
             // This sets the timer.
             let _ = module::with_runtime(&context, |_| Ok(()));

@@ -84,15 +84,15 @@ impl Context {
     pub(super) fn observe_own(&self, command: &CStr, args: &[&[u8]]) {
         if let Some(module) = self.module() {
             module.sizes.observe_own(command.to_bytes(), args);
-            module.ledgers.observe_own(command.to_bytes(), args);
+            module.group_states.observe_own(command.to_bytes(), args);
             let Some(native) = Native::of(command.to_bytes()) else {
                 return;
             };
             let words = (command.to_bytes(), args);
             (module.guard.searches).observe(native, &words, || self.now_ms());
             // A served read that finds nothing is no activity, so it reports its deliveries itself.
-            if module.attention.is_wanted() && native != Native::Read {
-                module.attention.observe(native, &words, false);
+            if module.dirty_streams.is_wanted() && native != Native::Read {
+                module.dirty_streams.observe(native, &words, false);
             }
         }
     }
@@ -215,7 +215,7 @@ impl Host for Context {
     }
 
     fn templates(&self) -> Option<Rc<dyn Any>> {
-        Some(self.module()?.ledgers.templates.book(self.db())?)
+        Some(self.module()?.group_states.templates.in_db(self.db())?)
     }
 
     fn known_shape(&self, key: &[u8]) -> Option<Shape> {
@@ -223,18 +223,18 @@ impl Host for Context {
     }
 
     fn known_cap(&self, key: &[u8]) -> Option<Bound> {
-        self.module()?.ledgers.caps.cap_of(key)
+        self.module()?.group_states.caps.cap_of(key)
     }
 
     fn has_seen_trim(&self, key: &[u8]) -> Option<bool> {
         let module = self.module()?;
-        let has_seen = module.ledgers.caps.has_recent_trim(key);
+        let has_seen = module.group_states.caps.has_recent_trim(key);
         (has_seen || module.read_times.has_watched_for(Caps::REMEMBERED_MS)).then_some(has_seen)
     }
 
     fn collect(&self, receipts: &Rc<Receipts>) {
         if let Some(module) = self.module() {
-            module.ledgers.receipts.add(receipts);
+            module.group_states.receipts.add(receipts);
         }
     }
 

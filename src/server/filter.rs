@@ -45,10 +45,10 @@ pub unsafe fn follow_setting(context: &Context) {
 /// This is not called from a filter.
 pub unsafe fn follow_leases(context: &Context, module: &Module) {
     let is_wanted = !module.guard_filter.is_active()
-        && (module.ledgers.is_watching()
-            || module.attention.is_wanted()
+        && (module.group_states.is_watching()
+            || module.dirty_streams.is_wanted()
             || module.read_times.is_wanted()
-            || module.ledgers.receipts.is_wanted()
+            || module.group_states.receipts.is_wanted()
             || module.guard.users.any_may_be_limited()
             || module.directory.policy_count() > 0 && context.status().cluster);
     if is_wanted && !module.lease_filter.is_active() {
@@ -99,8 +99,8 @@ unsafe extern "C" fn on_filter(filter: *mut RedisModuleCommandFilterCtx) {
             }
             (Some(Native::Add), Some(module)) => {
                 module.sizes.observe_add(&command);
-                if module.attention.is_wanted() {
-                    module.attention.note_traffic(command.word(1));
+                if module.dirty_streams.is_wanted() {
+                    module.dirty_streams.note_traffic(command.word(1));
                 }
                 rule_filter::inspect_trim(module, &mut command, true);
                 if module.sizes.take_has_urgent() {
@@ -222,14 +222,17 @@ fn follow(module: &Module, native: Native, command: &mut Filtered) -> bool {
             .guard
             .observe_users(&command.host(module), &command.words());
     if native == Native::Restore && Kind::of(command.word(1)) == Some(Kind::Policy) {
-        module.ledgers.expect_a_policy();
+        module.group_states.expect_a_policy();
         return true;
     }
-    let (ledgers, may_be_queued) = (&module.ledgers, module.sizes.may_have_open_transaction());
-    let is_leased = native != Native::Add && ledgers.is_watching();
-    ledgers.observe_for_caps(native, command, may_be_queued);
-    if ledgers.receipts.is_wanted() {
-        ledgers.receipts.observe(native, command);
+    let (group_states, may_be_queued) = (
+        &module.group_states,
+        module.sizes.may_have_open_transaction(),
+    );
+    let is_leased = native != Native::Add && group_states.is_watching();
+    group_states.observe_for_caps(native, command, may_be_queued);
+    if group_states.receipts.is_wanted() {
+        group_states.receipts.observe(native, command);
     }
     if native == Native::AutoClaim {
         (module.read_times).note(
@@ -255,8 +258,8 @@ fn follow(module: &Module, native: Native, command: &mut Filtered) -> bool {
         _ if is_leased => rule_filter::inspect(module, native, command),
         _ => {}
     }
-    if module.attention.is_wanted() && !command.is(0, READ_COMMAND) {
-        module.attention.observe(native, command, may_be_queued);
+    if module.dirty_streams.is_wanted() && !command.is(0, READ_COMMAND) {
+        module.dirty_streams.observe(native, command, may_be_queued);
     }
     match native {
         Native::Add | Native::Trim => {
@@ -265,7 +268,7 @@ fn follow(module: &Module, native: Native, command: &mut Filtered) -> bool {
         Native::Migrate => rule_filter::inspect_migration(module, command),
         _ => {}
     }
-    (is_leased && module.ledgers.take_has_earlier_turn()) || users_may_change
+    (is_leased && module.group_states.take_has_earlier_turn()) || users_may_change
 }
 
 fn tick_soon(module: &Module) {

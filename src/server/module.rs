@@ -13,8 +13,8 @@ use crate::base::panics::catch_panic;
 use crate::catalog::{Directory, Event, ReadTimes, Sizes};
 use crate::guard::Guard;
 use crate::host::Host;
-use crate::lease::Ledgers;
-use crate::rules::Attention;
+use crate::lease::GroupStates;
+use crate::rules::DirtyStreams;
 use crate::runtime::Runtime;
 use crate::work::Watchlist;
 use redis_module::raw::RedisModuleCtx;
@@ -39,8 +39,8 @@ pub struct Module {
     pub sizes: Rc<Sizes>,
     pub directory: Rc<Directory>,
     pub read_times: Rc<ReadTimes>,
-    pub ledgers: Rc<Ledgers>,
-    pub attention: Rc<Attention>,
+    pub group_states: Rc<GroupStates>,
+    pub dirty_streams: Rc<DirtyStreams>,
     pub guard_filter: Registration,
     pub lease_filter: Registration,
     pub job_filter: Registration,
@@ -63,8 +63,8 @@ pub fn install(context: &Context) -> &Module {
         sizes: runtime.catalog.sizes.clone(),
         directory: runtime.catalog.directory.clone(),
         read_times: runtime.catalog.read_times.clone(),
-        ledgers: runtime.ledgers.clone(),
-        attention: runtime.ledgers.attention.clone(),
+        group_states: runtime.group_states.clone(),
+        dirty_streams: runtime.group_states.dirty_streams.clone(),
         runtime: RefCell::new(runtime),
         lease_filter: Registration::default(),
         guard_filter: Registration::default(),
@@ -135,16 +135,16 @@ pub fn with_runtime<T>(
             runtime.handle(context, event);
             context.select(db);
         }
-        if module.ledgers.take_has_arriving_policy() {
+        if module.group_states.take_has_arriving_policy() {
             runtime.catalog.look_for_stored_keys(context);
         }
         let outcome = catch_panic(|| work(&mut runtime));
         module
-            .ledgers
+            .group_states
             .set_knows_every_policy(runtime.catalog.has_every_stored_key());
         // SAFETY: no filter calls this function.
         unsafe { filter::follow_leases(context, module) };
-        module.ledgers.take_has_earlier_turn();
+        module.group_states.take_has_earlier_turn();
         module.timer.set(context, runtime.wake(context.now()));
         if runtime.jobs.active().next().is_some() {
             job_filter::start(context, module);

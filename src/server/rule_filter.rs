@@ -1,5 +1,5 @@
 //! The part of the command filter that serves rules: it sends the commands that they concern to
-//! stand-ins, and tells the ledgers of the other stream commands.
+//! stand-ins, and tells the group states of the other stream commands.
 
 use super::faults;
 use super::filtered::Filtered;
@@ -10,7 +10,7 @@ use crate::delivery::READ_COMMAND;
 use crate::guard::{FilterContext, Redirection, Sender, Suspect, migrated, reserved};
 use crate::host::ServerFault;
 use crate::lease::{ReadSyntax, TrimSyntax};
-use crate::rules::Terms;
+use crate::rules::DeliveryRules;
 use crate::stream::slot;
 use std::ops::Range;
 
@@ -22,21 +22,21 @@ const UNKNOWN_FORM: &str = "it has an option or an ID that the module does not k
 
 #[inline]
 pub fn inspect(module: &Module, native: Native, command: &mut Filtered) {
-    let ledgers = &module.ledgers;
+    let group_states = &module.group_states;
     if native == Native::Client {
         return spare_answered_reader(module, command);
     }
-    ledgers.observe(native, command, module.sizes.may_have_open_transaction());
-    if let Some((stand_in, key)) = ledgers.stand_in_under_retry(native, command) {
-        send_to(module, command, stand_in, key, Some(key + 1), |terms| {
-            terms.retry.is_some()
+    group_states.observe(native, command, module.sizes.may_have_open_transaction());
+    if let Some((stand_in, key)) = group_states.stand_in_under_retry(native, command) {
+        send_to(module, command, stand_in, key, Some(key + 1), |rules| {
+            rules.retry.is_some()
         });
     }
 }
 
 #[inline]
 pub fn inspect_read(module: &Module, command: &mut Filtered) {
-    let (ledgers, read) = (&module.ledgers, ReadSyntax::parse(command));
+    let (group_states, read) = (&module.group_states, ReadSyntax::parse(command));
     if let Some(ReadSyntax {
         options,
         group,
@@ -54,12 +54,12 @@ pub fn inspect_read(module: &Module, command: &mut Filtered) {
             );
         }
     }
-    if !ledgers.is_watching() {
+    if !group_states.is_watching() {
         return;
     }
     match read.filter(|read| read.has_usual_ids(command)) {
         Some(read)
-            if ledgers.wants_read(command, &read) && may_redirect(module, command, &read) =>
+            if group_states.wants_read(command, &read) && may_redirect(module, command, &read) =>
         {
             redirect(command, &read)
         }
@@ -85,39 +85,40 @@ pub fn inspect_read(module: &Module, command: &mut Filtered) {
 pub fn inspect_trim(module: &Module, command: &mut Filtered, adds: bool) {
     match TrimSyntax::parse(command, adds) {
         Some(trim) => follow_trim(module, command, &trim),
-        None if adds && module.ledgers.caps.has_any() => (module.ledgers.caps).note_entry(
-            command.word(1),
-            Some(module.sizes.may_have_queued_commands()),
-        ),
+        None if adds && module.group_states.caps.has_any() => (module.group_states.caps)
+            .note_entry(
+                command.word(1),
+                Some(module.sizes.may_have_queued_commands()),
+            ),
         None => {}
     }
 }
 
 #[inline(never)]
 fn follow_trim(module: &Module, command: &mut Filtered, trim: &TrimSyntax) {
-    let (ledgers, key) = (&module.ledgers, command.word(1));
+    let (group_states, key) = (&module.group_states, command.word(1));
     // An `XTRIM` that comes from the primary or the AOF may be the module's own, which takes nothing that is owed.
     let is_replayed = || {
         let (host, status) = (command.host(module), command.host(module).status());
         status.replica || status.loading || matches!(host.sender(), Sender::Module)
     };
     if trim.adds || !is_replayed() {
-        ledgers
+        group_states
             .caps
             .note_trim(key, trim, || module.sizes.may_hold(key));
     }
-    if ledgers.is_watching()
-        && ledgers.wants_trim(key, trim, module.sizes.may_have_queued_commands())
+    if group_states.is_watching()
+        && group_states.wants_trim(key, trim, module.sizes.may_have_queued_commands())
     {
         let stand_in = if trim.adds {
             "stream.guard.xadd"
         } else {
             "stream.guard.xtrim"
         };
-        if !send_to(module, command, stand_in, 1, None, |terms| {
-            terms.queue_for_trimmed().is_some()
+        if !send_to(module, command, stand_in, 1, None, |rules| {
+            rules.queue_for_trimmed().is_some()
         }) {
-            ledgers
+            group_states
                 .caps
                 .forget_measurement(command.word(1), module.sizes.may_have_queued_commands());
         }
@@ -128,7 +129,7 @@ fn follow_trim(module: &Module, command: &mut Filtered, trim: &TrimSyntax) {
 pub fn inspect_migration(module: &Module, command: &mut Filtered) {
     const STAND_IN: &str = "stream.guard.migrate";
     let (host, words) = (command.host(module), command.words());
-    let has_rules = module.directory.policy_count() > 0 || module.ledgers.is_watching();
+    let has_rules = module.directory.policy_count() > 0 || module.group_states.is_watching();
     let status = host.status();
     let Some(targets) =
         migrated(&words[1..]).filter(|_| has_rules && status.cluster && !status.replica)
@@ -145,23 +146,23 @@ pub fn inspect_migration(module: &Module, command: &mut Filtered) {
 }
 
 /// Gives the command to its stand-in, unless that could cost its sender a right. Then the groups whose
-/// terms are `concerned` report it. `key` and `group` are places among its words.
+/// rules are `concerned` report it. `key` and `group` are places among its words.
 fn send_to(
     module: &Module,
     command: &mut Filtered,
     stand_in: &'static str,
     key: usize,
     group: Option<usize>,
-    concerned: fn(&Terms) -> bool,
+    concerned: fn(&DeliveryRules) -> bool,
 ) -> bool {
     let redirection = redirection(module, command, key..key + 1, |words| {
         [&[stand_in.as_bytes()], &words[1..]].concat()
     });
     if redirection == Some(Redirection::MayFail) {
         let name = stand_in.trim_start_matches("stream.guard.").to_uppercase();
-        module.ledgers.visit(command.word(key), || group.map(|place| command.word(place)), |ledger| {
-            if ledger.has_terms(concerned) {
-                ledger.note_bypass(format!("an {name} ran natively: its sender may not have the right to {}; give +{stand_in} to every user who sends it", stand_in.to_uppercase()));
+        module.group_states.visit(command.word(key), || group.map(|place| command.word(place)), |state| {
+            if state.has_rules(concerned) {
+                state.note_bypass(format!("an {name} ran natively: its sender may not have the right to {}; give +{stand_in} to every user who sends it", stand_in.to_uppercase()));
             }
         });
     }
@@ -217,11 +218,13 @@ fn drops_entries(command: &Filtered) -> bool {
 }
 
 fn note_unserved(module: &Module, command: &Filtered, group: usize, keys: Range<usize>, why: &str) {
-    module.ledgers.visit_read(command, group, keys, |ledger| {
-        if ledger.has_terms(Terms::serve_reads) {
-            ledger.note_unserved(why);
-        }
-    });
+    module
+        .group_states
+        .visit_read(command, group, keys, |state| {
+            if state.has_rules(DeliveryRules::serve_reads) {
+                state.note_unserved(why);
+            }
+        });
 }
 
 /// The words of [`READ_COMMAND`] for an `XREADGROUP`. A cluster routes a module's command only by a

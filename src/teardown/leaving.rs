@@ -3,28 +3,28 @@
 
 use crate::base::counters::ORPHANS_DROPPED;
 use crate::base::error::Result;
-use crate::lease::{Agenda, Assessor, PARKING_CONSUMER};
-use crate::rules::Terms;
+use crate::lease::{Classifier, PARKING_CONSUMER, PendingIndex};
+use crate::rules::DeliveryRules;
 use crate::stream::{Group, Id, Row, Walk};
 use std::rc::Rc;
 
 pub struct Leaving<'a> {
     group: Group<'a>,
-    rule: Assessor,
+    rule: Classifier,
 }
 
 impl<'a> Leaving<'a> {
     /// `None` without a `RETRY` rule.
-    pub fn under(group: Group<'a>, terms: Rc<Terms>) -> Option<Self> {
+    pub fn under(group: Group<'a>, rules: Rc<DeliveryRules>) -> Option<Self> {
         Some(Self {
             group,
-            rule: Assessor::new(terms, None)?,
+            rule: Classifier::new(rules, None)?,
         })
     }
 
     /// The same, by the stored policy. One that cannot be read is not applied.
     pub fn of(group: Group<'a>) -> Option<Self> {
-        Self::under(group, Rc::new(Terms::of(group).ok()?))
+        Self::under(group, Rc::new(DeliveryRules::of(group).ok()?))
     }
 
     /// Parks those of the leading `rows` that the rule looks after. Answers how many rows it got through,
@@ -57,7 +57,7 @@ impl<'a> Leaving<'a> {
         let (group, is_parking) = (self.group, consumer == PARKING_CONSUMER);
         let (mut walk, mut kept) = (Walk::new(Some(Id::MIN..=Id::MAX), Some(consumer)), 0);
         while !walk.is_over() {
-            walk.page_of(group, Agenda::PAGE, |rows| {
+            walk.page_of(group, PendingIndex::PAGE, |rows| {
                 let (handled, dropped) = self.park(rows, &|_| !is_parking)?;
                 kept += (handled - dropped.len()) as u64;
                 Ok(handled)

@@ -19,7 +19,7 @@ pub const SECTION: Section = Section {
     judge,
 };
 
-/// Long enough for a group to be put to sleep while its entry is leased.
+/// Long enough for a group to count as quiet while its entry is leased.
 const LEASE: Duration = Duration::from_secs(15);
 const BUSY_STREAMS: u64 = 100;
 /// Each busy stream gets one message in each round.

@@ -1,12 +1,12 @@
 //! Work that must not grow faster than the pending list, counted in commands and on the test's clock.
 
 use super::*;
-use crate::lease::Agenda;
+use crate::lease::PendingIndex;
 use rand::seq::SliceRandom;
 
 #[test]
 fn last_attempts_hold_no_other_retry_back() {
-    let mut server = Server::new(terms(None, Some(3), None), false);
+    let mut server = Server::new(rules(None, Some(3), None), false);
     server.add(20_000);
     let (mut failed_at, mut retried) = (BTreeMap::new(), 0);
     while server.host.streams.borrow()[&b"s"[..]].undelivered() > 0 {
@@ -35,7 +35,7 @@ fn rows_read(server: &Server) -> usize {
 #[test]
 fn scattered_delays_end_on_time_without_a_look_each() {
     const ENTRIES: usize = 10_000;
-    let mut server = Server::new(terms(None, None, None), false);
+    let mut server = Server::new(rules(None, None, None), false);
     server.add(ENTRIES);
     let mut ids = Vec::from_iter(
         server
@@ -44,7 +44,7 @@ fn scattered_delays_end_on_time_without_a_look_each() {
             .map(|(id, _)| id),
     );
     ids.shuffle(&mut SmallRng::seed_from_u64(1));
-    let ledger = server.ledgers.find(server.group()).unwrap();
+    let state = server.group_states.find(server.group()).unwrap();
     for (&id, delay_ms) in ids.iter().zip(1000..) {
         let nack = Nack {
             group: server.group(),
@@ -53,7 +53,7 @@ fn scattered_delays_end_on_time_without_a_look_each() {
             delay_ms: Some(delay_ms),
             reason: None,
         };
-        nack.run(&ledger, &server.terms, &mut Default::default(), &[id])
+        nack.run(&state, &server.rules, &mut Default::default(), &[id])
             .unwrap();
     }
     server.pass(999);
@@ -68,5 +68,5 @@ fn scattered_delays_end_on_time_without_a_look_each() {
         assert!(delivered + SLACK_MS as usize >= ended);
     }
     let rows_each = (rows_read(&server) - rows_before) / delivered;
-    assert!(rows_each < Agenda::PAGE / 2, "{rows_each}");
+    assert!(rows_each < PendingIndex::PAGE / 2, "{rows_each}");
 }

@@ -14,21 +14,21 @@ use crate::base::value::Value;
 use crate::catalog::Native;
 use crate::host::fake::FakeHost;
 use crate::host::{Answer, Host};
-use crate::lease::{Ledgers, ReadOptions};
-use crate::rules::{DeadLetterRule, Retry, Terms};
+use crate::lease::{GroupStates, ReadOptions};
+use crate::rules::{DeadLetterRule, DeliveryRules, Retry};
 use crate::stored;
 use crate::stream::{Group, Id, Stream};
 use crate::work::Gate;
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
-use server::{Server, attempts, terms};
+use server::{Server, attempts, rules};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 const LEASE_MS: u64 = 200;
-/// How late an entry may be: the agenda's grain, and rounding.
+/// How late an entry may be: the pending index's grain, and rounding.
 const SLACK_MS: u64 = 6;
 const KEY: &[&[u8]] = &[b"s"];
 const WORKERS: [&[u8]; 3] = [b"a", b"b", b"c"];
@@ -56,14 +56,14 @@ struct Model {
 impl Model {
     fn is_spent(&self, message: &Message) -> bool {
         self.server
-            .terms
+            .rules
             .max_deliveries()
             .is_some_and(|most| message.attempts >= most)
     }
 
     fn backoff_ms(&self, id: Id, attempts: u64) -> u64 {
         self.server
-            .terms
+            .rules
             .retry
             .unwrap()
             .backoff
@@ -82,12 +82,12 @@ impl Model {
     }
 
     fn read(&mut self, worker: &'static [u8], count: u64) {
-        let (now, terms) = (self.server.host.now_ms(), self.server.terms.clone());
+        let (now, rules) = (self.server.host.now_ms(), self.server.rules.clone());
         let is_owed = |(&id, message): (&Id, &Message)| {
             !self.is_spent(message) && self.due_ms(id) + SLACK_MS <= now
         };
         let has_due = self.pending.iter().any(is_owed);
-        let room = terms.max_pending.map_or(u64::MAX, |cap| {
+        let room = rules.max_pending.map_or(u64::MAX, |cap| {
             cap.saturating_sub(self.pending.len() as u64)
         });
         let new_allowed =
@@ -124,7 +124,7 @@ impl Model {
                 "{id} is early at {now}"
             );
             assert!(
-                got.len() == 1 || !terms.is_last_attempt(attempts - 1),
+                got.len() == 1 || !rules.is_last_attempt(attempts - 1),
                 "{id} is not alone"
             );
             let message = Message {
@@ -157,7 +157,7 @@ impl Model {
             self.renew_after(id);
             self.pending.remove(&id);
         } else if choice == 3 {
-            extend(&server.ledgers, server.group(), consumer, &[id]).unwrap();
+            extend(&server.group_states, server.group(), consumer, &[id]).unwrap();
             self.pending.get_mut(&id).unwrap().until_ms = now + LEASE_MS;
         } else {
             let outcome = if choice == 4 {
@@ -174,8 +174,8 @@ impl Model {
                 reason: Some(b"why"),
             };
             nack.run(
-                &server.ledgers.find(server.group()).unwrap(),
-                &server.terms,
+                &server.group_states.find(server.group()).unwrap(),
+                &server.rules,
                 &mut Default::default(),
                 &[id],
             )
@@ -243,7 +243,7 @@ fn entries_come_back_when_the_model_says_and_never_before() {
             .choose(&mut random)
             .unwrap();
         let cap = *[None, None, Some(1), Some(40)].choose(&mut random).unwrap();
-        let server = Server::new(terms(backoff, limit, cap), false);
+        let server = Server::new(rules(backoff, limit, cap), false);
         let mut model = Model {
             server,
             pending: BTreeMap::new(),
@@ -275,7 +275,7 @@ fn entries_come_back_when_the_model_says_and_never_before() {
 
 #[test]
 fn four_workers_that_fetch_whole_batches_of_slow_jobs_run_each_once() {
-    let mut server = Server::new(terms(None, Some(3), None), false);
+    let mut server = Server::new(rules(None, Some(3), None), false);
     server.add(1000);
     let (mut batches, mut runs) = (vec![Vec::new(); 4], 0);
     while runs < 1000 {
@@ -302,15 +302,15 @@ fn four_workers_that_fetch_whole_batches_of_slow_jobs_run_each_once() {
 
 #[test]
 fn after_a_takeover_no_lease_runs_out_before_one_more_has_passed() {
-    let mut server = Server::new(terms(None, None, None), false);
+    let mut server = Server::new(rules(None, None, None), false);
     server.add(1);
     server.read(b"a", 1);
     server.pass(10 * LEASE_MS);
     let name = server.group().into();
-    server.ledgers.withdraw(0, &name);
+    server.group_states.withdraw(0, &name);
     server
-        .ledgers
-        .apply(0, &name, &server.terms, Some(server.host.now()));
+        .group_states
+        .apply(0, &name, &server.rules, Some(server.host.now()));
     server.pass(LEASE_MS - 1);
     assert!(server.read(b"b", 1).is_empty());
     server.pass(SLACK_MS);
@@ -319,7 +319,7 @@ fn after_a_takeover_no_lease_runs_out_before_one_more_has_passed() {
 
 #[test]
 fn blocked_readers_get_due_entries_in_turn_when_they_fall_due() {
-    let mut server = Server::new(terms(None, None, None), false);
+    let mut server = Server::new(rules(None, None, None), false);
     server.add(2);
     server.read(b"a", 2);
     for worker in [b"b", b"c"] {
@@ -355,7 +355,7 @@ fn blocked_readers_get_due_entries_in_turn_when_they_fall_due() {
 
 #[test]
 fn entries_that_keep_failing_take_turns_with_each_other_and_with_new_ones() {
-    let mut server = Server::new(terms(None, None, None), false);
+    let mut server = Server::new(rules(None, None, None), false);
     server.add(3);
     server.read(b"a", 3);
     server.add(100);
@@ -374,7 +374,7 @@ fn entries_that_keep_failing_take_turns_with_each_other_and_with_new_ones() {
 /// No server that can be installed has the options of Redis 8.10.
 #[test]
 fn due_and_new_entries_together_keep_to_the_limits_on_a_whole_reply() {
-    let mut server = Server::new(terms(None, None, None), false);
+    let mut server = Server::new(rules(None, None, None), false);
     server.add(20);
     server.read(b"a", 10);
     server.pass(LEASE_MS + SLACK_MS);

@@ -1,42 +1,42 @@
-//! One group with its ledger and its background work, on a fake host.
+//! One group with its state and its background work, on a fake host.
 
 use super::*;
 use crate::rules::{Policy, Rules, Source};
 
 pub struct Server {
     pub host: FakeHost,
-    pub ledgers: Rc<Ledgers>,
+    pub group_states: Rc<GroupStates>,
     pub deliveries: Deliveries,
-    pub terms: Terms,
+    pub rules: DeliveryRules,
 }
 
 impl Server {
-    pub fn new(terms: Terms, is_takeover: bool) -> Self {
+    pub fn new(rules: DeliveryRules, is_takeover: bool) -> Self {
         let host = FakeHost::default();
         host.streams
             .borrow_mut()
             .extend([b"s".to_vec(), b"dlq".to_vec()].map(|key| (key, Default::default())));
-        let rules = Rules {
-            terms: terms.clone(),
-            ..Rules::default()
-        };
+
         let policy = Policy {
             target: Stream::new(&host, b"s").group(b"g").into(),
-            rules,
+            rules: Rules {
+                delivery: rules.clone(),
+                ..Rules::default()
+            },
             source: Source::Own,
         };
         stored::replace(&host, &policy.state_key(), policy.stored_form().to_fields()).unwrap();
-        let ledgers = Rc::new(Ledgers::new(host.clock, true));
+        let group_states = Rc::new(GroupStates::new(host.clock, true));
         let server = Self {
-            deliveries: Deliveries::new(ledgers.clone()),
+            deliveries: Deliveries::new(group_states.clone()),
             host,
-            ledgers,
-            terms,
+            group_states,
+            rules,
         };
-        server.ledgers.apply(
+        server.group_states.apply(
             0,
             &server.group().into(),
-            &server.terms,
+            &server.rules,
             is_takeover.then(|| server.host.now()),
         );
         server
@@ -83,7 +83,7 @@ impl Server {
 
     pub fn read_with(&self, worker: &[u8], options: ReadOptions) -> Vec<(Id, u64)> {
         let read = Read::receive(KEY, b"g", worker, None, options);
-        match serve(&self.host, None, &self.ledgers, &read).unwrap() {
+        match serve(&self.host, None, &self.group_states, &read).unwrap() {
             Some(Answer::Now(entries)) => attempts(&entries),
             _ => Vec::new(),
         }
@@ -91,7 +91,7 @@ impl Server {
 
     pub fn acknowledge(&self, id: Id) {
         let args: &[&[u8]] = &[b"s", b"g", &id.text()];
-        self.ledgers
+        self.group_states
             .observe(Native::Acknowledge, &(&b"XACK"[..], args), false);
         self.host.write(c"XACK", args).unwrap();
     }
@@ -116,11 +116,11 @@ pub fn attempts(reply: &Value) -> Vec<(Id, u64)> {
     entries.iter().map(attempt).collect()
 }
 
-pub fn terms(
+pub fn rules(
     backoff: Option<Backoff>,
     max_deliveries: Option<u64>,
     max_pending: Option<u64>,
-) -> Terms {
+) -> DeliveryRules {
     let rule = |max_deliveries| DeadLetterRule {
         queue: b"dlq".to_vec(),
         max_deliveries,
@@ -128,7 +128,7 @@ pub fn terms(
         orphans: false,
         rate: Some(1_000_000),
     };
-    Terms {
+    DeliveryRules {
         retry: Some(Retry {
             lease_ms: LEASE_MS,
             backoff,
@@ -136,6 +136,6 @@ pub fn terms(
         }),
         dead_letters: max_deliveries.map(rule),
         max_pending,
-        ..Terms::default()
+        ..DeliveryRules::default()
     }
 }

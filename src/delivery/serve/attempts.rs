@@ -24,7 +24,7 @@ fn leases_of<'p>(part: &'p Part) -> Option<Leases<'p>> {
 impl Serving<'_> {
     fn has_last_attempts(&self) -> bool {
         let mut rules = self.parts.iter().flat_map(|part| &part.rules);
-        rules.any(|(ledger, _)| !ledger.last_attempts.borrow().is_empty())
+        rules.any(|(state, _)| !state.last_attempts.borrow().is_empty())
     }
 
     fn all_leases(&self) -> Vec<Leases<'_>> {
@@ -43,7 +43,7 @@ impl Serving<'_> {
                 Some(leases) if self.read.is_plain() => match worker.assignment(&leases, &groups) {
                     Ok(Assignment::Wait) => is_withheld = true,
                     Ok(Assignment::Suspect(entry)) if suspect.is_none() => {
-                        suspect = Some((number, Picked::suspect(leases.ledger, entry)))
+                        suspect = Some((number, Picked::suspect(leases.state, entry)))
                     }
                     _ => {}
                 },
@@ -62,7 +62,7 @@ impl Serving<'_> {
         let worker = self.read.worker();
         if let Some(worker) = worker.filter(|_| self.has_last_attempts()) {
             let rules = self.parts.iter().flat_map(|part| &part.rules);
-            rules.for_each(|(ledger, _)| worker.note_delivery(self.host, ledger));
+            rules.for_each(|(state, _)| worker.note_delivery(self.host, state));
         }
         for (number, origin, handed) in &self.handed {
             let part = &self.parts[*number];
@@ -76,7 +76,7 @@ impl Serving<'_> {
                 (Origin::Pending, Some((id, false))) => vec![(id, Via::Usual)],
                 _ => continue,
             };
-            let Some(((ledger, _), worker)) = part.rules.as_ref().zip(worker) else {
+            let Some(((state, _), worker)) = part.rules.as_ref().zip(worker) else {
                 continue;
             };
             for (id, via) in last_attempts {
@@ -91,7 +91,7 @@ impl Serving<'_> {
                     Via::Usual if has_company() => Setting::InCompany,
                     Via::Usual => Setting::Alone,
                 };
-                worker.begin_last_attempt(ledger, id, setting);
+                worker.begin_last_attempt(state, id, setting);
             }
         }
     }
@@ -99,7 +99,7 @@ impl Serving<'_> {
     /// The server counts an attempt for each pending entry that is read again, from an ID or with `CLAIM`.
     /// In a pause that is undone. Otherwise this answers those that a re-read has given their last.
     fn settle_reread(&self, part: &Part, handed: &Handed) -> Result<Vec<(Id, Via)>> {
-        let Some((_, terms)) = part.rules.as_ref() else {
+        let Some((_, rules)) = part.rules.as_ref() else {
             return Ok(Vec::new());
         };
         let (group, consumer) = (part.group, self.read.consumer);
@@ -111,14 +111,14 @@ impl Serving<'_> {
                 |rows| Vec::from_iter(rows.iter().map(|row| (row.id, row.deliveries))),
             )
         };
-        if terms.spare_attempts() {
+        if rules.spare_attempts() {
             let ids = match part.is_for_new() {
                 true => handed.claimed.clone(),
                 false => counts()?.into_iter().map(|(id, _)| id).collect(),
             };
             return undo_attempts(group, consumer, ids).map(|()| Vec::new());
         }
-        let most = terms.retry.and(terms.max_deliveries());
+        let most = rules.retry.and(rules.max_deliveries());
         let Some(most) = most.filter(|_| !part.is_for_new()) else {
             return Ok(Vec::new());
         };

@@ -10,8 +10,8 @@ use super::{Form, Read, Readers, cap};
 use crate::base::error::{Error, Result};
 use crate::base::value::Value;
 use crate::host::{Answer, Caller, Host};
-use crate::lease::{Ledger, Ledgers, Origin, asks_for_new};
-use crate::rules::Terms;
+use crate::lease::{GroupState, GroupStates, Origin, asks_for_new};
+use crate::rules::DeliveryRules;
 use crate::stream::{Group, Handed, Id, Stream, summarize_read};
 use std::rc::Rc;
 
@@ -25,7 +25,7 @@ pub fn serve_or_block(
     readers: &Rc<Readers>,
     read: &Read,
 ) -> Result<Answer> {
-    if let Some(answer) = serve(host, Some(caller), &readers.ledgers, read)? {
+    if let Some(answer) = serve(host, Some(caller), &readers.group_states, read)? {
         return Ok(answer);
     }
     match read.options.block_ms.filter(|_| caller.can_wait()) {
@@ -38,12 +38,12 @@ pub fn serve_or_block(
 pub fn serve(
     host: &dyn Host,
     caller: Option<&dyn Caller>,
-    ledgers: &Ledgers,
+    group_states: &GroupStates,
     read: &Read,
 ) -> Result<Option<Answer>> {
     let mut serving = Serving {
         host,
-        ledgers,
+        group_states,
         read,
         parts: Vec::with_capacity(read.keys.len()),
         handed: Vec::new(),
@@ -65,7 +65,7 @@ struct Part<'a> {
     group: Group<'a>,
     key: &'a &'a [u8],
     id: &'a &'a [u8],
-    rules: Option<(Rc<Ledger>, Rc<Terms>)>,
+    rules: Option<(Rc<GroupState>, Rc<DeliveryRules>)>,
     /// The most entries that the reply may have; `None` is no limit.
     count: Option<u64>,
     due: Option<Picked>,
@@ -83,7 +83,7 @@ impl Part<'_> {
     }
 
     fn owed_to_due(&self) -> u64 {
-        (self.rules.as_ref()).map_or(0, |(ledger, _)| ledger.serving.owed_to_due.get())
+        (self.rules.as_ref()).map_or(0, |(state, _)| state.serving.owed_to_due.get())
     }
 
     fn is_turn_of_due(&self) -> bool {
@@ -91,8 +91,8 @@ impl Part<'_> {
     }
 
     fn end_turn_of_new(&self, entries: usize) {
-        if let Some((ledger, _)) = &self.rules {
-            ledger.serving.owed_to_due.set(entries.max(1) as u64);
+        if let Some((state, _)) = &self.rules {
+            state.serving.owed_to_due.set(entries.max(1) as u64);
         }
     }
 
@@ -112,8 +112,8 @@ impl Part<'_> {
             wanted
         };
         match &self.rules {
-            Some((ledger, terms)) if self.is_for_new() => {
-                cap::allowed(ledger, self.group, terms, read, wanted)
+            Some((state, rules)) if self.is_for_new() => {
+                cap::allowed(state, self.group, rules, read, wanted)
             }
             _ => Ok(wanted),
         }
@@ -122,7 +122,7 @@ impl Part<'_> {
 
 struct Serving<'a> {
     host: &'a dyn Host,
-    ledgers: &'a Ledgers,
+    group_states: &'a GroupStates,
     read: &'a Read<'a>,
     parts: Vec<Part<'a>>,
     /// What has been delivered, each with the number of its part.
@@ -140,9 +140,9 @@ impl<'a> Serving<'a> {
             Stream::new(self.host, key).group(self.read.group),
         );
         let rules = self
-            .ledgers
+            .group_states
             .find(group)
-            .and_then(|ledger| Some((ledger.clone(), ledger.terms()?)));
+            .and_then(|state| Some((state.clone(), state.rules()?)));
         let mut part = Part {
             group,
             key,
@@ -154,15 +154,15 @@ impl<'a> Serving<'a> {
             last_attempt: None,
             entries: None,
         };
-        if let Some((ledger, terms)) = part.rules.as_ref().filter(|_| part.is_for_new()) {
-            if ledger.serving.may_be_overrun.take() {
+        if let Some((state, rules)) = part.rules.as_ref().filter(|_| part.is_for_new()) {
+            if state.serving.may_be_overrun.take() {
                 // This fails only if the read will.
-                let _ = self.ledgers.losses.end_overrun(group);
-                self.ledgers.caps.forget_measurement(key, false);
+                let _ = self.group_states.losses.end_overrun(group);
+                self.group_states.caps.forget_measurement(key, false);
             }
-            if terms.retry.is_some() && read.is_plain() && !read.takes_all {
+            if rules.retry.is_some() && read.is_plain() && !read.takes_all {
                 part.count.get_or_insert(DEFAULT_COUNT);
-                part.new_go_alone = terms.is_last_attempt(0);
+                part.new_go_alone = rules.is_last_attempt(0);
             }
         }
         // The server refuses a `COUNT` above `MAXCOUNT`.
@@ -177,13 +177,12 @@ impl<'a> Serving<'a> {
             return;
         }
         for part in self.parts.iter_mut().filter(|part| part.is_for_new()) {
-            if let Some((ledger, terms)) =
-                part.rules.as_ref().filter(|(_, terms)| terms.redeliver())
+            if let Some((state, rules)) = part.rules.as_ref().filter(|(_, rules)| rules.redeliver())
             {
                 part.due = Picked::from(
-                    ledger,
+                    state,
                     part.group,
-                    terms,
+                    rules,
                     part.count.unwrap_or(u64::MAX),
                     read.consumer.len(),
                 );
@@ -215,7 +214,7 @@ impl<'a> Serving<'a> {
         let answer = self.relay(caller, self.read.options.count)?;
         if !is_gone(cause) {
             let rules = self.parts.iter().flat_map(|part| &part.rules);
-            rules.for_each(|(ledger, _)| ledger.note_unserved(cause.message()));
+            rules.for_each(|(state, _)| state.note_unserved(cause.message()));
         }
         Ok(answer)
     }
@@ -226,7 +225,7 @@ impl<'a> Serving<'a> {
             let holds_back = part
                 .rules
                 .as_ref()
-                .is_some_and(|(_, terms)| terms.hold_back());
+                .is_some_and(|(_, rules)| rules.hold_back());
             part.due.is_none()
                 && !part.new_go_alone
                 && !holds_back
@@ -278,12 +277,12 @@ impl<'a> Serving<'a> {
     /// Only a read of one stream gets here with a cap.
     fn count_new(&self, place: usize) {
         let (number, _, handed) = &self.handed[place];
-        if let Some((ledger, terms)) = self.parts[*number]
+        if let Some((state, rules)) = self.parts[*number]
             .rules
             .as_ref()
             .filter(|_| !self.read.options.no_ack)
         {
-            cap::count_new(ledger, terms, handed.count as u64);
+            cap::count_new(state, rules, handed.count as u64);
         }
     }
 

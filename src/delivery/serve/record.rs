@@ -1,4 +1,4 @@
-//! Tells the ledgers of the leases that a reply has begun.
+//! Tells the group states of the leases that a reply has begun.
 
 use super::Serving;
 use crate::lease::{Origin, ReplyPart};
@@ -6,9 +6,11 @@ use crate::stream::Id;
 
 impl Serving<'_> {
     pub(super) fn record(mut self) {
-        if self.ledgers.attention.is_wanted() {
+        if self.group_states.dirty_streams.is_wanted() {
             for (number, ..) in self.handed.iter().filter(|(.., handed)| handed.count > 0) {
-                self.ledgers.attention.note_traffic(self.parts[*number].key);
+                self.group_states
+                    .dirty_streams
+                    .note_traffic(self.parts[*number].key);
             }
         }
         self.handed.retain(|(_, origin, handed)| {
@@ -21,10 +23,10 @@ impl Serving<'_> {
         let mut has_leases = false;
         for (number, origin, handed) in &mut self.handed {
             let part = &self.parts[*number];
-            let Some((ledger, retry)) = part
+            let Some((state, retry)) = part
                 .rules
                 .as_ref()
-                .and_then(|(ledger, terms)| Some((ledger, terms.retry?)))
+                .and_then(|(state, rules)| Some((state, rules.retry?)))
             else {
                 continue;
             };
@@ -32,24 +34,24 @@ impl Serving<'_> {
             match origin {
                 // With `CLAIM`, older entries come first and in any order.
                 Origin::New if !self.read.is_plain() => {
-                    ledger.expect(Id::MAX..=Id::MAX, handed.count, retry.lease_ms);
+                    state.expect(Id::MAX..=Id::MAX, handed.count, retry.lease_ms);
                     handed
                         .ids
                         .iter()
-                        .for_each(|&id| ledger.expect(id..=id, 0, retry.lease_ms));
+                        .for_each(|&id| state.expect(id..=id, 0, retry.lease_ms));
                 }
                 Origin::New => {
-                    ledger.expect(handed.ids[0]..=handed.last, handed.count, retry.lease_ms)
+                    state.expect(handed.ids[0]..=handed.last, handed.count, retry.lease_ms)
                 }
                 Origin::Pending if part.is_for_new() => handed.ids.iter().for_each(|&id| {
-                    ledger.forget_delivery(id);
-                    ledger.expect(id..=id, 0, retry.lease_ms);
+                    state.forget_delivery(id);
+                    state.expect(id..=id, 0, retry.lease_ms);
                 }),
                 // A re-read may have taken an entry past its delivery limit.
                 Origin::Pending => handed
                     .ids
                     .iter()
-                    .for_each(|&id| ledger.expect(id..=id, 0, 0)),
+                    .for_each(|&id| state.expect(id..=id, 0, 0)),
             }
         }
         if has_leases {
@@ -69,20 +71,20 @@ impl Serving<'_> {
                 .filter(|(.., handed)| handed.ids.is_sorted());
             let parts = in_order.map(|(number, origin, handed)| {
                 let part = &self.parts[number];
-                let ledger = part.rules.as_ref().map_or_else(
-                    || self.ledgers.find_or_add(part.group),
+                let state = part.rules.as_ref().map_or_else(
+                    || self.group_states.find_or_add(part.group),
                     |rules| rules.0.clone(),
                 );
                 // A run of IDs takes less memory, but must hold no entry of another reply.
                 let is_run =
                     (origin == Origin::New && self.read.is_plain()) || !handed.has_every_id();
                 ReplyPart {
-                    ledger,
+                    state,
                     origin: if is_run { Origin::New } else { Origin::Pending },
                     handed,
                 }
             });
-            self.ledgers
+            self.group_states
                 .record_reply(self.read.consumer, parts.collect());
         }
     }

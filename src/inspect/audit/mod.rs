@@ -82,7 +82,7 @@ impl Audit {
             (Form::Records, _) => false,
             (Form::Report(_), Figures::Groupless(_)) => true,
             (Form::Report(_), Figures::Group(stats)) => {
-                stats.is_troubled() || stats.stuck > 0 || stats.terms.pause != Pause::None
+                stats.is_troubled() || stats.stuck > 0 || stats.rules.pause != Pause::None
             }
         };
         let mut row = Row::new(host, &self.request.visibility, key, figures);

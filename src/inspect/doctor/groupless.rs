@@ -4,7 +4,7 @@ use super::{Report, advice};
 use crate::base::text::{argument, count, duration, entries, shown, size};
 use crate::host::Direction;
 use crate::inspect::{Finding, Groupless};
-use crate::rules::Book;
+use crate::rules::TemplateSet;
 use crate::stream::{Id, Stream};
 
 const NEWEST_COUNTED: u64 = 10_000;
@@ -69,7 +69,9 @@ impl Report<'_> {
                 "It is a dead-letter queue. To count its records by reason:",
             );
             self.command(&format!("STREAM.DLQ STATS {key}"));
-        } else if let Some(template) = Book::of(self.host).and_then(|book| book.trimming(stream)) {
+        } else if let Some(template) =
+            TemplateSet::of(self.host).and_then(|template_set| template_set.trimming(stream))
+        {
             self.paragraph(
                 0,
                 &format!("The template {} trims it.", shown(&template.name)),

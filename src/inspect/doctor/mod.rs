@@ -202,7 +202,7 @@ impl<'a> Report<'a> {
                 "STREAM.PENDINGSCAN {key} {group} 0 IDLE {} COUNT 10",
                 stats.stuck_after_ms
             ));
-        } else if findings.is_empty() && stats.terms.pause != Pause::None {
+        } else if findings.is_empty() && stats.rules.pause != Pause::None {
             self.line("  None, but the policy is not at work: see above.");
         } else if findings.is_empty() && !self.briefing.mistakes.is_empty() {
             self.line("  None, but see the commands at the top.");

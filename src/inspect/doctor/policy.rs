@@ -12,15 +12,15 @@ const PAUSED: &str = "This group's policy is paused, so nothing is retried or de
     STREAM.POLICY RESUME ends that.";
 
 fn totals(policy: &Policy, activity: &Activity) -> Vec<String> {
-    let (rules, terms) = (&policy.rules, &policy.rules.terms);
+    let (rules, delivery) = (&policy.rules, &policy.rules.delivery);
     let totals = [
         (
-            terms.retry.is_some(),
+            delivery.retry.is_some(),
             activity.redelivered,
             "delivered again",
         ),
         (
-            terms.dead_letters.is_some(),
+            delivery.dead_letters.is_some(),
             activity.dead_lettered,
             "dead-lettered",
         ),
@@ -77,7 +77,7 @@ impl Report<'_> {
     }
 
     pub(super) fn pause(&mut self, stats: &Stats) {
-        match stats.terms.pause {
+        match stats.rules.pause {
             Pause::None => {}
             Pause::Policy => self.paragraph(0, PAUSED),
             Pause::Delivery => {

@@ -20,7 +20,7 @@ impl Survey {
                 .get(&consumer.name)
                 .is_some_and(|share| share.stuck > 0)
         };
-        consumer.pending > 0 && (self.terms.retry.is_none() || has_stuck())
+        consumer.pending > 0 && (self.rules.retry.is_none() || has_stuck())
     }
 
     /// The share of each consumer that was seen lately.

@@ -15,8 +15,8 @@ use super::{Effort, Options, Sources};
 use crate::base::error::Result;
 use crate::base::settings;
 use crate::host::{Direction, WorkLimit};
-use crate::lease::{Assessor, Loss, PARKING_CONSUMER};
-use crate::rules::{Policy, Terms};
+use crate::lease::{Classifier, Loss, PARKING_CONSUMER};
+use crate::rules::{DeliveryRules, Policy};
 use crate::stream::{ConsumerInfo, Group, GroupInfo, Id, Stream, rows_within};
 use crate::work::fence::{is_fence_label, is_fenced};
 use std::ops::RangeInclusive;
@@ -31,7 +31,7 @@ pub struct Survey {
     options: Options,
     effort: Effort,
     policy: Rc<Result<Option<Policy>>>,
-    terms: Rc<Terms>,
+    rules: Rc<DeliveryRules>,
     stuck_test: StuckTest,
     pub range: Option<RangeInclusive<Id>>,
     consumers: Option<Vec<ConsumerInfo>>,
@@ -74,18 +74,19 @@ impl Survey {
         }
         // A policy that cannot be read is not applied.
         let policy = Rc::new(Policy::of(group));
-        let terms = Rc::new(
+        let rules = Rc::new(
             policy
                 .iter()
                 .flatten()
                 .next()
-                .map(|policy| policy.rules.terms.clone())
+                .map(|policy| policy.rules.delivery.clone())
                 .unwrap_or_default(),
         );
-        let assessor = Assessor::new(terms.clone(), facts.sources.ledgers.find(group)).map(Rc::new);
+        let classifier =
+            Classifier::new(rules.clone(), facts.sources.group_states.find(group)).map(Rc::new);
         let stuck_test = StuckTest {
             after_ms: options.stuck_after_ms,
-            assessor,
+            classifier,
         };
         let undelivered = facts
             .counter(group.stream, effort)
@@ -95,7 +96,7 @@ impl Survey {
             options,
             effort,
             policy,
-            terms,
+            rules,
             range: group.pending_range(info.size())?,
             longest_name: longest_name(group, consumers.as_deref())?,
             undelivered,
@@ -197,19 +198,19 @@ impl Survey {
                     self.strands_entries(consumer)
                 })
             }),
-            leases: self.terms.retry.map(|_| LeaseCounts {
+            leases: self.rules.retry.map(|_| LeaseCounts {
                 leased: scale(tally.leases.leased),
                 delayed: scale(tally.leases.delayed),
                 due: scale(tally.leases.due),
             }),
-            terms: self.terms.clone(),
+            rules: self.rules.clone(),
             policy: self.policy.clone(),
             dead_letters: self.dead_letters(group, facts),
             entry_bytes: facts.entry_bytes,
             untrimmed: facts.untrimmed(),
             blockage: None,
             can_retry: group.stream.host.checks_acls(),
-            unprotected: facts.unprotected_users(group.stream, &self.terms),
+            unprotected: facts.unprotected_users(group.stream, &self.rules),
             lost_unread: self.lost_unread,
             is_capped: group.stream.host.known_cap(group.stream.key).is_some(),
             held_up: facts.sources.held_up(group.stream.host, &self.policy),
@@ -230,9 +231,9 @@ impl Survey {
                 .max(self.oldest.as_ref().map_or(0, |oldest| oldest.skipped)),
             has_competing_reclaimer: facts
                 .sources
-                .ledgers
+                .group_states
                 .find(group)
-                .is_some_and(|ledger| ledger.has_competing_reclaimer()),
+                .is_some_and(|state| state.has_competing_reclaimer()),
             stuck_once: scale(tally.all.stuck_once),
             live_held: live_sum(|share| share.examined),
             live_stuck_once: live_sum(|share| share.stuck_once),
@@ -269,7 +270,7 @@ impl Survey {
             .sources
             .directory
             .dead_letters(db, key, group.name, Clone::clone);
-        let of_policy = self.terms.dead_letters.as_ref().map(|rule| &rule.queue);
+        let of_policy = self.rules.dead_letters.as_ref().map(|rule| &rule.queue);
         let queue = of_policy
             .or(counted.as_ref().map(|counted| &counted.queue))?
             .clone();

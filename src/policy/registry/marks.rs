@@ -4,7 +4,7 @@ use super::Policies;
 use crate::base::error::Result;
 use crate::catalog::PolicyId;
 use crate::host::Host;
-use crate::lease::{Ledger, Notes};
+use crate::lease::{GroupState, Notes};
 use crate::rules::{Pause, Policy, Stored};
 use crate::stored;
 use crate::stream::Group;
@@ -16,7 +16,7 @@ impl Policies {
             return;
         };
         let policy = running.runner.policy();
-        let is_paused = policy.template().is_some() && policy.rules.terms.pause != Pause::None;
+        let is_paused = policy.template().is_some() && policy.rules.delivery.pause != Pause::None;
         running
             .paused_group
             .take_if(|watch| !is_paused || watch.loss() == Some(Loss::Swapped));
@@ -61,7 +61,7 @@ impl Policies {
             policy.is_none_or(|policy| policy.template().is_some() && policy.has_state_key());
         if !is_marked
             || host.write_ban().require_lifted().is_err()
-            || self.shelves.is_unreadable(host.db())
+            || self.template_store.is_unreadable(host.db())
         {
             return Ok(());
         }
@@ -71,7 +71,7 @@ impl Policies {
         // If the stream has migrated ahead of its mark, this fails.
         stored::exists(host, &target.key)?;
         let notes = Notes::of(target.on(host));
-        if policy.is_none_or(|policy| policy.rules.terms.retry.is_none()) {
+        if policy.is_none_or(|policy| policy.rules.delivery.retry.is_none()) {
             notes.remove_all(host)?;
         }
         if policy.is_none() || (pause == Pause::None && !notes.exist(host)) {
@@ -81,9 +81,9 @@ impl Policies {
     }
 
     /// Gives a group under a template its mark, if it has notes. Only the mark tells whose they are.
-    pub fn mark_if_noted(&mut self, group: Group, ledger: &Ledger) -> Result<()> {
+    pub fn mark_if_noted(&mut self, group: Group, state: &GroupState) -> Result<()> {
         let host = group.stream.host;
-        if self.ledgers.templates.count() == 0 || !ledger.notes(host).exist(host) {
+        if self.group_states.templates.count() == 0 || !state.notes(host).exist(host) {
             return Ok(());
         }
         match Policy::of(group)?.filter(|policy| !policy.has_state_key()) {

@@ -3,27 +3,27 @@
 //! A stored policy always has a runner. A group under a template has one only while it is active.
 
 mod marks;
+mod quiet_streams;
 mod requests;
 mod restoring;
 mod round;
-mod sleepers;
 mod turns;
 mod visits;
 
-use super::duties::Siblings;
+use super::maintenance::Siblings;
 use super::own_policies::OwnPolicies;
 use super::runner::PolicyRunner;
-use super::shelves::Shelves;
+use super::template_store::TemplateStore;
 use crate::base::error::{Code, Result};
 use crate::catalog::{Directory, Event, PolicyId};
 use crate::host::{Db, Host};
-use crate::lease::{Ledger, Ledgers};
+use crate::lease::{GroupState, GroupStates};
 use crate::rules::{Policy, Source, Stored};
 use crate::stream::Group;
 use crate::work::{Place, Watch, Watchlist};
+use quiet_streams::QuietStreams;
 use restoring::EvictionSearch;
 use round::Round;
-use sleepers::Sleepers;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -38,7 +38,7 @@ struct Running {
     turn: Instant,
     /// The edition of the templates at its last review.
     edition: u64,
-    /// When to check whether a runner with no stored key can be put to sleep.
+    /// When to check whether a runner with no stored key can be freed.
     kept_until: Instant,
     /// While a group under a template is paused: a new group of its name must not inherit that.
     paused_group: Option<Watch>,
@@ -48,7 +48,7 @@ pub struct Policies {
     /// The directory knows which policies are being run, and where their keys are.
     directory: Rc<Directory>,
     /// Told of the rules that concern reads.
-    ledgers: Rc<Ledgers>,
+    group_states: Rc<GroupStates>,
     watchlist: Rc<Watchlist>,
     siblings: Siblings,
     running: BTreeMap<PolicyId, Box<Running>>,
@@ -56,8 +56,8 @@ pub struct Policies {
     stored: BTreeMap<PolicyId, bool>,
     turns: BTreeSet<(Instant, PolicyId)>,
     primary_since: Instant,
-    shelves: Shelves,
-    sleepers: Sleepers,
+    template_store: TemplateStore,
+    quiet_streams: QuietStreams,
     visits: Visits,
     round: Round,
     eviction_search: EvictionSearch,
@@ -66,32 +66,32 @@ pub struct Policies {
 impl Policies {
     pub fn new(
         directory: Rc<Directory>,
-        ledgers: Rc<Ledgers>,
+        group_states: Rc<GroupStates>,
         watchlist: Rc<Watchlist>,
         now: Instant,
     ) -> Self {
         Self {
             siblings: Siblings::new(Rc::new(OwnPolicies::new(
                 directory.clone(),
-                ledgers.clone(),
+                group_states.clone(),
             ))),
-            shelves: Shelves::new(ledgers.templates.clone(), now),
+            template_store: TemplateStore::new(group_states.templates.clone(), now),
             directory,
-            ledgers,
+            group_states,
             watchlist,
             running: BTreeMap::new(),
             stored: BTreeMap::new(),
             turns: BTreeSet::new(),
             primary_since: now,
-            sleepers: Sleepers::default(),
+            quiet_streams: QuietStreams::default(),
             visits: Visits::default(),
             round: Round::default(),
             eviction_search: EvictionSearch::default(),
         }
     }
 
-    pub fn shelves(&mut self) -> &mut Shelves {
-        &mut self.shelves
+    pub fn template_store(&mut self) -> &mut TemplateStore {
+        &mut self.template_store
     }
 
     pub fn own_policies(&self) -> Rc<OwnPolicies> {
@@ -99,12 +99,12 @@ impl Policies {
     }
 
     pub fn slots_have_changed(&mut self, now: Instant) {
-        self.shelves.slots_have_changed(now);
+        self.template_store.slots_have_changed(now);
         self.round.hurry(now);
     }
 
-    fn ledger_of(&self, db: Db, policy: &Policy) -> Option<Rc<Ledger>> {
-        self.ledgers
+    fn state_of(&self, db: Db, policy: &Policy) -> Option<Rc<GroupState>> {
+        self.group_states
             .find_in(db, &policy.target.key, &policy.target.group)
     }
 
@@ -115,9 +115,9 @@ impl Policies {
     pub fn held_up(&self) -> usize {
         let is_held_up = |id: PolicyId, running: &Running| {
             let policy = running.runner.policy();
-            let of_reads = || self.ledger_of(self.directory.db_of(id)?, policy)?.held_up();
+            let of_reads = || self.state_of(self.directory.db_of(id)?, policy)?.held_up();
             running.runner.held_up().is_some()
-                || (policy.rules.terms.serve_reads() && of_reads().is_some())
+                || (policy.rules.delivery.serve_reads() && of_reads().is_some())
         };
         self.running
             .iter()
@@ -135,38 +135,38 @@ impl Policies {
         for id in gone.collect::<Vec<_>>() {
             self.take_runner(id);
         }
-        self.shelves.handle(event, now);
+        self.template_store.handle(event, now);
         self.visits.interrupt();
         self.siblings = Siblings::new(self.own_policies());
         match event {
             Event::Loaded | Event::Promoted => self.primary_since = now,
-            // Ledgers belong to a database, and the next read must find its rules in the new one.
+            // Group states belong to a database, and the next read must find its rules in the new one.
             Event::Swapped(_) => self
                 .running
                 .keys()
-                .for_each(|&id| self.tell_ledger(id, Some(now))),
+                .for_each(|&id| self.apply_delivery_rules(id, Some(now))),
             Event::LoadingStarted | Event::Demoted | Event::Flushed(_) => {}
         }
     }
 
     /// `taken_over` is for a policy of the group's own. A template has the time at which it was found.
-    fn tell_ledger(&self, id: PolicyId, taken_over: Option<Instant>) {
+    fn apply_delivery_rules(&self, id: PolicyId, taken_over: Option<Instant>) {
         let Some((running, db)) = self.running.get(&id).zip(self.directory.db_of(id)) else {
             return;
         };
         let policy = running.runner.policy();
         self.siblings.policies.note(id, policy);
         if !running.runner.is_applied() {
-            return self.ledgers.withdraw(db, &policy.target);
+            return self.group_states.withdraw(db, &policy.target);
         }
         let taken_over = policy
             .template()
-            .map_or(taken_over, |_| self.shelves.taken_over(db));
-        if let Some(ledger) =
-            self.ledgers
-                .apply(db, &policy.target, &policy.rules.terms, taken_over)
+            .map_or(taken_over, |_| self.template_store.taken_over(db));
+        if let Some(state) =
+            self.group_states
+                .apply(db, &policy.target, &policy.rules.delivery, taken_over)
         {
-            ledger.edition.set(running.edition);
+            state.edition.set(running.edition);
         }
     }
 
@@ -175,8 +175,8 @@ impl Policies {
         self.turns.remove(&(running.turn, id));
         self.stored.remove(&id);
         self.siblings.policies.forget(id);
-        self.ledgers
-            .attention
+        self.group_states
+            .dirty_streams
             .unfollow(&running.runner.policy().target.key, id);
         self.directory.remove_policy(id);
         self.follow_number_of_policies();
@@ -186,7 +186,7 @@ impl Policies {
     fn remove(&mut self, id: PolicyId) {
         let db = self.directory.db_of(id);
         if let Some((runner, db)) = self.take_runner(id).zip(db) {
-            self.ledgers.withdraw(db, &runner.policy().target);
+            self.group_states.withdraw(db, &runner.policy().target);
         }
     }
 
@@ -200,13 +200,16 @@ impl Policies {
         kept_until: Instant,
     ) -> PolicyId {
         // A name can be large, and a stream can have thousands of groups.
-        let sibling = self.ledgers.attention.first_policy_of(&policy.target.key);
+        let sibling = self
+            .group_states
+            .dirty_streams
+            .first_policy_of(&policy.target.key);
         let shared =
             sibling.and_then(|id| Some(&self.running.get(&id)?.runner.policy().target.key));
         if let Some(key) = shared.filter(|key| **key == policy.target.key) {
             policy.target.key = key.clone();
         }
-        let (now, db, edition) = (host.now(), place.db, self.ledgers.templates.edition());
+        let (now, db, edition) = (host.now(), place.db, self.group_states.templates.edition());
         let id = self.directory.add_policy(place);
         let mut woken = None;
         if let Some(running) = self.running.get_mut(&id) {
@@ -215,12 +218,14 @@ impl Policies {
         } else {
             let arrival = policy
                 .template()
-                .map_or(taken_over, |_| self.shelves.taken_over(db));
+                .map_or(taken_over, |_| self.template_store.taken_over(db));
             woken = self
-                .shelves
+                .template_store
                 .id_in(db)
-                .and_then(|shelf| self.sleepers.take(shelf, &policy.target));
-            self.ledgers.attention.follow(&policy.target.key, id);
+                .and_then(|set_id| self.quiet_streams.take(set_id, &policy.target));
+            self.group_states
+                .dirty_streams
+                .follow(&policy.target.key, id);
             let runner = PolicyRunner::new(policy, arrival.unwrap_or(self.primary_since), now);
             self.running.insert(
                 id,
@@ -233,12 +238,12 @@ impl Policies {
                 }),
             );
         }
-        self.tell_ledger(id, taken_over);
+        self.apply_delivery_rules(id, taken_over);
         if let Some((activity, running)) = woken.zip(self.running.get_mut(&id)) {
             running.runner.activity = activity;
             let target = &running.runner.policy().target;
-            if let Some(ledger) = self.ledgers.find_in(db, &target.key, &target.group) {
-                ledger
+            if let Some(state) = self.group_states.find_in(db, &target.key, &target.group) {
+                state
                     .totals
                     .redelivered
                     .set(std::mem::take(&mut running.runner.activity.redelivered));
@@ -288,7 +293,7 @@ impl Policies {
             Source::Template {
                 is_marked: true, ..
             } => {
-                self.ledgers
+                self.group_states
                     .withdraw(place.db, &running.runner.policy().target);
                 self.review_soon(id, now);
             }
@@ -300,13 +305,13 @@ impl Policies {
         let Some(stored) = Stored::read(host, state_key)? else {
             return Ok(None);
         };
-        self.shelves.look_up(host)?;
+        self.template_store.look_up(host)?;
         self.follow(stored.target().on(host), state_key, Duration::ZERO)
     }
 
     /// A scan on a primary has found a policy key.
     pub fn found(&mut self, host: &dyn Host, state_key: &[u8]) -> Result<()> {
-        if !self.shelves.are_known() {
+        if !self.template_store.are_known() {
             return Err(Code::TryAgain.with("the templates have not been found yet"));
         }
         let policy = self.adopt(host, state_key)?;

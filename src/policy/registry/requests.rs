@@ -7,7 +7,7 @@ use crate::base::value::Value;
 use crate::catalog::PolicyId;
 use crate::host::Host;
 use crate::lease::Notes;
-use crate::rules::{Book, Pause, Policy, Progress, Source, Stored};
+use crate::rules::{Pause, Policy, Progress, Source, Stored, TemplateSet};
 use crate::stored;
 use crate::stream::{Group, GroupName, Stream};
 use crate::work::Place;
@@ -24,9 +24,9 @@ impl Policies {
         );
         let id = self.directory.policy_at(&Place::new(host.db(), &state_key));
         let running = id.and_then(|id| self.running.get(&id));
-        if running.is_none_or(|running| running.edition != self.ledgers.templates.edition()) {
+        if running.is_none_or(|running| running.edition != self.group_states.templates.edition()) {
             let _ = self
-                .shelves
+                .template_store
                 .look_up(host)
                 .and_then(|()| self.follow(group, &state_key, LINGER));
         }
@@ -35,7 +35,7 @@ impl Policies {
     pub fn get(&mut self, host: &dyn Host, key: &[u8], group: &[u8]) -> Result<Option<Policy>> {
         let state_key = Policy::state_key_for(key, group);
         stored::exists(host, &state_key)?;
-        self.shelves.look_up(host)?;
+        self.template_store.look_up(host)?;
         self.follow(
             Stream::new(host, key).group(group),
             &state_key,
@@ -57,26 +57,26 @@ impl Policies {
             .directory
             .policy_at(&Place::new(host.db(), &policy.state_key()));
         let Some(running) = id.and_then(|id| self.running.get(&id)) else {
-            let slept = self
-                .shelves
+            let kept = self
+                .template_store
                 .id_in(host.db())
-                .and_then(|shelf| self.sleepers.get(shelf, &policy.target));
-            let activity = slept.cloned().unwrap_or_default();
+                .and_then(|set_id| self.quiet_streams.get(set_id, &policy.target));
+            let activity = kept.cloned().unwrap_or_default();
             return (!host.status().replica).then_some(Progress {
                 activity,
                 held_up: None,
             });
         };
-        let ledger = self.ledger_of(host.db(), policy);
+        let state = self.state_of(host.db(), policy);
         let mut activity = running.runner.activity.clone();
-        ledger
+        state
             .iter()
-            .for_each(|ledger| ledger.totals.add_to(&mut activity));
+            .for_each(|state| state.totals.add_to(&mut activity));
         let held_up = running
             .runner
             .held_up()
             .map(String::from)
-            .or_else(|| ledger?.held_up());
+            .or_else(|| state?.held_up());
         Some(Progress { activity, held_up })
     }
 
@@ -133,7 +133,7 @@ impl Policies {
             "a rule is missing from the stored form or from its loader"
         );
         stored::replace(host, &place.key, stored.to_fields())?;
-        if policy.rules.terms.retry.is_none() {
+        if policy.rules.delivery.retry.is_none() {
             Notes::of(policy.target.on(host)).remove_all(host)?;
         }
         if let Source::Template { is_marked, .. } = &mut policy.source {
@@ -170,19 +170,19 @@ impl Policies {
         if let Some(id) = self.directory.policy_at(&place) {
             self.remove(id);
         }
-        let heir = match Book::of(host) {
+        let heir = match TemplateSet::of(host) {
             Some(_) => self.follow(group, &place.key, LINGER)?,
             None => None,
         };
         // A template that takes over must not undo an operator's pause, or a worker's delays.
         let (pause, notes) = (
-            old.map(|policy| policy.rules.terms.pause)
+            old.map(|policy| policy.rules.delivery.pause)
                 .unwrap_or_default(),
             Notes::of(group),
         );
         match heir.filter(|_| pause != Pause::None || notes.exist(host)) {
             Some(mut policy) => {
-                policy.rules.terms.pause = pause;
+                policy.rules.delivery.pause = pause;
                 self.set(host, policy)?;
             }
             None => notes.remove_all(host)?,

@@ -30,7 +30,7 @@ pub struct EvictionSearch {
 
 impl Policies {
     pub fn on_cron(&mut self, host: &dyn Host) {
-        self.shelves.on_cron(host);
+        self.template_store.on_cron(host);
         let (search, now) = (&mut self.eviction_search, host.now());
         if self.stored.is_empty() || search.due.is_some() || search.rests_until > Some(now) {
             return;

@@ -91,7 +91,7 @@ impl Round {
         }
         let key = scan.step(host, |_, kind| kind == KeyType::Stream).ok()??;
         templates
-            .book(db)?
+            .in_db(db)?
             .matches_key(&key)
             .then_some(Place { db, key })
     }

@@ -15,29 +15,29 @@ const REVIEW_SPACING: Duration = Duration::from_millis(50);
 const REVIEW_PERIOD: Duration = Duration::from_secs(1);
 /// A runner with no stored key has nothing to read again, so it is reviewed only when there is a reason.
 const NO_PERIOD: Duration = Duration::from_secs(86_400);
-/// With more runners than this, one under a template goes to sleep as soon as it is at rest.
+/// With more runners than this, one under a template is freed as soon as it is at rest.
 const MOST_LINGERING: usize = 2048;
 /// How long the first look at a pending list is waited for.
 const LOOK_TIME: Duration = Duration::from_millis(20);
-/// How often a runner that cannot go to sleep is checked again.
-const SLEEPLESS_PERIOD: Duration = Duration::from_secs(2);
+/// How often a runner that cannot be freed is checked again.
+const BUSY_PERIOD: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Chore {
-    Shelves,
+    TemplateStore,
     Runner,
     Visit,
     Round,
-    Sleepers,
+    QuietStreams,
     EvictionSearch,
 }
 
 impl Policies {
     /// Whichever has waited longest.
     fn next_chore(&self) -> Option<(Instant, Chore)> {
-        let templates = &self.ledgers.templates;
+        let templates = &self.group_states.templates;
         let chores = [
-            (self.shelves.due(), Chore::Shelves),
+            (self.template_store.due(), Chore::TemplateStore),
             (self.turns.first().map(|(due, _)| *due), Chore::Runner),
             (self.visit_due(), Chore::Visit),
             (
@@ -46,7 +46,7 @@ impl Policies {
                     .filter(|_| !self.visits.is_under_way()),
                 Chore::Round,
             ),
-            (self.sleepers.tidying_due(), Chore::Sleepers),
+            (self.quiet_streams.tidying_due(), Chore::QuietStreams),
             (self.eviction_search.due, Chore::EvictionSearch),
         ];
         chores
@@ -63,16 +63,16 @@ impl Policies {
     pub fn work(&mut self, host: &dyn Host, gate: &mut Gate, deadline: Deadline) {
         while let Some((_, chore)) = self.next_chore().filter(|&(due, _)| due <= host.now()) {
             match chore {
-                Chore::Shelves => self.shelves.work(host, deadline),
+                Chore::TemplateStore => self.template_store.work(host, deadline),
                 Chore::Runner => self.take_turn(host, gate, deadline),
                 Chore::Visit => self.visit(host, gate, deadline),
                 Chore::Round => {
-                    if let Some(stream) = self.round.step(host, &self.ledgers.templates) {
+                    if let Some(stream) = self.round.step(host, &self.group_states.templates) {
                         self.visits
                             .begin(stream.key, vec![stream.db], Duration::ZERO, host.now());
                     }
                 }
-                Chore::Sleepers => self.sleepers.tidy(host, &self.shelves),
+                Chore::QuietStreams => self.quiet_streams.tidy(host, &self.template_store),
                 Chore::EvictionSearch => self.search_for_evicted(host, deadline),
             }
             if deadline.is_due() {
@@ -83,7 +83,9 @@ impl Policies {
 
     pub(super) fn follow_number_of_policies(&self) {
         let is_many = REVIEW_SPACING * self.stored.len() as u32 > REVIEW_PERIOD;
-        self.ledgers.attention.set_has_many_policies(is_many);
+        self.group_states
+            .dirty_streams
+            .set_has_many_policies(is_many);
     }
 
     pub(super) fn review_soon(&mut self, id: PolicyId, now: Instant) {
@@ -114,7 +116,7 @@ impl Policies {
             }
         } else {
             self.stored.remove(&id);
-            if is_crowded && running.kept_until > earliest + SLEEPLESS_PERIOD {
+            if is_crowded && running.kept_until > earliest + BUSY_PERIOD {
                 running.kept_until = earliest;
             }
             due = due.min(running.kept_until);
@@ -147,7 +149,7 @@ impl Policies {
         };
         let runner = &mut running.runner;
         if runner.due() > Some(host.now()) {
-            return self.consider_sleep(host, id);
+            return self.release_if_quiet(host, id);
         }
         let review_period = match runner.policy().has_state_key() {
             true => REVIEW_PERIOD.max(REVIEW_SPACING * self.stored.len() as u32),
@@ -169,7 +171,7 @@ impl Policies {
             Ok(())
         });
         if is_review {
-            running.edition = self.ledgers.templates.edition();
+            running.edition = self.group_states.templates.edition();
             let policy = runner.policy();
             if matches!(
                 policy.source,
@@ -182,7 +184,7 @@ impl Policies {
                 // A later review or scan tries again.
                 let _ = self.tidy_mark(host, &place.key, policy.as_ref());
             }
-            self.tell_ledger(id, Some(host.now()));
+            self.apply_delivery_rules(id, Some(host.now()));
             self.watch_if_paused(host, id);
         }
         // After a panic the policy waits for a whole period, so that it cannot fill the log.
@@ -192,44 +194,44 @@ impl Policies {
         );
     }
 
-    /// Frees the runner and the ledger of a group under a template, unless there is more to do.
-    fn consider_sleep(&mut self, host: &dyn Host, id: PolicyId) {
+    /// Frees the runner and the state of a group under a template, unless there is more to do.
+    fn release_if_quiet(&mut self, host: &dyn Host, id: PolicyId) {
         let (db, now) = (host.db(), host.now());
         let Some(running) = self.running.get_mut(&id) else {
             return;
         };
         let (runner, target) = (&running.runner, running.runner.policy().target.clone());
-        let ledger = self.ledgers.find_in(db, &target.key, &target.group);
-        let next_look = ledger
+        let state = self.group_states.find_in(db, &target.key, &target.group);
+        let next_look = state
             .as_ref()
-            .and_then(|ledger| ledger.next_turn())
-            .map(|at| self.ledgers.instant_of(at));
-        let shelf = self
-            .shelves
+            .and_then(|state| state.next_turn())
+            .map(|at| self.group_states.instant_of(at));
+        let set_id = self
+            .template_store
             .id_in(db)
-            .filter(|_| running.edition == self.ledgers.templates.edition());
+            .filter(|_| running.edition == self.group_states.templates.edition());
         let is_idle =
-            runner.is_at_rest() && ledger.as_ref().is_none_or(|ledger| ledger.is_dispensable());
-        let wait = match shelf {
+            runner.is_at_rest() && state.as_ref().is_none_or(|state| state.is_dispensable());
+        let wait = match set_id {
             _ if runner.policy().has_state_key() || running.kept_until > now => Duration::ZERO,
             Some(_) if is_idle && next_look.is_some_and(|at| at < now + LOOK_TIME) => LOOK_TIME,
-            Some(shelf) if is_idle => {
-                let alarm = runner.duty_due().into_iter().chain(next_look).min();
+            Some(set_id) if is_idle => {
+                let alarm = runner.task_due().into_iter().chain(next_look).min();
                 let mut activity = self
                     .take_runner(id)
                     .map(|runner| runner.activity)
                     .unwrap_or_default();
-                if let Some(ledger) = ledger {
-                    ledger.totals.add_to(&mut activity);
-                    self.ledgers.discard(ledger);
+                if let Some(state) = state {
+                    state.totals.add_to(&mut activity);
+                    self.group_states.discard(state);
                 }
-                return self.sleepers.put(shelf, target, activity, alarm, now);
+                return self.quiet_streams.put(set_id, target, activity, alarm, now);
             }
             _ => {
-                if shelf.is_none() || runner.held_up().is_some() {
+                if set_id.is_none() || runner.held_up().is_some() {
                     running.runner.review_at(now);
                 }
-                SLEEPLESS_PERIOD
+                BUSY_PERIOD
             }
         };
         running.kept_until = running.kept_until.max(now + wait);

@@ -6,9 +6,9 @@ use crate::base::pace::Deadline;
 use crate::base::value::Bytes;
 use crate::catalog::NameHash;
 use crate::host::{Db, Host};
-use crate::policy::duties::{FEW_GROUPS, Next};
+use crate::policy::maintenance::{FEW_GROUPS, Next};
 use crate::policy::own_policies::OwnPolicies;
-use crate::rules::{Book, Policy, Retention};
+use crate::rules::{Policy, Retention, TemplateSet};
 use crate::stream::{Groups, Stream};
 use crate::teardown::Trimmer;
 use crate::work::jobs::Counts;
@@ -76,11 +76,11 @@ impl Visits {
 impl Policies {
     pub(super) fn visit_due(&self) -> Option<Instant> {
         let waiting = || {
-            self.ledgers
-                .attention
+            self.group_states
+                .dirty_streams
                 .due()
                 .into_iter()
-                .chain(self.sleepers.first_alarm())
+                .chain(self.quiet_streams.first_alarm())
                 .min()
         };
         self.visits
@@ -120,7 +120,7 @@ impl Policies {
             }
         });
         if outcome.is_err() {
-            self.sleepers
+            self.quiet_streams
                 .wake_at(&visit.key, host.now() + RETRY, host.now());
         }
         if outcome.is_err() || visit.groups.as_ref().is_some_and(Vec::is_empty) {
@@ -130,17 +130,19 @@ impl Policies {
     }
 
     fn begin_visit(&mut self, host: &dyn Host) {
-        let (attention, now) = (self.ledgers.attention.clone(), host.now());
-        if attention.take_has_overflowed() {
+        let (dirty_streams, now) = (self.group_states.dirty_streams.clone(), host.now());
+        if dirty_streams.take_has_overflowed() {
             self.round.hurry(now);
         }
-        let by_command = || attention.take_due().map(|key| (key, LINGER));
+        let by_command = || dirty_streams.take_due().map(|key| (key, LINGER));
         let by_time = self
-            .sleepers
+            .quiet_streams
             .first_alarm()
-            .is_some_and(|at| attention.due().is_none_or(|due| at < due));
+            .is_some_and(|at| dirty_streams.due().is_none_or(|due| at < due));
         let next = if by_time {
-            self.sleepers.take_alarm().map(|key| (key, Duration::ZERO))
+            self.quiet_streams
+                .take_alarm()
+                .map(|key| (key, Duration::ZERO))
         } else {
             by_command()
         };
@@ -160,17 +162,17 @@ impl Policies {
         let linger = if last_visit.is_some() { LINGER } else { linger };
         // A pause holds commands that the filter has seen already.
         if let Some(later) = resting_until.or(host.status().paused.then(|| now + RETRY / 2)) {
-            return self.sleepers.wake_at(&key, later, now);
+            return self.quiet_streams.wake_at(&key, later, now);
         }
-        let running = attention.policies_of(&key);
+        let running = dirty_streams.policies_of(&key);
         self.visits.rest_after(&key, running.len(), now);
         running.into_iter().for_each(|id| self.review_soon(id, now));
-        let templates = &self.ledgers.templates;
+        let templates = &self.group_states.templates;
         let mut databases = templates.databases();
         databases.retain(|&db| {
             templates
-                .book(db)
-                .is_some_and(|book| book.matches_key(&key))
+                .in_db(db)
+                .is_some_and(|template_set| template_set.matches_key(&key))
         });
         if !databases.is_empty() {
             self.visits.begin(key, databases, linger, now);
@@ -185,11 +187,14 @@ impl Policies {
         deadline: Deadline,
     ) -> Result<Vec<Bytes>> {
         let (host, now) = (stream.host, stream.host.now());
-        let Some((book, shelf)) = Book::of(host).zip(self.shelves.id_in(host.db())) else {
+        let Some((template_set, set_id)) =
+            TemplateSet::of(host).zip(self.template_store.id_in(host.db()))
+        else {
             return Ok(Vec::new());
         };
         if !matches!(stream.find(), Ok(Some(_))) {
-            self.sleepers.retain_groups(shelf, stream.key, |_| false);
+            self.quiet_streams
+                .retain_groups(set_id, stream.key, |_| false);
             return Ok(Vec::new());
         }
         let Groups::Listed(groups) = stream.listable_groups()? else {
@@ -200,8 +205,11 @@ impl Policies {
                 .binary_search_by(|info| info.name[..].cmp(name))
                 .is_ok()
         };
-        self.sleepers.retain_groups(shelf, stream.key, exists);
-        if let Some(template) = groups.is_empty().then(|| book.trimming(stream)).flatten()
+        self.quiet_streams.retain_groups(set_id, stream.key, exists);
+        if let Some(template) = groups
+            .is_empty()
+            .then(|| template_set.trimming(stream))
+            .flatten()
             && let Next::After(wait) | Next::AfterNextReviewOr(wait) = trim_page(
                 &self.siblings.policies,
                 stream,
@@ -210,10 +218,11 @@ impl Policies {
                 deadline,
             )?
         {
-            self.sleepers.wake_at(stream.key, now + wait, now);
+            self.quiet_streams.wake_at(stream.key, now + wait, now);
         }
         let is_matched = |name: &Bytes| {
-            book.templates()
+            template_set
+                .templates()
                 .iter()
                 .any(|template| template.matches(stream.key, name))
         };

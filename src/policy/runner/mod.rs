@@ -1,9 +1,9 @@
-//! Schedules one policy's work. Each duty has its own due time, so a long sweep delays no alert.
+//! Schedules one policy's work. Each task has its own due time, so a long sweep delays no alert.
 //!
-//! A review works the policy out again, checks that the group exists, and wakes the duties that are
+//! A review works the policy out again, checks that the group exists, and wakes the tasks that are
 //! waiting for it. It follows the commands on the stream, and for a stored policy a fixed period too.
 
-use super::duties::{self, Duty, DutyTurn, Next, Siblings};
+use super::maintenance::{self, Maintenance, Next, Siblings, Turn};
 use crate::base::error::{Code, Error, Result};
 use crate::base::pace::Deadline;
 use crate::base::text::shown;
@@ -13,11 +13,11 @@ use crate::rules::{Activity, Policy, Source};
 use crate::work::{Gate, Place};
 use std::time::{Duration, Instant};
 
-/// How soon a duty that got `TRYAGAIN` tries again.
+/// How soon a task that got `TRYAGAIN` tries again.
 const RETRY: Duration = Duration::from_millis(250);
 
-struct ScheduledDuty {
-    duty: Box<dyn Duty>,
+struct ScheduledTask {
+    task: Box<dyn Maintenance>,
     due: Option<Instant>,
     /// Whether a review gives it a turn at once.
     awaits_review: bool,
@@ -25,22 +25,22 @@ struct ScheduledDuty {
     error: Option<Error>,
 }
 
-impl ScheduledDuty {
-    fn all(duties: Vec<Box<dyn Duty>>) -> Vec<Self> {
-        let waiting = |duty| Self {
-            duty,
+impl ScheduledTask {
+    fn all(tasks: Vec<Box<dyn Maintenance>>) -> Vec<Self> {
+        let waiting = |task| Self {
+            task,
             due: None,
             awaits_review: true,
             error: None,
         };
-        duties.into_iter().map(waiting).collect()
+        tasks.into_iter().map(waiting).collect()
     }
 }
 
 pub struct PolicyRunner {
     policy: Policy,
     pub activity: Activity,
-    duties: Vec<ScheduledDuty>,
+    tasks: Vec<ScheduledTask>,
     /// `None` once the stored form has gone.
     review_due: Option<Instant>,
     review_error: Option<Error>,
@@ -52,7 +52,7 @@ pub struct PolicyRunner {
 impl PolicyRunner {
     pub fn new(policy: Policy, serving_since: Instant, now: Instant) -> Self {
         Self {
-            duties: ScheduledDuty::all(duties::of(&policy.rules)),
+            tasks: ScheduledTask::all(maintenance::of(&policy.rules)),
             policy,
             activity: Activity::default(),
             review_due: Some(now),
@@ -85,26 +85,26 @@ impl PolicyRunner {
         self.review_due = self.review_due.map(|due| due.min(at));
     }
 
-    /// Whether every duty has finished, and waits for a command or for time to pass.
+    /// Whether every task has finished, and waits for a command or for time to pass.
     pub fn is_at_rest(&self) -> bool {
-        self.held_up().is_none() && self.duties.iter().all(|scheduled| scheduled.awaits_review)
+        self.held_up().is_none() && self.tasks.iter().all(|scheduled| scheduled.awaits_review)
     }
 
-    /// When time alone gives a duty something to do.
-    pub fn duty_due(&self) -> Option<Instant> {
-        self.duties
+    /// When time alone gives a task something to do.
+    pub fn task_due(&self) -> Option<Instant> {
+        self.tasks
             .iter()
             .filter_map(|scheduled| scheduled.due)
             .min()
     }
 
     pub fn held_up(&self) -> Option<&str> {
-        let duty_errors = self.duties.iter().flat_map(|scheduled| &scheduled.error);
-        let error = self.review_error.iter().chain(duty_errors).next();
+        let task_errors = self.tasks.iter().flat_map(|scheduled| &scheduled.error);
+        let error = self.review_error.iter().chain(task_errors).next();
         let limit = || {
-            self.duties
+            self.tasks
                 .iter()
-                .find_map(|scheduled| scheduled.duty.limited_by())
+                .find_map(|scheduled| scheduled.task.limited_by())
         };
         error.map(Error::message).or_else(limit)
     }
@@ -127,13 +127,13 @@ impl PolicyRunner {
     /// `None` once its stored form has gone.
     pub fn due(&self) -> Option<Instant> {
         Some(
-            self.duty_due()
+            self.task_due()
                 .into_iter()
                 .fold(self.review_due?, Instant::min),
         )
     }
 
-    /// Does the review, or one page of a duty, whichever has waited longest. True after a review.
+    /// Does the review, or one page of a task, whichever has waited longest. True after a review.
     pub fn work(
         &mut self,
         host: &dyn Host,
@@ -143,11 +143,11 @@ impl PolicyRunner {
         place: &Place,
         review_period: Duration,
     ) -> bool {
-        let earlier = |scheduled: &&mut ScheduledDuty| {
+        let earlier = |scheduled: &&mut ScheduledTask| {
             scheduled.due.is_some() && scheduled.due < self.review_due
         };
         let Some(scheduled) = self
-            .duties
+            .tasks
             .iter_mut()
             .filter(earlier)
             .min_by_key(|scheduled| scheduled.due)
@@ -157,7 +157,7 @@ impl PolicyRunner {
             return true;
         };
         let serving_for = host.clock().since(self.serving_since);
-        let mut turn = DutyTurn {
+        let mut turn = Turn {
             host,
             gate,
             siblings,
@@ -166,7 +166,7 @@ impl PolicyRunner {
             place,
             serving_for,
         };
-        let outcome = scheduled.duty.work(&mut turn, &mut self.activity);
+        let outcome = scheduled.task.work(&mut turn, &mut self.activity);
         scheduled.due = match &outcome {
             Ok(Next::After(rest) | Next::AfterNextReviewOr(rest)) => Some(host.now() + *rest),
             Err(error) if error.is(Code::TryAgain) => Some(host.now() + RETRY),
@@ -204,7 +204,7 @@ impl PolicyRunner {
         }
         let now = host.now();
         for scheduled in self
-            .duties
+            .tasks
             .iter_mut()
             .filter(|scheduled| scheduled.awaits_review)
         {
@@ -218,7 +218,7 @@ impl PolicyRunner {
             return cause;
         }
         self.is_unreadable = true;
-        for scheduled in &mut self.duties {
+        for scheduled in &mut self.tasks {
             (scheduled.due, scheduled.awaits_review) = (None, true);
         }
         let (key, cause) = (shown(&place.key), cause.message());

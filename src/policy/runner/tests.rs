@@ -1,11 +1,11 @@
-use super::{PolicyRunner, RETRY, ScheduledDuty};
+use super::{PolicyRunner, RETRY, ScheduledTask};
 use crate::base::args::Args;
 use crate::base::error::{Code, Error, Result};
 use crate::base::pace::Deadline;
 use crate::host::Host;
 use crate::host::fake::FakeHost;
-use crate::lease::Ledgers;
-use crate::policy::duties::{Duty, DutyTurn, Next};
+use crate::lease::GroupStates;
+use crate::policy::maintenance::{Maintenance, Next, Turn};
 use crate::policy::own_policies::OwnPolicies;
 use crate::policy::runner::Siblings;
 use crate::policy::{SET_ARGS, parse_policy};
@@ -20,13 +20,13 @@ use std::time::Duration;
 const MS: Duration = Duration::from_millis(1);
 const REVIEW_PERIOD: Duration = Duration::from_secs(1);
 
-/// The times of a duty's turns, in milliseconds.
+/// The times of a task's turns, in milliseconds.
 type Turns = Rc<RefCell<Vec<u64>>>;
 
-struct FakeDuty(Result<Next>, Turns);
+struct FakeTask(Result<Next>, Turns);
 
-impl Duty for FakeDuty {
-    fn work(&mut self, turn: &mut DutyTurn, _: &mut Activity) -> Result<Next> {
+impl Maintenance for FakeTask {
+    fn work(&mut self, turn: &mut Turn, _: &mut Activity) -> Result<Next> {
         self.1.borrow_mut().push(turn.host.now_ms());
         self.0.clone()
     }
@@ -58,15 +58,15 @@ impl Scene {
         }
     }
 
-    /// Each duty always answers the same.
-    fn with_duties<const N: usize>(outcomes: [Result<Next>; N]) -> (Self, [Turns; N]) {
-        let (mut scene, mut duties) = (Self::new("TRIM"), Vec::<Box<dyn Duty>>::new());
+    /// Each task always answers the same.
+    fn with_tasks<const N: usize>(outcomes: [Result<Next>; N]) -> (Self, [Turns; N]) {
+        let (mut scene, mut tasks) = (Self::new("TRIM"), Vec::<Box<dyn Maintenance>>::new());
         let turns = outcomes.map(|outcome| {
             let turns = Turns::default();
-            duties.push(Box::new(FakeDuty(outcome, turns.clone())));
+            tasks.push(Box::new(FakeTask(outcome, turns.clone())));
             turns
         });
-        scene.runner.duties = ScheduledDuty::all(duties);
+        scene.runner.tasks = ScheduledTask::all(tasks);
         (scene, turns)
     }
 
@@ -81,7 +81,7 @@ impl Scene {
                 &mut Gate::default(),
                 &mut Siblings::new(Rc::new(OwnPolicies::new(
                     Rc::default(),
-                    Rc::new(Ledgers::new(host.clock, true)),
+                    Rc::new(GroupStates::new(host.clock, true)),
                 ))),
                 deadline,
                 &self.place,
@@ -98,8 +98,8 @@ impl Scene {
 }
 
 #[test]
-fn each_duty_keeps_its_own_time() {
-    let (mut scene, [periodic, reviewed, timed, held, failing]) = Scene::with_duties([
+fn each_task_keeps_its_own_time() {
+    let (mut scene, [periodic, reviewed, timed, held, failing]) = Scene::with_tasks([
         Ok(Next::After(MS * 700)),
         Ok(Next::AfterNextReview),
         Ok(Next::AfterNextReviewOr(MS * 600)),
@@ -120,8 +120,8 @@ fn each_duty_keeps_its_own_time() {
 }
 
 #[test]
-fn duties_wait_while_the_group_is_missing() {
-    let (mut scene, [turns]) = Scene::with_duties([Ok(Next::AfterNextReview)]);
+fn tasks_wait_while_the_group_is_missing() {
+    let (mut scene, [turns]) = Scene::with_tasks([Ok(Next::AfterNextReview)]);
     scene.host.has_group.set(false);
     scene.run_for(MS * 1500);
     assert!(scene.runner.held_up().unwrap().contains("consumer group"));
@@ -131,8 +131,8 @@ fn duties_wait_while_the_group_is_missing() {
 }
 
 #[test]
-fn a_policy_of_a_newer_version_stops_every_duty_and_is_logged_once() {
-    let (mut scene, [turns]) = Scene::with_duties([Ok(Next::After(MS * 600))]);
+fn a_policy_of_a_newer_version_stops_every_task_and_is_logged_once() {
+    let (mut scene, [turns]) = Scene::with_tasks([Ok(Next::After(MS * 600))]);
     scene.run_for(MS * 100);
     scene.set_stored("version", "99");
     scene.run_for(MS * 3000);
@@ -148,7 +148,7 @@ fn a_runner_takes_on_changed_rules_and_ends_with_its_stored_key() {
     let mut scene = Scene::new("REAP 60000");
     scene.set_stored("alert", "5");
     scene.run_for(MS);
-    assert_eq!(scene.runner.duties.len(), 2);
+    assert_eq!(scene.runner.tasks.len(), 2);
     scene.host.hashes.take();
     scene.run_for(REVIEW_PERIOD);
     assert_eq!(scene.runner.due(), None);

@@ -3,7 +3,7 @@
 //! A trim could take a message before it is read, so its record stays in the queue until the message is
 //! out of danger. And the redrive keeps pace with the readers, so that it pushes no other message out.
 
-use crate::rules::Terms;
+use crate::rules::DeliveryRules;
 use crate::stream::{Group, Id, Stream};
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -157,7 +157,7 @@ impl Following {
             return Ok(settled);
         }
         let position = position_of(group)?;
-        let saves_pending = Terms::of(group)?.queue_for_trimmed().is_some();
+        let saves_pending = DeliveryRules::of(group)?.queue_for_trimmed().is_some();
         let fate = |sent: &Sent| -> Result<Fate> {
             let ids = || sent.entry..=sent.entry;
             let is_pending = group.first_pending(ids())?.is_some();

@@ -14,7 +14,7 @@ use crate::base::error::Result;
 use crate::base::pace::Pacer;
 use crate::host::access::Need;
 use crate::host::require_commands;
-use crate::rules::Terms;
+use crate::rules::DeliveryRules;
 use crate::stored::{self, Fields};
 use crate::stream::{Group, Id, Stream};
 use crate::work::jobs::{EntryLock, Flow, JobKind, SkipCause, Task, Turn};
@@ -191,7 +191,7 @@ impl Redrive {
     fn only_page<'a>(&self, group: Group<'a>) -> Result<Option<OnlyPage<'a>>> {
         let read = || {
             Ok(OnlyPage {
-                has_retry_rule: Terms::of(group)?.retry.is_some(),
+                has_retry_rule: DeliveryRules::of(group)?.retry.is_some(),
                 may_append: self.may_append,
                 others: OtherGroups::read(group)?,
             })

@@ -36,7 +36,7 @@ enum Lane {
     Leftovers,
     Monitor,
     Deliveries,
-    Censuses,
+    BacklogCounts,
 }
 
 pub struct Schedule {
@@ -65,7 +65,7 @@ impl Schedule {
                 Leftovers,
                 Monitor,
                 Deliveries,
-                Censuses,
+                BacklogCounts,
             ],
             resting_until: BTreeMap::new(),
         }
@@ -92,7 +92,7 @@ impl Runtime {
             Lane::Leftovers => self.leftovers.due(),
             Lane::Monitor => self.monitor.due(),
             Lane::Deliveries => self.deliveries.due(),
-            Lane::Censuses => self.sources.censuses.due(),
+            Lane::BacklogCounts => self.sources.backlog_counts.due(),
         };
         due.map(|due| self.schedule.after_rest(lane, due))
     }
@@ -130,7 +130,7 @@ impl Runtime {
             }
             Lane::Monitor => self.monitor.work(host, deadline),
             Lane::Deliveries => self.deliveries.work(host, &mut self.gate, deadline),
-            Lane::Censuses => self.sources.censuses.work(host, deadline),
+            Lane::BacklogCounts => self.sources.backlog_counts.work(host, deadline),
         }
     }
 

@@ -83,7 +83,7 @@ fn a_reader_that_waits_for_room_causes_no_reads_meanwhile() {
             .part("cmdstat_xreadgroup", "calls")
     };
     let before = reads(&mut client);
-    // Longer than the patrol's rest.
+    // Longer than the rescan's rest.
     client.run("XREAD BLOCK 1500 STREAMS nothing $");
     assert_eq!(reads(&mut client), before);
 }

@@ -132,7 +132,7 @@ fn measure(pending: u64) -> Vec<(Reader, [f64; 3])> {
         .collect()
 }
 
-/// A new rule reads the pending list once at full pace. After that the patrol never quite stops.
+/// A new rule reads the pending list once at full pace. After that the rescan never quite stops.
 fn await_first_pass(client: &mut Client) {
     let mut busy_us = || client.info("safestream").int("safestream_busy_us");
     eventually("the module works under 5% of the time", || {

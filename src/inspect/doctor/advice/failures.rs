@@ -48,13 +48,13 @@ impl Case<'_> {
             return Some((purpose.into(), self.command("STREAM.RECLAIM", &options)));
         }
         let with_retry = |mut rules: Rules| {
-            let terms = &mut rules.terms;
-            terms.retry.get_or_insert(Retry {
+            let delivery = &mut rules.delivery;
+            delivery.retry.get_or_insert(Retry {
                 lease_ms: self.limit_ms,
                 backoff: None,
                 backlog_until_ms: None,
             });
-            terms.dead_letters.get_or_insert_with(|| DeadLetterRule {
+            delivery.dead_letters.get_or_insert_with(|| DeadLetterRule {
                 queue: queue_for(self.key_name),
                 max_deliveries: POISON_DELIVERIES,
                 idle_ms: None,
@@ -108,8 +108,8 @@ impl Case<'_> {
             " If the fault is downstream and not in the messages, good ones are being set aside.";
         // In a pause the backlog grows, and a cap would take it.
         let may_pause = !self.stats.is_capped && !self.stats.has(Finding::LostUnread);
-        let has_rule = self.stats.terms.dead_letters.is_some()
-            && (may_pause || self.stats.terms.pause != Pause::None);
+        let has_rule = self.stats.rules.dead_letters.is_some()
+            && (may_pause || self.stats.rules.pause != Pause::None);
         let resume = has_rule.then(|| {
             (
                 "Once it is fixed, end the pause".into(),
@@ -117,7 +117,7 @@ impl Case<'_> {
             )
         });
         let queue = argument(&letters.queue);
-        let pause = (has_rule && self.stats.terms.pause == Pause::None).then(|| {
+        let pause = (has_rule && self.stats.rules.pause == Pause::None).then(|| {
             (
                 "To stop that until the fault is fixed; failed messages then stay pending".into(),
                 self.command("STREAM.POLICY PAUSE", ""),

@@ -91,7 +91,7 @@ pub fn on(
         Finding::SampleUnreliable => case.sample_unreliable(),
     };
     // What a paused group has pending is waiting for the pause to end.
-    if stats.terms.pause != Pause::None {
+    if stats.rules.pause != Pause::None {
         advice
             .steps
             .retain(|(_, command)| !command.starts_with("STREAM.PURGE"));
@@ -341,7 +341,7 @@ impl Case<'_> {
     }
 
     fn falling_behind(&self) -> Advice {
-        let remedy = if self.stats.terms.pause == Pause::Delivery {
+        let remedy = if self.stats.rules.pause == Pause::Delivery {
             "end the pause with STREAM.POLICY RESUME"
         } else if self.stats.has(Finding::DownstreamFailing) {
             "first stop the failures"
@@ -365,7 +365,7 @@ impl Case<'_> {
             "{} entries are pending and MAXPENDING is {}, so {} new ones wait. If that lasts, the \
              consumers have died or are too slow for this cap, or the pending entries are never settled.",
             count(self.stats.pending),
-            count(self.stats.terms.max_pending.unwrap_or(0)),
+            count(self.stats.rules.max_pending.unwrap_or(0)),
             self.stats.undelivered.in_words()
         );
         Advice::new("The cap holds new messages back", evidence)

@@ -48,7 +48,7 @@ pub fn on_groupless(key_name: &[u8], figures: &Groupless) -> Advice {
 impl Case<'_> {
     pub(super) fn lost_unread(&self) -> Advice {
         let loss = self.stats.lost_unread.unwrap_or_default();
-        let remedy = match self.stats.terms.pause {
+        let remedy = match self.stats.rules.pause {
             Pause::Delivery => "End the pause with STREAM.POLICY RESUME",
             Pause::None | Pause::Policy => "Make the consumers keep up",
         };
@@ -56,7 +56,7 @@ impl Case<'_> {
             "Entries that were removed before this group had read them: {}{}, the latest found {} ago. They are \
              gone for good. {remedy}, or raise the producers' MAXLEN. Better still, drop that cap and give the \
              group a TRIM rule, which removes only what every group has finished.",
-            if self.stats.terms.serve_reads() {
+            if self.stats.rules.serve_reads() {
                 ""
             } else {
                 "at least "

@@ -16,12 +16,12 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Book {
+pub struct TemplateSet {
     /// In name order, which is that of precedence.
     templates: Vec<Rc<Template>>,
 }
 
-impl Book {
+impl TemplateSet {
     /// On the whole server. The command filter tries each pattern on every stream command.
     pub const MOST_TEMPLATES: usize = 128;
 
@@ -39,18 +39,18 @@ impl Book {
     }
 
     pub fn without(&self, name: &[u8]) -> Self {
-        let mut book = self.clone();
-        book.templates.retain(|template| template.name != name);
-        book
+        let mut set = self.clone();
+        set.templates.retain(|template| template.name != name);
+        set
     }
 
     pub fn with(&self, template: Template) -> Self {
-        let mut book = self.without(&template.name);
-        let place = book
+        let mut set = self.without(&template.name);
+        let place = set
             .templates
             .partition_point(|other| other.name < template.name);
-        book.templates.insert(place, Rc::new(template));
-        book
+        set.templates.insert(place, Rc::new(template));
+        set
     }
 
     pub fn matches_key(&self, key: &[u8]) -> bool {
@@ -82,7 +82,7 @@ impl Book {
     /// Those of `template`, which covers the group. What is due under another matching template stays due.
     pub fn rules_for(&self, template: &Template, group: Group) -> Rules {
         let (key, mut rules) = (group.stream.key, template.rules_for(group.stream.key));
-        if let Some(retry) = &mut rules.terms.retry {
+        if let Some(retry) = &mut rules.delivery.retry {
             let matching = self
                 .templates
                 .iter()
@@ -130,8 +130,8 @@ impl Book {
         if numbered.len() > Self::MOST_TEMPLATES {
             refuse!("it has more than {} templates", Self::MOST_TEMPLATES);
         }
-        numbered.values().try_fold(Self::default(), |book, flat| {
-            Ok(book.with(Template::from_fields(&Fields::from_pairs(flat))?))
+        numbered.values().try_fold(Self::default(), |set, flat| {
+            Ok(set.with(Template::from_fields(&Fields::from_pairs(flat))?))
         })
     }
 }

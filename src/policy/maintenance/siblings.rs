@@ -1,4 +1,4 @@
-//! What the duties of one stream's groups share. The server lists groups only all at once, so without
+//! What the tasks of one stream's groups share. The server lists groups only all at once, so without
 //! this a stream's cost would grow with the square of their number.
 
 use crate::base::error::Result;
@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-/// Up to this many, each group's duties work by themselves.
+/// Up to this many, each group's tasks work by themselves.
 pub const FEW_GROUPS: usize = 32;
 const LISTING_KEPT: Duration = Duration::from_secs(1);
 const MOST_TRIMS: usize = 256;

@@ -3,7 +3,7 @@
 use super::delays::Delays;
 use super::ranges::Ranges;
 use super::timetable::{Pieces, STRETCH_ROWS, Timetable};
-use super::{Moment, Standing};
+use super::{EntryState, Moment};
 use crate::stream::Id;
 use std::ops::RangeInclusive;
 
@@ -13,14 +13,14 @@ const GRAIN_MS: u64 = 4;
 const DELAYS_TIMED: usize = 12;
 const TIMED_WITHIN_MS: u64 = 60_000;
 
-/// What all agendas together hold, which bounds their memory.
+/// What all pending indexes together hold, which bounds their memory.
 #[derive(Default)]
-pub(super) struct AgendaShares {
+pub(super) struct IndexShares {
     pieces: Pieces,
     delays: Pieces,
 }
 
-pub struct Agenda {
+pub struct PendingIndex {
     pub timetable: Timetable,
     delays: Delays,
     /// Where there may be entries to deliver again, and entries to give up on.
@@ -31,11 +31,11 @@ pub struct Agenda {
     pub next_to_deliver: Id,
 }
 
-impl Agenda {
+impl PendingIndex {
     /// The rows that one look reads.
     pub const PAGE: usize = STRETCH_ROWS;
 
-    pub(super) fn new(shares: &AgendaShares, explore_at: Option<Moment>) -> Self {
+    pub(super) fn new(shares: &IndexShares, explore_at: Option<Moment>) -> Self {
         let pieces = &shares.pieces;
         Self {
             timetable: Timetable::new(pieces.another_share(), explore_at),
@@ -46,13 +46,16 @@ impl Agenda {
         }
     }
 
-    /// Takes the standing of every pending entry among `ids`, a part of one stretch.
-    pub fn record_look(&mut self, ids: RangeInclusive<Id>, rows: &[(Id, Standing)], now: Moment) {
-        for (standing, ranges) in [
-            (Standing::Due, &mut self.due),
-            (Standing::Spent, &mut self.spent),
+    /// Takes the state of every pending entry among `ids`, a part of one stretch.
+    pub fn record_look(&mut self, ids: RangeInclusive<Id>, rows: &[(Id, EntryState)], now: Moment) {
+        for (entry_state, ranges) in [
+            (EntryState::Due, &mut self.due),
+            (EntryState::Spent, &mut self.spent),
         ] {
-            let mut found = rows.iter().filter(|row| row.1 == standing).map(|row| row.0);
+            let mut found = rows
+                .iter()
+                .filter(|row| row.1 == entry_state)
+                .map(|row| row.0);
             if let Some(first) = found.next() {
                 // From the start of the look, so that a long run of such entries is one range.
                 let start = if first == rows[0].0 {
@@ -73,15 +76,15 @@ impl Agenda {
     fn time_delays(
         &mut self,
         ids: RangeInclusive<Id>,
-        rows: &[(Id, Standing)],
+        rows: &[(Id, EntryState)],
         now: Moment,
     ) -> Option<u64> {
         self.delays.forget(ids);
         let (mut delays, mut first_lease_ms) = (Vec::new(), u64::MAX);
-        for &(id, standing) in rows {
-            match standing {
-                Standing::Delayed(ms) => delays.push((ms, id)),
-                Standing::Leased(ms) => first_lease_ms = first_lease_ms.min(ms),
+        for &(id, entry_state) in rows {
+            match entry_state {
+                EntryState::Delayed(ms) => delays.push((ms, id)),
+                EntryState::Leased(ms) => first_lease_ms = first_lease_ms.min(ms),
                 _ => {}
             }
         }
@@ -110,12 +113,12 @@ impl Agenda {
         look.into_iter().chain(self.delays.first_end()).min()
     }
 
-    /// Takes the standing of one entry.
-    pub fn record(&mut self, id: Id, standing: Standing, now: Moment) {
-        match (standing, standing.wait_ms()) {
+    /// Takes the state of one entry.
+    pub fn record(&mut self, id: Id, entry_state: EntryState, now: Moment) {
+        match (entry_state, entry_state.wait_ms()) {
             (_, Some(ms)) => self.timetable.expect(id..=id, 0, now.after(ms), now),
-            (Standing::Due, _) => self.due.add(id..=id),
-            (Standing::Spent, _) => self.spent.add(id..=id),
+            (EntryState::Due, _) => self.due.add(id..=id),
+            (EntryState::Spent, _) => self.spent.add(id..=id),
             _ => {}
         }
     }

@@ -3,14 +3,14 @@
 //! The filter and the module's own writes call in at any moment, so no borrow is held across a call
 //! to the server.
 
+use super::group_states::Shared;
 use super::last_attempts::LastAttempts;
-use super::ledgers::Shared;
 use super::replies::{Happening, ReplyIndex};
-use super::{Agenda, Assessor, Moment, Notes};
+use super::{Classifier, Moment, Notes, PendingIndex};
 use crate::base::counters::READS_NOT_SERVED;
 use crate::base::pace::Throttle;
 use crate::host::{Db, Host};
-use crate::rules::{Activity, Terms};
+use crate::rules::{Activity, DeliveryRules};
 use crate::stream::{GroupName, Id, Walk};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::RangeInclusive;
@@ -63,7 +63,7 @@ pub struct Serving {
 #[derive(Default)]
 pub struct Upkeep {
     pub walk: Cell<Walk>,
-    pub patrol_from: Cell<Id>,
+    pub rescan_from: Cell<Id>,
     pub notes_cursor: Cell<u64>,
     pub has_stale_notes: Cell<bool>,
     pub gives_up_from: Cell<Moment>,
@@ -75,17 +75,17 @@ pub struct Upkeep {
     pub reading_trouble: RefCell<Option<String>>,
 }
 
-pub struct Ledger {
+pub struct GroupState {
     pub db: Db,
     pub name: GroupName,
     pub number: u64,
-    pub agenda: RefCell<Agenda>,
+    pub pending_index: RefCell<PendingIndex>,
     pub last_attempts: RefCell<LastAttempts>,
     pub totals: Totals,
     pub serving: Serving,
     pub upkeep: Upkeep,
     /// `None` for a group with no policy, which shares a read with one that has.
-    terms: RefCell<Option<Rc<Terms>>>,
+    rules: RefCell<Option<Rc<DeliveryRules>>>,
     notes: OnceCell<Notes>,
     /// When this server took the rule over, unless it was set here.
     taken_over: Cell<Option<Moment>>,
@@ -95,19 +95,19 @@ pub struct Ledger {
     competing_claims: Cell<[Option<Moment>; 2]>,
     pub(super) reply_index: RefCell<ReplyIndex>,
     pub(super) next_turn: Cell<Option<Moment>>,
-    pub(super) next_patrol: Cell<Option<Moment>>,
-    /// The edition of the templates under which its terms were last worked out.
+    pub(super) next_rescan: Cell<Option<Moment>>,
+    /// The edition of the templates under which its rules were last worked out.
     pub edition: Cell<u64>,
     shared: Rc<Shared>,
 }
 
-impl Ledger {
+impl GroupState {
     pub(super) fn new(db: Db, name: GroupName, number: u64, shared: Rc<Shared>) -> Self {
         Self {
             db,
             name,
             number,
-            agenda: Agenda::new(&shared.pieces, None).into(),
+            pending_index: PendingIndex::new(&shared.pieces, None).into(),
             last_attempts: RefCell::default(),
             totals: Totals::default(),
             serving: Serving {
@@ -116,14 +116,14 @@ impl Ledger {
                 ..Serving::default()
             },
             upkeep: Upkeep::default(),
-            terms: RefCell::default(),
+            rules: RefCell::default(),
             notes: OnceCell::new(),
             taken_over: Cell::default(),
             unserved: RefCell::default(),
             competing_claims: Cell::default(),
             reply_index: RefCell::default(),
             next_turn: Cell::default(),
-            next_patrol: Cell::default(),
+            next_rescan: Cell::default(),
             edition: Cell::default(),
             shared,
         }
@@ -133,23 +133,27 @@ impl Ledger {
         self.shared.now()
     }
 
-    pub fn terms(&self) -> Option<Rc<Terms>> {
-        self.terms.borrow().clone()
+    pub fn rules(&self) -> Option<Rc<DeliveryRules>> {
+        self.rules.borrow().clone()
     }
 
-    pub fn has_terms(&self, holds: impl FnOnce(&Terms) -> bool) -> bool {
-        self.terms.borrow().as_deref().is_some_and(holds)
+    pub fn has_rules(&self, holds: impl FnOnce(&DeliveryRules) -> bool) -> bool {
+        self.rules.borrow().as_deref().is_some_and(holds)
     }
 
     pub fn has_retry_rule(&self) -> bool {
-        self.has_terms(|terms| terms.retry.is_some())
+        self.has_rules(|rules| rules.retry.is_some())
     }
 
-    pub(super) fn set_terms(self: &Rc<Self>, terms: Option<Terms>, taken_over: Option<Moment>) {
+    pub(super) fn set_rules(
+        self: &Rc<Self>,
+        rules: Option<DeliveryRules>,
+        taken_over: Option<Moment>,
+    ) {
         if !self.has_retry_rule() {
             self.taken_over.set(taken_over);
         }
-        if terms.is_none() {
+        if rules.is_none() {
             let Totals {
                 redelivered,
                 dead_lettered,
@@ -159,11 +163,11 @@ impl Ledger {
                 .iter()
                 .for_each(|total| total.set(0));
         }
-        let limit = |terms: &Terms| terms.retry.and(terms.max_deliveries());
-        if self.terms().as_deref().and_then(limit) != terms.as_ref().and_then(limit) {
+        let limit = |rules: &DeliveryRules| rules.retry.and(rules.max_deliveries());
+        if self.rules().as_deref().and_then(limit) != rules.as_ref().and_then(limit) {
             self.last_attempts.take();
         }
-        self.terms.replace(terms.map(Rc::new));
+        self.rules.replace(rules.map(Rc::new));
         self.shared.caps.forget_measurement(&self.name.key, false);
         self.upkeep.giving_up_trouble.take();
         self.upkeep.reading_trouble.take();
@@ -172,8 +176,8 @@ impl Ledger {
         self.start_over(self.now());
     }
 
-    pub fn assessor(self: &Rc<Self>) -> Option<Assessor> {
-        Assessor::new(self.terms()?, Some(self.clone()))
+    pub fn classifier(self: &Rc<Self>) -> Option<Classifier> {
+        Classifier::new(self.rules()?, Some(self.clone()))
     }
 
     pub fn notes(&self, host: &dyn Host) -> &Notes {
@@ -189,14 +193,14 @@ impl Ledger {
         self.next_turn.get()
     }
 
-    /// Whether a new ledger would soon know as much: nothing waits, and the pending list is short.
+    /// Whether a new group state would soon know as much: nothing waits, and the pending list is short.
     pub fn is_dispensable(self: &Rc<Self>) -> bool {
         // The map of names has one reference, and the caller another. Readers and replies have the rest.
-        let agenda = self.agenda.borrow();
+        let pending_index = self.pending_index.borrow();
         Rc::strong_count(self) <= 2
-            && agenda.spent.is_empty()
+            && pending_index.spent.is_empty()
             && self.last_attempts.borrow().is_empty()
-            && agenda.timetable.is_short()
+            && pending_index.timetable.is_short()
             && self.held_up().is_none()
             && !self.has_competing_reclaimer()
     }
@@ -212,7 +216,8 @@ impl Ledger {
     /// Forgets what it knew of the pending list, and explores it again from `at` on.
     pub fn start_over(self: &Rc<Self>, at: Moment) {
         let at = self.has_retry_rule().then_some(at);
-        self.agenda.replace(Agenda::new(&self.shared.pieces, at));
+        self.pending_index
+            .replace(PendingIndex::new(&self.shared.pieces, at));
         self.serving.pending_at_most.take();
         at.into_iter().for_each(|at| self.wake_at(at));
         self.call_readers();
@@ -220,16 +225,17 @@ impl Ledger {
 
     /// For a group that does not exist.
     pub fn clear(&self) {
-        self.agenda.replace(Agenda::new(&self.shared.pieces, None));
+        self.pending_index
+            .replace(PendingIndex::new(&self.shared.pieces, None));
     }
 
     /// Has `ids` looked at after `wait_ms`. `new_rows` of them have only just become pending.
     pub fn expect(self: &Rc<Self>, ids: RangeInclusive<Id>, new_rows: usize, wait_ms: u64) {
-        let (now, mut agenda) = (self.now(), self.agenda.borrow_mut());
-        agenda
+        let (now, mut pending_index) = (self.now(), self.pending_index.borrow_mut());
+        pending_index
             .timetable
             .expect(ids, new_rows, now.after(wait_ms), now);
-        if let Some(at) = agenda.next_change() {
+        if let Some(at) = pending_index.next_change() {
             self.wake_at(at);
         }
     }
@@ -306,14 +312,14 @@ impl Ledger {
 
     /// A client claims the entries that have been idle for `min_idle_ms`.
     pub fn note_claim(&self, min_idle_ms: u64) {
-        let is_too_soon = |terms: &Terms| {
+        let is_too_soon = |rules: &DeliveryRules| {
             let longest_backoff =
                 |retry: crate::rules::Retry| retry.backoff.map_or(0, |backoff| backoff.max_ms);
-            terms
+            rules
                 .retry
                 .is_some_and(|retry| min_idle_ms < retry.lease_ms + longest_backoff(retry))
         };
-        if self.has_terms(is_too_soon) {
+        if self.has_rules(is_too_soon) {
             let [_, last] = self.competing_claims.get();
             self.competing_claims.set([last, Some(self.now())]);
         }
@@ -342,7 +348,7 @@ impl Ledger {
         if self.serving.may_be_overrun.get() {
             self.shared.caps.forget_measurement(&self.name.key, false);
         }
-        if let Some(retry) = self.terms().and_then(|terms| terms.retry) {
+        if let Some(retry) = self.rules().and_then(|rules| rules.retry) {
             self.expect(Id::MAX..=Id::MAX, 0, retry.lease_ms);
         }
     }

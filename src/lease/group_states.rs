@@ -1,15 +1,15 @@
-//! Every ledger of this server, by name and in the order of their turns.
+//! Every group state of this server, by name and in the order of their turns.
 
-use super::agenda::AgendaShares;
+use super::pending_index::IndexShares;
 use super::receipts::ReceiptCollector;
 use super::replies::Replies;
 use super::traffic::QueuedHint;
-use super::{Caps, Ledger, Losses, Moment, ReplyPart};
+use super::{Caps, GroupState, Losses, Moment, ReplyPart};
 use crate::base::clock::Clock;
 use crate::base::value::Bytes;
 use crate::catalog::{Event, Sizes};
 use crate::host::Db;
-use crate::rules::{Attention, Templates, Terms};
+use crate::rules::{DeliveryRules, DirtyStreams, Templates};
 use crate::stream::{Group, GroupName, Id};
 use crate::work::Swap;
 use foldhash::HashMap;
@@ -24,9 +24,9 @@ const SPARE_CAPACITY: usize = 4096;
 /// How long the end of a last lease is remembered. An entry that is acknowledged leaves it behind.
 const FINAL_LEASE_KEPT_MS: u64 = 10_000;
 
-type Turns = RefCell<BTreeMap<(Moment, u64), Weak<Ledger>>>;
+type Turns = RefCell<BTreeMap<(Moment, u64), Weak<GroupState>>>;
 
-/// What all ledgers use.
+/// What all group states use.
 pub(super) struct Shared {
     clock: &'static dyn Clock,
     loaded: Instant,
@@ -36,7 +36,7 @@ pub(super) struct Shared {
     pub replies: RefCell<Replies>,
     /// When the one more lease ends of an entry that is past its delivery limit.
     pub final_leases: RefCell<BTreeMap<(u64, Id), Moment>>,
-    pub pieces: AgendaShares,
+    pub pieces: IndexShares,
     pub caps: Rc<Caps>,
 }
 
@@ -45,8 +45,8 @@ impl Shared {
         Moment(self.clock.since(self.loaded).as_millis() as u64)
     }
 
-    pub fn schedule(&self, ledger: &Rc<Ledger>, at: Moment) {
-        if ledger.next_turn.get().is_some_and(|planned| planned <= at) {
+    pub fn schedule(&self, state: &Rc<GroupState>, at: Moment) {
+        if state.next_turn.get().is_some_and(|planned| planned <= at) {
             return;
         }
         let mut turns = self.turns.borrow_mut();
@@ -56,53 +56,53 @@ impl Shared {
         {
             self.has_earlier_turn.set(true);
         }
-        if let Some(planned) = ledger.next_turn.replace(Some(at)) {
-            turns.remove(&(planned, ledger.number));
+        if let Some(planned) = state.next_turn.replace(Some(at)) {
+            turns.remove(&(planned, state.number));
         }
-        turns.insert((at, ledger.number), Rc::downgrade(ledger));
+        turns.insert((at, state.number), Rc::downgrade(state));
     }
 }
 
-/// One ledger for each database, since the filter is not told which is meant.
-type ByGroup = HashMap<Bytes, Vec<Rc<Ledger>>>;
+/// One group state for each database, since the filter is not told which is meant.
+type ByGroup = HashMap<Bytes, Vec<Rc<GroupState>>>;
 
-pub struct Ledgers {
+pub struct GroupStates {
     shared: Rc<Shared>,
     by_name: RefCell<HashMap<Rc<[u8]>, ByGroup>>,
-    patrols: Turns,
+    rescans: Turns,
     last_number: Cell<u64>,
     /// Whether every stored policy has been found. Until then, any group may have rules.
     knows_every_policy: Cell<bool>,
     /// Whether a client has sent a stored policy that no scan has been started for.
     has_arriving_policy: Cell<bool>,
-    /// Whether some ledger has no terms, and so is kept only while it is in use.
+    /// Whether some group state has no rules, and so is kept only while it is in use.
     has_spares: Cell<bool>,
     next_tidying: Cell<Moment>,
     /// False on Redis 6.2, and where `XREADGROUP` is renamed.
     pub can_serve: bool,
     pub templates: Rc<Templates>,
-    pub attention: Rc<Attention>,
+    pub dirty_streams: Rc<DirtyStreams>,
     pub caps: Rc<Caps>,
     pub losses: Losses,
     pub receipts: ReceiptCollector,
     pub(super) queued_hints: RefCell<Vec<QueuedHint>>,
 }
 
-fn pop_due(turns: &Turns, now: Moment) -> Option<Rc<Ledger>> {
+fn pop_due(turns: &Turns, now: Moment) -> Option<Rc<GroupState>> {
     let mut turns = turns.borrow_mut();
     loop {
         let first = turns.first_entry().filter(|first| first.key().0 <= now)?;
-        if let Some(ledger) = first.remove().upgrade() {
-            return Some(ledger);
+        if let Some(state) = first.remove().upgrade() {
+            return Some(state);
         }
     }
 }
 
-impl Ledgers {
+impl GroupStates {
     pub fn new(clock: &'static dyn Clock, can_serve: bool) -> Self {
         let (templates, caps) = (Rc::<Templates>::default(), Rc::<Caps>::default());
         Self {
-            attention: Rc::new(Attention::new(clock, templates.clone())),
+            dirty_streams: Rc::new(DirtyStreams::new(clock, templates.clone())),
             templates,
             shared: Rc::new(Shared {
                 clock,
@@ -111,14 +111,14 @@ impl Ledgers {
                 has_earlier_turn: Cell::default(),
                 replies: RefCell::default(),
                 final_leases: RefCell::default(),
-                pieces: AgendaShares::default(),
+                pieces: IndexShares::default(),
                 caps: caps.clone(),
             }),
             caps,
             losses: Losses::default(),
             receipts: ReceiptCollector::default(),
             by_name: RefCell::default(),
-            patrols: Turns::default(),
+            rescans: Turns::default(),
             last_number: Cell::default(),
             knows_every_policy: Cell::default(),
             has_arriving_policy: Cell::default(),
@@ -145,7 +145,7 @@ impl Ledgers {
     pub fn set_knows_every_policy(&self, knows: bool) {
         if !self.knows_every_policy.replace(knows) && knows {
             // Readers may be waiting for a policy that has turned out not to apply.
-            self.all().iter().for_each(Ledger::call_readers);
+            self.all().iter().for_each(GroupState::call_readers);
         }
     }
 
@@ -168,13 +168,13 @@ impl Ledgers {
                 || self.templates.count() > 0)
     }
 
-    /// Visits the ledgers of a key name in every database; with `group`, those of that group.
+    /// Visits the group states of a key name in every database; with `group`, those of that group.
     #[inline]
     pub fn visit<'a>(
         &self,
         key: &[u8],
         group: impl FnOnce() -> Option<&'a [u8]>,
-        visit: impl FnMut(&Rc<Ledger>),
+        visit: impl FnMut(&Rc<GroupState>),
     ) {
         let by_name = self.by_name.borrow();
         if let Some(groups) = by_name.get(key) {
@@ -185,7 +185,7 @@ impl Ledgers {
         }
     }
 
-    pub(super) fn all(&self) -> Vec<Rc<Ledger>> {
+    pub(super) fn all(&self) -> Vec<Rc<GroupState>> {
         let by_name = self.by_name.borrow();
         by_name
             .values()
@@ -195,35 +195,35 @@ impl Ledgers {
             .collect()
     }
 
-    pub fn find_in(&self, db: Db, key: &[u8], group: &[u8]) -> Option<Rc<Ledger>> {
+    pub fn find_in(&self, db: Db, key: &[u8], group: &[u8]) -> Option<Rc<GroupState>> {
         let by_name = self.by_name.borrow();
         by_name
             .get(key)?
             .get(group)?
             .iter()
-            .find(|ledger| ledger.db == db)
+            .find(|state| state.db == db)
             .cloned()
     }
 
     /// In the selected database.
-    pub fn find(&self, group: Group) -> Option<Rc<Ledger>> {
+    pub fn find(&self, group: Group) -> Option<Rc<GroupState>> {
         self.find_in(group.stream.host.db(), group.stream.key, group.name)
     }
 
-    pub fn find_or_add(&self, group: Group) -> Rc<Ledger> {
+    pub fn find_or_add(&self, group: Group) -> Rc<GroupState> {
         self.find(group).unwrap_or_else(|| {
             self.has_spares.set(true);
             self.add(group.stream.host.db(), group.into())
         })
     }
 
-    fn add(&self, db: Db, mut name: GroupName) -> Rc<Ledger> {
+    fn add(&self, db: Db, mut name: GroupName) -> Rc<GroupState> {
         if let Some((shared, _)) = self.by_name.borrow().get_key_value(&name.key) {
             name.key = shared.clone();
         }
         self.last_number.update(|number| number + 1);
         let (key, group) = (name.key.clone(), name.group.clone());
-        let ledger = Rc::new(Ledger::new(
+        let state = Rc::new(GroupState::new(
             db,
             name,
             self.last_number.get(),
@@ -235,44 +235,44 @@ impl Ledgers {
             .or_default()
             .entry(group)
             .or_default()
-            .push(ledger.clone());
-        self.patrol_at(&ledger, self.now().after(TIDY_EVERY_MS));
-        ledger
+            .push(state.clone());
+        self.rescan_at(&state, self.now().after(TIDY_EVERY_MS));
+        state
     }
 
-    /// `taken_over` is when this server took the group over, unless a command has just set the terms.
+    /// `taken_over` is when this server took the group over, unless a command has just set the rules.
     /// The consumers may be reconnecting for a while after that.
     pub fn apply(
         &self,
         db: Db,
         name: &GroupName,
-        terms: &Terms,
+        rules: &DeliveryRules,
         taken_over: Option<Instant>,
-    ) -> Option<Rc<Ledger>> {
-        let new = || (terms.serve_reads() && self.can_serve).then(|| self.add(db, name.clone()));
-        let ledger = self.find_in(db, &name.key, &name.group).or_else(new)?;
-        if !ledger.has_terms(|old| old == terms) {
+    ) -> Option<Rc<GroupState>> {
+        let new = || (rules.serve_reads() && self.can_serve).then(|| self.add(db, name.clone()));
+        let state = self.find_in(db, &name.key, &name.group).or_else(new)?;
+        if !state.has_rules(|old| old == rules) {
             let moment_of = |at: Instant| {
                 Moment(at.saturating_duration_since(self.shared.loaded).as_millis() as u64)
             };
-            ledger.set_terms(Some(terms.clone()), taken_over.map(moment_of));
+            state.set_rules(Some(rules.clone()), taken_over.map(moment_of));
         }
-        Some(ledger)
+        Some(state)
     }
 
-    /// Frees a ledger that nothing else refers to.
-    pub fn discard(&self, ledger: Rc<Ledger>) {
+    /// Frees a group state that nothing else refers to.
+    pub fn discard(&self, state: Rc<GroupState>) {
         for (turns, at) in [
-            (&self.shared.turns, &ledger.next_turn),
-            (&self.patrols, &ledger.next_patrol),
+            (&self.shared.turns, &state.next_turn),
+            (&self.rescans, &state.next_rescan),
         ] {
             at.take()
-                .and_then(|at| turns.borrow_mut().remove(&(at, ledger.number)));
+                .and_then(|at| turns.borrow_mut().remove(&(at, state.number)));
         }
-        let (GroupName { key, group }, mut by_name) = (&ledger.name, self.by_name.borrow_mut());
+        let (GroupName { key, group }, mut by_name) = (&state.name, self.by_name.borrow_mut());
         if let Some(groups) = by_name.get_mut(key) {
             if let Some(namesakes) = groups.get_mut(group) {
-                namesakes.retain(|other| !Rc::ptr_eq(other, &ledger));
+                namesakes.retain(|other| !Rc::ptr_eq(other, &state));
                 if namesakes.is_empty() {
                     groups.remove(group);
                 }
@@ -290,12 +290,12 @@ impl Ledgers {
     pub fn withdraw(&self, db: Db, name: &GroupName) {
         self.find_in(db, &name.key, &name.group)
             .iter()
-            .for_each(|ledger| self.reset(ledger));
+            .for_each(|state| self.reset(state));
     }
 
-    fn reset(&self, ledger: &Rc<Ledger>) {
-        ledger.set_terms(None, None);
-        ledger.forget_unserved();
+    fn reset(&self, state: &Rc<GroupState>) {
+        state.set_rules(None, None);
+        state.forget_unserved();
         self.has_spares.set(true);
     }
 
@@ -310,8 +310,8 @@ impl Ledgers {
         self.losses.forget_databases(is_affected);
         self.all()
             .iter()
-            .filter(|ledger| is_affected(ledger.db))
-            .for_each(|ledger| self.reset(ledger));
+            .filter(|state| is_affected(state.db))
+            .for_each(|state| self.reset(state));
     }
 
     /// Remembers a reply, so that acknowledgements can renew its entries.
@@ -325,7 +325,7 @@ impl Ledgers {
     }
 
     fn record(&self, consumer: &[u8], parts: Vec<ReplyPart>, is_extension: bool) {
-        let retries = parts.iter().filter_map(|part| part.ledger.terms()?.retry);
+        let retries = parts.iter().filter_map(|part| part.state.rules()?.retry);
         let spans =
             retries.map(|retry| retry.lease_ms + retry.backoff.map_or(0, |backoff| backoff.max_ms));
         if let Some(span_ms) = spans.max() {
@@ -344,9 +344,9 @@ impl Ledgers {
         Some(self.shared.turns.borrow().first_key_value()?.0.0)
     }
 
-    /// A ledger whose turn has come. It has no further turn until it asks for one.
-    pub fn take_turn(&self) -> Option<Rc<Ledger>> {
-        pop_due(&self.shared.turns, self.now()).inspect(|ledger| ledger.next_turn.set(None))
+    /// A group state whose turn has come. It has no further turn until it asks for one.
+    pub fn take_turn(&self) -> Option<Rc<GroupState>> {
+        pop_due(&self.shared.turns, self.now()).inspect(|state| state.next_turn.set(None))
     }
 
     /// Whether the timer may have to be set sooner than it was.
@@ -355,20 +355,20 @@ impl Ledgers {
         self.shared.has_earlier_turn.take()
     }
 
-    pub fn first_patrol(&self) -> Option<Moment> {
-        Some(self.patrols.borrow().first_key_value()?.0.0)
+    pub fn first_rescan(&self) -> Option<Moment> {
+        Some(self.rescans.borrow().first_key_value()?.0.0)
     }
 
-    /// The caller gives the ledger its next patrol.
-    pub fn take_patrol(&self) -> Option<Rc<Ledger>> {
-        pop_due(&self.patrols, self.now())
+    /// The caller gives the group state its next rescan.
+    pub fn take_rescan(&self) -> Option<Rc<GroupState>> {
+        pop_due(&self.rescans, self.now())
     }
 
-    pub fn patrol_at(&self, ledger: &Rc<Ledger>, at: Moment) {
-        ledger.next_patrol.set(Some(at));
-        self.patrols
+    pub fn rescan_at(&self, state: &Rc<GroupState>, at: Moment) {
+        state.next_rescan.set(Some(at));
+        self.rescans
             .borrow_mut()
-            .insert((at, ledger.number), Rc::downgrade(ledger));
+            .insert((at, state.number), Rc::downgrade(state));
     }
 
     /// Frees what is no longer of use, about once a second.
@@ -387,17 +387,16 @@ impl Ledgers {
             .borrow_mut()
             .retain(|_, end| now.ms_since(*end) < FINAL_LEASE_KEPT_MS);
         if self.has_spares.take() {
-            let is_kept = |ledger: &Rc<Ledger>| {
-                let (is_spare, is_in_use) =
-                    (ledger.terms().is_none(), Rc::strong_count(ledger) > 1);
+            let is_kept = |state: &Rc<GroupState>| {
+                let (is_spare, is_in_use) = (state.rules().is_none(), Rc::strong_count(state) > 1);
                 self.has_spares
                     .update(|has_spares| has_spares || (is_spare && is_in_use));
                 !is_spare || is_in_use
             };
             self.by_name.borrow_mut().retain(|_, groups| {
-                groups.retain(|_, ledgers| {
-                    ledgers.retain(is_kept);
-                    !ledgers.is_empty()
+                groups.retain(|_, group_states| {
+                    group_states.retain(is_kept);
+                    !group_states.is_empty()
                 });
                 !groups.is_empty()
             });
@@ -405,8 +404,8 @@ impl Ledgers {
     }
 }
 
-impl Drop for Ledgers {
-    /// Replies and ledgers refer to each other.
+impl Drop for GroupStates {
+    /// Replies and group states refer to each other.
     fn drop(&mut self) {
         self.shared.replies.take();
     }

@@ -64,14 +64,14 @@ impl Pause {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Terms {
+pub struct DeliveryRules {
     pub retry: Option<Retry>,
     pub dead_letters: Option<DeadLetterRule>,
     pub max_pending: Option<u64>,
     pub pause: Pause,
 }
 
-impl Terms {
+impl DeliveryRules {
     /// Whether the module has to serve the group's reads.
     pub fn serve_reads(&self) -> bool {
         self.retry.is_some() || self.hold_back()

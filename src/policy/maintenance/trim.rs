@@ -1,15 +1,15 @@
 //! `TRIM`: removes the entries that every group has read and acknowledged, as far as they are beyond
 //! the bounds.
 
-use super::{Activity, Duty, DutyTurn, Next};
+use super::{Activity, Maintenance, Next, Turn};
 use crate::base::error::Result;
-use crate::rules::{Book, Retention};
+use crate::rules::{Retention, TemplateSet};
 use crate::teardown::Trimmer;
 use crate::work::Effect;
 use crate::work::jobs::Counts;
 use std::time::Instant;
 
-pub struct TrimDuty {
+pub struct StreamTrimmer {
     retention: Retention,
     unfinished: Option<(Instant, Trimmer)>,
     /// Since when it has waited for the stream to rest, or for a sibling's trim to stand for its own.
@@ -17,7 +17,7 @@ pub struct TrimDuty {
     obstacle: Option<&'static str>,
 }
 
-impl TrimDuty {
+impl StreamTrimmer {
     pub fn new(retention: Retention) -> Self {
         Self {
             retention,
@@ -28,8 +28,8 @@ impl TrimDuty {
     }
 }
 
-impl Duty for TrimDuty {
-    fn work(&mut self, turn: &mut DutyTurn, activity: &mut Activity) -> Result<Next> {
+impl Maintenance for StreamTrimmer {
+    fn work(&mut self, turn: &mut Turn, activity: &mut Activity) -> Result<Next> {
         let (stream, deadline, mut counts) =
             (turn.group().stream, turn.deadline, Counts::default());
         let (policies, is_by_template) = (
@@ -69,7 +69,7 @@ impl Duty for TrimDuty {
             let trimmer = policies.trimmer(
                 stream,
                 self.retention,
-                Book::of(turn.host).unwrap_or_default(),
+                TemplateSet::of(turn.host).unwrap_or_default(),
             );
             (
                 now,

@@ -1,6 +1,6 @@
 //! `REAP`: deletes the consumers that hold nothing and have not been seen for a while.
 
-use super::{Activity, Duty, DutyTurn, Next};
+use super::{Activity, Maintenance, Next, Turn};
 use crate::base::error::Result;
 
 use crate::teardown::{is_leaked, reapable_consumers};
@@ -10,12 +10,12 @@ use std::time::Instant;
 /// On a busy stream, looks are this fraction of the `REAP` time apart, up to this long.
 const SPACING: (u64, u64) = (100, 10_000);
 
-pub struct ReapDuty {
+pub struct ConsumerReaper {
     unseen_ms: u64,
     looked: Option<Instant>,
 }
 
-impl ReapDuty {
+impl ConsumerReaper {
     pub fn new(unseen_ms: u64) -> Self {
         Self {
             unseen_ms,
@@ -24,9 +24,9 @@ impl ReapDuty {
     }
 }
 
-impl Duty for ReapDuty {
+impl Maintenance for ConsumerReaper {
     /// Lists and deletes in one tick, so a consumer cannot read in between.
-    fn work(&mut self, turn: &mut DutyTurn, activity: &mut Activity) -> Result<Next> {
+    fn work(&mut self, turn: &mut Turn, activity: &mut Activity) -> Result<Next> {
         // An empty poll is neither replicated nor saved. So after a restart or a failover a live
         // consumer can look idle, and reaping waits the `REAP` time first.
         let serving_ms = turn.serving_for.as_millis() as u64;

@@ -1,7 +1,7 @@
 //! `DLQ`: dead-letters the entries that have failed too often.
 
 use super::sweep_pass::SweepPass;
-use super::{Activity, Duty, DutyTurn, Next};
+use super::{Activity, Maintenance, Next, Turn};
 use crate::base::error::Result;
 use crate::base::pace::Throttle;
 use crate::rules::DeadLetterRule;
@@ -16,7 +16,7 @@ use std::time::Duration;
 const SHORT_LIST: usize = 64;
 const RATE_BURST: Duration = Duration::from_secs(1);
 
-pub struct SweepDuty {
+pub struct DeadLetterSweeper {
     rule: DeadLetterRule,
     pass: SweepPass,
     /// The throttle, and the rate that it was made for. The default rate is a setting, and can
@@ -25,7 +25,7 @@ pub struct SweepDuty {
     is_rate_limited: bool,
 }
 
-impl SweepDuty {
+impl DeadLetterSweeper {
     pub fn new(rule: DeadLetterRule) -> Self {
         Self {
             rule,
@@ -66,8 +66,8 @@ fn next_for_short_list(group: Group, rule: Rule) -> Result<Option<Next>> {
     })
 }
 
-impl Duty for SweepDuty {
-    fn work(&mut self, turn: &mut DutyTurn, activity: &mut Activity) -> Result<Next> {
+impl Maintenance for DeadLetterSweeper {
+    fn work(&mut self, turn: &mut Turn, activity: &mut Activity) -> Result<Next> {
         let (host, rate) = (turn.host, self.rule.effective_rate());
         let started = host.now();
         self.throttle.take_if(|(made_for, _)| *made_for != rate);
@@ -84,7 +84,7 @@ impl Duty for SweepDuty {
         };
         let (mut counts, mut is_limited) = (Counts::default(), false);
         let outcome = sweeper.page(&mut self.pass.walk, turn.deadline, &mut counts, || {
-            let holds_readers = match turn.policy.rules.terms.max_pending {
+            let holds_readers = match turn.policy.rules.delivery.max_pending {
                 Some(cap) => letters.source.require_size()?.pending >= cap,
                 None => false,
             };

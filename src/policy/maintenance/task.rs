@@ -1,4 +1,4 @@
-//! A duty is the background work for one rule of one policy.
+//! Maintenance is the background work for one rule of one policy.
 
 use super::Siblings;
 use crate::base::error::{Result, refuse};
@@ -15,18 +15,18 @@ use std::time::Duration;
 /// Entries that come of age one after another are dealt with together.
 const SHORTEST_WAIT_MS: u64 = 500;
 
-pub trait Duty {
-    /// One page of work. An error shows as the policy's `held-up`. The duty is then tried again
+pub trait Maintenance {
+    /// One page of work. An error shows as the policy's `held-up`. The task is then tried again
     /// soon if the error is `TRYAGAIN`, and otherwise after the policy's next review.
-    fn work(&mut self, turn: &mut DutyTurn, activity: &mut Activity) -> Result<Next>;
+    fn work(&mut self, turn: &mut Turn, activity: &mut Activity) -> Result<Next>;
 
-    /// Why the duty is behind, although nothing has failed.
+    /// Why the task is behind, although nothing has failed.
     fn limited_by(&self) -> Option<&'static str> {
         None
     }
 }
 
-/// When a duty wants its next turn.
+/// When a task wants its next turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
     After(Duration),
@@ -47,8 +47,8 @@ impl Next {
     }
 }
 
-/// What a duty works with during one call. The policy's database is selected.
-pub struct DutyTurn<'a> {
+/// What a task works with during one call. The policy's database is selected.
+pub struct Turn<'a> {
     pub host: &'a dyn Host,
     pub gate: &'a mut Gate,
     pub siblings: &'a mut Siblings,
@@ -60,7 +60,7 @@ pub struct DutyTurn<'a> {
     pub serving_for: Duration,
 }
 
-impl<'a> DutyTurn<'a> {
+impl<'a> Turn<'a> {
     pub fn group(&self) -> Group<'a> {
         self.policy.target.on(self.host)
     }

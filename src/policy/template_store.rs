@@ -1,7 +1,7 @@
-//! Keeps each database's book of templates and its stored key in step.
+//! Keeps each database's set of templates and its stored key in step.
 //!
-//! In a cluster the book belongs to the shard, but a key belongs to a slot. So when that slot leaves,
-//! the book is written again in another, and a book that arrives with a slot is removed.
+//! In a cluster the set belongs to the shard, but a key belongs to a slot. So when that slot leaves,
+//! the set is written again in another, and a set that arrives with a slot is removed.
 
 use crate::base::error::{Code, Error, Result, refuse};
 use crate::base::pace::Deadline;
@@ -9,7 +9,7 @@ use crate::base::text::shown;
 use crate::base::value::Bytes;
 use crate::catalog::Event;
 use crate::host::{Db, Host, Level};
-use crate::rules::{Book, Templates};
+use crate::rules::{TemplateSet, Templates};
 use crate::stored::{self, Fields, Kind};
 use crate::stream::slot::{self, Shard};
 use crate::work::{Swap, memory};
@@ -17,37 +17,37 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-const MOST_FIELDS: u64 = 40 * Book::MOST_TEMPLATES as u64;
+const MOST_FIELDS: u64 = 40 * TemplateSet::MOST_TEMPLATES as u64;
 /// The stored keys are read again at this period, which grows by the second span for each template.
 const CHECK_PERIOD: (Duration, Duration) = (Duration::from_secs(1), Duration::from_millis(50));
 /// How soon a search that met a cluster that is down goes on.
 const SEARCH_AGAIN: Duration = Duration::from_millis(100);
 
-/// Stands for one database's book, also after `SWAPDB`. No ID is used twice.
+/// Stands for one database's set, also after `SWAPDB`. No ID is used twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ShelfId(u32);
+pub struct TemplateSetId(u32);
 
-struct Shelf {
-    id: ShelfId,
+struct StoredSet {
+    id: TemplateSetId,
     /// `None` while a cluster node has no slot to put it in.
     key: Option<Bytes>,
     /// Why the key cannot be read. Its templates are then not applied, and it is left alone.
     trouble: Option<Error>,
-    /// When the groups came to this server, unless the book was begun here.
+    /// When the groups came to this server, unless the set was begun here.
     taken_over: Option<Instant>,
     is_to_be_rewritten: bool,
 }
 
-pub struct Shelves {
+pub struct TemplateStore {
     templates: Rc<Templates>,
-    shelves: BTreeMap<Db, Shelf>,
-    last_id: ShelfId,
+    by_db: BTreeMap<Db, StoredSet>,
+    last_id: TemplateSetId,
 
     search: Search,
     due: Option<Instant>,
 }
 
-/// Tries the name that a book would have in each database and slot, which is quicker than a scan.
+/// Tries the name that a set would have in each database and slot, which is quicker than a scan.
 enum Search {
     NotBegun,
     UnderWay {
@@ -77,12 +77,12 @@ fn read(host: &dyn Host, key: &[u8]) -> Result<Option<Fields>> {
     stored::read_up_to(host, key, MOST_FIELDS)
 }
 
-impl Shelves {
+impl TemplateStore {
     pub fn new(templates: Rc<Templates>, now: Instant) -> Self {
         Self {
             templates,
-            shelves: BTreeMap::new(),
-            last_id: ShelfId::default(),
+            by_db: BTreeMap::new(),
+            last_id: TemplateSetId::default(),
             search: Search::NotBegun,
             due: Some(now),
         }
@@ -96,42 +96,42 @@ impl Shelves {
         self.due
     }
 
-    pub fn id_in(&self, db: Db) -> Option<ShelfId> {
-        Some(self.shelves.get(&db)?.id)
+    pub fn id_in(&self, db: Db) -> Option<TemplateSetId> {
+        Some(self.by_db.get(&db)?.id)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = (Db, ShelfId)> {
-        self.shelves.iter().map(|(&db, shelf)| (db, shelf.id))
+    pub fn all(&self) -> impl Iterator<Item = (Db, TemplateSetId)> {
+        self.by_db.iter().map(|(&db, stored)| (db, stored.id))
     }
 
     pub fn taken_over(&self, db: Db) -> Option<Instant> {
-        self.shelves.get(&db)?.taken_over
+        self.by_db.get(&db)?.taken_over
     }
 
     pub fn is_stored(&self, host: &dyn Host) -> bool {
         let key = self
-            .shelves
+            .by_db
             .get(&host.db())
-            .and_then(|shelf| shelf.key.as_ref());
+            .and_then(|stored| stored.key.as_ref());
         key.is_some_and(|key| host.key_info(key).is_some())
     }
 
     pub fn is_unreadable(&self, db: Db) -> bool {
-        self.shelves
+        self.by_db
             .get(&db)
-            .is_some_and(|shelf| shelf.trouble.is_some())
+            .is_some_and(|stored| stored.trouble.is_some())
     }
 
     pub fn slots_have_changed(&mut self, now: Instant) {
-        for shelf in self.shelves.values_mut() {
-            shelf.taken_over = Some(now);
+        for stored in self.by_db.values_mut() {
+            stored.taken_over = Some(now);
         }
         self.due = Some(now);
     }
 
     fn forget(&mut self, db: Db) {
-        self.shelves.remove(&db);
-        self.templates.put(db, Book::default());
+        self.by_db.remove(&db);
+        self.templates.put(db, TemplateSet::default());
     }
 
     pub fn handle(&mut self, event: Event, now: Instant) {
@@ -139,11 +139,11 @@ impl Shelves {
             Event::Flushed(Some(db)) => self.forget(db),
             Event::Swapped(Swap(first, second)) => {
                 let moved = [(first, second), (second, first)]
-                    .map(|(from, to)| (to, self.shelves.remove(&from), self.templates.book(from)));
-                for (db, shelf, book) in moved {
-                    self.shelves.extend(shelf.map(|shelf| (db, shelf)));
+                    .map(|(from, to)| (to, self.by_db.remove(&from), self.templates.in_db(from)));
+                for (db, stored, set) in moved {
+                    self.by_db.extend(stored.map(|stored| (db, stored)));
                     self.templates
-                        .put(db, book.as_deref().cloned().unwrap_or_default());
+                        .put(db, set.as_deref().cloned().unwrap_or_default());
                 }
             }
             Event::Flushed(None)
@@ -151,7 +151,7 @@ impl Shelves {
             | Event::Loaded
             | Event::Promoted
             | Event::Demoted => {
-                while let Some((&db, _)) = self.shelves.first_key_value() {
+                while let Some((&db, _)) = self.by_db.first_key_value() {
                     self.forget(db);
                 }
                 (self.search, self.due) = (Search::NotBegun, Some(now));
@@ -159,10 +159,10 @@ impl Shelves {
         }
     }
 
-    fn shelf(&mut self, db: Db, taken_over: Option<Instant>) -> &mut Shelf {
-        self.shelves.entry(db).or_insert_with(|| {
+    fn stored(&mut self, db: Db, taken_over: Option<Instant>) -> &mut StoredSet {
+        self.by_db.entry(db).or_insert_with(|| {
             self.last_id.0 += 1;
-            Shelf {
+            StoredSet {
                 id: self.last_id,
                 key: None,
                 trouble: None,
@@ -176,9 +176,9 @@ impl Shelves {
     fn take(&mut self, host: &dyn Host, key: &[u8], fields: Result<Fields>) -> Result<()> {
         let (db, outcome) = (
             host.db(),
-            fields.and_then(|fields| Book::from_fields(&fields)),
+            fields.and_then(|fields| TemplateSet::from_fields(&fields)),
         );
-        let (book, trouble) = match outcome {
+        let (set, trouble) = match outcome {
             Err(cause) if cause.is(Code::TryAgain) => return Err(cause),
             Err(cause) => {
                 let message = format!(
@@ -186,16 +186,16 @@ impl Shelves {
                     shown(key),
                     cause.message()
                 );
-                (Book::default(), Some(Error::new(message)))
+                (TemplateSet::default(), Some(Error::new(message)))
             }
-            Ok(book) => (book, None),
+            Ok(set) => (set, None),
         };
-        let shelf = self.shelf(db, Some(host.now()));
-        if let Some(error) = trouble.as_ref().filter(|_| trouble != shelf.trouble) {
+        let stored = self.stored(db, Some(host.now()));
+        if let Some(error) = trouble.as_ref().filter(|_| trouble != stored.trouble) {
             host.log(Level::Warning, error.message());
         }
-        (shelf.key, shelf.trouble) = (Some(key.to_vec()), trouble);
-        self.templates.put(db, book);
+        (stored.key, stored.trouble) = (Some(key.to_vec()), trouble);
+        self.templates.put(db, set);
         self.due.get_or_insert(host.now());
         Ok(())
     }
@@ -216,7 +216,7 @@ impl Shelves {
         while let Some(&db) = databases.last() {
             host.select(db);
             slots_left = slots_left.min(slots.len());
-            if slots_left == 0 || self.shelves.contains_key(&db) {
+            if slots_left == 0 || self.by_db.contains_key(&db) {
                 (_, slots_left) = (databases.pop(), usize::MAX);
                 continue;
             }
@@ -236,7 +236,7 @@ impl Shelves {
                         writer.is_some_and(|node| node != shard.node.as_bytes());
                     self.take(host, &key, fields)?;
                     // Its writer may one day be the primary of another shard.
-                    self.shelf(db, None).is_to_be_rewritten =
+                    self.stored(db, None).is_to_be_rewritten =
                         is_by_another_node && host.status().cluster;
                 }
             }
@@ -253,10 +253,10 @@ impl Shelves {
         Ok(true)
     }
 
-    /// For a command: makes sure that the selected database's book is in memory, if it has one.
+    /// For a command: makes sure that the selected database's set is in memory, if it has one.
     pub fn look_up(&mut self, host: &dyn Host) -> Result<()> {
         let (db, status) = (host.db(), host.status());
-        let may_be_outdated = status.replica || !self.shelves.contains_key(&db);
+        let may_be_outdated = status.replica || !self.by_db.contains_key(&db);
         if !status.cluster && may_be_outdated && !self.read_again(host, &key_in(0))? {
             self.forget(db);
         }
@@ -264,26 +264,26 @@ impl Shelves {
     }
 
     /// The same for `STREAM.TEMPLATE`, which must not go on without it.
-    pub fn require(&mut self, host: &dyn Host) -> Result<Book> {
+    pub fn require(&mut self, host: &dyn Host) -> Result<TemplateSet> {
         let (db, status) = (host.db(), host.status());
         if status.cluster && !self.are_known() {
             let outcome = self.search(host, &|| false);
             host.select(db);
             outcome?;
         }
-        match self.shelves.get(&db).and_then(|shelf| shelf.key.clone()) {
+        match self.by_db.get(&db).and_then(|stored| stored.key.clone()) {
             Some(key) => self.check(host, &key, false)?,
             None => self.look_up(host)?,
         }
         match self
-            .shelves
+            .by_db
             .get(&db)
-            .and_then(|shelf| shelf.trouble.clone())
+            .and_then(|stored| stored.trouble.clone())
         {
             Some(trouble) => Err(trouble),
             None => Ok(self
                 .templates
-                .book(db)
+                .in_db(db)
                 .as_deref()
                 .cloned()
                 .unwrap_or_default()),
@@ -297,18 +297,18 @@ impl Shelves {
         })
     }
 
-    /// Makes `book` that of the selected database, and stores it.
-    pub fn put(&mut self, host: &dyn Host, book: Book) -> Result<()> {
+    /// Makes `set` that of the selected database, and stores it.
+    pub fn put(&mut self, host: &dyn Host, set: TemplateSet) -> Result<()> {
         let (db, shard) = (host.db(), shard(host)?);
-        let old_key = self.shelves.get(&db).and_then(|shelf| shelf.key.clone());
+        let old_key = self.by_db.get(&db).and_then(|stored| stored.key.clone());
         // Resharding takes a node's lowest slots first.
         let key = shard
             .settled_slots
             .last()
-            .filter(|_| !book.templates().is_empty())
+            .filter(|_| !set.templates().is_empty())
             .map(|&slot| key_in(slot));
         if let Some(key) = &key {
-            let mut fields = book.to_fields();
+            let mut fields = set.to_fields();
             fields.put(
                 "node",
                 Some(shard.node.as_bytes()).filter(|node| !node.is_empty()),
@@ -326,18 +326,18 @@ impl Shelves {
                 outcome => outcome?,
             }
         }
-        if book.templates().is_empty() {
+        if set.templates().is_empty() {
             self.forget(db);
         } else {
-            let shelf = self.shelf(db, None);
-            (shelf.key, shelf.is_to_be_rewritten) = (key, false);
-            self.templates.put(db, book);
+            let stored = self.stored(db, None);
+            (stored.key, stored.is_to_be_rewritten) = (key, false);
+            self.templates.put(db, set);
             self.due.get_or_insert(host.now());
         }
         Ok(())
     }
 
-    /// A scan on a primary has found a book in the selected database.
+    /// A scan on a primary has found a set in the selected database.
     pub fn found(&mut self, host: &dyn Host, key: &[u8]) -> Result<()> {
         if !host.status().cluster {
             if key != key_in(0) {
@@ -349,9 +349,9 @@ impl Shelves {
             return Err(Code::TryAgain.with("it cannot be dealt with yet"));
         }
         if self
-            .shelves
+            .by_db
             .get(&host.db())
-            .is_none_or(|shelf| shelf.key.as_deref() != Some(key))
+            .is_none_or(|stored| stored.key.as_deref() != Some(key))
         {
             // In a slot that is being imported, this fails with `TRYAGAIN`.
             stored::remove(host, key)?;
@@ -393,22 +393,21 @@ impl Shelves {
 
     fn write_again(&mut self, host: &dyn Host) -> Result<()> {
         host.write_ban().require_lifted()?;
-        let book = self.templates.book(host.db()).unwrap_or_default();
-        self.put(host, (*book).clone())
+        let set = self.templates.in_db(host.db()).unwrap_or_default();
+        self.put(host, (*set).clone())
     }
 
-    /// A book that was evicted, or has left with its slot, is at the mercy of a failover until it is written again.
+    /// A set that was evicted, or has left with its slot, is at the mercy of a failover until it is written again.
     pub fn on_cron(&mut self, host: &dyn Host) {
-        let is_gone = |(&db, shelf): (&Db, &Shelf)| {
+        let is_gone = |(&db, stored): (&Db, &StoredSet)| {
             host.select(db)
-                && shelf
+                && stored
                     .key
                     .as_ref()
                     .is_some_and(|key| host.key_info(key).is_none())
         };
         let status = host.status();
-        if (status.cluster || status.evicts) && !status.replica && self.shelves.iter().any(is_gone)
-        {
+        if (status.cluster || status.evicts) && !status.replica && self.by_db.iter().any(is_gone) {
             self.due = Some(host.now());
         }
     }
@@ -426,15 +425,15 @@ impl Shelves {
             Err(_) => return self.due = Some(host.now() + SEARCH_AGAIN),
         }
         let places: Vec<_> = self
-            .shelves
+            .by_db
             .iter()
-            .map(|(&db, shelf)| {
+            .map(|(&db, stored)| {
                 (
                     db,
-                    shelf
+                    stored
                         .key
                         .clone()
-                        .filter(|_| !shelf.is_to_be_rewritten || shelf.trouble.is_some()),
+                        .filter(|_| !stored.is_to_be_rewritten || stored.trouble.is_some()),
                 )
             })
             .collect();
@@ -446,11 +445,11 @@ impl Shelves {
                 None => self.write_again(host),
             };
         }
-        // A replica's book can arrive at any time, and no command tells of it.
+        // A replica's set can arrive at any time, and no command tells of it.
         if status.replica {
             self.search = Search::NotBegun;
         }
         let period = CHECK_PERIOD.0 + CHECK_PERIOD.1 * self.templates.count() as u32;
-        self.due = (status.replica || !self.shelves.is_empty()).then(|| host.now() + period);
+        self.due = (status.replica || !self.by_db.is_empty()).then(|| host.now() + period);
     }
 }

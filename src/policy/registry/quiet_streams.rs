@@ -3,7 +3,7 @@
 
 use crate::base::value::Bytes;
 use crate::host::{Host, KeyType};
-use crate::policy::shelves::{ShelfId, Shelves};
+use crate::policy::template_store::{TemplateSetId, TemplateStore};
 use crate::rules::Activity;
 use crate::stream::GroupName;
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,50 +20,49 @@ type Name = Rc<[u8]>;
 
 /// For a key name in every database.
 #[derive(Default)]
-struct Sleeper {
+struct QuietStream {
     alarm: Option<Instant>,
-    groups: Vec<(ShelfId, Box<[u8]>, Activity)>,
+    groups: Vec<(TemplateSetId, Box<[u8]>, Activity)>,
 }
 
 #[derive(Default)]
-pub struct Sleepers {
-    by_name: BTreeMap<Name, Sleeper>,
+pub struct QuietStreams {
+    by_name: BTreeMap<Name, QuietStream>,
     alarms: BTreeSet<(Instant, Name)>,
     tidied_up_to: Option<Name>,
     tidying_due: Option<Instant>,
 }
 
-impl Sleepers {
-    /// Changes the sleeper of this name, which is kept only while it holds something.
-    fn change<T>(&mut self, key: &[u8], change: impl FnOnce(&mut Sleeper) -> T) -> T {
-        let (name, mut sleeper) = self
+impl QuietStreams {
+    /// Changes the record of this name, which is kept only while it holds something.
+    fn change<T>(&mut self, key: &[u8], change: impl FnOnce(&mut QuietStream) -> T) -> T {
+        let (name, mut quiet) = self
             .by_name
             .remove_entry(key)
-            .unwrap_or_else(|| (key.into(), Sleeper::default()));
-        let (before, outcome) = (sleeper.alarm, change(&mut sleeper));
-        if before != sleeper.alarm {
+            .unwrap_or_else(|| (key.into(), QuietStream::default()));
+        let (before, outcome) = (quiet.alarm, change(&mut quiet));
+        if before != quiet.alarm {
             before.map(|at| self.alarms.remove(&(at, name.clone())));
-            self.alarms
-                .extend(sleeper.alarm.map(|at| (at, name.clone())));
+            self.alarms.extend(quiet.alarm.map(|at| (at, name.clone())));
         }
-        if sleeper.alarm.is_some() || !sleeper.groups.is_empty() {
-            sleeper.groups.shrink_to_fit();
-            self.by_name.insert(name, sleeper);
+        if quiet.alarm.is_some() || !quiet.groups.is_empty() {
+            quiet.groups.shrink_to_fit();
+            self.by_name.insert(name, quiet);
         }
         outcome
     }
 
     pub fn put(
         &mut self,
-        shelf: ShelfId,
+        set_id: TemplateSetId,
         target: GroupName,
         activity: Activity,
         alarm: Option<Instant>,
         now: Instant,
     ) {
         if activity != Activity::default() {
-            self.change(&target.key, |sleeper| {
-                sleeper.groups.push((shelf, target.group.into(), activity))
+            self.change(&target.key, |quiet| {
+                quiet.groups.push((set_id, target.group.into(), activity))
             });
             self.tidying_due.get_or_insert(now + TIDYING_PACE.1);
         }
@@ -74,34 +73,39 @@ impl Sleepers {
 
     /// Has the stream visited at `at`, if not before.
     pub fn wake_at(&mut self, key: &[u8], at: Instant, now: Instant) {
-        self.change(key, |sleeper| {
-            sleeper.alarm = Some(sleeper.alarm.map_or(at, |planned| planned.min(at)))
+        self.change(key, |quiet| {
+            quiet.alarm = Some(quiet.alarm.map_or(at, |planned| planned.min(at)))
         });
         self.tidying_due.get_or_insert(now + TIDYING_PACE.1);
     }
 
-    fn place_of(&self, shelf: ShelfId, target: &GroupName) -> Option<usize> {
+    fn place_of(&self, set_id: TemplateSetId, target: &GroupName) -> Option<usize> {
         let groups = &self.by_name.get(&target.key[..])?.groups;
         groups
             .iter()
-            .position(|(other, name, _)| *other == shelf && **name == *target.group)
+            .position(|(other, name, _)| *other == set_id && **name == *target.group)
     }
 
-    pub fn get(&self, shelf: ShelfId, target: &GroupName) -> Option<&Activity> {
-        Some(&self.by_name.get(&target.key[..])?.groups[self.place_of(shelf, target)?].2)
+    pub fn get(&self, set_id: TemplateSetId, target: &GroupName) -> Option<&Activity> {
+        Some(&self.by_name.get(&target.key[..])?.groups[self.place_of(set_id, target)?].2)
     }
 
-    pub fn take(&mut self, shelf: ShelfId, target: &GroupName) -> Option<Activity> {
-        let place = self.place_of(shelf, target)?;
-        Some(self.change(&target.key, |sleeper| sleeper.groups.swap_remove(place).2))
+    pub fn take(&mut self, set_id: TemplateSetId, target: &GroupName) -> Option<Activity> {
+        let place = self.place_of(set_id, target)?;
+        Some(self.change(&target.key, |quiet| quiet.groups.swap_remove(place).2))
     }
 
-    pub fn retain_groups(&mut self, shelf: ShelfId, key: &[u8], exists: impl Fn(&[u8]) -> bool) {
+    pub fn retain_groups(
+        &mut self,
+        set_id: TemplateSetId,
+        key: &[u8],
+        exists: impl Fn(&[u8]) -> bool,
+    ) {
         if self.by_name.contains_key(key) {
-            self.change(key, |sleeper| {
-                sleeper
+            self.change(key, |quiet| {
+                quiet
                     .groups
-                    .retain(|(other, name, _)| *other != shelf || exists(name))
+                    .retain(|(other, name, _)| *other != set_id || exists(name))
             });
         }
     }
@@ -112,7 +116,7 @@ impl Sleepers {
 
     pub fn take_alarm(&mut self) -> Option<Bytes> {
         let key = self.alarms.first()?.1.to_vec();
-        self.change(&key, |sleeper| sleeper.alarm = None);
+        self.change(&key, |quiet| quiet.alarm = None);
         Some(key)
     }
 
@@ -121,7 +125,7 @@ impl Sleepers {
     }
 
     /// Forgets the streams that have gone. It goes on at once while it finds some.
-    pub fn tidy(&mut self, host: &dyn Host, shelves: &Shelves) {
+    pub fn tidy(&mut self, host: &dyn Host, template_store: &TemplateStore) {
         let (after, now) = (
             self.tidied_up_to.take().map_or(Unbounded, Excluded),
             host.now(),
@@ -140,15 +144,15 @@ impl Sleepers {
                         .key_info(name)
                         .is_some_and(|found| found.kind == KeyType::Stream)
             };
-            let holding: Vec<_> = shelves
+            let holding: Vec<_> = template_store
                 .all()
                 .filter(|&(db, _)| is_in(db))
-                .map(|(_, shelf)| shelf)
+                .map(|(_, set_id)| set_id)
                 .collect();
-            self.change(name, |sleeper| {
-                sleeper.groups.retain(|(shelf, ..)| holding.contains(shelf));
+            self.change(name, |quiet| {
+                quiet.groups.retain(|(set_id, ..)| holding.contains(set_id));
                 // An alarm that is near may be for a command that is still held, or for a stored policy.
-                sleeper
+                quiet
                     .alarm
                     .take_if(|at| holding.is_empty() && *at > now + NEAR);
             });

@@ -25,7 +25,7 @@ const BYTES_BESIDE_NAME: usize = 128;
 const MOST_QUEUED: usize = 32;
 const QUEUED_KEPT: Duration = Duration::from_secs(2);
 
-pub struct Attention {
+pub struct DirtyStreams {
     clock: &'static dyn Clock,
     templates: Rc<Templates>,
     /// The policies that are being run, by the name of their stream.
@@ -60,7 +60,7 @@ impl Waiting {
     }
 }
 
-impl Attention {
+impl DirtyStreams {
     pub fn new(clock: &'static dyn Clock, templates: Rc<Templates>) -> Self {
         Self {
             clock,

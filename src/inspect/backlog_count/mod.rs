@@ -26,7 +26,7 @@ const REMOVED_FRACTION: u64 = 25;
 
 type Name = (Db, NameHash);
 
-struct Census {
+struct BacklogCount {
     key: Bytes,
     marks: Option<Marks>,
     /// Takes the place of `marks` once it reaches as far back.
@@ -40,7 +40,7 @@ struct Census {
     due: Instant,
 }
 
-impl Census {
+impl BacklogCount {
     /// One page. Answers when the next is due; `None` once the stream is empty or gone.
     fn step(&mut self, stream: Stream, now: Instant) -> Option<Instant> {
         stream.find().ok().flatten()?;
@@ -68,7 +68,7 @@ impl Census {
 }
 
 struct State {
-    by_name: BTreeMap<Name, Census>,
+    by_name: BTreeMap<Name, BacklogCount>,
     queue: BTreeSet<(Instant, Name)>,
     time: Throttle,
     rests_until: Option<Instant>,
@@ -76,49 +76,43 @@ struct State {
 
 impl State {
     fn plan(&mut self, name: Name, due: Option<Instant>) {
-        let Some(census) = self.by_name.get_mut(&name) else {
+        let Some(count) = self.by_name.get_mut(&name) else {
             return;
         };
-        self.queue.remove(&(census.due, name));
+        self.queue.remove(&(count.due, name));
         match due {
             Some(due) => {
-                census.due = due;
+                count.due = due;
                 self.queue.insert((due, name));
             }
             None => drop(self.by_name.remove(&name)),
         }
     }
 
-    /// One page of a census, if it is due and there is time left for it.
+    /// One page of a backlog count, if it is due and there is time left for it.
     fn step(&mut self, host: &dyn Host, name: Name) -> bool {
         let now = host.now();
-        let Some(census) = self
-            .by_name
-            .get_mut(&name)
-            .filter(|census| census.due <= now)
-        else {
+        let Some(count) = self.by_name.get_mut(&name).filter(|count| count.due <= now) else {
             return false;
         };
         if self.time.allowance(now) == 0 || self.rests_until > Some(now) {
             self.rests_until = Some(now + self.time.wait());
             return false;
         }
-        let (key, mut due) = (std::mem::take(&mut census.key), None);
-        if now - census.asked < LIFETIME && host.select(name.0) {
-            host.without_touching(&key, &mut || {
-                due = census.step(Stream::new(host, &key), now)
-            });
+        let (key, mut due) = (std::mem::take(&mut count.key), None);
+        if now - count.asked < LIFETIME && host.select(name.0) {
+            host.without_touching(&key, &mut || due = count.step(Stream::new(host, &key), now));
         }
-        census.key = key;
+        count.key = key;
         self.plan(name, due);
         self.time.spend(host.clock().since(now).as_micros() as u64);
         true
     }
 }
 
-pub struct Censuses(RefCell<State>);
+pub struct BacklogCounts(RefCell<State>);
 
-impl Default for Censuses {
+impl Default for BacklogCounts {
     fn default() -> Self {
         Self(RefCell::new(State {
             by_name: BTreeMap::new(),
@@ -129,7 +123,7 @@ impl Default for Censuses {
     }
 }
 
-impl Censuses {
+impl BacklogCounts {
     /// The entries after `position`, if they have been counted. If not, they soon are.
     pub fn after(&self, stream: Stream, length: u64, position: Id, limit: u64) -> Option<Bounds> {
         let (name, now) = (
@@ -140,7 +134,7 @@ impl Censuses {
         if state.by_name.len() >= MOST_STREAMS && !state.by_name.contains_key(&name) {
             return None;
         }
-        let census = state.by_name.entry(name).or_insert_with(|| Census {
+        let count = state.by_name.entry(name).or_insert_with(|| BacklogCount {
             key: stream.key.to_vec(),
             marks: None,
             next_marks: None,
@@ -151,10 +145,10 @@ impl Censuses {
             asked: now,
             due: now,
         });
-        census.asked = now;
-        (census.reach, census.asked_reach) =
-            (census.reach.min(position), census.asked_reach.min(position));
-        let bounds = census
+        count.asked = now;
+        (count.reach, count.asked_reach) =
+            (count.reach.min(position), count.asked_reach.min(position));
+        let bounds = count
             .marks
             .as_ref()
             .and_then(|marks| marks.after(stream, length, position, limit));
@@ -162,10 +156,10 @@ impl Censuses {
         let is_outdated = |bounds: Bounds| {
             bounds.least > bounds.most || bounds.removed > bounds.estimate / REMOVED_FRACTION
         };
-        census.is_recount_wanted |= census.next_marks.is_none()
-            && (bounds.is_some_and(is_outdated) || now - census.begun > LIFETIME);
-        if census.is_recount_wanted || bounds.is_none_or(|bounds| !bounds.is_current) {
-            let due = census.due.min(now);
+        count.is_recount_wanted |= count.next_marks.is_none()
+            && (bounds.is_some_and(is_outdated) || now - count.begun > LIFETIME);
+        if count.is_recount_wanted || bounds.is_none_or(|bounds| !bounds.is_current) {
+            let due = count.due.min(now);
             state.plan(name, Some(due));
         }
         bounds.filter(|bounds| bounds.least <= bounds.most)
