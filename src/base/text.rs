@@ -47,6 +47,14 @@ pub fn argument(bytes: &[u8]) -> String {
     }
 }
 
+/// `a, b and c`.
+pub fn in_words<'a>(items: impl Iterator<Item = &'a str>) -> String {
+    match items.collect::<Vec<_>>().split_last() {
+        Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
+        only => only.map_or("", |(last, _)| last).into(),
+    }
+}
+
 /// Digits only: no sign, no spaces, no overflow.
 pub fn parse_number(digits: &[u8]) -> Option<u64> {
     if digits.is_empty() {

@@ -20,7 +20,7 @@ const KEY: Arg = key("key", KeyUse::ReadWrite);
 
 pub static READ: Command = Command {
     name: READ_COMMAND,
-    summary: "Internal: runs an XREADGROUP on a group whose policy has RETRY, MAXPENDING or a pause.",
+    summary: "Internal: runs an XREADGROUP on a group whose policy has RETRY, a limit or a pause.",
     complexity: "As XREADGROUP",
     access: Access::Write,
     acl_categories: "stream slow blocking",

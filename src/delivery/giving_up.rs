@@ -115,7 +115,7 @@ pub fn page(
     let Some(ids) = state.pending_index.borrow().spent.next_from(Id::MIN) else {
         return Ok(Duration::ZERO);
     };
-    let holds_readers = state.serving.is_held_back.get();
+    let holds_readers = state.limiters().await_settling();
     let effect = match rule {
         Some(rule) => DeadLetters::new(group, &rule.queue).effect(gate, holds_readers),
         None if holds_readers => Effect::Awaited,

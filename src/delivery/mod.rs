@@ -1,8 +1,7 @@
-//! Delivery: serving `XREADGROUP` for the groups that have a `RETRY` rule, a cap or a pause, and
+//! Delivery: serving `XREADGROUP` for the groups that have a `RETRY` rule, a limit or a pause, and
 //! giving up on the entries that have had their attempts.
 
 mod backlog;
-mod cap;
 mod claims;
 mod due;
 mod fair_attempts;
@@ -12,6 +11,7 @@ mod look;
 mod model;
 mod read;
 mod readers;
+mod room;
 mod serve;
 mod trimming;
 mod upkeep;

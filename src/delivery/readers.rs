@@ -357,7 +357,7 @@ impl BlockedRead for Reader {
         let round = round.unwrap_or_default();
         // Measuring a pending count can cost a step for each group of the stream. A cap that was full
         // stays so until something tells the group state otherwise.
-        let is_still_full = state.serving.is_held_back.get()
+        let is_still_full = state.limiters().await_settling()
             && !state.serving.has_news.get()
             && host.key_info(key).is_some();
         if is_plain && (round.is_dry || is_still_full) {

@@ -4,9 +4,9 @@
 //! changes that no command announced, such as a claim in a transaction or a trim.
 
 use super::Readers;
-use super::cap;
 use super::giving_up::{self, require_writable};
 use super::look::{Leases, RETRY_MS, is_gone};
+use super::room;
 use crate::base::error::Result;
 use crate::base::pace::Deadline;
 use crate::host::Host;
@@ -98,6 +98,14 @@ impl Deliveries {
             }
             tend(leases, rules, gate, deadline);
         }
+        match state.serving.reopens_at.get() {
+            Some(at) if at > state.now() => state.wake_at(at),
+            Some(_) => {
+                state.serving.reopens_at.take();
+                state.call_readers();
+            }
+            None => {}
+        }
         if state.serving.blocked_readers.get() > 0 {
             self.serve_a_reader(host, gate, state, rules.is_some());
         }
@@ -125,6 +133,7 @@ impl Deliveries {
     ) {
         let has_due = || {
             redelivers
+                && state.serving.reopens_at.get().is_none()
                 && !state.pending_index.borrow().due.is_empty()
                 && self.readers.has_plain_reader(state)
         };
@@ -153,7 +162,7 @@ impl Deliveries {
         let (group, serving) = (state.name.on(host), &state.serving);
         // Redis 7.0 does not wake a module's readers when their stream expires or is evicted.
         if serving.blocked_readers.get() > 0
-            && (host.key_info(group.stream.key).is_none() || cap::has_found_room(state, group))
+            && (host.key_info(group.stream.key).is_none() || room::has_appeared(state, group))
         {
             state.call_readers();
         }

@@ -123,9 +123,16 @@ fn has_stopped_reading(stats: &Stats) -> bool {
     // A reader that the cap holds back stays blocked, and so is not seen.
     let is_held_back = stats
         .rules
-        .max_pending
+        .max_pending()
         .is_some_and(|cap| stats.pending >= cap);
     last_seen_ms >= Some(silence_ms) && has_backlog && !is_held_back
+}
+
+fn may_wait_for_a_limit(stats: &Stats) -> bool {
+    let wait_ms = stats.rules.limits.longest_wait_ms();
+    let last_seen_ms =
+        (stats.consumer_summary.as_ref()).and_then(|summary| summary.shortest_idle_ms);
+    wait_ms > 0 && last_seen_ms.is_some_and(|ms| ms < wait_ms + SILENCE_MS.0)
 }
 
 /// The findings about the group itself, but for `trim-blocked`, which builds on them.
@@ -146,9 +153,9 @@ pub fn judge(stats: &Stats, evidence: &Evidence) -> Vec<Finding> {
         && !has_live_consumer
         && (stats.stuck > 0 || undelivered_waits || is_overrun))
         || (!evidence.is_replica && has_stopped_reading(stats));
-    // A reader that a pause holds back stays blocked, and so is not seen.
-    let is_abandoned =
-        looks_abandoned && !evidence.is_acknowledging && stats.rules.pause != Pause::Delivery;
+    // A reader that a pause or a limit holds back stays blocked, and so is not seen.
+    let may_be_waiting = stats.rules.pause == Pause::Delivery || may_wait_for_a_limit(stats);
+    let is_abandoned = looks_abandoned && !evidence.is_acknowledging && !may_be_waiting;
     let is_failing = evidence.nothing_gets_through
         && stats.retried * 2 >= stats.pending
         && (stats.retried >= MANY_RETRIED || evidence.all_live_retry);
@@ -205,7 +212,7 @@ pub fn judge(stats: &Stats, evidence: &Evidence) -> Vec<Finding> {
             stats.undelivered.count > 0
                 && stats
                     .rules
-                    .max_pending
+                    .max_pending()
                     .is_some_and(|cap| stats.pending >= cap),
         ),
         (

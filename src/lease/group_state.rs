@@ -10,6 +10,7 @@ use super::{Classifier, Moment, Notes, PendingIndex};
 use crate::base::counters::READS_NOT_SERVED;
 use crate::base::pace::Throttle;
 use crate::host::{Db, Host};
+use crate::rules::limits::Limiters;
 use crate::rules::{Activity, DeliveryRules};
 use crate::stream::{GroupName, Id, Walk};
 use std::cell::{Cell, OnceCell, RefCell};
@@ -44,10 +45,8 @@ impl Totals {
 pub struct Serving {
     /// How many due entries may go out before new ones have a turn again: as many as those got in their last.
     pub owed_to_due: Cell<u64>,
-    /// At least the group's pending count, and when that was last measured.
-    pub pending_at_most: Cell<Option<(u64, Moment)>>,
-    /// Whether a reader has found the cap full.
-    pub is_held_back: Cell<bool>,
+    /// When a limit that has kept every entry from a reader lets some out again.
+    pub reopens_at: Cell<Option<Moment>>,
     /// Whether a blocked reader may get something, or an error, if it reads now.
     pub has_news: Cell<bool>,
     pub blocked_readers: Cell<usize>,
@@ -55,8 +54,6 @@ pub struct Serving {
     pub no_looks_until: Cell<Moment>,
     /// Whether a trim may have passed the group's position since its last read.
     pub may_be_overrun: Cell<bool>,
-    /// When the group was last seen to have few consumers.
-    pub had_few_consumers: Cell<Option<Moment>>,
 }
 
 /// What the background work keeps from one turn to the next.
@@ -86,6 +83,7 @@ pub struct GroupState {
     pub upkeep: Upkeep,
     /// `None` for a group with no policy, which shares a read with one that has.
     rules: RefCell<Option<Rc<DeliveryRules>>>,
+    limiters: RefCell<Limiters>,
     notes: OnceCell<Notes>,
     /// When this server took the rule over, unless it was set here.
     taken_over: Cell<Option<Moment>>,
@@ -117,6 +115,7 @@ impl GroupState {
             },
             upkeep: Upkeep::default(),
             rules: RefCell::default(),
+            limiters: RefCell::default(),
             notes: OnceCell::new(),
             taken_over: Cell::default(),
             unserved: RefCell::default(),
@@ -139,6 +138,10 @@ impl GroupState {
 
     pub fn has_rules(&self, holds: impl FnOnce(&DeliveryRules) -> bool) -> bool {
         self.rules.borrow().as_deref().is_some_and(holds)
+    }
+
+    pub fn limiters(&self) -> Limiters {
+        self.limiters.borrow().clone()
     }
 
     pub fn has_retry_rule(&self) -> bool {
@@ -167,6 +170,9 @@ impl GroupState {
         if self.rules().as_deref().and_then(limit) != rules.as_ref().and_then(limit) {
             self.last_attempts.take();
         }
+        let limiters = (rules.as_ref()).map(|rules| rules.limits.start(&self.limiters()));
+        self.limiters.replace(limiters.unwrap_or_default());
+        self.serving.reopens_at.take();
         self.rules.replace(rules.map(Rc::new));
         self.shared.caps.forget_measurement(&self.name.key, false);
         self.upkeep.giving_up_trouble.take();
@@ -194,7 +200,7 @@ impl GroupState {
     }
 
     /// Whether a new group state would soon know as much: nothing waits, and the pending list is short.
-    pub fn is_dispensable(self: &Rc<Self>) -> bool {
+    pub fn is_dispensable(self: &Rc<Self>, host: &dyn Host) -> bool {
         // The map of names has one reference, and the caller another. Readers and replies have the rest.
         let pending_index = self.pending_index.borrow();
         Rc::strong_count(self) <= 2
@@ -202,6 +208,7 @@ impl GroupState {
             && self.last_attempts.borrow().is_empty()
             && pending_index.timetable.is_short()
             && self.held_up().is_none()
+            && !self.limiters().remember(host)
             && !self.has_competing_reclaimer()
     }
 
@@ -218,7 +225,7 @@ impl GroupState {
         let at = self.has_retry_rule().then_some(at);
         self.pending_index
             .replace(PendingIndex::new(&self.shared.pieces, at));
-        self.serving.pending_at_most.take();
+        self.limiters().forget_pending();
         at.into_iter().for_each(|at| self.wake_at(at));
         self.call_readers();
     }
@@ -344,7 +351,7 @@ impl GroupState {
 
     /// New entries may become pending without the module seeing which.
     pub(super) fn note_native_read(self: &Rc<Self>) {
-        self.serving.pending_at_most.take();
+        self.limiters().forget_pending();
         if self.serving.may_be_overrun.get() {
             self.shared.caps.forget_measurement(&self.name.key, false);
         }

@@ -26,7 +26,7 @@ impl Hint {
     fn tell(self, state: &Rc<GroupState>) {
         match self {
             Hint::Entry(id) => {
-                state.serving.pending_at_most.take();
+                state.limiters().forget_pending();
                 if state.has_retry_rule() {
                     state.expect(id..=id, 0, 0);
                 }
@@ -190,7 +190,7 @@ impl GroupStates {
 
 /// The pending count may have fallen.
 fn note_room(state: &Rc<GroupState>, hint: impl Fn(&Rc<GroupState>, Hint)) {
-    if state.serving.is_held_back.get() {
+    if state.limiters().await_settling() {
         hint(state, Hint::Readers);
     }
 }

@@ -66,10 +66,10 @@ fn occasional_figures(stats: &Stats) -> Vec<(&'static str, u64)> {
             "competing_reclaimer",
             leases.map(|_| finding(Finding::CompetingReclaimer)),
         ),
-        ("max_pending", rules.max_pending),
+        ("max_pending", rules.max_pending()),
         (
             "cap_full",
-            rules.max_pending.map(|_| finding(Finding::CapFull)),
+            rules.max_pending().map(|_| finding(Finding::CapFull)),
         ),
         ("paused", (rules.pause != Pause::None).then_some(1)),
         (

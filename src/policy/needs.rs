@@ -1,10 +1,11 @@
 //! What rules need: of the user who sets them, and of the server.
 
 use crate::base::error::{Result, refuse};
+use crate::base::text::in_words;
 use crate::host::access::{Need, Right};
 use crate::host::{Host, require_commands};
 use crate::recovery::{self, DeadLetters};
-use crate::rules::{DeliveryRules, Policy, Rules, Template};
+use crate::rules::{DeliveryRules, Policy, Rules, Template, limits};
 use crate::work::events;
 
 /// `queues` stand for the dead-letter queue, if there is one.
@@ -15,7 +16,7 @@ fn needs(rules: &Rules, key: &[u8], queues: &[&[u8]]) -> Vec<Need> {
             DeliveryRules {
                 retry,
                 dead_letters: _,
-                max_pending: _,
+                limits: _,
                 pause: _,
             },
         reap_ms,
@@ -62,7 +63,11 @@ pub fn require_support(host: &dyn Host, delivery: &DeliveryRules) -> Result<()> 
     }
     // The same release brought what a module needs to answer a read as the server would.
     if !host.checks_acls() {
-        refuse!("RETRY, MAXPENDING and PAUSE with DELIVERY need Redis 7.0 or later");
+        let all = ["RETRY"].into_iter().chain(limits::keywords());
+        refuse!(
+            "{} need Redis 7.0 or later",
+            in_words(all.chain(["PAUSE with DELIVERY"]))
+        );
     }
     require_commands(
         host,

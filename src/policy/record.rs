@@ -1,7 +1,20 @@
 //! The records of `STREAM.POLICY GET` and `STREAM.TEMPLATE LIST`.
 
 use crate::base::value::{Value, record};
+use crate::rules::limits::Limits;
 use crate::rules::{Activity, Pause, Policy, Template};
+
+/// Appends the limits' fields. One that has other fields after it is named in `record`, to keep its place.
+fn with_limits(mut record: Value, limits: &Limits) -> Value {
+    if let Value::Record(fields) = &mut record {
+        for (name, value) in limits.fields() {
+            if fields.iter().all(|(other, _)| *other != name) {
+                fields.push((name, value.into()));
+            }
+        }
+    }
+    record
+}
 
 impl Policy {
     /// `activity` is `None` where the policy is not being applied.
@@ -9,7 +22,7 @@ impl Policy {
         let (rules, delivery) = (&self.rules, &self.rules.delivery);
         let (letters, retry) = (delivery.dead_letters.as_ref(), delivery.retry);
         let backoff = retry.and_then(|retry| retry.backoff);
-        record! {
+        let fixed = record! {
             "key" => &self.target.key[..],
             "group" => &self.target.group[..],
             "dlq" => letters.map(|letters| &letters.queue[..]),
@@ -28,7 +41,7 @@ impl Policy {
             "retry-ms" => retry.map(|retry| retry.lease_ms),
             "backoff-first-ms" => backoff.map(|backoff| backoff.first_ms),
             "backoff-max-ms" => backoff.map(|backoff| backoff.max_ms),
-            "max-pending" => delivery.max_pending,
+            "max-pending" => delivery.max_pending(),
             "redelivered" => activity.map(|done| done.redelivered),
             "orphans-dropped" => activity.map(|done| done.orphans_dropped),
             "paused" => delivery.pause != Pause::None,
@@ -39,7 +52,8 @@ impl Policy {
             "delivery-paused" => delivery.pause == Pause::Delivery,
             "backlog-until-ms" => retry.and_then(|retry| retry.backlog_until_ms),
             "own-rate" => letters.and_then(|letters| letters.rate),
-        }
+        };
+        with_limits(fixed, &delivery.limits)
     }
 }
 
@@ -48,7 +62,7 @@ impl Template {
         let (rules, delivery) = (&self.rules, &self.rules.delivery);
         let (letters, retry) = (delivery.dead_letters.as_ref(), delivery.retry);
         let backoff = retry.and_then(|retry| retry.backoff);
-        record! {
+        let fixed = record! {
             "name" => &self.name[..],
             "key-pattern" => &self.key_pattern[..],
             "group-pattern" => &self.group_pattern[..],
@@ -66,10 +80,11 @@ impl Template {
             "backoff-first-ms" => backoff.map(|backoff| backoff.first_ms),
             "backoff-max-ms" => backoff.map(|backoff| backoff.max_ms),
             "backlog-until-ms" => retry.and_then(|retry| retry.backlog_until_ms),
-            "max-pending" => delivery.max_pending,
+            "max-pending" => delivery.max_pending(),
             "stored" => is_stored,
             "own-rate" => letters.and_then(|letters| letters.rate),
             "trim-ungrouped" => self.trims_ungrouped,
-        }
+        };
+        with_limits(fixed, &delivery.limits)
     }
 }

@@ -5,58 +5,55 @@ use crate::base::backoff::Backoff;
 use crate::base::error::{Result, refuse};
 use crate::base::glob;
 use crate::base::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, pattern, text};
-use crate::base::text::shown;
+use crate::base::text::{in_words, shown};
 use crate::recovery::rule::{IDLE, MAX_DELIVERIES, ORPHANS, QUEUE, RATE};
+use crate::rules::limits::{self, Limits};
 use crate::rules::{
     DeadLetterRule, DeliveryRules, LONGEST_PATTERN, LONGEST_WAIT_MS, Pause, Policy, Retention,
     Retry, Rules, Source, Template,
 };
 use crate::stream::Group;
 
-pub const SET_ARGS: &[Arg] = &[
+pub const SET_ARGS: &[Arg] = &with_rules::<{ 3 + COMMON_ARGS }>(&[
     key("key", KeyUse::ReadWrite),
     text("group"),
-    block(
-        "dead-letters",
-        &[
-            QUEUE.after("DLQ"),
-            MAX_DELIVERIES,
-            IDLE.optional(),
-            ORPHANS,
-            RATE,
-        ],
-    )
-    .optional(),
-    REAP,
-    TRIM,
-    ALERT,
-    RETRY,
-    MAX_PENDING,
-    flag("DRYRUN").optional(),
-];
+    block("dead-letters", &dead_letters(QUEUE)).optional(),
+]);
 
-pub const TEMPLATE_ARGS: &[Arg] = &[
+pub const TEMPLATE_ARGS: &[Arg] = &with_rules::<{ 4 + COMMON_ARGS }>(&[
     text("name"),
     pattern("key-pattern"),
     pattern("group-pattern"),
-    block(
-        "dead-letters",
-        &[
-            text("suffix").after("DLQ"),
-            MAX_DELIVERIES,
-            IDLE.optional(),
-            ORPHANS,
-            RATE,
-        ],
-    )
-    .optional(),
-    REAP,
-    TRIM,
-    ALERT,
-    RETRY,
-    MAX_PENDING,
-    flag("DRYRUN").optional(),
-];
+    block("dead-letters", &dead_letters(text("suffix"))).optional(),
+]);
+
+const BEFORE_LIMITS: [Arg; 4] = [REAP, TRIM, ALERT, RETRY];
+const COMMON_ARGS: usize = BEFORE_LIMITS.len() + limits::KINDS.len() + 1;
+
+/// `own`, then the rules that both commands take, then `DRYRUN`.
+const fn with_rules<const LENGTH: usize>(own: &[Arg]) -> [Arg; LENGTH] {
+    let mut args = [flag("DRYRUN").optional(); LENGTH];
+    let (start, rest) = args.split_at_mut(own.len());
+    let (middle, rest) = rest.split_at_mut(BEFORE_LIMITS.len());
+    start.copy_from_slice(own);
+    middle.copy_from_slice(&BEFORE_LIMITS);
+    let mut place = 0;
+    while place < limits::KINDS.len() {
+        rest[place] = limits::KINDS[place].syntax;
+        place += 1;
+    }
+    args
+}
+
+const fn dead_letters(queue: Arg) -> [Arg; 5] {
+    [
+        queue.after("DLQ"),
+        MAX_DELIVERIES,
+        IDLE.optional(),
+        ORPHANS,
+        RATE,
+    ]
+}
 
 const REAP: Arg = integer("ms").after("REAP").optional();
 const TRIM: Arg = block(
@@ -70,7 +67,6 @@ const TRIM: Arg = block(
 )
 .optional();
 const ALERT: Arg = integer("pending").after("ALERT").optional();
-const MAX_PENDING: Arg = integer("n").after("MAXPENDING").optional();
 const RETRY: Arg = block(
     "retry",
     &[
@@ -136,7 +132,7 @@ fn delivery(args: &Args) -> Result<DeliveryRules> {
             backlog_until_ms: None,
         }),
         dead_letters: args.optional("DLQ").map(dead_letters).transpose()?,
-        max_pending: args.optional_number("MAXPENDING", POSITIVE)?,
+        limits: Limits::parse(args)?,
         pause: Pause::None,
     })
 }
@@ -154,8 +150,8 @@ fn rules(args: &Args, what: &str) -> Result<Rules> {
     };
     if rules == Rules::default() {
         refuse!(
-            "a {what} needs at least one of DLQ, REAP, TRIM, ALERT, RETRY and MAXPENDING; \
-             STREAM.{} DEL removes one",
+            "a {what} needs at least one of DLQ, REAP, TRIM, ALERT, {}; STREAM.{} DEL removes one",
+            in_words(["RETRY"].into_iter().chain(limits::keywords())),
             what.to_uppercase()
         );
     }

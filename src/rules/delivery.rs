@@ -1,5 +1,6 @@
 //! The rules of a policy that decide what a reader gets, and their stored form.
 
+use super::limits::{Limits, MAX_PENDING};
 use crate::base::backoff::Backoff;
 use crate::base::error::{Result, refuse};
 use crate::base::settings;
@@ -67,7 +68,7 @@ impl Pause {
 pub struct DeliveryRules {
     pub retry: Option<Retry>,
     pub dead_letters: Option<DeadLetterRule>,
-    pub max_pending: Option<u64>,
+    pub limits: Limits,
     pub pause: Pause,
 }
 
@@ -79,7 +80,7 @@ impl DeliveryRules {
 
     /// Whether a reader may get fewer new entries than there are.
     pub fn hold_back(&self) -> bool {
-        self.max_pending.is_some() || self.pause == Pause::Delivery
+        !self.limits.is_empty() || self.pause == Pause::Delivery
     }
 
     pub fn redeliver(&self) -> bool {
@@ -94,6 +95,10 @@ impl DeliveryRules {
     /// The queue for a pending entry that a client's trim removes.
     pub fn queue_for_trimmed(&self) -> Option<&DeadLetterRule> {
         self.dead_letters.as_ref().filter(|_| self.retry.is_some())
+    }
+
+    pub fn max_pending(&self) -> Option<u64> {
+        self.limits.get(&MAX_PENDING)
     }
 
     pub fn max_deliveries(&self) -> Option<u64> {
@@ -125,7 +130,7 @@ impl DeliveryRules {
             fields.put_number("backoff-max", retry.backoff.map(|backoff| backoff.max_ms));
             fields.put_number("backlog-until", retry.backlog_until_ms);
         }
-        fields.put_number("max-pending", self.max_pending);
+        self.limits.store(fields);
         self.pause.store(fields);
         if self.serve_reads() || self.pause != Pause::None {
             fields.require_version(Version(2));
@@ -172,7 +177,7 @@ impl DeliveryRules {
                 backlog_until_ms,
             }),
             dead_letters: Self::load_dead_letters(fields, lease_ms.is_none())?,
-            max_pending: fields.optional_positive("max-pending")?,
+            limits: Limits::load(fields)?,
             pause: Pause::load(fields)?,
         })
     }

@@ -5,6 +5,7 @@ mod activity;
 mod dead_letter;
 mod delivery;
 mod dirty_streams;
+pub mod limits;
 mod policy;
 mod retention;
 mod set;

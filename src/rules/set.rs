@@ -1,9 +1,9 @@
 //! One set of rules, as a policy or a template has it.
 
-use super::{DeliveryRules, Retention};
+use super::{DeliveryRules, Retention, limits};
 use crate::base::error::Result;
 use crate::base::text::argument;
-use crate::stored::{Fields, Version};
+use crate::stored::{Fields, Loader, Version};
 
 /// The version of a stored policy that brought bounds for `TRIM`, and marks.
 pub(super) const WITH_BOUNDS: Version = Version(3);
@@ -26,12 +26,12 @@ impl Rules {
     }
 
     pub fn load(fields: &Fields) -> Result<Self> {
-        // This comes first, because it has the loader for each version.
-        let delivery = fields.load(&[
-            DeliveryRules::load_v1,
-            DeliveryRules::load_v2,
-            DeliveryRules::load_v2,
-        ])?;
+        // This comes first, because it refuses a version that is too new. Since version 2, a new
+        // version has only added fields.
+        let newest = (limits::KINDS.iter().map(|kind| kind.version)).fold(WITH_BOUNDS, Ord::max);
+        let mut loaders: Vec<Loader<_>> = vec![DeliveryRules::load_v1];
+        loaders.resize(newest.0 as usize, DeliveryRules::load_v2);
+        let delivery = fields.load(&loaders)?;
         let retention = match fields.stored_version()? >= WITH_BOUNDS {
             true => Retention::load(fields)?,
             false => Retention::default(),
@@ -57,7 +57,7 @@ impl Rules {
     fn words_with(&self, backlog: Option<&str>) -> String {
         let option = |name: &str, value: Option<u64>| Some(format!("{name} {}", value?));
         let (retry, letters) = (self.delivery.retry, self.delivery.dead_letters.as_ref());
-        let words = [
+        let delivery = [
             option("RETRY", retry.map(|retry| retry.lease_ms)),
             (retry.and_then(|retry| retry.backoff))
                 .map(|backoff| format!("BACKOFF {} {}", backoff.first_ms, backoff.max_ms)),
@@ -69,13 +69,17 @@ impl Rules {
                 .filter(|rule| rule.orphans)
                 .map(|_| "ORPHANS".into()),
             option("RATE", letters.and_then(|rule| rule.rate)),
-            option("MAXPENDING", self.delivery.max_pending),
+        ];
+        let maintenance = [
             option("REAP", self.reap_ms),
             self.trim.map(|_| "TRIM".into()),
             option("MAXLEN", self.trim.and_then(|kept| kept.max_length)),
             option("MAXAGE", self.trim.and_then(|kept| kept.max_age_ms)),
             option("ALERT", self.alert),
         ];
-        words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+        let words = (delivery.into_iter().flatten())
+            .chain(self.delivery.limits.words())
+            .chain(maintenance.into_iter().flatten());
+        words.collect::<Vec<_>>().join(" ")
     }
 }

@@ -125,6 +125,10 @@ impl Fields {
         self.optional_number(name)?.ok_or_else(|| damaged(name))
     }
 
+    pub fn required(&self, name: &str, bounds: RangeInclusive<u64>) -> Result<u64> {
+        self.bounded(name, bounds)?.ok_or_else(|| damaged(name))
+    }
+
     pub fn positive(&self, name: &str) -> Result<u64> {
         self.optional_positive(name)?.ok_or_else(|| damaged(name))
     }
@@ -145,7 +149,7 @@ impl Fields {
     }
 
     pub fn flag(&self, name: &str) -> Result<bool> {
-        Ok(self.bounded(name, 0..=1)?.ok_or_else(|| damaged(name))? == 1)
+        Ok(self.required(name, 0..=1)? == 1)
     }
 
     pub fn ids(&self, name: &str) -> Result<Vec<Id>> {

@@ -87,7 +87,7 @@ impl Model {
             !self.is_spent(message) && self.due_ms(id) + SLACK_MS <= now
         };
         let has_due = self.pending.iter().any(is_owed);
-        let room = rules.max_pending.map_or(u64::MAX, |cap| {
+        let room = rules.max_pending().map_or(u64::MAX, |cap| {
             cap.saturating_sub(self.pending.len() as u64)
         });
         let new_allowed =

@@ -1,7 +1,9 @@
 //! One group with its state and its background work, on a fake host.
 
 use super::*;
+use crate::rules::limits::Limits;
 use crate::rules::{Policy, Rules, Source};
+use crate::stored::Fields;
 
 pub struct Server {
     pub host: FakeHost,
@@ -128,6 +130,8 @@ pub fn rules(
         orphans: false,
         rate: Some(1_000_000),
     };
+    let mut stored = Fields::default();
+    stored.put_number("max-pending", max_pending);
     DeliveryRules {
         retry: Some(Retry {
             lease_ms: LEASE_MS,
@@ -135,7 +139,7 @@ pub fn rules(
             backlog_until_ms: None,
         }),
         dead_letters: max_deliveries.map(rule),
-        max_pending,
+        limits: Limits::load(&stored).unwrap(),
         ..DeliveryRules::default()
     }
 }

@@ -42,7 +42,7 @@ impl Serving<'_> {
                 Some(leases) if !part.is_for_new() => _ = worker.end_earlier_life(&leases),
                 Some(leases) if self.read.is_plain() => match worker.assignment(&leases, &groups) {
                     Ok(Assignment::Wait) => is_withheld = true,
-                    Ok(Assignment::Suspect(entry)) if suspect.is_none() => {
+                    Ok(Assignment::Suspect(entry)) if suspect.is_none() && !part.is_closed() => {
                         suspect = Some((number, Picked::suspect(leases.state, entry)))
                     }
                     _ => {}

@@ -47,6 +47,8 @@ impl Serving<'_> {
             }
             let part = &mut self.parts[number];
             part.count = part.count.into_iter().chain(entries_left).min();
+            // A read may name a stream twice.
+            part.apply_limits();
             let part = &self.parts[number];
             let goes_alone = part.new_go_alone;
             if !part.is_for_new() {
@@ -56,6 +58,8 @@ impl Serving<'_> {
                     Origin::Pending,
                     entries.into_iter().map(|entry| (entry, 0)).collect(),
                 );
+            } else if part.is_closed() {
+                self.read_natively(number, &LAST_BUT_ONE_ID, Some(1))?;
             } else if !(is_closed || (goes_alone && has_any)) {
                 has_any |= self.fill(number)?;
                 is_closed = goes_alone && has_any;
@@ -143,7 +147,6 @@ impl Serving<'_> {
                 Origin::New,
                 new.into_iter().map(|entry| (entry, 1)).collect(),
             );
-            self.count_new(self.handed.len() - 1);
         }
         Ok(has_due || has_new)
     }
@@ -206,7 +209,9 @@ impl Serving<'_> {
             ),
             ..Handed::of(each().map(|entry| entry.id))
         };
-        self.handed.push((number, origin, handed));
+        let handed = (number, origin, handed);
+        self.count(&handed);
+        self.handed.push(handed);
         if self.read.options.max_size.is_some() {
             self.reply_bytes += entries
                 .iter()

@@ -6,12 +6,13 @@ mod record;
 
 use super::due::Picked;
 use super::look::is_gone;
-use super::{Form, Read, Readers, cap};
+use super::{Form, Read, Readers, room};
 use crate::base::error::{Error, Result};
 use crate::base::value::Value;
 use crate::host::{Answer, Caller, Host};
 use crate::lease::{GroupState, GroupStates, Origin, asks_for_new};
 use crate::rules::DeliveryRules;
+use crate::rules::limits::Outgoing;
 use crate::stream::{Group, Handed, Id, Stream, summarize_read};
 use std::rc::Rc;
 
@@ -104,6 +105,23 @@ impl Part<'_> {
         self.due.as_ref().is_some_and(|due| due.is_suspect)
     }
 
+    /// Lowers its count to what the limits let out now. A re-read is not limited, because its consumer
+    /// would take a short reply for the end of its pending entries.
+    fn apply_limits(&mut self) {
+        if let Some((state, _)) = &self.rules
+            && let Some(room) = self
+                .is_for_new()
+                .then(|| room::for_any(state, self.group.stream.host))
+                .flatten()
+        {
+            self.count = Some(self.count.map_or(room, |count| count.min(room)));
+        }
+    }
+
+    fn is_closed(&self) -> bool {
+        self.count == Some(0)
+    }
+
     /// How many new entries it may take of those `wanted`.
     fn allowed(&self, read: &Read, wanted: Option<u64>) -> Result<Option<u64>> {
         let wanted = if self.new_go_alone {
@@ -113,7 +131,7 @@ impl Part<'_> {
         };
         match &self.rules {
             Some((state, rules)) if self.is_for_new() => {
-                cap::allowed(state, self.group, rules, read, wanted)
+                room::for_new(state, self.group, rules, read, wanted)
             }
             _ => Ok(wanted),
         }
@@ -167,6 +185,7 @@ impl<'a> Serving<'a> {
         }
         // The server refuses a `COUNT` above `MAXCOUNT`.
         part.count = part.count.into_iter().chain(read.options.max_count).min();
+        part.apply_limits();
         self.parts.push(part);
     }
 
@@ -176,7 +195,7 @@ impl<'a> Serving<'a> {
         {
             return;
         }
-        for part in self.parts.iter_mut().filter(|part| part.is_for_new()) {
+        for part in (self.parts.iter_mut()).filter(|part| part.is_for_new() && !part.is_closed()) {
             if let Some((state, rules)) = part.rules.as_ref().filter(|(_, rules)| rules.redeliver())
             {
                 part.due = Picked::from(
@@ -265,24 +284,23 @@ impl<'a> Serving<'a> {
                 is_wanted
             })
         })?;
-        if let Some(number) = handed
-            .iter()
-            .position(|(_, origin, _)| *origin == Origin::New)
-        {
-            self.count_new(number);
-        }
+        self.handed.iter().for_each(|handed| self.count(handed));
         Ok(is_given.then_some(Answer::Given))
     }
 
-    /// Only a read of one stream gets here with a cap.
-    fn count_new(&self, place: usize) {
-        let (number, _, handed) = &self.handed[place];
-        if let Some((state, rules)) = self.parts[*number]
-            .rules
-            .as_ref()
-            .filter(|_| !self.read.options.no_ack)
-        {
-            cap::count_new(state, rules, handed.count as u64);
+    /// Tells the limits of what one stream has given to the reply.
+    fn count(&self, (number, origin, handed): &(usize, Origin, Handed)) {
+        let (part, entries) = (&self.parts[*number], handed.count as u64);
+        let become_pending = *origin == Origin::New && !self.read.options.no_ack;
+        let newly_pending = if become_pending { entries } else { 0 };
+        if let Some((state, _)) = part.rules.as_ref().filter(|_| part.is_for_new()) {
+            (state.limiters()).count(
+                self.host,
+                Outgoing {
+                    entries,
+                    newly_pending,
+                },
+            );
         }
     }
 

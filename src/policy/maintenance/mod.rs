@@ -1,4 +1,4 @@
-//! The background work for the rules. `RETRY` and `MAXPENDING` have none here: the folder `delivery`
+//! The background work for the rules. `RETRY` and the limits have none here: the folder `delivery`
 //! applies them.
 
 mod alert;

@@ -84,7 +84,7 @@ impl Maintenance for DeadLetterSweeper {
         };
         let (mut counts, mut is_limited) = (Counts::default(), false);
         let outcome = sweeper.page(&mut self.pass.walk, turn.deadline, &mut counts, || {
-            let holds_readers = match turn.policy.rules.delivery.max_pending {
+            let holds_readers = match turn.policy.rules.delivery.max_pending() {
                 Some(cap) => letters.source.require_size()?.pending >= cap,
                 None => false,
             };

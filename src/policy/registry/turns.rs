@@ -210,8 +210,10 @@ impl Policies {
             .template_store
             .id_in(db)
             .filter(|_| running.edition == self.group_states.templates.edition());
-        let is_idle =
-            runner.is_at_rest() && state.as_ref().is_none_or(|state| state.is_dispensable());
+        let is_idle = runner.is_at_rest()
+            && state
+                .as_ref()
+                .is_none_or(|state| state.is_dispensable(host));
         let wait = match set_id {
             _ if runner.policy().has_state_key() || running.kept_until > now => Duration::ZERO,
             Some(_) if is_idle && next_look.is_some_and(|at| at < now + LOOK_TIME) => LOOK_TIME,

@@ -73,6 +73,16 @@ fn a_blocked_reader_wakes_for_every_way_of_making_room() {
 }
 
 #[test]
+fn a_cap_that_is_removed_while_full_no_longer_keeps_new_entries_from_a_blocked_reader() {
+    let (server, mut client) = or_refused!(ruled(&format!("{RETRY} MAXPENDING 1"), 1));
+    assert_eq!(read(&mut client, "a", 1), [1]);
+    set(&mut client, "s", RETRY);
+    let (mut reader, _) = blocked_on(&server, WAIT);
+    add(&mut client, [2]);
+    assert_eq!(delivered(&reader.read()), [2]);
+}
+
+#[test]
 fn a_reader_that_waits_for_room_causes_no_reads_meanwhile() {
     let (server, mut client) = or_refused!(ruled("MAXPENDING 1", 2));
     read(&mut client, "a", 1);

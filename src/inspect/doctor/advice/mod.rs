@@ -365,7 +365,7 @@ impl Case<'_> {
             "{} entries are pending and MAXPENDING is {}, so {} new ones wait. If that lasts, the \
              consumers have died or are too slow for this cap, or the pending entries are never settled.",
             count(self.stats.pending),
-            count(self.stats.rules.max_pending.unwrap_or(0)),
+            count(self.stats.rules.max_pending().unwrap_or(0)),
             self.stats.undelivered.in_words()
         );
         Advice::new("The cap holds new messages back", evidence)
