@@ -293,7 +293,11 @@ impl<'a> Serving<'a> {
         let (part, entries) = (&self.parts[*number], handed.count as u64);
         let become_pending = *origin == Origin::New && !self.read.options.no_ack;
         let newly_pending = if become_pending { entries } else { 0 };
-        if let Some((state, _)) = part.rules.as_ref().filter(|_| part.is_for_new()) {
+        if let Some((state, _)) = part
+            .rules
+            .as_ref()
+            .filter(|_| part.is_for_new() && entries > 0)
+        {
             (state.limiters()).count(
                 self.host,
                 Outgoing {

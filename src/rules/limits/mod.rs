@@ -6,6 +6,7 @@
 mod kind;
 mod limiters;
 mod max_pending;
+mod throttle;
 
 pub use kind::{LimitKind, Outgoing, Room};
 pub use limiters::Limiters;
@@ -17,7 +18,7 @@ use crate::stored::Fields;
 use kind::Limit;
 
 /// Their fields end a record in this order, so a new rule goes last.
-pub const KINDS: &[LimitKind] = &[MAX_PENDING];
+pub const KINDS: &[LimitKind] = &[MAX_PENDING, throttle::KIND];
 
 pub fn keywords() -> impl Iterator<Item = &'static str> {
     KINDS.iter().map(LimitKind::keyword)

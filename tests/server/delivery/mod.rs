@@ -17,6 +17,7 @@ mod leaving;
 mod load;
 mod notes;
 mod rights;
+mod throttle;
 mod trimming;
 mod users;
 mod worker;
