@@ -14,6 +14,7 @@ use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use testkit::{Client, Server, call, eventually, eventually_some};
 
+use crate::support::cases::stand_in_for_readers;
 use crate::support::checks::assert_mentions;
 use crate::support::env::number_from_env;
 use crate::support::jobs::JobControl;
@@ -33,6 +34,9 @@ fn check(server: &Server) -> Census {
 fn progress(client: &mut Client) -> Vec<(String, i64)> {
     let jobs = client.run("STREAM.JOB LIST");
     let running = jobs.items().iter().filter(|job| job["state"] == "running");
+    for job in running.clone().filter(|job| job["key"] != "queue") {
+        stand_in_for_readers(client, job);
+    }
     running
         .map(|job| (job["id"].text(), job["affected"].int()))
         .collect()

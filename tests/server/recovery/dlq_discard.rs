@@ -170,13 +170,15 @@ fn discard_leaves_other_entries_and_no_orphans_and_says_what_it_skipped() {
 #[test]
 fn a_discard_and_a_redrive_with_new_options_carry_on_after_a_restart() {
     for (verb, version) in [("DISCARD dlq", "1"), ("REDRIVE dlq s g ONLY FORCE", "2")] {
-        let (mut server, mut client) = serving(&failing(3000));
-        client.run("XADD dlq 1 some thing");
-        bury_all(&mut client);
-        // A stream that is shorter than the queue might be capped, and the redrive would wait for readers.
-        client.pipeline(["XADD s * n 1", "SAVE"]);
-        server.restart_with(|_| slow());
+        let (_quick, mut source) = serving(&failing(3000));
+        source.run("XADD dlq 1 some thing");
+        bury_all(&mut source);
+        // A server that loaded the data might have missed a cap, and the redrive would wait for readers.
+        let mut server = slow().start();
         let mut client = server.client();
+        for key in ["s", "dlq"] {
+            call!(client, "RESTORE", key, 0, call!(source, "DUMP", key));
+        }
         let job = client.start_paused(format!("STREAM.DLQ {verb} LIKE max-* RANGE - +"));
         let key = client.state_keys("job").remove(0);
         assert_eq!(call!(client, "HGET", key, "version"), version);

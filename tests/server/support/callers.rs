@@ -63,7 +63,9 @@ impl Route {
             "ACL failure",
             "its own keys are for",
         ];
-        let is_denial = marks.iter().any(|mark| error.contains(mark));
+        // Redis 6.2 has the module's refusal as a command's name, which it does not repeat to a script.
+        let is_unnamed = error.contains("Unknown Redis command") && !client.is_at_least(7, 0);
+        let is_denial = is_unnamed || marks.iter().any(|mark| error.contains(mark));
         assert!(is_denial, "{self:?} {command:?}: {error}");
     }
 }

@@ -1,7 +1,7 @@
 //! One job of every kind that changes data, each with the state that it must leave.
 
 use testkit::fixture::{Entry, Stream};
-use testkit::{Client, Command, Id, Reply, Server, call, cmd};
+use testkit::{Client, Command, Id, Reply, Server, call, cmd, eventually};
 
 use super::jobs::JobControl;
 use super::queue::{SIZE, UNREAD, consumed, id, queue};
@@ -168,6 +168,14 @@ impl Case {
     }
 }
 
+/// Redis 6.2 does not say whether a stream has lost entries. So a server that has taken one over suspects
+/// a cap, and a redrive waits for readers, which these streams lack.
+pub fn stand_in_for_readers(client: &mut Client, job: &Reply) {
+    if job["waiting-for"] == "readers" && !client.is_at_least(7, 0) {
+        call!(client, "XGROUP", "SETID", job["key"], job["group"], "$");
+    }
+}
+
 /// A job of every kind, under way together.
 pub struct Started(pub Vec<(Case, Reply)>);
 
@@ -223,6 +231,15 @@ impl Started {
     /// Each job must end `done` by itself under its first ID, with every entry counted once.
     pub fn await_done(&self, client: &mut Client) {
         for (case, record) in &self.0 {
+            if case.kind == Kind::Redrive {
+                eventually("the redrive has ended", || {
+                    let job = client.ask(cmd!("STREAM.JOB", "INFO", record["id"]));
+                    job.error().is_none() && {
+                        stand_in_for_readers(client, &job);
+                        job["state"] != "running" && job["state"] != "queued"
+                    }
+                });
+            }
             let ended = client.await_field(record, "state", "done");
             assert_eq!(ended["affected"], case.affected(), "{case:?}");
             assert_eq!(ended["started-by"], record["started-by"]);
