@@ -17,16 +17,17 @@ use crate::units::parse_duration;
 pub struct Wanted {
     pub line: usize,
     pub rules: Rules,
-    /// Each field's line, under the word by which the server's errors name it.
+    /// Each field's line, under the words by which the server's errors name it.
     field_lines: Vec<(&'static str, usize)>,
 }
 
 impl Wanted {
     pub fn line_for(&self, refusal: &str) -> usize {
-        let named = self
-            .field_lines
-            .iter()
-            .find(|(word, _)| refusal.split(' ').next() == Some(word));
+        let named = self.field_lines.iter().find(|(word, _)| {
+            refusal
+                .strip_prefix(word)
+                .is_some_and(|rest| rest.starts_with(' '))
+        });
         named.map_or(self.line, |(_, line)| *line)
     }
 }
@@ -57,6 +58,8 @@ struct Entry {
     backoff: Field<Vec<Milliseconds>>,
     backlog: Field<Backlog>,
     max_pending: Field<u64>,
+    throttle: Field<u64>,
+    throttle_per: Field<Milliseconds>,
     dlq: Field<String>,
     max_deliveries: Field<u64>,
     idle: Field<Milliseconds>,
@@ -195,6 +198,16 @@ fn rules(entry: &Spanned<Entry>) -> Result<Rules, Mistake> {
         &fields.max_deliveries,
         "`max-deliveries` needs `dlq`",
     )?;
+    only_if(
+        fields.throttle_per.is_some(),
+        &fields.throttle,
+        "`throttle` needs `throttle-per`, a duration such as \"1s\"",
+    )?;
+    only_if(
+        fields.throttle.is_some(),
+        &fields.throttle_per,
+        "`throttle-per` needs `throttle`",
+    )?;
     only_if(has_dlq, &fields.idle, "`idle` needs `dlq`")?;
     only_if(has_dlq, &fields.rate, "`rate` needs `dlq`")?;
     only_if(
@@ -219,6 +232,8 @@ fn rules(entry: &Spanned<Entry>) -> Result<Rules, Mistake> {
         backoff: backoff.map(|range| range.map(|Milliseconds(ms)| ms)),
         backlog: value(&fields.backlog),
         max_pending: value(&fields.max_pending),
+        throttle: value(&fields.throttle),
+        throttle_per: ms(&fields.throttle_per),
         dlq: value(&fields.dlq).map(Bytes::from),
         max_deliveries: value(&fields.max_deliveries),
         idle: ms(&fields.idle),
@@ -235,7 +250,7 @@ fn rules(entry: &Spanned<Entry>) -> Result<Rules, Mistake> {
         true => Err(Mistake {
             place: entry.span(),
             cause:
-                "this has no rule: give it `retry`, `dlq`, `max-pending`, `reap`, `trim` or `alert`"
+                "this has no rule: give it `retry`, `dlq`, `max-pending`, `throttle`, `reap`, `trim` or `alert`"
                     .into(),
         }),
         false => Ok(rules),
@@ -252,6 +267,8 @@ fn field_lines(fields: &Entry, lines: &LineEnds) -> Vec<(&'static str, usize)> {
         ("RETRY", place(&fields.retry)),
         ("BACKOFF", place(&fields.backoff)),
         ("MAXPENDING", place(&fields.max_pending)),
+        ("THROTTLE n", place(&fields.throttle)),
+        ("THROTTLE per-ms", place(&fields.throttle_per)),
         ("DLQ", place(&fields.dlq)),
         ("MAXDELIVERIES", place(&fields.max_deliveries)),
         ("RATE", place(&fields.rate)),

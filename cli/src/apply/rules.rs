@@ -52,6 +52,8 @@ pub struct Rules {
     pub backoff: Option<[u64; 2]>,
     pub backlog: Option<Backlog>,
     pub max_pending: Option<u64>,
+    pub throttle: Option<u64>,
+    pub throttle_per: Option<u64>,
     pub dlq: Option<Bytes>,
     pub max_deliveries: Option<u64>,
     pub idle: Option<u64>,
@@ -81,6 +83,8 @@ impl Rules {
                 .map(Into::into),
             backlog: record.number("backlog-until-ms").map(|_| Backlog::Skip),
             max_pending: record.number("max-pending"),
+            throttle: record.number("throttle-count"),
+            throttle_per: record.number("throttle-ms"),
             dlq: record.bytes("dlq"),
             max_deliveries: record.number("max-deliveries"),
             idle: record.number("idle-ms"),
@@ -102,6 +106,8 @@ impl Rules {
             .words(self.backoff.into_iter().flatten())
             .option("BACKLOG", self.backlog.map(Backlog::word))
             .option("MAXPENDING", self.max_pending)
+            .option("THROTTLE", self.throttle)
+            .words(self.throttle_per)
             .option("DLQ", self.dlq.as_ref())
             .option("MAXDELIVERIES", self.max_deliveries)
             .option("IDLE", self.idle)
@@ -134,6 +140,8 @@ impl Rules {
             ),
             ("backlog", self.backlog.map(|choice| choice.word().into())),
             ("max-pending", number(self.max_pending)),
+            ("throttle", number(self.throttle)),
+            ("throttle-per", self.throttle_per.map(exact_duration)),
             ("dlq", self.dlq.as_ref().map(Bytes::to_string)),
             ("max-deliveries", number(self.max_deliveries)),
             ("idle", self.idle.map(exact_duration)),

@@ -103,6 +103,39 @@ fn the_sample_sets_what_it_says_however_it_was_saved_and_then_has_no_more_to_do(
 }
 
 #[test]
+fn a_throttle_is_set_compared_and_refused_by_its_line() {
+    let server = with_streams();
+    let file = |rule: &str| format!("[[policy]]\nkey = \"a\"\ngroup = \"g\"\n{rule}\n");
+    let good = file("throttle = 50\nthrottle-per = \"1m\"");
+    if !server.client().is_at_least(7, 0) {
+        apply(&server, &good, "--yes").exits(2).says(&["7.0"]);
+        return;
+    }
+    apply(&server, &good, "--yes").exits(0);
+    apply(&server, &good, "")
+        .exits(0)
+        .says(&["has what the file says"]);
+    for (rule, complaint) in [
+        ("throttle = 5", ["line 4", "needs `throttle-per`"]),
+        ("throttle-per = \"1s\"", ["line 4", "needs `throttle`"]),
+        (
+            "throttle = 0\nthrottle-per = \"1s\"",
+            ["line 4", "THROTTLE n"],
+        ),
+        (
+            "throttle = 5\nthrottle-per = \"31d\"",
+            ["line 5", "THROTTLE per-ms"],
+        ),
+    ] {
+        apply(&server, &file(rule), "--yes")
+            .exits(2)
+            .says(&complaint);
+    }
+    let policy = server.client().run("STREAM.POLICY GET a g");
+    assert!(policy["throttle-count"] == 50 && policy["throttle-ms"] == 60_000);
+}
+
+#[test]
 fn the_diff_comes_first_and_only_prune_removes() {
     let server = with_streams();
     let mut client = server.client();
