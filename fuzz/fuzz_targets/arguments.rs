@@ -8,7 +8,7 @@ use safestream::base::glob;
 use safestream::base::grammar::{self, Arg};
 use safestream::catalog::Cursor;
 use safestream::commands;
-use safestream::guard::Request;
+use safestream::guard;
 use safestream::lease::ReadSyntax;
 use safestream::policy::{BacklogChoice, parse_template};
 use std::cell::RefCell;
@@ -58,7 +58,7 @@ fuzz_target!(|input: &[u8]| {
     {
         assert!(read.ids().end <= 1 + words.len() && read.ids().len() == read.keys.len());
     }
-    for request in Request::all(&words) {
+    for request in guard::requests(&words) {
         assert!(
             request
                 .targets

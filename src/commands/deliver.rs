@@ -1,6 +1,5 @@
 //! `STREAM.RECEIVE`, `STREAM.EXTEND`, `STREAM.NACK`, and the stand-in for `XREADGROUP`.
 
-use super::guarded::meet_deletions;
 use super::options::{COUNT, IDS, MAX_COUNT, REASON, counted_ids, ids, reason};
 use super::{Access, Call, Command};
 use crate::base::error::{Code, Result, refuse};
@@ -44,7 +43,12 @@ fn read(call: &mut Call) -> Result<Answer> {
             Code::NoPerm.with("this user has no permissions to run XREADGROUP on these keys")
         );
     }
-    if let Some(answer) = meet_deletions(call, &native)? {
+    if let Some(answer) =
+        call.runtime
+            .with_stand_in(call.host, call.caller, READ_COMMAND, |stand_in| {
+                stand_in.meet_deletions(&native)
+            })?
+    {
         return Ok(answer);
     }
     let (read, group_states) = (
@@ -54,7 +58,7 @@ fn read(call: &mut Call) -> Result<Answer> {
     if !group_states.knows_every_policy() || group_states.templates.edition() > 0 {
         read.keys
             .iter()
-            .for_each(|key| _ = rules_of(call, Stream::new(call.host, key).group(read.group)));
+            .for_each(|key| _ = call.rules_of(Stream::new(call.host, key).group(read.group)));
     }
     serve_or_block(
         call.host,
@@ -64,24 +68,11 @@ fn read(call: &mut Call) -> Result<Answer> {
     )
 }
 
-/// It also finds a policy that the scan after a start has not reached yet, and one from a template.
-pub(super) fn rules_of(call: &Call, group: Group) -> Option<(Rc<GroupState>, Rc<DeliveryRules>)> {
-    let group_states = &call.runtime.group_states;
-    let known = || {
-        group_states
-            .find(group)
-            .and_then(|state| Some((state.clone(), state.rules()?)))
-    };
-    known()
-        .filter(|(state, _)| state.edition.get() == group_states.templates.edition())
-        .or_else(|| {
-            call.runtime.policies.borrow_mut().prepare(group);
-            known()
-        })
-}
-
 fn require_retry_rule(call: &Call, group: Group) -> Result<(Rc<GroupState>, Rc<DeliveryRules>)> {
-    if let Some(found) = rules_of(call, group).filter(|(_, rules)| rules.retry.is_some()) {
+    if let Some(found) = call
+        .rules_of(group)
+        .filter(|(_, rules)| rules.retry.is_some())
+    {
         return Ok(found);
     }
     group.require_exists()?;
@@ -166,7 +157,7 @@ pub static EXTEND: Command = Command {
             ids("id", call.args.all("id"))?,
         );
         call.require(&[Right::Claim.on(group.stream.key)])?;
-        rules_of(call, group);
+        call.rules_of(group);
         extend(&call.runtime.group_states, group, consumer, &ids).map(Answer::Now)
     },
     ..READ

@@ -3,7 +3,6 @@
 mod call;
 mod delete;
 mod deliver;
-mod guarded;
 mod help;
 mod inspect;
 mod job;
@@ -11,7 +10,6 @@ mod monitor;
 mod options;
 mod policy;
 mod recover;
-mod ruled;
 mod stand_ins;
 mod template;
 

@@ -1,12 +1,13 @@
 //! The commands that the guard redirects native ones to. Each takes the native command's arguments,
 //! and has its flags and ACL categories.
 
-use super::guarded::run;
-use super::{Access, Command};
-use crate::base::error::Error;
+use super::{Access, Call, Command};
+use crate::base::error::{Error, Result};
 use crate::base::grammar::{Arg, KeyUse, key, text};
 use crate::guard::{COPY_COMMAND, REFUSE_COMMAND};
+use crate::host::Answer;
 use Access::{Grow, Read, Write};
+use std::ffi::CString;
 
 pub fn all() -> impl Iterator<Item = &'static Command> {
     STAND_INS.iter().chain([&REFUSE])
@@ -41,6 +42,14 @@ const FIRST_TWO: &[Arg] = &[KEY, key("other-key", KeyUse::Route), REST];
 const SECOND: &[Arg] = &[text("word"), KEY, REST];
 const FROM_SECOND: &[Arg] = &[text("word"), KEY.multiple()];
 const ALL: &[Arg] = &[KEY.multiple()];
+
+fn run(call: &mut Call) -> Result<Answer> {
+    let native = CString::new(native_name(call.command).to_ascii_uppercase()).unwrap_or_default();
+    let (args, is_write) = (call.args.words(), call.command.access >= Write);
+    (call.runtime).with_stand_in(call.host, call.caller, call.command.name, |stand_in| {
+        stand_in.run(&native, args, is_write)
+    })
+}
 
 const fn stand_in(
     name: &'static str,

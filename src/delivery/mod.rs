@@ -12,17 +12,17 @@ mod model;
 mod read;
 mod readers;
 mod room;
+mod ruled;
 mod serve;
 mod trimming;
 mod upkeep;
 mod worker;
 
 pub use backlog::Backlog;
-pub use claims::Claim;
 pub use read::{Form, Read};
 pub use readers::Readers;
+pub use ruled::RuledCommands;
 pub use serve::serve_or_block;
-pub use trimming::ClientTrim;
 pub use upkeep::Deliveries;
 pub use worker::{Nack, Outcome, extend};
 

@@ -6,7 +6,9 @@ use super::{Guard, flush};
 use crate::base::error::Error;
 use crate::base::text::shown;
 use crate::base::value::Bytes;
-use crate::host::{Db, Host};
+use crate::catalog::Scope;
+use crate::host::{Db, Host, config};
+use crate::stream::Stream;
 
 pub struct Hazard {
     /// The key that weighs most.
@@ -24,7 +26,7 @@ impl Hazard {
     /// `None` below `guard-threshold`. It looks only at the keys that the catalog cannot rule out.
     pub fn of(host: &dyn Host, guard: &Guard, request: &Request) -> Option<Self> {
         if let Remedy::Flush { of_all_databases } = request.command.remedy {
-            return flush::hazard(host, guard, request, of_all_databases);
+            return of_flush(host, guard, request, of_all_databases);
         }
         let weighed = request
             .targets
@@ -77,4 +79,41 @@ fn dangerous_sum(stalls: &[Option<Stall>]) -> Option<Stall> {
         .copied()
         .reduce(Stall::plus)
         .filter(|sum| sum.is_dangerous())
+}
+
+fn of_flush(
+    host: &dyn Host,
+    guard: &Guard,
+    request: &Request,
+    of_all_databases: bool,
+) -> Option<Hazard> {
+    if request.args.is_empty()
+        && config(host, "lazyfree-lazy-user-flush").is_some_and(|lazy| lazy == "yes")
+    {
+        return None;
+    }
+    let (home, names) = (host.db(), flush::suspects(guard));
+    let databases = if of_all_databases {
+        host.filled_databases()
+    } else {
+        vec![home]
+    };
+    let mut sum = Stall::default();
+    let mut places = databases
+        .into_iter()
+        .flat_map(|db| names.iter().map(move |key| (db, key)));
+    let decisive = places.find(|&(db, key)| {
+        host.select(db);
+        sum = sum.plus(Stall::of(Stream::new(host, key), Scope::Key).unwrap_or_default());
+        sum.is_dangerous()
+    });
+    host.select(home);
+    decisive.map(|(db, key)| Hazard {
+        db,
+        key: key.clone(),
+        stall: sum,
+        advice: format!("{} ASYNC", request.command.title),
+        stalls: Vec::new(),
+        doubt: None,
+    })
 }

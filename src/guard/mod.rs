@@ -9,10 +9,10 @@
 //! only logs it.
 
 mod expiry;
-pub mod flush;
-pub mod freeing;
+mod flush;
+mod freeing;
 mod hazard;
-pub mod migration;
+mod migration;
 mod redirect;
 mod report;
 mod request;
@@ -20,21 +20,22 @@ pub mod reserved;
 mod rights;
 mod search;
 mod stall;
+mod stand_in;
 mod suspect;
 mod table;
 pub mod unfinished;
 mod waiting;
 
 pub use expiry::pad_if_expiring;
-pub use hazard::Hazard;
+use hazard::Hazard;
 pub use redirect::Rewrite;
-pub use report::Action;
-pub use request::{GuardedCommand, Remedy, Request, Target, first_row};
+use report::Action;
+pub use request::GuardedCommand;
 pub use rights::{Connection, FilterContext, Redirection, Sender};
-pub use search::{Progress, Search};
+pub use stand_in::StandIn;
 pub use suspect::Suspect;
-pub use table::{TABLE, migrated, sorts_by_pattern};
-pub use waiting::{Neighbours, WaitingCommand, WaitingCommands};
+pub use table::{TABLE, first_row, migrated, requests};
+pub use waiting::{Neighbours, WaitingCommands};
 
 use crate::base::settings::GUARD_THRESHOLD;
 use crate::catalog::Sizes;

@@ -3,9 +3,8 @@
 use super::request::{Remedy, Request, Target};
 use super::rights::{Connection, FilterContext};
 use super::suspect::Suspect;
-use super::{
-    Action, Guard, REFUSE_COMMAND, expiry, flush, least_weight_that_counts, sorts_by_pattern,
-};
+use super::table::{self, sorts_by_pattern};
+use super::{Action, Guard, REFUSE_COMMAND, expiry, flush, least_weight_that_counts};
 use crate::base::settings::{self, GUARD_REFUSE_MS, GUARD_THRESHOLD, GuardMode};
 use crate::base::text::shown;
 use crate::catalog::{Weight, Words};
@@ -90,7 +89,7 @@ impl Guard {
 
     /// `None` to leave the command as it is.
     pub fn judge(&self, filtering: &dyn FilterContext, words: &[&[u8]]) -> Option<Rewrite> {
-        Request::all(words).find_map(|request| {
+        table::requests(words).find_map(|request| {
             let likely = self.suspect(filtering, &request)?;
             let handling =
                 (request.targets.first()).map_or(Handling::Free, |it| it.scope.handling());

@@ -1,8 +1,9 @@
 //! Native commands whose callers wait: for a slow deletion to end, or for a search in slices.
 
 use super::Guard;
-use super::request::{Remedy, Request};
+use super::request::Remedy;
 use super::search::{Progress, Search};
+use super::table::request_with_remedy;
 use super::unfinished::{Look, MISSING_GROUP, Meeting};
 use crate::base::error::Code;
 use crate::base::pace::Deadline;
@@ -63,6 +64,12 @@ impl WaitingCommands {
 
     pub fn count(&self) -> usize {
         self.commands.len()
+    }
+
+    /// The same, but for the readers among them whose clients have gone.
+    pub fn count_wanted(&mut self) -> usize {
+        self.forget_gone_waiters();
+        self.count()
     }
 
     pub fn forget_gone_waiters(&mut self) {
@@ -145,7 +152,7 @@ fn search(
     deadline: Deadline,
 ) -> Progress {
     if search.is_none() {
-        let request = Request::with_remedy(words)
+        let request = request_with_remedy(words)
             .filter(|request| matches!(request.command.remedy, Remedy::Search));
         *search = request.and_then(|request| Search::start(host, &near.guard.searches, &request));
     }

@@ -103,6 +103,14 @@ pub struct Status {
     pub cluster: bool,
 }
 
+impl Status {
+    /// A cluster replica refuses the module's calls on keys, except inside a client's own command
+    /// on that key.
+    pub fn is_cluster_replica(self) -> bool {
+        self.cluster && self.replica
+    }
+}
+
 /// A bug or an old habit of some server releases that nothing but the version number reveals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ServerFault {

@@ -4,7 +4,8 @@ use crate::base::counters;
 use crate::base::text::shown;
 use crate::catalog::NameHash;
 use crate::host::access::{Need, Visibility};
-use crate::host::{Db, Host, Level};
+use crate::host::{Caller, Db, Host, Level};
+use crate::work::jobs::Record;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
@@ -36,6 +37,26 @@ pub struct Mistakes {
 }
 
 impl Mistakes {
+    /// Keeps the warning of a job that a client has just started, if it has one.
+    pub fn note_job(
+        &mut self,
+        host: &dyn Host,
+        caller: &dyn Caller,
+        command: &'static str,
+        job: &Record,
+    ) {
+        if let Some(warning) = job.counts.warning.as_ref().filter(|_| !job.origin.dry_run) {
+            self.note(
+                host,
+                command,
+                &job.key,
+                job.needs.clone(),
+                warning,
+                &caller.describe(),
+            );
+        }
+    }
+
     /// `by` describes the client.
     pub fn note(
         &mut self,

@@ -8,9 +8,9 @@ mod unloading;
 pub use job_kinds::JOB_KINDS;
 
 use crate::catalog::{Catalog, Event};
-use crate::delivery::Deliveries;
-use crate::guard::{Guard, WaitingCommands};
-use crate::host::Host;
+use crate::delivery::{Deliveries, RuledCommands};
+use crate::guard::{Guard, StandIn, WaitingCommands};
+use crate::host::{Caller, Host};
 use crate::inspect::{EvictionWarning, Mistakes, Sources};
 use crate::lease::GroupStates;
 use crate::monitor::Monitor;
@@ -18,7 +18,7 @@ use crate::policy::Policies;
 use crate::rules::Policy;
 use crate::teardown::Leftovers;
 use crate::work::jobs::{Jobs, State};
-use crate::work::{Gate, Queries, Watchlist};
+use crate::work::{Gate, Queries, Starter, Watchlist};
 use std::cell::RefCell;
 use std::rc::Rc;
 use tick::Schedule;
@@ -83,6 +83,51 @@ impl Runtime {
             leftovers: Leftovers::default(),
             schedule: Schedule::new(now),
         }
+    }
+
+    pub fn starter<'a>(&'a mut self, host: &'a dyn Host, caller: &'a dyn Caller) -> Starter<'a> {
+        Starter {
+            host,
+            caller,
+            jobs: &mut self.jobs,
+            queries: &mut self.queries,
+            gate: &mut self.gate,
+            watchlist: &self.watchlist,
+        }
+    }
+
+    /// Hands the guard what the stand-in `name` needs.
+    pub fn with_stand_in<T>(
+        &mut self,
+        host: &dyn Host,
+        caller: &dyn Caller,
+        name: &'static str,
+        run: impl FnOnce(&mut StandIn) -> T,
+    ) -> T {
+        let (policies, group_states) = (&self.policies, &*self.group_states);
+        run(&mut StandIn {
+            name,
+            host,
+            caller,
+            guard: &self.guard,
+            starter: Starter {
+                host,
+                caller,
+                jobs: &mut self.jobs,
+                queries: &mut self.queries,
+                gate: &mut self.gate,
+                watchlist: &self.watchlist,
+            },
+            waiting: &mut self.waiting_commands,
+            unprotected: &self.sources.unprotected,
+            mistakes: &mut self.mistakes,
+            ruled: RuledCommands {
+                host,
+                caller,
+                group_states,
+                rules_of: &|group| Policies::rules_of(policies, group_states, group),
+            },
+        })
     }
 
     pub fn forget_gone_waiters(&mut self) {

@@ -12,6 +12,7 @@ pub mod memory;
 mod place;
 mod queries;
 mod replicas;
+mod starter;
 mod watch;
 
 pub use budget::{Budget, Share, Wake};
@@ -21,4 +22,5 @@ pub use memory::{CopyRoom, Overdraft, has_room_in_background, require_memory};
 pub use place::{Place, Swap};
 pub use queries::{Queries, Query};
 pub use replicas::Replicas;
+pub use starter::{JobOrder, Starter};
 pub use watch::{Changes, Loss, Subject, Watch, Watchlist};

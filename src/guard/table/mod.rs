@@ -1,9 +1,11 @@
 //! The native commands that the guard takes over or logs, one row each.
 
 mod key_syntax;
+mod lookup;
 mod stream_syntax;
 
 pub use key_syntax::{is, migrate as migrated, sorts_by_pattern};
+pub use lookup::{first_row, request_with_remedy, requests};
 pub use stream_syntax::PendingArgs;
 
 use super::freeing;

@@ -6,18 +6,37 @@ use crate::base::text::shown;
 use crate::base::value::Value;
 use crate::catalog::PolicyId;
 use crate::host::Host;
-use crate::lease::Notes;
-use crate::rules::{Pause, Policy, Progress, Source, Stored, TemplateSet};
+use crate::lease::{GroupState, GroupStates, Notes};
+use crate::rules::{DeliveryRules, Pause, Policy, Progress, Source, Stored, TemplateSet};
 use crate::stored;
 use crate::stream::{Group, GroupName, Stream};
 use crate::work::Place;
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::time::Duration;
 
 const MAX_POLICIES: usize = 10_000;
 
 impl Policies {
-    /// For a command that is about to serve the group. An unreadable policy is not applied.
-    pub fn prepare(&mut self, group: Group) {
+    /// For a command that is about to serve the group. It also finds a policy that the scan after a
+    /// start has not reached yet, and one from a template.
+    pub fn rules_of(
+        policies: &RefCell<Self>,
+        group_states: &GroupStates,
+        group: Group,
+    ) -> Option<(Rc<GroupState>, Rc<DeliveryRules>)> {
+        let known =
+            || (group_states.find(group)).and_then(|state| Some((state.clone(), state.rules()?)));
+        known()
+            .filter(|(state, _)| state.edition.get() == group_states.templates.edition())
+            .or_else(|| {
+                policies.borrow_mut().prepare(group);
+                known()
+            })
+    }
+
+    /// An unreadable policy is not applied.
+    fn prepare(&mut self, group: Group) {
         let (host, state_key) = (
             group.stream.host,
             Policy::state_key_for(group.stream.key, group.name),
