@@ -192,11 +192,11 @@ pub fn page(
         .into_iter()
         .for_each(|covered| state.pending_index.borrow_mut().spent.remove(covered));
 
-    if let Some(rate) = rate.filter(|_| is_limited && !state.upkeep.is_rate_limited.replace(true)) {
+    if let Some(rate) = rate.filter(|_| is_limited && !state.troubles.set_rate_limited(true)) {
         announce(group, "dead-letter-rate-limited", &format!("rate={rate}"));
     }
     if state.pending_index.borrow().spent.is_empty() {
-        state.upkeep.is_rate_limited.set(false);
+        state.troubles.set_rate_limited(false);
     }
     Ok(rest.unwrap_or_default())
 }

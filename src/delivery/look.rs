@@ -22,7 +22,7 @@ impl<'a> Leases<'a> {
         Some(Self {
             state,
             group,
-            classifier: state.classifier()?,
+            classifier: Classifier::of(state)?,
         })
     }
 
@@ -85,7 +85,7 @@ impl<'a> Leases<'a> {
             found.truncate(rows_before(rows, first_left));
             Ok(found.len())
         })?;
-        self.state.upkeep.reading_trouble.take();
+        self.state.troubles.set_reading(None);
         let Some(covered) = covered else {
             return Ok(Some(start));
         };
@@ -110,9 +110,8 @@ impl<'a> Leases<'a> {
         // The policy's own review reports a group that has gone.
         if !is_gone(error) {
             self.state
-                .upkeep
-                .reading_trouble
-                .replace(Some(error.message().into()));
+                .troubles
+                .set_reading(Some(error.message().into()));
             self.state.expect(Id::MIN..=Id::MAX, 0, RETRY_MS);
         } else {
             self.state.last_attempts.take();

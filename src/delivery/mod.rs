@@ -20,9 +20,8 @@ mod worker;
 
 pub use backlog::Backlog;
 pub use read::{Form, Read};
-pub use readers::Readers;
+pub use readers::{Readers, serve_or_block};
 pub use ruled::RuledCommands;
-pub use serve::serve_or_block;
 pub use upkeep::Deliveries;
 pub use worker::{Nack, Outcome, extend};
 

@@ -74,7 +74,7 @@ impl ReaderQueue {
 }
 
 pub struct Readers {
-    pub(super) group_states: Rc<GroupStates>,
+    group_states: Rc<GroupStates>,
     /// By the number of the group state.
     queues: RefCell<HashMap<u64, ReaderQueue>>,
     last_number: Cell<u64>,
@@ -95,7 +95,7 @@ impl Readers {
         self.count.get()
     }
 
-    pub(super) fn block(
+    fn block(
         self: &Rc<Self>,
         host: &dyn Host,
         caller: &dyn Caller,
@@ -195,6 +195,22 @@ impl Readers {
         Some(change(
             &mut self.queues.borrow_mut().get_mut(&state.number)?.round,
         ))
+    }
+}
+
+/// Serves a client's read, or blocks the client if there is nothing and it wants to wait.
+pub fn serve_or_block(
+    host: &dyn Host,
+    caller: &dyn Caller,
+    readers: &Rc<Readers>,
+    read: &Read,
+) -> Result<Answer> {
+    if let Some(answer) = serve(host, Some(caller), &readers.group_states, read)? {
+        return Ok(answer);
+    }
+    match read.options.block_ms.filter(|_| caller.can_wait()) {
+        Some(timeout_ms) => readers.block(host, caller, read, timeout_ms),
+        None => Ok(read.form.empty_answer().into()),
     }
 }
 

@@ -15,7 +15,7 @@ use super::giving_up::give_up;
 use crate::base::error::{Code, Result};
 use crate::host::Direction::{NewestFirst, OldestFirst};
 use crate::host::{Answer, Bound, Caller, Passing, config};
-use crate::lease::{GroupState, GroupStates, Owed, PendingIndex, TrimSyntax};
+use crate::lease::{Classifier, GroupState, GroupStates, Owed, PendingIndex, TrimSyntax};
 use crate::recovery::reason::TRIMMED_REASON;
 use crate::recovery::{DeadLetters, PAGE_BYTES, PendingEntry, ReadLimit, read_payloads};
 
@@ -257,7 +257,7 @@ fn copy_pending(
     state: &Rc<GroupState>,
     last: Id,
 ) -> Result<Vec<PendingEntry>> {
-    let (group, rule) = (letters.source, state.classifier());
+    let (group, rule) = (letters.source, Classifier::of(state));
     let now_ms = group.stream.host.now_ms();
     let is_owed = |row: &Row| {
         rule.as_ref()

@@ -213,9 +213,9 @@ fn tend(leases: &Leases, rules: &DeliveryRules, gate: &mut Gate, deadline: Deadl
         Err(_) => RETRY_MS,
     };
     upkeep.gives_up_from.set(state.now().after(rest_ms));
-    upkeep
-        .giving_up_trouble
-        .replace(outcome.err().map(|error| error.message().into()));
+    state
+        .troubles
+        .set_giving_up(outcome.err().map(|error| error.message().into()));
 }
 
 /// Goes on at once while it finds notes to remove, and otherwise waits for the next rescan.

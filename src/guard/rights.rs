@@ -65,7 +65,7 @@ pub trait FilterContext {
     /// `None` for a user that `ACL USERS` does not list, and on Redis 6.2.
     fn user_may_run(&self, user: &[u8], command: &[&[u8]]) -> Option<bool>;
     fn is_read_only(&self, words: &[&[u8]]) -> bool;
-    /// [`super::reserved::gains_nothing`].
+    /// Whether the user gains nothing by running `words`, which name a reserved key.
     fn gains_nothing(&self, user: &[u8], words: &[&[u8]], is_write: bool) -> bool;
     fn has_user(&self, user: &[u8]) -> bool;
     fn warn(&self, message: &str);

@@ -1,7 +1,7 @@
 //! Notices a worker that is getting through a long batch. The server does not count `XACK` as being seen.
 
 use super::Stats;
-use super::findings::SILENCE_MS;
+use super::diagnosis::SILENCE_MS;
 use crate::catalog::NameHash;
 use crate::host::Db;
 use crate::stream::Group;

@@ -2,13 +2,15 @@
 
 mod acknowledgements;
 mod audit;
+mod audit_row;
 mod backlog_count;
 mod dead_letters;
+mod diagnosis;
 mod doctor;
 mod effort;
 mod eviction;
 mod exact;
-mod findings;
+mod finding;
 mod groupless;
 mod holdings;
 mod key_facts;
@@ -28,12 +30,13 @@ mod undelivered;
 mod unprotected;
 mod weighing;
 
-pub use audit::{Audit, EveryGroup, Order, Request};
+pub use audit::{Audit, EveryGroup, Request};
+pub use audit_row::Order;
 pub use doctor::Briefing;
 pub use effort::{Effort, Options};
 pub use eviction::{EvictionWarning, is_freed_in_place};
 pub use exact::ExactStats;
-pub use findings::Finding;
+pub use finding::Finding;
 pub use groupless::{Groupless, is_large};
 pub use key_survey::KeySurvey;
 pub use mistakes::Mistakes;

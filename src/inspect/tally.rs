@@ -1,6 +1,6 @@
 //! Adds up pending entries in memory that does not grow with their number.
 
-use super::findings::{POISON_DELIVERIES, RETRIED_DELIVERIES};
+use super::finding::{POISON_DELIVERIES, RETRIED_DELIVERIES};
 use crate::base::error::{Error, Result};
 use crate::base::value::{Bytes, Value, record};
 use crate::lease::{Classifier, EntryState};

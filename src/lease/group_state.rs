@@ -3,73 +3,81 @@
 //! The filter and the module's own writes call in at any moment, so no borrow is held across a call
 //! to the server.
 
-use super::group_states::Shared;
+use super::carried_over::{Serving, Totals, Upkeep};
 use super::last_attempts::LastAttempts;
-use super::replies::{Happening, ReplyIndex};
-use super::{Classifier, Moment, Notes, PendingIndex};
+use super::pending_index::IndexShares;
+use super::replies::{Happening, Replies, ReplyIndex};
+use super::troubles::{TroubledGroups, Troubles};
+use super::{Caps, Moment, Notes, PendingIndex};
+use crate::base::clock::Clock;
 use crate::base::counters::READS_NOT_SERVED;
-use crate::base::pace::Throttle;
 use crate::host::{Db, Host};
+use crate::rules::DeliveryRules;
 use crate::rules::limits::Limiters;
-use crate::rules::{Activity, DeliveryRules};
-use crate::stream::{GroupName, Id, Walk};
+use crate::stream::{GroupName, Id};
 use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
+use std::time::Instant;
 
-/// How long a command that got past the rules is reported.
-const UNSERVED_SHOWN_MS: u64 = 60_000;
 /// Two competing claims within this time make a loop.
 const CLAIMS_REMEMBERED_MS: u64 = 600_000;
 /// The most entries past their delivery limit whose last lease is remembered, on the whole server.
 const MOST_FINAL_LEASES: usize = 10_000;
 
-/// What has been done for the group on this server.
-#[derive(Default)]
-pub struct Totals {
-    pub redelivered: Cell<u64>,
-    pub dead_lettered: Cell<u64>,
-    pub orphans_dropped: Cell<u64>,
+pub(super) type Turns = RefCell<BTreeMap<(Moment, u64), Weak<GroupState>>>;
+
+/// What all group states use.
+pub(super) struct Shared {
+    clock: &'static dyn Clock,
+    pub loaded: Instant,
+    pub turns: Turns,
+    /// Whether the first turn has moved forward since this was last asked.
+    pub has_earlier_turn: Cell<bool>,
+    pub replies: RefCell<Replies>,
+    /// When the one more lease ends of an entry that is past its delivery limit.
+    pub final_leases: RefCell<BTreeMap<(u64, Id), Moment>>,
+    pub troubled: Rc<TroubledGroups>,
+    pub pieces: IndexShares,
+    pub caps: Rc<Caps>,
 }
 
-impl Totals {
-    pub fn add_to(&self, activity: &mut Activity) {
-        activity.redelivered += self.redelivered.get();
-        activity.dead_lettered += self.dead_lettered.get();
-        activity.orphans_dropped += self.orphans_dropped.get();
+impl Shared {
+    pub fn new(clock: &'static dyn Clock, caps: Rc<Caps>) -> Self {
+        Self {
+            clock,
+            loaded: clock.now(),
+            turns: Turns::default(),
+            has_earlier_turn: Cell::default(),
+            replies: RefCell::default(),
+            final_leases: RefCell::default(),
+            pieces: IndexShares::default(),
+            troubled: Rc::default(),
+            caps,
+        }
     }
-}
 
-/// What serving reads keeps from one read to the next.
-#[derive(Default)]
-pub struct Serving {
-    /// How many due entries may go out before new ones have a turn again: as many as those got in their last.
-    pub owed_to_due: Cell<u64>,
-    /// When a limit that has kept every entry from a reader lets some out again.
-    pub reopens_at: Cell<Option<Moment>>,
-    /// Whether a blocked reader may get something, or an error, if it reads now.
-    pub has_news: Cell<bool>,
-    pub blocked_readers: Cell<usize>,
-    /// Until then, reads leave looking at the list to the ticks.
-    pub no_looks_until: Cell<Moment>,
-    /// Whether a trim may have passed the group's position since its last read.
-    pub may_be_overrun: Cell<bool>,
-}
+    pub fn now(&self) -> Moment {
+        Moment(self.clock.since(self.loaded).as_millis() as u64)
+    }
 
-/// What the background work keeps from one turn to the next.
-#[derive(Default)]
-pub struct Upkeep {
-    pub walk: Cell<Walk>,
-    pub rescan_from: Cell<Id>,
-    pub notes_cursor: Cell<u64>,
-    pub has_stale_notes: Cell<bool>,
-    pub gives_up_from: Cell<Moment>,
-    /// The throttle on dead letters, and the rate that it was made for.
-    pub throttle: Cell<Option<(u64, Throttle)>>,
-    pub is_rate_limited: Cell<bool>,
-    /// Why giving up on entries has failed, and why reading the list has.
-    pub giving_up_trouble: RefCell<Option<String>>,
-    pub reading_trouble: RefCell<Option<String>>,
+    pub fn schedule(&self, state: &Rc<GroupState>, at: Moment) {
+        if state.next_turn.get().is_some_and(|planned| planned <= at) {
+            return;
+        }
+        let mut turns = self.turns.borrow_mut();
+        if turns
+            .first_key_value()
+            .is_none_or(|((first, _), _)| at < *first)
+        {
+            self.has_earlier_turn.set(true);
+        }
+        if let Some(planned) = state.next_turn.replace(Some(at)) {
+            turns.remove(&(planned, state.number));
+        }
+        turns.insert((at, state.number), Rc::downgrade(state));
+    }
 }
 
 pub struct GroupState {
@@ -81,17 +89,16 @@ pub struct GroupState {
     pub totals: Totals,
     pub serving: Serving,
     pub upkeep: Upkeep,
+    pub troubles: Rc<Troubles>,
     /// `None` for a group with no policy, which shares a read with one that has.
     rules: RefCell<Option<Rc<DeliveryRules>>>,
     limiters: RefCell<Limiters>,
     notes: OnceCell<Notes>,
     /// When this server took the rule over, unless it was set here.
     taken_over: Cell<Option<Moment>>,
-    /// Why a command last got past the rules, and when.
-    unserved: RefCell<Option<(String, Moment)>>,
     /// The last two claims that took entries sooner than the rule would.
     competing_claims: Cell<[Option<Moment>; 2]>,
-    pub(super) reply_index: RefCell<ReplyIndex>,
+    pub(super) reply_index: Rc<RefCell<ReplyIndex>>,
     pub(super) next_turn: Cell<Option<Moment>>,
     pub(super) next_rescan: Cell<Option<Moment>>,
     /// The edition of the templates under which its rules were last worked out.
@@ -118,9 +125,9 @@ impl GroupState {
             limiters: RefCell::default(),
             notes: OnceCell::new(),
             taken_over: Cell::default(),
-            unserved: RefCell::default(),
+            troubles: Troubles::new(shared.troubled.clone()),
             competing_claims: Cell::default(),
-            reply_index: RefCell::default(),
+            reply_index: Rc::default(),
             next_turn: Cell::default(),
             next_rescan: Cell::default(),
             edition: Cell::default(),
@@ -175,15 +182,11 @@ impl GroupState {
         self.serving.reopens_at.take();
         self.rules.replace(rules.map(Rc::new));
         self.shared.caps.forget_measurement(&self.name.key, false);
-        self.upkeep.giving_up_trouble.take();
-        self.upkeep.reading_trouble.take();
-        self.upkeep.is_rate_limited.set(false);
+        self.troubles.set_giving_up(None);
+        self.troubles.set_reading(None);
+        self.troubles.set_rate_limited(false);
         self.upkeep.gives_up_from.take();
         self.start_over(self.now());
-    }
-
-    pub fn classifier(self: &Rc<Self>) -> Option<Classifier> {
-        Classifier::new(self.rules()?, Some(self.clone()))
     }
 
     pub fn notes(&self, host: &dyn Host) -> &Notes {
@@ -199,11 +202,15 @@ impl GroupState {
         self.next_turn.get()
     }
 
+    /// Whether a reader is blocked on the group, or a worker may be working through a reply from it.
+    pub fn is_in_use(&self) -> bool {
+        self.serving.blocked_readers.get() > 0 || self.reply_index.borrow().has_replies()
+    }
+
     /// Whether a new group state would soon know as much: nothing waits, and the pending list is short.
-    pub fn is_dispensable(self: &Rc<Self>, host: &dyn Host) -> bool {
-        // The map of names has one reference, and the caller another. Readers and replies have the rest.
+    pub fn is_dispensable(&self, host: &dyn Host) -> bool {
         let pending_index = self.pending_index.borrow();
-        Rc::strong_count(self) <= 2
+        !self.is_in_use()
             && pending_index.spent.is_empty()
             && self.last_attempts.borrow().is_empty()
             && pending_index.timetable.is_short()
@@ -257,7 +264,7 @@ impl GroupState {
         if has_last_attempts || !self.reply_index.borrow().is_empty() {
             let (now, mut replies) = (self.now(), self.shared.replies.borrow_mut());
             for id in ids {
-                replies.note(self, id, Happening::Acknowledged(now));
+                replies.note(&self.reply_index, id, Happening::Acknowledged(now));
                 if has_last_attempts {
                     self.end_last_attempt(id);
                 }
@@ -276,7 +283,7 @@ impl GroupState {
         self.shared
             .replies
             .borrow_mut()
-            .note(self, id, Happening::Left);
+            .note(&self.reply_index, id, Happening::Left);
         self.shared
             .final_leases
             .borrow_mut()
@@ -288,11 +295,15 @@ impl GroupState {
         self.shared
             .replies
             .borrow_mut()
-            .note(self, id, Happening::IdleTimeSet);
+            .note(&self.reply_index, id, Happening::IdleTimeSet);
     }
 
     pub(super) fn ms_since_renewal(&self, id: Id, owner: &[u8]) -> Option<u64> {
-        let start = self.shared.replies.borrow().lease_start(self, id, owner)?;
+        let start = self
+            .shared
+            .replies
+            .borrow()
+            .lease_start(&self.reply_index, id, owner)?;
         Some(self.whole_ms_since(start))
     }
 
@@ -346,7 +357,7 @@ impl GroupState {
 
     /// Some command gets past the rules. `how` is shown as `held-up` for a while.
     pub fn note_bypass(&self, how: String) {
-        self.unserved.replace(Some((how, self.now())));
+        self.troubles.set_bypass(Some((how, self.now())));
     }
 
     /// New entries may become pending without the module seeing which.
@@ -361,17 +372,11 @@ impl GroupState {
     }
 
     pub(super) fn forget_unserved(&self) {
-        self.unserved.take();
+        self.troubles.set_bypass(None);
     }
 
     /// Why the rules are not applied in full.
     pub fn held_up(&self) -> Option<String> {
-        let unserved = self.unserved.borrow().clone();
-        let unserved = unserved.filter(|(_, at)| self.now().ms_since(*at) < UNSERVED_SHOWN_MS);
-        let is_limited = self.upkeep.is_rate_limited.get();
-        (self.upkeep.reading_trouble.borrow().clone())
-            .or_else(|| self.upkeep.giving_up_trouble.borrow().clone())
-            .or(unserved.map(|(why, _)| why))
-            .or_else(|| is_limited.then(|| "dead-lettering is at its rate limit".into()))
+        self.troubles.first(self.now())
     }
 }

@@ -1,21 +1,20 @@
 //! Every group state of this server, by name and in the order of their turns.
 
-use super::pending_index::IndexShares;
+use super::group_state::{Shared, Turns};
+use super::hint::QueuedHint;
 use super::receipts::ReceiptCollector;
-use super::replies::Replies;
-use super::traffic::QueuedHint;
-use super::{Caps, GroupState, Losses, Moment, ReplyPart};
+use super::replies::Entries;
+use super::{Caps, GroupState, Losses, Moment, Origin};
 use crate::base::clock::Clock;
 use crate::base::value::Bytes;
 use crate::catalog::{Event, Sizes};
 use crate::host::Db;
 use crate::rules::{DeliveryRules, DirtyStreams, Templates};
-use crate::stream::{Group, GroupName, Id};
+use crate::stream::{Group, GroupName, Handed};
 use crate::work::Swap;
 use foldhash::HashMap;
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 const TIDY_EVERY_MS: u64 = 1000;
@@ -24,43 +23,11 @@ const SPARE_CAPACITY: usize = 4096;
 /// How long the end of a last lease is remembered. An entry that is acknowledged leaves it behind.
 const FINAL_LEASE_KEPT_MS: u64 = 10_000;
 
-type Turns = RefCell<BTreeMap<(Moment, u64), Weak<GroupState>>>;
-
-/// What all group states use.
-pub(super) struct Shared {
-    clock: &'static dyn Clock,
-    loaded: Instant,
-    turns: Turns,
-    /// Whether the first turn has moved forward since this was last asked.
-    has_earlier_turn: Cell<bool>,
-    pub replies: RefCell<Replies>,
-    /// When the one more lease ends of an entry that is past its delivery limit.
-    pub final_leases: RefCell<BTreeMap<(u64, Id), Moment>>,
-    pub pieces: IndexShares,
-    pub caps: Rc<Caps>,
-}
-
-impl Shared {
-    pub fn now(&self) -> Moment {
-        Moment(self.clock.since(self.loaded).as_millis() as u64)
-    }
-
-    pub fn schedule(&self, state: &Rc<GroupState>, at: Moment) {
-        if state.next_turn.get().is_some_and(|planned| planned <= at) {
-            return;
-        }
-        let mut turns = self.turns.borrow_mut();
-        if turns
-            .first_key_value()
-            .is_none_or(|((first, _), _)| at < *first)
-        {
-            self.has_earlier_turn.set(true);
-        }
-        if let Some(planned) = state.next_turn.replace(Some(at)) {
-            turns.remove(&(planned, state.number));
-        }
-        turns.insert((at, state.number), Rc::downgrade(state));
-    }
+/// Entries of one stream in a reply.
+pub struct ReplyPart {
+    pub state: Rc<GroupState>,
+    pub origin: Origin,
+    pub handed: Handed,
 }
 
 /// One group state for each database, since the filter is not told which is meant.
@@ -104,16 +71,7 @@ impl GroupStates {
         Self {
             dirty_streams: Rc::new(DirtyStreams::new(clock, templates.clone())),
             templates,
-            shared: Rc::new(Shared {
-                clock,
-                loaded: clock.now(),
-                turns: Turns::default(),
-                has_earlier_turn: Cell::default(),
-                replies: RefCell::default(),
-                final_leases: RefCell::default(),
-                pieces: IndexShares::default(),
-                caps: caps.clone(),
-            }),
+            shared: Rc::new(Shared::new(clock, caps.clone())),
             caps,
             losses: Losses::default(),
             receipts: ReceiptCollector::default(),
@@ -328,11 +286,20 @@ impl GroupStates {
         let retries = parts.iter().filter_map(|part| part.state.rules()?.retry);
         let spans =
             retries.map(|retry| retry.lease_ms + retry.backoff.map_or(0, |backoff| backoff.max_ms));
+        let entries = |ReplyPart {
+                           state,
+                           origin,
+                           handed,
+                       }| Entries {
+            index: state.reply_index.clone(),
+            origin,
+            handed,
+        };
         if let Some(span_ms) = spans.max() {
             // Twice that covers the jitter, and a slow worker that nobody has taken over from.
             self.shared.replies.borrow_mut().record(
                 consumer,
-                parts,
+                parts.into_iter().map(entries).collect(),
                 self.now(),
                 2 * span_ms + TIDY_EVERY_MS,
                 is_extension,
@@ -371,6 +338,11 @@ impl GroupStates {
             .insert((at, state.number), Rc::downgrade(state));
     }
 
+    /// How many groups are held up in their delivery rules.
+    pub fn count_held_up(&self) -> usize {
+        self.shared.troubled.count(self.now())
+    }
+
     /// Frees what is no longer of use, about once a second.
     pub fn on_cron(&self, sizes: &Sizes) {
         let now = self.now();
@@ -382,13 +354,14 @@ impl GroupStates {
         }
         self.next_tidying.set(now.after(TIDY_EVERY_MS));
         self.shared.replies.borrow_mut().prune(now);
+        self.shared.troubled.count(now);
         self.shared
             .final_leases
             .borrow_mut()
             .retain(|_, end| now.ms_since(*end) < FINAL_LEASE_KEPT_MS);
         if self.has_spares.take() {
             let is_kept = |state: &Rc<GroupState>| {
-                let (is_spare, is_in_use) = (state.rules().is_none(), Rc::strong_count(state) > 1);
+                let (is_spare, is_in_use) = (state.rules().is_none(), state.is_in_use());
                 self.has_spares
                     .update(|has_spares| has_spares || (is_spare && is_in_use));
                 !is_spare || is_in_use
@@ -401,12 +374,5 @@ impl GroupStates {
                 !groups.is_empty()
             });
         }
-    }
-}
-
-impl Drop for GroupStates {
-    /// Replies and group states refer to each other.
-    fn drop(&mut self) {
-        self.shared.replies.take();
     }
 }

@@ -4,10 +4,13 @@
 //! small however long the list is, and a lost piece makes an entry late or early, never lost.
 
 mod caps;
+mod carried_over;
+mod classifier;
 mod delays;
 mod entry_state;
 mod group_state;
 mod group_states;
+mod hint;
 mod last_attempts;
 mod losses;
 mod notes;
@@ -17,21 +20,22 @@ mod read_syntax;
 mod receipts;
 mod replies;
 mod stand_ins;
-mod trim_syntax;
-
 mod timetable;
 mod traffic;
+mod trim_syntax;
+mod troubles;
 
 pub use caps::{Caps, Owed};
-pub use entry_state::{Classifier, EntryState};
+pub use classifier::Classifier;
+pub use entry_state::EntryState;
 pub use group_state::GroupState;
-pub use group_states::GroupStates;
+pub use group_states::{GroupStates, ReplyPart};
 pub use last_attempts::{LastAttempt, Setting};
 pub use losses::{Loss, Losses, Surveyed};
 pub use notes::{Note, Notes, remove_if_orphaned};
 pub use pending_index::PendingIndex;
 pub use read_syntax::{ReadOptions, ReadSyntax, asks_for_new};
-pub use replies::{Origin, ReplyPart};
+pub use replies::Origin;
 pub use trim_syntax::TrimSyntax;
 
 /// Holds the entries that `STREAM.NACK` has given up, so that they stay ordinary pending ones.

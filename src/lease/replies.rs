@@ -4,9 +4,10 @@
 //! That is only noted here, and read when a lease seems to have run out. Writing it to the pending
 //! list would cost a whole batch for every acknowledgement.
 
-use super::{GroupState, Moment};
+use super::Moment;
 use crate::stream::{Handed, Id};
 use foldhash::quality::FixedState;
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::rc::Rc;
@@ -27,9 +28,9 @@ pub enum Origin {
     Pending,
 }
 
-/// Entries of one stream in a reply.
-pub struct ReplyPart {
-    pub state: Rc<GroupState>,
+/// Entries of one stream in a reply, with the index of their group.
+pub struct Entries {
+    pub index: Rc<RefCell<ReplyIndex>>,
     pub origin: Origin,
     pub handed: Handed,
 }
@@ -53,6 +54,11 @@ pub struct ReplyIndex {
 impl ReplyIndex {
     pub fn is_empty(&self) -> bool {
         self.runs.is_empty() && self.singles.is_empty()
+    }
+
+    /// Whether a remembered reply has entries of the group.
+    pub fn has_replies(&self) -> bool {
+        self.weight > 0
     }
 
     fn find(&self, id: Id) -> Option<Address> {
@@ -83,7 +89,7 @@ pub enum Happening {
 }
 
 struct Part {
-    entries: ReplyPart,
+    entries: Entries,
     /// For each of `handed.ids`. In a long reply that stands for the entries up to the next one too.
     fates: Vec<Fate>,
 }
@@ -98,7 +104,7 @@ impl Part {
     }
 
     fn with_index<T>(&self, act: impl FnOnce(&mut BTreeMap<Id, Address>) -> T) -> T {
-        let mut index = self.entries.state.reply_index.borrow_mut();
+        let mut index = self.entries.index.borrow_mut();
         match self.entries.origin {
             Origin::New => act(&mut index.runs),
             Origin::Pending => act(&mut index.singles),
@@ -156,7 +162,7 @@ impl Replies {
     pub fn record(
         &mut self,
         consumer: &[u8],
-        parts: Vec<ReplyPart>,
+        parts: Vec<Entries>,
         now: Moment,
         matters_for_ms: u64,
         is_extension: bool,
@@ -180,7 +186,7 @@ impl Replies {
             if entries.origin == Origin::New {
                 // The group may have been rewound, or the stream made anew with the same IDs.
                 let ids = entries.handed.ids[0]..=entries.handed.last;
-                let ReplyIndex { runs, singles, .. } = &mut *entries.state.reply_index.borrow_mut();
+                let ReplyIndex { runs, singles, .. } = &mut *entries.index.borrow_mut();
                 for index in [runs, singles] {
                     while let Some((&stale, _)) = index.range(ids.clone()).next() {
                         index.remove(&stale);
@@ -200,7 +206,7 @@ impl Replies {
     }
 
     fn reweigh(&mut self, part: &Part, change: fn(usize, usize) -> usize) {
-        let mut index = part.entries.state.reply_index.borrow_mut();
+        let mut index = part.entries.index.borrow_mut();
         let had_share = index.weight > 0;
         index.weight = change(index.weight, part.weight());
         self.weight = change(self.weight, part.weight());
@@ -216,9 +222,8 @@ impl Replies {
                 continue;
             };
             self.next_to_evict = number + 1;
-            let is_greedy = |part: &Part| {
-                part.entries.state.reply_index.borrow().weight * self.groups >= self.weight
-            };
+            let is_greedy =
+                |part: &Part| part.entries.index.borrow().weight * self.groups >= self.weight;
             match reply.credit {
                 _ if !reply.parts.iter().any(is_greedy) => {}
                 0 => self.remove(number),
@@ -261,8 +266,13 @@ impl Replies {
         outdated.into_iter().for_each(|number| self.remove(number));
     }
 
-    pub fn note(&mut self, state: &GroupState, id: Id, happening: Happening) -> Option<()> {
-        let address = state.reply_index.borrow().find(id)?;
+    pub fn note(
+        &mut self,
+        index: &RefCell<ReplyIndex>,
+        id: Id,
+        happening: Happening,
+    ) -> Option<()> {
+        let address = index.borrow().find(id)?;
         let reply = self.all.get_mut(&address.reply)?;
         let part = &mut reply.parts[address.part];
         let (place, is_exact) = (part.place_of(id)?, part.entries.handed.has_every_id());
@@ -295,8 +305,8 @@ impl Replies {
     }
 
     /// When the lease of an entry that `owner` holds was last renewed.
-    pub fn lease_start(&self, state: &GroupState, id: Id, owner: &[u8]) -> Option<Moment> {
-        let address = state.reply_index.borrow().find(id)?;
+    pub fn lease_start(&self, index: &RefCell<ReplyIndex>, id: Id, owner: &[u8]) -> Option<Moment> {
+        let address = index.borrow().find(id)?;
         let reply = self
             .all
             .get(&address.reply)

@@ -1,44 +1,17 @@
 //! What the group states learn from native commands. The filter has no database and cannot know whether
 //! a command succeeds, so most of this only says where to look.
 
+use super::hint::{Hint, QueuedHint};
 use super::receipts::acknowledged_ids;
-use super::{GroupState, GroupStates, Moment, PARKING_CONSUMER};
+use super::{GroupState, GroupStates, PARKING_CONSUMER};
 use crate::base::text::parse_number;
 use crate::catalog::{Native, Words};
 use crate::stream::Id;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 
 /// The most hints that wait for an `EXEC`, and for how long. The rescan finds the rest.
 const MOST_QUEUED: usize = 256;
 const QUEUED_KEPT_MS: u64 = 2000;
-
-/// What a command may have changed.
-#[derive(Clone, Copy)]
-enum Hint {
-    Entry(Id),
-    /// There may be room under the cap, or the stream may have gone.
-    Readers,
-    /// Another stream may have taken the name.
-    WholeList,
-}
-
-impl Hint {
-    fn tell(self, state: &Rc<GroupState>) {
-        match self {
-            Hint::Entry(id) => {
-                state.limiters().forget_pending();
-                if state.has_retry_rule() {
-                    state.expect(id..=id, 0, 0);
-                }
-            }
-            Hint::Readers => state.call_readers(),
-            Hint::WholeList => state.start_over(state.now()),
-        }
-    }
-}
-
-/// The filter sees a command when it is queued, so its hint is given again at each `EXEC`.
-pub(super) struct QueuedHint(Weak<GroupState>, Hint, Moment);
 
 impl GroupStates {
     /// A client claims the group's entries that have been idle for `min_idle_ms`.

@@ -1,32 +1,16 @@
 //! `STREAM.POLICY SET`, which first has to look for a backlog when it brings a `RETRY` rule.
 
-use super::{BacklogChoice, Policies};
+use super::{BacklogChoice, Policies, log_change};
 use crate::base::error::{Code, Result};
 use crate::base::pace::Deadline;
-use crate::base::text::shown;
 use crate::base::value::Value;
 use crate::delivery::Backlog;
-use crate::host::{Host, Level};
+use crate::host::Host;
 use crate::rules::Policy;
-use crate::stream::{Group, Id};
+use crate::stream::Id;
 use crate::work::Query;
 use std::cell::RefCell;
 use std::rc::Rc;
-
-pub fn log_change(group: Group, change: &str, by: &str) {
-    let (host, key, name) = (
-        group.stream.host,
-        shown(group.stream.key),
-        shown(group.name),
-    );
-    host.log(
-        Level::Notice,
-        &format!(
-            "policy for key {key} group {name} db {} {change} by {by}",
-            host.db()
-        ),
-    );
-}
 
 pub enum Intent {
     /// `DRYRUN`: the same answer or refusal, and no write.

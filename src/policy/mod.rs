@@ -2,6 +2,7 @@
 
 mod change;
 mod listing;
+mod log;
 mod maintenance;
 mod needs;
 mod own_policies;
@@ -12,8 +13,9 @@ mod runner;
 mod syntax;
 mod template_store;
 
-pub use change::{Change, Intent, log_change};
+pub use change::{Change, Intent};
 pub use listing::{Listing, Selection};
+pub use log::log_change;
 pub use needs::{require_support, require_usable};
 pub use registry::Policies;
 pub use rehearsal::Rehearsal;

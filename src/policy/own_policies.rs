@@ -67,6 +67,10 @@ impl OwnPolicies {
         }
     }
 
+    pub fn count(&self) -> usize {
+        self.index.borrow().by_id.len()
+    }
+
     /// Call this before a rule removes entries.
     pub fn require_complete(&self) -> Result<()> {
         match self.group_states.knows_every_policy() {

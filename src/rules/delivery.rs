@@ -1,14 +1,12 @@
 //! The rules of a policy that decide what a reader gets, and their stored form.
 
+use super::LONGEST_WAIT_MS;
 use super::limits::{Limits, MAX_PENDING};
 use crate::base::backoff::Backoff;
 use crate::base::error::{Result, refuse};
 use crate::base::settings;
 use crate::base::value::Bytes;
 use crate::stored::{Fields, Version};
-
-/// The longest lease, backoff or delay: 30 days.
-pub const LONGEST_WAIT_MS: u64 = 30 * 86_400_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retry {

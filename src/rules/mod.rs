@@ -15,7 +15,7 @@ mod templates;
 
 pub use activity::{Activity, Progress};
 pub use dead_letter::{is_dead_letter, is_dead_letter_queue};
-pub use delivery::{DeadLetterRule, DeliveryRules, LONGEST_WAIT_MS, Pause, Retry};
+pub use delivery::{DeadLetterRule, DeliveryRules, Pause, Retry};
 pub use dirty_streams::DirtyStreams;
 pub use policy::{Policy, Source, Stored};
 pub use retention::Retention;
@@ -23,3 +23,6 @@ pub use set::Rules;
 pub use template::{LONGEST_PATTERN, Template};
 pub use template_set::TemplateSet;
 pub use templates::Templates;
+
+/// The longest lease, backoff, delay or span of a limit: 30 days.
+pub const LONGEST_WAIT_MS: u64 = 30 * 86_400_000;

@@ -1,6 +1,9 @@
 //! One consumer group.
 
-use super::{ConsumerInfo, GroupInfo, GroupSize, Groups, Id, Row, Stream, read_rows, rows_within};
+use super::{
+    ConsumerInfo, GroupInfo, GroupSize, Groups, Id, QUICKLY_LISTED_CONSUMERS, Row, Stream,
+    read_rows, rows_within,
+};
 use crate::base::error::{Code, Error, Result};
 use crate::base::settings;
 use crate::base::text::shown;
@@ -43,8 +46,12 @@ const FEW_GROUPS: u64 = 100;
 /// On a stream with more groups, a pending list shorter than this is sized by reading it.
 const SHORT_LIST: usize = 64;
 const LONG_LIST: usize = 1000;
-/// This many consumers are listed well within a slice.
-pub const QUICKLY_LISTED_CONSUMERS: u64 = 1000;
+
+impl<'a> Stream<'a> {
+    pub fn group(self, name: &'a [u8]) -> Group<'a> {
+        Group { stream: self, name }
+    }
+}
 
 impl<'a> Group<'a> {
     pub fn missing(self) -> Error {

@@ -2,12 +2,14 @@
 
 use super::cost::{self, Amount};
 use super::slot::{self, Shard};
-use super::{Group, GroupInfo, Id, QUICKLY_LISTED_CONSUMERS};
+use super::{GroupInfo, Id};
 use crate::base::error::{Code, Error, Result, refuse};
 use crate::base::settings;
 use crate::base::text::{count, shown};
 use crate::host::{Direction, Host, KeyInfo, KeyType};
 
+/// This many consumers are listed well within a slice.
+pub const QUICKLY_LISTED_CONSUMERS: u64 = 1000;
 /// The most that `MEMORY USAGE` counts for a pending entry, a consumer or a group.
 const MOST_BYTES_OF_A_PART: u64 = 1536;
 const USUAL_BYTES_OF_A_PART: u64 = 256;
@@ -54,10 +56,6 @@ pub enum Groups {
 impl<'a> Stream<'a> {
     pub fn new(host: &'a dyn Host, key: &'a [u8]) -> Self {
         Self { host, key }
-    }
-
-    pub fn group(self, name: &'a [u8]) -> Group<'a> {
-        Group { stream: self, name }
     }
 
     /// `None` if the key does not exist; an error if it is no stream.

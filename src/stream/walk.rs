@@ -1,9 +1,9 @@
 //! The paged walk of a pending list that purge, statistics, scan, sweep and reclaim all share.
 
-use super::{Group, Id};
+use super::{Group, Id, Row, read_rows, rows_within};
 use crate::base::error::Result;
 use crate::base::pace::{Deadline, Pacer};
-use crate::base::resp::{Malformed, Reader};
+use crate::base::resp::Reader;
 use crate::base::value::Bytes;
 use crate::host::WorkLimit;
 use std::ops::RangeInclusive;
@@ -12,8 +12,6 @@ use std::ops::RangeInclusive;
 /// stay in the processor's cache between reading them and acting on them.
 const LARGEST_PAGE: usize = 256;
 
-/// The bytes of an `XPENDING` row, not counting its consumer's name.
-const ROW_BYTES: usize = 64;
 /// The rows of the first page when the length of the consumers' names is unknown.
 const CAUTIOUS_PAGE: usize = 4;
 /// Each later page may be this many times larger than the one before.
@@ -22,69 +20,9 @@ const CAUTIOUS_GROWTH: usize = 8;
 /// those names, and without a minimum that fixed cost would shrink the page to a single row.
 const NAME_BYTES_PER_ROW: usize = 4096;
 
-/// How many `XPENDING` rows with a consumer's name of this length fit in `bytes`; at least one.
-pub fn rows_within(bytes: u64, name_bytes: usize) -> usize {
-    (bytes as usize / (ROW_BYTES + name_bytes)).max(1)
-}
-
-/// How many rows of `page` come before `id`; all of them if there is none.
-pub fn rows_before(page: &[Row], id: Option<Id>) -> usize {
-    id.map_or(page.len(), |id| page.partition_point(|row| row.id < id))
-}
-
 /// How many entries a command examines at most to find `count` that match.
 pub fn examined_per_call(count: usize) -> usize {
     (count * 5).clamp(500, 1000)
-}
-
-/// One pending entry, borrowed from an `XPENDING` reply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Row<'a> {
-    pub id: Id,
-    pub id_text: &'a [u8],
-    /// Empty for a released entry, but a consumer may have that name too.
-    pub consumer: &'a [u8],
-    /// `None` for a released entry: `XNACK` left it without an owner.
-    pub idle_ms: Option<u64>,
-    pub deliveries: u64,
-}
-
-impl<'a> Row<'a> {
-    /// The count that `XNACK … FATAL` sets. Before Redis 8.8 a claim can raise a count beyond it.
-    pub const FATAL: u64 = i64::MAX as u64;
-
-    pub fn owner(&self) -> Option<&'a [u8]> {
-        self.idle_ms.map(|_| self.consumer)
-    }
-
-    /// A released entry counts as idle for any length of time.
-    pub fn is_idle_for(&self, ms: u64) -> bool {
-        self.idle_ms.is_none_or(|idle| idle >= ms)
-    }
-
-    /// Unix time of the last delivery.
-    pub fn delivered_ms(&self, now_ms: u64) -> Option<u64> {
-        self.idle_ms.map(|idle| now_ms.saturating_sub(idle))
-    }
-}
-
-pub fn read_rows(mut reply: Reader<'_>) -> std::result::Result<Vec<Row<'_>>, Malformed> {
-    let length = reply.array()?;
-    let mut rows = Vec::with_capacity(length);
-    for _ in 0..length {
-        if reply.array()? != 4 {
-            return Err(Malformed);
-        }
-        let id_text = reply.bytes()?;
-        rows.push(Row {
-            id: Id::parse(id_text).ok_or(Malformed)?,
-            id_text,
-            consumer: reply.bytes()?,
-            idle_ms: reply.optional_count()?,
-            deliveries: reply.wrapping_count()?,
-        });
-    }
-    Ok(rows)
 }
 
 /// A cursor over a range of one pending list. It holds no server state between pages.

@@ -6,7 +6,7 @@ mod record;
 
 use super::due::Picked;
 use super::look::is_gone;
-use super::{Form, Read, Readers, room};
+use super::{Form, Read, room};
 use crate::base::error::{Error, Result};
 use crate::base::value::Value;
 use crate::host::{Answer, Caller, Host};
@@ -18,22 +18,6 @@ use std::rc::Rc;
 
 /// Under a `RETRY` rule. A worker that took a whole backlog would leave the others idle.
 const DEFAULT_COUNT: u64 = 100;
-
-/// Serves a client's read, or blocks the client if there is nothing and it wants to wait.
-pub fn serve_or_block(
-    host: &dyn Host,
-    caller: &dyn Caller,
-    readers: &Rc<Readers>,
-    read: &Read,
-) -> Result<Answer> {
-    if let Some(answer) = serve(host, Some(caller), &readers.group_states, read)? {
-        return Ok(answer);
-    }
-    match read.options.block_ms.filter(|_| caller.can_wait()) {
-        Some(timeout_ms) => readers.block(host, caller, read, timeout_ms),
-        None => Ok(read.form.empty_answer().into()),
-    }
-}
 
 /// `None` if there is nothing to answer. Without a `caller`, the answer is always a value.
 pub fn serve(

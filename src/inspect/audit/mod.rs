@@ -1,12 +1,10 @@
 //! `STREAM.AUDIT`, and `STREAM.DOCTOR` without a key: a sliced scan for the worst groups.
 
 mod paged;
-mod row;
 
 pub use paged::EveryGroup;
-pub use row::Order;
-pub(super) use row::{Figures, Row};
 
+use super::audit_row::{Figures, Found, Order, Row};
 use super::{Effort, Form, Groupless, Options, QuickSurvey, Skipped, Sources, doctor};
 use crate::base::error::{Result, refuse};
 use crate::base::glob;
@@ -19,7 +17,6 @@ use crate::rules::Pause;
 use crate::stored::PREFIX;
 use crate::stream::Stream;
 use crate::work::Query;
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 pub struct Request {
@@ -40,15 +37,6 @@ impl Request {
                 .is_none_or(|pattern| glob::matches(pattern, key))
             && self.visibility.shows(host, key)
     }
-}
-
-/// What the scan has found so far.
-#[derive(Default)]
-pub(super) struct Found {
-    pub groups_seen: u64,
-    pub worst: Vec<Row>,
-    /// The first few streams that have too many groups to list, each with its number of groups.
-    pub too_many_groups: BTreeMap<Bytes, u64>,
 }
 
 pub struct Audit {

@@ -5,7 +5,7 @@ mod figures;
 mod groupless;
 mod policy;
 
-use super::audit::{Figures, Found};
+use super::audit_row::{Figures, Found};
 use super::key_facts::KeyFacts;
 use super::mistakes::Mistake;
 use super::unprotected::Note;

@@ -3,7 +3,8 @@
 mod consumers;
 
 use super::dead_letters::DeadLetters;
-use super::findings::{self, Evidence, Finding, RETRIED_DELIVERIES};
+use super::diagnosis::{self, Evidence};
+use super::finding::{Finding, RETRIED_DELIVERIES};
 use super::holdings::Blockage;
 use super::key_facts::KeyFacts;
 use super::orphans::OrphanCounter;
@@ -246,7 +247,7 @@ impl Survey {
             nothing_gets_through: stats.stuck + stats.retried > 0
                 && self.recent_deliveries_are_pending(group)?,
         };
-        stats.findings = findings::judge(&stats, &evidence);
+        stats.findings = diagnosis::judge(&stats, &evidence);
         stats.blockage = self.blockage(group, facts, &stats)?;
         let is_off =
             |total: f64| (total / self.info.pending as f64).ln().abs() > self.tolerance.ln();

@@ -54,6 +54,8 @@ pub struct Policies {
     running: BTreeMap<PolicyId, Box<Running>>,
     /// Those of them that have a stored key, and whether that is a policy of the group's own.
     stored: BTreeMap<PolicyId, bool>,
+    /// Those whose runner is held up.
+    held_up: BTreeSet<PolicyId>,
     turns: BTreeSet<(Instant, PolicyId)>,
     primary_since: Instant,
     template_store: TemplateStore,
@@ -81,6 +83,7 @@ impl Policies {
             watchlist,
             running: BTreeMap::new(),
             stored: BTreeMap::new(),
+            held_up: BTreeSet::new(),
             turns: BTreeSet::new(),
             primary_since: now,
             quiet_streams: QuietStreams::default(),
@@ -109,20 +112,17 @@ impl Policies {
     }
 
     pub fn own_count(&self) -> usize {
-        self.stored.values().filter(|&&is_own| is_own).count()
+        self.siblings.policies.count()
     }
 
+    /// It visits only those that are held up.
     pub fn held_up(&self) -> usize {
-        let is_held_up = |id: PolicyId, running: &Running| {
-            let policy = running.runner.policy();
-            let of_reads = || self.state_of(self.directory.db_of(id)?, policy)?.held_up();
-            running.runner.held_up().is_some()
-                || (policy.rules.delivery.serve_reads() && of_reads().is_some())
+        let in_delivery = |id: &PolicyId| {
+            let policy = self.running.get(id)?.runner.policy();
+            self.state_of(self.directory.db_of(*id)?, policy)?.held_up()
         };
-        self.running
-            .iter()
-            .filter(|(id, running)| is_held_up(**id, running))
-            .count()
+        let others = self.held_up.iter().filter(|id| in_delivery(id).is_none());
+        self.group_states.count_held_up() + others.count()
     }
 
     /// To be called after the catalog has handled `event`.
@@ -174,6 +174,7 @@ impl Policies {
         let running = self.running.remove(&id)?;
         self.turns.remove(&(running.turn, id));
         self.stored.remove(&id);
+        self.held_up.remove(&id);
         self.siblings.policies.forget(id);
         self.group_states
             .dirty_streams

@@ -101,6 +101,10 @@ impl Policies {
         let Some(running) = self.running.get_mut(&id) else {
             return;
         };
+        match running.runner.held_up() {
+            Some(_) => self.held_up.insert(id),
+            None => self.held_up.remove(&id),
+        };
         let (Some(mut due), policy) = (running.runner.due(), running.runner.policy()) else {
             return self.remove(id);
         };

@@ -3,7 +3,7 @@
 use super::{Advice, Case, queue_for};
 use crate::base::text::{argument, count, duration, shown};
 use crate::inspect::Finding;
-use crate::inspect::findings::{POISON_DELIVERIES, RETRIED_DELIVERIES};
+use crate::inspect::finding::{POISON_DELIVERIES, RETRIED_DELIVERIES};
 use crate::rules::{DeadLetterRule, Pause, Retry, Rules};
 
 impl Case<'_> {

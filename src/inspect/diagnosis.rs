@@ -1,13 +1,10 @@
 //! The rules that tell one kind of trouble from another. docs/findings.md states each in words.
 
-use super::Stats;
+use super::{Finding, Stats};
 use crate::base::settings;
 use crate::lease::Loss;
 use crate::rules::Pause;
 
-/// An entry delivered this often has been retried more than once.
-pub const RETRIED_DELIVERIES: u64 = 3;
-pub const POISON_DELIVERIES: u64 = 5;
 /// With fewer entries or consumers than this, no finding is drawn from their share.
 const MANY: u64 = 100;
 const MANY_RETRIED: u64 = 10;
@@ -19,70 +16,6 @@ pub const SILENCE_MS: (u64, u64) = (10_000, 30_000);
 /// How long a loss stays a finding.
 const LOSS_SHOWN_MS: u64 = 3_600_000;
 const LONG_BACKLOG: u64 = 1000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Finding {
-    LostUnread,
-    HeldUp,
-    NeverAcked,
-    DeadConsumer,
-    DownstreamFailing,
-    Poison,
-    Orphans,
-    AbandonedGroup,
-    ConsumerLeak,
-    FallingBehind,
-    CapFull,
-    CompetingReclaimer,
-    NotRetried,
-    DeadLettering,
-    TrimBlocked,
-    DelWouldStall,
-    UnlinkWouldStall,
-    ExpiryWouldStall,
-    EvictionWouldStall,
-    Untrimmed,
-    UnprotectedUser,
-    SampleUnreliable,
-}
-
-impl Finding {
-    pub fn code(self) -> &'static str {
-        match self {
-            Finding::LostUnread => "lost-unread",
-            Finding::HeldUp => "held-up",
-            Finding::NeverAcked => "never-acked",
-            Finding::DeadConsumer => "dead-consumer",
-            Finding::DownstreamFailing => "downstream-failing",
-            Finding::Poison => "poison",
-            Finding::Orphans => "orphans",
-            Finding::AbandonedGroup => "abandoned-group",
-            Finding::ConsumerLeak => "consumer-leak",
-            Finding::FallingBehind => "falling-behind",
-            Finding::CapFull => "cap-full",
-            Finding::CompetingReclaimer => "competing-reclaimer",
-            Finding::DelWouldStall => "del-would-stall",
-            Finding::UnlinkWouldStall => "unlink-would-stall",
-            Finding::ExpiryWouldStall => "expiry-would-stall",
-            Finding::EvictionWouldStall => "eviction-would-stall",
-            Finding::NotRetried => "not-retried",
-            Finding::DeadLettering => "dead-lettering",
-            Finding::TrimBlocked => "trim-blocked",
-            Finding::Untrimmed => "untrimmed",
-            Finding::UnprotectedUser => "unprotected-user",
-            Finding::SampleUnreliable => "sample-unreliable",
-        }
-    }
-
-    /// Whether every group of the stream has it alike.
-    pub fn is_about_key(self) -> bool {
-        use Finding::*;
-        matches!(
-            self,
-            DelWouldStall | UnlinkWouldStall | ExpiryWouldStall | EvictionWouldStall | Untrimmed
-        )
-    }
-}
 
 /// What the rules need beyond the published statistics.
 pub struct Evidence {

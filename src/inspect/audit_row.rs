@@ -8,6 +8,7 @@ use crate::host::access::Visibility;
 use crate::inspect::{Groupless, Severity, Stats};
 use crate::rules::is_dead_letter_queue;
 use crate::stream::Stream;
+use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Order {
@@ -151,4 +152,13 @@ impl Row {
             "dlq" => self.queue.as_deref(),
         }
     }
+}
+
+/// What the scan has found so far.
+#[derive(Default)]
+pub struct Found {
+    pub groups_seen: u64,
+    pub worst: Vec<Row>,
+    /// The first few streams that have too many groups to list, each with its number of groups.
+    pub too_many_groups: BTreeMap<Bytes, u64>,
 }

@@ -1,0 +1,69 @@
+//! The kinds of trouble that the module can name.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finding {
+    LostUnread,
+    HeldUp,
+    NeverAcked,
+    DeadConsumer,
+    DownstreamFailing,
+    Poison,
+    Orphans,
+    AbandonedGroup,
+    ConsumerLeak,
+    FallingBehind,
+    CapFull,
+    CompetingReclaimer,
+    NotRetried,
+    DeadLettering,
+    TrimBlocked,
+    DelWouldStall,
+    UnlinkWouldStall,
+    ExpiryWouldStall,
+    EvictionWouldStall,
+    Untrimmed,
+    UnprotectedUser,
+    SampleUnreliable,
+}
+
+impl Finding {
+    pub fn code(self) -> &'static str {
+        match self {
+            Finding::LostUnread => "lost-unread",
+            Finding::HeldUp => "held-up",
+            Finding::NeverAcked => "never-acked",
+            Finding::DeadConsumer => "dead-consumer",
+            Finding::DownstreamFailing => "downstream-failing",
+            Finding::Poison => "poison",
+            Finding::Orphans => "orphans",
+            Finding::AbandonedGroup => "abandoned-group",
+            Finding::ConsumerLeak => "consumer-leak",
+            Finding::FallingBehind => "falling-behind",
+            Finding::CapFull => "cap-full",
+            Finding::CompetingReclaimer => "competing-reclaimer",
+            Finding::DelWouldStall => "del-would-stall",
+            Finding::UnlinkWouldStall => "unlink-would-stall",
+            Finding::ExpiryWouldStall => "expiry-would-stall",
+            Finding::EvictionWouldStall => "eviction-would-stall",
+            Finding::NotRetried => "not-retried",
+            Finding::DeadLettering => "dead-lettering",
+            Finding::TrimBlocked => "trim-blocked",
+            Finding::Untrimmed => "untrimmed",
+            Finding::UnprotectedUser => "unprotected-user",
+            Finding::SampleUnreliable => "sample-unreliable",
+        }
+    }
+
+    /// Whether every group of the stream has it alike.
+    pub fn is_about_key(self) -> bool {
+        use Finding::*;
+        matches!(
+            self,
+            DelWouldStall | UnlinkWouldStall | ExpiryWouldStall | EvictionWouldStall | Untrimmed
+        )
+    }
+}
+
+/// An entry delivered this often has been retried more than once.
+pub const RETRIED_DELIVERIES: u64 = 3;
+pub const POISON_DELIVERIES: u64 = 5;
