@@ -2,6 +2,10 @@
 //!
 //! This folder owns the scan that fills it, and knows whether the result is complete. Other parts
 //! report what they create or find gone, and may ask for another scan.
+//!
+//! `discovery.rs` scans the key space, and tells a [`Listener`] what it finds. `directory.rs` lists the
+//! streams and policies by database. `sizes/` and `read_times.rs` go by name alone, because the filter that
+//! feeds them is not told the database.
 
 mod dead_lettered;
 mod directory;

@@ -1,4 +1,7 @@
 //! The one table of commands. Each file beside it gives a command's syntax and its handler.
+//!
+//! [`dispatch`] finds the command and parses its words by its grammar. The handler checks the caller's
+//! rights, calls the folder that has the logic, and answers a value, a job's record or a query's result.
 
 mod call;
 mod delete;

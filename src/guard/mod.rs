@@ -7,6 +7,10 @@
 //!
 //! A command whose cost its sender can see, such as a long `XRANGE`, has no stand-in. The filter
 //! only logs it.
+//!
+//! In the filter, `table/` parses the command, `suspect.rs` and `rights.rs` find out whether its sender
+//! would lose a right, and `redirect.rs` decides. Then `stand_in.rs` has `hazard.rs` weigh the keys, and
+//! applies the row's remedy or runs the native command.
 
 mod expiry;
 mod flush;

@@ -1,4 +1,4 @@
-//! Makes [`Host::write`](super::Host::write) fail for a while.
+//! Makes [`NativeCommands::write`](super::NativeCommands::write) fail for a while.
 //!
 //! Code that must not write checks that for itself. The ban is for when it forgets: a dry run
 //! would change data, and a write during `CLIENT PAUSE` makes the server abort.

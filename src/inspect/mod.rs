@@ -1,4 +1,8 @@
 //! Looking at groups without changing them: statistics, findings, scans and reports.
+//!
+//! Every answer about a group starts from `survey/`, which samples the pending list and gives [`Stats`].
+//! `diagnosis.rs` draws the findings from those, and `doctor/` puts them into words. `key_survey.rs`, `audit/`
+//! and the monitor repeat that for many groups. [`Sources`] owns what is remembered between surveys.
 
 mod acknowledgements;
 mod audit;

@@ -1,4 +1,7 @@
 //! Keeps figures on every stream that has a group or is large, for `STREAM.METRICS`, `STREAM.OVERVIEW` and `INFO`.
+//!
+//! In ticks, a pass surveys the catalog's streams one after another, and `ranking.rs` keeps the worst groups.
+//! A command only formats the last finished pass, so its cost does not grow with the number of streams.
 
 mod pass;
 mod ranking;

@@ -1,4 +1,7 @@
 //! Recovering failed messages: dead-lettering, looking at the queue, redriving and reclaiming.
+//!
+//! Whoever gives up on entries reads them with `payloads.rs` and moves them with `dead_letter.rs`, in the
+//! form of `record.rs`. Jobs on the queue pick their records with `selection.rs`.
 
 mod add;
 mod browse;

@@ -1,4 +1,8 @@
 //! All of the module's state, and how the server's events reach each part of it.
+//!
+//! Every command and every tick borrows the [`Runtime`] once. `tick/` shares a slice among the parts that
+//! have work, `listener.rs` passes on what the catalog's scan finds, and [`Runtime::handle`] passes on a
+//! load, a flush, a swap or a change of role.
 
 mod job_kinds;
 mod listener;

@@ -5,7 +5,7 @@ use super::string::OwnedString;
 use super::{reply, valkey};
 use crate::base::error::{Code, Error, Result};
 use crate::base::resp::Reader;
-use crate::host::{Host, Passing, Reply, missing_command};
+use crate::host::{Keyspace, Passing, Reply, missing_command};
 use redis_module::raw::RedisModuleCallReply;
 use std::ffi::{CStr, CString, c_int};
 use std::marker::PhantomData;

@@ -8,8 +8,8 @@ use crate::base::resp::Reader;
 use crate::base::text::printable;
 use crate::base::value::{Bytes, Value};
 use crate::host::{
-    Answer, BlockedRead, Caller, Db, Host, ListedClient, Passing, ServerFault, User, Waiter,
-    Wakeup, access,
+    Answer, BlockedRead, Caller, Condition, Db, Host, Keyspace, ListedClient, Passing, ServerFault,
+    User, Waiter, Wakeup, access,
 };
 use redis_module::raw::{self, RedisModuleClientInfo};
 use std::cell::Cell;

@@ -9,8 +9,9 @@ use crate::base::error::Result;
 use crate::base::text::printable;
 use crate::catalog::Native;
 use crate::host::{
-    Bound, Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyVisitor, Level, Receipts, Reply,
-    ScanCursor, ServerFault, Shape, Status, User, WorkMeter, WriteBan,
+    Bound, Condition, Db, Direction, EntryVisitor, Environment, Info, KeyInfo, KeyVisitor,
+    Keyspace, Level, NativeCommands, Observations, Receipts, Reply, Rights, ScanCursor,
+    ServerFault, Shape, Status, User, WorkMeter, WriteBan,
 };
 use crate::lease::Caps;
 use crate::stream::Id;
@@ -143,7 +144,7 @@ impl Drop for InfoSection {
     }
 }
 
-impl Host for Context {
+impl NativeCommands for Context {
     fn read(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply<'_>> {
         self.call(command, args, false)
     }
@@ -173,7 +174,9 @@ impl Host for Context {
         let found = unsafe { native_keys::positions(self.raw, &[command.to_bytes()]) };
         found != Err(libc::ENOENT)
     }
+}
 
+impl Keyspace for Context {
     fn db(&self) -> Db {
         self.selected.get()
     }
@@ -214,40 +217,6 @@ impl Host for Context {
         Ok(())
     }
 
-    fn templates(&self) -> Option<Rc<dyn Any>> {
-        Some(self.module()?.group_states.templates.in_db(self.db())?)
-    }
-
-    fn known_shape(&self, key: &[u8]) -> Option<Shape> {
-        self.module()?.sizes.shape_of(key)
-    }
-
-    fn known_cap(&self, key: &[u8]) -> Option<Bound> {
-        self.module()?.group_states.caps.cap_of(key)
-    }
-
-    fn has_seen_trim(&self, key: &[u8]) -> Option<bool> {
-        let module = self.module()?;
-        let has_seen = module.group_states.caps.has_recent_trim(key);
-        (has_seen || module.read_times.has_watched_for(Caps::REMEMBERED_MS)).then_some(has_seen)
-    }
-
-    fn collect(&self, receipts: &Rc<Receipts>) {
-        if let Some(module) = self.module() {
-            module.group_states.receipts.add(receipts);
-        }
-    }
-
-    fn count_dead_letters(&self, key: &[u8], group: &[u8], queue: &[u8], entries: u64) {
-        if let Some(module) = self.module() {
-            module
-                .directory
-                .count_dead_letters(self.db(), key, group, |counts| {
-                    counts.add(queue, entries, self.now_ms())
-                });
-        }
-    }
-
     fn iterate(
         &self,
         key: &[u8],
@@ -269,18 +238,9 @@ impl Host for Context {
     fn subscribe_to_keyspace(&self) {
         events::subscribe_to_keyspace(self);
     }
+}
 
-    fn start_counting_commands(&self) {
-        self.module()
-            .inspect(|module| module.load_filter.start(self));
-    }
-
-    fn stop_counting_commands(&self) -> u32 {
-        // SAFETY: a filter hands out no `Host`, and this filter calls nothing.
-        self.module()
-            .map_or(0, |module| unsafe { module.load_filter.stop(self) })
-    }
-
+impl Condition for Context {
     fn status(&self) -> Status {
         let flags = self.flags();
         // SAFETY: takes no arguments.
@@ -314,6 +274,19 @@ impl Host for Context {
         Box::new(section)
     }
 
+    fn start_counting_commands(&self) {
+        self.module()
+            .inspect(|module| module.load_filter.start(self));
+    }
+
+    fn stop_counting_commands(&self) -> u32 {
+        // SAFETY: a filter hands out no `Host`, and this filter calls nothing.
+        self.module()
+            .map_or(0, |module| unsafe { module.load_filter.stop(self) })
+    }
+}
+
+impl Environment for Context {
     fn clock(&self) -> &'static dyn Clock {
         &SystemClock
     }
@@ -356,7 +329,9 @@ impl Host for Context {
         // SAFETY: the context and both strings are valid.
         unsafe { api!(RedisModule_PublishMessage)(self.raw, channel.raw(), message.raw()) };
     }
+}
 
+impl Rights for Context {
     fn checks_acls(&self) -> bool {
         acl::is_supported()
     }
@@ -374,5 +349,41 @@ impl Host for Context {
 
     fn user_may_read(&self, user: &[u8], key: &[u8]) -> bool {
         acl::may_read(user, self.db(), key) == Some(true)
+    }
+}
+
+impl Observations for Context {
+    fn known_shape(&self, key: &[u8]) -> Option<Shape> {
+        self.module()?.sizes.shape_of(key)
+    }
+
+    fn known_cap(&self, key: &[u8]) -> Option<Bound> {
+        self.module()?.group_states.caps.cap_of(key)
+    }
+
+    fn has_seen_trim(&self, key: &[u8]) -> Option<bool> {
+        let module = self.module()?;
+        let has_seen = module.group_states.caps.has_recent_trim(key);
+        (has_seen || module.read_times.has_watched_for(Caps::REMEMBERED_MS)).then_some(has_seen)
+    }
+
+    fn collect(&self, receipts: &Rc<Receipts>) {
+        if let Some(module) = self.module() {
+            module.group_states.receipts.add(receipts);
+        }
+    }
+
+    fn templates(&self) -> Option<Rc<dyn Any>> {
+        Some(self.module()?.group_states.templates.in_db(self.db())?)
+    }
+
+    fn count_dead_letters(&self, key: &[u8], group: &[u8], queue: &[u8], entries: u64) {
+        if let Some(module) = self.module() {
+            module
+                .directory
+                .count_dead_letters(self.db(), key, group, |counts| {
+                    counts.add(queue, entries, self.now_ms())
+                });
+        }
     }
 }

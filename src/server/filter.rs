@@ -10,7 +10,7 @@ use crate::catalog::{Native, Words};
 use crate::delivery::READ_COMMAND;
 use crate::guard::unfinished::Look;
 use crate::guard::{FilterContext, GuardedCommand, Rewrite, first_row, reserved};
-use crate::host::Host;
+use crate::host::Condition;
 use crate::inspect::logins::Logins;
 use crate::lease::ReadSyntax;
 use crate::stored::Kind;

@@ -7,7 +7,9 @@ use super::{acl, module};
 use crate::base::text::printable;
 use crate::catalog::{Native, Words};
 use crate::guard::{Connection, FilterContext, Rewrite, Sender, reserved};
-use crate::host::{Db, Host, Level, ListedClient, ServerFault, Status};
+use crate::host::{
+    Condition, Db, Environment, Level, ListedClient, NativeCommands, ServerFault, Status,
+};
 use redis_module::raw::{self, RedisModuleCommandFilter, RedisModuleCommandFilterCtx};
 use std::cell::Cell;
 use std::ffi::c_int;

@@ -7,7 +7,7 @@ use super::{ERR, OK, config, events, filter, info, module, registration};
 use crate::base::error::{Result, refuse};
 use crate::base::panics::catch_panic;
 use crate::base::settings;
-use crate::host::{Host, Level, ServerFault};
+use crate::host::{Condition, Environment, Level, ServerFault};
 use crate::stream;
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
 use std::ffi::c_int;

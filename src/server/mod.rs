@@ -6,6 +6,10 @@
 //!
 //! The server calls in only while it holds its global lock, which is what makes the state here
 //! safe to share without a lock of its own.
+//!
+//! The entry points are in `lifecycle.rs`, `dispatch.rs`, `filter.rs`, `events.rs` and `timer.rs`, and in the
+//! callbacks of blocked clients. Each catches panics. Those that need the logic wrap the server in a
+//! `Context` and borrow the runtime from `module.rs`.
 
 #![allow(unsafe_code)]
 

@@ -12,7 +12,7 @@ use crate::base::error::{Error, Result};
 use crate::base::panics::catch_panic;
 use crate::catalog::{Directory, Event, ReadTimes, Sizes};
 use crate::guard::Guard;
-use crate::host::Host;
+use crate::host::{Environment, Keyspace};
 use crate::lease::GroupStates;
 use crate::rules::DirtyStreams;
 use crate::runtime::Runtime;

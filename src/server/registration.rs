@@ -6,7 +6,7 @@ use super::description::{Arena, describe, describe_container, key_args};
 use super::dispatch::on_command;
 use crate::base::error::{Result, refuse};
 use crate::commands::{self, Access, Command};
-use crate::host::Host;
+use crate::host::NativeCommands;
 use std::ffi::{CString, c_int};
 
 /// The flags and the key range of one registered name. Redis 6.2 has no subcommands, so there one

@@ -13,7 +13,7 @@ use crate::base::panics::catch_panic;
 use crate::base::text::parse_number;
 use crate::catalog::{NameHash, Words};
 use crate::guard::{COPY_COMMAND, FilterContext, Redirection};
-use crate::host::{Db, Host};
+use crate::host::{Db, Keyspace};
 use redis_module::raw::RedisModuleCommandFilterCtx;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};

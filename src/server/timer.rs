@@ -4,7 +4,7 @@ use super::OK;
 use super::context::Context;
 use super::module::{self, ServerLock};
 use crate::base::panics::{catch_panic, fault};
-use crate::host::Host;
+use crate::host::Environment;
 use crate::work::Wake;
 use redis_module::raw::{RedisModuleCtx, RedisModuleTimerID};
 use std::cell::Cell;

@@ -1,4 +1,7 @@
 //! Streams as the logic sees them: typed calls to the native commands, and the one paged walk.
+//!
+//! [`Stream`] and [`Group`] are names with a host, and hold nothing of the server's. So they are cheap to
+//! make, and each call finds out afresh whether the key is still there.
 
 pub mod cost;
 mod entries;

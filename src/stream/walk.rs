@@ -3,7 +3,6 @@
 use super::{Group, Id, Row, read_rows, rows_within};
 use crate::base::error::Result;
 use crate::base::pace::{Deadline, Pacer};
-use crate::base::resp::Reader;
 use crate::base::value::Bytes;
 use crate::host::WorkLimit;
 use std::ops::RangeInclusive;
@@ -159,6 +158,7 @@ impl Walk {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::resp::Reader;
 
     #[test]
     fn a_released_entry_differs_from_one_held_by_a_consumer_without_a_name() {

@@ -1,4 +1,8 @@
 //! Removing things without a stall: keys, groups, consumers, pending entries and old entries.
+//!
+//! Most files have the `Task` of one job. A command checks the `safeguards.rs` and starts it. The task either
+//! works through the pending list page by page, or has `rebuild/` copy what stays and free the rest in the
+//! background. `leftovers.rs` cleans up after a job that has gone.
 
 mod consumer;
 mod drain;

@@ -1,5 +1,8 @@
 //! What all background work shares: the time budget, the gate on writes, the watch on targets,
 //! jobs and queries, and the fences and pads that jobs leave on streams.
+//!
+//! A command comes in through the [`Starter`], which runs the first slice at once. For each later slice the
+//! [`Budget`] says when, the [`Watchlist`] whether the target is still there, and the [`Gate`] whether to write.
 
 mod budget;
 pub mod events;

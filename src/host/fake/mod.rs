@@ -4,9 +4,10 @@
 pub mod stream;
 
 use super::{
-    Answer, BlockedRead, Bound, Caller, Db, Direction, EntryVisitor, Host, Info, KeyInfo, KeyType,
-    KeyVisitor, Level, Passing, Reply, ScanCursor, ServerFault, Shape, Status, User, Waiter,
-    Wakeup, WorkMeter, WriteBan, missing_command,
+    Answer, BlockedRead, Bound, Caller, Condition, Db, Direction, EntryVisitor, Environment, Info,
+    KeyInfo, KeyType, KeyVisitor, Keyspace, Level, NativeCommands, Observations, Passing, Reply,
+    Rights, ScanCursor, ServerFault, Shape, Status, User, Waiter, Wakeup, WorkMeter, WriteBan,
+    missing_command,
 };
 use crate::base::clock::{Clock, ManualClock};
 use crate::base::error::{Code, Result};
@@ -82,7 +83,7 @@ impl Info for NoInfo {
     }
 }
 
-impl Host for FakeHost {
+impl NativeCommands for FakeHost {
     fn read(&self, command: &CStr, args: &[&[u8]]) -> Result<Reply<'_>> {
         if let Some(reply) = stream::run(
             &mut self.streams.borrow_mut(),
@@ -141,6 +142,36 @@ impl Host for FakeHost {
         self.read(command, args)
     }
 
+    fn write_ban(&self) -> &WriteBan {
+        &self.write_ban
+    }
+
+    fn arguments_written(&self) -> u64 {
+        0
+    }
+
+    fn work_meter(&self) -> &WorkMeter {
+        &self.work_meter
+    }
+
+    fn has_command(&self, _: &CStr) -> bool {
+        true
+    }
+}
+
+impl Keyspace for FakeHost {
+    fn db(&self) -> Db {
+        0
+    }
+
+    fn select(&self, db: Db) -> bool {
+        db == 0
+    }
+
+    fn filled_databases(&self) -> Vec<Db> {
+        vec![0]
+    }
+
     fn key_info(&self, key: &[u8]) -> Option<KeyInfo> {
         if let Some(stream) = self.streams.borrow().get(key) {
             return Some(KeyInfo {
@@ -157,70 +188,14 @@ impl Host for FakeHost {
         })
     }
 
-    fn scan(&self, _: &mut ScanCursor, visit: &mut KeyVisitor) -> bool {
-        self.hashes
-            .borrow()
-            .keys()
-            .for_each(|key| visit(key, KeyType::Hash));
-        false
-    }
-
-    fn random_seed(&self) -> u64 {
-        self.seeds_drawn.replace(self.seeds_drawn.get() + 1)
-    }
-    fn log(&self, _: Level, message: &str) {
-        self.log.borrow_mut().push(message.into());
-    }
-    fn clock(&self) -> &'static dyn Clock {
-        self.clock
-    }
-    fn now_ms(&self) -> u64 {
-        self.clock.since(self.started).as_millis() as u64
-    }
-    fn thread_cpu_time(&self) -> Duration {
-        self.clock.since(self.started) - self.slept.get()
-    }
-    fn status(&self) -> Status {
-        self.status.get()
-    }
-    fn work_meter(&self) -> &WorkMeter {
-        &self.work_meter
-    }
-    fn write_ban(&self) -> &WriteBan {
-        &self.write_ban
-    }
-    fn arguments_written(&self) -> u64 {
-        0
-    }
-    fn has_command(&self, _: &CStr) -> bool {
-        true
-    }
-    fn db(&self) -> Db {
-        0
-    }
-    fn select(&self, db: Db) -> bool {
-        db == 0
-    }
-    fn filled_databases(&self) -> Vec<Db> {
-        vec![0]
-    }
-    fn templates(&self) -> Option<std::rc::Rc<dyn std::any::Any>> {
+    fn expires_at_ms(&self, _: &[u8]) -> Option<u64> {
         None
     }
 
-    fn known_shape(&self, _: &[u8]) -> Option<Shape> {
-        None
-    }
-    fn known_cap(&self, _: &[u8]) -> Option<Bound> {
-        None
+    fn hollow_out_quietly(&self, key: &[u8], _: Option<u64>) -> Result<()> {
+        self.write(c"UNLINK", &[key]).map(drop)
     }
 
-    fn has_seen_trim(&self, _: &[u8]) -> Option<bool> {
-        Some(false)
-    }
-
-    fn collect(&self, _: &Rc<super::Receipts>) {}
-    fn count_dead_letters(&self, _: &[u8], _: &[u8], _: &[u8], _: u64) {}
     fn iterate(
         &self,
         key: &[u8],
@@ -233,41 +208,106 @@ impl Host for FakeHost {
             .get(key)
             .inspect(|stream| stream.visit(ids, direction, visit));
     }
+
+    fn scan(&self, _: &mut ScanCursor, visit: &mut KeyVisitor) -> bool {
+        self.hashes
+            .borrow()
+            .keys()
+            .for_each(|key| visit(key, KeyType::Hash));
+        false
+    }
+
     fn without_touching(&self, _: &[u8], reads: &mut dyn FnMut()) {
         reads();
     }
-    fn expires_at_ms(&self, _: &[u8]) -> Option<u64> {
-        None
-    }
-    fn hollow_out_quietly(&self, key: &[u8], _: Option<u64>) -> Result<()> {
-        self.write(c"UNLINK", &[key]).map(drop)
-    }
+
     fn subscribe_to_keyspace(&self) {}
-    fn start_counting_commands(&self) {
-        self.commands.set(0);
+}
+
+impl Condition for FakeHost {
+    fn status(&self) -> Status {
+        self.status.get()
     }
-    fn stop_counting_commands(&self) -> u32 {
-        self.commands.get()
-    }
+
     fn memory_ratio(&self) -> f32 {
         0.0
     }
+
     fn has_fault(&self, _: ServerFault) -> bool {
         false
     }
+
     fn info(&self, _: &CStr) -> Box<dyn Info> {
         Box::new(NoInfo)
     }
+
+    fn start_counting_commands(&self) {
+        self.commands.set(0);
+    }
+
+    fn stop_counting_commands(&self) -> u32 {
+        self.commands.get()
+    }
+}
+
+impl Environment for FakeHost {
+    fn clock(&self) -> &'static dyn Clock {
+        self.clock
+    }
+
+    fn now_ms(&self) -> u64 {
+        self.clock.since(self.started).as_millis() as u64
+    }
+
+    fn thread_cpu_time(&self) -> Duration {
+        self.clock.since(self.started) - self.slept.get()
+    }
+
+    fn random_seed(&self) -> u64 {
+        self.seeds_drawn.replace(self.seeds_drawn.get() + 1)
+    }
+
+    fn log(&self, _: Level, message: &str) {
+        self.log.borrow_mut().push(message.into());
+    }
+
     fn publish(&self, _: &[u8], _: &[u8]) {}
+}
+
+impl Rights for FakeHost {
     fn checks_acls(&self) -> bool {
         false
     }
+
     fn user_may_run(&self, _: &[u8], _: &[&[u8]]) -> bool {
         true
     }
+
     fn user_may_read(&self, _: &[u8], _: &[u8]) -> bool {
         true
     }
+}
+
+impl Observations for FakeHost {
+    fn known_shape(&self, _: &[u8]) -> Option<Shape> {
+        None
+    }
+
+    fn known_cap(&self, _: &[u8]) -> Option<Bound> {
+        None
+    }
+
+    fn has_seen_trim(&self, _: &[u8]) -> Option<bool> {
+        Some(false)
+    }
+
+    fn collect(&self, _: &Rc<super::Receipts>) {}
+
+    fn templates(&self) -> Option<std::rc::Rc<dyn std::any::Any>> {
+        None
+    }
+
+    fn count_dead_letters(&self, _: &[u8], _: &[u8], _: &[u8], _: u64) {}
 }
 
 impl Caller for FakeHost {

@@ -3,7 +3,7 @@
 use crate::base::args::{Args, parse_bounded};
 use crate::base::error::Result;
 use crate::base::grammar::Arg;
-use crate::host::Host;
+use crate::host::Environment;
 use crate::stored::{Fields, Version};
 use crate::stream::Group;
 use std::ops::RangeInclusive;
@@ -50,7 +50,7 @@ pub struct Outgoing {
 /// The server may call back during a limiter's own calls, so it holds no borrow across them.
 pub trait Limiter {
     /// How many entries may go out now, new or due. `None` is any number.
-    fn room(&self, _host: &dyn Host) -> Option<Room> {
+    fn room(&self, _host: &dyn Environment) -> Option<Room> {
         None
     }
 
@@ -59,7 +59,7 @@ pub trait Limiter {
         Ok(None)
     }
 
-    fn count(&self, host: &dyn Host, outgoing: Outgoing);
+    fn count(&self, host: &dyn Environment, outgoing: Outgoing);
 
     /// Whether readers wait for pending entries to be settled, and so are to be woken by that.
     fn awaits_settling(&self) -> bool {
@@ -70,7 +70,7 @@ pub trait Limiter {
     fn forget_pending(&self) {}
 
     /// Whether a new limiter would decide otherwise, so that this one must not be freed.
-    fn remembers(&self, _host: &dyn Host) -> bool {
+    fn remembers(&self, _host: &dyn Environment) -> bool {
         false
     }
 }

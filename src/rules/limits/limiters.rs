@@ -2,7 +2,7 @@
 
 use super::kind::{Limit, Limiter, Outgoing, Room};
 use crate::base::error::Result;
-use crate::host::Host;
+use crate::host::Environment;
 use crate::stream::Group;
 use std::rc::Rc;
 
@@ -23,7 +23,7 @@ impl Limiters {
         self.0.iter().map(|(_, limiter)| &**limiter)
     }
 
-    pub fn room(&self, host: &dyn Host) -> Option<Room> {
+    pub fn room(&self, host: &dyn Environment) -> Option<Room> {
         self.all().filter_map(|limiter| limiter.room(host)).min()
     }
 
@@ -34,7 +34,7 @@ impl Limiters {
         })
     }
 
-    pub fn count(&self, host: &dyn Host, outgoing: Outgoing) {
+    pub fn count(&self, host: &dyn Environment, outgoing: Outgoing) {
         self.all().for_each(|limiter| limiter.count(host, outgoing));
     }
 
@@ -46,7 +46,7 @@ impl Limiters {
         self.all().for_each(Limiter::forget_pending);
     }
 
-    pub fn remember(&self, host: &dyn Host) -> bool {
+    pub fn remember(&self, host: &dyn Environment) -> bool {
         self.all().any(|limiter| limiter.remembers(host))
     }
 }

@@ -4,7 +4,7 @@ use super::kind::{LimitKind, Limiter, Number, Outgoing};
 use crate::base::args::POSITIVE;
 use crate::base::error::Result;
 use crate::base::grammar::integer;
-use crate::host::Host;
+use crate::host::Environment;
 use crate::stored::Version;
 use crate::stream::Group;
 use std::cell::Cell;
@@ -72,7 +72,7 @@ impl Limiter for MaxPending {
         Ok(Some(room))
     }
 
-    fn count(&self, _: &dyn Host, Outgoing { newly_pending, .. }: Outgoing) {
+    fn count(&self, _: &dyn Environment, Outgoing { newly_pending, .. }: Outgoing) {
         if let Some((before, at)) = self.pending_at_most.get().filter(|_| newly_pending > 0) {
             self.pending_at_most.set(Some((before + newly_pending, at)));
             // Readers that are blocked already may now be waiting for room.

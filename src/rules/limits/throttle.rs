@@ -6,7 +6,7 @@
 use super::kind::{LimitKind, Limiter, Number, Outgoing, Room};
 use crate::base::args::POSITIVE;
 use crate::base::grammar::{block, integer};
-use crate::host::Host;
+use crate::host::Environment;
 use crate::rules::LONGEST_WAIT_MS;
 use crate::stored::Version;
 use std::cell::{Cell, RefCell};
@@ -63,7 +63,7 @@ impl Throttle {
 }
 
 impl Limiter for Throttle {
-    fn room(&self, host: &dyn Host) -> Option<Room> {
+    fn room(&self, host: &dyn Environment) -> Option<Room> {
         let (now, mut window) = (host.now(), self.window.borrow_mut());
         while let Some(oldest) = window.front().filter(|batch| now - batch.last >= self.span) {
             (self.entries_in_window).update(|entries| entries - oldest.entries);
@@ -76,7 +76,7 @@ impl Limiter for Throttle {
         })
     }
 
-    fn count(&self, host: &dyn Host, Outgoing { entries, .. }: Outgoing) {
+    fn count(&self, host: &dyn Environment, Outgoing { entries, .. }: Outgoing) {
         let (now, mut window) = (host.now(), self.window.borrow_mut());
         self.entries_in_window.update(|before| before + entries);
         match window.back_mut() {
@@ -91,7 +91,7 @@ impl Limiter for Throttle {
         }
     }
 
-    fn remembers(&self, host: &dyn Host) -> bool {
+    fn remembers(&self, host: &dyn Environment) -> bool {
         self.room(host) != Some(Room::For(self.most))
     }
 }

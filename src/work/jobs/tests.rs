@@ -4,7 +4,7 @@ use crate::base::pace::Deadline;
 use crate::base::settings;
 use crate::base::value::Value;
 use crate::host::fake::FakeHost;
-use crate::host::{Caller, Host, Status};
+use crate::host::{Caller, Environment, Status};
 use crate::work::Gate;
 use std::rc::Rc;
 use std::time::Duration;

@@ -3,7 +3,7 @@
 mod alerts;
 mod commands;
 mod durability;
-mod duties;
+mod maintenance;
 mod retention;
 mod targets;
 mod templates;
