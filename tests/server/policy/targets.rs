@@ -152,11 +152,11 @@ fn so_are_those_of_many_quiet_ones_long_before_their_reviews() {
         ]
     }));
     let_ticks_pass(&mut client);
-    client.pipeline([
-        "CONFIG SET maxmemory-eviction-tenacity 100",
-        "CONFIG SET maxmemory 1",
-    ]);
-    assert_eq!(client.pipeline(["DBSIZE", "CONFIG SET maxmemory 0"])[0], 0);
+    client.run("CONFIG SET maxmemory-eviction-tenacity 100");
+    // A server may give up before it has found the last keys.
+    eventually("every key is evicted", || {
+        client.pipeline(["CONFIG SET maxmemory 1", "DBSIZE", "CONFIG SET maxmemory 0"])[1] == 0
+    });
     eventually("all are stored again", || client.run("DBSIZE") == 4000);
 }
 

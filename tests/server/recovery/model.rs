@@ -327,6 +327,13 @@ fn every_message_stays_accounted_for_and_a_replica_without_the_module_agrees() {
     let setup = Server::builder().module_args("slice-us 50 cpu-percent 100");
     let server = setup.start();
     let replica = server.plain_replica();
+    // On older servers each job waits for the replica, which acknowledges once a second unless it is asked.
+    let mut asker = server.client();
+    std::thread::spawn(
+        move || {
+            while asker.try_ask("PING").is_ok() && asker.try_ask("WAIT 2 5").is_ok() {}
+        },
+    );
     for seed in 0..4 {
         println!("seed {seed}");
         let mut run = start(&server, seed);
