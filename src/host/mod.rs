@@ -11,12 +11,14 @@ pub mod pattern_access;
 mod receipts;
 mod traits;
 mod work_limit;
+mod work_meter;
 mod write_ban;
 
 pub use caller::{Answer, BlockedRead, Caller, Passing, User, Waiter, Wakeup};
 pub use receipts::Receipts;
 pub use traits::{Condition, Environment, Host, Keyspace, NativeCommands, Observations, Rights};
-pub use work_limit::{FIELD_WORK, WorkLimit, WorkMeter};
+pub use work_limit::WorkLimit;
+pub use work_meter::{FIELD_WORK, WorkMeter};
 pub use write_ban::{BanInForce, WriteBan};
 
 use crate::base::error::{Error, Result};
