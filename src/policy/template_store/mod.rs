@@ -3,6 +3,8 @@
 //! In a cluster the set belongs to the shard, but a key belongs to a slot. So when that slot leaves,
 //! the set is written again in another, and a set that arrives with a slot is removed.
 
+mod search;
+
 use crate::base::error::{Code, Error, Result, refuse};
 use crate::base::pace::Deadline;
 use crate::base::text::shown;
@@ -13,6 +15,7 @@ use crate::rules::{TemplateSet, Templates};
 use crate::stored::{self, Fields, Kind};
 use crate::stream::slot::{self, Shard};
 use crate::work::{Swap, memory};
+use search::Search;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -45,17 +48,6 @@ pub struct TemplateStore {
 
     search: Search,
     due: Option<Instant>,
-}
-
-/// Tries the name that a set would have in each database and slot, which is quicker than a scan.
-enum Search {
-    NotBegun,
-    UnderWay {
-        shard: Shard,
-        databases: Vec<Db>,
-        slots_left: usize,
-    },
-    Over,
 }
 
 fn key_in(slot: usize) -> Bytes {
@@ -198,59 +190,6 @@ impl TemplateStore {
         self.templates.put(db, set);
         self.due.get_or_insert(host.now());
         Ok(())
-    }
-
-    /// True when the search is over. It selects other databases.
-    fn search(&mut self, host: &dyn Host, must_stop: &dyn Fn() -> bool) -> Result<bool> {
-        let (shard, mut databases, mut slots_left) =
-            match std::mem::replace(&mut self.search, Search::NotBegun) {
-                Search::Over => Default::default(),
-                Search::UnderWay {
-                    shard,
-                    databases,
-                    slots_left,
-                } => (shard, databases, slots_left),
-                Search::NotBegun => (shard(host)?, host.filled_databases(), usize::MAX),
-            };
-        let slots = [&shard.migrating_slots[..], &shard.settled_slots].concat();
-        while let Some(&db) = databases.last() {
-            host.select(db);
-            slots_left = slots_left.min(slots.len());
-            if slots_left == 0 || self.by_db.contains_key(&db) {
-                (_, slots_left) = (databases.pop(), usize::MAX);
-                continue;
-            }
-            slots_left -= 1;
-            let key = key_in(slots[slots_left]);
-            if let Some(fields) = read(host, &key).transpose() {
-                let writer = fields
-                    .as_ref()
-                    .ok()
-                    .and_then(|fields| fields.optional("node"));
-                if !shard
-                    .other_primaries
-                    .iter()
-                    .any(|node| Some(node.as_bytes()) == writer)
-                {
-                    let is_by_another_node =
-                        writer.is_some_and(|node| node != shard.node.as_bytes());
-                    self.take(host, &key, fields)?;
-                    // Its writer may one day be the primary of another shard.
-                    self.stored(db, None).is_to_be_rewritten =
-                        is_by_another_node && host.status().cluster;
-                }
-            }
-            if must_stop() {
-                self.search = Search::UnderWay {
-                    shard,
-                    databases,
-                    slots_left,
-                };
-                return Ok(false);
-            }
-        }
-        self.search = Search::Over;
-        Ok(true)
     }
 
     /// For a command: makes sure that the selected database's set is in memory, if it has one.

@@ -1,0 +1,208 @@
+//! The readers that are blocked. They cost nothing while they wait.
+//!
+//! The server wakes them for a new entry, in the order in which they came. For anything else, such
+//! as a due entry or room under the cap, a tick serves them in that same order, within its slice.
+
+mod reader;
+
+use super::Read;
+use super::serve::serve;
+use crate::base::error::Result;
+use crate::host::{Answer, Caller, Host};
+use crate::lease::{GroupState, GroupStates, ReadOptions};
+use crate::stream::Stream;
+use foldhash::HashMap;
+use reader::Reader;
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+/// Readers of one kind get the same from a stream: if the first gets nothing, so would the rest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Plain,
+    NoAck,
+    Claiming,
+}
+
+impl Kind {
+    const ALL: [Self; 3] = [Self::Plain, Self::NoAck, Self::Claiming];
+
+    fn of(options: ReadOptions) -> Self {
+        match options {
+            ReadOptions {
+                claim_ms: Some(_), ..
+            } => Self::Claiming,
+            ReadOptions { no_ack: true, .. } => Self::NoAck,
+            _ => Self::Plain,
+        }
+    }
+}
+
+/// One pass of the server over the readers of a key.
+#[derive(Clone, Copy, Default)]
+struct Round {
+    last_called: u64,
+    /// A reader that came after this one is called in a later round.
+    newest: u64,
+    spent: Duration,
+    /// Whether a plain reader has got nothing.
+    is_dry: bool,
+}
+
+/// The readers of one group of one stream.
+#[derive(Default)]
+struct ReaderQueue {
+    readers: BTreeMap<(Kind, u64), Rc<Reader>>,
+    round: Round,
+}
+
+impl ReaderQueue {
+    fn of_kind(&self, kind: Kind) -> impl DoubleEndedIterator<Item = &Rc<Reader>> {
+        self.readers
+            .range((kind, 0)..=(kind, u64::MAX))
+            .map(|(_, reader)| reader)
+    }
+}
+
+pub struct Readers {
+    group_states: Rc<GroupStates>,
+    /// By the number of the group state.
+    queues: RefCell<HashMap<u64, ReaderQueue>>,
+    last_number: Cell<u64>,
+    count: Cell<u64>,
+}
+
+impl Readers {
+    pub fn new(group_states: Rc<GroupStates>) -> Self {
+        Self {
+            group_states,
+            queues: RefCell::default(),
+            last_number: Cell::default(),
+            count: Cell::default(),
+        }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count.get()
+    }
+
+    fn block(
+        self: &Rc<Self>,
+        host: &dyn Host,
+        caller: &dyn Caller,
+        read: &Read,
+        timeout_ms: u64,
+    ) -> Result<Answer> {
+        self.last_number.update(|number| number + 1);
+        let state_of = |key: &&[u8]| {
+            self.group_states
+                .find_or_add(Stream::new(host, key).group(read.group))
+        };
+        let reader = Rc::new(Reader {
+            number: self.last_number.get(),
+            form: read.form,
+            consumer: read.consumer.to_vec(),
+            connection: read.connection,
+            was_withheld: Cell::new(false),
+            options: read.options,
+            user: caller.user(),
+            group_states: read.keys.iter().map(state_of).collect(),
+            wakeup: OnceCell::new(),
+            readers: self.clone(),
+        });
+        reader.was_withheld.set(reader.is_withheld());
+        let wakeup = caller.block_on_keys(read.keys, timeout_ms, reader.clone())?;
+        reader.wakeup.get_or_init(|| wakeup);
+        self.count.update(|count| count + 1);
+        for state in &reader.group_states {
+            let mut queues = self.queues.borrow_mut();
+            let queue = queues.entry(state.number).or_default();
+            queue.readers.insert(reader.place(), reader.clone());
+            state.serving.blocked_readers.set(queue.readers.len());
+            // One read does only so much looking, and nothing else wakes a reader with `CLAIM`.
+            if read.options.claim_ms.is_some()
+                || !state.pending_index.borrow().due.is_empty()
+                || !state.last_attempts.borrow().suspects.is_empty()
+            {
+                state.wake_at(state.now());
+            }
+        }
+        Ok(Answer::Later)
+    }
+
+    /// The reader of each kind that has waited longest, in the order in which they came. One that is kept
+    /// waiting for a suspect stands for no other.
+    fn first_of_each_kind(&self, state: &GroupState) -> Vec<Rc<Reader>> {
+        let queues = self.queues.borrow();
+        let Some(queue) = queues.get(&state.number) else {
+            return Vec::new();
+        };
+        let first = |kind| queue.of_kind(kind).find(|reader| !reader.is_withheld());
+        let attempts = state.last_attempts.borrow();
+        let plain = (!attempts.suspects.is_empty()).then(|| queue.of_kind(Kind::Plain));
+        let volunteer =
+            plain.and_then(|mut all| all.find(|reader| attempts.is_volunteer(&reader.consumer)));
+        let mut readers: Vec<_> = Kind::ALL
+            .into_iter()
+            .filter_map(first)
+            .chain(volunteer)
+            .cloned()
+            .collect();
+        readers.sort_by_key(|reader| reader.number);
+        readers
+    }
+
+    pub(super) fn has_plain_reader(&self, state: &GroupState) -> bool {
+        self.first_of_each_kind(state)
+            .iter()
+            .any(|reader| reader.place().0 == Kind::Plain && !reader.is_withheld())
+    }
+
+    pub(super) fn has_claiming_reader(&self, state: &GroupState) -> bool {
+        self.first_of_each_kind(state)
+            .iter()
+            .any(|reader| reader.place().0 == Kind::Claiming)
+    }
+
+    /// From a tick: answers the first reader for which there is something, and says whether it did.
+    pub(super) fn serve_one(&self, host: &dyn Host, state: &Rc<GroupState>) -> bool {
+        for reader in self.first_of_each_kind(state) {
+            let answer = match reader.read_again(host, None, state).transpose() {
+                Some(Ok(Answer::Now(value))) => Ok(value),
+                Some(Err(error)) => Err(error),
+                _ => continue,
+            };
+            reader.wakeup.get().inspect(|wakeup| wakeup.answer(answer));
+            return true;
+        }
+        false
+    }
+
+    fn change_round<T>(
+        &self,
+        state: &GroupState,
+        change: impl FnOnce(&mut Round) -> T,
+    ) -> Option<T> {
+        Some(change(
+            &mut self.queues.borrow_mut().get_mut(&state.number)?.round,
+        ))
+    }
+}
+
+/// Serves a client's read, or blocks the client if there is nothing and it wants to wait.
+pub fn serve_or_block(
+    host: &dyn Host,
+    caller: &dyn Caller,
+    readers: &Rc<Readers>,
+    read: &Read,
+) -> Result<Answer> {
+    if let Some(answer) = serve(host, Some(caller), &readers.group_states, read)? {
+        return Ok(answer);
+    }
+    match read.options.block_ms.filter(|_| caller.can_wait()) {
+        Some(timeout_ms) => readers.block(host, caller, read, timeout_ms),
+        None => Ok(read.form.empty_answer().into()),
+    }
+}
