@@ -29,6 +29,8 @@ pub struct Evidence {
     /// Three quarters of the latest deliveries are still pending.
     pub nothing_gets_through: bool,
     pub has_competing_reclaimer: bool,
+    /// A reader that a limit keeps blocked is not seen, however long that lasts.
+    pub may_wait_for_throttle: bool,
     pub live_stuck: u64,
     pub stuck_poison: u64,
     /// Its pending count has fallen lately, although no consumer was seen.
@@ -61,13 +63,6 @@ fn has_stopped_reading(stats: &Stats) -> bool {
     last_seen_ms >= Some(silence_ms) && has_backlog && !is_held_back
 }
 
-fn may_wait_for_a_limit(stats: &Stats) -> bool {
-    let wait_ms = stats.rules.limits.longest_wait_ms();
-    let last_seen_ms =
-        (stats.consumer_summary.as_ref()).and_then(|summary| summary.shortest_idle_ms);
-    wait_ms > 0 && last_seen_ms.is_some_and(|ms| ms < wait_ms + SILENCE_MS.0)
-}
-
 /// The findings about the group itself, but for `trim-blocked`, which builds on them.
 pub fn judge(stats: &Stats, evidence: &Evidence) -> Vec<Finding> {
     let consumer_summary = stats.consumer_summary.as_ref();
@@ -75,6 +70,7 @@ pub fn judge(stats: &Stats, evidence: &Evidence) -> Vec<Finding> {
     let has_live_consumer =
         consumer_summary.is_some_and(|consumer_summary| consumer_summary.new_owner.is_some());
     let has_dead_consumer = has_live_consumer
+        && !evidence.may_wait_for_throttle
         && consumer_summary.is_some_and(|consumer_summary| consumer_summary.dead > 0);
     let undelivered_waits = stats
         .oldest_undelivered_age_ms()
@@ -87,7 +83,7 @@ pub fn judge(stats: &Stats, evidence: &Evidence) -> Vec<Finding> {
         && (stats.stuck > 0 || undelivered_waits || is_overrun))
         || (!evidence.is_replica && has_stopped_reading(stats));
     // A reader that a pause or a limit holds back stays blocked, and so is not seen.
-    let may_be_waiting = stats.rules.pause == Pause::Delivery || may_wait_for_a_limit(stats);
+    let may_be_waiting = stats.rules.pause == Pause::Delivery || evidence.may_wait_for_throttle;
     let is_abandoned = looks_abandoned && !evidence.is_acknowledging && !may_be_waiting;
     let is_failing = evidence.nothing_gets_through
         && stats.retried * 2 >= stats.pending

@@ -108,6 +108,8 @@ pub struct Stats {
     pub lost_unread: Option<Loss>,
     /// Whether clients keep trimming the stream.
     pub is_capped: bool,
+    /// Whether a limit lets nothing out until some time has passed.
+    pub is_throttled: bool,
     /// Why its policy is not doing all that it should.
     pub held_up: Option<String>,
     pub findings: Vec<Finding>,

@@ -13,7 +13,7 @@ use crate::base::clock::Clock;
 use crate::base::counters::READS_NOT_SERVED;
 use crate::host::{Db, Host};
 use crate::rules::DeliveryRules;
-use crate::rules::limits::Limiters;
+use crate::rules::limits::{Limiters, Room};
 use crate::stream::{GroupName, Id};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -148,7 +148,21 @@ impl GroupState {
     }
 
     pub fn limiters(&self) -> Limiters {
-        self.limiters.borrow().clone()
+        match self.has_rules(|_| true) {
+            true => self.limiters.borrow().clone(),
+            false => Limiters::default(),
+        }
+    }
+
+    /// Whether a limit lets nothing out until some time has passed.
+    pub fn is_throttled(&self, host: &dyn Host) -> bool {
+        self.serving.reopens_at.get().is_some()
+            || matches!(self.limiters().room(host), Some(Room::After(_)))
+    }
+
+    /// For when the name has come to stand for other data.
+    pub(super) fn forget_limiters(&self) {
+        self.limiters.take();
     }
 
     pub fn has_retry_rule(&self) -> bool {
@@ -177,8 +191,11 @@ impl GroupState {
         if self.rules().as_deref().and_then(limit) != rules.as_ref().and_then(limit) {
             self.last_attempts.take();
         }
-        let limiters = (rules.as_ref()).map(|rules| rules.limits.start(&self.limiters()));
-        self.limiters.replace(limiters.unwrap_or_default());
+        // Without rules they are kept, for a template that takes over from a deleted policy.
+        if let Some(rules) = &rules {
+            self.limiters
+                .replace_with(|earlier| rules.limits.start(earlier));
+        }
         self.serving.reopens_at.take();
         self.rules.replace(rules.map(Rc::new));
         self.shared.caps.forget_measurement(&self.name.key, false);

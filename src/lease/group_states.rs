@@ -269,7 +269,10 @@ impl GroupStates {
         self.all()
             .iter()
             .filter(|state| is_affected(state.db))
-            .for_each(|state| self.reset(state));
+            .for_each(|state| {
+                state.forget_limiters();
+                self.reset(state);
+            });
     }
 
     /// Remembers a reply, so that acknowledgements can renew its entries.

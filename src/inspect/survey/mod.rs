@@ -167,6 +167,7 @@ impl Survey {
     pub fn conclude(&self, group: Group, facts: &KeyFacts) -> Result<Stats> {
         let (tally, now_ms) = (&self.tally, group.stream.host.now_ms());
         let scale = |count| self.scale(count);
+        let (host, state) = (group.stream.host, facts.sources.group_states.find(group));
         let mut stats = Stats {
             group: self.info.name.clone(),
             length: facts.length,
@@ -214,6 +215,7 @@ impl Survey {
             unprotected: facts.unprotected_users(group.stream, &self.rules),
             lost_unread: self.lost_unread,
             is_capped: group.stream.host.known_cap(group.stream.key).is_some(),
+            is_throttled: state.as_ref().is_some_and(|state| state.is_throttled(host)),
             held_up: facts.sources.held_up(group.stream.host, &self.policy),
             findings: Vec::new(),
         };
@@ -230,11 +232,12 @@ impl Survey {
             live_stuck: live_sum(|share| share.stuck),
             skipped: scale(tally.skipped)
                 .max(self.oldest.as_ref().map_or(0, |oldest| oldest.skipped)),
-            has_competing_reclaimer: facts
-                .sources
-                .group_states
-                .find(group)
-                .is_some_and(|state| state.has_competing_reclaimer()),
+            may_wait_for_throttle: match &state {
+                Some(state) => stats.is_throttled && state.serving.blocked_readers.get() > 0,
+                // Only the primary knows what has gone out lately.
+                None => host.status().replica && self.rules.limits.can_throttle(host),
+            },
+            has_competing_reclaimer: state.is_some_and(|state| state.has_competing_reclaimer()),
             stuck_once: scale(tally.all.stuck_once),
             live_held: live_sum(|share| share.examined),
             live_stuck_once: live_sum(|share| share.stuck_once),

@@ -17,16 +17,14 @@ pub struct Number {
     pub bounds: RangeInclusive<u64>,
 }
 
-/// A rule that is a keyword followed by numbers. Its functions get one value for each of `numbers`.
+/// A rule that is a keyword followed by numbers.
 #[derive(Debug)]
 pub struct LimitKind {
     pub syntax: Arg,
     pub numbers: &'static [Number],
     /// The version of a stored policy that brought it. An older release leaves such a policy alone.
     pub version: Version,
-    /// A reader that waits is not seen by the server, and must not be taken for dead meanwhile.
-    pub longest_wait_ms: fn(&[u64]) -> u64,
-    pub start: fn(&[u64]) -> Rc<dyn Limiter>,
+    pub start: fn() -> Rc<dyn Limiter>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,6 +47,9 @@ pub struct Outgoing {
 ///
 /// The server may call back during a limiter's own calls, so it holds no borrow across them.
 pub trait Limiter {
+    /// Takes one value for each of the rule's numbers, at its start and whenever the policy changes.
+    fn set(&self, values: &[u64]);
+
     /// How many entries may go out now, new or due. `None` is any number.
     fn room(&self, _host: &dyn Environment) -> Option<Room> {
         None

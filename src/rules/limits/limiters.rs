@@ -1,20 +1,22 @@
 //! The limiters of one group, asked as one. The strictest decides.
 
-use super::kind::{Limit, Limiter, Outgoing, Room};
+use super::kind::{Limit, LimitKind, Limiter, Outgoing, Room};
 use crate::base::error::Result;
 use crate::host::Environment;
 use crate::stream::Group;
 use std::rc::Rc;
 
 #[derive(Clone, Default)]
-pub struct Limiters(Rc<[(Limit, Rc<dyn Limiter>)]>);
+pub struct Limiters(Rc<[(&'static LimitKind, Rc<dyn Limiter>)]>);
 
 impl Limiters {
-    /// A limit that has not changed keeps its limiter, so that setting a policy again resets nothing.
+    /// A rule that was set before keeps its limiter, so that a change of policy gives no new allowance.
     pub(super) fn new(limits: &[Limit], earlier: &Self) -> Self {
         let start = |limit: &Limit| {
-            let kept = earlier.0.iter().find(|(old, _)| old == limit).cloned();
-            kept.unwrap_or_else(|| (limit.clone(), (limit.kind.start)(&limit.values)))
+            let kept = earlier.0.iter().find(|(kind, _)| limit.is(kind));
+            let limiter = kept.map_or_else(limit.kind.start, |(_, limiter)| limiter.clone());
+            limiter.set(&limit.values);
+            (limit.kind, limiter)
         };
         Self(limits.iter().map(start).collect())
     }

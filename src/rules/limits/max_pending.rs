@@ -18,13 +18,7 @@ pub const KIND: LimitKind = LimitKind {
         bounds: POSITIVE,
     }],
     version: Version(2),
-    longest_wait_ms: |_| 0,
-    start: |values| {
-        Rc::new(MaxPending {
-            cap: values[0],
-            ..MaxPending::default()
-        })
-    },
+    start: || Rc::<MaxPending>::default(),
 };
 
 /// How long a measured pending count serves as a bound. Every way to raise the count that the
@@ -35,7 +29,7 @@ const CONSUMER_COUNT_KEPT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct MaxPending {
-    cap: u64,
+    cap: Cell<u64>,
     /// At least the group's pending count, and when that was last measured.
     pending_at_most: Cell<Option<(u64, Instant)>>,
     is_full: Cell<bool>,
@@ -57,15 +51,20 @@ impl MaxPending {
 }
 
 impl Limiter for MaxPending {
+    fn set(&self, values: &[u64]) {
+        self.cap.set(values[0]);
+        self.is_full.set(false);
+    }
+
     fn room_for_pending(&self, group: Group, wanted: Option<u64>) -> Result<Option<u64>> {
         let now = group.stream.host.now();
         let known = (self.pending_at_most.get()).filter(|&(_, at)| now - at < MEASUREMENT_KEPT);
-        let room = match known.map(|(pending, _)| self.cap.saturating_sub(pending)) {
+        let room = match known.map(|(pending, _)| self.cap.get().saturating_sub(pending)) {
             Some(room) if wanted.is_some_and(|wanted| wanted <= room) => room,
             _ => {
                 let pending = self.count_pending(group, now)?;
                 self.pending_at_most.set(Some((pending, now)));
-                self.cap.saturating_sub(pending)
+                self.cap.get().saturating_sub(pending)
             }
         };
         self.is_full.set(room == 0);
@@ -76,7 +75,7 @@ impl Limiter for MaxPending {
         if let Some((before, at)) = self.pending_at_most.get().filter(|_| newly_pending > 0) {
             self.pending_at_most.set(Some((before + newly_pending, at)));
             // Readers that are blocked already may now be waiting for room.
-            self.is_full.set(before + newly_pending >= self.cap);
+            self.is_full.set(before + newly_pending >= self.cap.get());
         }
     }
 

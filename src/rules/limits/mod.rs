@@ -14,6 +14,7 @@ pub use max_pending::KIND as MAX_PENDING;
 
 use crate::base::args::Args;
 use crate::base::error::Result;
+use crate::host::Environment;
 use crate::stored::Fields;
 use kind::Limit;
 
@@ -73,10 +74,9 @@ impl Limits {
         })
     }
 
-    /// The longest that time alone can keep every reader waiting.
-    pub fn longest_wait_ms(&self) -> u64 {
-        let waits = (self.0.iter()).map(|limit| (limit.kind.longest_wait_ms)(&limit.values));
-        waits.max().unwrap_or(0)
+    /// Whether time alone can keep a reader waiting.
+    pub fn can_throttle(&self, host: &dyn Environment) -> bool {
+        self.start(&Limiters::default()).room(host).is_some()
     }
 
     pub fn start(&self, earlier: &Limiters) -> Limiters {

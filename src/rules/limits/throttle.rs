@@ -29,8 +29,7 @@ pub const KIND: LimitKind = LimitKind {
         },
     ],
     version: Version(4),
-    longest_wait_ms: |values| values[1],
-    start: |values| Rc::new(Throttle::new(values[0], values[1])),
+    start: || Rc::<Throttle>::default(),
 };
 
 /// Deliveries within this fraction of the span leave the window together, with the last of them. That
@@ -43,35 +42,33 @@ struct Batch {
     entries: u64,
 }
 
+#[derive(Default)]
 struct Throttle {
-    most: u64,
-    span: Duration,
+    most: Cell<u64>,
+    span: Cell<Duration>,
     /// The oldest first.
     window: RefCell<VecDeque<Batch>>,
     entries_in_window: Cell<u64>,
 }
 
-impl Throttle {
-    fn new(most: u64, span_ms: u64) -> Self {
-        Self {
-            most,
-            span: Duration::from_millis(span_ms),
-            window: RefCell::default(),
-            entries_in_window: Cell::default(),
-        }
-    }
-}
-
 impl Limiter for Throttle {
+    fn set(&self, values: &[u64]) {
+        self.most.set(values[0]);
+        self.span.set(Duration::from_millis(values[1]));
+    }
+
     fn room(&self, host: &dyn Environment) -> Option<Room> {
         let (now, mut window) = (host.now(), self.window.borrow_mut());
-        while let Some(oldest) = window.front().filter(|batch| now - batch.last >= self.span) {
+        while let Some(oldest) = window
+            .front()
+            .filter(|batch| now - batch.last >= self.span.get())
+        {
             (self.entries_in_window).update(|entries| entries - oldest.entries);
             window.pop_front();
         }
-        let room = self.most.saturating_sub(self.entries_in_window.get());
+        let room = self.most.get().saturating_sub(self.entries_in_window.get());
         Some(match window.front() {
-            Some(oldest) if room == 0 => Room::After(oldest.last + self.span - now),
+            Some(oldest) if room == 0 => Room::After(oldest.last + self.span.get() - now),
             _ => Room::For(room),
         })
     }
@@ -80,7 +77,7 @@ impl Limiter for Throttle {
         let (now, mut window) = (host.now(), self.window.borrow_mut());
         self.entries_in_window.update(|before| before + entries);
         match window.back_mut() {
-            Some(batch) if now - batch.first < self.span / BATCHES_PER_SPAN => {
+            Some(batch) if now - batch.first < self.span.get() / BATCHES_PER_SPAN => {
                 (batch.last, batch.entries) = (now, batch.entries + entries);
             }
             _ => window.push_back(Batch {
@@ -92,7 +89,7 @@ impl Limiter for Throttle {
     }
 
     fn remembers(&self, host: &dyn Environment) -> bool {
-        self.room(host) != Some(Room::For(self.most))
+        self.room(host) != Some(Room::For(self.most.get()))
     }
 }
 
@@ -106,7 +103,8 @@ mod tests {
     fn no_span_has_more_than_its_share_and_a_greedy_reader_gets_nearly_all_of_it() {
         const SPANS: u64 = 20;
         for (most, span_ms) in [(1, 1000), (7, 300), (1000, 1000), (100_000, 6400)] {
-            let (host, throttle) = (FakeHost::default(), Throttle::new(most, span_ms));
+            let (host, throttle) = (FakeHost::default(), Throttle::default());
+            throttle.set(&[most, span_ms]);
             let (mut random, mut sent) = (SmallRng::seed_from_u64(most), Vec::new());
             while host.now_ms() < SPANS * span_ms {
                 let rest = match throttle.room(&host).unwrap() {
@@ -130,7 +128,7 @@ mod tests {
             for (place, (start, _)) in sent.iter().enumerate() {
                 let span = sent[place..]
                     .iter()
-                    .take_while(|(at, _)| *at - *start < throttle.span);
+                    .take_while(|(at, _)| *at - *start < throttle.span.get());
                 assert!(span.map(|(_, entries)| entries).sum::<u64>() <= most);
             }
             let total: u64 = sent.iter().map(|(_, entries)| entries).sum();
@@ -138,7 +136,7 @@ mod tests {
                 total * 100 >= SPANS * most * 95,
                 "{total} of {most} in {span_ms} ms"
             );
-            host.clock.advance(throttle.span);
+            host.clock.advance(throttle.span.get());
             assert!(!throttle.remembers(&host));
         }
     }

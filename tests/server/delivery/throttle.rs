@@ -108,7 +108,7 @@ fn a_reader_that_waits_with_due_entries_causes_no_reads_and_wakes_when_the_rule_
 }
 
 #[test]
-fn a_pause_or_setting_it_again_gives_no_new_allowance_and_the_stricter_limit_decides() {
+fn no_change_of_policy_gives_a_new_allowance_and_the_stricter_limit_decides() {
     let (_server, mut client) = or_refused!(ruled(&format!("{HOURLY} MAXPENDING 3"), 10));
     assert_eq!(read(&mut client, "a", 10), [1, 2, 3]);
     client.pipeline([
@@ -118,6 +118,38 @@ fn a_pause_or_setting_it_again_gives_no_new_allowance_and_the_stricter_limit_dec
     ]);
     set(&mut client, "s", &format!("{RETRY} {HOURLY}"));
     assert_eq!(read(&mut client, "a", 10), [4, 5]);
+    set(&mut client, "s", "THROTTLE 4 3600000");
+    assert_eq!(read(&mut client, "a", 10), NOTHING);
+    client.pipeline([
+        "STREAM.TEMPLATE SET t s g THROTTLE 6 3600000",
+        "STREAM.POLICY DEL s g",
+    ]);
+    assert_eq!(read(&mut client, "a", 10), [6]);
+}
+
+#[test]
+fn the_doctor_blames_the_throttle_and_not_its_waiting_readers_but_only_while_it_is_closed() {
+    let (server, mut client) = or_refused!(ruled(HOURLY, 0));
+    let long_ago = client.run("TIME")[0].text().parse::<i64>().unwrap() * 1000 - 600_000;
+    add(&mut client, long_ago..long_ago + 1500);
+    read(&mut client, "a", 5);
+    let (mut reader, _) = blocked_on(&server, "XREADGROUP GROUP g a COUNT 1 BLOCK 0 STREAMS s >");
+    let is_abandoned = |client: &mut Client| {
+        let findings = client.run("STREAM.PENDINGSTATS s g IDLE 1")["findings"].texts();
+        findings.contains(&"abandoned-group".into())
+    };
+    let_ticks_pass(&mut client);
+    assert!(!is_abandoned(&mut client));
+    assert!(
+        client
+            .run("STREAM.DOCTOR s")
+            .text()
+            .contains("THROTTLE holds")
+    );
+
+    set(&mut client, "s", "THROTTLE 1000 3600000");
+    reader.read();
+    eventually("its silence counts", || is_abandoned(&mut client));
 }
 
 #[test]

@@ -70,7 +70,7 @@ fn a_valid_edit_of_the_stored_key_takes_effect() {
 #[test]
 fn a_damaged_or_newer_stored_key_is_reported_left_alone_and_not_applied() {
     let edits = [
-        "HSET @ version 4",
+        "HSET @ version 99",
         "HDEL @ version",
         "HSET @ rate never",
         "HSET @ group other",

@@ -172,13 +172,13 @@ fn a_newer_policy_is_reported_and_not_applied() {
         POLICY,
         Command::from(POLICY_FIELDS),
         "version",
-        4
+        99
     );
 
     let mut client = load_module(&mut server);
     assert_eq!(client.stat("unreadable_state_keys"), 1);
-    assert_mentions(&client.fail("STREAM.POLICY GET s other"), &["version 4"]);
+    assert_mentions(&client.fail("STREAM.POLICY GET s other"), &["version 99"]);
     let_ticks_pass(&mut client);
     assert_eq!(client.pending("s", "other"), 4);
-    assert_eq!(call!(client, "HGET", POLICY, "version"), "4");
+    assert_eq!(call!(client, "HGET", POLICY, "version"), "99");
 }

@@ -345,6 +345,8 @@ impl Case<'_> {
             "end the pause with STREAM.POLICY RESUME"
         } else if self.stats.has(Finding::DownstreamFailing) {
             "first stop the failures"
+        } else if self.stats.is_throttled {
+            "the policy's THROTTLE holds them back, so raise it or have the producers add less"
         } else {
             "add consumers or make them faster"
         };
