@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use testkit::fixture::{self, Entry, Group, Pending, Rdb, RdbBuilder, Stream};
-use testkit::{Id, Server, ServerBuilder, now_ms};
+use testkit::{Id, Server, ServerBuilder, call, now_ms};
 
 pub const KEY: &str = "orders";
 pub const DLQ: &str = "{orders}:dlq";
@@ -115,6 +115,20 @@ impl Fixtures {
             Data::Acknowledged => file.stream(KEY, &messages.group(group)),
             Data::Strings => file.strings("key:", size),
             Data::Keyspace => with_healthy_streams(self.write(Data::Strings), HEALTHY_STREAMS),
+        }
+    }
+}
+
+/// A server that has loaded its data may have missed a cap, and a redrive would then keep pace with the
+/// readers. So the dead letters are put in afresh.
+pub fn settle_in(server: &Server, data: Data) {
+    if data == Data::DeadLetters {
+        let mut client = server.client().timeout(PATIENCE);
+        call!(client, "XSETID", KEY, "1-0");
+        let dumps = [KEY, DLQ].map(|key| (key, call!(client, "DUMP", key)));
+        client.pipeline(["FLUSHALL", "DEBUG RELOAD"]);
+        for (key, dump) in dumps {
+            call!(client, "RESTORE", key, 0, dump);
         }
     }
 }

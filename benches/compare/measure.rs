@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use testkit::report::{bytes, time};
 use testkit::{Client, Latencies, Probe, Server, eventually, eventually_within};
 
-use crate::data::{Fixtures, PATIENCE};
+use crate::data::{Fixtures, PATIENCE, settle_in};
 use crate::machine::available_memory;
 use crate::operations::Operation;
 use crate::{attempt, in_parallel};
@@ -127,6 +127,7 @@ pub fn start(fixtures: &Fixtures, operation: &Operation) -> Server {
         Some(args) => setup.module_args(args).start(),
         None => setup.without_module().start(),
     };
+    settle_in(&server, operation.data);
     count_replication(&server);
     wait_until_quiet(&mut server.client());
     server

@@ -2,7 +2,7 @@
 
 use super::{ReadSyntax, asks_for_new};
 use crate::catalog::{Native, Words};
-use crate::host::Receipts;
+use crate::host::{Bound, Receipts};
 use crate::stream::Id;
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
@@ -24,7 +24,23 @@ impl ReceiptCollector {
         self.0.borrow_mut().retain(|held| held.strong_count() > 0);
     }
 
-    /// A client's command, before it runs.
+    /// An `XADD`, or a client's `XTRIM`, before it runs.
+    pub fn observe_change(
+        &self,
+        key: &[u8],
+        adds: bool,
+        bound: Option<Bound>,
+        may_be_queued: bool,
+    ) {
+        let all = self.0.borrow();
+        let of_stream = all
+            .iter()
+            .filter_map(Weak::upgrade)
+            .filter(|receipts| receipts.key == key);
+        of_stream.for_each(|receipts| receipts.note_change(adds, bound, may_be_queued));
+    }
+
+    /// Any other command of a client's, before it runs.
     pub fn observe(&self, native: Native, words: &impl Words) {
         let visit = |key: usize, group: usize, act: &dyn Fn(&Receipts)| {
             for receipts in self.0.borrow().iter().filter_map(Weak::upgrade) {
@@ -37,7 +53,7 @@ impl ReceiptCollector {
             Native::Acknowledge => visit(1, 2, &|receipts| {
                 acknowledged_ids(words).for_each(|id| receipts.note_acknowledgement(id))
             }),
-            // On Redis 6.2 a claim hands out orphans too.
+            // A claim hands out orphans on Redis 6.2, and later lists their IDs.
             Native::Claim | Native::AutoClaim => visit(1, 2, &Receipts::note_reread),
             Native::Read => {
                 let Some(ReadSyntax { group, keys, .. }) = ReadSyntax::parse(words) else {

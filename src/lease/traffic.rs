@@ -81,7 +81,11 @@ impl GroupStates {
         let hint = |state: &Rc<GroupState>, hint: Hint| hint.tell(state);
         let native = Native::of(name);
         match native {
-            Some(Native::Add) => self.caps.note_entry(words.word(1), None),
+            Some(Native::Add) => {
+                self.caps.note_entry(words.word(1), None);
+                self.receipts
+                    .observe_change(words.word(1), true, None, false);
+            }
             Some(native) => self.observe_for_caps(native, words, false),
             None => {}
         }

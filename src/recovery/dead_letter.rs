@@ -37,7 +37,7 @@ pub fn require_second_stream(source: Stream, other: Stream, role: &str) -> Resul
 }
 
 /// Whether the stream is trimmed by a rule, of this group or of another.
-pub(super) fn has_trim_rule(group: Group) -> bool {
+fn has_trim_rule(group: Group) -> bool {
     let stream = group.stream;
     let trims = |name: &[u8]| matches!(Policy::of(stream.group(name)), Ok(Some(policy)) if policy.rules.trim.is_some());
     trims(group.name)

@@ -83,7 +83,18 @@ pub fn inspect_read(module: &Module, command: &mut Filtered) {
 /// An `XADD` or an `XTRIM`.
 #[inline(always)]
 pub fn inspect_trim(module: &Module, command: &mut Filtered, adds: bool) {
-    match TrimSyntax::parse(command, adds) {
+    let (trim, receipts) = (
+        TrimSyntax::parse(command, adds),
+        &module.group_states.receipts,
+    );
+    if receipts.is_wanted() {
+        let (bound, may_be_queued) = (
+            trim.as_ref().map(|trim| trim.bound),
+            module.sizes.may_have_queued_commands(),
+        );
+        receipts.observe_change(command.word(1), adds, bound, may_be_queued);
+    }
+    match trim {
         Some(trim) => follow_trim(module, command, &trim),
         None if adds && module.group_states.caps.has_any() => (module.group_states.caps)
             .note_entry(

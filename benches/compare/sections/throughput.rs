@@ -9,7 +9,7 @@ use testkit::report::{count, figure};
 use testkit::{Client, Command, Reply, Server, call, cmd};
 
 use super::Section;
-use crate::data::{Data, Fixtures, GROUP, KEY};
+use crate::data::{Data, Fixtures, GROUP, KEY, settle_in};
 use crate::measure::{count_replication, wait_until_quiet};
 use crate::operations::recover::{redrive, sweep};
 use crate::report::{Report, finding, percent};
@@ -140,7 +140,9 @@ impl PausedJob {
 /// The rounds that the job outlasted.
 fn rounds(fixtures: &Fixtures, data: Data, command: Command) -> Vec<Round> {
     let servers = in_parallel(&["", "cpu-percent 30"], |args| {
-        fixtures.server(data).module_args(args).start()
+        let server = fixtures.server(data).module_args(args).start();
+        settle_in(&server, data);
+        server
     });
     let [mut job, mut fixed] = [0, 1].map(|index| PausedJob::start(&servers[index], &command));
     let mut loads =

@@ -10,7 +10,6 @@ use std::rc::Rc;
 
 use crate::base::error::Result;
 use crate::host::{Bound, Direction, Receipts};
-use crate::recovery::dead_letter::has_trim_rule;
 use crate::stored::Fields;
 
 /// The most messages that are followed at once. All are in the job's stored form.
@@ -78,18 +77,11 @@ impl Following {
         }
     }
 
-    /// For a cap that this server cannot have seen. It is about to send up to `records` messages.
-    pub fn suspect_cap(&mut self, group: Group, records: u64) -> Result<()> {
-        let stream = group.stream;
-        let (info, length) = (stream.info()?, stream.require()?.length);
+    /// For a cap that this server cannot have seen. Nothing in the stream rules one out.
+    pub fn suspect_cap(&mut self, stream: Stream) -> Result<()> {
         // The stream was created anew, and its producers have yet to show what they send.
-        let is_unused = info.last_id == Id::MIN;
-        // A cap that has never removed anything is at least as large as the stream.
-        let has_had_room = info.entries_added == Some(length) && records <= length;
-        self.is_capped = is_unused
-            || (stream.host.has_seen_trim(stream.key).is_none()
-                && !has_had_room
-                && !has_trim_rule(group));
+        let is_unused = stream.info()?.last_id == Id::MIN;
+        self.is_capped = is_unused || stream.host.has_seen_trim(stream.key).is_none();
         Ok(())
     }
 
@@ -156,13 +148,14 @@ impl Following {
         if self.sent.is_empty() {
             return Ok(settled);
         }
-        let position = position_of(group)?;
+        let (position, length) = (position_of(group)?, group.stream.require()?.length);
+        self.receipts.iter().for_each(|all| all.set_length(length));
         let saves_pending = DeliveryRules::of(group)?.queue_for_trimmed().is_some();
         let fate = |sent: &Sent| -> Result<Fate> {
             let ids = || sent.entry..=sent.entry;
             let is_pending = group.first_pending(ids())?.is_some();
             let is_finished = sent.entry <= position && !is_pending;
-            let has_receipt = (self.receipts.as_ref()).is_some_and(|all| all.take(sent.entry));
+            let has_receipt = (self.receipts.as_ref()).is_some_and(|all| all.has(sent.entry));
             Ok(match group.stream.first_in(ids()) {
                 Some(_) if is_finished || (is_pending && saves_pending) => Fate::Safe,
                 Some(_) => {
@@ -181,6 +174,9 @@ impl Following {
             .collect::<Result<_>>()?;
         let checked: Vec<_> = self.sent.drain(..fates.len()).collect();
         for (sent, fate) in checked.into_iter().zip(fates) {
+            if !matches!(fate, Fate::InDanger) {
+                self.receipts.iter().for_each(|all| all.forget(sent.entry));
+            }
             match fate {
                 Fate::InDanger => self.sent.push_back(sent),
                 Fate::Safe => settled.safe.push(sent.record),

@@ -260,7 +260,7 @@ impl Task for Redrive {
         }
         let (ids, total) = self.order.selection.span(queue)?;
         if !turn.origin.dry_run && !self.order.keep {
-            self.following.suspect_cap(group, total)?;
+            self.following.suspect_cap(group.stream)?;
         }
         self.remaining = Some(ids);
         turn.counts.warning = warning_if_missing(queue).or_else(|| match &self.order.delivery {

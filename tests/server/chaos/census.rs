@@ -1,12 +1,13 @@
 //! The checker. It uses native commands only, and knows one law: every message that was produced
-//! is in exactly one place.
+//! is in exactly one place. Only a redrive may multiply it. After a restart or a failover it keeps each
+//! record until the copy is acknowledged, and a record that is left over is sent again.
 //!
 //! Producers and consumers keep their books in the same transaction as their work, so the law
 //! holds for any state that a restart or a failover can go back to.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use testkit::{Client, Reply};
+use testkit::{Client, Id, Reply};
 
 use crate::support::jobs::JobControl;
 
@@ -22,6 +23,9 @@ pub enum Place {
 #[derive(Debug, PartialEq)]
 pub struct Census(Vec<Place>);
 
+/// The producer's IDs end in this plus the message's number, which tells them from redriven copies.
+pub const ORIGINAL: u64 = 1_000_000_000;
+
 fn number(text: &Reply) -> usize {
     text.text().parse().expect("a number")
 }
@@ -30,7 +34,7 @@ impl Census {
     /// `Err` says how the law is broken.
     pub fn take(client: &mut Client) -> Result<Self, String> {
         let replies = client.atomically([
-            "MGET produced processed processed-twice",
+            "MGET produced processed processed-twice processed-copies",
             "XRANGE queue - +",
             "XINFO GROUPS queue",
             "XPENDING queue work - + 100000000",
@@ -40,32 +44,56 @@ impl Census {
         if !books[2].is_nil() {
             return Err(format!("message {:?} was processed twice", books[2]));
         }
-        let message = |entry: &Reply| number(&entry[1]["n"]);
-        let mut places = vec![Vec::new(); number(&books[0])];
+        let produced = number(&books[0]);
+        let (mut originals, mut copies) = (vec![Vec::new(); produced], vec![Vec::new(); produced]);
+        let mut put = |id: Id, entry: &Reply, place| {
+            let n = number(&entry[1]["n"]);
+            let places = if id.seq == ORIGINAL + n as u64 {
+                &mut originals
+            } else {
+                &mut copies
+            };
+            places[n].push(place);
+        };
 
         let position = replies[2][0]["last-delivered-id"].id();
         for entry in entries.iter().filter(|entry| entry[0].id() > position) {
-            places[message(entry)].push(Place::Undelivered);
+            put(entry[0].id(), entry, Place::Undelivered);
         }
         let by_id: HashMap<_, _> = entries.iter().map(|entry| (entry[0].id(), entry)).collect();
+        let mut placed = HashSet::new();
         for row in replies[3].items() {
-            let entry = by_id.get(&row[0].id());
-            places[message(entry.ok_or(format!("{row:?} is an orphan"))?)].push(Place::Pending);
+            let entry = by_id
+                .get(&row[0].id())
+                .ok_or(format!("{row:?} is an orphan"))?;
+            put(row[0].id(), entry, Place::Pending);
+            placed.insert(row[0].id());
         }
+        let mut repeated = None;
         for record in replies[4].items() {
-            places[message(record)].push(Place::DeadLettered);
+            let id = record[1]["dlq:source_id"].id();
+            put(id, record, Place::DeadLettered);
+            repeated = repeated.or((!placed.insert(id)).then_some(id));
         }
-        let bits = books[1].bytes();
-        let census = places.into_iter().enumerate().map(|(n, mut found)| {
-            if bits.get(n / 8).is_some_and(|byte| byte << (n % 8) >= 0x80) {
-                found.push(Place::Processed);
-            }
-            match found[..] {
-                [place] => Ok(place),
-                _ => Err(format!("message {n} is in {found:?}")),
-            }
-        });
-        census.collect::<Result<_, _>>().map(Self)
+        let is_set = |bits: &Reply, n: usize| {
+            !bits.is_nil() && (bits.bytes().get(n / 8)).is_some_and(|byte| byte << (n % 8) >= 0x80)
+        };
+        let census =
+            originals
+                .into_iter()
+                .zip(copies)
+                .enumerate()
+                .map(|(n, (mut found, mut copies))| {
+                    found.extend(is_set(&books[1], n).then_some(Place::Processed));
+                    copies.extend(is_set(&books[3], n).then_some(Place::Processed));
+                    match (&found[..], &copies[..]) {
+                        (&[place], []) | ([] | [Place::DeadLettered], &[place, ..]) => Ok(place),
+                        (_, []) => Err(format!("message {n} is in {found:?}")),
+                        _ => Err(format!("message {n} was redriven, but is in {found:?}")),
+                    }
+                });
+        let census = census.collect::<Result<_, _>>().map(Self)?;
+        repeated.map_or(Ok(census), |id| Err(format!("entry {id} is in two places")))
     }
 
     pub fn count(&self, place: Place) -> usize {

@@ -34,8 +34,11 @@ fn check(server: &Server) -> Census {
 fn progress(client: &mut Client) -> Vec<(String, i64)> {
     let jobs = client.run("STREAM.JOB LIST");
     let running = jobs.items().iter().filter(|job| job["state"] == "running");
-    for job in running.clone().filter(|job| job["key"] != "queue") {
-        stand_in_for_readers(client, job);
+    for job in running.clone() {
+        match job["key"] == "queue" {
+            true => workload::catch_up(client),
+            false => stand_in_for_readers(client, job),
+        }
     }
     running
         .map(|job| (job["id"].text(), job["affected"].int()))
@@ -85,12 +88,16 @@ fn no_message_is_lost_or_recorded_twice() {
         }
         let _consumers = has_rule.then(|| leased::run(&pair.primary, &mut random));
         let mut client = pair.primary.client();
-        client.pipeline(workload::burst(&mut random));
+        let first = workload::burst(&mut random);
+        first.iter().for_each(|command| client.send(command));
+        first
+            .iter()
+            .for_each(|_| workload::assert_accepted(&client.read()));
         workload::operate(&mut client, &mut random);
         let in_flight = workload::burst(&mut random);
         in_flight.iter().for_each(|command| client.send(command));
         for _ in 0..random.random_range(0..in_flight.len()) {
-            assert_eq!(client.read().error(), None);
+            workload::assert_accepted(&client.read());
         }
         pair.suffer(fault);
         check(&pair.replica);
@@ -131,15 +138,19 @@ fn no_message_is_lost_or_recorded_twice() {
 #[test]
 fn the_checker_notices_a_loss_a_duplicate_and_an_orphan() {
     for (damage, complaint) in [
-        ("XACK queue work 1", "in []"),
-        ("XADD dead * n 0", "in [Pending, DeadLettered]"),
+        ("XACK queue work 1-1000000000", "in []"),
+        (
+            "XADD dead * dlq:source_id 1-1000000000 n 0",
+            "in [Pending, DeadLettered]",
+        ),
         ("SETBIT processed 0 1", "in [Pending, Processed]"),
-        ("XDEL queue 1", "orphan"),
+        ("XDEL queue 1-1000000000", "orphan"),
+        ("XADD queue 2 n 0", "was redriven, but is in [Pending]"),
     ] {
         let server = Server::builder().without_module().start();
         let mut client = server.client();
         client.pipeline([
-            "XADD queue 1 n 0",
+            "XADD queue 1-1000000000 n 0",
             "SET produced 1",
             "SETBIT processed 0 0",
             "XGROUP CREATE queue work 0",

@@ -3,15 +3,22 @@
 use rand::Rng;
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
-use testkit::{Client, Command, call, cmd};
+use testkit::{Client, Command, Reply, call, cmd};
 
 use crate::support::cases::cases;
 
 /// It holds back while the backlog is large, so that a long run does not get slower and slower.
+/// An ID ends in [`super::census::ORIGINAL`] plus the number of its message.
 pub const PRODUCE: &str = "
     if redis.call('XLEN', 'queue') + redis.call('XLEN', 'dead') > 10000 then return end
+    local info, time, last = redis.call('XINFO', 'STREAM', 'queue'), redis.call('TIME'), 0
+    for place = 1, #info, 2 do
+        if info[place] == 'last-generated-id' then last = tonumber(string.match(info[place + 1], '%d+')) end
+    end
+    local ms = math.max(last + 1, time[1] * 1000 + math.floor(time[2] / 1000))
     for _ = 1, ARGV[1] do
-        redis.call('XADD', 'queue', '*', 'n', redis.call('INCR', 'produced') - 1)
+        local n = redis.call('INCR', 'produced') - 1
+        redis.call('XADD', 'queue', string.format('%d-%d', ms, n + 1e9), 'n', n)
     end";
 
 /// Reads as ARGV[1], and processes all but every ARGV[3]th entry.
@@ -20,7 +27,9 @@ const CONSUME: &str = "
     for index, entry in ipairs(read and read[1][2] or {}) do
         if index % ARGV[3] ~= 0 then
             redis.call('XACK', 'queue', 'work', entry[1])
-            if redis.call('SETBIT', 'processed', entry[2][2], 1) == 1 then
+            if tonumber(string.match(entry[1], '%d+$')) ~= entry[2][2] + 1e9 then
+                redis.call('SETBIT', 'processed-copies', entry[2][2], 1)
+            elseif redis.call('SETBIT', 'processed', entry[2][2], 1) == 1 then
                 redis.call('SET', 'processed-twice', entry[2][2])
             end
         end
@@ -64,6 +73,18 @@ pub fn burst(random: &mut SmallRng) -> Vec<Command> {
         cmd!("EVAL", REBUILD, 0),
     );
     commands
+}
+
+/// Only a second redrive may be refused, while the first keeps records that it has sent.
+#[track_caller]
+pub fn assert_accepted(reply: &Reply) {
+    let is_expected = |error: &str| error.contains("is working on the same entries");
+    assert!(reply.error().is_none_or(is_expected), "{reply:?}");
+}
+
+/// Processes all that is unread.
+pub fn catch_up(client: &mut Client) {
+    call!(client, "EVAL", CONSUME, 0, "c0", 100_000, 1_000_000);
 }
 
 /// Dead-letters a few entries by ID, starts a job on a stream beside the queue, and may cancel one.

@@ -84,8 +84,20 @@ fn nor_where_the_cap_has_not_shown_itself_lately() {
         server.client().pipeline(commands);
         server.restart();
     };
+    let restart_with_room_left = |server: &mut Server| {
+        server.client().run("SAVE");
+        server.restart();
+    };
+    let restart_under_a_trim_rule = |server: &mut Server| {
+        server
+            .client()
+            .pipeline(["STREAM.POLICY SET s g TRIM", "XTRIM s MAXLEN 10", "SAVE"]);
+        server.restart();
+    };
     for forget in [
         restart,
+        restart_with_room_left,
+        restart_under_a_trim_rule,
         restart_and_trim_once,
         create_again,
         create_again_and_restart,
@@ -152,6 +164,43 @@ fn nor_does_one_that_was_acknowledged_without_its_payload() {
         call!(client, "STREAM.JOB", "INFO", job)["state"] == "done"
     });
     assert_eq!(client.run("XLEN dlq"), RECORDS as i64);
+}
+
+#[test]
+fn a_worker_that_deletes_what_it_acknowledges_leaves_no_record_despite_claims_or_a_slow_exec() {
+    let (server, mut client) = with_dead_letters();
+    client.pipeline([
+        "XTRIM s MAXLEN 0",
+        "XADD s MAXLEN 400 * n new",
+        "XGROUP SETID s g $",
+    ]);
+    let job = client.run("STREAM.DLQ REDRIVE dlq s g ALL COUNT 20")["id"].clone();
+    eventually("they are sent", || {
+        call!(client, "STREAM.JOB", "INFO", job)["affected"] == 20
+    });
+    let (read, mut worker) = (
+        client.run("XREADGROUP GROUP g a STREAMS s >"),
+        server.client(),
+    );
+    for (place, entry) in read[0][1].items().iter().enumerate() {
+        let id = entry[0].text();
+        worker.pipeline([
+            PRODUCE,
+            "XAUTOCLAIM s g a 600000 0",
+            "XREADGROUP GROUP g b STREAMS s 0",
+            "MULTI",
+            &format!("XACK s g {id}"),
+            &format!("XDEL s {id}"),
+        ]);
+        if place == 0 {
+            (0..3).for_each(|_| let_ticks_pass(&mut client));
+        }
+        worker.run("EXEC");
+    }
+    eventually("the job is done", || {
+        call!(client, "STREAM.JOB", "INFO", job)["state"] == "done"
+    });
+    assert_eq!(client.run("XLEN dlq"), RECORDS as i64 - 20);
 }
 
 #[test]

@@ -168,10 +168,9 @@ impl Case {
     }
 }
 
-/// Redis 6.2 does not say whether a stream has lost entries. So a server that has taken one over suspects
-/// a cap, and a redrive waits for readers, which these streams lack.
+/// A server that has taken data over may have missed a cap, so a redrive waits for readers. These streams have none.
 pub fn stand_in_for_readers(client: &mut Client, job: &Reply) {
-    if job["waiting-for"] == "readers" && !client.is_at_least(7, 0) {
+    if job["waiting-for"] == "readers" {
         call!(client, "XGROUP", "SETID", job["key"], job["group"], "$");
     }
 }
