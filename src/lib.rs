@@ -9,6 +9,9 @@
 // The server's entry points, and the only unsafe code.
 mod server;
 
+// What happens to each command before the server runs it.
+mod filter;
+
 // Parsing a command and replying to it.
 pub mod commands;
 
@@ -41,6 +44,9 @@ pub mod stored;
 
 // Typed native commands.
 pub mod stream;
+
+// The native commands that are watched, as typed requests.
+pub mod native;
 
 // The server as a trait.
 pub mod host;

@@ -10,6 +10,7 @@ use testkit::paths::repository;
 const LAYERS: &[&[&str]] = &[
     &["base"],
     &["host"],
+    &["native"],
     &["stream"],
     &["stored"],
     &["work"],
@@ -21,6 +22,7 @@ const LAYERS: &[&[&str]] = &[
     &["guard", "monitor", "policy"],
     &["runtime"],
     &["commands"],
+    &["filter"],
     &["server"],
 ];
 
@@ -169,12 +171,7 @@ fn imports_within(folder: &str, sources: &[Source]) -> BTreeMap<String, BTreeSet
 #[test]
 fn the_files_of_a_folder_import_in_one_direction() {
     let sources = sources();
-    // There a call to the server leads to callbacks, which call the server again.
-    for folder in LAYERS
-        .concat()
-        .into_iter()
-        .filter(|&folder| folder != "server")
-    {
+    for folder in LAYERS.concat() {
         let mut left = imports_within(folder, &sources);
         // Only circles, and what lies between them, survive taking away both ends.
         loop {

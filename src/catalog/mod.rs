@@ -21,7 +21,7 @@ pub use directory::{Directory, PolicyId};
 pub use key_scan::KeyScan;
 pub use paging::{Cursor, Listed, Page};
 pub use read_times::{Asked, ReadTimes};
-pub use sizes::{Change, NameHash, Native, Scope, Sizes, Weight, Words};
+pub use sizes::{NameHash, Scope, Sizes, Weight};
 pub use summary::{Fingerprint, Summary, Totals};
 
 use crate::base::error::Result;

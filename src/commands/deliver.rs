@@ -8,7 +8,8 @@ use crate::base::text::{argument, shown};
 use crate::delivery::{Nack, Outcome, READ_COMMAND, Read, extend, serve_or_block};
 use crate::host::access::Right;
 use crate::host::{Answer, User};
-use crate::lease::{GroupState, ReadOptions, ReadSyntax};
+use crate::lease::GroupState;
+use crate::native::{ReadOptions, ReadSyntax};
 use crate::rules::{DeliveryRules, LONGEST_WAIT_MS};
 
 use crate::stored;

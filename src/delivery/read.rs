@@ -3,7 +3,7 @@
 use super::fair_attempts::Worker;
 use crate::base::value::Value;
 use crate::host::Caller;
-use crate::lease::{ReadOptions, ReadSyntax, asks_for_new};
+use crate::native::{ReadOptions, ReadSyntax, asks_for_new};
 use crate::stream::ReadEntry;
 
 pub const NEW_ENTRIES: &[u8] = b">";

@@ -5,9 +5,9 @@ use super::trimming::{ClientTrim, RulesOf};
 use crate::base::error::Result;
 use crate::base::text::parse_integer;
 use crate::base::value::Value;
-use crate::catalog::{Native, Words};
 use crate::host::{Answer, Caller, Host, Passing};
-use crate::lease::{GroupStates, TrimSyntax};
+use crate::lease::GroupStates;
+use crate::native::{GroupVerb, Request};
 use crate::stream::{Group, Id, Stream};
 use crate::teardown::Leaving;
 use std::ffi::CStr;
@@ -27,11 +27,9 @@ impl RuledCommands<'_> {
             (self.rules_of)(group)
                 .filter(|(_, rules)| rules.retry.is_some() && group.require_exists().is_ok())
         };
-        match (Native::of(words.0).filter(|_| !host.status().replica), args) {
-            (Some(name @ (Native::Add | Native::Trim)), [key, ..]) => {
-                let Some(syntax) = TrimSyntax::parse(&words, name == Native::Add) else {
-                    return pass_on();
-                };
+        let request = Request::parse(words.0, &words).filter(|_| !host.status().replica);
+        match (request, args) {
+            (Some(Request::Add(Some(syntax)) | Request::Trim(Some(syntax))), [key, ..]) => {
                 let (stream, group_states) = (Stream::new(host, key), self.group_states);
                 ClientTrim {
                     stream,
@@ -42,7 +40,7 @@ impl RuledCommands<'_> {
                 .run(self.caller, native, args)
             }
             (
-                Some(name @ (Native::Claim | Native::AutoClaim)),
+                Some(request @ (Request::Claim(_) | Request::AutoClaim)),
                 [key, group, consumer, min_idle, ids @ ..],
             ) => {
                 let group = Stream::new(host, key).group(group);
@@ -57,13 +55,13 @@ impl RuledCommands<'_> {
                     args,
                 };
                 let ids: Option<Vec<_>> = ids.iter().map(|id| Id::parse(id)).collect();
-                match (name, parse_integer(min_idle).zip(ids)) {
-                    (Native::AutoClaim, _) => claim.by_cursor(),
+                match (request, parse_integer(min_idle).zip(ids)) {
+                    (Request::AutoClaim, _) => claim.by_cursor(),
                     (_, Some((idle_ms, ids))) => claim.by_id(&state, idle_ms.max(0) as u64, &ids),
                     _ => pass_on(),
                 }
             }
-            (Some(Native::Group), [_, key, group, consumer]) if words.is(1, "DELCONSUMER") => {
+            (Some(Request::Group(GroupVerb::DeleteConsumer)), [_, key, group, consumer]) => {
                 let group = Stream::new(host, key).group(group);
                 match under_retry(group).and_then(|(_, rules)| Leaving::under(group, rules)) {
                     Some(leaving) => Ok(Value::from(leaving.delete(consumer)?).into()),

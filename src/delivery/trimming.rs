@@ -15,7 +15,8 @@ use super::giving_up::give_up;
 use crate::base::error::{Code, Result};
 use crate::host::Direction::{NewestFirst, OldestFirst};
 use crate::host::{Answer, Bound, Caller, Passing, config};
-use crate::lease::{Classifier, GroupState, GroupStates, Owed, PendingIndex, TrimSyntax};
+use crate::lease::{Classifier, GroupState, GroupStates, Owed, PendingIndex};
+use crate::native::TrimSyntax;
 use crate::recovery::reason::TRIMMED_REASON;
 use crate::recovery::{DeadLetters, PAGE_BYTES, PendingEntry, ReadLimit, read_payloads};
 

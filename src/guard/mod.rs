@@ -54,7 +54,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use suspect::ListingBudget;
 
-/// Where `COPY … DB` is redirected to on Valkey; `server/sender_db.rs` says why.
+/// Where `COPY … DB` is redirected to on Valkey; `filter/sender_db.rs` says why.
 pub const COPY_COMMAND: &str = "stream.guard.copy";
 /// Answers its first argument as an error.
 pub const REFUSE_COMMAND: &str = "stream.guard.refuse";

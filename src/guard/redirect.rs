@@ -7,9 +7,9 @@ use super::table::{self, sorts_by_pattern};
 use super::{Action, Guard, REFUSE_COMMAND, expiry, flush, least_weight_that_counts};
 use crate::base::settings::{self, GUARD_REFUSE_MS, GUARD_THRESHOLD, GuardMode};
 use crate::base::text::shown;
-use crate::catalog::{Weight, Words};
+use crate::catalog::Weight;
 use crate::host::ServerFault;
-use crate::lease::ReadSyntax;
+use crate::native::{ReadSyntax, Words};
 use crate::stream::cost::{self, BYTES_PER_UNIT, Handling};
 use crate::work::lazyfree::EXPIRY_NOTICE;
 use foldhash::HashSet;
@@ -64,13 +64,11 @@ impl Guard {
 
     /// Dismisses nearly every `XREADGROUP` that has a `COUNT`, far more cheaply than [`Guard::judge`].
     #[inline]
-    pub fn may_be_long_read(&self, words: &impl Words) -> bool {
-        ReadSyntax::parse(words).is_some_and(|read| {
-            let count = read.options.count.unwrap_or(u64::MAX);
-            let bytes = |place| BYTES_PER_UNIT + self.sizes.bytes_per_entry(words.word(place));
-            let each = read.keys.map(bytes).sum::<u64>();
-            count.saturating_mul(each) / BYTES_PER_UNIT >= GUARD_THRESHOLD.get()
-        })
+    pub fn may_be_long_read(&self, read: &ReadSyntax, words: &impl Words) -> bool {
+        let count = read.options.count.unwrap_or(u64::MAX);
+        let bytes = |place| BYTES_PER_UNIT + self.sizes.bytes_per_entry(words.word(place));
+        let each = read.keys.clone().map(bytes).sum::<u64>();
+        count.saturating_mul(each) / BYTES_PER_UNIT >= GUARD_THRESHOLD.get()
     }
 
     fn may_guess(&self, request: &Request) -> bool {

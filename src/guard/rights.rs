@@ -58,6 +58,8 @@ pub trait FilterContext {
     fn is_in_script(&self) -> bool;
     /// Whether the command comes from a script or a module that a transaction is running.
     fn is_in_exec(&self) -> bool;
+    /// The client that sent the command, or the script that it comes from. From Redis 7.2.
+    fn sender_id(&self) -> Option<u64>;
     fn sender(&self) -> Sender;
     /// The connections that may have sent `words`; none if that cannot be told. For an unknown
     /// sender the server has to list every client, which `may_list` is asked about with their number.

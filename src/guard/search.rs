@@ -9,10 +9,10 @@ use super::request::Request;
 use super::table::PendingArgs;
 use crate::base::error::Result;
 use crate::base::pace::Deadline;
-use crate::base::text::parse_integer;
 use crate::base::value::{Bytes, Value};
-use crate::catalog::{Native, Sizes, Words};
+use crate::catalog::Sizes;
 use crate::host::Host;
+use crate::native::{self, Words};
 use crate::stream::{Group, GroupName, Id, Row, Span, Walk, read_rows, rows_within};
 use crate::work::{Subject, Watch, Watchlist};
 use std::cell::{Cell, RefCell};
@@ -81,24 +81,18 @@ impl Searches {
 
     /// For a command that is about to run, or to be queued.
     #[inline]
-    pub fn observe(&self, native: Native, words: &impl Words, now_ms: impl Fn() -> u64) {
-        if !matches!(native, Native::Claim | Native::Release) {
+    pub fn observe(&self, request: &native::Request, words: &impl Words, now_ms: impl Fn() -> u64) {
+        let (native::Request::Claim(claim) | native::Request::Release(claim)) = request else {
             return;
-        }
+        };
         let (searches, may_be_queued) =
             (self.notes.borrow(), self.sizes.may_have_queued_commands());
         if searches.is_empty() && !may_be_queued {
             return;
         }
-        let number = |place: usize| parse_integer(words.word(place + 1))?.try_into().ok();
-        let time_at = |place| match () {
-            _ if words.is(place, "TIME") => number(place),
-            _ if words.is(place, "IDLE") => Some(now_ms().saturating_sub(number(place)?)),
-            _ => None,
-        };
-        let backdated_to = match native {
-            Native::Release => Some(0),
-            _ => (5..words.count()).filter_map(time_at).min(),
+        let backdated_to = match request {
+            native::Request::Release(_) => Some(0),
+            _ => claim.backdates_to_ms(now_ms),
         };
         let Some(at_ms) = backdated_to else {
             return;

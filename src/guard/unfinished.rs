@@ -16,7 +16,7 @@ use crate::base::settings::GUARD_THRESHOLD;
 use crate::base::value::Value;
 use crate::catalog::Scope;
 use crate::host::Host;
-use crate::lease::{ReadSyntax, asks_for_new};
+use crate::native::{ReadSyntax, asks_for_new};
 use crate::stream::{Id, Stream};
 use crate::work::jobs::{Jobs, NativeDeletion};
 use std::ffi::CStr;

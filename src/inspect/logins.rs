@@ -2,8 +2,8 @@
 //! takes no rule away from the others.
 
 use crate::base::value::Bytes;
-use crate::catalog::Words;
 use crate::host::{Host, ListedClient, access};
+use crate::native::Words;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 

@@ -3,9 +3,10 @@
 //! The filter cannot look at a stream. So a stand-in measures where the owed entries begin, and the
 //! filter counts the entries added since, until a trim could reach them again.
 
-use super::{Moment, TrimSyntax};
+use super::Moment;
 use crate::catalog::{NameHash, Sizes};
 use crate::host::Bound;
+use crate::native::TrimSyntax;
 use crate::stream::Id;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;

@@ -20,13 +20,11 @@ mod losses;
 mod notes;
 mod pending_index;
 mod ranges;
-mod read_syntax;
 mod receipts;
 mod replies;
 mod stand_ins;
 mod timetable;
 mod traffic;
-mod trim_syntax;
 mod troubles;
 
 pub use caps::{Caps, Owed};
@@ -38,9 +36,7 @@ pub use last_attempts::{LastAttempt, Setting};
 pub use losses::{Loss, Losses, Surveyed};
 pub use notes::{Note, Notes, remove_if_orphaned};
 pub use pending_index::PendingIndex;
-pub use read_syntax::{ReadOptions, ReadSyntax, asks_for_new};
 pub use replies::Origin;
-pub use trim_syntax::TrimSyntax;
 
 /// Holds the entries that `STREAM.NACK` has given up, so that they stay ordinary pending ones.
 pub const PARKING_CONSUMER: &[u8] = b"safestream:parked";

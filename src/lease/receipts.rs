@@ -1,9 +1,7 @@
 //! Fills in the receipts that redrives are waiting for, from the clients' commands.
 
-use super::{ReadSyntax, asks_for_new};
-use crate::catalog::{Native, Words};
 use crate::host::{Bound, Receipts};
-use crate::stream::Id;
+use crate::native::{Request, Words, acknowledged_ids, asks_for_new};
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 
@@ -41,7 +39,7 @@ impl ReceiptCollector {
     }
 
     /// Any other command of a client's, before it runs.
-    pub fn observe(&self, native: Native, words: &impl Words) {
+    pub fn observe(&self, request: &Request, words: &impl Words) {
         let visit = |key: usize, group: usize, act: &dyn Fn(&Receipts)| {
             for receipts in self.0.borrow().iter().filter_map(Weak::upgrade) {
                 if receipts.key == words.word(key) && receipts.group == words.word(group) {
@@ -49,32 +47,20 @@ impl ReceiptCollector {
                 }
             }
         };
-        match native {
-            Native::Acknowledge => visit(1, 2, &|receipts| {
+        match request {
+            Request::Acknowledge { .. } => visit(1, 2, &|receipts| {
                 acknowledged_ids(words).for_each(|id| receipts.note_acknowledgement(id))
             }),
             // A claim hands out orphans on Redis 6.2, and later lists their IDs.
-            Native::Claim | Native::AutoClaim => visit(1, 2, &Receipts::note_reread),
-            Native::Read => {
-                let Some(ReadSyntax { group, keys, .. }) = ReadSyntax::parse(words) else {
-                    return;
-                };
-                for key in keys
-                    .clone()
-                    .filter(|key| !asks_for_new(words.word(key + keys.len())))
-                {
-                    visit(key, group, &Receipts::note_reread);
+            Request::Claim(_) | Request::AutoClaim => visit(1, 2, &Receipts::note_reread),
+            Request::Read(read) => {
+                for (key, id) in read.keys.clone().zip(read.ids()) {
+                    if !asks_for_new(words.word(id)) {
+                        visit(key, read.group, &Receipts::note_reread);
+                    }
                 }
             }
             _ => {}
         }
     }
-}
-
-/// Of an `XACK`, or an `XACKDEL`, which has options and a count before them.
-#[inline]
-pub(super) fn acknowledged_ids(words: &impl Words) -> impl Iterator<Item = Id> {
-    let count = (3..words.count().min(6)).find(|&place| words.is(place, "IDS"));
-    let places = count.map_or(3, |place| place + 2)..words.count();
-    places.filter_map(|place| Id::parse(words.word(place)))
 }

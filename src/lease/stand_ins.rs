@@ -1,10 +1,8 @@
 //! Which native commands a rule has to see with their keys at hand, and so sends to a stand-in.
 
-use super::traffic::is_plain_claim;
-use super::{GroupState, GroupStates, ReadSyntax, TrimSyntax};
-use crate::catalog::{Native, Words};
+use super::{GroupState, GroupStates};
+use crate::native::{GroupVerb, ReadSyntax, ReadTarget, Request, TrimSyntax, Words};
 use crate::rules::DeliveryRules;
-use std::ops::Range;
 use std::rc::Rc;
 
 impl GroupStates {
@@ -34,7 +32,7 @@ impl GroupStates {
             false,
         );
         if let Some(idle_ms) = read.options.claim_ms {
-            self.visit_read(words, read.group, read.keys.clone(), |state| {
+            self.visit_read(words, read.target(), |state| {
                 state.note_claim(idle_ms);
                 state.note_native_read();
                 may_be_overrun |= state.serving.may_be_overrun.get();
@@ -47,12 +45,10 @@ impl GroupStates {
             .any(|key| self.may_have_rules(words.word(key), Some(words.word(read.group)), wanted))
     }
 
-    /// `group` and `keys` are places among the words.
     pub fn visit_read(
         &self,
         words: &impl Words,
-        group: usize,
-        keys: Range<usize>,
+        ReadTarget { group, keys }: ReadTarget,
         mut visit: impl FnMut(&Rc<GroupState>),
     ) {
         for key in keys {
@@ -73,18 +69,18 @@ impl GroupStates {
     /// The stand-in for a command that `RETRY` gives another meaning, with the place of its key. The group follows.
     pub fn stand_in_under_retry(
         &self,
-        native: Native,
+        request: &Request,
         words: &impl Words,
     ) -> Option<(&'static str, usize)> {
         let has_retry: fn(&DeliveryRules) -> bool = |rules| rules.retry.is_some();
-        let (stand_in, key, wanted) = match native {
-            Native::Claim if is_plain_claim(words) => ("stream.guard.xclaim", 1, has_retry),
-            Native::AutoClaim if words.count() > 5 => (
+        let (stand_in, key, wanted) = match request {
+            Request::Claim(claim) if claim.is_plain => ("stream.guard.xclaim", 1, has_retry),
+            Request::AutoClaim if words.count() > 5 => (
                 "stream.guard.xautoclaim",
                 1,
                 DeliveryRules::spare_attempts as _,
             ),
-            Native::Group if words.count() == 5 && words.is(1, "DELCONSUMER") => {
+            Request::Group(GroupVerb::DeleteConsumer) if words.count() == 5 => {
                 ("stream.guard.xgroup", 2, has_retry)
             }
             _ => return None,

@@ -2,11 +2,9 @@
 //! a command succeeds, so most of this only says where to look.
 
 use super::hint::{Hint, QueuedHint};
-use super::receipts::acknowledged_ids;
 use super::{GroupState, GroupStates, PARKING_CONSUMER};
 use crate::base::text::parse_number;
-use crate::catalog::{Native, Words};
-use crate::stream::Id;
+use crate::native::{ClaimSyntax, GroupVerb, Request, Words, acknowledged_ids};
 use std::rc::Rc;
 
 /// The most hints that wait for an `EXEC`, and for how long. The rescan finds the rest.
@@ -21,7 +19,7 @@ impl GroupStates {
 
     /// A client's command, before it runs. `may_be_queued` while any transaction is open.
     #[inline]
-    pub fn observe(&self, native: Native, words: &impl Words, may_be_queued: bool) {
+    pub fn observe(&self, request: &Request, words: &impl Words, may_be_queued: bool) {
         let hint = |state: &Rc<GroupState>, hint: Hint| {
             hint.tell(state);
             let mut queued = self.queued_hints.borrow_mut();
@@ -30,37 +28,43 @@ impl GroupStates {
             }
         };
         let group = || Some(words.word(2));
+        let note_takeover = |state: &GroupState| {
+            if let Some(min_idle_ms) = parse_number(words.word(4)) {
+                state.note_claim(min_idle_ms);
+            }
+        };
         // With `DELREF`, these end pending entries of every group.
         let note_room_for_all =
             || self.visit(words.word(1), || None, |state| note_room(state, hint));
-        match native {
-            Native::Acknowledge => {
+        match request {
+            Request::Acknowledge { deletes } => {
                 self.visit(words.word(1), group, |state| {
                     state.acknowledge_all(acknowledged_ids(words));
                     note_room(state, hint);
                 });
-                if words.word(0).len() > "XACK".len() {
+                if *deletes {
                     note_room_for_all();
                 }
             }
-            Native::DeleteEntries | Native::Trim => note_room_for_all(),
-            Native::Claim | Native::AutoClaim | Native::Release => {
+            Request::DeleteEntries | Request::Trim(_) => note_room_for_all(),
+            Request::AutoClaim => self.visit(words.word(1), group, |state| {
+                note_takeover(state);
+                note_room(state, hint);
+            }),
+            Request::Claim(claim) | Request::Release(claim) => {
                 self.visit(words.word(1), group, |state| {
                     // An `XCLAIM` with `JUSTID` extends a lease. One with no option may, which its stand-in finds out.
-                    let is_takeover = native == Native::AutoClaim
-                        || (native == Native::Claim
-                            && !has_option(words, "JUSTID")
-                            && !is_plain_claim(words));
-                    if let Some(min_idle_ms) = parse_number(words.word(4)).filter(|_| is_takeover) {
-                        state.note_claim(min_idle_ms);
+                    if matches!(request, Request::Claim(_))
+                        && !claim.has_ids_only
+                        && !claim.is_plain
+                    {
+                        note_takeover(state);
                     }
-                    if native != Native::AutoClaim {
-                        note_changed_entries(state, words, hint);
-                    }
+                    note_changed_entries(state, claim, words, hint);
                     note_room(state, hint);
                 })
             }
-            Native::EndTransaction => {
+            Request::EndTransaction => {
                 self.queued_hints
                     .borrow_mut()
                     .retain(|QueuedHint(state, hint, at)| {
@@ -68,59 +72,56 @@ impl GroupStates {
                         may_be_queued && self.now().ms_since(*at) < QUEUED_KEPT_MS
                     })
             }
-            Native::Acl if words.is(1, "SETUSER") || words.is(1, "LOAD") => {
+            Request::Acl if words.is(1, "SETUSER") || words.is(1, "LOAD") => {
                 self.all().iter().for_each(|state| state.forget_unserved());
             }
-            _ => self.observe_key_change(native, words, hint),
+            _ => self.observe_key_change(request, words, hint),
         }
     }
 
     /// A command that the module is about to run itself.
-    pub fn observe_own(&self, name: &[u8], args: &[&[u8]]) {
-        let (words, group) = (&(name, args), || args.get(1).copied());
+    pub fn observe_own(&self, request: &Request, words: &impl Words) {
+        let group = || Some(words.word(2));
         let hint = |state: &Rc<GroupState>, hint: Hint| hint.tell(state);
-        let native = Native::of(name);
-        match native {
-            Some(Native::Add) => {
-                self.caps.note_entry(words.word(1), None);
-                self.receipts
-                    .observe_change(words.word(1), true, None, false);
-            }
-            Some(native) => self.observe_for_caps(native, words, false),
-            None => {}
+        if let Request::Add(_) = request {
+            self.caps.note_entry(words.word(1), None);
+            return self
+                .receipts
+                .observe_change(words.word(1), true, None, false);
         }
-        match native.filter(|_| self.is_watching()) {
-            Some(Native::Acknowledge) => {
+        self.observe_for_caps(request, words, false);
+        match request {
+            _ if !self.is_watching() => {}
+            Request::Acknowledge { .. } => {
                 self.visit(words.word(1), group, |state| note_room(state, hint))
             }
             // Other claims start a lease, which makes nothing due any sooner, or come with a hint of their own.
-            Some(Native::Claim)
-                if has_option(words, "FORCE")
-                    || has_option(words, "TIME")
-                    || (words.word(3) == PARKING_CONSUMER && !has_option(words, "RETRYCOUNT")) =>
+            Request::Claim(claim)
+                if claim.is_forced
+                    || claim.delivered_ms.is_some()
+                    || (words.word(3) == PARKING_CONSUMER && !claim.sets_count) =>
             {
                 self.visit(words.word(1), group, |state| {
-                    note_changed_entries(state, words, hint)
+                    note_changed_entries(state, claim, words, hint)
                 });
             }
-            Some(native) => self.observe_key_change(native, words, hint),
-            None => {}
+            _ => self.observe_key_change(request, words, hint),
         }
     }
 
     /// A command that may make older entries owed, or bring another stream or group under a name.
     #[inline]
-    pub fn observe_for_caps(&self, native: Native, words: &impl Words, may_be_queued: bool) {
-        let place = match native {
-            Native::Claim | Native::Release if has_option(words, "FORCE") => 1,
-            Native::Claim if has_option(words, "LASTID") => 1,
-            Native::Move | Native::Restore => 1,
-            Native::Rename | Native::Copy => 2,
-            Native::Group if words.is(1, "CREATE") || words.is(1, "SETID") => 2,
-            Native::Group if words.is(1, "DESTROY") => {
+    pub fn observe_for_caps(&self, request: &Request, words: &impl Words, may_be_queued: bool) {
+        let place = match request {
+            Request::Claim(claim) | Request::Release(claim) if claim.is_forced => 1,
+            Request::Claim(claim) if claim.moves_group => 1,
+            Request::Move | Request::Restore => 1,
+            Request::Rename | Request::Copy => 2,
+            Request::Group(GroupVerb::Create | GroupVerb::SetId) => 2,
+            Request::Group(GroupVerb::Destroy) => {
                 return self.forget_losses(words.word(2), Some(words.word(3)));
             }
-            Native::Delete => {
+            Request::Delete => {
                 return (1..words.count())
                     .for_each(|place| self.forget_losses(words.word(place), None));
             }
@@ -139,23 +140,23 @@ impl GroupStates {
 
     fn observe_key_change(
         &self,
-        native: Native,
+        request: &Request,
         words: &impl Words,
         hint: impl Fn(&Rc<GroupState>, Hint),
     ) {
         let of_key =
             |place, kind| self.visit(words.word(place), || None, |state| hint(state, kind));
-        match native {
+        match request {
             // An option of `MIGRATE` that is taken for a key does no harm.
-            Native::Delete | Native::Migrate => {
+            Request::Delete | Request::Migrate => {
                 (1..words.count()).for_each(|place| of_key(place, Hint::Readers))
             }
-            Native::Rename | Native::Copy => {
+            Request::Rename | Request::Copy => {
                 of_key(1, Hint::Readers);
                 of_key(2, Hint::WholeList);
             }
-            Native::Move | Native::Restore => of_key(1, Hint::WholeList),
-            Native::Group => self.visit(
+            Request::Move | Request::Restore => of_key(1, Hint::WholeList),
+            Request::Group(_) => self.visit(
                 words.word(2),
                 || Some(words.word(3)),
                 |state| note_room(state, &hint),
@@ -172,35 +173,16 @@ fn note_room(state: &Rc<GroupState>, hint: impl Fn(&Rc<GroupState>, Hint)) {
     }
 }
 
-/// An `XCLAIM` that ends with an ID and has no option.
-pub(super) fn is_plain_claim(words: &impl Words) -> bool {
-    words.count() > 5 && (5..words.count()).all(|place| Id::parse(words.word(place)).is_some())
-}
-
-/// The options of `XCLAIM` are among its last words.
-fn has_option(words: &impl Words, option: &str) -> bool {
-    (words.count().saturating_sub(10).max(5)..words.count()).any(|place| words.is(place, option))
-}
-
 /// `XCLAIM` and `XNACK` can make the entries that they name pending, or due.
 fn note_changed_entries(
     state: &Rc<GroupState>,
+    claim: &ClaimSyntax,
     words: &impl Words,
     hint: impl Fn(&Rc<GroupState>, Hint),
 ) {
-    let sets_idle_time = has_option(words, "IDLE") || has_option(words, "TIME");
-
-    let is_value = |place: usize| {
-        ["IDS", "IDLE", "TIME", "RETRYCOUNT"]
-            .iter()
-            .any(|option| words.is(place - 1, option))
-    };
-    for id in (5..words.count())
-        .filter(|&place| !is_value(place))
-        .filter_map(|place| Id::parse(words.word(place)))
-    {
+    for id in ClaimSyntax::ids(words) {
         hint(state, Hint::Entry(id));
-        if sets_idle_time {
+        if claim.sets_idle_time() {
             state.note_idle_time_set(id);
         }
     }

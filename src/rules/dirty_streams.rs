@@ -6,7 +6,8 @@
 use super::Templates;
 use crate::base::clock::Clock;
 use crate::base::value::Bytes;
-use crate::catalog::{Change, NameHash, Native, PolicyId, Words};
+use crate::catalog::{NameHash, PolicyId};
+use crate::native::{Change, Request, Words};
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -107,15 +108,15 @@ impl DirtyStreams {
 
     /// A command that may be about to run. `may_be_queued` while any transaction is open.
     #[inline(never)]
-    pub fn observe(&self, native: Native, words: &impl Words, may_be_queued: bool) {
-        if native == Native::EndTransaction {
+    pub fn observe(&self, request: &Request, words: &impl Words, may_be_queued: bool) {
+        if matches!(request, Request::EndTransaction) {
             return self.note_queued(may_be_queued);
         }
-        native.changes(words, |key, change| match change {
+        request.changes(words, |key, change| match change {
             Change::Added { .. } | Change::Acknowledged { .. } | Change::Read { .. } => {
                 self.note_traffic(key)
             }
-            _ if native == Native::Read => self.note_traffic(key),
+            _ if matches!(request, Request::Read(_)) => self.note_traffic(key),
             _ if self.has_rules(key) => {
                 let mut waiting = self.waiting.borrow_mut();
                 waiting.add(NameHash::of(key), key, self.clock.now() + AFTER_CHANGE);

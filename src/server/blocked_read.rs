@@ -1,18 +1,18 @@
 //! Clients that are blocked on keys. The server times them out, redirects them when their slot
 //! moves, and releases them on a demotion, as it does with a native read.
 
-use super::caller::{CommandContext, MayBlock};
+use super::blocking::MayBlock;
+use super::caller::CommandContext;
 use super::context::Context;
 use super::module::ServerLock;
 use super::string::{OwnedString, bytes_of};
-use super::{ERR, OK, module, reply};
+use super::{ERR, OK, entry, reply};
 use crate::base::error::Result;
 use crate::base::panics::{catch_panic, fault};
 use crate::base::value::Value;
 use crate::host::{Answer, BlockedRead, Wakeup};
 use redis_module::raw::{self, RedisModuleBlockedClient, RedisModuleCtx, RedisModuleString};
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::rc::{Rc, Weak};
@@ -24,23 +24,12 @@ enum State {
     Over,
 }
 
-/// The clients that have their reply, and that the server counts as blocked until its event loop
-/// comes round. `CLIENT UNBLOCK … ERROR` would give such a client a second reply.
-#[derive(Default)]
-pub struct AnsweredReaders(RefCell<BTreeSet<u64>>);
-
-impl AnsweredReaders {
-    pub fn contains(&self, client_id: u64) -> bool {
-        self.0.borrow().contains(&client_id)
-    }
-}
-
 /// The server holds the only strong reference, as the client's private data.
 struct Blocked {
     read: Rc<dyn BlockedRead>,
     handle: Cell<*mut RedisModuleBlockedClient>,
     state: RefCell<State>,
-    /// Its client's ID, while that is among the [`AnsweredReaders`].
+    /// Its client's ID, while that is among the filter's answered readers.
     answered: Cell<Option<u64>>,
 }
 
@@ -154,8 +143,8 @@ unsafe extern "C" fn on_ready(
         let Some(blocked) = blocked.filter(|blocked| blocked.is_waiting()) else {
             return Ok(false);
         };
-        // SAFETY: as above. It cannot block again, since a `BlockedRead` only reads.
-        let caller = unsafe { CommandContext::new(&context) };
+        // SAFETY: as above.
+        let caller = unsafe { CommandContext::new(&context, None) };
         let answer = catch_panic(|| {
             fault::site("ready");
             blocked.read.key_is_ready(&context, &caller, key)
@@ -170,11 +159,7 @@ unsafe extern "C" fn on_ready(
             blocked.leave(State::Over);
             if let Some(module) = context.module() {
                 blocked.answered.set(Some(context.client_id()));
-                module
-                    .answered_readers
-                    .0
-                    .borrow_mut()
-                    .extend(blocked.answered.get());
+                module.filter.answered_readers.add(context.client_id());
             }
         }
         if context
@@ -182,7 +167,7 @@ unsafe extern "C" fn on_ready(
             .is_some_and(|module| module.group_states.take_has_earlier_turn())
         {
             // This sets the timer.
-            let _ = module::with_runtime(&context, |_| Ok(()));
+            let _ = entry::with_runtime(&context, |_| Ok(()));
         }
         Ok(is_answered)
     });
@@ -226,7 +211,7 @@ unsafe extern "C" fn on_free(_: *mut RedisModuleCtx, data: *mut c_void) {
     let lock = unsafe { ServerLock::assume() };
     let _ = catch_panic(move || {
         if let Some((module, client_id)) = lock.module().zip(blocked.answered.get()) {
-            module.answered_readers.0.borrow_mut().remove(&client_id);
+            module.filter.answered_readers.remove(client_id);
         }
         Ok(blocked.leave(State::Over))
     });

@@ -1,25 +1,33 @@
 //! Blocked clients. Each is unblocked exactly once, also after it has gone.
 
-use super::caller::MayBlock;
 use super::context::Context;
-use super::module::ServerLock;
+use super::module::{GoneClients, ServerLock};
 use super::{OK, reply};
 use crate::base::error::{Code, Error, Result, refuse};
 use crate::base::panics::{catch_panic, fault};
 use crate::base::value::Value;
 use crate::host::{Passing, Waiter};
-use foldhash::HashSet;
 use redis_module::raw::{RedisModuleBlockedClient, RedisModuleCtx, RedisModuleString};
-use std::cell::RefCell;
 use std::ffi::{CStr, c_int, c_void};
-use std::rc::Rc;
 use std::vec::IntoIter;
 
 /// `None` where the answer has been written in parts.
 type Outcome = Option<Result<Value>>;
 
-/// The blocked clients that have disconnected, or that `CLIENT UNBLOCK` has released.
-pub type GoneClients = Rc<RefCell<HashSet<*mut RedisModuleBlockedClient>>>;
+/// Proof that the server allows this client to be blocked now.
+pub struct MayBlock<'a>(&'a Context);
+
+impl<'a> MayBlock<'a> {
+    /// # Safety
+    /// `context` is that of a command which may block, and has not been answered.
+    pub unsafe fn assume(context: &'a Context) -> Self {
+        Self(context)
+    }
+
+    pub fn context(self) -> &'a Context {
+        self.0
+    }
+}
 
 struct BlockedClient {
     handle: *mut RedisModuleBlockedClient,

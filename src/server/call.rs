@@ -1,12 +1,15 @@
 //! Calls native commands, binary-safe and with the reply left in place.
 
 use super::context::Context;
+use super::filter_api::{FilteredWords, Registration};
 use super::string::OwnedString;
 use super::{reply, valkey};
 use crate::base::error::{Code, Error, Result};
+use crate::base::panics::catch_panic;
 use crate::base::resp::Reader;
 use crate::host::{Keyspace, Passing, Reply, missing_command};
-use redis_module::raw::RedisModuleCallReply;
+use crate::native::Words;
+use redis_module::raw::{RedisModuleCallReply, RedisModuleCommandFilterCtx};
 use std::ffi::{CStr, CString, c_int};
 use std::marker::PhantomData;
 
@@ -79,12 +82,12 @@ impl Context {
             Ok(CallReply(reply, PhantomData))
         };
         let copying = self.module().filter(|_| command == c"COPY");
-        copying.inspect(|module| module.sender_db.set(Some(self.db())));
+        copying.inspect(|module| module.filter.sender_db.set(Some(self.db())));
         let outcome = match attempt() {
-            Err(libc::EPERM) if valkey::is_valkey() => valkey::with_fresh_routing(self, attempt),
+            Err(libc::EPERM) if valkey::is_valkey() => with_fresh_routing(self, attempt),
             outcome => outcome,
         };
-        copying.inspect(|module| module.sender_db.set(None));
+        copying.inspect(|module| module.filter.sender_db.set(None));
         let reply = outcome?;
 
         self.last_arguments.set(strings);
@@ -219,4 +222,29 @@ fn refusal(command: &CStr, errno: c_int) -> Error {
             std::io::Error::from_raw_os_error(errno)
         )),
     }
+}
+
+/// Repeats a `call` that the cluster check has refused, after clearing the server's stale verdict.
+///
+/// Valkey 9.1 lends the same few clients to scripts and to modules. After a script has named keys
+/// of two slots, every later call on its client is refused as cross-slot. The server clears that
+/// flag only when a filter gives the command a new name.
+fn with_fresh_routing<T>(context: &Context, call: impl FnOnce() -> T) -> T {
+    let filter = Registration::default();
+    // SAFETY: the context is valid.
+    unsafe { filter.start(context.raw(), rename_to_itself, 0) };
+    let outcome = call();
+    // SAFETY: the filters that `call` has set off have returned.
+    unsafe { filter.stop(context.raw()) };
+    outcome
+}
+
+unsafe extern "C" fn rename_to_itself(filter: *mut RedisModuleCommandFilterCtx) {
+    let _ = catch_panic(|| {
+        // SAFETY: the filter context is valid during this call.
+        let mut command = unsafe { FilteredWords::new(filter) };
+        let name = OwnedString::new(command.word(0));
+        command.put(0, name);
+        Ok(())
+    });
 }

@@ -1,17 +1,18 @@
 //! The client whose command is running, as a [`Caller`].
 
+use super::blocking::{self, MayBlock};
+use super::connection::{connection_of, listed};
 use super::context::Context;
-use super::string::OwnedString;
-use super::{OK, acl, blocked_read, blocking, reply};
+use super::{acl, reply};
 use crate::base::error::{Error, Result, refuse};
 use crate::base::resp::Reader;
 use crate::base::text::printable;
-use crate::base::value::{Bytes, Value};
+use crate::base::value::Value;
 use crate::host::{
-    Answer, BlockedRead, Caller, Condition, Db, Host, Keyspace, ListedClient, Passing, ServerFault,
-    User, Waiter, Wakeup, access,
+    Answer, BlockedRead, Caller, Condition, Keyspace, Passing, ServerFault, User, Waiter, Wakeup,
+    access,
 };
-use redis_module::raw::{self, RedisModuleClientInfo};
+use redis_module::raw;
 use std::cell::Cell;
 use std::ffi::CStr;
 use std::rc::Rc;
@@ -19,117 +20,25 @@ use std::rc::Rc;
 /// A client that has sent less than one network packet in all has no command cut in two.
 const BYTES_IN_ONE_PACKET: u64 = 1400;
 
-/// From `CLIENT LIST`. `None` for a client with no connection, such as a script's.
-fn listed<T>(host: &dyn Host, client_id: u64, read: fn(ListedClient) -> T) -> Option<T> {
-    let reply = host
-        .read(
-            c"CLIENT",
-            &[b"LIST", b"ID", client_id.to_string().as_bytes()],
-        )
-        .ok()?;
-    ListedClient::all(&reply).next().map(read)
-}
-
-pub struct Connection {
-    pub address: String,
-    pub db: Db,
-    pub is_in_transaction: bool,
-    is_tracking: bool,
-}
-
-/// Cheaper than [`listed`].
-///
-/// # Safety
-/// The client has a connection: Valkey 9.1 also finds a script's by its ID, and crashes on it.
-pub unsafe fn connection_of(client_id: u64) -> Option<Connection> {
-    let mut info = RedisModuleClientInfo {
-        version: 1,
-        flags: 0,
-        id: 0,
-        addr: [0; 46],
-        port: 0,
-        db: 0,
-    };
-    // SAFETY: `info` is a version 1 structure, and the server ends `addr` with a NUL.
-    let host = unsafe {
-        if api!(RedisModule_GetClientInfoById)((&raw mut info).cast(), client_id) != OK {
-            return None;
-        }
-        CStr::from_ptr(info.addr.as_ptr()).to_string_lossy()
-    };
-    Some(Connection {
-        address: format!("{host}:{}", info.port),
-        db: info.db.into(),
-        is_in_transaction: info.flags & u64::from(raw::REDISMODULE_CLIENTINFO_FLAG_MULTI) != 0,
-        is_tracking: info.flags & u64::from(raw::REDISMODULE_CLIENTINFO_FLAG_TRACKING) != 0,
-    })
-}
-
-/// `None` for a client with no connection, and for one with no user, such as the primary.
-pub fn user_of_connection(context: &Context, client_id: u64) -> Option<Bytes> {
-    // SAFETY: the context is valid, and the name is ours to free.
-    let name = unsafe {
-        OwnedString::adopt(api!(RedisModule_GetClientUserNameById)(
-            context.raw(),
-            client_id,
-        ))
-    };
-    Some(name?.bytes().to_vec())
-}
-
-impl Context {
-    pub(super) fn client_id(&self) -> u64 {
-        // SAFETY: the context is valid.
-        unsafe { api!(RedisModule_GetClientId)(self.raw()) }
-    }
-
-    pub fn user(&self) -> User {
-        if let Some(name) = user_of_connection(self, self.client_id()) {
-            return User::Named(name);
-        }
-        // SAFETY: the context is valid, the name is ours to free, and it is asked for only where
-        // there is a user.
-        let name = unsafe {
-            match optional_api!(RedisModule_GetCurrentUserName) {
-                Some(current) if self.has_user() => OwnedString::adopt(current(self.raw())),
-                None if self.in_script() => return User::Unknown,
-                Some(_) | None => None,
-            }
-        };
-        name.map_or(User::Internal, |name| User::Named(name.bytes().to_vec()))
-    }
-
-    pub fn in_exec(&self) -> bool {
-        self.flags() & raw::REDISMODULE_CTX_FLAGS_MULTI != 0
-    }
-
-    pub fn in_script(&self) -> bool {
-        self.flags() & raw::REDISMODULE_CTX_FLAGS_LUA != 0
-    }
-}
-
 /// The context of a running command. Only this kind has a client that can be answered or blocked.
 pub struct CommandContext<'a> {
     context: &'a Context,
     /// The server takes one reply, or one request to block, for each command.
     is_answered: Cell<bool>,
+    /// `None` for a reader that has been woken, which cannot block again.
+    block_on_keys: Option<BlockOnKeys>,
 }
 
-/// Proof that the server allows this client to be blocked now.
-pub struct MayBlock<'a>(&'a Context);
-
-impl<'a> MayBlock<'a> {
-    pub fn context(self) -> &'a Context {
-        self.0
-    }
-}
+/// Takes the keys, the timeout in milliseconds and the reader.
+type BlockOnKeys = fn(MayBlock, &[&[u8]], u64, Rc<dyn BlockedRead>) -> Box<dyn Wakeup>;
 
 impl<'a> CommandContext<'a> {
     /// # Safety
     /// The server passed `context` to a command or a reply callback, which has not replied yet.
-    pub unsafe fn new(context: &'a Context) -> Self {
+    pub unsafe fn new(context: &'a Context, block_on_keys: Option<BlockOnKeys>) -> Self {
         Self {
             context,
+            block_on_keys,
             is_answered: Cell::new(false),
         }
     }
@@ -153,7 +62,9 @@ impl<'a> CommandContext<'a> {
         if !self.can_wait() {
             refuse!("this command would have to wait, which it cannot in MULTI or a script");
         }
-        self.take_turn_to_answer().map(|()| MayBlock(self.context))
+        self.take_turn_to_answer()?;
+        // SAFETY: this is a command's context, which can wait and has not been answered.
+        Ok(unsafe { MayBlock::assume(self.context) })
     }
 }
 
@@ -235,12 +146,10 @@ impl Caller for CommandContext<'_> {
         timeout_ms: u64,
         read: Rc<dyn BlockedRead>,
     ) -> Result<Box<dyn Wakeup>> {
-        Ok(blocked_read::block(
-            self.may_block()?,
-            keys,
-            timeout_ms,
-            read,
-        ))
+        let Some(block) = self.block_on_keys else {
+            refuse!("this client is blocked already");
+        };
+        Ok(block(self.may_block()?, keys, timeout_ms, read))
     }
 
     fn describe(&self) -> String {

@@ -85,7 +85,7 @@ unsafe extern "C" fn apply(
         if let Some(module) = lock.module() {
             // SAFETY: the detached context has a client and lives as long as the module.
             // `CONFIG SET` runs after the filters.
-            unsafe { filter::follow_setting(&Context::new(module.detached)) };
+            unsafe { filter::follow_needs(&Context::new(module.detached), module) };
         }
         Ok(())
     });

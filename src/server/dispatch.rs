@@ -3,7 +3,7 @@
 use super::caller::CommandContext;
 use super::context::Context;
 use super::string::words_of;
-use super::{OK, module};
+use super::{OK, blocked_read, entry};
 use crate::base::args::Args;
 use crate::base::panics::{catch_panic, fault};
 use crate::commands;
@@ -24,7 +24,8 @@ pub unsafe extern "C" fn on_command(
                 report_keys(context, &words);
             } else {
                 let context = Context::new(context);
-                run(&context, &CommandContext::new(&context), &words);
+                let caller = CommandContext::new(&context, Some(blocked_read::block));
+                run(&context, &caller, &words);
             }
         }
         Ok(())
@@ -33,7 +34,7 @@ pub unsafe extern "C" fn on_command(
 }
 
 fn run(context: &Context, caller: &CommandContext, words: &[&[u8]]) {
-    let answer = module::with_runtime(context, |runtime| {
+    let answer = entry::with_runtime(context, |runtime| {
         fault::site("command");
         commands::dispatch(context, caller, runtime, words)
     });

@@ -1,13 +1,15 @@
-//! Server events and keyspace events.
+//! Server events, the timer's callback and keyspace events.
 
-use super::OK;
 use super::context::Context;
-use super::module::{self, ServerLock};
+use super::module::{Module, ServerLock, TimerState};
 use super::string::bytes_of;
+use super::valkey::is_valkey;
+use super::{OK, entry, keys};
 use crate::base::error::{Result, refuse};
 use crate::base::panics::{catch_panic, fault};
 use crate::catalog::Event;
-use crate::host::Db;
+use crate::filter::SenderDb;
+use crate::host::{Db, Keyspace};
 use crate::work::Swap;
 use redis_module::raw::{
     self, RedisModuleCtx, RedisModuleEvent, RedisModuleFlushInfo, RedisModuleString,
@@ -45,7 +47,9 @@ pub fn subscribe_to_keyspace(context: &Context) {
         .module()
         .filter(|module| !module.subscribed.replace(true))
     {
-        module.sender_db.start(context);
+        if is_valkey() {
+            module.filter.sender_db.start();
+        }
         // SAFETY: the context is valid; unloading ends the subscription.
         unsafe {
             api!(RedisModule_SubscribeToKeyspaceEvents)(
@@ -58,7 +62,7 @@ pub fn subscribe_to_keyspace(context: &Context) {
 }
 
 /// Only the newest servers can end a subscription.
-fn unsubscribe_if_unneeded(context: &Context, module: &module::Module) {
+fn unsubscribe_if_unneeded(context: &Context, module: &Module) {
     if module.subscribed.get() && module.watchlist.is_empty() {
         // SAFETY: the context is valid, and no keyspace event is being delivered during the cron.
         let ended = unsafe {
@@ -71,12 +75,7 @@ fn unsubscribe_if_unneeded(context: &Context, module: &module::Module) {
 
 /// # Safety
 /// `data` is what the server passed with this event.
-unsafe fn translate(
-    module: &module::Module,
-    id: u64,
-    subevent: u64,
-    data: *mut c_void,
-) -> Option<Event> {
+unsafe fn translate(module: &Module, id: u64, subevent: u64, data: *mut c_void) -> Option<Event> {
     Some(match (id, subevent) {
         (
             raw::REDISMODULE_EVENT_LOADING,
@@ -124,29 +123,57 @@ unsafe extern "C" fn on_server_event(
         // SAFETY: `data` came with this event.
         let translated = unsafe { translate(module, event.id, subevent, data) };
         module.events.borrow_mut().extend(translated);
-        module::with_runtime(&context, |_| Ok(()))
+        entry::with_runtime(&context, |_| Ok(()))
     });
 }
 
 /// Light periodic work runs from here, without a timer: a live one blocks `MODULE UNLOAD`.
-fn on_cron(context: &Context, module: &module::Module) -> Result<()> {
-    module::with_runtime(context, |runtime| {
+fn on_cron(context: &Context, module: &Module) -> Result<()> {
+    entry::with_runtime(context, |runtime| {
         fault::site("cron");
         runtime.on_cron(context);
         // With no filter, nothing tells of a new user.
-        if !module.guard_filter.is_active() && !module.lease_filter.is_active() {
-            module.guard.users.read_again_now_and_then(context);
+        if !module.filter.watches_commands() {
+            runtime.guard.users.read_again_now_and_then(context);
         }
-        if module.timer.is_idle() {
+        if module.timer.get() == TimerState::Idle {
             runtime.tick(context);
         }
         unsubscribe_if_unneeded(context, module);
-        if runtime.jobs.active().next().is_none() {
-            // SAFETY: no filter runs during the cron.
-            unsafe { module.job_filter.stop(context) };
-        }
         Ok(())
     })
+}
+
+pub unsafe extern "C" fn on_timer(context: *mut RedisModuleCtx, _: *mut c_void) {
+    // SAFETY: a timer's context has a client.
+    let context = unsafe { Context::new(context) };
+    let Some(module) = context.module() else {
+        return;
+    };
+    module.timer.set(TimerState::Firing);
+    let _ = entry::with_runtime(&context, |runtime| {
+        fault::site("timer");
+        runtime.tick(&context);
+        Ok(())
+    });
+    if module.timer.get() == TimerState::Firing {
+        module.timer.set(TimerState::Idle);
+    }
+}
+
+/// Makes `context` name the event's database now, and the client's own once it is dropped.
+fn repair_database(context: &mut Context, sender_db: &SenderDb, event: &[u8], key: &[u8]) {
+    match event {
+        b"move_from" => sender_db.set(Some(context.db())),
+        b"move_to" | b"copy_to" => {
+            // Inside `EXEC` the server names the transaction's database, not the event's.
+            let named = context.db();
+            context.select(keys::db_of(context, key).unwrap_or(named));
+            let home = sender_db.take(context.client_id(), key, context.in_exec());
+            context.leave_in(home.unwrap_or(named));
+        }
+        _ => {}
+    }
 }
 
 unsafe extern "C" fn on_keyspace_event(
@@ -160,20 +187,25 @@ unsafe extern "C" fn on_keyspace_event(
         let lock = unsafe { ServerLock::assume() };
         let Some(module) = lock
             .module()
-            .filter(|module| !module.watchlist.is_empty() || module.sender_db.is_needed())
+            .filter(|module| !module.watchlist.is_empty() || module.filter.sender_db.is_needed())
         else {
             return Ok(());
         };
         // SAFETY: the context has a client, and both strings are valid during this call.
         let (mut context, event, key) =
             unsafe { (Context::new(context), CStr::from_ptr(event), bytes_of(key)) };
-        if module.sender_db.is_needed() {
-            module.sender_db.repair(&mut context, event.to_bytes(), key);
+        if module.filter.sender_db.is_needed() {
+            repair_database(
+                &mut context,
+                &module.filter.sender_db,
+                event.to_bytes(),
+                key,
+            );
         }
         fault::site("keyspace");
         if module.watchlist.notice(&context, event.to_bytes(), key) {
             // This sets the timer, so that even a paused job whose target has gone ends at once.
-            return module::with_runtime(&context, |_| Ok(()));
+            return entry::with_runtime(&context, |_| Ok(()));
         }
         Ok(())
     });

@@ -1,175 +1,78 @@
-//! A command as a filter sees it, and the registration of filters.
+//! The command being filtered, and the little that a filter may ask of the server.
 
-use super::caller;
 use super::context::Context;
-use super::string::{OwnedString, bytes_of};
-use super::{acl, module};
+use super::filter_api::FilteredWords;
+use super::module::Module;
+use super::string::OwnedString;
+use super::{acl, connection, native_keys, reply};
 use crate::base::text::printable;
-use crate::catalog::{Native, Words};
-use crate::guard::{Connection, FilterContext, Rewrite, Sender, reserved};
+use crate::filter::Command;
+use crate::guard::{Connection, FilterContext, Sender, reserved};
 use crate::host::{
     Condition, Db, Environment, Level, ListedClient, NativeCommands, ServerFault, Status,
 };
-use redis_module::raw::{self, RedisModuleCommandFilter, RedisModuleCommandFilterCtx};
-use std::cell::Cell;
-use std::ffi::c_int;
+use crate::native::{Request, Words};
 use std::marker::PhantomData;
-use std::ptr::null_mut;
 
-type Callback = unsafe extern "C" fn(*mut RedisModuleCommandFilterCtx);
-
-/// A filter costs every command, so each is registered only while it is needed.
-pub struct Registration(Cell<*mut RedisModuleCommandFilter>);
-
-impl Default for Registration {
-    fn default() -> Self {
-        Self(Cell::new(null_mut()))
-    }
+pub struct Filtered<'a> {
+    pub words: FilteredWords,
+    pub module: &'a Module,
 }
 
-impl Registration {
-    pub fn is_active(&self) -> bool {
-        !self.0.get().is_null()
-    }
-
-    /// The module's own calls are kept out of the filter. Unloading removes it.
-    pub fn start(&self, context: &Context, callback: Callback) {
-        self.register(
-            context,
-            callback,
-            raw::REDISMODULE_CMDFILTER_NOSELF as c_int,
-        );
-    }
-
-    pub fn start_with_own_calls(&self, context: &Context, callback: Callback) {
-        self.register(context, callback, 0);
-    }
-
-    fn register(&self, context: &Context, callback: Callback, flags: c_int) {
-        if !self.is_active() {
-            // SAFETY: the context is valid.
-            self.0.set(unsafe {
-                api!(RedisModule_RegisterCommandFilter)(context.raw(), Some(callback), flags)
-            });
-        }
-    }
-
-    /// # Safety
-    /// The server is not in the middle of running this filter: it would use the freed registration.
-    pub unsafe fn stop(&self, context: &Context) {
-        if self.is_active() {
-            // SAFETY: the context is valid, and the handle is the registered one.
-            unsafe {
-                api!(RedisModule_UnregisterCommandFilter)(context.raw(), self.0.replace(null_mut()))
-            };
-        }
-    }
-}
-
-/// The command being filtered; valid during the callback.
-pub struct Filtered(*mut RedisModuleCommandFilterCtx);
-
-impl Filtered {
-    /// # Safety
-    /// `filter` is valid for as long as the result lives.
-    #[inline]
-    pub unsafe fn new(filter: *mut RedisModuleCommandFilterCtx) -> Self {
-        Self(filter)
-    }
-
-    pub fn replace(&mut self, index: usize, word: impl AsRef<[u8]>) {
-        self.put(index, OwnedString::new(word.as_ref()));
-    }
-
-    /// Puts the word at `from` at `to` as well.
-    pub fn repeat(&mut self, from: usize, to: usize) {
-        self.put(to, OwnedString::new(self.word(from)));
-    }
-
-    fn put(&mut self, index: usize, word: OwnedString) {
-        // SAFETY: the filter context is valid, and takes the string over.
-        unsafe {
-            api!(RedisModule_CommandFilterArgReplace)(self.0, index as c_int, word.into_raw())
-        };
-    }
-
-    pub fn rewrite(&mut self, rewrite: Rewrite) {
-        self.replace(0, &*rewrite.name);
-        if let Some(word) = rewrite.first_argument {
-            self.replace(1, word);
-        }
-    }
-
-    pub fn words(&self) -> Vec<&[u8]> {
-        (0..self.count()).map(|index| self.word(index)).collect()
-    }
-
-    /// From 7.2.
-    pub fn client_id(&self) -> Option<u64> {
-        // SAFETY: the filter context is valid.
-        unsafe { optional_api!(RedisModule_CommandFilterGetClientId).map(|id_of| id_of(self.0)) }
-    }
-
-    pub fn host<'a>(&'a self, module: &'a module::Module) -> FilterHost<'a> {
-        let script_client = module.guard.script_client.get();
-        FilterHost {
-            client_id: self.client_id(),
-            script_client: script_client.filter(|_| !module.sizes.may_have_held_commands()),
-            // SAFETY: the detached context has a client and lives as long as the module.
-            context: unsafe { Context::new(module.detached) },
-            command: PhantomData,
-        }
-    }
-}
-
-impl Words for Filtered {
+impl Words for Filtered<'_> {
     #[inline]
     fn count(&self) -> usize {
-        // SAFETY: the filter context is valid.
-        unsafe { unchecked_api!(RedisModule_CommandFilterArgsCount)(self.0) as usize }
+        self.words.count()
     }
 
     #[inline(always)]
     fn word(&self, index: usize) -> &[u8] {
-        // SAFETY: the filter context is valid, and an index past the end gives null.
-        unsafe {
-            let word = unchecked_api!(RedisModule_CommandFilterArgGet)(self.0, index as c_int);
-            if word.is_null() { &[] } else { bytes_of(word) }
+        self.words.word(index)
+    }
+}
+
+impl Command for Filtered<'_> {
+    fn client_id(&self) -> Option<u64> {
+        self.words.client_id()
+    }
+
+    fn host(&self, script_client: Option<u64>) -> impl FilterContext {
+        FilterHost {
+            client_id: self.client_id(),
+            script_client,
+            // SAFETY: the detached context has a client and lives as long as the module.
+            context: unsafe { Context::new(self.module.detached) },
+            command: PhantomData::<&Self>,
         }
+    }
+
+    fn replace(&mut self, place: usize, word: &[u8]) {
+        self.words.put(place, OwnedString::new(word));
+    }
+
+    fn repeat(&mut self, from: usize, to: usize) {
+        self.words.put(to, OwnedString::new(self.word(from)));
     }
 }
 
 /// The server during a filter. The context stays private, so that no key can be reached.
-pub struct FilterHost<'a> {
+struct FilterHost<'a> {
     context: Context,
     /// Both from 7.2.
     client_id: Option<u64>,
     script_client: Option<u64>,
     /// The context must not outlive the filter's callback.
-    command: PhantomData<&'a Filtered>,
+    command: PhantomData<&'a Filtered<'a>>,
 }
 
 impl FilterHost<'_> {
-    pub fn sender_id(&self) -> Option<u64> {
-        match self.is_in_script() {
-            true => self.script_client,
-            false => self.client_id,
-        }
-    }
-
     /// Only a client with a command that has been read and not yet finished holds any arguments.
     fn listed_senders(&self, words: &[&[u8]]) -> Option<Vec<Connection>> {
         let reply = self.context.read(c"CLIENT", &[b"LIST"]).ok()?;
         let argument_bytes = words.iter().map(|word| word.len() as u64).sum::<u64>();
-        let runs_script = |name: &[u8]| {
-            matches!(
-                Native::of(name),
-                Some(Native::Script | Native::EndTransaction)
-            )
-        };
         let is_in_script = self.is_in_script();
         let may_be_sender = |client: &ListedClient| match client.number("argv-mem") {
-            held if is_in_script => held > 0 && runs_script(client.field("cmd")),
+            held if is_in_script => held > 0 && Request::may_run_script(client.field("cmd")),
             held => held == argument_bytes,
         };
         let senders = ListedClient::all(&reply).filter(may_be_sender);
@@ -194,7 +97,7 @@ impl FilterContext for FilterHost<'_> {
     }
 
     fn knows_resp3(&self) -> bool {
-        super::reply::knows_resp3()
+        reply::knows_resp3()
     }
 
     fn has_fault(&self, fault: ServerFault) -> bool {
@@ -203,7 +106,7 @@ impl FilterContext for FilterHost<'_> {
 
     fn key_places(&self, words: &[&[u8]]) -> Option<Vec<usize>> {
         // SAFETY: the context is valid, and the server only looks at the words.
-        let places = unsafe { super::native_keys::positions(self.context.raw(), words) }.ok()?;
+        let places = unsafe { native_keys::positions(self.context.raw(), words) }.ok()?;
         Some(places.into_iter().map(|place| place as usize).collect())
     }
 
@@ -215,11 +118,17 @@ impl FilterContext for FilterHost<'_> {
         self.context.in_exec()
     }
 
+    fn sender_id(&self) -> Option<u64> {
+        match self.is_in_script() {
+            true => self.script_client,
+            false => self.client_id,
+        }
+    }
+
     fn sender(&self) -> Sender {
         match self.sender_id() {
-            Some(id) => {
-                caller::user_of_connection(&self.context, id).map_or(Sender::Module, Sender::User)
-            }
+            Some(id) => connection::user_of_connection(&self.context, id)
+                .map_or(Sender::Module, Sender::User),
             None => Sender::Unknown,
         }
     }
@@ -232,7 +141,7 @@ impl FilterContext for FilterHost<'_> {
         match (self.sender(), self.sender_id()) {
             (Sender::User(user), Some(id)) => {
                 // SAFETY: the server has found this client's user, which it does among connections.
-                let found = unsafe { caller::connection_of(id) };
+                let found = unsafe { connection::connection_of(id) };
                 Vec::from_iter(found.map(|found| Connection {
                     user,
                     address: found.address,

@@ -1,13 +1,15 @@
 //! Loading and unloading.
 
 use super::context::{Context, log};
+use super::module::TimerState;
 use super::string::words_of;
 use super::valkey::is_valkey;
-use super::{ERR, OK, config, events, filter, info, module, registration};
+use super::{ERR, OK, config, events, filter, info, module, registration, timer};
 use crate::base::error::{Result, refuse};
 use crate::base::panics::catch_panic;
 use crate::base::settings;
 use crate::host::{Condition, Environment, Level, ServerFault};
+use crate::runtime::Runtime;
 use crate::stream;
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
 use std::ffi::c_int;
@@ -103,11 +105,14 @@ unsafe fn load(context: *mut RedisModuleCtx, arguments: &[&[u8]]) -> Result<()> 
     registration::register_commands(&context)?;
     // What follows cannot fail on a supported server, and arms no timer: older servers keep a
     // failed module's subscriptions and timers, and crash on them.
-    let module = module::install(&context);
-    // SAFETY: the module is loading, which no filter does.
-    unsafe { filter::follow_setting(&context) };
+    // SAFETY: the context is valid, and the module is loading, which no filter does.
+    let module = unsafe {
+        let module = module::install(context.raw(), Runtime::new(&context), events::on_timer);
+        filter::follow_needs(&context, module);
+        module
+    };
     // A starting server loads its users after its modules.
-    module.guard.users.read_again();
+    module.runtime.borrow().guard.users.read_again();
     info::register_section(&context);
     events::subscribe_to_server(&context)
 }
@@ -145,7 +150,7 @@ pub unsafe extern "C" fn RedisModule_OnUnload(context: *mut RedisModuleCtx) -> c
         // SAFETY: the unloading context has a client.
         let context = unsafe { Context::new(context) };
         if let Some(module) = context.module() {
-            if module.timer.is_relaying() {
+            if module.timer.get() == TimerState::Relaying {
                 return Ok(false);
             }
             if let Some(obstacle) = module.runtime.borrow().unload_obstacle(&context) {
@@ -153,7 +158,7 @@ pub unsafe extern "C" fn RedisModule_OnUnload(context: *mut RedisModuleCtx) -> c
                 return Ok(false);
             }
             // Redis 6.2 would unload under a live timer.
-            module.timer.stop(&context);
+            timer::stop(&context, module);
         }
         // SAFETY: the server removes every callback once this returns.
         unsafe { release() };

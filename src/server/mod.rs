@@ -7,9 +7,9 @@
 //! The server calls in only while it holds its global lock, which is what makes the state here
 //! safe to share without a lock of its own.
 //!
-//! The entry points are in `lifecycle.rs`, `dispatch.rs`, `filter.rs`, `events.rs` and `timer.rs`, and in the
-//! callbacks of blocked clients. Each catches panics. Those that need the logic wrap the server in a
-//! `Context` and borrow the runtime from `module.rs`.
+//! The entry points are in `lifecycle.rs`, `dispatch.rs`, `filter.rs` and `events.rs`, and in the callbacks
+//! of blocked clients. Each catches panics. Those that need the logic wrap the server in a `Context`, and
+//! borrow the runtime through `entry.rs`.
 
 #![allow(unsafe_code)]
 
@@ -43,27 +43,27 @@ mod call;
 mod caller;
 mod clock;
 mod config;
+mod connection;
 mod context;
 mod description;
 mod dispatch;
+mod entry;
 mod events;
 mod faults;
 mod filter;
+mod filter_api;
 mod filtered;
+mod host;
 mod info;
 mod iterator;
-mod job_filter;
 mod keys;
 mod lifecycle;
-mod load_filter;
 mod module;
 mod native_keys;
 mod quiet;
 mod registration;
 mod reply;
-mod rule_filter;
 mod scan;
-mod sender_db;
 mod string;
 mod timer;
 mod valkey;

@@ -1,13 +1,9 @@
 //! What Valkey needs beyond Redis.
 
 use super::OK;
-use super::context::Context;
-use super::filtered::{Filtered, Registration};
 use super::string::OwnedString;
-use crate::base::panics::catch_panic;
-use crate::catalog::Words;
 use crate::host::Db;
-use redis_module::raw::{RedisModuleCommandFilterCtx, RedisModuleUser};
+use redis_module::raw::RedisModuleUser;
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 
@@ -72,28 +68,4 @@ pub fn misread_as(idle_ms: i64) -> i64 {
     const MODULUS: i64 = 1 << 21;
     const INVERSE_OF_125: i64 = 620757;
     (idle_ms / 1000 + 4) / 8 % MODULUS * INVERSE_OF_125 % MODULUS
-}
-
-/// Repeats a `call` that the cluster check has refused, after clearing the server's stale verdict.
-///
-/// Valkey 9.1 lends the same few clients to scripts and to modules. After a script has named keys
-/// of two slots, every later call on its client is refused as cross-slot. The server clears that
-/// flag only when a filter gives the command a new name.
-pub fn with_fresh_routing<T>(context: &Context, call: impl FnOnce() -> T) -> T {
-    let filter = Registration::default();
-    filter.start_with_own_calls(context, rename_to_itself);
-    let outcome = call();
-    // SAFETY: the filters that `call` has set off have returned.
-    unsafe { filter.stop(context) };
-    outcome
-}
-
-unsafe extern "C" fn rename_to_itself(filter: *mut RedisModuleCommandFilterCtx) {
-    let _ = catch_panic(|| {
-        // SAFETY: the filter context is valid during this call.
-        let mut command = unsafe { Filtered::new(filter) };
-        let name = command.word(0).to_vec();
-        command.replace(0, name);
-        Ok(())
-    });
 }

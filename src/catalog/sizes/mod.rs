@@ -11,7 +11,6 @@ mod estimate;
 mod inflow;
 mod measuring;
 mod name_filter;
-mod native;
 mod observing;
 mod records;
 mod scope;
@@ -20,7 +19,6 @@ mod transactions;
 
 use inflow::Inflow;
 pub use measuring::Measuring;
-pub use native::{Change, Native, Words};
 pub use scope::{Scope, Weight};
 pub use size::{NameHash, least_recorded};
 

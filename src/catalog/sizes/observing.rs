@@ -1,35 +1,28 @@
 //! Counts what each command can do to a stream's size, and asks for a measurement once that is much.
 
-use super::{Change, NameHash, Native, Sizes, Words, native};
+use super::{NameHash, Sizes};
 use crate::base::settings::GUARD_THRESHOLD;
+use crate::native::{Change, Request, Words};
 
 impl Sizes {
-    /// Counts a command that the module is about to run itself. The filter does not see those.
-    pub fn observe_own(&self, name: &[u8], args: &[&[u8]]) {
-        if let Some(native) = Native::of(name).filter(|_| self.is_tracking.get()) {
-            self.observe(native, &(name, args));
+    /// Transactions are counted with the guard off too, because any command may be queued in one.
+    #[inline(always)]
+    pub fn observe(&self, request: &Request, words: &impl Words) {
+        match request {
+            Request::BeginTransaction => self.transactions.borrow_mut().begin(),
+            Request::EndTransaction => self.end_transaction(),
+            _ if !self.is_tracking.get() => {}
+            Request::Watch => (1..words.count()).for_each(|key| self.note_watch(words.word(key))),
+            _ => request.changes(words, |key, change| self.note(key, change)),
         }
     }
 
-    #[inline]
-    pub fn observe(&self, native: Native, words: &impl Words) {
-        match native {
-            Native::BeginTransaction => self.transactions.borrow_mut().begin(),
-            Native::EndTransaction => self.end_transaction(),
-            Native::Watch => (1..words.count()).for_each(|key| self.note_watch(words.word(key))),
-            _ => native.changes(words, |key, change| self.note(key, change)),
-        }
-    }
-
-    /// [`Sizes::observe`] for the commonest stream command.
+    /// The same for an `XADD`, without the detour.
     #[inline(always)]
     pub fn observe_add(&self, words: &impl Words) {
-        self.note(
-            words.word(1),
-            Change::Added {
-                bytes: native::added_bytes(words),
-            },
-        );
+        if self.is_tracking.get() {
+            self.note(words.word(1), Change::added_by(words));
+        }
     }
 
     fn note_watch(&self, key: &[u8]) {

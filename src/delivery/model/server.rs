@@ -93,8 +93,11 @@ impl Server {
 
     pub fn acknowledge(&self, id: Id) {
         let args: &[&[u8]] = &[b"s", b"g", &id.text()];
-        self.group_states
-            .observe(Native::Acknowledge, &(&b"XACK"[..], args), false);
+        self.group_states.observe(
+            &Request::Acknowledge { deletes: false },
+            &(&b"XACK"[..], args),
+            false,
+        );
         self.host.write(c"XACK", args).unwrap();
     }
 

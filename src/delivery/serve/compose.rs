@@ -5,7 +5,8 @@ use super::Serving;
 use crate::base::error::Result;
 use crate::delivery::Read;
 use crate::delivery::due::{Picked, reply_bytes};
-use crate::lease::{Origin, ReadOptions};
+use crate::lease::Origin;
+use crate::native::ReadOptions;
 use crate::stream::{Handed, ReadEntry, read_entries};
 use std::slice;
 

@@ -4,7 +4,7 @@ use super::key_syntax::{Targets, is, one};
 use crate::base::text::parse_integer;
 use crate::catalog::Scope;
 use crate::guard::request::{Arguments, Target};
-use crate::lease::ReadSyntax;
+use crate::native::ReadSyntax;
 use crate::stream::cost::Handling;
 use crate::stream::{Id, Span};
 

@@ -2,9 +2,9 @@
 
 mod reading;
 
-use super::native::Change;
 use super::size::{GroupRecord, NameHash, Size};
 use super::{Scope, Weight};
+use crate::native::Change;
 use crate::stream::cost::BYTES_PER_UNIT;
 use foldhash::HashMap;
 

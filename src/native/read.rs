@@ -1,9 +1,8 @@
-//! The arguments of `XREADGROUP` and `XREAD`. What is not understood here is left to the server,
-//! which may have an error for it.
+//! The arguments of `XREADGROUP` and `XREAD`.
 
+use super::Words;
+use crate::base::id::Id;
 use crate::base::text::{parse_integer, parse_number};
-use crate::catalog::Words;
-use crate::stream::Id;
 use std::ops::Range;
 
 /// A longer timeout overflows on some servers.
@@ -120,12 +119,31 @@ impl ReadSyntax {
         self.ids().all(|place| is_usual(words.word(place)))
     }
 
-    /// The places of the group and of the keys, as far as they can be told in a read that is not understood.
-    pub fn guess_target(words: &impl Words) -> Option<(usize, Range<usize>)> {
+    pub fn target(&self) -> ReadTarget {
+        ReadTarget {
+            group: self.group,
+            keys: self.keys.clone(),
+        }
+    }
+}
+
+/// The places of a read's group and of its keys.
+#[derive(Clone)]
+pub struct ReadTarget {
+    pub group: usize,
+    pub keys: Range<usize>,
+}
+
+impl ReadTarget {
+    /// For a read that is not understood.
+    pub(super) fn guess(words: &impl Words) -> Option<Self> {
         let find =
             |from: usize, keyword| (from..words.count()).find(|&place| words.is(place, keyword));
         let group = find(1, "GROUP")? + 1;
         let first = find(group + 2, "STREAMS")? + 1;
-        Some((group, first..first + (words.count() - first) / 2))
+        Some(Self {
+            group,
+            keys: first..first + (words.count() - first) / 2,
+        })
     }
 }

@@ -1,9 +1,9 @@
 //! The options with which `XADD` and `XTRIM` remove a stream's oldest entries.
 
+use super::Words;
+use crate::base::id::Id;
 use crate::base::text::parse_integer;
-use crate::catalog::Words;
 use crate::host::Bound;
-use crate::stream::Id;
 
 #[derive(Clone, Copy, Debug)]
 pub struct TrimSyntax {
