@@ -4,6 +4,7 @@ pub mod args;
 pub mod backoff;
 pub mod clock;
 pub mod counters;
+pub mod due_queue;
 pub mod error;
 pub mod glob;
 pub mod grammar;

@@ -2,7 +2,7 @@
 //!
 //! The module's own writes call in at any moment, so no borrow is held across a call to the server.
 
-use super::{DeadLettered, Summary};
+use super::{DataId, Databases, DeadLettered, Summary};
 use crate::base::settings::monitor_interval;
 use crate::base::value::Bytes;
 use crate::host::Db;
@@ -10,10 +10,14 @@ use crate::work::{Place, Swap};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
+use std::rc::Rc;
 
 /// Identifies a policy, also after `SWAPDB` has moved it. No ID is used twice.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PolicyId(u64);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PolicyId {
+    pub data: DataId,
+    number: u64,
+}
 
 /// A map for each database, so that `SWAPDB` and `FLUSHDB` need not visit the other keys.
 #[derive(Default)]
@@ -59,16 +63,24 @@ struct Listed {
 
 #[derive(Default)]
 pub struct Directory {
+    pub databases: Rc<Databases>,
     /// They are listed only while the monitor runs, because only its passes remove those that have gone.
     streams: RefCell<ByPlace<Listed>>,
     streams_added: Cell<u64>,
-    /// Each policy's ID by the place of its stored form, and each place by ID.
-    policy_ids: RefCell<ByPlace<PolicyId>>,
-    policy_places: RefCell<BTreeMap<PolicyId, Place>>,
-    last_policy_id: Cell<PolicyId>,
+    /// Each policy's ID by the name of its stored form, and each such name by ID.
+    policy_ids: RefCell<BTreeMap<DataId, BTreeMap<Bytes, PolicyId>>>,
+    policy_keys: RefCell<BTreeMap<PolicyId, Bytes>>,
+    last_policy_number: Cell<u64>,
 }
 
 impl Directory {
+    pub fn new(databases: Rc<Databases>) -> Self {
+        Self {
+            databases,
+            ..Self::default()
+        }
+    }
+
     pub fn add_stream(&self, db: Db, key: &[u8]) {
         let mut streams = self.streams.borrow_mut();
         if monitor_interval().is_some() && streams.get(db, key).is_none() {
@@ -174,41 +186,58 @@ impl Directory {
     /// Lists the policy that is stored at `place`, unless it is listed already.
     pub fn add_policy(&self, place: Place) -> PolicyId {
         self.policy_at(&place).unwrap_or_else(|| {
-            let id = PolicyId(self.last_policy_id.get().0 + 1);
-            self.last_policy_id.set(id);
-            self.policy_ids
-                .borrow_mut()
-                .in_db(place.db)
-                .insert(place.key.clone(), id);
-            self.policy_places.borrow_mut().insert(id, place);
+            self.last_policy_number.update(|number| number + 1);
+            let (data, number) = (
+                self.databases.id_of(place.db),
+                self.last_policy_number.get(),
+            );
+            let (id, mut ids) = (PolicyId { data, number }, self.policy_ids.borrow_mut());
+            ids.entry(data).or_default().insert(place.key.clone(), id);
+            self.policy_keys.borrow_mut().insert(id, place.key);
             id
         })
     }
 
     pub fn policy_at(&self, place: &Place) -> Option<PolicyId> {
-        self.policy_ids.borrow().get(place.db, &place.key).copied()
+        let ids = self.policy_ids.borrow();
+        ids.get(&self.databases.id_of(place.db))?
+            .get(&place.key)
+            .copied()
     }
 
     pub fn place_of(&self, id: PolicyId) -> Option<Place> {
-        self.policy_places.borrow().get(&id).cloned()
+        Some(Place::new(
+            self.db_of(id)?,
+            self.policy_keys.borrow().get(&id)?,
+        ))
     }
 
+    /// `None` once its data has ended.
     pub fn db_of(&self, id: PolicyId) -> Option<Db> {
-        Some(self.policy_places.borrow().get(&id)?.db)
+        self.databases.db_of(id.data)
     }
 
-    pub fn has_policy(&self, id: PolicyId) -> bool {
-        self.policy_places.borrow().contains_key(&id)
+    pub fn has_policies(&self) -> bool {
+        let ids = self.policy_ids.borrow();
+        ids.keys().any(|&data| !self.databases.has_ended(data))
     }
 
-    pub fn policy_count(&self) -> usize {
-        self.policy_places.borrow().len()
+    /// Up to `most` policies whose data has ended. Their owner removes them.
+    pub fn ended_policies(&self, most: usize) -> Vec<PolicyId> {
+        let ids = self.policy_ids.borrow();
+        let ended = ids
+            .iter()
+            .filter(|(data, _)| self.databases.has_ended(**data));
+        ended
+            .flat_map(|(_, ids)| ids.values().copied())
+            .take(most)
+            .collect()
     }
 
     pub(super) fn policy_keys(&self, db: Db) -> Vec<Bytes> {
         let ids = self.policy_ids.borrow();
-        ids.0
-            .get(&db)
+        let in_db = ids.get(&self.databases.id_of(db));
+        in_db
             .into_iter()
             .flat_map(BTreeMap::keys)
             .cloned()
@@ -216,43 +245,42 @@ impl Directory {
     }
 
     pub fn remove_policy(&self, id: PolicyId) {
-        if let Some(place) = self.policy_places.borrow_mut().remove(&id) {
-            self.policy_ids.borrow_mut().remove(&place);
-        }
-    }
-
-    /// `None` stands for every database.
-    pub(super) fn remove_policies(&self, db: Option<Db>) {
-        let stays = |other: Db| db.is_some_and(|db| db != other);
-        self.policy_ids.borrow_mut().0.retain(|&db, _| stays(db));
-        self.policy_places
+        let mut ids = self.policy_ids.borrow_mut();
+        if let Some((key, in_db)) = self
+            .policy_keys
             .borrow_mut()
-            .retain(|_, place| stays(place.db));
+            .remove(&id)
+            .zip(ids.get_mut(&id.data))
+        {
+            in_db.remove(&key);
+            if in_db.is_empty() {
+                ids.remove(&id.data);
+            }
+        }
     }
 
     pub(super) fn swap(&self, swap: Swap) {
         self.streams.borrow_mut().swap(swap);
         // The streams are new to their databases, so the monitor must look at them soon.
         self.streams_added.update(|added| added + 1);
-        self.policy_ids.borrow_mut().swap(swap);
-        for place in self.policy_places.borrow_mut().values_mut() {
-            place.db = swap.apply(place.db);
-        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::catalog::{Event, StreamTable};
 
     #[test]
     fn streams_counts_and_policies_follow_a_swap_and_other_databases_stay() {
-        let directory = Directory::default();
+        let table = StreamTable::default();
+        let directory = Directory::new(table.databases.clone());
         for (db, key) in [(0, b"a"), (0, b"b"), (1, b"c"), (5, b"a")] {
             directory.add_stream(db, key);
         }
         directory.count_dead_letters(0, b"b", b"g", |counts| counts.add(b"q", 3, 0));
         let ids = [0, 5].map(|db| directory.add_policy(Place::new(db, b"p")));
+        table.handle(Event::Swapped(Swap(0, 2)));
         directory.swap(Swap(0, 2));
 
         let first = directory.stream_after(None);
@@ -267,8 +295,8 @@ mod tests {
         assert_eq!(ids.map(|id| directory.place_of(id).unwrap().db), [2, 5]);
         assert_eq!(directory.policy_at(&Place::new(2, b"p")), Some(ids[0]));
 
-        directory.remove_policies(Some(2));
-        assert_eq!(ids.map(|id| directory.has_policy(id)), [false, true]);
+        table.handle(Event::Flushed(Some(2)));
+        assert_eq!(directory.ended_policies(9), [ids[0]]);
         assert_eq!([2, 5].map(|db| directory.policy_keys(db).len()), [0, 1]);
     }
 }

@@ -4,8 +4,8 @@
 //! report what they create or find gone, and may ask for another scan.
 //!
 //! `discovery.rs` scans the key space, and tells a [`Listener`] what it finds. `directory.rs` lists the
-//! streams and policies by database. `sizes/` and `read_times.rs` go by name alone, because the filter that
-//! feeds them is not told the database.
+//! streams and policies by database. `sizes/` goes by name alone, because the filter that feeds it is not
+//! told the database. Whatever else is remembered of a stream or a group is a column of `table/`.
 
 mod dead_lettered;
 mod directory;
@@ -15,6 +15,7 @@ mod paging;
 mod read_times;
 mod sizes;
 mod summary;
+mod table;
 
 pub use dead_lettered::{DeadLettered, LATELY_MS};
 pub use directory::{Directory, PolicyId};
@@ -23,30 +24,19 @@ pub use paging::{Cursor, Listed, Page};
 pub use read_times::{Asked, ReadTimes};
 pub use sizes::{NameHash, Scope, Sizes, Weight};
 pub use summary::{Fingerprint, Summary, Totals};
+pub use table::{Column, DataId, Databases, Event, Kept, Row, StreamTable};
 
 use crate::base::error::Result;
 use crate::base::pace::Deadline;
 use crate::base::settings::{GUARD_THRESHOLD, monitor_interval};
-use crate::host::{Db, Host};
+use crate::host::Host;
 use crate::stored::Kind;
 use crate::stream::{GroupInfo, Groups, Stream};
-use crate::work::{Place, Swap};
+use crate::work::Place;
 use discovery::{Discovery, Progress};
 use sizes::{Measuring, least_recorded};
 use std::rc::Rc;
 use std::time::Instant;
-
-/// What happened to the server as a whole.
-#[derive(Clone, Copy, Debug)]
-pub enum Event {
-    LoadingStarted,
-    Loaded,
-    Promoted,
-    Demoted,
-    /// `None` stands for every database.
-    Flushed(Option<Db>),
-    Swapped(Swap),
-}
 
 /// Receives what scans and measurements find, with the key's database selected. The `found` calls
 /// come on a primary only.
@@ -63,12 +53,15 @@ pub trait Listener {
 }
 
 pub struct Catalog {
-    /// These three are shared with code that runs inside the module's own calls, such as the filter.
+    /// These are shared with code that runs inside the module's own calls, such as the filter.
+    pub table: Rc<StreamTable>,
     pub sizes: Rc<Sizes>,
     pub directory: Rc<Directory>,
     pub read_times: Rc<ReadTimes>,
     discovery: Discovery,
     measuring: Measuring,
+    /// While the table has much to free. Otherwise the cron's steps are enough.
+    sweep_due: Option<Instant>,
     lists_streams: bool,
     /// Streams below a part of this have no record.
     threshold: u64,
@@ -76,12 +69,17 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn new(host: &dyn Host) -> Self {
-        let sizes = Rc::new(Sizes::new(host.clock()));
+        let (sizes, table) = (
+            Rc::new(Sizes::new(host.clock())),
+            Rc::<StreamTable>::default(),
+        );
         Self {
             measuring: Measuring::new(sizes.clone()),
             sizes,
-            directory: Rc::default(),
-            read_times: Rc::new(ReadTimes::new(host)),
+            directory: Rc::new(Directory::new(table.databases.clone())),
+            read_times: Rc::new(ReadTimes::new(host, &table)),
+            table,
+            sweep_due: None,
             discovery: Discovery::new(host.now()),
             lists_streams: true,
             threshold: GUARD_THRESHOLD.get(),
@@ -122,19 +120,18 @@ impl Catalog {
     }
 
     pub fn handle(&mut self, host: &dyn Host, event: Event) {
+        self.table.handle(event);
+        self.sweep(host);
         match event {
-            Event::LoadingStarted => {}
-            Event::Demoted => self.directory.remove_policies(None),
+            Event::LoadingStarted | Event::Demoted => {}
             Event::Loaded => {
                 self.read_times.note_takeover(host);
-                self.directory.remove_policies(None);
                 self.sizes.distrust_until_scanned();
                 self.discovery.start_over(host.now());
             }
             Event::Promoted => {
                 self.read_times.note_takeover(host);
                 self.sizes.remeasure_large_streams();
-                self.directory.remove_policies(None);
                 self.discovery.start_over(host.now());
             }
             Event::Swapped(swap) => {
@@ -142,8 +139,7 @@ impl Catalog {
                 self.measuring.databases_were_swapped();
                 self.discovery.scan_again(host.now());
             }
-            Event::Flushed(db) => {
-                self.directory.remove_policies(db);
+            Event::Flushed(_) => {
                 self.sizes.remeasure_large_streams();
                 self.discovery.scan_slowly();
             }
@@ -165,7 +161,15 @@ impl Catalog {
             self.discovery.scan_again(host.now());
         }
         self.measuring.on_cron(host);
-        self.read_times.prune(&self.sizes);
+        self.sweep(host);
+    }
+
+    pub fn sweep_due(&self) -> Option<Instant> {
+        self.sweep_due
+    }
+
+    pub fn sweep(&mut self, host: &dyn Host) {
+        self.sweep_due = self.table.sweep(&self.sizes).then(|| host.now());
     }
 
     pub fn look_for_stored_keys(&mut self, host: &dyn Host) {

@@ -3,12 +3,12 @@
 //! The server's own idle times miss a reader that is blocked, before Redis 7.2 one that polls and gets
 //! nothing, and anything that a reader did before this server took over.
 
-use super::{NameHash, Sizes};
+use super::{Column, Kept, NameHash, Row, StreamTable};
 use crate::base::error::{Result, refuse};
 use crate::stream::Group;
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::cell::Cell;
 use std::hash::BuildHasher;
+use std::rc::Rc;
 use std::time::Instant;
 
 use foldhash::fast::FixedState;
@@ -52,8 +52,7 @@ pub struct ReadTimes {
     clock: &'static dyn Clock,
     loaded: Instant,
     /// In any database, since the filter is not told which.
-    reads: RefCell<BTreeMap<Reader, Read>>,
-    pruned_up_to: Cell<Reader>,
+    reads: Rc<Column<Read>>,
     /// Reads before this moment may be missing. `None` while no filter runs.
     complete_since_ms: Cell<Option<u64>>,
     /// When this server got data that consumers have been reading elsewhere.
@@ -62,24 +61,20 @@ pub struct ReadTimes {
     is_wanted: Cell<bool>,
 }
 
-/// The stream, and the hash of a group or of one of its consumers.
-type Reader = (NameHash, u64);
-
-fn reader_of(key: &[u8], group: &[u8], consumer: Option<&[u8]>) -> Reader {
-    (
-        NameHash::of(key),
-        FixedState::default().hash_one((group, consumer)),
-    )
+fn reader_of(key: &[u8], group: &[u8], consumer: Option<&[u8]>) -> Row {
+    Row {
+        part: NameHash(FixedState::default().hash_one((group, consumer))),
+        ..Row::named(key)
+    }
 }
 
 impl ReadTimes {
-    pub fn new(host: &dyn Host) -> Self {
+    pub fn new(host: &dyn Host, table: &StreamTable) -> Self {
         Self {
             clock: host.clock(),
             loaded: host.now(),
             has_older_data: !host.filled_databases().is_empty(),
-            reads: RefCell::default(),
-            pruned_up_to: Cell::default(),
+            reads: table.add_column(Kept::WhileMeasured, usize::MAX),
             complete_since_ms: Cell::default(),
             taken_over_ms: Cell::default(),
             is_wanted: Cell::default(),
@@ -117,12 +112,6 @@ impl ReadTimes {
         });
     }
 
-    pub(super) fn prune(&self, sizes: &Sizes) {
-        sizes.prune(&mut self.reads.borrow_mut(), &self.pruned_up_to, |reader| {
-            reader.0
-        });
-    }
-
     pub fn note_takeover(&self, host: &dyn Host) {
         self.taken_over_ms
             .set(host.filled_databases().first().map(|_| self.now_ms()));
@@ -152,35 +141,34 @@ impl ReadTimes {
         count: Option<u64>,
         block_ms: Option<u64>,
     ) {
-        let (now_ms, mut reads) = (self.now_ms(), self.reads.borrow_mut());
+        let (now_ms, reads) = (self.now_ms(), &self.reads);
         let until_ms = match block_ms {
             Some(0) => u64::MAX,
             ms => now_ms.saturating_add(ms.unwrap_or(0)),
         };
         for consumer in [None, Some(consumer)] {
-            let read = reads.entry(reader_of(key, group, consumer)).or_default();
-            *read = Read {
-                at_ms: now_ms,
-                blocks_until_ms: read.blocks_until_ms.max(until_ms),
-                asked: read.asked.saturating_add(count.unwrap_or(WITHOUT_COUNT)),
-            };
+            reads.change_or_add(reader_of(key, group, consumer), |read| {
+                *read = Read {
+                    at_ms: now_ms,
+                    blocks_until_ms: read.blocks_until_ms.max(until_ms),
+                    asked: read.asked.saturating_add(count.unwrap_or(WITHOUT_COUNT)),
+                }
+            });
         }
-        if reads.len() > MOST_READERS {
-            let mut times: Vec<_> = reads.values().map(|read| read.at_ms).collect();
+        if reads.count() > MOST_READERS {
+            let mut times = Vec::new();
+            reads.visit(Row::ALL, |read| times.push(read.at_ms));
             let (_, &mut median_ms, _) = times.select_nth_unstable(MOST_READERS / 2);
-            reads.retain(|_, read| read.at_ms > median_ms);
+            reads.retain(|read| read.at_ms > median_ms);
             (self.complete_since_ms).update(|since| since.map(|ms| ms.max(median_ms + 1)));
         }
     }
 
     /// `None` while no filter runs.
     pub fn asked(&self, group: Group) -> Option<Asked> {
-        let (reads, reader) = (
-            self.reads.borrow(),
-            reader_of(group.stream.key, group.name, None),
-        );
+        let reader = reader_of(group.stream.key, group.name, None);
         Some(Asked {
-            entries: reads.get(&reader).map_or(0, |read| read.asked),
+            entries: self.reads.get(reader).map_or(0, |read| read.asked),
             counted_since_ms: self.complete_since_ms.get().max(self.taken_over_ms.get())?,
         })
         .filter(|_| self.complete_since_ms.get().is_some())
@@ -202,9 +190,7 @@ impl ReadTimes {
         .filter(|&ms| ms > 0);
         let read = self
             .reads
-            .borrow()
-            .get(&reader_of(group.stream.key, group.name, consumer))
-            .copied();
+            .get(reader_of(group.stream.key, group.name, consumer));
         let may_block_from_ms = read
             .filter(|read| read.blocks_until_ms > now_ms)
             .map(|read| read.at_ms);

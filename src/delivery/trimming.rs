@@ -86,7 +86,7 @@ impl ClientTrim<'_> {
             return Ok(Vec::new());
         }
         self.group_states
-            .visit(stream.key, || None, |_| has_state = true);
+            .visit(stream.key, None, |_| has_state = true);
         let groups = match stream.listable_groups()? {
             Groups::Listed(groups) => groups,
             Groups::TooMany(_) if has_state => stream.all_groups()?,
@@ -138,7 +138,7 @@ impl ClientTrim<'_> {
             host.db(),
             BTreeSet::from_iter(group_states.templates.databases()),
         );
-        group_states.visit(key, || None, |state| _ = databases.insert(state.db));
+        group_states.visit(key, None, |state| databases.extend(state.db()));
         databases.remove(&home);
         let elsewhere = databases.into_iter().try_for_each(|db| -> Result<()> {
             host.select(db);

@@ -55,8 +55,8 @@ impl Deliveries {
     }
 
     pub fn work(&mut self, host: &dyn Host, gate: &mut Gate, deadline: Deadline) {
-        while let Some(state) = self.group_states.take_turn() {
-            host.select(state.db);
+        while let Some((db, state)) = self.group_states.take_turn() {
+            host.select(db);
             self.turn(host, gate, &state, deadline);
             if deadline.is_due() {
                 return;
@@ -67,8 +67,8 @@ impl Deliveries {
         }
         self.rescan_rests_until = self.group_states.now().after(RESCAN_PACE.1);
         let deadline = Deadline::after(host.clock(), RESCAN_PACE.0);
-        while let Some(state) = self.group_states.take_rescan() {
-            host.select(state.db);
+        while let Some((db, state)) = self.group_states.take_rescan() {
+            host.select(db);
             let is_over = self.rescan(host, &state);
             self.group_states.rescan_at(
                 &state,

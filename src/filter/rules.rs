@@ -75,7 +75,7 @@ impl Filter {
     fn route_of_migration(&self, command: &impl Command) -> Option<Route<'static>> {
         const STAND_IN: &str = "stream.guard.migrate";
         let (host, words) = (self.host(command), command.words());
-        let has_rules = self.directory.policy_count() > 0 || self.group_states.is_watching();
+        let has_rules = self.directory.has_policies() || self.group_states.is_watching();
         let status = host.status();
         let targets =
             migrated(&words[1..]).filter(|_| has_rules && status.cluster && !status.replica)?;
@@ -151,7 +151,7 @@ impl Filter {
                  give +{stand_in} to every user who sends it",
                 upper.trim_start_matches("STREAM.GUARD.")
             );
-            let group = || group.map(|place| command.word(place));
+            let group = group.map(|place| command.word(place));
             self.group_states.visit(command.word(key), group, |state| {
                 if state.has_rules(concerned) {
                     state.note_bypass(how.clone());

@@ -75,7 +75,7 @@ impl Filter {
             || self.read_times.is_wanted()
             || self.group_states.receipts.is_wanted()
             || self.guard.users.any_may_be_limited()
-            || self.directory.policy_count() > 0 && host.status().cluster
+            || self.directory.has_policies() && host.status().cluster
     }
 
     pub fn set_has_jobs(&self, has_jobs: bool) {

@@ -2,11 +2,9 @@
 
 use super::Stats;
 use super::diagnosis::SILENCE_MS;
-use crate::catalog::NameHash;
-use crate::host::Db;
+use crate::catalog::{Column, Kept, StreamTable};
 use crate::stream::Group;
-use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::rc::Rc;
 
 const MOST_GROUPS: usize = 4096;
 
@@ -18,19 +16,17 @@ struct Seen {
 }
 
 /// Of the groups that hold entries and whose consumers are silent.
-#[derive(Default)]
-pub struct Acknowledgements(RefCell<BTreeMap<(Db, NameHash, NameHash), Seen>>);
+pub struct Acknowledgements(Rc<Column<Seen>>);
 
 impl Acknowledgements {
+    pub fn new(table: &StreamTable) -> Self {
+        Self(table.add_column(Kept::WhileMonitored, MOST_GROUPS))
+    }
+
     /// Whether the pending count is known to have fallen lately.
     pub fn observe(&self, group: Group, stats: &Stats) -> bool {
-        let name = (
-            group.stream.host.db(),
-            NameHash::of(group.stream.key),
-            NameHash::of(group.name),
-        );
-        let (mut all, now_ms) = (self.0.borrow_mut(), stats.taken_ms);
-        let earlier = all.remove(&name);
+        let (row, now_ms) = (self.0.row_of_group(group), stats.taken_ms);
+        let earlier = self.0.remove(row);
         let silence_ms = stats
             .consumer_summary
             .as_ref()
@@ -50,11 +46,8 @@ impl Acknowledgements {
                 seen.fell_after_ms
             }
         });
-        if all.len() >= MOST_GROUPS {
-            all.pop_first();
-        }
-        all.insert(
-            name,
+        self.0.put(
+            row,
             Seen {
                 pending: stats.pending,
                 at_ms: now_ms,
@@ -62,19 +55,5 @@ impl Acknowledgements {
             },
         );
         fell_after_ms.is_some_and(|ms| now_ms < ms + SILENCE_MS.1)
-    }
-
-    pub fn forget(&self, db: Db, key: &[u8]) {
-        let (key, mut all) = (NameHash::of(key), self.0.borrow_mut());
-        while let Some((&name, _)) = all
-            .range((db, key, NameHash(0))..=(db, key, NameHash(u64::MAX)))
-            .next()
-        {
-            all.remove(&name);
-        }
-    }
-
-    pub fn clear(&self) {
-        self.0.borrow_mut().clear();
     }
 }

@@ -8,8 +8,8 @@ use super::unprotected::Unprotected;
 use super::weighing::Weighings;
 use crate::base::error::Result;
 use crate::base::settings::{self, GuardMode};
-use crate::catalog::{Catalog, Directory, Event, ReadTimes, Sizes};
-use crate::host::{Db, Host};
+use crate::catalog::{Catalog, Directory, ReadTimes, Sizes};
+use crate::host::Host;
 use crate::lease::{GroupStates, Loss, Surveyed};
 use crate::rules::{DeliveryRules, Policy, Progress};
 use crate::stream::{Group, GroupInfo, Id, Stream};
@@ -44,12 +44,12 @@ impl Sources {
             read_times: catalog.read_times.clone(),
             sizes: catalog.sizes.clone(),
             group_states,
-            backlog_counts: BacklogCounts::default(),
+            backlog_counts: BacklogCounts::new(&catalog.table),
             unprotected: Rc::default(),
-            trims: TrimHistory::default(),
+            trims: TrimHistory::new(&catalog.table),
             directory: catalog.directory.clone(),
-            weighings: Weighings::default(),
-            acknowledgements: Acknowledgements::default(),
+            weighings: Weighings::new(&catalog.table),
+            acknowledgements: Acknowledgements::new(&catalog.table),
         }
     }
 
@@ -96,22 +96,5 @@ impl Sources {
             group_states.losses.observe(group, info, surveyed)?;
         }
         Ok(Some(group_states.losses.of(group)))
-    }
-
-    pub fn forget(&self, db: Db, key: &[u8]) {
-        self.backlog_counts.forget(db, key);
-        self.trims.forget(db, key);
-        self.weighings.forget(db, key);
-        self.acknowledgements.forget(db, key);
-    }
-
-    pub fn handle(&self, event: Event) {
-        // After these a name may stand for another stream.
-        if matches!(event, Event::Loaded | Event::Flushed(_) | Event::Swapped(_)) {
-            self.backlog_counts.clear();
-            self.trims.clear();
-            self.weighings.clear();
-            self.acknowledgements.clear();
-        }
     }
 }

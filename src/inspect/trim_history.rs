@@ -1,11 +1,9 @@
 //! Whether something trims a large stream, judged by how its first entry moves between surveys.
 
 use super::eviction::has_large_entries;
-use crate::catalog::NameHash;
-use crate::host::Db;
+use crate::catalog::{Column, Kept, StreamTable};
 use crate::stream::{Id, Span, Stream};
-use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 /// Long enough for a trim that runs once a day.
@@ -31,8 +29,7 @@ pub struct Trimming {
     pub removed: Option<Id>,
 }
 
-#[derive(Default)]
-pub struct TrimHistory(RefCell<BTreeMap<(Db, NameHash), Seen>>);
+pub struct TrimHistory(Rc<Column<Seen>>);
 
 /// `None` if that is unknown: only from Redis 7.0 does the server count the entries ever added.
 fn has_lost_many_entries(stream: Stream, length: u64, bytes: u64) -> Option<bool> {
@@ -42,16 +39,15 @@ fn has_lost_many_entries(stream: Stream, length: u64, bytes: u64) -> Option<bool
 }
 
 impl TrimHistory {
+    pub fn new(table: &StreamTable) -> Self {
+        Self(table.add_column(Kept::WhileMonitored, MOST_STREAMS))
+    }
+
     pub fn observe(&self, stream: Stream, span: Span, length: u64, bytes: u64) -> Trimming {
-        let (name, now) = (
-            (stream.host.db(), NameHash::of(stream.key)),
-            stream.host.now(),
-        );
+        let (row, now) = (self.0.row_of(stream), stream.host.now());
         let earlier = self
             .0
-            .borrow()
-            .get(&name)
-            .copied()
+            .get(row)
             .filter(|earlier| earlier.span.first <= span.first);
         let has_lost_many = || has_lost_many_entries(stream, length, bytes);
         let (removed, trimmed) = match earlier {
@@ -76,24 +72,12 @@ impl TrimHistory {
             removed,
             trimmed,
         };
-        let mut all = self.0.borrow_mut();
-        if all.len() >= MOST_STREAMS {
-            all.pop_first();
-        }
-        all.insert(name, seen);
+        self.0.put(row, seen);
         Trimming {
             keeps_up: seen
                 .trimmed
                 .is_some_and(|(at, longest)| now - at < TRIM_REMEMBERED && length <= longest),
             removed: seen.removed,
         }
-    }
-
-    pub fn forget(&self, db: Db, key: &[u8]) {
-        self.0.borrow_mut().remove(&(db, NameHash::of(key)));
-    }
-
-    pub fn clear(&self) {
-        self.0.borrow_mut().clear();
     }
 }

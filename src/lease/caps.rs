@@ -4,12 +4,12 @@
 //! filter counts the entries added since, until a trim could reach them again.
 
 use super::Moment;
-use crate::catalog::{NameHash, Sizes};
+use crate::catalog::{Column, Kept, Row, Sizes, StreamTable};
 use crate::host::Bound;
 use crate::native::TrimSyntax;
 use crate::stream::Id;
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::cell::Cell;
+use std::rc::Rc;
 
 /// Past this many names, others make room. They are learned again from the next commands.
 const MOST_NAMES: usize = 100_000;
@@ -42,8 +42,8 @@ impl Owed {
 struct Measurement {
     /// `None` if no trim of this stream concerns a rule.
     owed: Option<Owed>,
-    /// That of the templates.
-    edition: u64,
+    /// That of the templates, and the number of the server's events so far.
+    edition: (u64, u64),
 }
 
 #[derive(Default)]
@@ -68,11 +68,9 @@ impl Record {
     }
 }
 
-/// By name, in any database. The filter calls in at any moment, so no borrow outlasts a method.
-#[derive(Default)]
+/// By name, in any database.
 pub struct Caps {
-    by_name: RefCell<BTreeMap<NameHash, Record>>,
-    pruned_up_to: Cell<NameHash>,
+    records: Rc<Column<Record>>,
     /// Set by the cron, because the clock costs too much for every `XADD`.
     now: Cell<Moment>,
     /// A command that moves a group or a stream may be waiting for its `EXEC`.
@@ -83,19 +81,16 @@ impl Caps {
     /// Long enough for a trim that runs once a day.
     pub const REMEMBERED_MS: u64 = 25 * 3_600_000;
 
-    fn with_record<T>(&self, key: &[u8], act: impl FnOnce(&mut Record) -> T) -> Option<T> {
-        self.by_name
-            .borrow_mut()
-            .get_mut(&NameHash::of(key))
-            .map(act)
+    pub fn new(table: &StreamTable) -> Self {
+        Self {
+            records: table.add_column(Kept::WhileMeasured, MOST_NAMES),
+            now: Cell::default(),
+            has_queued_change: Cell::default(),
+        }
     }
 
-    fn with_new_record(&self, key: &[u8], act: impl FnOnce(&mut Record)) {
-        let mut by_name = self.by_name.borrow_mut();
-        if by_name.len() >= MOST_NAMES {
-            by_name.pop_first();
-        }
-        act(by_name.entry(NameHash::of(key)).or_default());
+    fn with_record<T>(&self, key: &[u8], act: impl FnOnce(&mut Record) -> T) -> Option<T> {
+        self.records.change(Row::named(key), act)
     }
 
     /// `is_worth_a_record` is asked about a name that has none.
@@ -111,13 +106,13 @@ impl Caps {
             record.latest = Some((trim.bound, self.now.get()));
         };
         if self.with_record(key, note).is_none() && is_worth_a_record() {
-            self.with_new_record(key, note);
+            self.records.change_or_add(Row::named(key), note);
         }
     }
 
     #[inline(always)]
     pub fn has_any(&self) -> bool {
-        !self.by_name.borrow().is_empty()
+        self.records.count() > 0
     }
 
     /// An `XADD` with no bound. `may_be_queued` is `None` for the module's own, which tells nothing of the others.
@@ -132,6 +127,7 @@ impl Caps {
     /// Whether the trim, if it runs now, surely leaves every owed entry. If so its own entry is counted.
     #[inline]
     pub fn admit(&self, key: &[u8], trim: &TrimSyntax, edition: u64) -> bool {
+        let edition = (edition, self.records.databases.events());
         let admit = |record: &mut Record| {
             let is_harmless = record.measured.is_some_and(|measured| {
                 measured.edition == edition
@@ -149,7 +145,8 @@ impl Caps {
 
     pub fn set_measurement(&self, key: &[u8], owed: Option<Owed>, edition: u64) {
         if !self.has_queued_change.get() {
-            self.with_new_record(key, |record| {
+            let edition = (edition, self.records.databases.events());
+            self.records.change_or_add(Row::named(key), |record| {
                 let owed = owed.map(|owed| Owed {
                     count_at_most: owed.count_at_most + record.queued,
                     ..owed
@@ -167,17 +164,7 @@ impl Caps {
         });
     }
 
-    pub(super) fn forget_measurements(&self) {
-        self.by_name
-            .borrow_mut()
-            .values_mut()
-            .for_each(|record| record.measured = None);
-    }
-
     pub(super) fn on_cron(&self, now: Moment, sizes: &Sizes) {
-        sizes.prune(&mut self.by_name.borrow_mut(), &self.pruned_up_to, |name| {
-            *name
-        });
         self.now.set(now);
         self.has_queued_change
             .update(|has| has && sizes.may_have_queued_commands());

@@ -11,6 +11,8 @@ use super::troubles::{TroubledGroups, Troubles};
 use super::{Caps, Moment, Notes, PendingIndex};
 use crate::base::clock::Clock;
 use crate::base::counters::READS_NOT_SERVED;
+use crate::base::due_queue::DueQueue;
+use crate::catalog::{DataId, Databases};
 use crate::host::{Db, Host};
 use crate::rules::DeliveryRules;
 use crate::rules::limits::{Limiters, Room};
@@ -26,13 +28,16 @@ const CLAIMS_REMEMBERED_MS: u64 = 600_000;
 /// The most entries past their delivery limit whose last lease is remembered, on the whole server.
 const MOST_FINAL_LEASES: usize = 10_000;
 
-pub(super) type Turns = RefCell<BTreeMap<(Moment, u64), Weak<GroupState>>>;
+/// By the number of the group state.
+pub(super) type Turns = RefCell<DueQueue<u64, Weak<GroupState>, Moment>>;
 
 /// What all group states use.
 pub(super) struct Shared {
     clock: &'static dyn Clock,
     pub loaded: Instant,
+    pub databases: Rc<Databases>,
     pub turns: Turns,
+    pub rescans: Turns,
     /// Whether the first turn has moved forward since this was last asked.
     pub has_earlier_turn: Cell<bool>,
     pub replies: RefCell<Replies>,
@@ -44,8 +49,10 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub fn new(clock: &'static dyn Clock, caps: Rc<Caps>) -> Self {
+    pub fn new(clock: &'static dyn Clock, databases: Rc<Databases>, caps: Rc<Caps>) -> Self {
         Self {
+            databases,
+            rescans: Turns::default(),
             clock,
             loaded: clock.now(),
             turns: Turns::default(),
@@ -63,25 +70,16 @@ impl Shared {
     }
 
     pub fn schedule(&self, state: &Rc<GroupState>, at: Moment) {
-        if state.next_turn.get().is_some_and(|planned| planned <= at) {
-            return;
-        }
         let mut turns = self.turns.borrow_mut();
-        if turns
-            .first_key_value()
-            .is_none_or(|((first, _), _)| at < *first)
-        {
+        if turns.first_due().is_none_or(|first| at < first) {
             self.has_earlier_turn.set(true);
         }
-        if let Some(planned) = state.next_turn.replace(Some(at)) {
-            turns.remove(&(planned, state.number));
-        }
-        turns.insert((at, state.number), Rc::downgrade(state));
+        turns.bring_forward(state.number, at, || Rc::downgrade(state));
     }
 }
 
 pub struct GroupState {
-    pub db: Db,
+    data: DataId,
     pub name: GroupName,
     pub number: u64,
     pub pending_index: RefCell<PendingIndex>,
@@ -99,17 +97,15 @@ pub struct GroupState {
     /// The last two claims that took entries sooner than the rule would.
     competing_claims: Cell<[Option<Moment>; 2]>,
     pub(super) reply_index: Rc<RefCell<ReplyIndex>>,
-    pub(super) next_turn: Cell<Option<Moment>>,
-    pub(super) next_rescan: Cell<Option<Moment>>,
     /// The edition of the templates under which its rules were last worked out.
     pub edition: Cell<u64>,
     shared: Rc<Shared>,
 }
 
 impl GroupState {
-    pub(super) fn new(db: Db, name: GroupName, number: u64, shared: Rc<Shared>) -> Self {
+    pub(super) fn new(data: DataId, name: GroupName, number: u64, shared: Rc<Shared>) -> Self {
         Self {
-            db,
+            data,
             name,
             number,
             pending_index: PendingIndex::new(&shared.pieces, None).into(),
@@ -128,8 +124,6 @@ impl GroupState {
             troubles: Troubles::new(shared.troubled.clone()),
             competing_claims: Cell::default(),
             reply_index: Rc::default(),
-            next_turn: Cell::default(),
-            next_rescan: Cell::default(),
             edition: Cell::default(),
             shared,
         }
@@ -137,6 +131,11 @@ impl GroupState {
 
     pub fn now(&self) -> Moment {
         self.shared.now()
+    }
+
+    /// `None` once its data has ended.
+    pub fn db(&self) -> Option<Db> {
+        self.shared.databases.db_of(self.data)
     }
 
     pub fn rules(&self) -> Option<Rc<DeliveryRules>> {
@@ -158,11 +157,6 @@ impl GroupState {
     pub fn is_throttled(&self, host: &dyn Host) -> bool {
         self.serving.reopens_at.get().is_some()
             || matches!(self.limiters().room(host), Some(Room::After(_)))
-    }
-
-    /// For when the name has come to stand for other data.
-    pub(super) fn forget_limiters(&self) {
-        self.limiters.take();
     }
 
     pub fn has_retry_rule(&self) -> bool {
@@ -216,7 +210,7 @@ impl GroupState {
     }
 
     pub fn next_turn(&self) -> Option<Moment> {
-        self.next_turn.get()
+        self.shared.turns.borrow().due_of(&self.number)
     }
 
     /// Whether a reader is blocked on the group, or a worker may be working through a reply from it.
@@ -388,12 +382,15 @@ impl GroupState {
         }
     }
 
-    pub(super) fn forget_unserved(&self) {
-        self.troubles.set_bypass(None);
-    }
-
     /// Why the rules are not applied in full.
     pub fn held_up(&self) -> Option<String> {
         self.troubles.first(self.now())
+    }
+}
+
+impl Drop for GroupState {
+    fn drop(&mut self) {
+        self.shared.turns.borrow_mut().cancel(&self.number);
+        self.shared.rescans.borrow_mut().cancel(&self.number);
     }
 }

@@ -6,20 +6,15 @@ use super::receipts::ReceiptCollector;
 use super::replies::Entries;
 use super::{Caps, GroupState, Losses, Moment, Origin};
 use crate::base::clock::Clock;
-use crate::base::value::Bytes;
-use crate::catalog::{Event, Sizes};
+use crate::catalog::{Column, Kept, NameHash, Row, Sizes, StreamTable};
 use crate::host::Db;
 use crate::rules::{DeliveryRules, DirtyStreams, Templates};
 use crate::stream::{Group, GroupName, Handed};
-use crate::work::Swap;
-use foldhash::HashMap;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 const TIDY_EVERY_MS: u64 = 1000;
-/// Up to this size, the map of names does not shrink again.
-const SPARE_CAPACITY: usize = 4096;
 /// How long the end of a last lease is remembered. An entry that is acknowledged leaves it behind.
 const FINAL_LEASE_KEPT_MS: u64 = 10_000;
 
@@ -30,20 +25,22 @@ pub struct ReplyPart {
     pub handed: Handed,
 }
 
-/// One group state for each database, since the filter is not told which is meant.
-type ByGroup = HashMap<Bytes, Vec<Rc<GroupState>>>;
+/// The states of one row. There are several only if the hashes of their names collide.
+type Namesakes = Vec<Rc<GroupState>>;
+
+/// One with no rules is kept only while it is in use.
+fn is_needed(namesakes: &Namesakes) -> bool {
+    (namesakes.iter()).any(|state| state.has_rules(|_| true) || state.is_in_use())
+}
 
 pub struct GroupStates {
-    shared: Rc<Shared>,
-    by_name: RefCell<HashMap<Rc<[u8]>, ByGroup>>,
-    rescans: Turns,
+    pub(super) shared: Rc<Shared>,
+    states: Rc<Column<Namesakes>>,
     last_number: Cell<u64>,
     /// Whether every stored policy has been found. Until then, any group may have rules.
     knows_every_policy: Cell<bool>,
     /// Whether a client has sent a stored policy that no scan has been started for.
     has_arriving_policy: Cell<bool>,
-    /// Whether some group state has no rules, and so is kept only while it is in use.
-    has_spares: Cell<bool>,
     next_tidying: Cell<Moment>,
     /// False on Redis 6.2, and where `XREADGROUP` is renamed.
     pub can_serve: bool,
@@ -55,32 +52,30 @@ pub struct GroupStates {
     pub(super) queued_hints: RefCell<Vec<QueuedHint>>,
 }
 
-fn pop_due(turns: &Turns, now: Moment) -> Option<Rc<GroupState>> {
-    let mut turns = turns.borrow_mut();
+/// With its database. A state whose data has ended gets no turn.
+fn take_due(turns: &Turns, now: Moment) -> Option<(Db, Rc<GroupState>)> {
     loop {
-        let first = turns.first_entry().filter(|first| first.key().0 <= now)?;
-        if let Some(state) = first.remove().upgrade() {
-            return Some(state);
+        let (_, state) = turns.borrow_mut().take_due(now)?;
+        if let Some(found) = state.upgrade().and_then(|state| Some((state.db()?, state))) {
+            return Some(found);
         }
     }
 }
 
 impl GroupStates {
-    pub fn new(clock: &'static dyn Clock, can_serve: bool) -> Self {
-        let (templates, caps) = (Rc::<Templates>::default(), Rc::<Caps>::default());
+    pub fn new(clock: &'static dyn Clock, table: &StreamTable, can_serve: bool) -> Self {
+        let (templates, caps) = (Rc::<Templates>::default(), Rc::new(Caps::new(table)));
         Self {
             dirty_streams: Rc::new(DirtyStreams::new(clock, templates.clone())),
             templates,
-            shared: Rc::new(Shared::new(clock, caps.clone())),
+            shared: Rc::new(Shared::new(clock, table.databases.clone(), caps.clone())),
             caps,
-            losses: Losses::default(),
+            losses: Losses::new(table),
             receipts: ReceiptCollector::default(),
-            by_name: RefCell::default(),
-            rescans: Turns::default(),
+            states: table.add_column(Kept::While(is_needed), usize::MAX),
             last_number: Cell::default(),
             knows_every_policy: Cell::default(),
             has_arriving_policy: Cell::default(),
-            has_spares: Cell::default(),
             next_tidying: Cell::default(),
             can_serve,
             queued_hints: RefCell::default(),
@@ -100,11 +95,9 @@ impl GroupStates {
         self.knows_every_policy.get()
     }
 
-    pub fn set_knows_every_policy(&self, knows: bool) {
-        if !self.knows_every_policy.replace(knows) && knows {
-            // Readers may be waiting for a policy that has turned out not to apply.
-            self.all().iter().for_each(GroupState::call_readers);
-        }
+    /// Answers whether it has only now come to know them.
+    pub fn set_knows_every_policy(&self, knows: bool) -> bool {
+        !self.knows_every_policy.replace(knows) && knows
     }
 
     /// A stored policy is being restored, as in a slot migration. Its cap must hold from the first read.
@@ -122,45 +115,34 @@ impl GroupStates {
     pub fn is_watching(&self) -> bool {
         self.can_serve
             && (!self.knows_every_policy.get()
-                || !self.by_name.borrow().is_empty()
+                || self.states.count() > 0
                 || self.templates.count() > 0)
     }
 
     /// Visits the group states of a key name in every database; with `group`, those of that group.
     #[inline]
-    pub fn visit<'a>(
-        &self,
-        key: &[u8],
-        group: impl FnOnce() -> Option<&'a [u8]>,
-        visit: impl FnMut(&Rc<GroupState>),
-    ) {
-        let by_name = self.by_name.borrow();
-        if let Some(groups) = by_name.get(key) {
-            match group() {
-                Some(group) => groups.get(group).into_iter().flatten().for_each(visit),
-                None => groups.values().flatten().for_each(visit),
-            }
+    pub fn visit(&self, key: &[u8], group: Option<&[u8]>, mut visit: impl FnMut(&Rc<GroupState>)) {
+        let is_named = |state: &&Rc<GroupState>| {
+            *state.name.key == *key && group.is_none_or(|group| state.name.group == group)
+        };
+        self.states.visit(Row::all_named(key, group), |namesakes| {
+            namesakes.iter().filter(is_named).for_each(&mut visit)
+        });
+    }
+
+    fn row_in(&self, db: Db, key: &[u8], group: &[u8]) -> Row {
+        Row {
+            part: NameHash::of(group),
+            data: self.states.databases.id_of(db),
+            ..Row::named(key)
         }
     }
 
-    pub(super) fn all(&self) -> Vec<Rc<GroupState>> {
-        let by_name = self.by_name.borrow();
-        by_name
-            .values()
-            .flat_map(HashMap::values)
-            .flatten()
-            .cloned()
-            .collect()
-    }
-
     pub fn find_in(&self, db: Db, key: &[u8], group: &[u8]) -> Option<Rc<GroupState>> {
-        let by_name = self.by_name.borrow();
-        by_name
-            .get(key)?
-            .get(group)?
-            .iter()
-            .find(|state| state.db == db)
-            .cloned()
+        let is_named =
+            |state: &&Rc<GroupState>| *state.name.key == *key && state.name.group == group;
+        let find = |namesakes: &Namesakes| namesakes.iter().find(is_named).cloned();
+        self.states.read(self.row_in(db, key, group), find)?
     }
 
     /// In the selected database.
@@ -169,31 +151,30 @@ impl GroupStates {
     }
 
     pub fn find_or_add(&self, group: Group) -> Rc<GroupState> {
-        self.find(group).unwrap_or_else(|| {
-            self.has_spares.set(true);
-            self.add(group.stream.host.db(), group.into())
-        })
+        self.find(group)
+            .unwrap_or_else(|| self.add(group.stream.host.db(), group.into()))
     }
 
     fn add(&self, db: Db, mut name: GroupName) -> Rc<GroupState> {
-        if let Some((shared, _)) = self.by_name.borrow().get_key_value(&name.key) {
-            name.key = shared.clone();
+        // A name can be large, and a stream can have thousands of groups.
+        let key_of = |namesakes: &Namesakes| Some(namesakes.first()?.name.key.clone());
+        let shared = self
+            .states
+            .first(Row::all_named(&name.key, None), key_of)
+            .flatten();
+        if let Some(key) = shared.filter(|key| *key == name.key) {
+            name.key = key;
         }
         self.last_number.update(|number| number + 1);
-        let (key, group) = (name.key.clone(), name.group.clone());
-        let state = Rc::new(GroupState::new(
-            db,
-            name,
+        let (row, number) = (
+            self.row_in(db, &name.key, &name.group),
             self.last_number.get(),
-            self.shared.clone(),
-        ));
-        self.by_name
-            .borrow_mut()
-            .entry(key)
-            .or_default()
-            .entry(group)
-            .or_default()
-            .push(state.clone());
+        );
+        let state = Rc::new(GroupState::new(row.data, name, number, self.shared.clone()));
+        self.states.change_or_add(row, |namesakes| {
+            namesakes.reserve_exact(1);
+            namesakes.push(state.clone());
+        });
         self.rescan_at(&state, self.now().after(TIDY_EVERY_MS));
         state
     }
@@ -219,60 +200,21 @@ impl GroupStates {
     }
 
     /// Frees a group state that nothing else refers to.
-    pub fn discard(&self, state: Rc<GroupState>) {
-        for (turns, at) in [
-            (&self.shared.turns, &state.next_turn),
-            (&self.rescans, &state.next_rescan),
-        ] {
-            at.take()
-                .and_then(|at| turns.borrow_mut().remove(&(at, state.number)));
-        }
-        let (GroupName { key, group }, mut by_name) = (&state.name, self.by_name.borrow_mut());
-        if let Some(groups) = by_name.get_mut(key) {
-            if let Some(namesakes) = groups.get_mut(group) {
-                namesakes.retain(|other| !Rc::ptr_eq(other, &state));
-                if namesakes.is_empty() {
-                    groups.remove(group);
-                }
-            }
-            if groups.is_empty() {
-                by_name.remove(key);
-            }
-        }
-        if by_name.capacity() > SPARE_CAPACITY + 16 * by_name.len() {
-            by_name.shrink_to_fit();
+    pub fn discard(&self, db: Db, state: Rc<GroupState>) {
+        let row = self.row_in(db, &state.name.key, &state.name.group);
+        let mut namesakes = self.states.remove(row).unwrap_or_default();
+        namesakes.retain(|other| !Rc::ptr_eq(other, &state));
+        if !namesakes.is_empty() {
+            self.states.put(row, namesakes);
         }
     }
 
     /// The group's policy has gone, or cannot be read.
     pub fn withdraw(&self, db: Db, name: &GroupName) {
-        self.find_in(db, &name.key, &name.group)
-            .iter()
-            .for_each(|state| self.reset(state));
-    }
-
-    fn reset(&self, state: &Rc<GroupState>) {
-        state.set_rules(None, None);
-        state.forget_unserved();
-        self.has_spares.set(true);
-    }
-
-    /// Policies that are still there are applied again as they are found.
-    pub fn handle(&self, event: Event) {
-        let is_affected = |db: Db| match event {
-            Event::Flushed(flushed) => flushed.is_none_or(|flushed| flushed == db),
-            Event::Swapped(Swap(first, second)) => first != second && [first, second].contains(&db),
-            Event::LoadingStarted | Event::Loaded | Event::Promoted | Event::Demoted => true,
-        };
-        self.caps.forget_measurements();
-        self.losses.forget_databases(is_affected);
-        self.all()
-            .iter()
-            .filter(|state| is_affected(state.db))
-            .for_each(|state| {
-                state.forget_limiters();
-                self.reset(state);
-            });
+        if let Some(state) = self.find_in(db, &name.key, &name.group) {
+            state.set_rules(None, None);
+            state.troubles.set_bypass(None);
+        }
     }
 
     /// Remembers a reply, so that acknowledgements can renew its entries.
@@ -311,12 +253,12 @@ impl GroupStates {
     }
 
     pub fn first_turn(&self) -> Option<Moment> {
-        Some(self.shared.turns.borrow().first_key_value()?.0.0)
+        self.shared.turns.borrow().first_due()
     }
 
     /// A group state whose turn has come. It has no further turn until it asks for one.
-    pub fn take_turn(&self) -> Option<Rc<GroupState>> {
-        pop_due(&self.shared.turns, self.now()).inspect(|state| state.next_turn.set(None))
+    pub fn take_turn(&self) -> Option<(Db, Rc<GroupState>)> {
+        take_due(&self.shared.turns, self.now())
     }
 
     /// Whether the timer may have to be set sooner than it was.
@@ -326,19 +268,16 @@ impl GroupStates {
     }
 
     pub fn first_rescan(&self) -> Option<Moment> {
-        Some(self.rescans.borrow().first_key_value()?.0.0)
+        self.shared.rescans.borrow().first_due()
     }
 
     /// The caller gives the group state its next rescan.
-    pub fn take_rescan(&self) -> Option<Rc<GroupState>> {
-        pop_due(&self.rescans, self.now())
+    pub fn take_rescan(&self) -> Option<(Db, Rc<GroupState>)> {
+        take_due(&self.shared.rescans, self.now())
     }
 
     pub fn rescan_at(&self, state: &Rc<GroupState>, at: Moment) {
-        state.next_rescan.set(Some(at));
-        self.rescans
-            .borrow_mut()
-            .insert((at, state.number), Rc::downgrade(state));
+        (self.shared.rescans.borrow_mut()).plan(state.number, at, Rc::downgrade(state));
     }
 
     /// How many groups are held up in their delivery rules.
@@ -350,7 +289,6 @@ impl GroupStates {
     pub fn on_cron(&self, sizes: &Sizes) {
         let now = self.now();
         self.caps.on_cron(now, sizes);
-        self.losses.prune(sizes);
         self.receipts.drop_unheld();
         if now < self.next_tidying.get() {
             return;
@@ -362,20 +300,5 @@ impl GroupStates {
             .final_leases
             .borrow_mut()
             .retain(|_, end| now.ms_since(*end) < FINAL_LEASE_KEPT_MS);
-        if self.has_spares.take() {
-            let is_kept = |state: &Rc<GroupState>| {
-                let (is_spare, is_in_use) = (state.rules().is_none(), state.is_in_use());
-                self.has_spares
-                    .update(|has_spares| has_spares || (is_spare && is_in_use));
-                !is_spare || is_in_use
-            };
-            self.by_name.borrow_mut().retain(|_, groups| {
-                groups.retain(|_, group_states| {
-                    group_states.retain(is_kept);
-                    !group_states.is_empty()
-                });
-                !groups.is_empty()
-            });
-        }
     }
 }

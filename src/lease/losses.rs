@@ -5,12 +5,10 @@
 
 use crate::base::counters::LOST_UNREAD;
 use crate::base::error::Result;
-use crate::catalog::{Asked, NameHash, Sizes};
-use crate::host::Db;
+use crate::catalog::{Asked, Column, Kept, Row, StreamTable};
 use crate::stream::{Group, GroupInfo, Id};
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::rc::Rc;
 
 /// Past this many groups, others make room.
 const MOST_GROUPS: usize = 100_000;
@@ -74,30 +72,15 @@ struct Record {
     is_overrun: bool,
 }
 
-/// A stream, its group and their database.
-type Name = (NameHash, NameHash, Db);
-
-#[derive(Default)]
-pub struct Losses {
-    by_name: RefCell<BTreeMap<Name, Record>>,
-    pruned_up_to: Cell<Name>,
-}
-
-fn name_of(group: Group) -> Name {
-    (
-        NameHash::of(group.stream.key),
-        NameHash::of(group.name),
-        group.stream.host.db(),
-    )
-}
+pub struct Losses(Rc<Column<Record>>);
 
 impl Losses {
+    pub fn new(table: &StreamTable) -> Self {
+        Self(table.add_column(Kept::WhileMeasured, MOST_GROUPS))
+    }
+
     fn record(&self, group: Group) -> Record {
-        self.by_name
-            .borrow()
-            .get(&name_of(group))
-            .copied()
-            .unwrap_or_default()
+        self.0.get(self.0.row_of_group(group)).unwrap_or_default()
     }
 
     pub fn of(&self, group: Group) -> Loss {
@@ -196,49 +179,19 @@ impl Losses {
             asked: asked.filter(|_| *waiting.start() > 0),
             is_exact: waiting.start() == waiting.end(),
         });
-        let mut all = self.by_name.borrow_mut();
-        if all.len() >= MOST_GROUPS {
-            all.pop_first();
-        }
-        all.insert(name_of(group), record);
+        self.0.put(self.0.row_of_group(group), record);
         Ok(())
     }
 
     /// A group of the stream may be moved by other means than a read.
     pub(super) fn note_move(&self, key: &[u8]) {
-        let (key, last) = (NameHash::of(key), NameHash(u64::MAX));
-        let mut all = self.by_name.borrow_mut();
-        for (_, record) in all.range_mut((key, NameHash(0), 0)..=(key, last, Db::MAX)) {
-            record
-                .last_look
-                .iter_mut()
-                .for_each(|look| look.asked = None);
-        }
+        self.0.change_each(Row::all_named(key, None), |record| {
+            (record.last_look.iter_mut()).for_each(|look| look.asked = None);
+        });
     }
 
     /// For a stream, or one of its groups, that is being deleted in some database.
     pub(super) fn forget(&self, key: &[u8], group: Option<&[u8]>) {
-        let (key, mut all) = (NameHash::of(key), self.by_name.borrow_mut());
-        let groups = group.map_or((NameHash(0), NameHash(u64::MAX)), |name| {
-            (NameHash::of(name), NameHash::of(name))
-        });
-        while let Some((&name, _)) = all
-            .range((key, groups.0, 0)..=(key, groups.1, Db::MAX))
-            .next()
-        {
-            all.remove(&name);
-        }
-    }
-
-    pub(super) fn prune(&self, sizes: &Sizes) {
-        sizes.prune(&mut self.by_name.borrow_mut(), &self.pruned_up_to, |name| {
-            name.0
-        });
-    }
-
-    pub(super) fn forget_databases(&self, is_affected: impl Fn(Db) -> bool) {
-        self.by_name
-            .borrow_mut()
-            .retain(|(.., db), _| !is_affected(*db));
+        self.0.remove_each(Row::all_named(key, group));
     }
 }

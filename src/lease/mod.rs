@@ -3,7 +3,7 @@
 //! The pending list is the truth. What is kept here only says where in it to look, so it stays
 //! small however long the list is, and a lost piece makes an entry late or early, never lost.
 //!
-//! `group_states.rs` owns one [`GroupState`] for each group whose reads the module serves. The filter asks
+//! `group_states.rs` has one [`GroupState`] for each group whose reads the module serves. The filter asks
 //! `stand_ins.rs` whether a command must be redirected, and tells `traffic.rs` of the rest. A group's
 //! [`PendingIndex`] says which IDs to read and when, and the [`Classifier`] what each entry's state then is.
 

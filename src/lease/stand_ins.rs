@@ -15,11 +15,9 @@ impl GroupStates {
         wanted: fn(&DeliveryRules) -> bool,
     ) -> bool {
         let mut has_rules = !self.knows_every_policy();
-        self.visit(
-            key,
-            || group,
-            |state| has_rules = has_rules || state.has_rules(wanted),
-        );
+        self.visit(key, group, |state| {
+            has_rules = has_rules || state.has_rules(wanted)
+        });
         has_rules || (self.templates.count() > 0 && self.templates.may_give(key, group, wanted))
     }
 
@@ -52,7 +50,7 @@ impl GroupStates {
         mut visit: impl FnMut(&Rc<GroupState>),
     ) {
         for key in keys {
-            self.visit(words.word(key), || Some(words.word(group)), &mut visit);
+            self.visit(words.word(key), Some(words.word(group)), &mut visit);
         }
     }
 

@@ -14,7 +14,7 @@ const QUEUED_KEPT_MS: u64 = 2000;
 impl GroupStates {
     /// A client claims the group's entries that have been idle for `min_idle_ms`.
     pub fn note_claim(&self, key: &[u8], group: &[u8], min_idle_ms: u64) {
-        self.visit(key, || Some(group), |state| state.note_claim(min_idle_ms));
+        self.visit(key, Some(group), |state| state.note_claim(min_idle_ms));
     }
 
     /// A client's command, before it runs. `may_be_queued` while any transaction is open.
@@ -27,15 +27,14 @@ impl GroupStates {
                 queued.push(QueuedHint(Rc::downgrade(state), hint, self.now()));
             }
         };
-        let group = || Some(words.word(2));
+        let group = Some(words.word(2));
         let note_takeover = |state: &GroupState| {
             if let Some(min_idle_ms) = parse_number(words.word(4)) {
                 state.note_claim(min_idle_ms);
             }
         };
         // With `DELREF`, these end pending entries of every group.
-        let note_room_for_all =
-            || self.visit(words.word(1), || None, |state| note_room(state, hint));
+        let note_room_for_all = || self.visit(words.word(1), None, |state| note_room(state, hint));
         match request {
             Request::Acknowledge { deletes } => {
                 self.visit(words.word(1), group, |state| {
@@ -73,7 +72,7 @@ impl GroupStates {
                     })
             }
             Request::Acl if words.is(1, "SETUSER") || words.is(1, "LOAD") => {
-                self.all().iter().for_each(|state| state.forget_unserved());
+                self.shared.troubled.forget_bypasses();
             }
             _ => self.observe_key_change(request, words, hint),
         }
@@ -81,7 +80,7 @@ impl GroupStates {
 
     /// A command that the module is about to run itself.
     pub fn observe_own(&self, request: &Request, words: &impl Words) {
-        let group = || Some(words.word(2));
+        let group = Some(words.word(2));
         let hint = |state: &Rc<GroupState>, hint: Hint| hint.tell(state);
         if let Request::Add(_) = request {
             self.caps.note_entry(words.word(1), None);
@@ -144,8 +143,7 @@ impl GroupStates {
         words: &impl Words,
         hint: impl Fn(&Rc<GroupState>, Hint),
     ) {
-        let of_key =
-            |place, kind| self.visit(words.word(place), || None, |state| hint(state, kind));
+        let of_key = |place, kind| self.visit(words.word(place), None, |state| hint(state, kind));
         match request {
             // An option of `MIGRATE` that is taken for a key does no harm.
             Request::Delete | Request::Migrate => {
@@ -156,11 +154,9 @@ impl GroupStates {
                 of_key(2, Hint::WholeList);
             }
             Request::Move | Request::Restore => of_key(1, Hint::WholeList),
-            Request::Group(_) => self.visit(
-                words.word(2),
-                || Some(words.word(3)),
-                |state| note_room(state, &hint),
-            ),
+            Request::Group(_) => self.visit(words.word(2), Some(words.word(3)), |state| {
+                note_room(state, &hint)
+            }),
             _ => {}
         }
     }

@@ -12,6 +12,13 @@ const BYPASS_SHOWN_MS: u64 = 60_000;
 pub struct TroubledGroups(RefCell<Vec<Weak<Troubles>>>);
 
 impl TroubledGroups {
+    pub fn forget_bypasses(&self) {
+        let all = self.0.borrow();
+        all.iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|troubles| _ = troubles.bypass.take());
+    }
+
     /// Forgets those that have recovered, and counts the rest.
     pub fn count(&self, now: Moment) -> usize {
         let mut all = self.0.borrow_mut();

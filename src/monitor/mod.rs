@@ -48,6 +48,7 @@ impl Monitor {
         Self {
             subjects: Subjects {
                 directory: catalog.directory.clone(),
+                table: catalog.table.clone(),
                 sizes: catalog.sizes.clone(),
                 sources,
             },

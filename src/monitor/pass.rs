@@ -4,7 +4,7 @@
 use super::ranking::Ranking;
 use super::series::Series;
 use crate::base::settings::METRICS_MAX_GROUPS;
-use crate::catalog::{Directory, Fingerprint, Sizes, Summary, Totals};
+use crate::catalog::{Directory, Fingerprint, Sizes, StreamTable, Summary, Totals};
 use crate::host::{Host, KeyType};
 use crate::inspect::{
     Effort, Finding, Groupless, Options, QuickSurvey, Skipped, Sources, Stats, is_large,
@@ -25,6 +25,7 @@ const GROUPLESS_SHOWN: u64 = 100;
 pub struct Subjects {
     pub directory: Rc<Directory>,
     pub sizes: Rc<Sizes>,
+    pub table: Rc<StreamTable>,
     pub sources: Rc<Sources>,
 }
 
@@ -180,7 +181,7 @@ impl Pass {
             }
             Err(skipped) => {
                 subjects.directory.remove_stream(place);
-                subjects.sources.forget(place.db, &place.key);
+                subjects.table.forget(Stream::new(host, &place.key));
                 // No command tells the catalog of a stream that has expired or been evicted.
                 if matches!(skipped, Skipped::Gone)
                     && host

@@ -3,7 +3,7 @@
 
 use crate::base::error::{Code, Result};
 use crate::base::value::Bytes;
-use crate::catalog::{Directory, NameHash, PolicyId};
+use crate::catalog::{DataId, Directory, NameHash, PolicyId};
 use crate::lease::GroupStates;
 use crate::rules::{Policy, Retention, Source, TemplateSet};
 use crate::stream::{GroupInfo, Stream};
@@ -22,6 +22,7 @@ struct Summary {
 #[derive(Default)]
 struct Index {
     by_id: BTreeMap<PolicyId, Summary>,
+    counts: BTreeMap<DataId, usize>,
     /// Each policy under the names of its stream and of its queue.
     by_name: BTreeSet<(NameHash, PolicyId)>,
 }
@@ -55,6 +56,7 @@ impl OwnPolicies {
             let names = summary.queue.into_iter().chain([summary.stream]);
             index.by_name.extend(names.map(|name| (name, id)));
             index.by_id.insert(id, summary);
+            *index.counts.entry(id.data).or_default() += 1;
         }
     }
 
@@ -64,11 +66,19 @@ impl OwnPolicies {
             for name in summary.queue.into_iter().chain([summary.stream]) {
                 index.by_name.remove(&(name, id));
             }
+            if let Some(count @ 2..) = index.counts.remove(&id.data) {
+                index.counts.insert(id.data, count - 1);
+            }
         }
     }
 
     pub fn count(&self) -> usize {
-        self.index.borrow().by_id.len()
+        let (index, databases) = (self.index.borrow(), &self.directory.databases);
+        let current = index
+            .counts
+            .iter()
+            .filter(|(data, _)| !databases.has_ended(**data));
+        current.map(|(_, count)| count).sum()
     }
 
     /// Call this before a rule removes entries.

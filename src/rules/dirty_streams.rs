@@ -5,11 +5,12 @@
 
 use super::Templates;
 use crate::base::clock::Clock;
+use crate::base::due_queue::DueQueue;
 use crate::base::value::Bytes;
 use crate::catalog::{NameHash, PolicyId};
 use crate::native::{Change, Request, Words};
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -38,8 +39,7 @@ pub struct DirtyStreams {
 
 #[derive(Default)]
 struct Waiting {
-    due_by_name: BTreeMap<NameHash, Instant>,
-    in_order: BTreeMap<(Instant, NameHash), Bytes>,
+    keys: DueQueue<NameHash, Bytes>,
     bytes: usize,
     has_overflowed: bool,
     /// The filter sees a command when it is queued, which can be long before it runs.
@@ -48,16 +48,13 @@ struct Waiting {
 
 impl Waiting {
     fn add(&mut self, name: NameHash, key: &[u8], due: Instant) {
-        match self.due_by_name.get(&name) {
-            Some(&planned) if planned <= due => return,
-            Some(&planned) => drop(self.in_order.remove(&(planned, name))),
-            None if self.bytes + key.len() > MOST_WAITING_BYTES => {
+        if self.keys.due_of(&name).is_none() {
+            if self.bytes + key.len() > MOST_WAITING_BYTES {
                 return self.has_overflowed = true;
             }
-            None => self.bytes += key.len() + BYTES_BESIDE_NAME,
+            self.bytes += key.len() + BYTES_BESIDE_NAME;
         }
-        self.due_by_name.insert(name, due);
-        self.in_order.insert((due, name), key.to_vec());
+        self.keys.bring_forward(name, due, || key.to_vec());
     }
 }
 
@@ -143,8 +140,8 @@ impl DirtyStreams {
 
     pub fn note_traffic(&self, key: &[u8]) {
         let (name, mut waiting) = (NameHash::of(key), self.waiting.borrow_mut());
-        if !waiting.due_by_name.contains_key(&name) && self.has_rules(key) {
-            let wait = if waiting.due_by_name.len() > FEW_WAITING {
+        if waiting.keys.due_of(&name).is_none() && self.has_rules(key) {
+            let wait = if waiting.keys.count() > FEW_WAITING {
                 AFTER_TRAFFIC * 2
             } else {
                 AFTER_TRAFFIC
@@ -158,16 +155,12 @@ impl DirtyStreams {
     }
 
     pub fn due(&self) -> Option<Instant> {
-        Some(self.waiting.borrow().in_order.first_key_value()?.0.0)
+        self.waiting.borrow().keys.first_due()
     }
 
     pub fn take_due(&self) -> Option<Bytes> {
         let mut waiting = self.waiting.borrow_mut();
-        let first = waiting.in_order.first_entry();
-        let ((_, name), key) = first
-            .filter(|first| first.key().0 <= self.clock.now())?
-            .remove_entry();
-        waiting.due_by_name.remove(&name);
+        let (_, key) = waiting.keys.take_due(self.clock.now())?;
         waiting.bytes -= key.len() + BYTES_BESIDE_NAME;
         Some(key)
     }

@@ -54,7 +54,7 @@ impl Runtime {
         let (catalog, watchlist, now) =
             (Catalog::new(host), Rc::<Watchlist>::default(), host.now());
         let can_serve = host.checks_acls() && host.has_command(c"XREADGROUP");
-        let group_states = Rc::new(GroupStates::new(host.clock(), can_serve));
+        let group_states = Rc::new(GroupStates::new(host.clock(), &catalog.table, can_serve));
         let policies = Rc::new(RefCell::new(Policies::new(
             catalog.directory.clone(),
             group_states.clone(),
@@ -147,10 +147,8 @@ impl Runtime {
 
     pub fn handle(&mut self, host: &dyn Host, event: Event) {
         self.catalog.handle(host, event);
-        self.group_states
-            .set_knows_every_policy(self.catalog.has_every_stored_key());
-        self.group_states.handle(event);
-        self.sources.handle(event);
+        self.deliveries.readers.follow_data(host);
+        self.follow_catalog();
         self.policies.borrow_mut().handle(event, host.now());
         match event {
             Event::LoadingStarted => self.jobs.hand_over_all(
@@ -166,6 +164,14 @@ impl Runtime {
             }
             Event::Loaded => self.guard.users.read(host),
             Event::Promoted | Event::Swapped(_) | Event::Flushed(_) => {}
+        }
+    }
+
+    /// Tells the group states whether every stored policy has been found.
+    pub fn follow_catalog(&self) {
+        if (self.group_states).set_knows_every_policy(self.catalog.has_every_stored_key()) {
+            // Readers may be waiting for a policy that has turned out not to apply.
+            self.deliveries.readers.call_all();
         }
     }
 

@@ -26,9 +26,7 @@ pub fn with_runtime<T>(
             runtime.catalog.look_for_stored_keys(context);
         }
         let outcome = catch_panic(|| work(&mut runtime));
-        module
-            .group_states
-            .set_knows_every_policy(runtime.catalog.has_every_stored_key());
+        runtime.follow_catalog();
         // Read-only scripts came with ACL checks, in 7.0.
         let has_jobs = runtime.jobs.active().next().is_some();
         module.filter.set_has_jobs(has_jobs && acl::is_supported());

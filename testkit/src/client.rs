@@ -237,7 +237,7 @@ impl Client {
         loop {
             let value = self
                 .parser
-                .parse_value(&self.socket)
+                .parse_value(Uninterrupted(&self.socket))
                 .map_err(io::Error::other)?;
             if !is_invalidation(&value) {
                 return Ok(value);
@@ -302,4 +302,18 @@ fn is_invalidation(value: &redis::Value) -> bool {
             ..
         }
     )
+}
+
+/// A read with a timeout is interrupted when the process is stopped and continued.
+struct Uninterrupted<R>(R);
+
+impl<R: io::Read> io::Read for Uninterrupted<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.0.read(buffer) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                outcome => return outcome,
+            }
+        }
+    }
 }

@@ -31,7 +31,7 @@ use name_filter::NameFilter;
 
 use records::{Record, Records};
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 use transactions::Transactions;
 
@@ -180,26 +180,9 @@ impl Sizes {
         self.records.borrow().get(name).is_some()
     }
 
-    /// Removes some entries of `map` whose stream has gone, from `cursor` on. Called by each cron, that keeps up
-    /// with a few thousand streams a second.
-    pub fn prune<K: Ord + Copy + Default, V>(
-        &self,
-        map: &mut BTreeMap<K, V>,
-        cursor: &Cell<K>,
-        stream_of: fn(&K) -> NameHash,
-    ) {
-        const AT_ONCE: usize = 256;
-        if self.has_every_name.get() {
-            let some: Vec<K> = map
-                .range(cursor.take()..)
-                .map(|(key, _)| *key)
-                .take(AT_ONCE)
-                .collect();
-            cursor.set(some.get(AT_ONCE - 1).copied().unwrap_or_default());
-            for key in some.iter().filter(|key| !self.has_record(stream_of(key))) {
-                map.remove(key);
-            }
-        }
+    /// Whether no stream that needs a record has this name.
+    pub(super) fn rules_out(&self, name: NameHash) -> bool {
+        self.has_every_name.get() && !self.has_record(name)
     }
 
     fn is_trusted(&self, record: &Record) -> bool {

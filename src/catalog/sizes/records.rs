@@ -3,9 +3,10 @@
 use super::estimate::Estimate;
 use super::size::NameHash;
 use crate::base::clock::Clock;
+use crate::base::due_queue::DueQueue;
 use crate::base::value::Bytes;
 use crate::host::Db;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Instant;
 
@@ -35,7 +36,6 @@ pub struct Record {
     pub heaviest: (Db, u64),
     /// After a costly measurement, the earliest time for the next.
     pub rests_until: Option<Instant>,
-    due: Option<Instant>,
     /// Whether to measure it as soon as `rests_until` allows.
     is_urgent: bool,
 }
@@ -62,7 +62,7 @@ pub struct Records {
     /// Many shallow trees. Every `XADD` looks a name up here, and one hash map would stall the
     /// server whenever it grew.
     by_name: Vec<BTreeMap<NameHash, Box<Record>>>,
-    queue: BTreeSet<(Instant, NameHash)>,
+    queue: DueQueue<NameHash>,
     unconfirmed_bytes: usize,
 }
 
@@ -70,7 +70,7 @@ impl Default for Records {
     fn default() -> Self {
         Self {
             by_name: (0..1 << SHARD_BITS).map(|_| BTreeMap::new()).collect(),
-            queue: BTreeSet::new(),
+            queue: DueQueue::default(),
             unconfirmed_bytes: 0,
         }
     }
@@ -120,12 +120,8 @@ impl Records {
 
     pub fn remove(&mut self, name: NameHash) {
         self.confirm(name);
-        if let Some(due) = self.by_name[shard_of(name)]
-            .remove(&name)
-            .and_then(|record| record.due)
-        {
-            self.queue.remove(&(due, name));
-        }
+        self.by_name[shard_of(name)].remove(&name);
+        self.queue.cancel(&name);
     }
 
     /// Asks for a measurement as soon as `rests_until` allows. False if one had been asked for
@@ -143,18 +139,13 @@ impl Records {
 
     /// Has it measured at `due`, unless it is due earlier.
     pub fn schedule(&mut self, name: NameHash, due: Instant) {
-        if let Some(record) = self.by_name[shard_of(name)].get_mut(&name)
-            && record.due.is_none_or(|earlier| due < earlier)
-        {
-            if let Some(later) = record.due.replace(due) {
-                self.queue.remove(&(later, name));
-            }
-            self.queue.insert((due, name));
+        if self.get(name).is_some() {
+            self.queue.bring_forward(name, due, || ());
         }
     }
 
-    pub fn scheduled(&self) -> impl ExactSizeIterator<Item = NameHash> {
-        self.queue.iter().map(|(_, name)| *name)
+    pub fn scheduled(&self) -> impl Iterator<Item = NameHash> {
+        self.queue.keys().copied()
     }
 
     pub fn is_scheduled_urgently(&self, name: NameHash) -> bool {
@@ -162,14 +153,13 @@ impl Records {
     }
 
     pub fn first_due(&self) -> Option<Instant> {
-        self.queue.first().map(|(due, _)| *due)
+        self.queue.first_due()
     }
 
     pub fn pop_due(&mut self, now: Instant) -> Option<(NameHash, &Record)> {
-        self.first_due().filter(|&due| due <= now)?;
-        let (_, name) = self.queue.pop_first()?;
+        let (name, ()) = self.queue.take_due(now)?;
         let record = self.get_mut(name)?;
-        (record.due, record.is_urgent) = (None, false);
+        record.is_urgent = false;
         Some((name, record))
     }
 }

@@ -28,7 +28,7 @@ impl Server {
             source: Source::Own,
         };
         stored::replace(&host, &policy.state_key(), policy.stored_form().to_fields()).unwrap();
-        let group_states = Rc::new(GroupStates::new(host.clock, true));
+        let group_states = Rc::new(GroupStates::new(host.clock, &Default::default(), true));
         let server = Self {
             deliveries: Deliveries::new(group_states.clone()),
             host,

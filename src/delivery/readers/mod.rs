@@ -109,7 +109,8 @@ impl Readers {
             was_withheld: Cell::new(false),
             options: read.options,
             user: caller.user(),
-            group_states: read.keys.iter().map(state_of).collect(),
+            db: host.db(),
+            group_states: RefCell::new(read.keys.iter().map(state_of).collect()),
             wakeup: OnceCell::new(),
             readers: self.clone(),
         });
@@ -117,11 +118,8 @@ impl Readers {
         let wakeup = caller.block_on_keys(read.keys, timeout_ms, reader.clone())?;
         reader.wakeup.get_or_init(|| wakeup);
         self.count.update(|count| count + 1);
-        for state in &reader.group_states {
-            let mut queues = self.queues.borrow_mut();
-            let queue = queues.entry(state.number).or_default();
-            queue.readers.insert(reader.place(), reader.clone());
-            state.serving.blocked_readers.set(queue.readers.len());
+        self.join_queues(&reader);
+        for state in reader.group_states().iter() {
             // One read does only so much looking, and nothing else wakes a reader with `CLAIM`.
             if read.options.claim_ms.is_some()
                 || !state.pending_index.borrow().due.is_empty()
@@ -131,6 +129,68 @@ impl Readers {
             }
         }
         Ok(Answer::Later)
+    }
+
+    fn join_queues(&self, reader: &Rc<Reader>) {
+        let mut queues = self.queues.borrow_mut();
+        for state in reader.group_states().iter() {
+            let queue = queues.entry(state.number).or_default();
+            queue.readers.insert(reader.place(), reader.clone());
+            state.serving.blocked_readers.set(queue.readers.len());
+        }
+    }
+
+    fn leave_queues(&self, reader: &Reader) {
+        let mut queues = self.queues.borrow_mut();
+        for state in reader.group_states().iter() {
+            if let Some(queue) = queues.get_mut(&state.number) {
+                queue.readers.remove(&reader.place());
+                state.serving.blocked_readers.set(queue.readers.len());
+                if queue.readers.is_empty() {
+                    queues.remove(&state.number);
+                }
+            }
+        }
+    }
+
+    /// One that reads several streams comes once for each.
+    fn all(&self) -> Vec<Rc<Reader>> {
+        let queues = self.queues.borrow();
+        queues
+            .values()
+            .flat_map(|queue| queue.readers.values().cloned())
+            .collect()
+    }
+
+    /// Has every reader read again.
+    pub fn call_all(&self) {
+        for reader in self.all() {
+            reader
+                .group_states()
+                .iter()
+                .for_each(GroupState::call_readers);
+        }
+    }
+
+    /// After a swap, a flush or a load. A reader stays in its database, and waits for what that holds now.
+    pub fn follow_data(&self, host: &dyn Host) {
+        for reader in self.all() {
+            let before = reader.group_states();
+            if before.iter().all(|state| state.db() == Some(reader.db)) {
+                continue;
+            }
+            self.leave_queues(&reader);
+            host.select(reader.db);
+            let now = before
+                .iter()
+                .map(|state| self.group_states.find_or_add(state.name.on(host)));
+            reader.group_states.replace(now.collect());
+            self.join_queues(&reader);
+            reader
+                .group_states()
+                .iter()
+                .for_each(GroupState::call_readers);
+        }
     }
 
     /// The reader of each kind that has waited longest, in the order in which they came. One that is kept

@@ -8,13 +8,13 @@ use crate::delivery::look::is_gone;
 use crate::delivery::read::{Form, NEW_ENTRIES, Read};
 use crate::delivery::serve::serve;
 use crate::host::access::{self, Right};
-use crate::host::{Answer, BlockedRead, Caller, Host, ServerFault, User, Wakeup};
+use crate::host::{Answer, BlockedRead, Caller, Db, Host, ServerFault, User, Wakeup};
 use crate::lease::GroupState;
 use crate::native::ReadOptions;
 use crate::rules::DeliveryRules;
 use crate::stored;
 use crate::stream::slot;
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
 /// What a blocked read with no `COUNT` gets on the servers that do not run it again.
@@ -29,13 +29,18 @@ pub struct Reader {
     pub was_withheld: Cell<bool>,
     pub options: ReadOptions,
     pub user: User,
+    pub db: Db,
     /// One for each stream of the read.
-    pub group_states: Vec<Rc<GroupState>>,
+    pub group_states: RefCell<Rc<[Rc<GroupState>]>>,
     pub wakeup: OnceCell<Box<dyn Wakeup>>,
     pub readers: Rc<Readers>,
 }
 
 impl Reader {
+    pub fn group_states(&self) -> Rc<[Rc<GroupState>]> {
+        self.group_states.borrow().clone()
+    }
+
     pub(super) fn place(&self) -> (Kind, u64) {
         (Kind::of(self.options), self.number)
     }
@@ -48,7 +53,7 @@ impl Reader {
         };
         self.place().0 == Kind::Plain
             && self.connection.is_some()
-            && self.group_states.iter().any(withholds)
+            && self.group_states().iter().any(withholds)
     }
 
     /// A reader stays blocked while the data is reloaded, and its cap must hold afterwards too.
@@ -58,7 +63,7 @@ impl Reader {
                 && DeliveryRules::of(state.name.on(host)).is_ok_and(|rules| rules.serve_reads())
         };
         !self.readers.group_states.knows_every_policy()
-            && self.group_states.iter().any(is_not_found_yet)
+            && self.group_states().iter().any(is_not_found_yet)
     }
 
     /// Does what the server does with a blocked native read when the stream of `woken` is ready.
@@ -76,8 +81,9 @@ impl Reader {
             self.options,
         );
         self.was_withheld.update(|was| was || self.is_withheld());
+        let all = self.group_states();
         let group_states = if is_rerun || self.was_withheld.get() {
-            &self.group_states[..]
+            &all[..]
         } else {
             std::slice::from_ref(woken)
         };
@@ -155,11 +161,8 @@ fn redirection(host: &dyn Host, keys: &[&[u8]]) -> Option<Error> {
 
 impl BlockedRead for Reader {
     fn key_is_ready(&self, host: &dyn Host, caller: &dyn Caller, key: &[u8]) -> Result<Answer> {
-        let Some(state) = self
-            .group_states
-            .iter()
-            .find(|state| *state.name.key == *key)
-        else {
+        let group_states = self.group_states();
+        let Some(state) = group_states.iter().find(|state| *state.name.key == *key) else {
             return Ok(Answer::Later);
         };
         let (newest, is_plain) = (
@@ -206,15 +209,6 @@ impl BlockedRead for Reader {
 
     fn has_left(&self) {
         self.readers.count.update(|count| count.saturating_sub(1));
-        let mut queues = self.readers.queues.borrow_mut();
-        for state in &self.group_states {
-            if let Some(queue) = queues.get_mut(&state.number) {
-                queue.readers.remove(&self.place());
-                state.serving.blocked_readers.set(queue.readers.len());
-                if queue.readers.is_empty() {
-                    queues.remove(&state.number);
-                }
-            }
-        }
+        self.readers.leave_queues(self);
     }
 }

@@ -4,14 +4,15 @@ mod marks;
 
 pub use marks::Bounds;
 
+use crate::base::due_queue::DueQueue;
 use crate::base::pace::{Deadline, Throttle};
 use crate::base::value::Bytes;
-use crate::catalog::NameHash;
-use crate::host::{Db, Host};
+use crate::catalog::{Column, Kept, Row, StreamTable};
+use crate::host::Host;
 use crate::stream::{Id, Stream};
 use marks::Marks;
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 /// All counting takes at most 1% of a core, over this span.
@@ -24,8 +25,6 @@ const LIFETIME: Duration = Duration::from_secs(3600);
 /// It is also made afresh when the entries that have left exceed this fraction of the answer.
 const REMOVED_FRACTION: u64 = 25;
 
-type Name = (Db, NameHash);
-
 struct BacklogCount {
     key: Bytes,
     marks: Option<Marks>,
@@ -37,7 +36,6 @@ struct BacklogCount {
     asked_reach: Id,
     begun: Instant,
     asked: Instant,
-    due: Instant,
 }
 
 impl BacklogCount {
@@ -67,74 +65,34 @@ impl BacklogCount {
     }
 }
 
-struct State {
-    by_name: BTreeMap<Name, BacklogCount>,
-    queue: BTreeSet<(Instant, Name)>,
+/// When the counts have their turns.
+struct Schedule {
+    queue: DueQueue<Row>,
     time: Throttle,
     rests_until: Option<Instant>,
 }
 
-impl State {
-    fn plan(&mut self, name: Name, due: Option<Instant>) {
-        let Some(count) = self.by_name.get_mut(&name) else {
-            return;
-        };
-        self.queue.remove(&(count.due, name));
-        match due {
-            Some(due) => {
-                count.due = due;
-                self.queue.insert((due, name));
-            }
-            None => drop(self.by_name.remove(&name)),
-        }
-    }
-
-    /// One page of a backlog count, if it is due and there is time left for it.
-    fn step(&mut self, host: &dyn Host, name: Name) -> bool {
-        let now = host.now();
-        let Some(count) = self.by_name.get_mut(&name).filter(|count| count.due <= now) else {
-            return false;
-        };
-        if self.time.allowance(now) == 0 || self.rests_until > Some(now) {
-            self.rests_until = Some(now + self.time.wait());
-            return false;
-        }
-        let (key, mut due) = (std::mem::take(&mut count.key), None);
-        if now - count.asked < LIFETIME && host.select(name.0) {
-            host.without_touching(&key, &mut || due = count.step(Stream::new(host, &key), now));
-        }
-        count.key = key;
-        self.plan(name, due);
-        self.time.spend(host.clock().since(now).as_micros() as u64);
-        true
-    }
-}
-
-pub struct BacklogCounts(RefCell<State>);
-
-impl Default for BacklogCounts {
-    fn default() -> Self {
-        Self(RefCell::new(State {
-            by_name: BTreeMap::new(),
-            queue: BTreeSet::new(),
-            time: Throttle::new(TIME_SHARE.0, TIME_SHARE.1),
-            rests_until: None,
-        }))
-    }
+pub struct BacklogCounts {
+    counts: Rc<Column<BacklogCount>>,
+    schedule: RefCell<Schedule>,
 }
 
 impl BacklogCounts {
+    pub fn new(table: &StreamTable) -> Self {
+        Self {
+            counts: table.add_column(Kept::WhileMonitored, MOST_STREAMS),
+            schedule: RefCell::new(Schedule {
+                queue: DueQueue::default(),
+                time: Throttle::new(TIME_SHARE.0, TIME_SHARE.1),
+                rests_until: None,
+            }),
+        }
+    }
+
     /// The entries after `position`, if they have been counted. If not, they soon are.
     pub fn after(&self, stream: Stream, length: u64, position: Id, limit: u64) -> Option<Bounds> {
-        let (name, now) = (
-            (stream.host.db(), NameHash::of(stream.key)),
-            stream.host.now(),
-        );
-        let state = &mut *self.0.borrow_mut();
-        if state.by_name.len() >= MOST_STREAMS && !state.by_name.contains_key(&name) {
-            return None;
-        }
-        let count = state.by_name.entry(name).or_insert_with(|| BacklogCount {
+        let (row, now) = (self.counts.row_of(stream), stream.host.now());
+        let new = || BacklogCount {
             key: stream.key.to_vec(),
             marks: None,
             next_marks: None,
@@ -143,8 +101,9 @@ impl BacklogCounts {
             asked_reach: position,
             begun: now,
             asked: now,
-            due: now,
-        });
+        };
+        let has_room = self.counts.count() < MOST_STREAMS;
+        let mut count = self.counts.remove(row).or_else(|| has_room.then(new))?;
         count.asked = now;
         (count.reach, count.asked_reach) =
             (count.reach.min(position), count.asked_reach.min(position));
@@ -159,40 +118,52 @@ impl BacklogCounts {
         count.is_recount_wanted |= count.next_marks.is_none()
             && (bounds.is_some_and(is_outdated) || now - count.begun > LIFETIME);
         if count.is_recount_wanted || bounds.is_none_or(|bounds| !bounds.is_current) {
-            let due = count.due.min(now);
-            state.plan(name, Some(due));
+            (self.schedule.borrow_mut().queue).bring_forward(row, now, || ());
         }
+        self.counts.put(row, count);
         bounds.filter(|bounds| bounds.least <= bounds.most)
     }
 
     pub fn due(&self) -> Option<Instant> {
-        let state = self.0.borrow();
-        let first = state.queue.first()?.0;
-        Some(state.rests_until.map_or(first, |until| until.max(first)))
+        let schedule = self.schedule.borrow();
+        let first = schedule.queue.first_due()?;
+        Some(schedule.rests_until.map_or(first, |until| until.max(first)))
     }
 
     pub fn work(&self, host: &dyn Host, deadline: Deadline) {
-        let mut state = self.0.borrow_mut();
-        while let Some(&(_, name)) = state.queue.first()
-            && state.step(host, name)
-            && !deadline.is_due()
-        {}
+        let first = || self.schedule.borrow().queue.keys().next().copied();
+        while first().is_some_and(|row| self.step(host, row)) && !deadline.is_due() {}
     }
 
     /// One page for this stream, out of turn. False if it needs none, or has to wait.
     pub fn hasten(&self, stream: Stream) -> bool {
-        self.0
-            .borrow_mut()
-            .step(stream.host, (stream.host.db(), NameHash::of(stream.key)))
+        self.step(stream.host, self.counts.row_of(stream))
     }
 
-    pub fn forget(&self, db: Db, key: &[u8]) {
-        self.0.borrow_mut().plan((db, NameHash::of(key)), None);
-    }
-
-    pub fn clear(&self) {
-        let mut state = self.0.borrow_mut();
-        state.by_name.clear();
-        state.queue.clear();
+    /// One page of a backlog count, if it is due and there is time left for it.
+    fn step(&self, host: &dyn Host, row: Row) -> bool {
+        let (now, mut schedule) = (host.now(), self.schedule.borrow_mut());
+        if schedule.queue.due_of(&row).is_none_or(|due| due > now) {
+            return false;
+        }
+        if schedule.time.allowance(now) == 0 || schedule.rests_until > Some(now) {
+            schedule.rests_until = Some(now + schedule.time.wait());
+            return false;
+        }
+        schedule.queue.cancel(&row);
+        let is_there = (self.counts.databases.db_of(row.data)).is_some_and(|db| host.select(db));
+        let is_wanted = |count: &BacklogCount| is_there && now - count.asked < LIFETIME;
+        if let Some(mut count) = self.counts.remove(row).filter(is_wanted) {
+            let (key, mut due) = (std::mem::take(&mut count.key), None);
+            host.without_touching(&key, &mut || due = count.step(Stream::new(host, &key), now));
+            if let Some(due) = due {
+                self.counts.put(row, BacklogCount { key, ..count });
+                schedule.queue.plan(row, due, ());
+            }
+        }
+        schedule
+            .time
+            .spend(host.clock().since(now).as_micros() as u64);
+        true
     }
 }

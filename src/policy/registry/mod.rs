@@ -14,6 +14,7 @@ use super::maintenance::Siblings;
 use super::own_policies::OwnPolicies;
 use super::runner::PolicyRunner;
 use super::template_store::TemplateStore;
+use crate::base::due_queue::DueQueue;
 use crate::base::error::{Code, Result};
 use crate::catalog::{Directory, Event, PolicyId};
 use crate::host::{Db, Host};
@@ -31,11 +32,10 @@ use visits::Visits;
 
 /// How long a runner under a template is kept after its group was last active.
 const LINGER: Duration = Duration::from_secs(10);
+const FREED_AT_ONCE: usize = 32;
 
 struct Running {
     runner: PolicyRunner,
-    /// Its place in `Policies::turns`.
-    turn: Instant,
     /// The edition of the templates at its last review.
     edition: u64,
     /// When to check whether a runner with no stored key can be freed.
@@ -56,7 +56,9 @@ pub struct Policies {
     stored: BTreeMap<PolicyId, bool>,
     /// Those whose runner is held up.
     held_up: BTreeSet<PolicyId>,
-    turns: BTreeSet<(Instant, PolicyId)>,
+    turns: DueQueue<PolicyId>,
+    /// While policies whose data has ended are waiting to be freed.
+    freeing_due: Option<Instant>,
     primary_since: Instant,
     template_store: TemplateStore,
     quiet_streams: QuietStreams,
@@ -84,7 +86,8 @@ impl Policies {
             running: BTreeMap::new(),
             stored: BTreeMap::new(),
             held_up: BTreeSet::new(),
-            turns: BTreeSet::new(),
+            turns: DueQueue::default(),
+            freeing_due: None,
             primary_since: now,
             quiet_streams: QuietStreams::default(),
             visits: Visits::default(),
@@ -121,32 +124,28 @@ impl Policies {
             let policy = self.running.get(id)?.runner.policy();
             self.state_of(self.directory.db_of(*id)?, policy)?.held_up()
         };
-        let others = self.held_up.iter().filter(|id| in_delivery(id).is_none());
+        let is_other =
+            |id: &&PolicyId| self.directory.db_of(**id).is_some() && in_delivery(id).is_none();
+        let others = self.held_up.iter().filter(is_other);
         self.group_states.count_held_up() + others.count()
     }
 
     /// To be called after the catalog has handled `event`.
     pub fn handle(&mut self, event: Event, now: Instant) {
-        let gone = self
-            .running
-            .keys()
-            .copied()
-            .filter(|&id| !self.directory.has_policy(id));
-        for id in gone.collect::<Vec<_>>() {
-            self.take_runner(id);
-        }
+        self.free_ended(now);
         self.template_store.handle(event, now);
         self.visits.interrupt();
         self.siblings = Siblings::new(self.own_policies());
-        match event {
-            Event::Loaded | Event::Promoted => self.primary_since = now,
-            // Group states belong to a database, and the next read must find its rules in the new one.
-            Event::Swapped(_) => self
-                .running
-                .keys()
-                .for_each(|&id| self.apply_delivery_rules(id, Some(now))),
-            Event::LoadingStarted | Event::Demoted | Event::Flushed(_) => {}
+        if matches!(event, Event::Loaded | Event::Promoted) {
+            self.primary_since = now;
         }
+    }
+
+    /// Frees some of the policies whose data has ended. Nothing applies them in the meantime.
+    fn free_ended(&mut self, now: Instant) {
+        let ended = self.directory.ended_policies(FREED_AT_ONCE);
+        self.freeing_due = (ended.len() == FREED_AT_ONCE).then_some(now);
+        ended.into_iter().for_each(|id| self.remove(id));
     }
 
     /// `taken_over` is for a policy of the group's own. A template has the time at which it was found.
@@ -171,15 +170,15 @@ impl Policies {
     }
 
     fn take_runner(&mut self, id: PolicyId) -> Option<PolicyRunner> {
+        self.directory.remove_policy(id);
         let running = self.running.remove(&id)?;
-        self.turns.remove(&(running.turn, id));
+        self.turns.cancel(&id);
         self.stored.remove(&id);
         self.held_up.remove(&id);
         self.siblings.policies.forget(id);
         self.group_states
             .dirty_streams
             .unfollow(&running.runner.policy().target.key, id);
-        self.directory.remove_policy(id);
         self.follow_number_of_policies();
         Some(running.runner)
     }
@@ -232,7 +231,6 @@ impl Policies {
                 id,
                 Box::new(Running {
                     runner,
-                    turn: now,
                     edition,
                     kept_until,
                     paused_group: None,

@@ -30,6 +30,7 @@ enum Chore {
     Round,
     QuietStreams,
     EvictionSearch,
+    Freeing,
 }
 
 impl Policies {
@@ -38,7 +39,7 @@ impl Policies {
         let templates = &self.group_states.templates;
         let chores = [
             (self.template_store.due(), Chore::TemplateStore),
-            (self.turns.first().map(|(due, _)| *due), Chore::Runner),
+            (self.turns.first_due(), Chore::Runner),
             (self.visit_due(), Chore::Visit),
             (
                 self.round
@@ -48,6 +49,7 @@ impl Policies {
             ),
             (self.quiet_streams.tidying_due(), Chore::QuietStreams),
             (self.eviction_search.due, Chore::EvictionSearch),
+            (self.freeing_due, Chore::Freeing),
         ];
         chores
             .into_iter()
@@ -74,6 +76,7 @@ impl Policies {
                 }
                 Chore::QuietStreams => self.quiet_streams.tidy(host, &self.template_store),
                 Chore::EvictionSearch => self.search_for_evicted(host, deadline),
+                Chore::Freeing => self.free_ended(host.now()),
             }
             if deadline.is_due() {
                 return;
@@ -126,16 +129,15 @@ impl Policies {
             due = due.min(running.kept_until);
         }
         // A runner that is waiting for its turn already keeps its place.
-        let was_waiting = self.turns.remove(&(running.turn, id)) && running.turn <= earliest;
-        if !(was_waiting && due <= earliest) {
-            running.turn = due.max(earliest);
+        let is_waiting = self.turns.due_of(&id).is_some_and(|turn| turn <= earliest);
+        if !(is_waiting && due <= earliest) {
+            self.turns.plan(id, due.max(earliest), ());
         }
-        self.turns.insert((running.turn, id));
         self.follow_number_of_policies();
     }
 
     fn take_turn(&mut self, host: &dyn Host, gate: &mut Gate, deadline: Deadline) {
-        let Some((_, id)) = self.turns.pop_first() else {
+        let Some((id, ())) = self.turns.take_due(host.now()) else {
             return;
         };
         let Some(place) = self.directory.place_of(id) else {
@@ -229,7 +231,7 @@ impl Policies {
                     .unwrap_or_default();
                 if let Some(state) = state {
                     state.totals.add_to(&mut activity);
-                    self.group_states.discard(state);
+                    self.group_states.discard(db, state);
                 }
                 return self.quiet_streams.put(set_id, target, activity, alarm, now);
             }

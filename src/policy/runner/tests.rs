@@ -81,7 +81,7 @@ impl Scene {
                 &mut Gate::default(),
                 &mut Siblings::new(Rc::new(OwnPolicies::new(
                     Rc::default(),
-                    Rc::new(GroupStates::new(host.clock, true)),
+                    Rc::new(GroupStates::new(host.clock, &Default::default(), true)),
                 ))),
                 deadline,
                 &self.place,

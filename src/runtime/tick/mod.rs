@@ -24,7 +24,8 @@ const LONGEST_WAIT_CHARGED: Duration = Duration::from_millis(5);
 /// guard must know a stream's size before the client's next command.
 const URGENT_US_PER_SECOND: u64 = 20_000;
 
-/// The kinds of work. They take turns, so that many of one kind cannot starve another.
+/// The kinds of work. Each has its own queue by due time, and they take turns: in a single queue, a retry
+/// that is due now would wait behind 100,000 streams that were due a moment earlier.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Lane {
     Jobs,
@@ -37,6 +38,7 @@ enum Lane {
     Monitor,
     Deliveries,
     BacklogCounts,
+    Sweep,
 }
 
 pub struct Schedule {
@@ -44,7 +46,7 @@ pub struct Schedule {
     load: Load,
     urgent_time: Throttle,
     /// Every lane, with the next to go in front.
-    lanes: [Lane; 10],
+    lanes: [Lane; 11],
     resting_until: BTreeMap<Lane, Instant>,
 }
 
@@ -66,6 +68,7 @@ impl Schedule {
                 Monitor,
                 Deliveries,
                 BacklogCounts,
+                Sweep,
             ],
             resting_until: BTreeMap::new(),
         }
@@ -91,6 +94,7 @@ impl Runtime {
             Lane::Measuring => self.catalog.measurement_due(),
             Lane::Leftovers => self.leftovers.due(),
             Lane::Monitor => self.monitor.due(),
+            Lane::Sweep => self.catalog.sweep_due(),
             Lane::Deliveries => self.deliveries.due(),
             Lane::BacklogCounts => self.sources.backlog_counts.due(),
         };
@@ -129,6 +133,7 @@ impl Runtime {
                 }
             }
             Lane::Monitor => self.monitor.work(host, deadline),
+            Lane::Sweep => self.catalog.sweep(host),
             Lane::Deliveries => self.deliveries.work(host, &mut self.gate, deadline),
             Lane::BacklogCounts => self.sources.backlog_counts.work(host, deadline),
         }

@@ -205,7 +205,7 @@ fn a_stored_policy_is_applied_from_the_scan_after_a_promotion_until_a_demotion()
     assert_eq!(figures(&runtime), (true, 1));
     runtime.handle(&host, Event::Demoted);
     assert_eq!(figures(&runtime), (true, 0));
-    assert_eq!(runtime.catalog.directory.policy_count(), 0);
+    assert!(!runtime.catalog.directory.has_policies());
 }
 
 /// The machine freezes during its one step.

@@ -253,6 +253,7 @@ fn the_audit_ranks_the_groups_of_this_database() {
     let places = ["us:largest", "eu:large", "us:dead"].map(|key| report.find(key));
     assert!(places[0].is_some() && places.is_sorted(), "{report}");
     assert!(!report.contains("eu:healthy") && !report.contains("elsewhere"));
+    client.run("DEBUG POPULATE 200000");
     let refusal = client.atomically(["STREAM.AUDIT"]);
     assert_mentions(refusal[0].error().expect("it cannot wait"), &["MULTI"]);
     client.run("SELECT 1");
