@@ -29,6 +29,9 @@ mod inspect;
 mod recovery;
 mod teardown;
 
+// Long work with a record.
+pub mod jobs;
+
 // Where each pending entry stands in its schedule.
 pub mod lease;
 // The rules that a group can have, and which apply to it.
@@ -36,7 +39,7 @@ pub mod rules;
 // Which streams and stored keys exist, and how large the streams are.
 pub mod catalog;
 
-// Jobs, queries, and what they share.
+// What all background work shares.
 pub mod work;
 
 // Versioned state in ordinary keys.

@@ -17,6 +17,7 @@ const LAYERS: &[&[&str]] = &[
     &["catalog"],
     &["rules"],
     &["lease"],
+    &["jobs"],
     &["recovery", "teardown"],
     &["delivery", "inspect"],
     &["guard", "monitor", "policy"],

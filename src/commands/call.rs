@@ -7,14 +7,14 @@ use crate::base::value::{Bytes, Value};
 use crate::catalog::{Cursor, KeyScan, Listed, Page};
 use crate::host::access::{self, Visibility};
 use crate::host::{Answer, Caller, Host, User, require_commands};
+use crate::jobs::{JobOrder, Purpose, Report, Starter, Task};
 use crate::lease::GroupState;
 use crate::policy::Policies;
 use crate::rules::DeliveryRules;
 use crate::runtime::{JOB_KINDS, Runtime};
 use crate::stored;
 use crate::stream::{Group, Stream};
-use crate::work::jobs::{Purpose, Report, Task};
-use crate::work::{JobOrder, Query, Starter, Subject};
+use crate::work::{Query, Subject};
 use std::rc::Rc;
 
 pub struct Call<'a> {

@@ -6,10 +6,10 @@ use crate::base::args::{ANY, Args};
 use crate::base::error::{Result, refuse};
 use crate::base::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, text};
 use crate::host::Answer;
+use crate::jobs::Rebuilding;
 use crate::rules::Retention;
 use crate::stream::Stream;
 use crate::teardown::{DeleteConsumer, DeleteGroup, DeleteKey, Purge, Reap, Safeguards, Trim};
-use crate::work::jobs::Rebuilding;
 
 const LAZYFREE: Arg = flag("LAZYFREE");
 const CONSUMER_SCOPE: Arg = block(

@@ -10,8 +10,8 @@ use crate::host::access::Visibility;
 use crate::inspect::{
     self, Audit, Briefing, EveryGroup, ExactStats, Form, KeySurvey, Options, Order, Request,
 };
+use crate::jobs::Record;
 use crate::rules::Policy;
-use crate::work::jobs::Record;
 use crate::work::{Query, Subject};
 
 const MAX_CONSUMERS_LISTED: u64 = 10_000;

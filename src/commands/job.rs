@@ -8,8 +8,8 @@ use crate::base::text::shown;
 use crate::base::value::Value;
 use crate::host::access::Visibility;
 use crate::host::{Answer, Host, User};
+use crate::jobs::{Control, Record, Report, WaitingClient};
 use crate::runtime::Runtime;
-use crate::work::jobs::{Control, Record, Report, WaitingClient};
 use std::time::Duration;
 
 const BY_ID: Command = Command {

@@ -13,7 +13,7 @@ use crate::policy::{
     require_support, require_usable,
 };
 use crate::rules::{DeliveryRules, Pause};
-use crate::rules::{Policy, Stored, TemplateSet};
+use crate::rules::{Policy, Stored};
 use crate::stored;
 use crate::stream::Group;
 use crate::work::require_memory;
@@ -107,7 +107,13 @@ fn list(call: &mut Call) -> Result<Answer> {
         return call.run_page(selection);
     }
     let mut keys = call.key_scan();
-    if TemplateSet::of(call.host).is_none() {
+    if call
+        .runtime
+        .group_states
+        .templates
+        .in_db(call.host.db())
+        .is_none()
+    {
         call.runtime
             .catalog
             .shorten_policy_scan(call.host, &mut keys);
@@ -178,12 +184,12 @@ pub(super) fn require_users_served(
     rules: &DeliveryRules,
     keys: impl Fn(&[u8]) -> Vec<Bytes>,
 ) -> Result<()> {
-    let Some(gap) = call
-        .runtime
-        .sources
-        .unprotected
-        .user_past(call.host, rules, keys)
-    else {
+    let Some(gap) = call.runtime.sources.unprotected.user_past(
+        call.host,
+        rules,
+        &call.runtime.group_states.caps,
+        keys,
+    ) else {
         return Ok(());
     };
     if call

@@ -11,11 +11,11 @@ use crate::base::text::shown;
 use crate::host::access::Right;
 use crate::host::{Answer, Direction};
 use crate::recovery::reason::MAX_PATTERN_BYTES;
-use crate::recovery::rule::{IDLE, MAX_DELIVERIES, ORPHANS, QUEUE, RATE};
 use crate::recovery::{
     self, DEFAULT_REASON, DeadLetters, Delivery, Discard, Listing, QueueStats, Quota, Reclaim,
     Redrive, RedriveOrder, Rule, Selection, Sweep, Which,
 };
+use crate::rules::kinds::dead_letters::{self, IDLE, MAX_DELIVERIES, ORPHANS, QUEUE, RATE};
 use crate::stream::{Id, Stream};
 use crate::work::Subject;
 
@@ -59,6 +59,7 @@ fn reclaim(call: &mut Call) -> Result<Answer> {
         count: page_count(args)?,
         backoff_max_ms: args.optional_number("BACKOFF", ANY)?,
         dead_letters: queue.zip(args.optional_number("MAXDELIVERIES", POSITIVE)?),
+        directory: &call.runtime.catalog.directory,
         log: args.optional("LOG").map(|log| Stream::new(call.host, log)),
     };
     call.require(&reclaim.needs())?;
@@ -91,7 +92,7 @@ fn add(call: &mut Call) -> Result<Answer> {
         reason(&call.args, "reason").unwrap_or_default(),
         ids("id", call.args.all("id"))?,
     );
-    call.require(&recovery::needs(
+    call.require(&dead_letters::needs(
         letters.source.stream.key,
         letters.queue.key,
     ))?;
@@ -104,7 +105,7 @@ fn add(call: &mut Call) -> Result<Answer> {
             shown(&reason)
         );
     }
-    let records = recovery::add(letters, &ids, &reason)?;
+    let records = recovery::add(letters, &call.runtime.catalog.directory, &ids, &reason)?;
     if let Some(state) = call.runtime.group_states.find(letters.source) {
         ids.iter().for_each(|&id| state.acknowledge(id));
     }

@@ -4,11 +4,11 @@ use super::look::Leases;
 use crate::base::counters::REDELIVERED;
 use crate::base::error::Result;
 use crate::base::value::Strings;
+use crate::jobs::fence::has_deletion_job;
 use crate::lease::{EntryState, GroupState, PendingIndex};
 use crate::recovery::{PendingEntry, REPLY_BYTES, ReadLimit, read_payloads, redeliver};
 use crate::rules::DeliveryRules;
 use crate::stream::{Group, Id, Row, examined_per_call, rows_before};
-use crate::work::fence::has_deletion_job;
 use std::rc::Rc;
 
 /// Claiming this many takes about a millisecond.

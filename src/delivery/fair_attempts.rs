@@ -5,11 +5,11 @@ use super::look::{Leases, RETRY_MS};
 use crate::base::error::Result;
 use crate::catalog::NameHash;
 use crate::host::{Host, ListedClient};
+use crate::jobs::fence::has_deletion_job;
 use crate::lease::{EntryState, GroupState, LastAttempt, Note, PARKING_CONSUMER, Setting};
 use crate::recovery::{PendingEntry, read_named};
 use crate::rules::DeliveryRules;
 use crate::stream::{Id, Row};
-use crate::work::fence::has_deletion_job;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 

@@ -4,6 +4,7 @@ use super::look::Leases;
 use crate::base::counters::ORPHANS_DROPPED;
 use crate::base::error::{Result, refuse};
 use crate::base::pace::{Deadline, Throttle};
+use crate::jobs::fence::has_deletion_job;
 use crate::lease::{EntryState, GroupState, PARKING_CONSUMER, PendingIndex};
 use crate::recovery::reason::FATAL_REASON;
 use crate::recovery::{
@@ -12,7 +13,6 @@ use crate::recovery::{
 use crate::rules::{DeadLetterRule, DeliveryRules};
 use crate::stream::{Group, Id, Row, rows_before};
 use crate::work::events::announce;
-use crate::work::fence::has_deletion_job;
 use crate::work::{Effect, Gate};
 use std::rc::Rc;
 use std::time::Duration;
@@ -53,8 +53,12 @@ pub fn give_up(
             )
         });
         let mut records = Vec::new();
-        let outcome =
-            DeadLetters::new(group, &rule.queue).move_entries(with_reasons, deadline, &mut records);
+        let outcome = DeadLetters::new(group, &rule.queue).move_entries(
+            state.directory(),
+            with_reasons,
+            deadline,
+            &mut records,
+        );
         state
             .totals
             .dead_lettered
@@ -89,13 +93,14 @@ pub fn default_reason(rules: &DeliveryRules, entry: &PendingEntry) -> &'static [
 
 /// Call this before a background write, in the same tick.
 pub fn require_writable(
-    group: Group,
+    leases: &Leases,
     rules: &DeliveryRules,
     gate: &mut Gate,
     effect: Effect,
 ) -> Result<()> {
+    let group = leases.group;
     gate.require_open(group.stream.host, effect)?;
-    if DeliveryRules::of(group)? != *rules {
+    if DeliveryRules::of(group, leases.state.templates())? != *rules {
         refuse!("the stored policy has changed");
     }
     if has_deletion_job(group) {
@@ -117,11 +122,13 @@ pub fn page(
     };
     let holds_readers = state.limiters().await_settling();
     let effect = match rule {
-        Some(rule) => DeadLetters::new(group, &rule.queue).effect(gate, holds_readers),
+        Some(rule) => {
+            DeadLetters::new(group, &rule.queue).effect(gate, state.templates(), holds_readers)
+        }
         None if holds_readers => Effect::Awaited,
         None => Effect::Remove,
     };
-    require_writable(group, rules, gate, effect)?;
+    require_writable(leases, rules, gate, effect)?;
     if let Some(rule) = rule {
         DeadLetters::new(group, &rule.queue).require_queue()?;
     }

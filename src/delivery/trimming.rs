@@ -4,9 +4,9 @@
 //! entries within its reach are copied first, and those that have then gone are dead-lettered, in the same
 //! transaction as the trim.
 
+use crate::jobs::fence::is_fenced;
 use crate::rules::DeliveryRules;
 use crate::stream::{Group, GroupInfo, Groups, Id, Row, Stream, Walk, rows_before};
-use crate::work::fence::is_fenced;
 use std::collections::BTreeSet;
 use std::ffi::CStr;
 use std::rc::Rc;
@@ -14,9 +14,9 @@ use std::rc::Rc;
 use super::giving_up::give_up;
 use crate::base::error::{Code, Result};
 use crate::host::Direction::{NewestFirst, OldestFirst};
-use crate::host::{Answer, Bound, Caller, Passing, config};
+use crate::host::{Answer, Caller, Passing, config};
 use crate::lease::{Classifier, GroupState, GroupStates, Owed, PendingIndex};
-use crate::native::TrimSyntax;
+use crate::native::{Bound, TrimSyntax};
 use crate::recovery::reason::TRIMMED_REASON;
 use crate::recovery::{DeadLetters, PAGE_BYTES, PendingEntry, ReadLimit, read_payloads};
 

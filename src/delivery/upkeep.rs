@@ -224,7 +224,7 @@ fn sweep_notes(leases: &Leases, rules: &DeliveryRules, gate: &mut Gate) -> Resul
     let notes = leases.state.notes(host);
     if !upkeep.has_stale_notes.take()
         || !notes.exist(host)
-        || require_writable(leases.group, rules, gate, Effect::Remove).is_err()
+        || require_writable(leases, rules, gate, Effect::Remove).is_err()
     {
         return Ok(());
     }

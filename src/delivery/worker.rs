@@ -143,7 +143,9 @@ impl Nack<'_> {
             letters.queue.require_room(lost.len() as u64)?;
             match require_memory(host) {
                 Ok(()) => overdraft.clear(),
-                Err(full) if !letters.may_overdraw(overdraft) => return Err(full),
+                Err(full) if !letters.may_overdraw(overdraft, state.templates()) => {
+                    return Err(full);
+                }
                 Err(_) => {}
             }
         }

@@ -6,14 +6,18 @@
 use super::table::{is, migrated};
 use crate::base::value::Bytes;
 use crate::host::Host;
-use crate::rules::{Policy, Stored};
+use crate::rules::{Policy, Stored, Templates};
 use crate::stored::Kind;
 use crate::stream::Stream;
 use crate::stream::slot::{self, Shard};
 use std::collections::BTreeSet;
 
 /// The words of a `MIGRATE` that also takes the keys that belong to those it names. `None` if there are none.
-pub fn with_companions(host: &dyn Host, words: &[&[u8]]) -> Option<Vec<Bytes>> {
+pub fn with_companions(
+    host: &dyn Host,
+    templates: &Templates,
+    words: &[&[u8]],
+) -> Option<Vec<Bytes>> {
     let (args, is_cluster) = (&words[1..], host.status().cluster);
     let named: Vec<_> = migrated(args)
         .filter(|_| is_cluster)?
@@ -31,7 +35,7 @@ pub fn with_companions(host: &dyn Host, words: &[&[u8]]) -> Option<Vec<Bytes>> {
         .collect();
     let (mut keys, mut unvisited) = (Vec::new(), Vec::from_iter(streams.iter().cloned()));
     while let Some(key) = unvisited.pop() {
-        for companion in companions_of(Stream::new(host, &key)) {
+        for companion in companions_of(Stream::new(host, &key), templates) {
             if Kind::of(&companion).is_some() {
                 keys.push(companion);
             } else if streams.insert(companion.clone()) {
@@ -82,10 +86,12 @@ fn stream_of(host: &dyn Host, key: &[u8]) -> Option<Bytes> {
     Stream::new(host, &stream).find().ok()?.map(|_| stream)
 }
 
-fn companions_of(stream: Stream) -> Vec<Bytes> {
+fn companions_of(stream: Stream, templates: &Templates) -> Vec<Bytes> {
     let mut keys = Vec::new();
     for info in stream.groups().unwrap_or_default() {
-        let policy = Policy::of(stream.group(&info.name)).ok().flatten();
+        let policy = Policy::of(stream.group(&info.name), templates)
+            .ok()
+            .flatten();
         keys.extend(policy.and_then(|policy| Some(policy.rules.delivery.dead_letters?.queue)));
         keys.extend(
             [Kind::Notes, Kind::Policy].map(|kind| kind.key_of_group(stream.key, &info.name)),

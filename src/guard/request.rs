@@ -5,8 +5,8 @@ use crate::base::text::argument;
 use crate::base::value::Value;
 use crate::catalog::Scope;
 use crate::host::{Db, Host};
+use crate::jobs::{Rebuilding, Task};
 use crate::stream::{GroupName, Stream};
-use crate::work::jobs::{Rebuilding, Task};
 use std::ffi::CStr;
 
 /// A command's words after its name.

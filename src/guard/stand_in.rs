@@ -18,10 +18,10 @@ use crate::base::value::{Bytes, Value};
 use crate::delivery::RuledCommands;
 use crate::host::{Answer, Caller, Host, Level, Passing, User, access, require_commands};
 use crate::inspect::{Mistakes, Unprotected};
+use crate::jobs::fence::{deletion_key, has_deletion_job};
+use crate::jobs::{JobOrder, Purpose, Rebuilding, Report, Starter};
 use crate::stream::Stream;
-use crate::work::fence::{deletion_key, has_deletion_job};
-use crate::work::jobs::{Purpose, Rebuilding, Report};
-use crate::work::{JobOrder, Starter, require_memory};
+use crate::work::require_memory;
 use std::ffi::CStr;
 
 /// One native command that the filter has sent to its stand-in, and all that it may need.
@@ -60,8 +60,9 @@ impl StandIn<'_> {
 
     /// For a `MIGRATE` that should take more keys than it names, if its sender may move those.
     fn with_companions(&self, words: &[&[u8]]) -> Option<Vec<Bytes>> {
-        let longer =
-            (words[0] == b"MIGRATE").then(|| migration::with_companions(self.host, words))??;
+        let longer = (words[0] == b"MIGRATE").then(|| {
+            migration::with_companions(self.host, &self.ruled.group_states.templates, words)
+        })??;
         let args: Vec<_> = longer[1..].iter().map(Vec::as_slice).collect();
         let may_move = self.caller.may_run(c"MIGRATE", &args) != Some(false)
             && reserved::may_read_every_key(self.host, &self.caller.user());

@@ -16,9 +16,9 @@ use crate::base::settings::GUARD_THRESHOLD;
 use crate::base::value::Value;
 use crate::catalog::Scope;
 use crate::host::Host;
+use crate::jobs::{Jobs, NativeDeletion};
 use crate::native::{ReadSyntax, asks_for_new};
 use crate::stream::{Id, Stream};
-use crate::work::jobs::{Jobs, NativeDeletion};
 use std::ffi::CStr;
 
 /// No user can have a group of this name, as it is reserved.

@@ -9,9 +9,10 @@ use crate::base::error::Code;
 use crate::base::pace::Deadline;
 use crate::base::value::{Bytes, Value};
 use crate::host::{Db, Host, Passing, Waiter};
+use crate::jobs::Jobs;
+use crate::rules::Templates;
 use crate::stream::Stream;
 use crate::teardown::Leaving;
-use crate::work::jobs::Jobs;
 use crate::work::{Effect, Gate, Watchlist};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -123,7 +124,8 @@ impl WaitingCommands {
                 Progress::Answer(rows) => Some(Ok(rows)),
                 Progress::GaveUp => look.deleted_consumer().and_then(|(key, group, consumer)| {
                     let group = Stream::new(host, key).group(group);
-                    let leaving = Leaving::of(group).filter(|_| group.require_exists().is_ok())?;
+                    let leaving = Leaving::of(group, near.templates)
+                        .filter(|_| group.require_exists().is_ok())?;
                     Some(leaving.delete(consumer).map(Value::from))
                 }),
             },
@@ -141,6 +143,7 @@ pub struct Neighbours<'a> {
     pub jobs: &'a Jobs,
     pub gate: &'a mut Gate,
     pub watchlist: &'a Watchlist,
+    pub templates: &'a Templates,
 }
 
 /// One slice, if `words` are a search. One that first had to wait for a deletion starts here.

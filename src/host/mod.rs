@@ -8,15 +8,13 @@ mod caller;
 #[cfg(test)]
 pub mod fake;
 pub mod pattern_access;
-mod receipts;
 mod traits;
 mod work_limit;
 mod work_meter;
 mod write_ban;
 
 pub use caller::{Answer, BlockedRead, Caller, Passing, User, Waiter, Wakeup};
-pub use receipts::Receipts;
-pub use traits::{Condition, Environment, Host, Keyspace, NativeCommands, Observations, Rights};
+pub use traits::{Condition, Environment, Host, Keyspace, NativeCommands, Rights};
 pub use work_limit::WorkLimit;
 pub use work_meter::{FIELD_WORK, WorkMeter};
 pub use write_ban::{BanInForce, WriteBan};
@@ -82,15 +80,6 @@ pub struct Shape {
     pub entry_bytes: u64,
     /// What the server remembers of `XADD … IDMP`.
     pub idempotent_ids: u64,
-}
-
-/// What a client's trim keeps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Bound {
-    /// `MAXLEN`.
-    Length(u64),
-    /// `MINID`.
-    From(Id),
 }
 
 #[derive(Clone, Copy, Debug, Default)]

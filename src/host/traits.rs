@@ -1,25 +1,20 @@
 //! What the logic may ask of the server, by purpose.
 
 use super::{
-    Bound, Db, Direction, EntryVisitor, Info, KeyInfo, KeyVisitor, Level, Receipts, Reply,
-    ScanCursor, ServerFault, Shape, Status, WorkMeter, WriteBan,
+    Db, Direction, EntryVisitor, Info, KeyInfo, KeyVisitor, Level, Reply, ScanCursor, ServerFault,
+    Shape, Status, WorkMeter, WriteBan,
 };
 use crate::base::clock::Clock;
 use crate::base::error::Result;
 use crate::base::id::Id;
-use std::any::Any;
 use std::ffi::CStr;
 use std::ops::{ControlFlow, RangeInclusive};
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 /// The whole server, for the length of one entry point.
-pub trait Host:
-    NativeCommands + Keyspace + Condition + Environment + Rights + Observations
-{
-}
+pub trait Host: NativeCommands + Keyspace + Condition + Environment + Rights {}
 
-impl<T: NativeCommands + Keyspace + Condition + Environment + Rights + Observations> Host for T {}
+impl<T: NativeCommands + Keyspace + Condition + Environment + Rights> Host for T {}
 
 /// Runs the server's own commands.
 pub trait NativeCommands {
@@ -45,6 +40,8 @@ pub trait Keyspace {
     fn filled_databases(&self) -> Vec<Db>;
     /// Looks at a key without counting as an access to it.
     fn key_info(&self, key: &[u8]) -> Option<KeyInfo>;
+    /// Bounds on what a native command would list of this stream, if they are known without asking it.
+    fn known_shape(&self, key: &[u8]) -> Option<Shape>;
     /// The Unix time at which a key expires.
     fn expires_at_ms(&self, key: &[u8]) -> Option<u64>;
     /// `UNLINK`, then `XADD` of the entry `0-1` and `PEXPIREAT`, as replicas and the AOF see it. Here
@@ -127,20 +124,4 @@ pub trait Rights {
     fn checks_acls(&self) -> bool;
     fn user_may_run(&self, user: &[u8], command: &[&[u8]]) -> bool;
     fn user_may_read(&self, user: &[u8], key: &[u8]) -> bool;
-}
-
-/// What the module has learned of streams, for the layers below those that keep it.
-pub trait Observations {
-    /// What the module knows of a stream without looking at it.
-    fn known_shape(&self, key: &[u8]) -> Option<Shape>;
-    /// The bound to which clients keep trimming a stream of this name.
-    fn known_cap(&self, key: &[u8]) -> Option<Bound>;
-    /// Whether any client has lately trimmed a stream of this name. `None` if this server may have missed it.
-    fn has_seen_trim(&self, key: &[u8]) -> Option<bool>;
-    /// Has the filter fill in `receipts`.
-    fn collect(&self, receipts: &Rc<Receipts>);
-    /// The selected database's templates, as the folder `rules` keeps them.
-    fn templates(&self) -> Option<Rc<dyn Any>>;
-    /// Adds to the group's `dead_lettered` metric.
-    fn count_dead_letters(&self, key: &[u8], group: &[u8], queue: &[u8], entries: u64);
 }

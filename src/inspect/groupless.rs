@@ -4,6 +4,7 @@ use super::eviction::EvictionRisk;
 use super::holdings::{LARGE_BYTES, Portion};
 use super::key_facts::KeyFacts;
 use super::{Finding, Severity};
+use crate::base::value::Bytes;
 use crate::rules::is_dead_letter_queue;
 use crate::stream::Stream;
 
@@ -19,6 +20,8 @@ pub struct Groupless {
     pub is_queue: bool,
     /// Something has trimmed it lately.
     pub is_trimmed: bool,
+    /// The name of the template that trims it.
+    pub trimmed_by: Option<Bytes>,
     pub untrimmed: Option<Portion>,
     pub findings: Vec<Finding>,
 }
@@ -29,7 +32,9 @@ pub fn is_large(length: u64, entry_bytes: u64) -> bool {
 
 impl Groupless {
     pub(super) fn of(stream: Stream, facts: &KeyFacts) -> Self {
+        let templates = facts.sources.group_states.templates.in_db(stream.host.db());
         Self {
+            trimmed_by: templates.and_then(|set| Some(set.trimming(stream)?.name.clone())),
             length: facts.length,
             entry_bytes: facts.entry_bytes,
             del_stall_ms: facts.del_stall_ms,

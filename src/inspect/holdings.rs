@@ -5,9 +5,9 @@ use super::undelivered::{Counter, Undelivered};
 use crate::base::error::Result;
 use crate::base::settings::UNTRIMMED_BYTES;
 use crate::base::text::{entries, size};
-use crate::rules::{Pause, Policy, TemplateSet, is_dead_letter_queue};
+use crate::jobs::fence::true_position;
+use crate::rules::{Pause, Policy, Templates, is_dead_letter_queue};
 use crate::stream::{Group, GroupInfo, Id, Stream};
-use crate::work::fence::true_position;
 
 /// Less than this is not worth a finding about trimming.
 pub const LARGE_BYTES: u64 = 1 << 20;
@@ -71,15 +71,16 @@ fn hold_of(group: Group, info: &GroupInfo, first: Id) -> Result<Hold> {
 }
 
 /// Whether a rule trims the stream, or it is a dead-letter queue, whose records wait for a person.
-fn is_kept_on_purpose(stream: Stream, groups: &[GroupInfo]) -> bool {
+fn is_kept_on_purpose(stream: Stream, groups: &[GroupInfo], templates: &Templates) -> bool {
     let trims =
         |policy: Policy| policy.rules.trim.is_some() && policy.rules.delivery.pause == Pause::None;
     match groups {
         _ if is_dead_letter_queue(stream) => true,
-        [] => TemplateSet::of(stream.host)
+        [] => templates
+            .in_db(stream.host.db())
             .is_some_and(|template_set| template_set.trimming(stream).is_some()),
         _ => groups.iter().any(|info| {
-            Policy::of(stream.group(&info.name))
+            Policy::of(stream.group(&info.name), templates)
                 .ok()
                 .flatten()
                 .is_some_and(trims)
@@ -98,6 +99,7 @@ impl Holdings {
         bytes: u64,
         groups: &[GroupInfo],
         history: &TrimHistory,
+        templates: &Templates,
     ) -> Result<Option<Self>> {
         let Counter { stream, length, .. } = counter;
         let is_worth_it = bytes >= LARGE_BYTES && groups.len() <= MOST_GROUPS;
@@ -125,7 +127,8 @@ impl Holdings {
                 needed.map_or((0, false), |needed| (needed.most, needed.is_rough()));
             let free = holdings.portion(length.saturating_sub(most), is_rough);
             holdings.untrimmed = Some(free).filter(|free| {
-                free.bytes >= UNTRIMMED_BYTES.get() && !is_kept_on_purpose(stream, groups)
+                free.bytes >= UNTRIMMED_BYTES.get()
+                    && !is_kept_on_purpose(stream, groups, templates)
             });
         }
         Ok(Some(holdings))

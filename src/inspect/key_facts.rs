@@ -73,6 +73,7 @@ impl KeyFacts {
             facts.entry_bytes,
             &facts.groups,
             &sources.trims,
+            &sources.group_states.templates,
         )?;
         facts
             .findings
@@ -90,7 +91,8 @@ impl KeyFacts {
         } else {
             Vec::new()
         };
-        let probes = for_rules(host, rules, host.known_cap(key).is_some());
+        let is_capped = self.sources.group_states.caps.cap_of(key).is_some();
+        let probes = for_rules(host, rules, is_capped);
         (unprotected.gaps_in_rules(host, key, &probes).into_iter())
             .for_each(|gap| Gap::merge(&mut gaps, gap));
         gaps

@@ -5,7 +5,7 @@ use crate::base::text::shown;
 use crate::catalog::NameHash;
 use crate::host::access::{Need, Visibility};
 use crate::host::{Caller, Db, Host, Level};
-use crate::work::jobs::Record;
+use crate::jobs::Record;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 

@@ -10,10 +10,10 @@ use crate::base::error::Result;
 use crate::base::settings::{self, GuardMode};
 use crate::catalog::{Catalog, Directory, ReadTimes, Sizes};
 use crate::host::Host;
+use crate::jobs::fence::is_fenced;
 use crate::lease::{GroupStates, Loss, Surveyed};
 use crate::rules::{DeliveryRules, Policy, Progress};
 use crate::stream::{Group, GroupInfo, Id, Stream};
-use crate::work::fence::is_fenced;
 use std::rc::Rc;
 
 /// Answers `None` on a replica.

@@ -7,8 +7,8 @@ use super::backlog_count::BacklogCounts;
 use crate::base::text::count;
 use crate::host::Direction::OldestFirst;
 use crate::host::{FIELD_WORK, WorkLimit};
+use crate::jobs::fence::true_position;
 use crate::stream::{Group, GroupInfo, Id, Stream, USUAL_FIELDS};
-use crate::work::fence::true_position;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Undelivered {

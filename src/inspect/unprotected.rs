@@ -4,6 +4,7 @@ use super::logins::Logins;
 use crate::base::text::{argument, printable, shown};
 use crate::base::value::Bytes;
 use crate::host::Host;
+use crate::lease::Caps;
 use crate::rules::DeliveryRules;
 use std::cell::RefCell;
 
@@ -253,12 +254,13 @@ impl Unprotected {
         &self,
         host: &dyn Host,
         rules: &DeliveryRules,
+        caps: &Caps,
         keys: impl Fn(&[u8]) -> Vec<Bytes>,
     ) -> Option<Gap> {
         let probes = for_rules(host, rules, true);
         self.logins.users().iter().find_map(|user| {
             let is_past = |key: &Bytes| {
-                let mut vital = for_rules(host, rules, host.known_cap(key).is_some());
+                let mut vital = for_rules(host, rules, caps.cap_of(key).is_some());
                 vital.retain(|probe| *probe == READ || TRIMS.contains(probe));
                 Gap::find(host, user, Grant::Plain, key, &vital).is_some()
             };

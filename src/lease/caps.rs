@@ -5,8 +5,7 @@
 
 use super::Moment;
 use crate::catalog::{Column, Kept, Row, Sizes, StreamTable};
-use crate::host::Bound;
-use crate::native::TrimSyntax;
+use crate::native::{Bound, TrimSyntax};
 use crate::stream::Id;
 use std::cell::Cell;
 use std::rc::Rc;

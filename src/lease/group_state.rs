@@ -12,10 +12,10 @@ use super::{Caps, Moment, Notes, PendingIndex};
 use crate::base::clock::Clock;
 use crate::base::counters::READS_NOT_SERVED;
 use crate::base::due_queue::DueQueue;
-use crate::catalog::{DataId, Databases};
+use crate::catalog::{DataId, Directory};
 use crate::host::{Db, Host};
-use crate::rules::DeliveryRules;
 use crate::rules::limits::{Limiters, Room};
+use crate::rules::{DeliveryRules, Templates};
 use crate::stream::{GroupName, Id};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -35,7 +35,8 @@ pub(super) type Turns = RefCell<DueQueue<u64, Weak<GroupState>, Moment>>;
 pub(super) struct Shared {
     clock: &'static dyn Clock,
     pub loaded: Instant,
-    pub databases: Rc<Databases>,
+    directory: Rc<Directory>,
+    templates: Rc<Templates>,
     pub turns: Turns,
     pub rescans: Turns,
     /// Whether the first turn has moved forward since this was last asked.
@@ -49,9 +50,15 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub fn new(clock: &'static dyn Clock, databases: Rc<Databases>, caps: Rc<Caps>) -> Self {
+    pub fn new(
+        clock: &'static dyn Clock,
+        directory: Rc<Directory>,
+        templates: Rc<Templates>,
+        caps: Rc<Caps>,
+    ) -> Self {
         Self {
-            databases,
+            directory,
+            templates,
             rescans: Turns::default(),
             clock,
             loaded: clock.now(),
@@ -135,7 +142,15 @@ impl GroupState {
 
     /// `None` once its data has ended.
     pub fn db(&self) -> Option<Db> {
-        self.shared.databases.db_of(self.data)
+        self.shared.directory.databases.db_of(self.data)
+    }
+
+    pub fn templates(&self) -> &Templates {
+        &self.shared.templates
+    }
+
+    pub fn directory(&self) -> &Directory {
+        &self.shared.directory
     }
 
     pub fn rules(&self) -> Option<Rc<DeliveryRules>> {

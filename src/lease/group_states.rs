@@ -2,12 +2,11 @@
 
 use super::group_state::{Shared, Turns};
 use super::hint::QueuedHint;
-use super::receipts::ReceiptCollector;
+use super::receipt_collector::ReceiptCollector;
 use super::replies::Entries;
 use super::{Caps, GroupState, Losses, Moment, Origin};
-use crate::base::clock::Clock;
-use crate::catalog::{Column, Kept, NameHash, Row, Sizes, StreamTable};
-use crate::host::Db;
+use crate::catalog::{Catalog, Column, Directory, Kept, NameHash, ReadTimes, Row, Sizes};
+use crate::host::{Db, Host};
 use crate::rules::{DeliveryRules, DirtyStreams, Templates};
 use crate::stream::{Group, GroupName, Handed};
 use std::cell::{Cell, RefCell};
@@ -44,6 +43,8 @@ pub struct GroupStates {
     next_tidying: Cell<Moment>,
     /// False on Redis 6.2, and where `XREADGROUP` is renamed.
     pub can_serve: bool,
+    pub directory: Rc<Directory>,
+    read_times: Rc<ReadTimes>,
     pub templates: Rc<Templates>,
     pub dirty_streams: Rc<DirtyStreams>,
     pub caps: Rc<Caps>,
@@ -63,12 +64,20 @@ fn take_due(turns: &Turns, now: Moment) -> Option<(Db, Rc<GroupState>)> {
 }
 
 impl GroupStates {
-    pub fn new(clock: &'static dyn Clock, table: &StreamTable, can_serve: bool) -> Self {
+    pub fn new(host: &dyn Host, catalog: &Catalog, can_serve: bool) -> Self {
+        let (clock, table) = (host.clock(), &catalog.table);
         let (templates, caps) = (Rc::<Templates>::default(), Rc::new(Caps::new(table)));
         Self {
             dirty_streams: Rc::new(DirtyStreams::new(clock, templates.clone())),
+            shared: Rc::new(Shared::new(
+                clock,
+                catalog.directory.clone(),
+                templates.clone(),
+                caps.clone(),
+            )),
             templates,
-            shared: Rc::new(Shared::new(clock, table.databases.clone(), caps.clone())),
+            directory: catalog.directory.clone(),
+            read_times: catalog.read_times.clone(),
             caps,
             losses: Losses::new(table),
             receipts: ReceiptCollector::default(),
@@ -108,6 +117,12 @@ impl GroupStates {
 
     pub fn take_has_arriving_policy(&self) -> bool {
         self.has_arriving_policy.take()
+    }
+
+    /// Whether any client has lately trimmed a stream of this name. `None` if this server may have missed it.
+    pub fn has_seen_trim(&self, key: &[u8]) -> Option<bool> {
+        let has_seen = self.caps.has_recent_trim(key);
+        (has_seen || self.read_times.has_watched_for(Caps::REMEMBERED_MS)).then_some(has_seen)
     }
 
     /// Whether the filter has anything to do for leases. It asks this for every stream command.

@@ -20,6 +20,7 @@ mod losses;
 mod notes;
 mod pending_index;
 mod ranges;
+mod receipt_collector;
 mod receipts;
 mod replies;
 mod stand_ins;
@@ -36,6 +37,7 @@ pub use last_attempts::{LastAttempt, Setting};
 pub use losses::{Loss, Losses, Surveyed};
 pub use notes::{Note, Notes, remove_if_orphaned};
 pub use pending_index::PendingIndex;
+pub use receipts::Receipts;
 pub use replies::Origin;
 
 /// Holds the entries that `STREAM.NACK` has given up, so that they stay ordinary pending ones.

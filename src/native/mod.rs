@@ -15,5 +15,5 @@ pub use changes::Change;
 pub use claim::ClaimSyntax;
 pub use read::{ReadOptions, ReadSyntax, ReadTarget, asks_for_new};
 pub use request::{GroupVerb, Request, acknowledged_ids};
-pub use trim::TrimSyntax;
+pub use trim::{Bound, TrimSyntax};
 pub use words::Words;

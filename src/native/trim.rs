@@ -3,7 +3,15 @@
 use super::Words;
 use crate::base::id::Id;
 use crate::base::text::parse_integer;
-use crate::host::Bound;
+
+/// What a client's trim keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bound {
+    /// `MAXLEN`.
+    Length(u64),
+    /// `MINID`.
+    From(Id),
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct TrimSyntax {

@@ -8,7 +8,7 @@ use crate::base::value::{Bytes, Value};
 use crate::catalog::{KeyScan, Listed};
 use crate::host::access::Visibility;
 use crate::host::{Host, KeyType};
-use crate::rules::{Policy, Stored, TemplateSet};
+use crate::rules::{Policy, Stored};
 use crate::stored::Kind;
 use crate::stream::{GroupName, Groups, Stream};
 use crate::work::Query;
@@ -59,8 +59,8 @@ impl Listed for Selection {
             };
         }
         let stream = Stream::new(host, key);
-        let is_matched = TemplateSet::of(host)
-            .is_some_and(|template_set| template_set.matches_key(key))
+        let template_set = self.policies.borrow().templates().in_db(host.db());
+        let is_matched = template_set.is_some_and(|template_set| template_set.matches_key(key))
             && self.wants(key);
         if !is_matched || !matches!(stream.find(), Ok(Some(_))) {
             return Vec::new();
@@ -83,7 +83,9 @@ impl Listed for Selection {
     fn record(&self, host: &dyn Host, candidate: &Candidate) -> Option<Value> {
         let (group, mut policies) = (candidate.target.on(host), self.policies.borrow_mut());
         let found = match candidate.is_by_template {
-            true => group.stream.without_touching(|| Policy::of(group)),
+            true => group
+                .stream
+                .without_touching(|| Policy::of(group, policies.templates())),
             false => policies.adopt(host, &Policy::state_key_for(group.stream.key, group.name)),
         };
         let policy = found

@@ -1,6 +1,6 @@
 //! Policies and templates: what the server does for a group by itself.
 //!
-//! `syntax.rs` parses the rules, `needs.rs` says what rights they take, and `change.rs` stores them.
+//! `syntax.rs` parses the commands, `needs.rs` checks that the rules can work, and `change.rs` stores them.
 //! `registry/` owns a runner for each policy that is being applied. It hands the delivery rules to the
 //! folder `lease`, and the runner schedules the other rules' tasks from `maintenance/`.
 

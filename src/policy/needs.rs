@@ -2,35 +2,10 @@
 
 use crate::base::error::{Result, refuse};
 use crate::base::text::in_words;
-use crate::host::access::{Need, Right};
+use crate::host::access::Need;
 use crate::host::{Host, require_commands};
-use crate::recovery::{self, DeadLetters};
-use crate::rules::{DeliveryRules, Policy, Rules, Template, limits};
-use crate::work::events;
-
-/// `queues` stand for the dead-letter queue, if there is one.
-fn needs(rules: &Rules, key: &[u8], queues: &[&[u8]]) -> Vec<Need> {
-    // Every field is named, so that a new rule cannot be left without its rights.
-    let Rules {
-        delivery:
-            DeliveryRules {
-                retry,
-                dead_letters: _,
-                limits: _,
-                pause: _,
-            },
-        reap_ms,
-        trim,
-        alert,
-    } = rules;
-    let mut needs = vec![Right::Acknowledge.on(key)];
-    needs.extend(queues.iter().flat_map(|queue| recovery::needs(key, queue)));
-    needs.extend(retry.map(|_| Right::Claim.on(key)));
-    needs.extend(reap_ms.map(|_| Right::DeleteConsumer.on(key)));
-    needs.extend(trim.map(|_| Right::Trim.on(key)));
-    needs.extend(alert.map(|_| Right::Publish.on(events::CHANNEL)));
-    needs
-}
+use crate::recovery::DeadLetters;
+use crate::rules::{DeliveryRules, Policy, Template, limits};
 
 impl Policy {
     pub fn needs(&self) -> Vec<Need> {
@@ -40,7 +15,7 @@ impl Policy {
             .dead_letters
             .as_ref()
             .map(|rule| &rule.queue[..]);
-        needs(&self.rules, &self.target.key, queue.as_slice())
+        self.rules.needs(&self.target.key, queue.as_slice())
     }
 }
 
@@ -48,8 +23,7 @@ impl Template {
     /// Their subjects are patterns.
     pub fn needs(&self) -> Vec<Need> {
         let queues = self.queue_patterns();
-        needs(
-            &self.rules,
+        self.rules.needs(
             &self.key_pattern,
             &queues.iter().map(Vec::as_slice).collect::<Vec<_>>(),
         )

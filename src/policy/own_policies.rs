@@ -3,7 +3,7 @@
 
 use crate::base::error::{Code, Result};
 use crate::base::value::Bytes;
-use crate::catalog::{DataId, Directory, NameHash, PolicyId};
+use crate::catalog::{DataId, NameHash, PolicyId};
 use crate::lease::GroupStates;
 use crate::rules::{Policy, Retention, Source, TemplateSet};
 use crate::stream::{GroupInfo, Stream};
@@ -28,15 +28,13 @@ struct Index {
 }
 
 pub struct OwnPolicies {
-    directory: Rc<Directory>,
-    group_states: Rc<GroupStates>,
+    pub group_states: Rc<GroupStates>,
     index: RefCell<Index>,
 }
 
 impl OwnPolicies {
-    pub fn new(directory: Rc<Directory>, group_states: Rc<GroupStates>) -> Self {
+    pub fn new(group_states: Rc<GroupStates>) -> Self {
         Self {
-            directory,
             group_states,
             index: RefCell::default(),
         }
@@ -73,7 +71,7 @@ impl OwnPolicies {
     }
 
     pub fn count(&self) -> usize {
-        let (index, databases) = (self.index.borrow(), &self.directory.databases);
+        let (index, databases) = (self.index.borrow(), &self.group_states.directory.databases);
         let current = index
             .counts
             .iter()
@@ -96,7 +94,7 @@ impl OwnPolicies {
         let (name, index) = (NameHash::of(stream.key), self.index.borrow());
         let later = index.by_name.range((name, PolicyId::default())..);
         for (_, id) in later.take_while(|(other, _)| *other == name) {
-            if self.directory.db_of(*id) == Some(stream.host.db()) {
+            if self.group_states.directory.db_of(*id) == Some(stream.host.db()) {
                 index.by_id.get(id).inspect(|summary| visit(name, summary));
             }
         }

@@ -6,13 +6,13 @@ use crate::base::pace::Deadline;
 use crate::base::value::{Bytes, Value, record};
 use crate::catalog::{KeyScan, NameHash};
 use crate::host::{Host, KeyType};
+use crate::jobs::Counts;
 use crate::lease::{Classifier, EntryState};
 use crate::recovery::{DeadLetters, Rule};
 use crate::rules::{DeadLetterRule, Pause, Policy, Retention, Stored, Template, TemplateSet};
 use crate::stream::{Group, GroupInfo, Groups, Row, Stream, Walk};
 use crate::teardown::{Trimmer, is_leaked, reapable_consumers};
 use crate::work::Query;
-use crate::work::jobs::Counts;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 

@@ -1,33 +1,29 @@
 //! The rules as `STREAM.POLICY SET` and `STREAM.TEMPLATE SET` take them.
 
-use crate::base::args::{ANY, Args, POSITIVE, parse_bounded};
-use crate::base::backoff::Backoff;
+use crate::base::args::Args;
 use crate::base::error::{Result, refuse};
 use crate::base::glob;
-use crate::base::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, pattern, text};
+use crate::base::grammar::{Arg, KeyUse, block, flag, key, pattern, text};
 use crate::base::text::{in_words, shown};
-use crate::recovery::rule::{IDLE, MAX_DELIVERIES, ORPHANS, QUEUE, RATE};
-use crate::rules::limits::{self, Limits};
-use crate::rules::{
-    DeadLetterRule, DeliveryRules, LONGEST_PATTERN, LONGEST_WAIT_MS, Pause, Policy, Retention,
-    Retry, Rules, Source, Template,
-};
+use crate::rules::kinds::dead_letters::{self, QUEUE};
+use crate::rules::kinds::{alert, reap, retry, trim};
+use crate::rules::{LONGEST_PATTERN, Policy, Retention, Rules, Source, Template, limits};
 use crate::stream::Group;
 
 pub const SET_ARGS: &[Arg] = &with_rules::<{ 3 + COMMON_ARGS }>(&[
     key("key", KeyUse::ReadWrite),
     text("group"),
-    block("dead-letters", &dead_letters(QUEUE)).optional(),
+    block("dead-letters", &dead_letters::syntax(QUEUE)).optional(),
 ]);
 
 pub const TEMPLATE_ARGS: &[Arg] = &with_rules::<{ 4 + COMMON_ARGS }>(&[
     text("name"),
     pattern("key-pattern"),
     pattern("group-pattern"),
-    block("dead-letters", &dead_letters(text("suffix"))).optional(),
+    block("dead-letters", &dead_letters::syntax(text("suffix"))).optional(),
 ]);
 
-const BEFORE_LIMITS: [Arg; 4] = [REAP, TRIM, ALERT, RETRY];
+const BEFORE_LIMITS: [Arg; 4] = [reap::SYNTAX, trim::SYNTAX, alert::SYNTAX, retry::SYNTAX];
 const COMMON_ARGS: usize = BEFORE_LIMITS.len() + limits::KINDS.len() + 1;
 
 /// `own`, then the rules that both commands take, then `DRYRUN`.
@@ -44,42 +40,6 @@ const fn with_rules<const LENGTH: usize>(own: &[Arg]) -> [Arg; LENGTH] {
     }
     args
 }
-
-const fn dead_letters(queue: Arg) -> [Arg; 5] {
-    [
-        queue.after("DLQ"),
-        MAX_DELIVERIES,
-        IDLE.optional(),
-        ORPHANS,
-        RATE,
-    ]
-}
-
-const REAP: Arg = integer("ms").after("REAP").optional();
-const TRIM: Arg = block(
-    "retention",
-    &[
-        flag("TRIM"),
-        Retention::MAXLEN,
-        Retention::MAXAGE,
-        flag("UNGROUPED").optional(),
-    ],
-)
-.optional();
-const ALERT: Arg = integer("pending").after("ALERT").optional();
-const RETRY: Arg = block(
-    "retry",
-    &[
-        integer("lease-ms").after("RETRY"),
-        block("backoff", &[integer("first-ms"), integer("max-ms")])
-            .after("BACKOFF")
-            .optional(),
-        one_of("backlog", &[flag("REPLAY"), flag("SKIP")])
-            .after("BACKLOG")
-            .optional(),
-    ],
-)
-.optional();
 
 /// What becomes of the entries that are already past the lease.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -99,55 +59,9 @@ impl BacklogChoice {
     }
 }
 
-fn backoff(args: &Args) -> Result<Option<Backoff>> {
-    let [first, max] = args.all("BACKOFF") else {
-        return Ok(None);
-    };
-    let first_ms = parse_bounded("BACKOFF first-ms", first, 1..=LONGEST_WAIT_MS)?;
-    let max_ms = parse_bounded("BACKOFF max-ms", max, first_ms..=LONGEST_WAIT_MS)?;
-    Ok(Some(Backoff { first_ms, max_ms }))
-}
-
-fn delivery(args: &Args) -> Result<DeliveryRules> {
-    if args.has("DLQ") && !args.has("IDLE") && !args.has("RETRY") {
-        refuse!("DLQ needs IDLE ms, or a RETRY rule");
-    }
-    let dead_letters = |queue: &[u8]| -> Result<_> {
-        Ok(DeadLetterRule {
-            queue: queue.to_vec(),
-            max_deliveries: args.number("MAXDELIVERIES", POSITIVE)?,
-            idle_ms: args.optional_number("IDLE", ANY)?,
-            orphans: args.has("ORPHANS"),
-            rate: args.optional_number("RATE", POSITIVE)?,
-        })
-    };
-    let (lease_ms, backoff) = (
-        args.optional_number("RETRY", 1..=LONGEST_WAIT_MS)?,
-        backoff(args)?,
-    );
-    Ok(DeliveryRules {
-        retry: lease_ms.map(|lease_ms| Retry {
-            lease_ms,
-            backoff,
-            backlog_until_ms: None,
-        }),
-        dead_letters: args.optional("DLQ").map(dead_letters).transpose()?,
-        limits: Limits::parse(args)?,
-        pause: Pause::None,
-    })
-}
-
 /// `what` is `policy` or `template`.
 fn rules(args: &Args, what: &str) -> Result<Rules> {
-    let rules = Rules {
-        delivery: delivery(args)?,
-        reap_ms: args.optional_number("REAP", POSITIVE)?,
-        trim: args
-            .has("TRIM")
-            .then(|| Retention::parse(args))
-            .transpose()?,
-        alert: args.optional_number("ALERT", ANY)?,
-    };
+    let rules = Rules::parse(args)?;
     if rules == Rules::default() {
         refuse!(
             "a {what} needs at least one of DLQ, REAP, TRIM, ALERT, {}; STREAM.{} DEL removes one",

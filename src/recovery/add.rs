@@ -5,6 +5,7 @@ use super::payloads::{PendingEntry, ReadLimit, read_payloads};
 use crate::base::error::{Result, refuse};
 use crate::base::text::size;
 use crate::base::value::Value;
+use crate::catalog::Directory;
 use crate::stream::{Group, Id};
 
 /// The command is all or nothing, so it cannot be sliced; this bounds its stall.
@@ -36,13 +37,19 @@ pub fn read_named(group: Group, ids: &[Id], reason_bytes: usize) -> Result<Vec<P
 }
 
 /// Answers for each ID its record's ID, or nil if it was not pending.
-pub fn add(letters: DeadLetters, ids: &[Id], reason: &[u8]) -> Result<Value> {
+pub fn add(
+    letters: DeadLetters,
+    directory: &Directory,
+    ids: &[Id],
+    reason: &[u8],
+) -> Result<Value> {
     letters.require_queue()?;
     let entries = read_named(letters.source, ids, reason.len())?;
     let mut records = Vec::new();
     if !entries.is_empty() {
         letters.require_room(entries.len())?;
         letters.move_entries(
+            directory,
             entries.iter().map(|entry| (entry, reason)),
             None,
             &mut records,

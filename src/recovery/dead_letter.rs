@@ -7,21 +7,12 @@ use crate::base::error::{Result, refuse};
 use crate::base::pace::Deadline;
 use crate::base::text::shown;
 use crate::base::value::Strings;
-use crate::host::access::{Need, Right};
+use crate::catalog::Directory;
 use crate::host::require_commands;
-use crate::rules::Policy;
+use crate::rules::{Policy, Templates};
 use crate::stored;
 use crate::stream::{Group, Id, Stream, slot};
 use crate::work::{Effect, Gate, Overdraft, has_room_in_background, require_memory};
-
-/// The rights that moving entries from `key` to `queue` takes.
-pub fn needs(key: &[u8], queue: &[u8]) -> Vec<Need> {
-    vec![
-        Right::ReadEntries.on(key),
-        Right::Acknowledge.on(key),
-        Right::Append.on(queue),
-    ]
-}
 
 /// Refuses a second stream, named by `role`, that cannot be used together with `source`.
 pub fn require_second_stream(source: Stream, other: Stream, role: &str) -> Result<()> {
@@ -37,9 +28,12 @@ pub fn require_second_stream(source: Stream, other: Stream, role: &str) -> Resul
 }
 
 /// Whether the stream is trimmed by a rule, of this group or of another.
-fn has_trim_rule(group: Group) -> bool {
+fn has_trim_rule(group: Group, templates: &Templates) -> bool {
     let stream = group.stream;
-    let trims = |name: &[u8]| matches!(Policy::of(stream.group(name)), Ok(Some(policy)) if policy.rules.trim.is_some());
+    let trims = |name: &[u8]| {
+        let policy = Policy::of(stream.group(name), templates);
+        matches!(policy, Ok(Some(policy)) if policy.rules.trim.is_some())
+    };
     trims(group.name)
         || stream
             .groups()
@@ -75,13 +69,13 @@ impl<'a> DeadLetters<'a> {
 
     /// What a rule's dead letters count as at the gate. `holds_readers` if they would make room under
     /// a full cap. The gate's overdraft must be told when they have been written.
-    pub fn effect(self, gate: &mut Gate, holds_readers: bool) -> Effect {
+    pub fn effect(self, gate: &mut Gate, templates: &Templates, holds_readers: bool) -> Effect {
         let host = self.queue.host;
         let is_awaited = if has_room_in_background(host) {
             gate.overdraft.clear();
             holds_readers
         } else {
-            self.may_overdraw(&mut gate.overdraft)
+            self.may_overdraw(&mut gate.overdraft, templates)
         };
         if is_awaited {
             Effect::Awaited
@@ -91,14 +85,15 @@ impl<'a> DeadLetters<'a> {
     }
 
     /// Whether a full server writes them all the same. If so, `overdraft` must be told when it has.
-    pub fn may_overdraw(self, overdraft: &mut Overdraft) -> bool {
-        has_trim_rule(self.source) && overdraft.begin_write(self.queue.host)
+    pub fn may_overdraw(self, overdraft: &mut Overdraft, templates: &Templates) -> bool {
+        has_trim_rule(self.source, templates) && overdraft.begin_write(self.queue.host)
     }
 
     /// Dead-letters `entries` in order, at least one, until `deadline` or an error. Exactly those
-    /// whose record IDs it adds to `records` are acknowledged.
+    /// whose record IDs it adds to `records` are acknowledged. `directory` counts them for the metrics.
     pub fn move_entries<'e>(
         self,
+        directory: &Directory,
         entries: impl IntoIterator<Item = (&'e PendingEntry, &'e [u8])>,
         deadline: Option<Deadline>,
         records: &mut Vec<Id>,
@@ -121,7 +116,9 @@ impl<'a> DeadLetters<'a> {
         self.source.acknowledge(recorded.iter().map(|id| &**id))?;
         let (Stream { host, key }, moved) = (self.source.stream, recorded.len() as u64);
         DEAD_LETTERED.add(moved);
-        host.count_dead_letters(key, self.source.name, self.queue.key, moved);
+        directory.count_dead_letters(host.db(), key, self.source.name, |counts| {
+            counts.add(self.queue.key, moved, host.now_ms())
+        });
         outcome
     }
 

@@ -6,9 +6,9 @@ use crate::base::pace::Pacer;
 use crate::base::value::Bytes;
 use crate::host::access::{Need, Right};
 use crate::host::require_commands;
+use crate::jobs::{Flow, JobKind, Task, Turn};
 use crate::stored::Fields;
 use crate::stream::{Id, Stream};
-use crate::work::jobs::{Flow, JobKind, Task, Turn};
 use crate::work::{Effect, Subject};
 use std::ops::RangeInclusive;
 

@@ -13,13 +13,13 @@ pub mod reason;
 mod reclaim;
 mod record;
 mod redrive;
-pub mod rule;
+mod rule;
 mod selection;
 mod sweep;
 
 pub use add::{add, read_named};
 pub use browse::{Listing, QueueStats};
-pub use dead_letter::{DeadLetters, needs};
+pub use dead_letter::DeadLetters;
 pub use discard::Discard;
 pub use payloads::{PendingEntry, ReadLimit, read_payloads, redeliver};
 pub use quota::Quota;

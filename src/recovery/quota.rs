@@ -2,8 +2,8 @@
 
 use crate::base::error::Result;
 use crate::base::pace::Throttle;
+use crate::jobs::{Flow, Turn};
 use crate::stored::Fields;
-use crate::work::jobs::{Flow, Turn};
 use std::time::Duration;
 
 const BURST: Duration = Duration::from_millis(50);

@@ -1,14 +1,16 @@
 //! `STREAM.RECLAIM`: decides about every entry first, checks that all of it can be done, then acts.
 
-use super::dead_letter::{DeadLetters, needs, require_second_stream};
+use super::dead_letter::{DeadLetters, require_second_stream};
 use super::payloads::{PendingEntry, ReadLimit, read_payloads, redeliver};
 use super::{DEFAULT_REASON, ORPHAN_REASON, REPLY_BYTES};
 use crate::base::backoff::Backoff;
 use crate::base::error::{Result, refuse};
 use crate::base::settings;
 use crate::base::value::{Value, record};
+use crate::catalog::Directory;
 use crate::host::access::{Need, Right};
 use crate::host::{Direction, require_commands};
+use crate::rules::kinds::dead_letters::needs;
 use crate::stream::{Group, Id, Row, Stream, Walk};
 use crate::work::require_memory;
 use std::ops::RangeInclusive;
@@ -26,6 +28,7 @@ pub struct Reclaim<'a> {
     pub backoff_max_ms: Option<u64>,
     /// The queue, and the number of deliveries that sends an entry there.
     pub dead_letters: Option<(DeadLetters<'a>, u64)>,
+    pub directory: &'a Directory,
     pub log: Option<Stream<'a>>,
 }
 
@@ -80,6 +83,7 @@ impl Reclaim<'_> {
                 }
             };
             letters.move_entries(
+                self.directory,
                 buried.iter().map(|entry| (entry, reason(entry))),
                 None,
                 &mut Vec::new(),

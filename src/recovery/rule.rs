@@ -2,16 +2,9 @@
 
 use crate::base::args::{ANY, Args, POSITIVE};
 use crate::base::error::Result;
-use crate::base::grammar::{Arg, KeyUse, flag, integer, key};
 use crate::rules::DeadLetterRule;
 use crate::stored::Fields;
 use crate::stream::Row;
-
-pub const QUEUE: Arg = key("dlq", KeyUse::Append);
-pub const MAX_DELIVERIES: Arg = integer("n").after("MAXDELIVERIES");
-pub const IDLE: Arg = integer("ms").after("IDLE");
-pub const ORPHANS: Arg = flag("ORPHANS").optional();
-pub const RATE: Arg = integer("per-second").after("RATE").optional();
 
 /// Which pending entries go to the dead-letter queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

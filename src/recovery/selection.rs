@@ -6,9 +6,9 @@ use crate::base::error::Result;
 use crate::base::text::shown;
 use crate::base::value::Bytes;
 use crate::host::{Entry, WorkMeter};
+use crate::jobs::SkipCause;
 use crate::stored::Fields;
 use crate::stream::{GroupInfo, Id, Stream};
-use crate::work::jobs::SkipCause;
 use std::ops::{ControlFlow, RangeInclusive};
 
 /// The most records in one page.

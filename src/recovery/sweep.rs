@@ -1,20 +1,23 @@
 //! `STREAM.DLQ SWEEP`, and the walk behind it that policies use too.
 
-use super::dead_letter::{DeadLetters, needs};
+use super::dead_letter::DeadLetters;
 use super::payloads::{ReadLimit, read_payloads};
 use super::{PAGE_BYTES, Quota, Rule};
 use crate::base::error::Result;
 use crate::base::pace::Deadline;
 use crate::base::value::Bytes;
+use crate::catalog::Directory;
 use crate::host::access::Need;
+use crate::jobs::{Counts, Flow, JobKind, SkipCause, Task, Turn};
+use crate::rules::kinds::dead_letters::needs;
 use crate::stored::Fields;
 use crate::stream::{GroupName, Walk, rows_before};
-use crate::work::jobs::{Counts, Flow, JobKind, SkipCause, Task, Turn};
 use crate::work::{Effect, Subject};
 
 /// One page of a sweep.
 pub struct Sweeper<'a> {
     pub letters: DeadLetters<'a>,
+    pub directory: &'a Directory,
     pub rule: Rule,
     /// Whether to take an entry that is past its delivery limit even if it is not idle. Each native
     /// retry resets the idle time, so it might never become idle.
@@ -61,9 +64,12 @@ impl Sweeper<'_> {
             } else {
                 let mut records = Vec::with_capacity(allowed);
                 let entries = taken[..allowed].iter().map(|entry| (entry, self.reason));
-                let outcome = self
-                    .letters
-                    .move_entries(entries, Some(deadline), &mut records);
+                let outcome = self.letters.move_entries(
+                    self.directory,
+                    entries,
+                    Some(deadline),
+                    &mut records,
+                );
                 (records.len(), outcome)
             };
             let left_from = taken.get(moved).map(|entry| entry.id);
@@ -165,6 +171,7 @@ impl Task for Sweep {
     fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
         let sweeper = Sweeper {
             letters: DeadLetters::new(self.target.on(turn.host), &self.queue),
+            directory: &turn.group_states.directory,
             rule: self.rule,
             takes_overdue: false,
             reason: &self.reason,

@@ -1,12 +1,11 @@
-//! The rules of a policy that decide what a reader gets, and their stored form.
+//! The rules of a policy that decide what a reader gets.
 
-use super::LONGEST_WAIT_MS;
 use super::limits::{Limits, MAX_PENDING};
 use crate::base::backoff::Backoff;
-use crate::base::error::{Result, refuse};
+use crate::base::error::Result;
 use crate::base::settings;
 use crate::base::value::Bytes;
-use crate::stored::{Fields, Version};
+use crate::stored::Fields;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retry {
@@ -109,74 +108,5 @@ impl DeliveryRules {
             && self
                 .max_deliveries()
                 .is_some_and(|most| deliveries + 1 >= most)
-    }
-
-    pub fn store(&self, fields: &mut Fields) {
-        if let Some(rule) = &self.dead_letters {
-            fields.put("dlq", &rule.queue[..]);
-            fields.put_number("max-deliveries", rule.max_deliveries);
-            fields.put_number("idle", rule.idle_ms);
-            fields.put_flag("orphans", rule.orphans);
-            fields.put_number("rate", rule.rate);
-        }
-        if let Some(retry) = self.retry {
-            fields.put_number("retry", retry.lease_ms);
-            fields.put_number(
-                "backoff-first",
-                retry.backoff.map(|backoff| backoff.first_ms),
-            );
-            fields.put_number("backoff-max", retry.backoff.map(|backoff| backoff.max_ms));
-            fields.put_number("backlog-until", retry.backlog_until_ms);
-        }
-        self.limits.store(fields);
-        self.pause.store(fields);
-        if self.serve_reads() || self.pause != Pause::None {
-            fields.require_version(Version(2));
-        }
-    }
-
-    fn load_dead_letters(fields: &Fields, needs_idle: bool) -> Result<Option<DeadLetterRule>> {
-        let rule = |queue: &[u8]| {
-            Ok(DeadLetterRule {
-                queue: queue.to_vec(),
-                max_deliveries: fields.positive("max-deliveries")?,
-                idle_ms: match needs_idle {
-                    true => Some(fields.number("idle")?),
-                    false => fields.optional_number("idle")?,
-                },
-                orphans: fields.flag("orphans")?,
-                rate: fields.optional_positive("rate")?,
-            })
-        };
-        fields.optional("dlq").map(rule).transpose()
-    }
-
-    pub(super) fn load_v1(fields: &Fields) -> Result<Self> {
-        Ok(Self {
-            dead_letters: Self::load_dead_letters(fields, true)?,
-            ..Self::default()
-        })
-    }
-
-    pub(super) fn load_v2(fields: &Fields) -> Result<Self> {
-        let wait = |name| fields.bounded(name, 0..=LONGEST_WAIT_MS);
-        let backoff = match (wait("backoff-first")?, wait("backoff-max")?) {
-            (None, None) => None,
-            (Some(first_ms), Some(max_ms)) => Some(Backoff { first_ms, max_ms }),
-            _ => refuse!("it has only one of the fields backoff-first and backoff-max"),
-        };
-        let backlog_until_ms = fields.optional_number("backlog-until")?;
-        let lease_ms = fields.bounded("retry", 1..=LONGEST_WAIT_MS)?;
-
-        Ok(Self {
-            retry: lease_ms.map(|lease_ms| Retry {
-                lease_ms,
-                backoff,
-                backlog_until_ms,
-            }),
-            dead_letters: Self::load_dead_letters(fields, lease_ms.is_none())?,
-            limits: Limits::load(fields)?,
-            pause: Pause::load(fields)?,
-        })
     }
 }

@@ -1,13 +1,14 @@
 //! The rules that a group can have, their stored forms, and which of them apply to a group: its own
 //! policy's, or a template's. The folders `policy` and `delivery` carry them out.
 //!
-//! [`Policy::of`] is the one place that decides which applies. [`Rules`] has one field for each kind of
-//! rule, but for those in `limits/`, which need only their own file.
+//! [`Policy::of`] is the one place that decides which applies. [`Rules`] has one field for each file of
+//! `kinds/`. A rule in `limits/` needs only its own file.
 
 mod activity;
 mod dead_letter;
 mod delivery;
 mod dirty_streams;
+pub mod kinds;
 pub mod limits;
 mod policy;
 mod retention;

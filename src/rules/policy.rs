@@ -1,7 +1,7 @@
 //! The rules that apply to one group, and the key that a group can have for them.
 
 use super::set::WITH_BOUNDS;
-use super::{DeliveryRules, Pause, Rules, Template, TemplateSet};
+use super::{DeliveryRules, Pause, Rules, Template, Templates};
 use crate::base::error::{Code, Result, refuse};
 use crate::base::value::Bytes;
 use crate::host::Host;
@@ -117,19 +117,28 @@ impl Policy {
     }
 
     /// What applies to the group now. It reads the stored key, so it works on a replica too.
-    pub fn of(group: Group) -> Result<Option<Self>> {
-        Self::with_state_key(group, &Self::state_key_for(group.stream.key, group.name))
+    pub fn of(group: Group, templates: &Templates) -> Result<Option<Self>> {
+        Self::with_state_key(
+            group,
+            &Self::state_key_for(group.stream.key, group.name),
+            templates,
+        )
     }
 
     /// The same for a caller that has the name of the group's policy key.
-    pub fn with_state_key(group: Group, state_key: &[u8]) -> Result<Option<Self>> {
+    pub fn with_state_key(
+        group: Group,
+        state_key: &[u8],
+        templates: &Templates,
+    ) -> Result<Option<Self>> {
         let host = group.stream.host;
         let pause = match Stored::read(host, state_key)? {
             Some(Stored::Own(policy)) => return Ok(Some(*policy)),
             Some(Stored::Mark(_, pause)) => Some(pause),
             None => None,
         };
-        let Some((template, template_set)) = TemplateSet::of(host)
+        let Some((template, template_set)) = templates
+            .in_db(host.db())
             .and_then(|template_set| Some((template_set.covering(group)?, template_set)))
         else {
             return Ok(None);
@@ -158,8 +167,8 @@ impl Policy {
 
 impl DeliveryRules {
     /// With no policy they are empty.
-    pub fn of(group: Group) -> Result<Self> {
-        Ok(Policy::of(group)?
+    pub fn of(group: Group, templates: &Templates) -> Result<Self> {
+        Ok(Policy::of(group, templates)?
             .map(|policy| policy.rules.delivery)
             .unwrap_or_default())
     }

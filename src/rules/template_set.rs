@@ -9,7 +9,6 @@
 use super::{Rules, Template, is_dead_letter_queue};
 use crate::base::error::{Result, refuse};
 use crate::base::text::parse_number;
-use crate::host::Host;
 use crate::stored::Fields;
 use crate::stream::{Group, Stream};
 use std::collections::BTreeMap;
@@ -24,11 +23,6 @@ pub struct TemplateSet {
 impl TemplateSet {
     /// On the whole server. The command filter tries each pattern on every stream command.
     pub const MOST_TEMPLATES: usize = 128;
-
-    /// That of the selected database.
-    pub fn of(host: &dyn Host) -> Option<Rc<Self>> {
-        host.templates()?.downcast().ok()
-    }
 
     pub fn templates(&self) -> &[Rc<Template>] {
         &self.templates

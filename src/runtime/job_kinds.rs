@@ -1,8 +1,8 @@
 //! Every kind of job that has a stored form.
 
+use crate::jobs::JobKind;
 use crate::recovery::{Discard, Redrive, Sweep};
 use crate::teardown::{DeleteConsumer, DeleteGroup, DeleteKey, Purge, Reap, Trim};
-use crate::work::jobs::JobKind;
 
 pub const JOB_KINDS: &[JobKind] = &[
     DeleteKey::KIND,

@@ -5,13 +5,13 @@ use crate::catalog::Listener;
 use crate::guard::{Guard, pad_if_expiring};
 use crate::host::Host;
 use crate::inspect::EvictionWarning;
+use crate::jobs::Jobs;
 use crate::lease::remove_if_orphaned;
 use crate::policy::Policies;
 use crate::stored::Kind;
 use crate::stream::{GroupInfo, Groups, Stream};
 use crate::teardown::Leftovers;
 use crate::work::Place;
-use crate::work::jobs::Jobs;
 use crate::work::lazyfree::is_pad;
 use std::cell::RefCell;
 

@@ -16,13 +16,13 @@ use crate::delivery::{Deliveries, RuledCommands};
 use crate::guard::{Guard, StandIn, WaitingCommands};
 use crate::host::{Caller, Host};
 use crate::inspect::{EvictionWarning, Mistakes, Sources};
+use crate::jobs::{Jobs, Starter, State, Surroundings};
 use crate::lease::GroupStates;
 use crate::monitor::Monitor;
 use crate::policy::Policies;
 use crate::rules::Policy;
 use crate::teardown::Leftovers;
-use crate::work::jobs::{Jobs, State};
-use crate::work::{Gate, Queries, Starter, Watchlist};
+use crate::work::{Gate, Queries, Watchlist};
 use std::cell::RefCell;
 use std::rc::Rc;
 use tick::Schedule;
@@ -54,9 +54,8 @@ impl Runtime {
         let (catalog, watchlist, now) =
             (Catalog::new(host), Rc::<Watchlist>::default(), host.now());
         let can_serve = host.checks_acls() && host.has_command(c"XREADGROUP");
-        let group_states = Rc::new(GroupStates::new(host.clock(), &catalog.table, can_serve));
+        let group_states = Rc::new(GroupStates::new(host, &catalog, can_serve));
         let policies = Rc::new(RefCell::new(Policies::new(
-            catalog.directory.clone(),
             group_states.clone(),
             watchlist.clone(),
             now,
@@ -66,7 +65,13 @@ impl Runtime {
             Box::new(move |host: &dyn Host, policy: &Policy| asked.borrow().progress(host, policy));
         let sources = Rc::new(Sources::new(group_states.clone(), &catalog, progress_of));
         Self {
-            jobs: Jobs::new(watchlist.clone(), JOB_KINDS),
+            jobs: Jobs::new(
+                Surroundings {
+                    watchlist: watchlist.clone(),
+                    group_states: group_states.clone(),
+                },
+                JOB_KINDS,
+            ),
             queries: Queries::default(),
             waiting_commands: WaitingCommands::default(),
             gate: Gate::default(),

@@ -7,18 +7,15 @@ use super::{OK, acl, events, faults, iterator, keys, native_keys, quiet, scan};
 use crate::base::clock::Clock;
 use crate::base::error::Result;
 use crate::host::{
-    Bound, Condition, Db, Direction, EntryVisitor, Environment, Info, KeyInfo, KeyVisitor,
-    Keyspace, Level, NativeCommands, Observations, Receipts, Reply, Rights, ScanCursor,
-    ServerFault, Shape, Status, User, WorkMeter, WriteBan,
+    Condition, Db, Direction, EntryVisitor, Environment, Info, KeyInfo, KeyVisitor, Keyspace,
+    Level, NativeCommands, Reply, Rights, ScanCursor, ServerFault, Shape, Status, User, WorkMeter,
+    WriteBan,
 };
-use crate::lease::Caps;
 use crate::stream::Id;
 use redis_module::raw::{self, RedisModuleServerInfoData};
-use std::any::Any;
 use std::ffi::{CStr, CString, c_int};
 use std::ops::RangeInclusive;
 use std::ptr::null_mut;
-use std::rc::Rc;
 use std::time::Duration;
 
 struct InfoSection(*mut RedisModuleServerInfoData);
@@ -99,6 +96,10 @@ impl Keyspace for Context {
 
     fn key_info(&self, key: &[u8]) -> Option<KeyInfo> {
         keys::info(self, key)
+    }
+
+    fn known_shape(&self, key: &[u8]) -> Option<Shape> {
+        self.module()?.sizes.shape_of(key)
     }
 
     fn expires_at_ms(&self, key: &[u8]) -> Option<u64> {
@@ -245,41 +246,5 @@ impl Rights for Context {
 
     fn user_may_read(&self, user: &[u8], key: &[u8]) -> bool {
         acl::may_read(user, self.db(), key) == Some(true)
-    }
-}
-
-impl Observations for Context {
-    fn known_shape(&self, key: &[u8]) -> Option<Shape> {
-        self.module()?.sizes.shape_of(key)
-    }
-
-    fn known_cap(&self, key: &[u8]) -> Option<Bound> {
-        self.module()?.group_states.caps.cap_of(key)
-    }
-
-    fn has_seen_trim(&self, key: &[u8]) -> Option<bool> {
-        let module = self.module()?;
-        let has_seen = module.group_states.caps.has_recent_trim(key);
-        (has_seen || module.read_times.has_watched_for(Caps::REMEMBERED_MS)).then_some(has_seen)
-    }
-
-    fn collect(&self, receipts: &Rc<Receipts>) {
-        if let Some(module) = self.module() {
-            module.group_states.receipts.add(receipts);
-        }
-    }
-
-    fn templates(&self) -> Option<Rc<dyn Any>> {
-        Some(self.module()?.group_states.templates.in_db(self.db())?)
-    }
-
-    fn count_dead_letters(&self, key: &[u8], group: &[u8], queue: &[u8], entries: u64) {
-        if let Some(module) = self.module() {
-            module
-                .directory
-                .count_dead_letters(self.db(), key, group, |counts| {
-                    counts.add(queue, entries, self.now_ms())
-                });
-        }
     }
 }

@@ -1,7 +1,7 @@
 //! The loaded module's state, and how an entry point gets at it.
 
 use super::filter_api::Registration;
-use crate::catalog::{Directory, Event, ReadTimes, Sizes};
+use crate::catalog::{Event, Sizes};
 use crate::filter::Filter;
 use crate::lease::GroupStates;
 use crate::runtime::Runtime;
@@ -42,8 +42,6 @@ pub struct Module {
     pub runtime: RefCell<Runtime>,
     pub watchlist: Rc<Watchlist>,
     pub sizes: Rc<Sizes>,
-    pub directory: Rc<Directory>,
-    pub read_times: Rc<ReadTimes>,
     pub group_states: Rc<GroupStates>,
     pub filter: Filter,
     pub filter_registration: Registration,
@@ -66,8 +64,6 @@ pub unsafe fn install(
     let module = Box::leak(Box::new(Module {
         watchlist: runtime.watchlist.clone(),
         sizes: runtime.catalog.sizes.clone(),
-        directory: runtime.catalog.directory.clone(),
-        read_times: runtime.catalog.read_times.clone(),
         group_states: runtime.group_states.clone(),
         filter: Filter::new(&runtime),
         runtime: RefCell::new(runtime),

@@ -10,9 +10,9 @@ use crate::base::text::shown;
 use crate::base::value::Bytes;
 use crate::host::access::{Need, Right};
 use crate::host::require_commands;
+use crate::jobs::{Flow, JobKind, NativePart, Task, Turn};
 use crate::stored::Fields;
 use crate::stream::{Group, GroupName, GroupSize, Id, Row, Stream, Walk};
-use crate::work::jobs::{Flow, JobKind, NativePart, Task, Turn};
 use crate::work::{Effect, Subject};
 use std::time::Duration;
 
@@ -244,7 +244,7 @@ impl Task for DeleteConsumer {
     fn finish_at_once(&mut self, turn: &mut Turn, key: &[u8]) -> Result<()> {
         let group = Stream::new(turn.host, key).group(&self.target.group);
         if self.has_returned(group)? == Some(false) {
-            return match Leaving::of(group) {
+            return match Leaving::of(group, &turn.group_states.templates) {
                 Some(leaving) => leaving.delete(&self.consumer).map(drop),
                 None => group.manage("DELCONSUMER", &[&self.consumer]).map(drop),
             };
@@ -267,7 +267,9 @@ impl Task for DeleteConsumer {
         let now_ms = turn.host.now_ms();
         let last_ms = self.native_since_ms.unwrap_or(turn.origin.started_ms);
         let held_before = |row: &Row| row.delivered_ms(now_ms) <= Some(last_ms);
-        let leaving = self.native_since_ms.and_then(|_| Leaving::of(group));
+        let leaving = self
+            .native_since_ms
+            .and_then(|_| Leaving::of(group, &turn.group_states.templates));
         self.walk.page(group, turn.deadline, |page| {
             match (&mut self.handover, &leaving) {
                 (Some(handover), _) => handover.page(group, page, &held_before, turn),

@@ -6,8 +6,8 @@
 //! entries still spared at the end are freed with the stream.
 
 use crate::base::error::Result;
+use crate::jobs::Turn;
 use crate::stream::{Group, Id, Walk};
-use crate::work::jobs::Turn;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 

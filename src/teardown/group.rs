@@ -7,10 +7,10 @@ use crate::base::error::{Code, Result, refuse};
 use crate::base::settings::MAX_CONSUMERS;
 use crate::host::access::{Need, Right};
 use crate::host::{Host, require_commands};
+use crate::jobs::fence::{DELETION_FORM, Fence, is_fenced};
+use crate::jobs::{Flow, JobKind, Method, NativePart, Rebuilding, Task, Turn};
 use crate::stored::{Fields, Version};
 use crate::stream::{Group, GroupInfo, GroupName, Groups, Stream, Walk};
-use crate::work::fence::{DELETION_FORM, Fence, is_fenced};
-use crate::work::jobs::{Flow, JobKind, Method, NativePart, Rebuilding, Task, Turn};
 use crate::work::{Effect, Place, Subject};
 
 pub struct DeleteGroup {

@@ -3,8 +3,8 @@
 use crate::base::error::Result;
 use crate::base::value::Bytes;
 use crate::host::{Level, WorkLimit};
+use crate::jobs::Turn;
 use crate::stream::{Group, Row, rows_within};
-use crate::work::jobs::Turn;
 
 const IDS_PER_CLAIM: usize = 64;
 /// From Redis 8.6 a group keeps its pending entries in order of delivery time, and giving one an

@@ -4,7 +4,7 @@
 use crate::base::counters::ORPHANS_DROPPED;
 use crate::base::error::Result;
 use crate::lease::{Classifier, PARKING_CONSUMER, PendingIndex};
-use crate::rules::DeliveryRules;
+use crate::rules::{DeliveryRules, Templates};
 use crate::stream::{Group, Id, Row, Walk};
 use std::rc::Rc;
 
@@ -23,8 +23,8 @@ impl<'a> Leaving<'a> {
     }
 
     /// The same, by the stored policy. One that cannot be read is not applied.
-    pub fn of(group: Group<'a>) -> Option<Self> {
-        Self::under(group, Rc::new(DeliveryRules::of(group).ok()?))
+    pub fn of(group: Group<'a>, templates: &Templates) -> Option<Self> {
+        Self::under(group, Rc::new(DeliveryRules::of(group, templates).ok()?))
     }
 
     /// Parks those of the leading `rows` that the rule looks after. Answers how many rows it got through,

@@ -4,11 +4,11 @@ use super::rebuild::{Omission, Rebuild, Slicing, or_paced};
 use crate::base::error::Result;
 use crate::host::access::{Need, Right};
 use crate::host::require_commands;
+use crate::jobs::{Flow, JobKind, Method, Rebuilding, SkipCause, Task, Turn};
 use crate::lease::Classifier;
 use crate::rules::DeliveryRules;
 use crate::stored::Fields;
 use crate::stream::{Filter, Group, GroupName, GroupSize, Id, QUICKLY_LISTED_CONSUMERS, Row, Walk};
-use crate::work::jobs::{Flow, JobKind, Method, Rebuilding, SkipCause, Task, Turn};
 use crate::work::{Effect, Subject};
 use std::rc::Rc;
 
@@ -146,7 +146,10 @@ impl Task for Purge {
         let is_new = |row: &Row| row.deliveries == 1 && row.delivered_ms(now_ms) > Some(started_ms);
         // An entry that waits for its retry is not idle, however long ago it was delivered.
         let rule = match self.filter.idle_ms.is_some() && !self.filter.orphans {
-            true => Classifier::new(Rc::new(DeliveryRules::of(group)?), None),
+            true => Classifier::new(
+                Rc::new(DeliveryRules::of(group, &turn.group_states.templates)?),
+                None,
+            ),
             false => None,
         };
         self.walk.page(group, turn.deadline, |page| {

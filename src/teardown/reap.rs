@@ -7,11 +7,11 @@ use crate::base::text::{argument, count};
 use crate::base::value::Bytes;
 use crate::host::access::{Need, Right};
 use crate::host::require_commands;
+use crate::jobs::fence::is_fence_label;
+use crate::jobs::{Flow, JobKind, Method, Task, Turn};
 use crate::lease::PARKING_CONSUMER;
 use crate::stored::Fields;
 use crate::stream::{ConsumerInfo, Group, GroupName, cost};
-use crate::work::fence::is_fence_label;
-use crate::work::jobs::{Flow, JobKind, Method, Task, Turn};
 use crate::work::{Effect, Subject};
 
 /// A group's consumers in name order, unless they are too many to list.

@@ -1,6 +1,7 @@
 //! One group with its state and its background work, on a fake host.
 
 use super::*;
+use crate::catalog::Catalog;
 use crate::rules::limits::Limits;
 use crate::rules::{Policy, Rules, Source};
 use crate::stored::Fields;
@@ -28,7 +29,7 @@ impl Server {
             source: Source::Own,
         };
         stored::replace(&host, &policy.state_key(), policy.stored_form().to_fields()).unwrap();
-        let group_states = Rc::new(GroupStates::new(host.clock, &Default::default(), true));
+        let group_states = Rc::new(GroupStates::new(&host, &Catalog::new(&host), true));
         let server = Self {
             deliveries: Deliveries::new(group_states.clone()),
             host,

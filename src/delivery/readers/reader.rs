@@ -60,7 +60,8 @@ impl Reader {
     fn awaits_a_policy(&self, host: &dyn Host) -> bool {
         let is_not_found_yet = |state: &Rc<GroupState>| {
             state.rules().is_none()
-                && DeliveryRules::of(state.name.on(host)).is_ok_and(|rules| rules.serve_reads())
+                && DeliveryRules::of(state.name.on(host), state.templates())
+                    .is_ok_and(|rules| rules.serve_reads())
         };
         !self.readers.group_states.knows_every_policy()
             && self.group_states().iter().any(is_not_found_yet)

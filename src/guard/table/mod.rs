@@ -12,8 +12,8 @@ use super::freeing;
 use super::request::{GuardedCommand, Remedy};
 use crate::base::text::argument;
 use crate::base::value::Value;
+use crate::jobs::Rebuilding;
 use crate::teardown::{DeleteConsumer, DeleteGroup, Safeguards};
-use crate::work::jobs::Rebuilding;
 use key_syntax::{ANY, first};
 
 /// A row: the command, its stand-in after `stream.guard.` if it has one, the row that it is like,

@@ -4,9 +4,9 @@
 pub mod stream;
 
 use super::{
-    Answer, BlockedRead, Bound, Caller, Condition, Db, Direction, EntryVisitor, Environment, Info,
-    KeyInfo, KeyType, KeyVisitor, Keyspace, Level, NativeCommands, Observations, Passing, Reply,
-    Rights, ScanCursor, ServerFault, Shape, Status, User, Waiter, Wakeup, WorkMeter, WriteBan,
+    Answer, BlockedRead, Caller, Condition, Db, Direction, EntryVisitor, Environment, Info,
+    KeyInfo, KeyType, KeyVisitor, Keyspace, Level, NativeCommands, Passing, Reply, Rights,
+    ScanCursor, ServerFault, Shape, Status, User, Waiter, Wakeup, WorkMeter, WriteBan,
     missing_command,
 };
 use crate::base::clock::{Clock, ManualClock};
@@ -188,6 +188,10 @@ impl Keyspace for FakeHost {
         })
     }
 
+    fn known_shape(&self, _: &[u8]) -> Option<Shape> {
+        None
+    }
+
     fn expires_at_ms(&self, _: &[u8]) -> Option<u64> {
         None
     }
@@ -286,28 +290,6 @@ impl Rights for FakeHost {
     fn user_may_read(&self, _: &[u8], _: &[u8]) -> bool {
         true
     }
-}
-
-impl Observations for FakeHost {
-    fn known_shape(&self, _: &[u8]) -> Option<Shape> {
-        None
-    }
-
-    fn known_cap(&self, _: &[u8]) -> Option<Bound> {
-        None
-    }
-
-    fn has_seen_trim(&self, _: &[u8]) -> Option<bool> {
-        Some(false)
-    }
-
-    fn collect(&self, _: &Rc<super::Receipts>) {}
-
-    fn templates(&self) -> Option<std::rc::Rc<dyn std::any::Any>> {
-        None
-    }
-
-    fn count_dead_letters(&self, _: &[u8], _: &[u8], _: &[u8], _: u64) {}
 }
 
 impl Caller for FakeHost {

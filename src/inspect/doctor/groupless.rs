@@ -4,7 +4,6 @@ use super::{Report, advice};
 use crate::base::text::{argument, count, duration, entries, shown, size};
 use crate::host::Direction;
 use crate::inspect::{Finding, Groupless};
-use crate::rules::TemplateSet;
 use crate::stream::{Id, Stream};
 
 const NEWEST_COUNTED: u64 = 10_000;
@@ -69,13 +68,8 @@ impl Report<'_> {
                 "It is a dead-letter queue. To count its records by reason:",
             );
             self.command(&format!("STREAM.DLQ STATS {key}"));
-        } else if let Some(template) =
-            TemplateSet::of(self.host).and_then(|template_set| template_set.trimming(stream))
-        {
-            self.paragraph(
-                0,
-                &format!("The template {} trims it.", shown(&template.name)),
-            );
+        } else if let Some(template) = &figures.trimmed_by {
+            self.paragraph(0, &format!("The template {} trims it.", shown(template)));
         } else if figures.is_trimmed {
             self.paragraph(0, "Something has trimmed it lately.");
         } else if figures.untrimmed.is_none() {

@@ -14,9 +14,9 @@ use crate::base::text::{argument, count, duration, shown};
 use crate::base::value::{Bytes, Value};
 use crate::host::Host;
 use crate::host::access::Visibility;
+use crate::jobs::Record;
 use crate::rules::Pause;
 use crate::stream::{GroupName, Stream};
-use crate::work::jobs::Record;
 use std::cmp::Reverse;
 use std::rc::Rc;
 

@@ -16,10 +16,10 @@ use super::{Effort, Options, Sources};
 use crate::base::error::Result;
 use crate::base::settings;
 use crate::host::{Direction, WorkLimit};
+use crate::jobs::fence::{is_fence_label, is_fenced};
 use crate::lease::{Classifier, Loss, PARKING_CONSUMER};
 use crate::rules::{DeliveryRules, Policy};
 use crate::stream::{ConsumerInfo, Group, GroupInfo, Id, Stream, rows_within};
-use crate::work::fence::{is_fence_label, is_fenced};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
@@ -74,7 +74,7 @@ impl Survey {
             info.consumers = all.len() as u64;
         }
         // A policy that cannot be read is not applied.
-        let policy = Rc::new(Policy::of(group));
+        let policy = Rc::new(Policy::of(group, &facts.sources.group_states.templates));
         let rules = Rc::new(
             policy
                 .iter()
@@ -214,7 +214,12 @@ impl Survey {
             can_retry: group.stream.host.checks_acls(),
             unprotected: facts.unprotected_users(group.stream, &self.rules),
             lost_unread: self.lost_unread,
-            is_capped: group.stream.host.known_cap(group.stream.key).is_some(),
+            is_capped: facts
+                .sources
+                .group_states
+                .caps
+                .cap_of(group.stream.key)
+                .is_some(),
             is_throttled: state.as_ref().is_some_and(|state| state.is_throttled(host)),
             held_up: facts.sources.held_up(group.stream.host, &self.policy),
             findings: Vec::new(),

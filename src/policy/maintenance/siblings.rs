@@ -6,7 +6,7 @@ use crate::base::value::Bytes;
 use crate::catalog::NameHash;
 use crate::host::Db;
 use crate::policy::own_policies::OwnPolicies;
-use crate::rules::Retention;
+use crate::rules::{Retention, Templates};
 use crate::stream::{Group, GroupInfo, Stream};
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -54,6 +54,10 @@ impl Siblings {
             listings: BTreeMap::new(),
             trims: BTreeMap::new(),
         }
+    }
+
+    pub fn templates(&self) -> &Templates {
+        &self.policies.group_states.templates
     }
 
     /// Among many groups it can be a second old.

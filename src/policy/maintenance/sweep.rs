@@ -7,10 +7,10 @@ use crate::base::pace::Throttle;
 use crate::rules::DeadLetterRule;
 
 use crate::host::WorkLimit;
+use crate::jobs::Counts;
 use crate::recovery::{DEFAULT_REASON, DeadLetters, Rule, Sweeper};
 use crate::stream::{Group, Id, Row, rows_within};
 use crate::work::events::announce;
-use crate::work::jobs::Counts;
 use std::time::Duration;
 
 const SHORT_LIST: usize = 64;
@@ -74,9 +74,11 @@ impl Maintenance for DeadLetterSweeper {
         let (_, throttle) = self
             .throttle
             .get_or_insert_with(|| (rate, Throttle::new(rate, RATE_BURST)));
+        let directory = turn.siblings.policies.group_states.directory.clone();
         let letters = DeadLetters::new(turn.group(), &self.rule.queue);
         let sweeper = Sweeper {
             letters,
+            directory: &directory,
             rule: Rule::from(&self.rule),
             takes_overdue: true,
             reason: DEFAULT_REASON,
@@ -88,7 +90,7 @@ impl Maintenance for DeadLetterSweeper {
                 Some(cap) => letters.source.require_size()?.pending >= cap,
                 None => false,
             };
-            let effect = letters.effect(turn.gate, holds_readers);
+            let effect = letters.effect(turn.gate, turn.siblings.templates(), holds_readers);
             turn.require_writable(effect)?;
             letters.require_queue()?;
             let allowance = throttle.allowance(host.now());

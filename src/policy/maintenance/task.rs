@@ -7,8 +7,8 @@ use crate::rules::{Activity, LONGEST_WAIT_MS, Policy};
 use crate::stored;
 
 use crate::host::Host;
+use crate::jobs::fence::has_deletion_job;
 use crate::stream::Group;
-use crate::work::fence::has_deletion_job;
 use crate::work::{Effect, Gate, Place};
 use std::time::Duration;
 
@@ -73,7 +73,10 @@ impl<'a> Turn<'a> {
         if self.policy.template().is_some() && self.host.status().cluster {
             stored::exists(self.host, &self.place.key)?;
         }
-        if Policy::with_state_key(self.group(), &self.place.key)?.as_ref() != Some(self.policy) {
+        if Policy::with_state_key(self.group(), &self.place.key, self.siblings.templates())?
+            .as_ref()
+            != Some(self.policy)
+        {
             refuse!("the stored policy has changed");
         }
         self.group().require_exists()?;

@@ -3,10 +3,10 @@
 
 use super::{Activity, Maintenance, Next, Turn};
 use crate::base::error::Result;
-use crate::rules::{Retention, TemplateSet};
+use crate::jobs::Counts;
+use crate::rules::Retention;
 use crate::teardown::Trimmer;
 use crate::work::Effect;
-use crate::work::jobs::Counts;
 use std::time::Instant;
 
 pub struct StreamTrimmer {
@@ -69,7 +69,10 @@ impl Maintenance for StreamTrimmer {
             let trimmer = policies.trimmer(
                 stream,
                 self.retention,
-                TemplateSet::of(turn.host).unwrap_or_default(),
+                turn.siblings
+                    .templates()
+                    .in_db(turn.host.db())
+                    .unwrap_or_default(),
             );
             (
                 now,

@@ -86,7 +86,7 @@ impl Policies {
         if self.group_states.templates.count() == 0 || !state.notes(host).exist(host) {
             return Ok(());
         }
-        match Policy::of(group)?.filter(|policy| !policy.has_state_key()) {
+        match Policy::of(group, self.templates())?.filter(|policy| !policy.has_state_key()) {
             Some(policy) => self.set(host, policy),
             None => Ok(()),
         }

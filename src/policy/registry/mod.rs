@@ -19,7 +19,7 @@ use crate::base::error::{Code, Result};
 use crate::catalog::{Directory, Event, PolicyId};
 use crate::host::{Db, Host};
 use crate::lease::{GroupState, GroupStates};
-use crate::rules::{Policy, Source, Stored};
+use crate::rules::{Policy, Source, Stored, Templates};
 use crate::stream::Group;
 use crate::work::{Place, Watch, Watchlist};
 use quiet_streams::QuietStreams;
@@ -68,19 +68,11 @@ pub struct Policies {
 }
 
 impl Policies {
-    pub fn new(
-        directory: Rc<Directory>,
-        group_states: Rc<GroupStates>,
-        watchlist: Rc<Watchlist>,
-        now: Instant,
-    ) -> Self {
+    pub fn new(group_states: Rc<GroupStates>, watchlist: Rc<Watchlist>, now: Instant) -> Self {
         Self {
-            siblings: Siblings::new(Rc::new(OwnPolicies::new(
-                directory.clone(),
-                group_states.clone(),
-            ))),
+            siblings: Siblings::new(Rc::new(OwnPolicies::new(group_states.clone()))),
             template_store: TemplateStore::new(group_states.templates.clone(), now),
-            directory,
+            directory: group_states.directory.clone(),
             group_states,
             watchlist,
             running: BTreeMap::new(),
@@ -98,6 +90,10 @@ impl Policies {
 
     pub fn template_store(&mut self) -> &mut TemplateStore {
         &mut self.template_store
+    }
+
+    pub fn templates(&self) -> &Templates {
+        &self.group_states.templates
     }
 
     pub fn own_policies(&self) -> Rc<OwnPolicies> {
@@ -269,7 +265,7 @@ impl Policies {
             self.review_soon(id, now);
             return Ok(Some(policy));
         }
-        let policy = Policy::with_state_key(group, state_key)?;
+        let policy = Policy::with_state_key(group, state_key, self.templates())?;
         match policy.clone().filter(|_| !host.status().replica) {
             // The policy's slot may have arrived a moment ago, so its consumers count as new here.
             Some(policy) => drop(self.run(host, place, policy, Some(now), now + linger)),

@@ -7,7 +7,7 @@ use crate::base::value::Value;
 use crate::catalog::PolicyId;
 use crate::host::Host;
 use crate::lease::{GroupState, GroupStates, Notes};
-use crate::rules::{DeliveryRules, Pause, Policy, Progress, Source, Stored, TemplateSet};
+use crate::rules::{DeliveryRules, Pause, Policy, Progress, Source, Stored};
 use crate::stored;
 use crate::stream::{Group, GroupName, Stream};
 use crate::work::Place;
@@ -178,7 +178,8 @@ impl Policies {
         );
         let unstored = self.unstored(host, &place);
         let existed = stored::exists(host, &place.key)? || unstored.is_some();
-        let old = unstored.or_else(|| Policy::with_state_key(group, &place.key).ok()?);
+        let old = unstored
+            .or_else(|| Policy::with_state_key(group, &place.key, self.templates()).ok()?);
         if old
             .as_ref()
             .is_some_and(|policy| policy.template().is_some())
@@ -189,7 +190,7 @@ impl Policies {
         if let Some(id) = self.directory.policy_at(&place) {
             self.remove(id);
         }
-        let heir = match TemplateSet::of(host) {
+        let heir = match self.templates().in_db(host.db()) {
             Some(_) => self.follow(group, &place.key, LINGER)?,
             None => None,
         };

@@ -6,12 +6,12 @@ use crate::base::pace::Deadline;
 use crate::base::value::Bytes;
 use crate::catalog::NameHash;
 use crate::host::{Db, Host};
+use crate::jobs::Counts;
 use crate::policy::maintenance::{FEW_GROUPS, Next};
 use crate::policy::own_policies::OwnPolicies;
-use crate::rules::{Policy, Retention, TemplateSet};
+use crate::rules::{Policy, Retention};
 use crate::stream::{Groups, Stream};
 use crate::teardown::Trimmer;
-use crate::work::jobs::Counts;
 use crate::work::{Effect, Gate};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -187,8 +187,10 @@ impl Policies {
         deadline: Deadline,
     ) -> Result<Vec<Bytes>> {
         let (host, now) = (stream.host, stream.host.now());
-        let Some((template_set, set_id)) =
-            TemplateSet::of(host).zip(self.template_store.id_in(host.db()))
+        let Some((template_set, set_id)) = self
+            .templates()
+            .in_db(host.db())
+            .zip(self.template_store.id_in(host.db()))
         else {
             return Ok(Vec::new());
         };

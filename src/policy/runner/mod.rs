@@ -9,7 +9,7 @@ use crate::base::pace::Deadline;
 use crate::base::text::shown;
 
 use crate::host::{Host, Level};
-use crate::rules::{Activity, Policy, Source};
+use crate::rules::{Activity, Policy, Source, Templates};
 use crate::work::{Gate, Place};
 use std::time::{Duration, Instant};
 
@@ -152,7 +152,7 @@ impl PolicyRunner {
             .filter(earlier)
             .min_by_key(|scheduled| scheduled.due)
         else {
-            self.review_error = self.review(host, place).err();
+            self.review_error = self.review(host, place, siblings.templates()).err();
             self.review_due = self.review_due.map(|_| host.now() + review_period);
             return true;
         };
@@ -178,8 +178,8 @@ impl PolicyRunner {
         false
     }
 
-    fn review(&mut self, host: &dyn Host, place: &Place) -> Result<()> {
-        let stored = Policy::with_state_key(self.policy.target.on(host), &place.key);
+    fn review(&mut self, host: &dyn Host, place: &Place, templates: &Templates) -> Result<()> {
+        let stored = Policy::with_state_key(self.policy.target.on(host), &place.key, templates);
         let Some(policy) = stored.map_err(|cause| self.stop_if_unreadable(host, place, cause))?
         else {
             self.review_due = None;

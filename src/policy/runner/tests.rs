@@ -2,6 +2,7 @@ use super::{PolicyRunner, RETRY, ScheduledTask};
 use crate::base::args::Args;
 use crate::base::error::{Code, Error, Result};
 use crate::base::pace::Deadline;
+use crate::catalog::Catalog;
 use crate::host::fake::FakeHost;
 use crate::host::{Environment, NativeCommands};
 use crate::lease::GroupStates;
@@ -73,16 +74,14 @@ impl Scene {
     /// Gives the runner every turn that it asks for, up to the end of `span`.
     fn run_for(&mut self, span: Duration) {
         let (host, end) = (&self.host, self.host.now() + span);
+        let group_states = Rc::new(GroupStates::new(host, &Catalog::new(host), true));
         while let Some(due) = self.runner.due().filter(|&due| due < end) {
             host.clock.advance(due - host.now());
             let deadline = Deadline::after(host.clock, MS);
             self.runner.work(
                 host,
                 &mut Gate::default(),
-                &mut Siblings::new(Rc::new(OwnPolicies::new(
-                    Rc::default(),
-                    Rc::new(GroupStates::new(host.clock, &Default::default(), true)),
-                ))),
+                &mut Siblings::new(Rc::new(OwnPolicies::new(group_states.clone()))),
                 deadline,
                 &self.place,
                 REVIEW_PERIOD,

@@ -9,7 +9,9 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use crate::base::error::Result;
-use crate::host::{Bound, Direction, Receipts};
+use crate::host::Direction;
+use crate::lease::{GroupStates, Receipts};
+use crate::native::Bound;
 use crate::stored::Fields;
 
 /// The most messages that are followed at once. All are in the job's stored form.
@@ -78,17 +80,17 @@ impl Following {
     }
 
     /// For a cap that this server cannot have seen. Nothing in the stream rules one out.
-    pub fn suspect_cap(&mut self, stream: Stream) -> Result<()> {
+    pub fn suspect_cap(&mut self, stream: Stream, known: &GroupStates) -> Result<()> {
         // The stream was created anew, and its producers have yet to show what they send.
         let is_unused = stream.info()?.last_id == Id::MIN;
-        self.is_capped = is_unused || stream.host.has_seen_trim(stream.key).is_none();
+        self.is_capped = is_unused || known.has_seen_trim(stream.key).is_none();
         Ok(())
     }
 
-    pub fn learn_cap(&mut self, group: Group) {
-        let Stream { host, key } = group.stream;
-        self.is_capped |= host.has_seen_trim(key) == Some(true);
-        if let Some(Bound::Length(kept)) = host.known_cap(key) {
+    pub fn learn_cap(&mut self, group: Group, known: &GroupStates) {
+        let key = group.stream.key;
+        self.is_capped |= known.has_seen_trim(key) == Some(true);
+        if let Some(Bound::Length(kept)) = known.caps.cap_of(key) {
             self.cap_length = Some(kept);
         }
         if self.is_capped && self.receipts.is_none() {
@@ -98,7 +100,7 @@ impl Following {
             let left = (self.sent.iter())
                 .filter_map(|sent| group.stream.first_in(sent.entry..=sent.entry));
             left.for_each(|entry| receipts.expect(entry));
-            host.collect(receipts);
+            known.receipts.add(receipts);
         }
     }
 
@@ -143,14 +145,16 @@ impl Following {
     }
 
     /// Looks at the next few messages, and stops following those that have settled.
-    pub fn check(&mut self, group: Group) -> Result<Settled> {
+    pub fn check(&mut self, group: Group, known: &GroupStates) -> Result<Settled> {
         let mut settled = Settled::default();
         if self.sent.is_empty() {
             return Ok(settled);
         }
         let (position, length) = (position_of(group)?, group.stream.require()?.length);
         self.receipts.iter().for_each(|all| all.set_length(length));
-        let saves_pending = DeliveryRules::of(group)?.queue_for_trimmed().is_some();
+        let saves_pending = DeliveryRules::of(group, &known.templates)?
+            .queue_for_trimmed()
+            .is_some();
         let fate = |sent: &Sent| -> Result<Fate> {
             let ids = || sent.entry..=sent.entry;
             let is_pending = group.first_pending(ids())?.is_some();

@@ -14,10 +14,10 @@ use crate::base::error::Result;
 use crate::base::pace::Pacer;
 use crate::host::access::Need;
 use crate::host::require_commands;
+use crate::jobs::{EntryLock, Flow, JobKind, SkipCause, Task, Turn};
 use crate::rules::DeliveryRules;
 use crate::stored::{self, Fields};
 use crate::stream::{Group, Id, Stream};
-use crate::work::jobs::{EntryLock, Flow, JobKind, SkipCause, Task, Turn};
 use crate::work::{Effect, Subject, require_memory};
 use following::Following;
 use only::OtherGroups;
@@ -89,7 +89,7 @@ impl Redrive {
         // Fails if the queue has migrated ahead of the stream, rather than finding it empty.
         stored::exists(turn.host, queue.key)?;
         let readers = self.order.readers(queue)?;
-        let mut only = self.only_page(group)?;
+        let mut only = self.only_page(group, turn)?;
         // The checks above are repeated for every page, whatever its size, so the page gets at
         // least as much time as they took.
         let (deadline, started) = (
@@ -176,7 +176,9 @@ impl Redrive {
         let queue = Stream::new(turn.host, &self.order.queue);
         stored::exists(turn.host, queue.key)?;
         let readers = self.order.readers(queue)?;
-        let settled = self.following.check(self.order.target.on(turn.host))?;
+        let settled = self
+            .following
+            .check(self.order.target.on(turn.host), turn.group_states)?;
         if !self.order.keep {
             self.order
                 .selection
@@ -188,10 +190,12 @@ impl Redrive {
     }
 
     /// Read anew for every page, since a rule or a group may come and go.
-    fn only_page<'a>(&self, group: Group<'a>) -> Result<Option<OnlyPage<'a>>> {
+    fn only_page<'a>(&self, group: Group<'a>, turn: &Turn) -> Result<Option<OnlyPage<'a>>> {
         let read = || {
             Ok(OnlyPage {
-                has_retry_rule: DeliveryRules::of(group)?.retry.is_some(),
+                has_retry_rule: DeliveryRules::of(group, &turn.group_states.templates)?
+                    .retry
+                    .is_some(),
                 may_append: self.may_append,
                 others: OtherGroups::read(group)?,
             })
@@ -243,7 +247,7 @@ impl Task for Redrive {
         self.order.readers(queue)?;
         require_memory(turn.host)?;
         let can_do_without = self
-            .only_page(group)?
+            .only_page(group, turn)?
             .is_some_and(|only| only.has_retry_rule);
         if !matches!(self.order.delivery, Delivery::To(_)) {
             stream.require_room(1)?;
@@ -260,7 +264,8 @@ impl Task for Redrive {
         }
         let (ids, total) = self.order.selection.span(queue)?;
         if !turn.origin.dry_run && !self.order.keep {
-            self.following.suspect_cap(group.stream)?;
+            self.following
+                .suspect_cap(group.stream, turn.group_states)?;
         }
         self.remaining = Some(ids);
         turn.counts.warning = warning_if_missing(queue).or_else(|| match &self.order.delivery {
@@ -273,7 +278,8 @@ impl Task for Redrive {
 
     fn step(&mut self, turn: &mut Turn) -> Result<Flow> {
         if !turn.origin.dry_run {
-            self.following.learn_cap(self.order.target.on(turn.host));
+            self.following
+                .learn_cap(self.order.target.on(turn.host), turn.group_states);
         }
         let examined = turn.counts.examined;
         let flow = self.send_page(turn)?;

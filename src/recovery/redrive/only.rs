@@ -4,10 +4,10 @@ use super::order::Sending;
 use crate::base::error::{Result, refuse};
 use crate::base::text::{count, shown};
 use crate::host::require_commands;
+use crate::jobs::SkipCause;
+use crate::jobs::fence::is_fenced;
 use crate::recovery::record::Record;
 use crate::stream::{Group, GroupInfo, Groups, Id};
-use crate::work::fence::is_fenced;
-use crate::work::jobs::SkipCause;
 use crate::work::lazyfree::is_pad;
 
 /// All are moved in one tick, at about 2 µs each.

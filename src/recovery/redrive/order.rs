@@ -5,13 +5,13 @@ use crate::base::error::{Result, refuse};
 use crate::base::text::{count, shown};
 use crate::base::value::Bytes;
 use crate::host::access::{Need, Right};
+use crate::jobs::SkipCause;
+use crate::jobs::fence::{has_deletion_job, is_fenced};
 use crate::lease::{Notes, PARKING_CONSUMER};
 use crate::recovery::record::Record;
 use crate::recovery::selection::{self, Page, Selection, Verdict, Which};
 use crate::stored::{Fields, Version};
 use crate::stream::{Group, GroupInfo, GroupName, Groups, Id, Stream};
-use crate::work::fence::{has_deletion_job, is_fenced};
-use crate::work::jobs::SkipCause;
 use std::ops::{ControlFlow, RangeInclusive};
 
 const LARGEST_CLOCK_SKEW_MS: u64 = 86_400_000;

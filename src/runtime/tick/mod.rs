@@ -118,6 +118,7 @@ impl Runtime {
                     jobs: &self.jobs,
                     gate: &mut self.gate,
                     watchlist: &self.watchlist,
+                    templates: &self.group_states.templates,
                 };
                 self.waiting_commands.work(host, near, deadline);
             }

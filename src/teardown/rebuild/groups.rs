@@ -5,9 +5,9 @@ use crate::base::error::{Result, refuse};
 
 use crate::base::text::{count, shown};
 use crate::base::value::Bytes;
+use crate::jobs::Counts;
+use crate::jobs::fence::is_fenced;
 use crate::stream::{Group, GroupInfo, Id, Row, Stream, Walk};
-use crate::work::fence::is_fenced;
-use crate::work::jobs::Counts;
 use std::collections::BTreeSet;
 
 const ROWS_PER_PAGE: usize = 128;

@@ -1,11 +1,11 @@
 //! Starts a job or a query for the command that is running, and blocks its client if that is to wait.
 
-use super::jobs::{Jobs, Purpose, Record, Report, Task, WaitingClient};
-use super::{Gate, Queries, Query, Subject, Watchlist};
+use super::{Jobs, Purpose, Record, Report, Task, WaitingClient};
 use crate::base::error::{Result, refuse};
 use crate::base::pace::Deadline;
 use crate::base::settings;
 use crate::host::{Answer, Caller, Host};
+use crate::work::{Gate, Queries, Query, Subject, Watchlist};
 
 /// A caller in `MULTI` or a script cannot wait for later slices, so it gets this many at once.
 const SLICES_WITHOUT_WAITING: u32 = 8;

@@ -5,7 +5,7 @@
 //! consumer, the fence's label. The label stays with the stream if that is copied or migrated
 //! without its job.
 
-use super::jobs::bare_request_key;
+use super::bare_request_key;
 use crate::base::error::Result;
 use crate::base::settings;
 use crate::base::text::parse_number;

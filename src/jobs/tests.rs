@@ -1,10 +1,13 @@
+use super::Surroundings;
 use super::fake::FakeTask;
 use super::{Control, Jobs, Purpose, Record, Report, State, WaitingClient};
 use crate::base::pace::Deadline;
 use crate::base::settings;
 use crate::base::value::Value;
+use crate::catalog::Catalog;
 use crate::host::fake::FakeHost;
 use crate::host::{Caller, Environment, Status};
+use crate::lease::GroupStates;
 use crate::work::Gate;
 use std::rc::Rc;
 use std::time::Duration;
@@ -12,7 +15,12 @@ use std::time::Duration;
 const MS: Duration = Duration::from_millis(1);
 
 fn set_up() -> (FakeHost, Jobs) {
-    (FakeHost::default(), Jobs::new(Rc::default(), &[]))
+    let host = FakeHost::default();
+    let surroundings = Surroundings {
+        watchlist: Rc::default(),
+        group_states: Rc::new(GroupStates::new(&host, &Catalog::new(&host), true)),
+    };
+    (host, Jobs::new(surroundings, &[]))
 }
 
 fn give_turns(host: &FakeHost, jobs: &mut Jobs, turns: usize) {

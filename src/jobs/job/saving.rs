@@ -5,8 +5,8 @@ use super::{Ending, Job, RETRY};
 use crate::base::error::{Code, Result};
 use crate::base::panics::catch_panic;
 use crate::host::Host;
+use crate::jobs::{discard_copy, stored_form};
 use crate::stored;
-use crate::work::jobs::{discard_copy, stored_form};
 
 impl Job {
     pub(super) fn record_state(&mut self, host: &dyn Host) {

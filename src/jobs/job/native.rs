@@ -6,7 +6,7 @@ use crate::base::error::{Code, Result};
 use crate::base::pace::Deadline;
 use crate::base::settings;
 use crate::host::{Caller, Host, Level};
-use crate::work::jobs::{NativePart, State};
+use crate::jobs::{NativePart, State};
 use crate::work::{Place, Watch};
 
 pub struct NativeDeletion<'a> {

@@ -12,9 +12,9 @@ use crate::base::panics::{catch_panic, fault};
 use crate::base::value::Bytes;
 use crate::base::{counters, settings};
 use crate::host::{Db, Host, Level};
+use crate::jobs::Surroundings;
 use crate::stored::{Fields, Version};
-use crate::work::{Effect, Gate, Loss, Place, Watch, Watchlist};
-use std::rc::Rc;
+use crate::work::{Effect, Gate, Loss, Place, Watch};
 use std::time::{Duration, Instant};
 
 /// How soon a job that the gate holds back tries again.
@@ -50,7 +50,7 @@ pub struct Job {
     is_cancelled: bool,
     /// How the job will end, once the gate allows its last writes.
     ending: Option<Ending>,
-    watchlist: Rc<Watchlist>,
+    surroundings: Surroundings,
     watches: Vec<Watch>,
     not_before: Instant,
     /// Since when the gate has held its work back.
@@ -63,7 +63,7 @@ impl Job {
         task: Box<dyn Task>,
         state_key: Bytes,
         stored_version: Option<Version>,
-        watchlist: Rc<Watchlist>,
+        surroundings: Surroundings,
         now: Instant,
     ) -> Self {
         Self {
@@ -75,7 +75,7 @@ impl Job {
             unsaved: false,
             is_cancelled: false,
             ending: None,
-            watchlist,
+            surroundings,
             watches: Vec::new(),
             not_before: now,
             held_since: None,
@@ -99,7 +99,7 @@ impl Job {
         if !self.task.is_only_waiting() {
             let targets = self.task.targets().into_iter();
             self.watches = targets
-                .map(|target| self.watchlist.watch(host, target))
+                .map(|target| self.surroundings.watchlist.watch(host, target))
                 .collect();
         }
     }
@@ -190,7 +190,8 @@ impl Job {
             origin: &self.record.origin,
             counts: &mut self.record.counts,
             changes: self.watches.first().map(Watch::changes).unwrap_or_default(),
-            watchlist: &self.watchlist,
+            watchlist: &self.surroundings.watchlist,
+            group_states: &self.surroundings.group_states,
             _write_ban: (self.record.origin.dry_run).then(|| host.write_ban().impose()),
         };
         (&mut *self.task, turn)

@@ -6,10 +6,12 @@ use crate::base::pace::Deadline;
 use crate::base::value::Bytes;
 use crate::host::access::Need;
 use crate::host::{BanInForce, Caller, Host, User};
+use crate::lease::GroupStates;
 use crate::stored::Fields;
 use crate::stream::Id;
 use crate::work::{Changes, Effect, Place, Subject, Watchlist};
 use std::ops::RangeInclusive;
+use std::rc::Rc;
 use std::time::Duration;
 
 /// The facts about a job that never change.
@@ -38,6 +40,13 @@ impl Origin {
     }
 }
 
+/// What every job shares with the rest of the module.
+#[derive(Clone)]
+pub struct Surroundings {
+    pub watchlist: Rc<Watchlist>,
+    pub group_states: Rc<GroupStates>,
+}
+
 /// What a task works with during one call.
 pub struct Turn<'a> {
     pub host: &'a dyn Host,
@@ -47,6 +56,7 @@ pub struct Turn<'a> {
     /// What was done to the target since the job started or was picked up.
     pub changes: Changes,
     pub watchlist: &'a Watchlist,
+    pub group_states: &'a GroupStates,
     /// In a dry run the task must only count, so its writes fail.
     pub(super) _write_ban: Option<BanInForce<'a>>,
 }

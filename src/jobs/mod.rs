@@ -1,12 +1,17 @@
 //! Jobs: long operations with a record, an ID and, if they change data, a stored form.
+//!
+//! A command comes in through the [`Starter`], which runs the first slice at once. `registry.rs` gives each
+//! job its later turns, in which its [`Task`] does a page and `job/` saves the progress.
 
 mod copy;
 #[cfg(test)]
 pub mod fake;
+pub mod fence;
 mod job;
 mod record;
 mod registry;
 mod room;
+mod starter;
 mod stored_form;
 mod task;
 #[cfg(test)]
@@ -17,6 +22,7 @@ pub use copy::{copy_key, discard_copy};
 pub use job::NativeDeletion;
 pub use record::{Counts, Method, Record, SkipCause, State};
 pub use registry::{Control, Jobs, Purpose};
+pub use starter::{JobOrder, Starter};
 pub use stored_form::{JobKind, StoredJob, bare_request_key, load_task, state_key};
-pub use task::{EntryLock, Flow, NativePart, Origin, Rebuilding, Task, Turn};
+pub use task::{EntryLock, Flow, NativePart, Origin, Rebuilding, Surroundings, Task, Turn};
 pub use waiting::{Report, WaitingClient};

@@ -9,11 +9,11 @@ use crate::base::pace::Deadline;
 use crate::base::text::shown;
 use crate::base::{counters, settings};
 use crate::host::{Caller, Db, Host, Level, require_commands};
+use crate::jobs::Surroundings;
 use crate::stored;
 use crate::stream::slot;
-use crate::work::{Effect, Gate, Watchlist};
+use crate::work::{Effect, Gate};
 use std::collections::VecDeque;
-use std::rc::Rc;
 use std::time::Instant;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,17 +43,17 @@ pub struct Jobs {
     active: VecDeque<Job>,
     ended: VecDeque<Record>,
     waiting: Waiting,
-    watchlist: Rc<Watchlist>,
+    surroundings: Surroundings,
     kinds: &'static [JobKind],
 }
 
 impl Jobs {
-    pub fn new(watchlist: Rc<Watchlist>, kinds: &'static [JobKind]) -> Self {
+    pub fn new(surroundings: Surroundings, kinds: &'static [JobKind]) -> Self {
         Self {
             active: VecDeque::new(),
             ended: VecDeque::new(),
             waiting: Waiting::default(),
-            watchlist,
+            surroundings,
             kinds,
         }
     }
@@ -154,7 +154,14 @@ impl Jobs {
         let origin = Origin::new(host, caller, dry_run);
         let mut record = Record::new(origin, db, &*task, Counts::default());
         record.run(host.now());
-        let mut job = Job::new(record, task, key, None, self.watchlist.clone(), host.now());
+        let mut job = Job::new(
+            record,
+            task,
+            key,
+            None,
+            self.surroundings.clone(),
+            host.now(),
+        );
         let (task, mut turn) = job.turn(host, Deadline::after(host.clock(), settings::slice()));
         if !task.begin(&mut turn)? {
             return Ok(None);
@@ -220,7 +227,7 @@ impl Jobs {
             task,
             key.to_vec(),
             Some(version),
-            self.watchlist.clone(),
+            self.surroundings.clone(),
             host.now(),
         );
         job.watch_targets(host);
