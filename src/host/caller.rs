@@ -65,7 +65,10 @@ pub trait Caller {
 
 /// What the server asks of a client that is blocked on keys.
 pub trait BlockedRead {
-    /// Something has happened to `key`. With [`Answer::Later`] the client stays blocked.
+    /// Something has happened to `key`. The server tells every reader, and this dismisses most of them cheaply.
+    fn takes_turn(&self, key: &[u8]) -> bool;
+
+    /// Follows if it does. With [`Answer::Later`] the client stays blocked.
     fn key_is_ready(&self, host: &dyn Host, caller: &dyn Caller, key: &[u8]) -> Result<Answer>;
 
     /// The answer after the timeout or `CLIENT UNBLOCK`.

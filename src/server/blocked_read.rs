@@ -131,19 +131,19 @@ unsafe extern "C" fn on_ready(
     _: c_int,
 ) -> c_int {
     let is_answered = catch_panic(|| {
-        // SAFETY: the context is this callback's. It has the blocked client, which has no reply
-        // yet, and a ready key that lives as long as it does.
-        let (blocked, context, key) = unsafe {
+        // SAFETY: the context is this callback's, and its ready key lives as long as it does.
+        let (blocked, key) = unsafe {
             (
                 Blocked::of(raw),
-                Context::new(raw),
                 bytes_of(api!(RedisModule_GetBlockedClientReadyKey)(raw)),
             )
         };
-        let Some(blocked) = blocked.filter(|blocked| blocked.is_waiting()) else {
+        let Some(blocked) = blocked.filter(|it| it.is_waiting() && it.read.takes_turn(key)) else {
             return Ok(false);
         };
-        // SAFETY: as above.
+        // SAFETY: the context has the blocked client.
+        let context = unsafe { Context::new(raw) };
+        // SAFETY: that client has no reply yet.
         let caller = unsafe { CommandContext::new(&context, None) };
         let answer = catch_panic(|| {
             fault::site("ready");

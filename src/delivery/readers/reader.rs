@@ -161,32 +161,36 @@ fn redirection(host: &dyn Host, keys: &[&[u8]]) -> Option<Error> {
 }
 
 impl BlockedRead for Reader {
-    fn key_is_ready(&self, host: &dyn Host, caller: &dyn Caller, key: &[u8]) -> Result<Answer> {
-        let group_states = self.group_states();
+    fn takes_turn(&self, key: &[u8]) -> bool {
+        let group_states = self.group_states.borrow();
         let Some(state) = group_states.iter().find(|state| *state.name.key == *key) else {
-            return Ok(Answer::Later);
+            return false;
         };
-        let (newest, is_plain) = (
-            self.readers.last_number.get(),
-            self.place().0 == Kind::Plain,
-        );
-        let round = self.readers.change_round(state, |round| {
+        let is_dry = self.readers.change_round(state, |round| {
             if !(round.last_called + 1..=round.newest).contains(&self.number) {
                 *round = Round {
-                    newest,
+                    newest: self.readers.last_number.get(),
                     ..Round::default()
                 };
             }
             round.last_called = self.number;
-            *round
+            round.is_dry
         });
-        let round = round.unwrap_or_default();
+        is_dry != Some(true) || self.place().0 != Kind::Plain
+    }
+
+    fn key_is_ready(&self, host: &dyn Host, caller: &dyn Caller, key: &[u8]) -> Result<Answer> {
+        let (group_states, is_plain) = (self.group_states(), self.place().0 == Kind::Plain);
+        let Some(state) = group_states.iter().find(|state| *state.name.key == *key) else {
+            return Ok(Answer::Later);
+        };
+        let round = (self.readers.change_round(state, |round| *round)).unwrap_or_default();
         // Measuring a pending count can cost a step for each group of the stream. A cap that was full
         // stays so until something tells the group state otherwise.
         let is_still_full = state.limiters().await_settling()
             && !state.serving.has_news.get()
             && host.key_info(key).is_some();
-        if is_plain && (round.is_dry || is_still_full) {
+        if is_plain && is_still_full {
             return Ok(Answer::Later);
         }
         // A write during a pause would abort the server. And with much to hand out, serving
