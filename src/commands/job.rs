@@ -87,7 +87,7 @@ pub static SCRIPT_CANCEL: Command = for_scripts("stream.job script-cancel", |cal
     run_for_script(call, &CANCEL)
 });
 
-/// The subcommand that replaces this one in a script; `server/job_filter.rs` says why.
+/// The subcommand that replaces this one in a script; `filter/jobs.rs` says why.
 pub fn script_variant(subcommand: &[u8]) -> Option<&'static str> {
     let variants = [&SCRIPT_PAUSE, &SCRIPT_RESUME, &SCRIPT_CANCEL];
     let mut names = variants.iter().filter_map(|variant| variant.names().1);

@@ -6,6 +6,7 @@ mod blocking;
 mod cap;
 mod cluster;
 mod commands;
+mod databases;
 mod differential;
 mod durability;
 mod example;
