@@ -39,7 +39,7 @@ impl Filter {
             return false;
         }
         let name = command.word(0);
-        match Request::parse(name, command) {
+        match &Request::parse(name, command) {
             // Nearly every `SET` and `EXPIRE` is dismissed here, and nearly every `DEL` below.
             None => {
                 let may_name_a_stream = |row: &GuardedCommand| {
@@ -51,13 +51,16 @@ impl Filter {
             Some(Request::Delete) if !self.names_a_stream(command) => false,
             // The commonest stream command is never guarded, and takes a short way.
             Some(Request::Add(trim)) => {
-                self.observe_add(trim, command);
-                if let Some(route) = trim.and_then(|trim| self.route_of_trim(&trim, command)) {
+                self.observe_add(trim.as_ref(), command);
+                if let Some(route) = trim
+                    .as_ref()
+                    .and_then(|trim| self.route_of_trim(trim, command))
+                {
                     route.apply(command);
                 }
                 self.sizes.take_has_urgent()
             }
-            Some(request) => self.follow(runtime, Some(&request), command),
+            Some(request) => self.follow(runtime, Some(request), command),
         }
     }
 
@@ -70,8 +73,13 @@ impl Filter {
     ) -> bool {
         // The guard judges the keys as they are before this command.
         let by_guard = self.route_of_guard(runtime, request, command);
-        let needs_tick = request.is_some_and(|request| self.observe(request, command));
-        let by_rule = request.and_then(|request| self.route_of_rules(request, command));
+        let (needs_tick, by_rule) = match request {
+            Some(request) => (
+                self.observe(request, command),
+                self.route_of_rules(request, command),
+            ),
+            None => (false, None),
+        };
         if let Some(route) = by_guard.or(by_rule) {
             route.apply(command);
         } else if let Some(Request::Client) = request {

@@ -9,7 +9,7 @@ use crate::stored::Kind;
 impl Filter {
     /// A client's `XADD`.
     #[inline(always)]
-    pub(super) fn observe_add(&self, trim: Option<TrimSyntax>, command: &impl Command) {
+    pub(super) fn observe_add(&self, trim: Option<&TrimSyntax>, command: &impl Command) {
         let group_states = &self.group_states;
         self.sizes.observe_add(command);
         if group_states.dirty_streams.is_wanted() {
@@ -37,7 +37,7 @@ impl Filter {
                 Logins::user_named(command)
                     .inspect(|user| guard.users.observe_login(&host(), user));
             }
-            Request::Trim(trim) => self.observe_length(false, *trim, command),
+            Request::Trim(trim) => self.observe_length(false, trim.as_ref(), command),
             Request::Read(read) => {
                 let (count, block_ms) = (read.options.count, read.options.block_ms);
                 let (group, consumer) = (command.word(read.group), command.word(read.group + 1));
@@ -69,7 +69,7 @@ impl Filter {
 
     /// An `XADD` or an `XTRIM`.
     #[inline(always)]
-    fn observe_length(&self, adds: bool, trim: Option<TrimSyntax>, command: &impl Command) {
+    fn observe_length(&self, adds: bool, trim: Option<&TrimSyntax>, command: &impl Command) {
         let (caps, receipts) = (&self.group_states.caps, &self.group_states.receipts);
         let may_be_queued = || self.sizes.may_have_queued_commands();
         if receipts.is_wanted() {
@@ -77,7 +77,7 @@ impl Filter {
             receipts.observe_change(command.word(1), adds, bound, may_be_queued());
         }
         match trim {
-            Some(trim) => self.observe_bound(&trim, command),
+            Some(trim) => self.observe_bound(trim, command),
             None if adds && caps.has_any() => {
                 caps.note_entry(command.word(1), Some(may_be_queued()))
             }

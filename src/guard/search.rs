@@ -80,7 +80,7 @@ impl Searches {
     }
 
     /// For a command that is about to run, or to be queued.
-    #[inline]
+    #[inline(always)]
     pub fn observe(&self, request: &native::Request, words: &impl Words, now_ms: impl Fn() -> u64) {
         let (native::Request::Claim(claim) | native::Request::Release(claim)) = request else {
             return;

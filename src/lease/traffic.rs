@@ -109,7 +109,7 @@ impl GroupStates {
     }
 
     /// A command that may make older entries owed, or bring another stream or group under a name.
-    #[inline]
+    #[inline(always)]
     pub fn observe_for_caps(&self, request: &Request, words: &impl Words, may_be_queued: bool) {
         let place = match request {
             Request::Claim(claim) | Request::Release(claim) if claim.is_forced => 1,

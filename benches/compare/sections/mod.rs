@@ -5,6 +5,7 @@ mod delivery;
 mod dimensions;
 mod doors;
 mod drill;
+mod events;
 mod incident;
 mod instructions;
 mod policy;
@@ -29,7 +30,7 @@ pub struct Section {
 
 type Sections = Vec<&'static Section>;
 
-const DEFAULT: [&Section; 14] = [
+const DEFAULT: [&Section; 15] = [
     &rows::DELETE,
     &rebuild::SECTION,
     &rows::GUARD,
@@ -43,6 +44,7 @@ const DEFAULT: [&Section; 14] = [
     &policy::SECTION,
     &delivery::SECTION,
     &templates::SECTION,
+    &events::SECTION,
     &top::SECTION,
 ];
 const ON_REQUEST: [&Section; 5] = [

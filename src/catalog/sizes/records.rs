@@ -82,7 +82,7 @@ impl Records {
         self.by_name[shard_of(name)].get(&name).map(Box::as_ref)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_mut(&mut self, name: NameHash) -> Option<&mut Record> {
         self.by_name[shard_of(name)].get_mut(&name).map(Box::as_mut)
     }
