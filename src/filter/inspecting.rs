@@ -39,7 +39,7 @@ impl Filter {
             return false;
         }
         let name = command.word(0);
-        match &Request::parse(name, command) {
+        match Request::parse(name, command) {
             // Nearly every `SET` and `EXPIRE` is dismissed here, and nearly every `DEL` below.
             None => {
                 let may_name_a_stream = |row: &GuardedCommand| {
@@ -50,7 +50,7 @@ impl Filter {
             }
             Some(Request::Delete) if !self.names_a_stream(command) => false,
             // The commonest stream command is never guarded, and takes a short way.
-            Some(Request::Add(trim)) => {
+            Some(Request::Add(ref trim)) => {
                 self.observe_add(trim.as_ref(), command);
                 if let Some(route) = trim
                     .as_ref()
@@ -60,7 +60,7 @@ impl Filter {
                 }
                 self.sizes.take_has_urgent()
             }
-            Some(request) => self.follow(runtime, Some(request), command),
+            Some(ref request) => self.follow(runtime, Some(request), command),
         }
     }
 

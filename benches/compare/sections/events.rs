@@ -38,7 +38,7 @@ fn measure(groups: usize) -> [(&'static str, Duration); 4] {
             ]
         }));
     }
-    client.await_discovery();
+    // Time for a pass of the monitor.
     std::thread::sleep(Duration::from_secs(3));
     let silent = TcpListener::bind("127.0.0.1:0").expect("a free port");
     let port = silent.local_addr().expect("an address").port();
