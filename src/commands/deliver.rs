@@ -13,7 +13,7 @@ use crate::native::{ReadOptions, ReadSyntax};
 use crate::rules::{DeliveryRules, LONGEST_WAIT_MS};
 
 use crate::stored;
-use crate::stream::{Group, Stream};
+use crate::stream::Group;
 use std::rc::Rc;
 
 const KEY: Arg = key("key", KeyUse::ReadWrite);
@@ -52,15 +52,7 @@ fn read(call: &mut Call) -> Result<Answer> {
     {
         return Ok(answer);
     }
-    let (read, group_states) = (
-        Read::native(&syntax, args, call.caller),
-        &call.runtime.group_states,
-    );
-    if !group_states.knows_every_policy() || group_states.templates.edition() > 0 {
-        read.keys
-            .iter()
-            .for_each(|key| _ = call.rules_of(Stream::new(call.host, key).group(read.group)));
-    }
+    let read = Read::native(&syntax, args, call.caller);
     serve_or_block(
         call.host,
         call.caller,

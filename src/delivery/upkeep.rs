@@ -7,6 +7,7 @@ use super::Readers;
 use super::giving_up::{self, require_writable};
 use super::look::{Leases, RETRY_MS, is_gone};
 use super::room;
+use super::trimming::RulesOf;
 use crate::base::error::Result;
 use crate::base::pace::Deadline;
 use crate::host::Host;
@@ -30,9 +31,9 @@ pub struct Deliveries {
 }
 
 impl Deliveries {
-    pub fn new(group_states: Rc<GroupStates>) -> Self {
+    pub fn new(group_states: Rc<GroupStates>, rules_of: Box<RulesOf<'static>>) -> Self {
         Self {
-            readers: Rc::new(Readers::new(group_states.clone())),
+            readers: Rc::new(Readers::new(group_states.clone(), rules_of)),
             group_states,
             rescan_rests_until: Moment::default(),
         }

@@ -128,7 +128,7 @@ impl GroupState {
             limiters: RefCell::default(),
             notes: OnceCell::new(),
             taken_over: Cell::default(),
-            troubles: Troubles::new(shared.troubled.clone()),
+            troubles: Troubles::new(data, shared.troubled.clone()),
             competing_claims: Cell::default(),
             reply_index: Rc::default(),
             edition: Cell::default(),

@@ -297,7 +297,9 @@ impl GroupStates {
 
     /// How many groups are held up in their delivery rules.
     pub fn count_held_up(&self) -> usize {
-        self.shared.troubled.count(self.now())
+        self.shared
+            .troubled
+            .count(self.now(), &self.directory.databases)
     }
 
     /// Frees what is no longer of use, about once a second.
@@ -310,7 +312,7 @@ impl GroupStates {
         }
         self.next_tidying.set(now.after(TIDY_EVERY_MS));
         self.shared.replies.borrow_mut().prune(now);
-        self.shared.troubled.count(now);
+        self.count_held_up();
         self.shared
             .final_leases
             .borrow_mut()

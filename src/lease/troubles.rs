@@ -1,6 +1,7 @@
 //! Why a group's delivery rules are not applied in full, which its policy shows as `held-up`.
 
 use super::Moment;
+use crate::catalog::{DataId, Databases};
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 
@@ -19,12 +20,14 @@ impl TroubledGroups {
             .for_each(|troubles| _ = troubles.bypass.take());
     }
 
-    /// Forgets those that have recovered, and counts the rest.
-    pub fn count(&self, now: Moment) -> usize {
+    /// Forgets those that have recovered or whose data has ended, and counts the rest.
+    pub fn count(&self, now: Moment, databases: &Databases) -> usize {
         let mut all = self.0.borrow_mut();
         all.retain(|group| {
             group.upgrade().is_some_and(|troubles| {
-                troubles.is_listed.set(troubles.first(now).is_some());
+                troubles
+                    .is_listed
+                    .set(!databases.has_ended(troubles.data) && troubles.first(now).is_some());
                 troubles.is_listed.get()
             })
         });
@@ -38,13 +41,15 @@ pub struct Troubles {
     giving_up: RefCell<Option<String>>,
     bypass: RefCell<Option<(String, Moment)>>,
     is_rate_limited: Cell<bool>,
+    data: DataId,
     list: Rc<TroubledGroups>,
     is_listed: Cell<bool>,
 }
 
 impl Troubles {
-    pub fn new(list: Rc<TroubledGroups>) -> Rc<Self> {
+    pub fn new(data: DataId, list: Rc<TroubledGroups>) -> Rc<Self> {
         Rc::new(Self {
+            data,
             list,
             ..Self::default()
         })
@@ -99,18 +104,18 @@ mod tests {
     #[test]
     fn a_group_counts_once_while_it_has_any_trouble_and_again_after_a_relapse() {
         let (list, now) = (Rc::<TroubledGroups>::default(), Moment::default());
-        let [first, second, _healthy] = [(); 3].map(|()| Troubles::new(list.clone()));
+        let [first, second, _healthy] = [(); 3].map(|()| Troubles::new(DataId::ANY, list.clone()));
         first.set_reading(Some("no XPENDING".into()));
         first.set_rate_limited(true);
         second.set_bypass(Some(("a native read".into(), now)));
-        assert_eq!(list.count(now), 2);
+        assert_eq!(list.count(now, &Databases::default()), 2);
 
         let later = now.after(BYPASS_SHOWN_MS);
         first.set_reading(None);
-        assert_eq!(list.count(later), 1);
+        assert_eq!(list.count(later, &Databases::default()), 1);
         second.set_giving_up(Some("no memory".into()));
-        assert_eq!(list.count(later), 2);
+        assert_eq!(list.count(later, &Databases::default()), 2);
         drop(first);
-        assert_eq!(list.count(later), 1);
+        assert_eq!(list.count(later, &Databases::default()), 1);
     }
 }

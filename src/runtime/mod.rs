@@ -21,6 +21,7 @@ use crate::lease::GroupStates;
 use crate::monitor::Monitor;
 use crate::policy::Policies;
 use crate::rules::Policy;
+use crate::stream::Group;
 use crate::teardown::Leftovers;
 use crate::work::{Gate, Queries, Watchlist};
 use std::cell::RefCell;
@@ -60,6 +61,8 @@ impl Runtime {
             watchlist.clone(),
             now,
         )));
+        let (asked, states) = (policies.clone(), group_states.clone());
+        let rules_of = Box::new(move |group: Group| Policies::rules_of(&asked, &states, group));
         let asked = policies.clone();
         let progress_of =
             Box::new(move |host: &dyn Host, policy: &Policy| asked.borrow().progress(host, policy));
@@ -84,7 +87,7 @@ impl Runtime {
             monitor: Monitor::new(&catalog, sources.clone(), now),
             sources,
             mistakes: Mistakes::default(),
-            deliveries: Deliveries::new(group_states.clone()),
+            deliveries: Deliveries::new(group_states.clone(), rules_of),
             watchlist,
             group_states,
             catalog,

@@ -1,4 +1,4 @@
-//! Which data each database holds. This is the one place that follows a flush, a swap, a load and a change of role.
+//! Which data each database holds. It follows a flush, a swap, a load and a change of role, on behalf of the table and the policies.
 
 use crate::host::Db;
 use crate::work::Swap;

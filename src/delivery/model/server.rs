@@ -31,7 +31,7 @@ impl Server {
         stored::replace(&host, &policy.state_key(), policy.stored_form().to_fields()).unwrap();
         let group_states = Rc::new(GroupStates::new(&host, &Catalog::new(&host), true));
         let server = Self {
-            deliveries: Deliveries::new(group_states.clone()),
+            deliveries: Deliveries::new(group_states.clone(), Box::new(|_| None)),
             host,
             group_states,
             rules,

@@ -7,8 +7,9 @@ mod reader;
 
 use super::Read;
 use super::serve::serve;
+use super::trimming::RulesOf;
 use crate::base::error::Result;
-use crate::host::{Answer, Caller, Host};
+use crate::host::{Answer, Caller, Db, Host};
 use crate::lease::{GroupState, GroupStates};
 use crate::native::ReadOptions;
 use crate::stream::Stream;
@@ -53,8 +54,10 @@ struct Round {
 }
 
 /// The readers of one group of one stream.
-#[derive(Default)]
 struct ReaderQueue {
+    state: Rc<GroupState>,
+    /// That of the readers.
+    db: Db,
     readers: BTreeMap<(Kind, u64), Rc<Reader>>,
     round: Round,
 }
@@ -69,6 +72,7 @@ impl ReaderQueue {
 
 pub struct Readers {
     group_states: Rc<GroupStates>,
+    rules_of: Box<RulesOf<'static>>,
     /// By the number of the group state.
     queues: RefCell<HashMap<u64, ReaderQueue>>,
     last_number: Cell<u64>,
@@ -76,8 +80,9 @@ pub struct Readers {
 }
 
 impl Readers {
-    pub fn new(group_states: Rc<GroupStates>) -> Self {
+    pub fn new(group_states: Rc<GroupStates>, rules_of: Box<RulesOf<'static>>) -> Self {
         Self {
+            rules_of,
             group_states,
             queues: RefCell::default(),
             last_number: Cell::default(),
@@ -87,6 +92,14 @@ impl Readers {
 
     pub fn count(&self) -> u64 {
         self.count.get()
+    }
+
+    /// Applies the policies that no command has needed yet. A group can come under one while its reader waits.
+    fn find_rules(&self, host: &dyn Host, keys: &[&[u8]], group: &[u8]) {
+        if !self.group_states.knows_every_policy() || self.group_states.templates.edition() > 0 {
+            keys.iter()
+                .for_each(|key| _ = (self.rules_of)(Stream::new(host, key).group(group)));
+        }
     }
 
     fn block(
@@ -134,7 +147,12 @@ impl Readers {
     fn join_queues(&self, reader: &Rc<Reader>) {
         let mut queues = self.queues.borrow_mut();
         for state in reader.group_states().iter() {
-            let queue = queues.entry(state.number).or_default();
+            let queue = queues.entry(state.number).or_insert_with(|| ReaderQueue {
+                state: state.clone(),
+                db: reader.db,
+                readers: BTreeMap::new(),
+                round: Round::default(),
+            });
             queue.readers.insert(reader.place(), reader.clone());
             state.serving.blocked_readers.set(queue.readers.len());
         }
@@ -153,39 +171,30 @@ impl Readers {
         }
     }
 
-    /// One that reads several streams comes once for each.
-    fn all(&self) -> Vec<Rc<Reader>> {
-        let queues = self.queues.borrow();
-        queues
-            .values()
-            .flat_map(|queue| queue.readers.values().cloned())
-            .collect()
-    }
-
     /// Has every reader read again.
     pub fn call_all(&self) {
-        for reader in self.all() {
-            reader
-                .group_states()
-                .iter()
-                .for_each(GroupState::call_readers);
-        }
+        (self.queues.borrow().values()).for_each(|queue| queue.state.call_readers());
     }
 
     /// After a swap, a flush or a load. A reader stays in its database, and waits for what that holds now.
     pub fn follow_data(&self, host: &dyn Host) {
-        for reader in self.all() {
-            let before = reader.group_states();
-            if before.iter().all(|state| state.db() == Some(reader.db)) {
-                continue;
-            }
-            self.leave_queues(&reader);
+        // By number, so that a reader of many streams comes once.
+        let moved: BTreeMap<u64, Rc<Reader>> = (self.queues.borrow().values())
+            .filter(|queue| queue.state.db() != Some(queue.db))
+            .flat_map(|queue| queue.readers.values())
+            .map(|reader| (reader.number, reader.clone()))
+            .collect();
+        for reader in moved.values() {
+            self.leave_queues(reader);
+        }
+        for reader in moved.values() {
             host.select(reader.db);
+            let before = reader.group_states();
             let now = before
                 .iter()
                 .map(|state| self.group_states.find_or_add(state.name.on(host)));
             reader.group_states.replace(now.collect());
-            self.join_queues(&reader);
+            self.join_queues(reader);
             reader
                 .group_states()
                 .iter()
@@ -259,6 +268,7 @@ pub fn serve_or_block(
     readers: &Rc<Readers>,
     read: &Read,
 ) -> Result<Answer> {
+    readers.find_rules(host, read.keys, read.group);
     if let Some(answer) = serve(host, Some(caller), &readers.group_states, read)? {
         return Ok(answer);
     }

@@ -99,6 +99,7 @@ impl Reader {
         {
             return Ok(None);
         }
+        self.readers.find_rules(host, &keys, &woken.name.group);
         if is_rerun {
             // The reader's rights may have changed while it waited.
             let needs: Vec<_> = keys.iter().map(|key| Right::ReadAsGroup.on(key)).collect();

@@ -57,8 +57,8 @@ fn the_record_and_the_stored_form_have_every_rule() {
     let key = client.state_keys("policy").remove(0);
     assert_eq!(
         call!(client, "HGETALL", key).texts().join(" "),
-        "key s group g dlq dlq max-deliveries 5 orphans 0 retry 30000 backoff-first 1000 backoff-max 600000 \
-         max-pending 1000 paused 1 delivery-paused 1 trim 0 version 2"
+        "key s group g retry 30000 backoff-first 1000 backoff-max 600000 dlq dlq max-deliveries 5 orphans 0 \
+         max-pending 1000 trim 0 paused 1 delivery-paused 1 version 2"
     );
     // An older release must refuse a paused policy, and can read it again once it is resumed.
     for (command, version) in [("SET s g TRIM", "2"), ("RESUME s g", "1")] {

@@ -67,3 +67,45 @@ fn flushed_rules_stop_at_once_and_their_freeing_spares_new_ones_of_the_same_name
         gauge(&mut client, "memory_bytes") < before - 1024 * MANY as i64 / 2
     });
 }
+
+#[test]
+fn a_blocked_reader_follows_the_template_of_a_group_that_no_command_has_read_yet() {
+    let fill = [
+        "XGROUP CREATE s g 0 MKSTREAM",
+        "STREAM.TEMPLATE SET t s * MAXPENDING 1",
+        "XADD s 1 n 1",
+        "XADD s 2 n 2",
+    ];
+    for (before, after) in [
+        ("FLUSHALL", &["PING"][..]),
+        ("SELECT 1", &["SWAPDB 0 1", "SELECT 0"]),
+    ] {
+        let (server, mut client) = or_refused!(ruled("MAXPENDING 5", 0));
+        let (mut reader, _) = blocked_on(&server, WAIT);
+        client.atomically([&[before], &fill[..], after].concat());
+        assert_eq!(delivered(&reader.read()), [1], "{before}");
+    }
+}
+
+#[test]
+fn a_flushed_group_is_no_longer_held_up_however_many_others_there_are() {
+    let (_server, mut client) = or_refused!(ruled(RETRY, 0));
+    for (db, groups) in [(0, 3 * MANY), (1, 20)] {
+        client.run(format!("SELECT {db}"));
+        client.pipeline((0..groups).flat_map(|number| {
+            let key = format!("{db}:{number}");
+            [
+                format!("XGROUP CREATE {key} g 0 MKSTREAM"),
+                format!("STREAM.POLICY SET {key} g {RETRY}"),
+            ]
+        }));
+    }
+    for number in 0..20 {
+        client.fail(format!(
+            "XREADGROUP GROUP g a NEWOPTION STREAMS 1:{number} >"
+        ));
+    }
+    assert_eq!(gauge(&mut client, "policies_held_up"), 20);
+    client.run("FLUSHDB");
+    assert_eq!(gauge(&mut client, "policies_held_up"), 0);
+}
