@@ -20,6 +20,8 @@ pub const SECTION: Section = Section {
 /// Both are more than `STREAM.METRICS` shows.
 const GROUPS: [usize; 2] = [2000, 100_000];
 const BATCH: usize = 1000;
+/// The median counts. A server can be demoted only once.
+const REPEATS: usize = 5;
 const ALLOWED: Duration = Duration::from_millis(5);
 
 /// Each command's name and how long it took, among so many groups.
@@ -43,15 +45,19 @@ fn measure(groups: usize) -> [(&'static str, Duration); 4] {
     let silent = TcpListener::bind("127.0.0.1:0").expect("a free port");
     let port = silent.local_addr().expect("an address").port();
     let commands = [
-        ("INFO safestream", cmd!("INFO", "safestream")),
-        ("STREAM.METRICS", cmd!("STREAM.METRICS")),
-        ("SWAPDB", cmd!("SWAPDB", 0, 1)),
-        ("a demotion", cmd!("REPLICAOF", "127.0.0.1", port)),
+        ("INFO safestream", cmd!("INFO", "safestream"), REPEATS),
+        ("STREAM.METRICS", cmd!("STREAM.METRICS"), REPEATS),
+        ("SWAPDB", cmd!("SWAPDB", 0, 1), REPEATS),
+        ("a demotion", cmd!("REPLICAOF", "127.0.0.1", port), 1),
     ];
-    commands.map(|(name, command)| {
-        let start = Instant::now();
-        client.count_lines(command, "");
-        (name, start.elapsed())
+    commands.map(|(name, command, repeats)| {
+        let mut times = Vec::from_iter((0..repeats).map(|_| {
+            let start = Instant::now();
+            client.count_lines(command.clone(), "");
+            start.elapsed()
+        }));
+        times.sort_unstable();
+        (name, times[repeats / 2])
     })
 }
 
