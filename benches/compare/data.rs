@@ -124,7 +124,7 @@ impl Fixtures {
 pub fn settle_in(server: &Server, data: Data) {
     if data == Data::DeadLetters {
         let mut client = server.client().timeout(PATIENCE);
-        call!(client, "XSETID", KEY, "1-0");
+        call!(client, "XSETID", KEY, testkit::now_ms());
         let dumps = [KEY, DLQ].map(|key| (key, call!(client, "DUMP", key)));
         client.pipeline(["FLUSHALL", "DEBUG RELOAD"]);
         for (key, dump) in dumps {
