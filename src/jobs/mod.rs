@@ -8,6 +8,7 @@ mod copy;
 pub mod fake;
 pub mod fence;
 mod job;
+mod progress;
 mod record;
 mod registry;
 mod room;
@@ -20,7 +21,8 @@ mod waiting;
 
 pub use copy::{copy_key, discard_copy};
 pub use job::NativeDeletion;
-pub use record::{Counts, Method, Record, SkipCause, State};
+pub use progress::{Counts, Method, SkipCause};
+pub use record::{Record, State};
 pub use registry::{Control, Jobs, Purpose};
 pub use starter::{JobOrder, Starter};
 pub use stored_form::{JobKind, StoredJob, bare_request_key, load_task, state_key};
