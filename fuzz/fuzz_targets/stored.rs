@@ -3,10 +3,10 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use safestream::rules::{TemplateSet, Policy, Stored, Template};
+use safestream::jobs::{StoredJob, load_task, state_key};
+use safestream::rules::{Policy, Stored, Template, TemplateSet};
 use safestream::runtime::JOB_KINDS;
 use safestream::stored::Fields;
-use safestream::jobs::{StoredJob, load_task, state_key};
 
 const NAMES: &str = "key group consumer handover id started-ms started-by user total paused examined affected skipped \
     orphans-dropped ifidle force lazyfree saved-id saved-entries-read remaining idle min-deliveries range orphans dlq \
