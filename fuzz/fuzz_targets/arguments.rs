@@ -9,7 +9,7 @@ use safestream::base::grammar::{self, Arg};
 use safestream::catalog::Cursor;
 use safestream::commands;
 use safestream::guard;
-use safestream::lease::ReadSyntax;
+use safestream::native::ReadSyntax;
 use safestream::policy::{BacklogChoice, parse_template};
 use std::cell::RefCell;
 

@@ -135,6 +135,12 @@ fn running_jobs_and_a_policy_carry_on_through_a_rolling_upgrade_and_a_rolling_ro
     let jobs = start_jobs(&mut client, "down-", false);
     roll(&mut second, &mut first, &jobs, released());
     let mut client = first.client();
+    eventually("the jobs have ended", || {
+        client.state_keys("job").is_empty()
+    });
+    // The release follows no readers, so it leaves the records of the messages that were being followed.
+    assert!(client.run("XTRIM down-Redrive:dlq MAXLEN 0").int() <= 500);
+    second.catch_up_with(&first);
     jobs.await_done(&mut client);
     assert_policy_dead_letters(&mut client, "2-0");
     jobs.assert_same_on(&second, &first);
