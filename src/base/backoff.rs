@@ -4,6 +4,8 @@ use super::id::Id;
 use foldhash::quality::FixedState;
 use std::hash::BuildHasher;
 
+const MOST_DOUBLINGS: u64 = 63;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Backoff {
     pub first_ms: u64,
@@ -14,12 +16,25 @@ impl Backoff {
     /// It doubles with each delivery, and has up to a tenth of jitter on top. The jitter is fixed
     /// for each delivery: drawn anew at each look, its smallest value would always win.
     pub fn wait_ms(self, id: Id, deliveries: u64) -> u64 {
-        let doublings = deliveries.saturating_sub(1).min(63);
-        let wait = self
-            .first_ms
-            .saturating_mul(1 << doublings)
-            .min(self.max_ms);
+        let wait = self.least_ms(deliveries);
         wait.saturating_add(FixedState::default().hash_one((id, deliveries)) % (wait / 10 + 1))
+    }
+
+    fn least_ms(self, deliveries: u64) -> u64 {
+        let doublings = deliveries.saturating_sub(1).min(MOST_DOUBLINGS);
+        self.first_ms
+            .saturating_mul(1 << doublings)
+            .min(self.max_ms)
+    }
+
+    /// The sum of the first so many waits, without their jitter.
+    pub fn total_ms(self, waits: u64) -> u64 {
+        let at_the_limit = waits
+            .saturating_sub(MOST_DOUBLINGS)
+            .saturating_mul(self.max_ms);
+        (1..=waits.min(MOST_DOUBLINGS))
+            .map(|deliveries| self.least_ms(deliveries))
+            .fold(at_the_limit, u64::saturating_add)
     }
 }
 

@@ -59,6 +59,11 @@ counters! {
     READS_NOT_SERVED "reads_not_served",
     LIKELY_MISTAKES "likely_mistakes",
     LOST_UNREAD "lost_unread",
+    BREAKERS_OPENED "breakers_opened",
+    CONSUMERS_DEPARTED "consumers_disconnected",
+    LATE_ACKNOWLEDGEMENTS "late_acknowledgements",
+    BACKLOG_REFUSED "backlog_refused",
+    GROUPS_RECREATED "groups_recreated",
 }
 
 pub fn totals() -> impl Iterator<Item = (&'static str, u64)> {

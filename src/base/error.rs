@@ -18,10 +18,11 @@ pub enum Code {
     Unblocked,
     /// A cluster's redirection to the node that a slot is moving to.
     Ask,
+    BacklogFull,
 }
 
 impl Code {
-    const WORDS: [(Code, &str); 9] = [
+    const WORDS: [(Code, &str); 10] = [
         (Code::Err, "ERR"),
         (Code::WrongType, "WRONGTYPE"),
         (Code::NoGroup, "NOGROUP"),
@@ -31,6 +32,7 @@ impl Code {
         (Code::TryAgain, "TRYAGAIN"),
         (Code::Unblocked, "UNBLOCKED"),
         (Code::Ask, "ASK"),
+        (Code::BacklogFull, "BACKLOGFULL"),
     ];
 
     fn word(self) -> &'static str {

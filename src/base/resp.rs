@@ -25,6 +25,11 @@ impl<'a> Reader<'a> {
         Self(reply)
     }
 
+    /// The text of a reply that is an error.
+    pub fn error(&self) -> Option<&'a [u8]> {
+        Some(self.0.strip_prefix(b"-")?.trim_ascii_end())
+    }
+
     /// A line of `marker` and a number, which is `None` for -1.
     #[inline(always)]
     fn header(&mut self, marker: u8) -> Read<Option<u64>> {

@@ -5,7 +5,9 @@ use super::{Access, Call, Command};
 use crate::base::error::{Code, Result, refuse};
 use crate::base::grammar::{Arg, KeyUse, flag, integer, key, one_of, text};
 use crate::base::text::{argument, shown};
-use crate::delivery::{Nack, Outcome, READ_COMMAND, Read, extend, serve_or_block};
+use crate::delivery::{
+    Nack, Outcome, READ_COMMAND, Read, extend, publish_breaker, recreate, serve_or_block,
+};
 use crate::host::access::Right;
 use crate::host::{Answer, User};
 use crate::lease::GroupState;
@@ -114,6 +116,7 @@ fn receive(call: &mut Call) -> Result<Answer> {
         ..ReadOptions::default()
     };
     call.require(&[Right::ReadAsGroup.on(group.stream.key)])?;
+    recreate(&call.runtime.group_states, group);
     require_retry_rule(call, group)?;
     (call.runtime.catalog.read_times).note(
         group.stream.key,
@@ -150,7 +153,9 @@ pub static EXTEND: Command = Command {
             ids("id", call.args.all("id"))?,
         );
         call.require(&[Right::Claim.on(group.stream.key)])?;
-        call.rules_of(group);
+        if let Some((state, _)) = call.rules_of(group) {
+            state.see(consumer, call.caller.connection());
+        }
         extend(&call.runtime.group_states, group, consumer, &ids).map(Answer::Now)
     },
     ..READ
@@ -194,9 +199,11 @@ fn nack(call: &mut Call) -> Result<Answer> {
         Right::Acknowledge.on(group.stream.key),
     ])?;
     let (state, rules) = require_retry_rule(call, group)?;
+    state.see(nack.consumer, call.caller.connection());
     let overdraft = &mut call.runtime.gate.overdraft;
     let outcome = nack.run(&state, &rules, overdraft, &ids);
     overdraft.end_write(call.host);
+    publish_breaker(&call.runtime.group_states, &state, group);
     // The entries have been given up, whatever becomes of their notes.
     let _ = call
         .runtime

@@ -6,6 +6,7 @@ use crate::base::error::{Code, Result, refuse};
 use crate::base::grammar::{KeyUse, flag, key, text};
 use crate::base::text::shown;
 use crate::base::value::{Bytes, Value};
+use crate::delivery::publish_breaker;
 use crate::host::access::{Right, Visibility};
 use crate::host::{Answer, require_commands};
 use crate::policy::{
@@ -77,7 +78,7 @@ pub static PAUSE: Command = Command {
 
 pub static RESUME: Command = Command {
     name: "stream.policy resume",
-    summary: "Ends a policy's pause.",
+    summary: "Ends a policy's pause, and closes its breaker.",
     args: &[key("key", KeyUse::Remove), text("group")],
     run: |call| pause(call, Pause::None),
     ..DEL
@@ -231,6 +232,12 @@ fn pause(call: &mut Call, pause: Pause) -> Result<Answer> {
         .policies
         .borrow_mut()
         .set(call.host, policy.clone())?;
+    if let Some((state, _)) = call.rules_of(group).filter(|_| pause == Pause::None)
+        && state.breaker(call.host).is_some()
+    {
+        state.close_breaker();
+        publish_breaker(&call.runtime.group_states, &state, group);
+    }
     let change = match pause {
         Pause::None => "resumed",
         Pause::Policy => "paused",

@@ -144,6 +144,13 @@ fn delete(call: &mut Call) -> Result<Answer> {
         return Ok(Value::from(false).into());
     };
     require_rights(call, template)?;
+    if template.is_configured {
+        refuse!(
+            "template {} is among the module's arguments; take it out of the configuration and restart, \
+             or set another of that name in its place",
+            shown(name)
+        );
+    }
     if !call.args.has("DRYRUN") {
         store(call, template_set.without(name), name, "deleted")?;
     }

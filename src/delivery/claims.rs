@@ -1,5 +1,5 @@
 //! The application's own claims under a `RETRY` rule. The server counts each as an attempt, which is undone
-//! for a heartbeat and in a pause.
+//! for a heartbeat, in a pause and while the breaker is open.
 
 use crate::base::error::Result;
 use crate::base::resp::Reader;
@@ -13,6 +13,7 @@ pub struct Claim<'a> {
     pub group: Group<'a>,
     pub consumer: &'a [u8],
     pub rules: &'a DeliveryRules,
+    pub spares_attempts: bool,
     pub caller: &'a dyn Caller,
     /// The native command's arguments.
     pub args: &'a [&'a [u8]],
@@ -34,16 +35,15 @@ impl Claim<'_> {
         }
         own.sort_unstable();
         let is_heartbeat = (self.rules.retry).is_some_and(|retry| min_idle_ms < retry.lease_ms);
-        let is_spared = |id: &Id| {
-            self.rules.spare_attempts() || (is_heartbeat && own.binary_search(id).is_ok())
-        };
+        let is_spared =
+            |id: &Id| self.spares_attempts || (is_heartbeat && own.binary_search(id).is_ok());
         self.run(c"XCLAIM", |_| {}, is_spared)
     }
 
     /// An `XAUTOCLAIM`, whose reply has a cursor before the entries.
     pub fn by_cursor(&self) -> Result<Answer> {
         let skip_cursor = |reply: &mut Reader| _ = reply.array().and_then(|_| reply.bytes());
-        self.run(c"XAUTOCLAIM", skip_cursor, |_| self.rules.spare_attempts())
+        self.run(c"XAUTOCLAIM", skip_cursor, |_| self.spares_attempts)
     }
 
     fn run(

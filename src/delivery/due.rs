@@ -214,12 +214,25 @@ impl Picked {
         self.entries.retain(|entry| !is_taken(entry.id));
     }
 
+    fn watch_for_late_acknowledgements(&self, group: Group, entries: &[PendingEntry]) {
+        let (state, now_ms) = (&self.state, group.stream.host.now_ms());
+        let overrun = |entry: &PendingEntry| {
+            let (owner, idle_ms) = entry.holder(now_ms)?;
+            Some((entry.id, state.overrun_of(entry.id, owner, idle_ms)?))
+        };
+        let mut overruns = entries.iter().filter_map(overrun).peekable();
+        if let Some(retry) = overruns.peek().and_then(|_| state.rules()?.retry) {
+            state.late().note_retries(group, retry.lease_ms, overruns);
+        }
+    }
+
     /// Gives the first `count` to `consumer`, and answers them in the order of their IDs.
     pub fn deliver(mut self, group: Group, consumer: &[u8], count: u64) -> Vec<PendingEntry> {
         let mut entries: Vec<_> = self
             .entries
             .drain(..count.min(self.len()) as usize)
             .collect();
+        self.watch_for_late_acknowledgements(group, &entries);
         if let Err(error) = redeliver(group, consumer, &mut entries) {
             Leases::new(&self.state, group).inspect(|leases| leases.note_failure(&error));
             return Vec::new();

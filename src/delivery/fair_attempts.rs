@@ -256,7 +256,7 @@ impl Leases<'_> {
 
     /// A suspect has failed without killing its worker, as in an outage. Trying the others alone would cost
     /// each a whole lease. If a worker does die on them, they are suspects again.
-    fn release_suspects(&self) {
+    pub(super) fn release_suspects(&self) {
         let suspects = std::mem::take(&mut self.state.last_attempts.borrow_mut().suspects);
         suspects
             .into_iter()

@@ -5,8 +5,8 @@ use crate::base::counters::ORPHANS_DROPPED;
 use crate::base::error::{Result, refuse};
 use crate::base::pace::{Deadline, Throttle};
 use crate::jobs::fence::has_deletion_job;
-use crate::lease::{EntryState, GroupState, PARKING_CONSUMER, PendingIndex};
-use crate::recovery::reason::FATAL_REASON;
+use crate::lease::{EntryState, GroupState, Letter, PARKING_CONSUMER, PendingIndex};
+use crate::recovery::reason::{FATAL_REASON, TRIMMED_REASON};
 use crate::recovery::{
     DEFAULT_REASON, DeadLetters, ORPHAN_REASON, PAGE_BYTES, PendingEntry, ReadLimit, read_payloads,
 };
@@ -21,18 +21,28 @@ const RATE_BURST: Duration = Duration::from_secs(1);
 /// A reason is read only once its entry is chosen, so each entry is charged for a long one.
 const REASON_BYTES: usize = 512;
 
-/// Dead-letters `entries` in order, until `deadline` or an error, and answers how many.
+/// Who gives up.
+#[derive(Clone, Copy)]
+pub enum Cause<'a> {
+    /// It stops at the deadline.
+    Rule(Deadline),
+    Trim,
+    Worker {
+        is_fatal: bool,
+        reason: Option<&'a [u8]>,
+    },
+}
+
+/// Dead-letters `entries` in order, until a deadline or an error, and answers how many.
 /// Without a queue they must be orphans, which are dropped.
 ///
-/// The reason is `given`, or else the latest that `STREAM.NACK` noted, or else `default`'s.
+/// The reason is the worker's or the trim's, or else the latest that `STREAM.NACK` noted, or else the rule's.
 pub fn give_up(
     state: &Rc<GroupState>,
     group: Group,
     rule: Option<&DeadLetterRule>,
     entries: &mut [PendingEntry],
-    given: Option<&[u8]>,
-    default: impl Fn(&PendingEntry) -> &'static [u8],
-    deadline: Option<Deadline>,
+    cause: Cause,
 ) -> Result<usize> {
     let (host, ids) = (
         group.stream.host,
@@ -40,6 +50,24 @@ pub fn give_up(
     );
     let notes = state.notes(host);
     let (done, outcome) = if let Some(rule) = rule {
+        let (given, deadline) = match cause {
+            Cause::Rule(deadline) => (None, Some(deadline)),
+            Cause::Trim => (Some(TRIMMED_REASON), None),
+            Cause::Worker { reason, .. } => (reason, None),
+        };
+        let default = |entry: &PendingEntry| match cause {
+            Cause::Worker { is_fatal: true, .. } => FATAL_REASON,
+            _ => default_reason(rule, entry),
+        };
+        // A worker that has not given an entry up itself may yet finish it.
+        let is_taken_away = |entry: &PendingEntry| {
+            !matches!(cause, Cause::Worker { .. })
+                && entry
+                    .owner
+                    .as_deref()
+                    .is_some_and(|owner| owner != PARKING_CONSUMER)
+        };
+        let taken_away: Vec<_> = entries.iter().map(is_taken_away).collect();
         let reasons = notes.reasons(host, &ids)?;
         for (entry, owner) in entries.iter_mut().zip(notes.owners(host, &ids)?) {
             if entry.owner.as_deref() == Some(PARKING_CONSUMER) {
@@ -59,6 +87,16 @@ pub fn give_up(
             deadline,
             &mut records,
         );
+        let now_ms = host.now_ms();
+        for ((entry, &record), _) in
+            (entries.iter().zip(&records).zip(taken_away)).filter(|(_, is)| *is)
+        {
+            let overrun = (entry.holder(now_ms))
+                .and_then(|(owner, idle_ms)| state.overrun_of(entry.id, owner, idle_ms));
+            state
+                .late()
+                .note_letter(group, entry.id, Letter { record, overrun }, state.now());
+        }
         state
             .totals
             .dead_lettered
@@ -77,16 +115,10 @@ pub fn give_up(
     outcome.map(|()| done)
 }
 
-pub fn default_reason(rules: &DeliveryRules, entry: &PendingEntry) -> &'static [u8] {
+fn default_reason(rule: &DeadLetterRule, entry: &PendingEntry) -> &'static [u8] {
     match entry.deliveries {
         Row::FATAL.. => FATAL_REASON,
-        deliveries
-            if rules
-                .max_deliveries()
-                .is_some_and(|most| deliveries >= most) =>
-        {
-            DEFAULT_REASON
-        }
+        deliveries if deliveries >= rule.max_deliveries => DEFAULT_REASON,
         _ => ORPHAN_REASON,
     }
 }
@@ -163,15 +195,12 @@ pub fn page(
         let allowed = allowance.min(entries.len() as u64) as usize;
         is_limited = allowed < entries.len();
         if allowed > 0 {
-            let default = |entry: &PendingEntry| default_reason(rules, entry);
             done = give_up(
                 state,
                 group,
                 rule,
                 &mut entries[..allowed],
-                None,
-                default,
-                Some(deadline),
+                Cause::Rule(deadline),
             )?;
         }
         let handled = rows_before(&rows[..looked_at], entries.get(done).map(|entry| entry.id));

@@ -42,6 +42,7 @@ impl<'a> Leases<'a> {
         walk.move_to(ids.clone());
         walk.page_of(self.group, size, |rows| {
             let mut entry_states = self.classifier.classify(self.group, rows)?;
+            self.apply_breaker(rows, &mut entry_states);
             self.judge_last_attempts(rows, &mut entry_states);
             act(rows, &entry_states)
         })?;
@@ -115,6 +116,7 @@ impl<'a> Leases<'a> {
             self.state.expect(Id::MIN..=Id::MAX, 0, RETRY_MS);
         } else {
             self.state.last_attempts.take();
+            self.state.close_breaker();
         }
     }
 }

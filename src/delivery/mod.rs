@@ -6,26 +6,34 @@
 //! calls `giving_up.rs`. The other native commands that a rule concerns come in through `ruled.rs`.
 //! What is remembered between all these is in the folder `lease`.
 
+mod acknowledging;
+mod admission;
 mod backlog;
 mod claims;
+mod departures;
 mod due;
 mod fair_attempts;
 mod giving_up;
 mod look;
 #[cfg(test)]
 mod model;
+mod outage;
 mod read;
 mod readers;
+mod recreating;
 mod room;
 mod ruled;
+mod ruled_stream;
 mod serve;
 mod trimming;
 mod upkeep;
 mod worker;
 
 pub use backlog::Backlog;
+pub use outage::publish_breaker;
 pub use read::{Form, Read};
 pub use readers::{Readers, serve_or_block};
+pub use recreating::recreate;
 pub use ruled::RuledCommands;
 pub use upkeep::Deliveries;
 pub use worker::{Nack, Outcome, extend};

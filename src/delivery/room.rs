@@ -1,9 +1,9 @@
-//! How many entries a reader may have, by the group's limits and its pause.
+//! How many entries a reader may have, by the group's limits, its breaker and its pause.
 
 use super::Read;
 use crate::base::error::Result;
 use crate::host::Host;
-use crate::lease::{GroupState, PendingIndex};
+use crate::lease::{GroupState, Moment, PendingIndex};
 use crate::rules::limits::Room;
 use crate::rules::{DeliveryRules, Pause};
 use crate::stream::{Group, Id};
@@ -16,12 +16,28 @@ pub fn for_any(state: &Rc<GroupState>, host: &dyn Host) -> Option<u64> {
         Room::For(entries) => Some(entries),
         Room::After(wait) => {
             // A moment is rounded down to the millisecond, as is the wait.
-            let at = state.now().after(wait.as_millis() as u64 + 1);
-            state.serving.reopens_at.set(Some(at));
-            state.wake_at(at);
+            call_readers_at(state, state.now().after(wait.as_millis() as u64 + 1));
             Some(0)
         }
     }
+}
+
+/// The same for the breaker, which while it is open lets out a probe or nothing.
+pub fn for_probe(state: &Rc<GroupState>, host: &dyn Host) -> Option<u64> {
+    let next_probe = state
+        .breaker(host)?
+        .opening?
+        .next_probe(state.breaker_rule()?);
+    let is_time = next_probe <= state.now();
+    if !is_time {
+        call_readers_at(state, next_probe);
+    }
+    Some(is_time.into())
+}
+
+fn call_readers_at(state: &Rc<GroupState>, at: Moment) {
+    state.serving.reopens_at.set(Some(at));
+    state.wake_at(at);
 }
 
 /// The `COUNT` for a read of new entries that asks for `wanted`. `None` is no limit.

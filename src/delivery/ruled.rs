@@ -1,7 +1,10 @@
 //! The last step of a stand-in: the native command, with what a rule adds to it.
 
+use super::acknowledging::acknowledge;
+use super::admission::admit;
 use super::claims::Claim;
-use super::trimming::{ClientTrim, RulesOf};
+use super::ruled_stream::{RuledStream, RulesOf};
+use super::trimming::ClientTrim;
 use crate::base::error::Result;
 use crate::base::text::parse_integer;
 use crate::base::value::Value;
@@ -29,15 +32,20 @@ impl RuledCommands<'_> {
         };
         let request = Request::parse(words.0, &words).filter(|_| !host.status().replica);
         match (request, args) {
-            (Some(Request::Add(Some(syntax)) | Request::Trim(Some(syntax))), [key, ..]) => {
-                let (stream, group_states) = (Stream::new(host, key), self.group_states);
-                ClientTrim {
-                    stream,
-                    syntax,
-                    group_states,
+            (Some(request @ (Request::Add(syntax) | Request::Trim(syntax))), [key, ..]) => {
+                let target = RuledStream {
+                    stream: Stream::new(host, key),
+                    group_states: self.group_states,
                     rules_of: self.rules_of,
+                };
+                let run = || match syntax {
+                    Some(syntax) => ClientTrim { target, syntax }.run(self.caller, native, args),
+                    None => pass_on(),
+                };
+                match request {
+                    Request::Add(_) => admit(target, self.caller, run),
+                    _ => run(),
                 }
-                .run(self.caller, native, args)
             }
             (
                 Some(request @ (Request::Claim(_) | Request::AutoClaim)),
@@ -47,10 +55,12 @@ impl RuledCommands<'_> {
                 let Some((state, rules)) = under_retry(group) else {
                     return pass_on();
                 };
+                state.see(consumer, self.caller.connection());
                 let claim = Claim {
                     group,
                     consumer,
                     rules: &rules,
+                    spares_attempts: state.spares_attempts(host),
                     caller: self.caller,
                     args,
                 };
@@ -59,6 +69,15 @@ impl RuledCommands<'_> {
                     (Request::AutoClaim, _) => claim.by_cursor(),
                     (_, Some((idle_ms, ids))) => claim.by_id(&state, idle_ms.max(0) as u64, &ids),
                     _ => pass_on(),
+                }
+            }
+            (Some(Request::Acknowledge { .. }), [key, group, ..]) => {
+                let group = Stream::new(host, key).group(group);
+                match under_retry(group) {
+                    Some((state, _)) => {
+                        acknowledge(self.group_states, &state, group, self.caller, native, args)
+                    }
+                    None => pass_on(),
                 }
             }
             (Some(Request::Group(GroupVerb::DeleteConsumer)), [_, key, group, consumer]) => {

@@ -2,22 +2,19 @@
 //!
 //! The native command runs as it came. With `~` nobody knows beforehand what it will remove. So the pending
 //! entries within its reach are copied first, and those that have then gone are dead-lettered, in the same
-//! transaction as the trim.
+//! transaction as the trim. Only a `MAXBACKLOG` changes the bound, so that the trim stops at what is unfinished.
 
-use crate::jobs::fence::is_fenced;
-use crate::rules::DeliveryRules;
-use crate::stream::{Group, GroupInfo, Groups, Id, Row, Stream, Walk, rows_before};
-use std::collections::BTreeSet;
+use crate::stream::{Id, Row, Stream, Walk, rows_before};
 use std::ffi::CStr;
 use std::rc::Rc;
 
-use super::giving_up::give_up;
+use super::giving_up::{Cause, give_up};
+use super::ruled_stream::{Ruled, RuledStream};
 use crate::base::error::{Code, Result};
 use crate::host::Direction::{NewestFirst, OldestFirst};
 use crate::host::{Answer, Caller, Passing, config};
-use crate::lease::{Classifier, GroupState, GroupStates, Owed, PendingIndex};
+use crate::lease::{Classifier, GroupState, Owed, PendingIndex};
 use crate::native::{Bound, TrimSyntax};
-use crate::recovery::reason::TRIMMED_REASON;
 use crate::recovery::{DeadLetters, PAGE_BYTES, PendingEntry, ReadLimit, read_payloads};
 
 /// A group that keeps up has fewer entries than this to finish.
@@ -29,50 +26,53 @@ const MOST_COUNTED: u64 = 1024;
 const DEFAULT_LIMIT: (u64, u64) = (100, 1_000_000);
 const USUAL_NODE_ENTRIES: u64 = 100;
 
-/// Finds a group's rules, also where no command has needed them yet.
-pub type RulesOf<'a> = dyn Fn(Group) -> Option<(Rc<GroupState>, Rc<DeliveryRules>)> + 'a;
-
 pub struct ClientTrim<'a> {
-    pub stream: Stream<'a>,
+    pub target: RuledStream<'a>,
     pub syntax: TrimSyntax,
-    pub group_states: &'a GroupStates,
-    pub rules_of: &'a RulesOf<'a>,
-}
-
-/// A group whose reads the module serves.
-struct Ruled {
-    info: GroupInfo,
-    state: Rc<GroupState>,
-    rules: Rc<DeliveryRules>,
 }
 
 impl ClientTrim<'_> {
     pub fn run(&self, caller: &dyn Caller, native: &CStr, args: &[&[u8]]) -> Result<Answer> {
         let pass_on = |args: &[&[u8]]| caller.pass_on(native, args, Passing::new(true));
-        let (caps, key) = (&self.group_states.caps, self.stream.key);
-        if self.group_states.knows_every_policy()
-            && caps.admit(key, &self.syntax, self.group_states.templates.edition())
+        let (caps, key) = (&self.target.group_states.caps, self.target.stream.key);
+        if self.target.group_states.knows_every_policy()
+            && caps.admit(
+                key,
+                &self.syntax,
+                self.target.group_states.templates.edition(),
+            )
         {
             return pass_on(args);
         }
         caps.forget_measurement(key, false);
-        let groups = self.ruled_groups()?;
+        let groups = self.target.groups()?;
         let owed = self.owed(&groups)?;
         if !owed.is_some_and(|owed| owed.may_be_reached_by(&self.syntax)) {
             self.remember(owed);
             return pass_on(args);
         }
-        let endangered = match self.prepare(&groups) {
+        let (mut args, mut reach) = (args.to_vec(), self.reach()?);
+        let first_unfinished = self
+            .first_unfinished(&groups)?
+            .filter(|&first| Some(first) <= reach);
+        let bound = first_unfinished.map(Id::text);
+        if let Some((first, bound)) = first_unfinished.zip(bound.as_ref()) {
+            args[self.syntax.keyword_place - 1] = b"MINID";
+            (args[self.syntax.place - 1], reach) = (bound, first.previous());
+        }
+        let endangered = match self.prepare(&groups, reach) {
             // The queue cannot take them now. The next `XADD` trims all the more.
             Err(_) if self.syntax.adds => {
-                let mut args = args.to_vec();
-                args[self.syntax.place - 1] = self.syntax.harmless_value();
+                (
+                    args[self.syntax.keyword_place - 1],
+                    args[self.syntax.place - 1],
+                ) = (b"MINID", b"0");
                 return pass_on(&args);
             }
             endangered => endangered?,
         };
-        let answer = pass_on(args)?;
-        let first_kept = self.stream.first_in(Id::MIN..=Id::MAX);
+        let answer = pass_on(&args)?;
+        let first_kept = self.target.stream.first_in(Id::MIN..=Id::MAX);
         for (ruled, mut entries) in endangered {
             entries.retain(|entry| first_kept.is_none_or(|first| entry.id < first));
             self.save(ruled, &mut entries);
@@ -80,35 +80,33 @@ impl ClientTrim<'_> {
         Ok(answer)
     }
 
-    fn ruled_groups(&self) -> Result<Vec<Ruled>> {
-        let (stream, mut has_state) = (self.stream, false);
-        if !matches!(stream.find(), Ok(Some(_))) {
-            return Ok(Vec::new());
+    /// The oldest entry, present or future, that a group with `MAXBACKLOG` has not finished.
+    fn first_unfinished(&self, groups: &[Ruled]) -> Result<Option<Id>> {
+        let (stream, mut oldest) = (self.target.stream, Vec::new());
+        let first = stream.first_in(Id::MIN..=Id::MAX).unwrap_or(Id::MAX);
+        for Ruled { info, .. } in groups.iter().filter(|ruled| ruled.rules.bound_backlog()) {
+            oldest.extend(stream.group(&info.name).first_pending(first..=Id::MAX)?);
+            oldest.extend(info.position.next());
         }
-        self.group_states
-            .visit(stream.key, None, |_| has_state = true);
-        let groups = match stream.listable_groups()? {
-            Groups::Listed(groups) => groups,
-            Groups::TooMany(_) if has_state => stream.all_groups()?,
-            Groups::TooMany(_) => Vec::new(),
-        };
-        let with_rules = |info: GroupInfo| {
-            let (state, rules) = (self.rules_of)(stream.group(&info.name))?;
-            (rules.serve_reads() && !is_fenced(&info)).then_some(Ruled { info, state, rules })
-        };
-        Ok(groups.into_iter().filter_map(with_rules).collect())
+        Ok(oldest.into_iter().min())
     }
 
     /// `None` if no trim can concern these groups.
     fn owed(&self, groups: &[Ruled]) -> Result<Option<Owed>> {
-        let (stream, mut oldest) = (self.stream, Vec::new());
+        let (stream, mut oldest) = (self.target.stream, Vec::new());
         let first = stream.first_in(Id::MIN..=Id::MAX).unwrap_or(Id::MAX);
         for Ruled { info, rules, .. } in groups {
             let group = stream.group(&info.name);
-            if !self.group_states.losses.is_overrun(group, info.position) {
+            if rules.bound_backlog()
+                || !self
+                    .target
+                    .group_states
+                    .losses
+                    .is_overrun(group, info.position)
+            {
                 oldest.extend(info.position.next());
             }
-            if rules.queue_for_trimmed().is_some() && info.pending > 0 {
+            if (rules.queue_for_trimmed().is_some() || rules.bound_backlog()) && info.pending > 0 {
                 oldest.extend(group.first_pending(first..=Id::MAX)?);
             }
         }
@@ -133,20 +131,11 @@ impl ClientTrim<'_> {
 
     /// Tells the filter, which knows the stream by its name alone, and so must hear of every database.
     fn remember(&self, mut owed: Option<Owed>) {
-        let (Stream { host, key }, group_states) = (self.stream, self.group_states);
-        let (home, mut databases) = (
-            host.db(),
-            BTreeSet::from_iter(group_states.templates.databases()),
-        );
-        group_states.visit(key, None, |state| databases.extend(state.db()));
-        databases.remove(&home);
-        let elsewhere = databases.into_iter().try_for_each(|db| -> Result<()> {
-            host.select(db);
-            let there = self.owed(&self.ruled_groups()?)?;
-            owed = owed.into_iter().chain(there).reduce(Owed::and);
+        let (Stream { key, .. }, group_states) = (self.target.stream, self.target.group_states);
+        let elsewhere = self.target.visit_namesakes(|groups| {
+            owed = owed.into_iter().chain(self.owed(groups)?).reduce(Owed::and);
             Ok(())
         });
-        host.select(home);
         if elsewhere.is_ok() && group_states.knows_every_policy() {
             let added = u64::from(self.syntax.adds);
             let owed = owed.map(|owed| Owed {
@@ -161,7 +150,7 @@ impl ClientTrim<'_> {
 
     /// The last ID that the trim can remove, if any.
     fn reach(&self) -> Result<Option<Id>> {
-        let (stream, syntax, all) = (self.stream, &self.syntax, || Id::MIN..=Id::MAX);
+        let (stream, syntax, all) = (self.target.stream, &self.syntax, || Id::MIN..=Id::MAX);
         let length = stream.require()?.length;
         let (ids, surplus) = match syntax.bound {
             Bound::From(first_kept) => (first_kept.previous().map(|last| Id::MIN..=last), u64::MAX),
@@ -189,7 +178,7 @@ impl ClientTrim<'_> {
         match self.syntax.limit {
             Some(limit) if limit > 0 => limit,
             None if self.syntax.is_approximate && surplus > usual => {
-                let in_a_node = config(self.stream.host, "stream-node-max-entries")
+                let in_a_node = config(self.target.stream.host, "stream-node-max-entries")
                     .and_then(|text| text.parse::<u64>().ok());
                 in_a_node
                     .map_or(u64::MAX, |entries| entries.saturating_mul(DEFAULT_LIMIT.0))
@@ -200,15 +189,25 @@ impl ClientTrim<'_> {
     }
 
     /// Starts counting the unread entries within reach, and answers copies of the pending ones.
-    fn prepare<'r>(&self, groups: &'r [Ruled]) -> Result<Vec<(&'r Ruled, Vec<PendingEntry>)>> {
-        let (stream, mut endangered) = (self.stream, Vec::new());
-        let Some(last) = self.reach()? else {
+    fn prepare<'r>(
+        &self,
+        groups: &'r [Ruled],
+        reach: Option<Id>,
+    ) -> Result<Vec<(&'r Ruled, Vec<PendingEntry>)>> {
+        let (stream, mut endangered) = (self.target.stream, Vec::new());
+        let Some(last) = reach else {
             return Ok(endangered);
         };
         for ruled @ Ruled { info, state, rules } in groups {
             let group = stream.group(&info.name);
-            if info.position < last && !self.group_states.losses.is_overrun(group, info.position) {
-                self.group_states.losses.begin_overrun(group, info)?;
+            if info.position < last
+                && !self
+                    .target
+                    .group_states
+                    .losses
+                    .is_overrun(group, info.position)
+            {
+                self.target.group_states.losses.begin_overrun(group, info)?;
                 state.serving.may_be_overrun.set(true);
             }
             if let Some(rule) = rules.queue_for_trimmed().filter(|_| info.pending > 0) {
@@ -230,19 +229,13 @@ impl ClientTrim<'_> {
 
     /// The producer has its answer, so a failure can only be reported.
     fn save(&self, Ruled { info, state, rules }: &Ruled, entries: &mut [PendingEntry]) {
-        let (group, rule) = (self.stream.group(&info.name), rules.queue_for_trimmed());
-        let outcome = entries.chunks_mut(PendingIndex::PAGE).try_for_each(|page| {
-            give_up(
-                state,
-                group,
-                rule,
-                page,
-                Some(TRIMMED_REASON),
-                |_| TRIMMED_REASON,
-                None,
-            )
-            .map(drop)
-        });
+        let (group, rule) = (
+            self.target.stream.group(&info.name),
+            rules.queue_for_trimmed(),
+        );
+        let outcome = entries
+            .chunks_mut(PendingIndex::PAGE)
+            .try_for_each(|page| give_up(state, group, rule, page, Cause::Trim).map(drop));
         if let Err(cause) = outcome {
             state.note_bypass(format!(
                 "a trim removed pending entries that could not be saved: {}",

@@ -4,10 +4,13 @@
 //! changes that no command announced, such as a claim in a transaction or a trim.
 
 use super::Readers;
+use super::admission::follow_backlog;
+use super::departures::end_leases;
 use super::giving_up::{self, require_writable};
 use super::look::{Leases, RETRY_MS, is_gone};
+use super::outage::publish_breaker;
 use super::room;
-use super::trimming::RulesOf;
+use super::ruled_stream::RulesOf;
 use crate::base::error::Result;
 use crate::base::pace::Deadline;
 use crate::host::Host;
@@ -85,6 +88,7 @@ impl Deliveries {
 
     /// One step of each thing that the group state has to do, then its next turn.
     fn turn(&self, host: &dyn Host, gate: &mut Gate, state: &Rc<GroupState>, deadline: Deadline) {
+        end_leases(state, state.name.on(host));
         let rules = state.rules().filter(|rules| rules.redeliver());
         let leases = rules
             .as_ref()
@@ -99,6 +103,8 @@ impl Deliveries {
             }
             tend(leases, rules, gate, deadline);
         }
+        follow_backlog(state, state.name.on(host));
+        publish_breaker(&self.group_states, state, state.name.on(host));
         match state.serving.reopens_at.get() {
             Some(at) if at > state.now() => state.wake_at(at),
             Some(_) => {
@@ -230,7 +236,11 @@ fn sweep_notes(leases: &Leases, rules: &DeliveryRules, gate: &mut Gate) -> Resul
         return Ok(());
     }
     let mut cursor = upkeep.notes_cursor.get();
-    match notes.sweep(leases.group, &mut cursor) {
+    match notes.sweep(
+        leases.group,
+        &mut cursor,
+        leases.state.is_breaker_open(host),
+    ) {
         Err(error) if is_gone(&error) => notes.remove_all(host)?,
         has_found => upkeep.has_stale_notes.set(has_found?),
     }

@@ -1,12 +1,12 @@
 //! `STREAM.EXTEND` and `STREAM.NACK`: what a worker says of the entries that it holds.
 
-use super::giving_up::{default_reason, give_up};
+use super::giving_up::{Cause, give_up};
+use super::outage::{count_failure, end_probe};
 use crate::base::error::{Result, refuse};
 use crate::base::value::Value;
 use crate::host::require_commands;
 use crate::lease::{GroupState, GroupStates, Note, Origin, PARKING_CONSUMER, ReplyPart};
-use crate::recovery::reason::FATAL_REASON;
-use crate::recovery::{DeadLetters, PendingEntry, read_named};
+use crate::recovery::{DeadLetters, read_named};
 use crate::rules::DeliveryRules;
 use crate::stream::{Group, Handed, Id};
 use crate::work::{Overdraft, require_memory};
@@ -154,22 +154,20 @@ impl Nack<'_> {
         self.park(state, rules, &parked)?;
         // The worker has moved on to the next entries of its reply.
         held.iter().for_each(|entry| state.acknowledge(entry.id));
+        for entry in &held {
+            end_probe(state, entry.id);
+            if self.outcome == Outcome::Failed && entry.deliveries == 1 {
+                count_failure(state, self.group, rules, entry.id);
+            }
+        }
         if !lost.is_empty() {
-            let default = |entry: &PendingEntry| {
-                if is_fatal {
-                    FATAL_REASON
-                } else {
-                    default_reason(rules, entry)
-                }
-            };
+            let reason = self.reason;
             give_up(
                 state,
                 self.group,
                 rule,
                 &mut lost,
-                self.reason,
-                default,
-                None,
+                Cause::Worker { is_fatal, reason },
             )?;
         }
         Ok(answer)

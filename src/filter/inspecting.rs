@@ -52,6 +52,10 @@ impl Filter {
             // The commonest stream command is never guarded, and takes a short way.
             Some(Request::Add(ref trim)) => {
                 self.observe_add(trim.as_ref(), command);
+                if self.group_states.may_bound_backlogs() && self.push_back(command) {
+                    return self.sizes.take_has_urgent()
+                        | self.group_states.take_has_earlier_turn();
+                }
                 if let Some(route) = trim
                     .as_ref()
                     .and_then(|trim| self.route_of_trim(trim, command))

@@ -11,6 +11,7 @@ mod command;
 mod inspecting;
 mod jobs;
 mod observing;
+mod producers;
 mod route;
 mod rules;
 mod sender_db;

@@ -32,6 +32,9 @@ impl Filter {
             }
             Request::Script | Request::EndTransaction if !host().is_in_script() => {
                 guard.script_client.set(command.client_id());
+                if matches!(request, Request::Script) {
+                    self.note_script_start(&host());
+                }
             }
             Request::LogIn => {
                 Logins::user_named(command)

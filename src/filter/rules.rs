@@ -5,6 +5,7 @@ use super::route::{Route, read_words};
 use super::{Command, Filter};
 use crate::guard::{FilterContext, Redirection, Sender, Suspect, migrated, reserved};
 use crate::host::ServerFault;
+use crate::lease::GroupState;
 use crate::native::{ReadSyntax, ReadTarget, Request, TrimSyntax};
 use crate::rules::DeliveryRules;
 use crate::stream::slot;
@@ -38,6 +39,8 @@ impl Filter {
                 self.note_unknown_form(target.clone()?, command);
                 None
             }
+            Request::Acknowledge { deletes } => (group_states.wants_acknowledgement(command))
+                .then(|| self.route_of_acknowledgement(*deletes, command))?,
             Request::Trim(trim) => self.route_of_trim(trim.as_ref()?, command),
             _ => {
                 let (stand_in, key) = group_states.stand_in_under_retry(request, command)?;
@@ -63,10 +66,41 @@ impl Filter {
             true => "stream.guard.xadd",
             false => "stream.guard.xtrim",
         };
-        let saves_entries = |rules: &DeliveryRules| rules.queue_for_trimmed().is_some();
+        let saves_entries =
+            |rules: &DeliveryRules| rules.queue_for_trimmed().is_some() || rules.bound_backlog();
         let route = self.send_to(stand_in, command, 1, None, saves_entries);
         if route.is_none() {
             group_states.caps.forget_measurement(key, may_be_queued());
+        }
+        route
+    }
+
+    #[inline(never)]
+    fn route_of_acknowledgement(
+        &self,
+        deletes: bool,
+        command: &impl Command,
+    ) -> Option<Route<'static>> {
+        let stand_in = match deletes {
+            false => "stream.guard.xack",
+            // An older server must say itself that it has no such command.
+            true => {
+                (self.host(command).key_places(&command.words())).map(|_| "stream.guard.xackdel")?
+            }
+        };
+        let concerned: fn(&DeliveryRules) -> bool =
+            match self.group_states.late().may_name_a_letter(command) {
+                true => |rules| rules.dead_letters.is_some(),
+                false => |_| false,
+            };
+        let route = self.send_to(stand_in, command, 1, Some(2), concerned);
+        if route.is_none() {
+            // Taking the sender's word for it is better than a breaker that never closes.
+            (self.group_states).visit(
+                command.word(1),
+                Some(command.word(2)),
+                GroupState::close_breaker,
+            );
         }
         route
     }
@@ -132,7 +166,7 @@ impl Filter {
 
     /// If the command has to run natively, the groups whose rules are `concerned` report it. `key` and
     /// `group` are places among its words.
-    fn send_to(
+    pub(super) fn send_to(
         &self,
         stand_in: &'static str,
         command: &impl Command,

@@ -55,6 +55,8 @@ pub trait FilterContext {
     /// The places of a command's keys, as far as the server tells: for `MSETEX` it does not. `None` if
     /// there is no such command, or if it has the wrong number of words.
     fn key_places(&self, words: &[&[u8]]) -> Option<Vec<usize>>;
+    /// The server's count of writes since it last saved.
+    fn unsaved_changes(&self) -> Option<u64>;
     fn is_in_script(&self) -> bool;
     /// Whether the command comes from a script or a module that a transaction is running.
     fn is_in_exec(&self) -> bool;

@@ -28,6 +28,7 @@ pub enum Right {
     Publish,
     ReadAsGroup,
     MoveGroup,
+    CreateGroup,
 }
 
 impl Right {
@@ -53,6 +54,7 @@ impl Right {
             Right::Publish => &["PUBLISH @ m"],
             Right::ReadAsGroup => &["XREADGROUP GROUP g c STREAMS @ >"],
             Right::MoveGroup => &["XGROUP SETID @ g 0"],
+            Right::CreateGroup => &["XGROUP CREATE @ g 0"],
         }
     }
 }

@@ -45,7 +45,7 @@ pub trait Caller {
     fn wait(&self) -> Result<Box<dyn Waiter>>;
 
     /// From Redis 7.0: runs a native write in the client's own protocol. The client gets the reply
-    /// byte for byte if it is an error, or if `is_wanted` says so. Answers whether it did.
+    /// byte for byte if `is_wanted` says so. Answers whether it did.
     fn relay(
         &self,
         command: &CStr,

@@ -1,7 +1,8 @@
 //! The streams that clients trim, and how near each trim is to an entry that a group is owed.
 //!
 //! The filter cannot look at a stream. So a stand-in measures where the owed entries begin, and the
-//! filter counts the entries added since, until a trim could reach them again.
+//! filter counts the entries added since, until a trim could reach them again. The room under a
+//! `MAXBACKLOG` is kept in the same way.
 
 use super::Moment;
 use crate::catalog::{Column, Kept, Row, Sizes, StreamTable};
@@ -52,6 +53,8 @@ struct Record {
     /// One `XTRIM` may be an operator's. A second one, or any `XADD` with a bound, makes a cap.
     is_habit: bool,
     measured: Option<Measurement>,
+    /// How many more entries every `MAXBACKLOG` surely has room for, and the edition as for a measurement.
+    room: (u64, (u64, u64)),
     /// Entries that were counted when they were queued, which a measurement since would have missed.
     queued: u64,
 }
@@ -74,6 +77,7 @@ pub struct Caps {
     now: Cell<Moment>,
     /// A command that moves a group or a stream may be waiting for its `EXEC`.
     has_queued_change: Cell<bool>,
+    has_had_bounds: Cell<bool>,
 }
 
 impl Caps {
@@ -85,6 +89,7 @@ impl Caps {
             records: table.add_column(Kept::WhileMeasured, MOST_NAMES),
             now: Cell::default(),
             has_queued_change: Cell::default(),
+            has_had_bounds: Cell::default(),
         }
     }
 
@@ -118,6 +123,7 @@ impl Caps {
     pub fn note_entry(&self, key: &[u8], may_be_queued: Option<bool>) {
         self.with_record(key, |record| {
             record.count_entry();
+            record.room.0 = record.room.0.saturating_sub(may_be_queued.is_none().into());
             record.queued =
                 may_be_queued.map_or(record.queued, |may| if may { record.queued + 1 } else { 0 });
         });
@@ -155,10 +161,42 @@ impl Caps {
         }
     }
 
+    pub(super) fn expect_bounds(&self) {
+        self.has_had_bounds.set(true);
+    }
+
+    /// Whether any group on this server has had a `MAXBACKLOG`.
+    #[inline(always)]
+    pub(super) fn has_had_bounds(&self) -> bool {
+        self.has_had_bounds.get()
+    }
+
+    /// Whether a client's `XADD` surely fits under every `MAXBACKLOG`. If so it is counted.
+    #[inline]
+    pub fn take_room(&self, key: &[u8], edition: u64) -> bool {
+        let edition = (edition, self.records.databases.events());
+        let take = |Record { room, .. }: &mut Record| {
+            let fits = room.0 > 0 && room.1 == edition;
+            room.0 = room.0.saturating_sub(1);
+            fits
+        };
+        self.with_record(key, take) == Some(true)
+    }
+
+    pub fn set_room(&self, key: &[u8], entries: u64, edition: u64) {
+        let entries = if self.has_queued_change.get() {
+            0
+        } else {
+            entries
+        };
+        let room = (entries, (edition, self.records.databases.events()));
+        (self.records).change_or_add(Row::named(key), |record| record.room = room);
+    }
+
     /// Older entries may have become owed.
     pub fn forget_measurement(&self, key: &[u8], may_be_queued: bool) {
         self.with_record(key, |record| {
-            record.measured = None;
+            (record.measured, record.room.0) = (None, 0);
             self.has_queued_change.update(|has| has || may_be_queued);
         });
     }

@@ -12,6 +12,10 @@ pub struct Totals {
     pub redelivered: Cell<u64>,
     pub dead_lettered: Cell<u64>,
     pub orphans_dropped: Cell<u64>,
+    /// Consumers whose leases `DISCONNECT` has ended.
+    pub departures: Cell<u64>,
+    /// Commands that `MAXBACKLOG` has refused.
+    pub refused: Cell<u64>,
 }
 
 impl Totals {
@@ -19,6 +23,27 @@ impl Totals {
         activity.redelivered += self.redelivered.get();
         activity.dead_lettered += self.dead_lettered.get();
         activity.orphans_dropped += self.orphans_dropped.get();
+        activity.departures += self.departures.get();
+        activity.refused += self.refused.get();
+    }
+
+    pub(super) fn clear(&self) {
+        let Self {
+            refused,
+            redelivered,
+            dead_lettered,
+            orphans_dropped,
+            departures,
+        } = self;
+        for total in [
+            redelivered,
+            dead_lettered,
+            orphans_dropped,
+            departures,
+            refused,
+        ] {
+            total.set(0);
+        }
     }
 }
 
@@ -36,6 +61,9 @@ pub struct Serving {
     pub no_looks_until: Cell<Moment>,
     /// Whether a trim may have passed the group's position since its last read.
     pub may_be_overrun: Cell<bool>,
+    /// Both of `MAXBACKLOG`.
+    pub last_refusal: Cell<Option<Moment>>,
+    pub is_announced_full: Cell<bool>,
 }
 
 /// What the background work keeps from one turn to the next.
@@ -46,6 +74,7 @@ pub struct Upkeep {
     pub notes_cursor: Cell<u64>,
     pub has_stale_notes: Cell<bool>,
     pub gives_up_from: Cell<Moment>,
+    pub measures_backlog_from: Cell<Moment>,
     /// The throttle on dead letters, and the rate that it was made for.
     pub throttle: Cell<Option<(u64, Throttle)>>,
 }

@@ -1,11 +1,15 @@
 //! Works out the state of a pending entry. This is the whole schedule of an entry; the rest of the folder is
 //! about finding the entries to ask about.
 
+use super::presence::Departure;
 use super::{EntryState, GroupState, Notes, PARKING_CONSUMER};
 use crate::base::error::Result;
 use crate::rules::{DeliveryRules, Retry};
 use crate::stream::{Group, Row};
 use std::rc::Rc;
+
+/// By how much an idle time and a span of moments may differ.
+const ROUNDING_MS: u64 = 3;
 
 /// Tells the state of the entries of one group.
 pub struct Classifier {
@@ -80,6 +84,31 @@ impl Classifier {
         }
     }
 
+    /// How long ago the lease of an entry that a consumer holds ran out, if it has.
+    pub fn ms_since_expiry(&self, row: &Row) -> Option<u64> {
+        let idle_ms = row.idle_ms.filter(|_| !is_parked(row))?;
+        if let Some(ms) = self.ms_since_departure(row, idle_ms) {
+            return Some(ms);
+        }
+        let serving_ms = (self.state.as_ref()).and_then(|state| state.ms_since_takeover());
+        (self
+            .lease_age_ms(row, idle_ms)
+            .min(serving_ms.unwrap_or(u64::MAX)))
+        .checked_sub(self.retry.lease_ms)
+    }
+
+    /// How long ago `DISCONNECT` ended the lease, or its own time if that came first.
+    fn ms_since_departure(&self, row: &Row, idle_ms: u64) -> Option<u64> {
+        let state = self.state.as_ref()?;
+        let (Departure { left, ended }, now) = (state.departure_of(row.consumer)?, state.now());
+        let renewed_ms = state.ms_since_renewal(row.id, row.consumer);
+        let age_ms = renewed_ms.map_or(idle_ms, |ms| ms.min(idle_ms));
+        (age_ms + ROUNDING_MS >= now.ms_since(left)).then(|| {
+            now.ms_since(ended)
+                .max(age_ms.saturating_sub(self.retry.lease_ms))
+        })
+    }
+
     /// How long ago the lease last started.
     fn lease_age_ms(&self, row: &Row, idle_ms: u64) -> u64 {
         // A renewal can only make it younger, so it matters only once the lease seems over.
@@ -101,17 +130,21 @@ impl Classifier {
     }
 
     fn with_attempts_left(&self, row: &Row, idle_ms: u64) -> EntryState {
-        let (lease_ms, age_ms, grace_ms) = (
-            self.retry.lease_ms,
-            self.lease_age_ms(row, idle_ms),
-            self.grace_ms(),
-        );
+        let lease_ms = self.retry.lease_ms;
+        let (age_ms, grace_ms) = match self.ms_since_departure(row, idle_ms) {
+            Some(ms) => (lease_ms + ms, 0),
+            None => (self.lease_age_ms(row, idle_ms), self.grace_ms()),
+        };
         let backoff_ms = self
             .retry
             .backoff
             .map_or(0, |backoff| backoff.wait_ms(row.id, row.deliveries));
         match (lease_ms + backoff_ms).saturating_sub(age_ms).max(grace_ms) {
             0 => EntryState::Due,
+            // A breaker has to hear of the failure, and not only of the end of its backoff.
+            _ if self.rules.breaker.is_some() && (age_ms < lease_ms || grace_ms > 0) => {
+                EntryState::Leased(lease_ms.saturating_sub(age_ms).max(grace_ms))
+            }
             wait_ms if age_ms < lease_ms || grace_ms > 0 => EntryState::Leased(wait_ms),
             wait_ms => EntryState::Delayed(wait_ms),
         }
@@ -119,22 +152,21 @@ impl Classifier {
 
     fn on_last_attempt(&self, row: &Row, idle_ms: u64) -> EntryState {
         let lease_ms = self.retry.lease_ms;
-        let left_ms = if Some(row.deliveries) > self.rules.max_deliveries() {
+        let least_idle_ms = (self.rules.dead_letters.as_ref()).and_then(|rule| rule.idle_ms);
+        let until_idle_ms = least_idle_ms.unwrap_or(0).saturating_sub(idle_ms);
+        let left_ms = if self.ms_since_departure(row, idle_ms).is_some() {
+            until_idle_ms
+        } else if Some(row.deliveries) > self.rules.max_deliveries() {
             // Each re-read or claim resets the idle time, so the entry might never be idle again.
             let left_ms = lease_ms.saturating_sub(idle_ms);
-            self.state
-                .as_ref()
+            (self.state.as_ref())
                 .map_or(left_ms, |state| state.final_lease_left_ms(row.id, left_ms))
+                .max(self.grace_ms())
         } else {
-            let least_idle_ms = self
-                .rules
-                .dead_letters
-                .as_ref()
-                .and_then(|rule| rule.idle_ms);
             let left_ms = lease_ms.saturating_sub(self.lease_age_ms(row, idle_ms));
-            left_ms.max(least_idle_ms.unwrap_or(0).saturating_sub(idle_ms))
+            left_ms.max(until_idle_ms).max(self.grace_ms())
         };
-        match left_ms.max(self.grace_ms()) {
+        match left_ms {
             0 => EntryState::Spent,
             wait_ms => EntryState::Leased(wait_ms),
         }

@@ -2,7 +2,7 @@
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EntryState {
-    /// A consumer has it. Unless the lease starts again, it is due or spent after this many ms.
+    /// A consumer has it. Unless the lease starts again, it needs another look after this many ms.
     Leased(u64),
     /// It waits for its backoff or its `DELAY`, and is due after this many ms.
     Delayed(u64),

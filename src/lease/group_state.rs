@@ -3,21 +3,27 @@
 //! The filter and the module's own writes call in at any moment, so no borrow is held across a call
 //! to the server.
 
+use super::backlog::BacklogGauge;
 use super::carried_over::{Serving, Totals, Upkeep};
+use super::connections::Connections;
 use super::last_attempts::LastAttempts;
 use super::pending_index::IndexShares;
+use super::presence::{Departure, Presence};
 use super::replies::{Happening, Replies, ReplyIndex};
 use super::troubles::{TroubledGroups, Troubles};
-use super::{Caps, Moment, Notes, PendingIndex};
+use super::{
+    Breaker, Caps, LateAcknowledgements, Moment, Notes, Overrun, PARKING_CONSUMER, PendingIndex,
+};
 use crate::base::clock::Clock;
-use crate::base::counters::READS_NOT_SERVED;
+use crate::base::counters::{BACKLOG_REFUSED, READS_NOT_SERVED};
 use crate::base::due_queue::DueQueue;
+use crate::base::error::Result;
 use crate::catalog::{DataId, Directory};
 use crate::host::{Db, Host};
 use crate::rules::limits::{Limiters, Room};
-use crate::rules::{DeliveryRules, Templates};
-use crate::stream::{GroupName, Id};
-use std::cell::{Cell, OnceCell, RefCell};
+use crate::rules::{BreakerPhase, BreakerRule, DeliveryRules, Pause, Templates};
+use crate::stream::{GroupInfo, GroupName, Id, Stream};
+use std::cell::{Cell, OnceCell, RefCell, RefMut};
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::rc::{Rc, Weak};
@@ -25,6 +31,8 @@ use std::time::Instant;
 
 /// Two competing claims within this time make a loop.
 const CLAIMS_REMEMBERED_MS: u64 = 600_000;
+/// How soon a full backlog is measured again.
+const FULL_CHECKED_MS: u64 = 1000;
 /// The most entries past their delivery limit whose last lease is remembered, on the whole server.
 const MOST_FINAL_LEASES: usize = 10_000;
 
@@ -47,6 +55,10 @@ pub(super) struct Shared {
     pub troubled: Rc<TroubledGroups>,
     pub pieces: IndexShares,
     pub caps: Rc<Caps>,
+    /// When some backlog was last measured and had no room.
+    pub last_full: Cell<Option<Moment>>,
+    pub late: LateAcknowledgements,
+    pub connections: Connections<GroupState>,
 }
 
 impl Shared {
@@ -55,8 +67,11 @@ impl Shared {
         directory: Rc<Directory>,
         templates: Rc<Templates>,
         caps: Rc<Caps>,
+        late: LateAcknowledgements,
     ) -> Self {
         Self {
+            late,
+            last_full: Cell::default(),
             directory,
             templates,
             rescans: Turns::default(),
@@ -69,6 +84,7 @@ impl Shared {
             pieces: IndexShares::default(),
             troubled: Rc::default(),
             caps,
+            connections: Connections::new(),
         }
     }
 
@@ -91,6 +107,7 @@ pub struct GroupState {
     pub number: u64,
     pub pending_index: RefCell<PendingIndex>,
     pub last_attempts: RefCell<LastAttempts>,
+    pub backlog: BacklogGauge,
     pub totals: Totals,
     pub serving: Serving,
     pub upkeep: Upkeep,
@@ -98,6 +115,9 @@ pub struct GroupState {
     /// `None` for a group with no policy, which shares a read with one that has.
     rules: RefCell<Option<Rc<DeliveryRules>>>,
     limiters: RefCell<Limiters>,
+    /// `None` until it is first needed.
+    breaker: RefCell<Option<Box<Breaker>>>,
+    presence: RefCell<Option<Box<Presence>>>,
     notes: OnceCell<Notes>,
     /// When this server took the rule over, unless it was set here.
     taken_over: Cell<Option<Moment>>,
@@ -117,6 +137,7 @@ impl GroupState {
             number,
             pending_index: PendingIndex::new(&shared.pieces, None).into(),
             last_attempts: RefCell::default(),
+            backlog: BacklogGauge::default(),
             totals: Totals::default(),
             serving: Serving {
                 owed_to_due: 1.into(),
@@ -126,6 +147,8 @@ impl GroupState {
             upkeep: Upkeep::default(),
             rules: RefCell::default(),
             limiters: RefCell::default(),
+            breaker: RefCell::default(),
+            presence: RefCell::default(),
             notes: OnceCell::new(),
             taken_over: Cell::default(),
             troubles: Troubles::new(data, shared.troubled.clone()),
@@ -187,14 +210,7 @@ impl GroupState {
             self.taken_over.set(taken_over);
         }
         if rules.is_none() {
-            let Totals {
-                redelivered,
-                dead_lettered,
-                orphans_dropped,
-            } = &self.totals;
-            [redelivered, dead_lettered, orphans_dropped]
-                .iter()
-                .for_each(|total| total.set(0));
+            self.totals.clear();
         }
         let limit = |rules: &DeliveryRules| rules.retry.and(rules.max_deliveries());
         if self.rules().as_deref().and_then(limit) != rules.as_ref().and_then(limit) {
@@ -204,6 +220,22 @@ impl GroupState {
         if let Some(rules) = &rules {
             self.limiters
                 .replace_with(|earlier| rules.limits.start(earlier));
+        }
+        match &rules {
+            Some(rules) if rules.breaker.is_none() => self.close_breaker(),
+            Some(_) => {}
+            None => drop(self.breaker.take()),
+        }
+        let follows_connections = rules
+            .as_ref()
+            .is_some_and(|rules| rules.disconnect_ms.is_some());
+        (self.presence).replace_with(|earlier| {
+            follows_connections.then(|| earlier.take().unwrap_or_default())
+        });
+        if rules.as_ref().is_some_and(DeliveryRules::bound_backlog) {
+            self.shared.caps.expect_bounds();
+            self.upkeep.measures_backlog_from.take();
+            self.wake_at(self.now());
         }
         self.serving.reopens_at.take();
         self.rules.replace(rules.map(Rc::new));
@@ -217,6 +249,116 @@ impl GroupState {
 
     pub fn notes(&self, host: &dyn Host) -> &Notes {
         self.notes.get_or_init(|| Notes::of(self.name.on(host)))
+    }
+
+    pub fn breaker_rule(&self) -> Option<BreakerRule> {
+        self.rules.borrow().as_ref()?.breaker
+    }
+
+    /// As it is in memory. The borrow must end before the next call to the server.
+    #[inline]
+    pub fn known_breaker(&self) -> Option<RefMut<'_, Breaker>> {
+        RefMut::filter_map(self.breaker.borrow_mut(), Option::as_deref_mut).ok()
+    }
+
+    /// The same, but it first looks whether the breaker was open on the server before. `None` without the rule.
+    #[inline]
+    pub fn breaker(&self, host: &dyn Host) -> Option<RefMut<'_, Breaker>> {
+        self.breaker_rule()?;
+        if self.breaker.borrow().is_none() {
+            let opened_ms = self.notes(host).breaker_opened_ms(host).ok()?;
+            self.breaker
+                .replace(Some(Box::new(Breaker::resumed(opened_ms, self.now()))));
+        }
+        self.known_breaker()
+    }
+
+    pub fn breaker_phase(&self, host: &dyn Host) -> BreakerPhase {
+        (self.breaker(host)).map_or(BreakerPhase::Closed, |breaker| breaker.phase(self.now()))
+    }
+
+    pub fn is_breaker_open(&self, host: &dyn Host) -> bool {
+        self.breaker(host).is_some_and(|breaker| breaker.is_open())
+    }
+
+    /// Ends its run of failures too. The next turn stores and announces that.
+    pub fn close_breaker(self: &Rc<Self>) {
+        let cooldown_ms = self.breaker_rule().map_or(0, |rule| rule.cooldown_ms);
+        if (self.known_breaker()).is_some_and(|mut breaker| breaker.close(cooldown_ms, self.now()))
+        {
+            self.serving.reopens_at.take();
+            self.wake_at(self.now());
+            self.call_readers();
+        }
+    }
+
+    /// Whether a delivery of a pending entry must leave its count as it is.
+    pub fn spares_attempts(&self, host: &dyn Host) -> bool {
+        self.has_rules(|rules| rules.retry.is_some() && rules.pause != Pause::None)
+            || self.is_breaker_open(host)
+    }
+
+    /// `None` without `DISCONNECT`. The borrow must end before the next call to the server.
+    #[inline]
+    pub fn presence(&self) -> Option<RefMut<'_, Presence>> {
+        RefMut::filter_map(self.presence.borrow_mut(), Option::as_deref_mut).ok()
+    }
+
+    /// The consumer has shown that it is alive. `connection` is `None` where that is unknown.
+    #[inline]
+    pub fn see(self: &Rc<Self>, consumer: &[u8], connection: Option<u64>) {
+        match (self.presence(), connection) {
+            (None, _) => {}
+            (Some(mut presence), None) => presence.see(consumer, self.now()),
+            (Some(mut presence), Some(connection)) => {
+                if presence.see_on(consumer, connection) {
+                    self.shared.connections.add(connection, self);
+                }
+            }
+        }
+    }
+
+    pub(super) fn departure_of(&self, consumer: &[u8]) -> Option<Departure> {
+        self.presence()?.departure_of(consumer)
+    }
+
+    /// How many more entries the backlog has room for under `most`. While it is still being counted, one at most.
+    pub fn backlog_room(
+        self: &Rc<Self>,
+        stream: Stream,
+        info: &GroupInfo,
+        most: u64,
+    ) -> Result<u64> {
+        let backlog = self.backlog.measure(stream, info, most, self.now())?;
+        let is_sure = !self.backlog.is_counting();
+        if !is_sure {
+            self.wake_at(self.now());
+        }
+        if backlog >= most {
+            self.shared.last_full.set(Some(self.now()));
+            self.wake_at(self.now().after(FULL_CHECKED_MS));
+        }
+        Ok(most
+            .saturating_sub(backlog)
+            .min(if is_sure { u64::MAX } else { 1 }))
+    }
+
+    /// Whether it is known without a look at the stream that `MAXBACKLOG` is reached.
+    pub fn is_surely_full(&self) -> bool {
+        self.has_rules(|rules| {
+            rules
+                .max_backlog
+                .is_some_and(|most| self.backlog.at_least() >= most)
+        })
+    }
+
+    pub fn count_refusal(self: &Rc<Self>) {
+        BACKLOG_REFUSED.add(1);
+        self.totals.refused.update(|total| total + 1);
+        self.serving.last_refusal.set(Some(self.now()));
+        if !self.serving.is_announced_full.get() {
+            self.wake_at(self.now());
+        }
     }
 
     /// Asks for a turn in a tick, at `at` or sooner.
@@ -243,6 +385,15 @@ impl GroupState {
             && self.held_up().is_none()
             && !self.limiters().remember(host)
             && !self.has_competing_reclaimer()
+            && !self.is_surely_full()
+            && !self.serving.is_announced_full.get()
+            && (self.presence())
+                .is_none_or(|presence| presence.is_empty() || pending_index.next_change().is_none())
+            && !self.known_breaker().is_some_and(|breaker| {
+                breaker.is_open()
+                    || breaker.is_announced_open
+                    || pending_index.next_change().is_some()
+            })
     }
 
     /// Has the blocked readers read again in the next tick.
@@ -259,6 +410,7 @@ impl GroupState {
         self.pending_index
             .replace(PendingIndex::new(&self.shared.pieces, at));
         self.limiters().forget_pending();
+        self.backlog.forget();
         at.into_iter().for_each(|at| self.wake_at(at));
         self.call_readers();
     }
@@ -333,6 +485,21 @@ impl GroupState {
         Some(self.whole_ms_since(start))
     }
 
+    pub fn late(&self) -> &LateAcknowledgements {
+        &self.shared.late
+    }
+
+    /// For an entry that is being taken from `owner`, who has had it for `idle_ms`. `None` within its lease.
+    pub fn overrun_of(&self, id: Id, owner: &[u8], idle_ms: u64) -> Option<Overrun> {
+        let held_ms = (self.ms_since_renewal(id, owner)).map_or(idle_ms, |ms| ms.min(idle_ms));
+        let is_over =
+            self.has_rules(|rules| rules.retry.is_some_and(|retry| held_ms >= retry.lease_ms));
+        (is_over && owner != PARKING_CONSUMER).then(|| Overrun {
+            taken_away: self.now(),
+            held_ms,
+        })
+    }
+
     pub(super) fn ms_since_takeover(&self) -> Option<u64> {
         self.taken_over.get().map(|at| self.whole_ms_since(at))
     }
@@ -389,6 +556,7 @@ impl GroupState {
     /// New entries may become pending without the module seeing which.
     pub(super) fn note_native_read(self: &Rc<Self>) {
         self.limiters().forget_pending();
+        self.backlog.doubt();
         if self.serving.may_be_overrun.get() {
             self.shared.caps.forget_measurement(&self.name.key, false);
         }

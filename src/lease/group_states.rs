@@ -4,7 +4,7 @@ use super::group_state::{Shared, Turns};
 use super::hint::QueuedHint;
 use super::receipt_collector::ReceiptCollector;
 use super::replies::Entries;
-use super::{Caps, GroupState, Losses, Moment, Origin};
+use super::{Caps, GroupState, LateAcknowledgements, Losses, Moment, Origin};
 use crate::catalog::{Catalog, Column, Directory, Kept, NameHash, ReadTimes, Row, Sizes};
 use crate::host::{Db, Host};
 use crate::rules::{DeliveryRules, DirtyStreams, Templates};
@@ -13,6 +13,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+const FULL_REMEMBERED_MS: u64 = 5000;
 const TIDY_EVERY_MS: u64 = 1000;
 /// How long the end of a last lease is remembered. An entry that is acknowledged leaves it behind.
 const FINAL_LEASE_KEPT_MS: u64 = 10_000;
@@ -50,6 +51,8 @@ pub struct GroupStates {
     pub caps: Rc<Caps>,
     pub losses: Losses,
     pub receipts: ReceiptCollector,
+    /// The server's count of writes when the running script began, if a backlog was full then.
+    pub changes_before_script: Cell<Option<u64>>,
     pub(super) queued_hints: RefCell<Vec<QueuedHint>>,
 }
 
@@ -74,6 +77,7 @@ impl GroupStates {
                 catalog.directory.clone(),
                 templates.clone(),
                 caps.clone(),
+                LateAcknowledgements::new(table),
             )),
             templates,
             directory: catalog.directory.clone(),
@@ -81,6 +85,7 @@ impl GroupStates {
             caps,
             losses: Losses::new(table),
             receipts: ReceiptCollector::default(),
+            changes_before_script: Cell::default(),
             states: table.add_column(Kept::While(is_needed), usize::MAX),
             last_number: Cell::default(),
             knows_every_policy: Cell::default(),
@@ -93,6 +98,15 @@ impl GroupStates {
 
     pub fn now(&self) -> Moment {
         self.shared.now()
+    }
+
+    pub fn late(&self) -> &LateAcknowledgements {
+        &self.shared.late
+    }
+
+    /// A full backlog is measured every second.
+    pub fn may_have_full_backlog(&self) -> bool {
+        (self.shared.last_full.get()).is_some_and(|at| self.now().ms_since(at) < FULL_REMEMBERED_MS)
     }
 
     pub fn instant_of(&self, moment: Moment) -> Instant {
@@ -267,6 +281,20 @@ impl GroupStates {
         }
     }
 
+    /// Whether the server has to tell of the connections that close.
+    pub fn follows_connections(&self) -> bool {
+        self.shared.connections.is_wanted()
+    }
+
+    pub fn note_closed(&self, connection: u64) {
+        for state in self.shared.connections.remove(connection) {
+            if let Some(mut presence) = state.presence() {
+                presence.close(connection, self.now());
+                state.wake_at(self.now());
+            }
+        }
+    }
+
     pub fn first_turn(&self) -> Option<Moment> {
         self.shared.turns.borrow().first_due()
     }
@@ -307,6 +335,7 @@ impl GroupStates {
         let now = self.now();
         self.caps.on_cron(now, sizes);
         self.receipts.drop_unheld();
+        self.late().forget_old_letters(now);
         if now < self.next_tidying.get() {
             return;
         }

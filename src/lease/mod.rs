@@ -7,18 +7,23 @@
 //! `stand_ins.rs` whether a command must be redirected, and tells `traffic.rs` of the rest. A group's
 //! [`PendingIndex`] says which IDs to read and when, and the [`Classifier`] what each entry's state then is.
 
+mod backlog;
+mod breaker;
 mod caps;
 mod carried_over;
 mod classifier;
+mod connections;
 mod delays;
 mod entry_state;
 mod group_state;
 mod group_states;
 mod hint;
 mod last_attempts;
+mod late;
 mod losses;
 mod notes;
 mod pending_index;
+mod presence;
 mod ranges;
 mod receipt_collector;
 mod receipts;
@@ -28,12 +33,14 @@ mod timetable;
 mod traffic;
 mod troubles;
 
+pub use breaker::{Breaker, Opening};
 pub use caps::{Caps, Owed};
 pub use classifier::Classifier;
 pub use entry_state::EntryState;
 pub use group_state::GroupState;
 pub use group_states::{GroupStates, ReplyPart};
 pub use last_attempts::{LastAttempt, Setting};
+pub use late::{LateAcknowledgements, Lateness, Letter, Overrun};
 pub use losses::{Loss, Losses, Surveyed};
 pub use notes::{Note, Notes, remove_if_orphaned};
 pub use pending_index::PendingIndex;

@@ -1,10 +1,11 @@
-//! What `STREAM.NACK` says of an entry and the pending list cannot hold, in one hash for each group.
+//! What must outlast this server and the pending list cannot hold, in one hash for each group.
 //!
 //! | Field | Value |
 //! |---|---|
 //! | `<id>` | The Unix time at which the entry is due |
 //! | `<id>:reason` | The latest reason |
 //! | `<id>:owner` | The consumer that gave up the last attempt |
+//! | `breaker` | The Unix time at which the breaker opened, while it is open |
 
 use crate::base::error::Result;
 use crate::base::text::parse_number;
@@ -16,6 +17,7 @@ use crate::stream::{Group, Id};
 const DUE: &[u8] = b"";
 const REASON: &[u8] = b":reason";
 const OWNER: &[u8] = b":owner";
+const BREAKER: &[u8] = b"breaker";
 /// Fields for one step of [`Notes::sweep`]. Each may be a reason of 4 KiB.
 const SWEPT_AT_ONCE: &[u8] = b"32";
 
@@ -92,6 +94,26 @@ impl Notes {
         self.delete(host, &outdated)
     }
 
+    pub(super) fn breaker_opened_ms(&self, host: &dyn Host) -> Result<Option<u64>> {
+        if !self.exist(host) {
+            return Ok(None);
+        }
+        let reply = host.read(c"HMGET", &[&self.0, BREAKER])?;
+        let mut values = reply.reader();
+        values.array()?;
+        Ok(values.optional_bytes()?.and_then(parse_number))
+    }
+
+    pub fn write_breaker(&self, host: &dyn Host, opened_ms: Option<u64>) -> Result<()> {
+        match opened_ms.map(|ms| ms.to_string()) {
+            Some(ms) => host
+                .write(c"HSET", &[&self.0, BREAKER, ms.as_bytes()])
+                .map(drop),
+            None if self.exist(host) => host.write(c"HDEL", &[&self.0, BREAKER]).map(drop),
+            None => Ok(()),
+        }
+    }
+
     fn delete(&self, host: &dyn Host, fields: &Strings) -> Result<()> {
         if !fields.is_empty() && self.exist(host) {
             host.write(c"HDEL", &self.with_key(fields))?;
@@ -118,7 +140,7 @@ impl Notes {
 
     /// One step of a scan that removes the notes of entries that are no longer pending. Answers
     /// whether it found any. `cursor` starts and ends at 0.
-    pub fn sweep(&self, group: Group, cursor: &mut u64) -> Result<bool> {
+    pub fn sweep(&self, group: Group, cursor: &mut u64, is_breaker_open: bool) -> Result<bool> {
         let (host, from) = (group.stream.host, cursor.to_string());
         let reply = host.read(
             c"HSCAN",
@@ -129,6 +151,9 @@ impl Notes {
         *cursor = parse_number(page.bytes()?).unwrap_or(0);
         let mut stale = Strings::default();
         for field in page.strings()?.into_iter().step_by(2) {
+            if field == BREAKER && is_breaker_open {
+                continue;
+            }
             let id = field.split(|&byte| byte == b':').next().and_then(Id::parse);
             if id
                 .map(|id| group.first_pending(id..=id))

@@ -36,7 +36,12 @@ impl GroupStates {
                 may_be_overrun |= state.serving.may_be_overrun.get();
             });
             if !may_be_overrun {
-                wanted = |rules| rules.hold_back() || rules.spare_attempts();
+                wanted = |rules| {
+                    rules.hold_back()
+                        || rules.may_spare_attempts()
+                        || rules.bound_backlog()
+                        || rules.recreate
+                };
             }
         }
         (read.keys.clone())
@@ -64,6 +69,39 @@ impl GroupStates {
         !is_harmless && self.may_have_rules(key, None, DeliveryRules::serve_reads)
     }
 
+    pub fn may_recreate(&self, key: &[u8], group: &[u8]) -> bool {
+        self.may_have_rules(key, Some(group), |rules| rules.recreate)
+    }
+
+    #[inline(always)]
+    pub fn may_bound_backlogs(&self) -> bool {
+        self.caps.has_had_bounds()
+            || self.templates.bound_backlogs()
+            || (!self.knows_every_policy() && self.can_serve)
+    }
+
+    /// Whether a `MAXBACKLOG` may have no room for an `XADD` to `key`. If it surely has, the entry is counted.
+    #[inline]
+    pub fn may_lack_room(&self, key: &[u8]) -> bool {
+        !self.caps.take_room(key, self.templates.edition())
+            && self.may_have_rules(key, None, DeliveryRules::bound_backlog)
+    }
+
+    /// Whether a rule has to be sure of this `XACK` or `XACKDEL`.
+    #[inline]
+    pub fn wants_acknowledgement(&self, words: &impl Words) -> bool {
+        let mut is_wanted = false;
+        self.visit(words.word(1), Some(words.word(2)), |state| {
+            is_wanted |= state
+                .known_breaker()
+                .is_some_and(|breaker| breaker.awaits_acknowledgement())
+                || state
+                    .presence()
+                    .is_some_and(|presence| presence.has_leaving());
+        });
+        (is_wanted || self.late().may_name_a_letter(words)) && words.count() > 3
+    }
+
     /// The stand-in for a command that `RETRY` gives another meaning, with the place of its key. The group follows.
     pub fn stand_in_under_retry(
         &self,
@@ -76,7 +114,7 @@ impl GroupStates {
             Request::AutoClaim if words.count() > 5 => (
                 "stream.guard.xautoclaim",
                 1,
-                DeliveryRules::spare_attempts as _,
+                DeliveryRules::may_spare_attempts as _,
             ),
             Request::Group(GroupVerb::DeleteConsumer) if words.count() == 5 => {
                 ("stream.guard.xgroup", 2, has_retry)

@@ -5,6 +5,7 @@ use super::hint::{Hint, QueuedHint};
 use super::{GroupState, GroupStates, PARKING_CONSUMER};
 use crate::base::text::parse_number;
 use crate::native::{ClaimSyntax, GroupVerb, Request, Words, acknowledged_ids};
+use crate::stream::Id;
 use std::rc::Rc;
 
 /// The most hints that wait for an `EXEC`, and for how long. The rescan finds the rest.
@@ -35,19 +36,37 @@ impl GroupStates {
         };
         // With `DELREF`, these end pending entries of every group.
         let note_room_for_all = || self.visit(words.word(1), None, |state| note_room(state, hint));
+        let note_deletions = || {
+            self.visit(words.word(1), None, |state| {
+                // A word that is taken for an ID does no harm.
+                (state.backlog).note_deletion(
+                    (2..words.count()).filter_map(|place| Id::parse(words.word(place))),
+                )
+            })
+        };
         match request {
             Request::Acknowledge { deletes } => {
                 self.visit(words.word(1), group, |state| {
                     state.acknowledge_all(acknowledged_ids(words));
+                    state
+                        .backlog
+                        .note_settled(words.count().saturating_sub(3) as u64);
                     note_room(state, hint);
                 });
+                self.late().observe(words, || self.now());
                 if *deletes {
                     note_room_for_all();
+                    note_deletions();
                 }
             }
-            Request::DeleteEntries | Request::Trim(_) => note_room_for_all(),
+            Request::DeleteEntries => {
+                note_room_for_all();
+                note_deletions();
+            }
+            Request::Trim(_) => note_room_for_all(),
             Request::AutoClaim => self.visit(words.word(1), group, |state| {
                 note_takeover(state);
+                state.see(words.word(3), None);
                 note_room(state, hint);
             }),
             Request::Claim(claim) | Request::Release(claim) => {
@@ -58,6 +77,15 @@ impl GroupStates {
                         && !claim.is_plain
                     {
                         note_takeover(state);
+                    }
+                    if let (Request::Release(_), Some(mut breaker)) =
+                        (request, state.known_breaker())
+                        && words.is(3, "FAIL")
+                    {
+                        ClaimSyntax::ids(words).for_each(|id| breaker.note_release(id));
+                    }
+                    if matches!(request, Request::Claim(_)) {
+                        state.see(words.word(3), None);
                     }
                     note_changed_entries(state, claim, words, hint);
                     note_room(state, hint);
@@ -91,9 +119,12 @@ impl GroupStates {
         self.observe_for_caps(request, words, false);
         match request {
             _ if !self.is_watching() => {}
-            Request::Acknowledge { .. } => {
-                self.visit(words.word(1), group, |state| note_room(state, hint))
-            }
+            Request::Acknowledge { .. } => self.visit(words.word(1), group, |state| {
+                state
+                    .backlog
+                    .note_settled(words.count().saturating_sub(3) as u64);
+                note_room(state, hint)
+            }),
             // Other claims start a lease, which makes nothing due any sooner, or come with a hint of their own.
             Request::Claim(claim)
                 if claim.is_forced
@@ -143,7 +174,12 @@ impl GroupStates {
         words: &impl Words,
         hint: impl Fn(&Rc<GroupState>, Hint),
     ) {
-        let of_key = |place, kind| self.visit(words.word(place), None, |state| hint(state, kind));
+        let of_key = |place, kind| {
+            self.visit(words.word(place), None, |state| {
+                state.backlog.doubt();
+                hint(state, kind)
+            })
+        };
         match request {
             // An option of `MIGRATE` that is taken for a key does no harm.
             Request::Delete | Request::Migrate => {
@@ -154,7 +190,13 @@ impl GroupStates {
                 of_key(2, Hint::WholeList);
             }
             Request::Move | Request::Restore => of_key(1, Hint::WholeList),
-            Request::Group(_) => self.visit(words.word(2), Some(words.word(3)), |state| {
+            Request::Group(verb) => self.visit(words.word(2), Some(words.word(3)), |state| {
+                match verb {
+                    GroupVerb::Create | GroupVerb::SetId | GroupVerb::Destroy => {
+                        state.backlog.forget()
+                    }
+                    _ => state.backlog.note_settled(u64::MAX),
+                }
                 note_room(state, &hint)
             }),
             _ => {}

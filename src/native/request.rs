@@ -8,7 +8,7 @@ pub enum Request {
     /// `XADD` and `XTRIM`, with the bound if that may remove an entry that a group is owed.
     Add(Option<TrimSyntax>),
     Trim(Option<TrimSyntax>),
-    /// `XDELEX`, which can end pending entries too.
+    /// `XDEL`, or `XDELEX`, which can end pending entries too.
     DeleteEntries,
     Read(ReadSyntax),
     /// An `XREADGROUP` that is malformed, or has an option of a later server's.
@@ -77,6 +77,7 @@ impl Request {
             3 if is(b"acl") => Self::Acl,
             4 if is(b"xadd") => Self::Add(TrimSyntax::parse(words, true)),
             4 if is(b"xack") => Self::Acknowledge { deletes: false },
+            4 if is(b"xdel") => Self::DeleteEntries,
             4 if is(b"exec") => Self::EndTransaction,
             4 if is(b"copy") => Self::Copy,
             4 if is(b"move") => Self::Move,

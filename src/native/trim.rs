@@ -16,7 +16,8 @@ pub enum Bound {
 #[derive(Clone, Copy, Debug)]
 pub struct TrimSyntax {
     pub bound: Bound,
-    /// The place of its value among the command's words, the name included.
+    /// The places of its keyword and its value among the command's words, the name included.
+    pub keyword_place: usize,
     pub place: usize,
     /// True for `XADD`.
     pub adds: bool,
@@ -39,13 +40,13 @@ impl TrimSyntax {
         while let word @ [b'A'..=u8::MAX, ..] = words.word(next) {
             let is = |keyword: &str| word.eq_ignore_ascii_case(keyword.as_bytes());
             if is("MAXLEN") || is("MINID") {
-                let sign = words.word(next + 1);
+                let (keyword_place, sign) = (next, words.word(next + 1));
                 next += 1 + usize::from(sign == b"~" || sign == b"=");
                 let bound = match is("MAXLEN") {
                     true => Bound::Length(number(next)?),
                     false => Bound::From(Id::parse(words.word(next))?),
                 };
-                found = Some((bound, next, sign == b"~"));
+                found = Some((bound, keyword_place, next, sign == b"~"));
             } else if is("LIMIT") {
                 next += 1;
                 limit = Some(number(next)?);
@@ -59,23 +60,16 @@ impl TrimSyntax {
             next += 1;
         }
         // With fewer words the server's error names the command, which a stand-in would change.
-        let (bound, place, is_approximate) =
+        let (bound, keyword_place, place, is_approximate) =
             found.filter(|_| !adds || words.count() >= next + 3)?;
         Some(Self {
             bound,
+            keyword_place,
             place,
             adds,
             is_approximate,
             limit,
         })
-    }
-
-    /// A value for its bound with which nothing is removed.
-    pub fn harmless_value(&self) -> &'static [u8] {
-        match self.bound {
-            Bound::Length(_) => b"9223372036854775807",
-            Bound::From(_) => b"0",
-        }
     }
 }
 

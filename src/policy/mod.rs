@@ -5,6 +5,7 @@
 //! folder `lease`, and the runner schedules the other rules' tasks from `maintenance/`.
 
 mod change;
+mod configured;
 mod listing;
 mod log;
 mod maintenance;
@@ -18,6 +19,7 @@ mod syntax;
 mod template_store;
 
 pub use change::{Change, Intent};
+pub use configured::{parse_configured, split_at_templates};
 pub use listing::{Listing, Selection};
 pub use log::log_change;
 pub use needs::{require_support, require_usable};

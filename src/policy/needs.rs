@@ -5,7 +5,7 @@ use crate::base::text::in_words;
 use crate::host::access::Need;
 use crate::host::{Host, require_commands};
 use crate::recovery::DeadLetters;
-use crate::rules::{DeliveryRules, Policy, Template, limits};
+use crate::rules::{DeliveryRules, Policy, Template};
 
 impl Policy {
     pub fn needs(&self) -> Vec<Need> {
@@ -37,7 +37,7 @@ pub fn require_support(host: &dyn Host, delivery: &DeliveryRules) -> Result<()> 
     }
     // The same release brought what a module needs to answer a read as the server would.
     if !host.checks_acls() {
-        let all = ["RETRY"].into_iter().chain(limits::keywords());
+        let all = DeliveryRules::keywords();
         refuse!(
             "{} need Redis 7.0 or later",
             in_words(all.chain(["PAUSE with DELIVERY"]))

@@ -1,7 +1,7 @@
 //! The records of `STREAM.POLICY GET` and `STREAM.TEMPLATE LIST`.
 
 use crate::base::value::{Value, record};
-use crate::rules::{Activity, Pause, Policy, Rules, Template};
+use crate::rules::{Pause, Policy, Progress, Rules, Template};
 
 /// Programs may read these by their place. The fields of a newer rule follow them.
 const POLICY_ORDER: &[&str] = &[
@@ -34,6 +34,16 @@ const POLICY_ORDER: &[&str] = &[
     "delivery-paused",
     "backlog-until-ms",
     "own-rate",
+    "throttle-count",
+    "throttle-ms",
+    "gives-up-after-ms",
+    "breaker-failures",
+    "breaker-cooldown-ms",
+    "breaker",
+    "disconnect-ms",
+    "max-backlog",
+    "refused",
+    "recreate",
 ];
 const TEMPLATE_ORDER: &[&str] = &[
     "name",
@@ -57,6 +67,15 @@ const TEMPLATE_ORDER: &[&str] = &[
     "stored",
     "own-rate",
     "trim-ungrouped",
+    "throttle-count",
+    "throttle-ms",
+    "gives-up-after-ms",
+    "breaker-failures",
+    "breaker-cooldown-ms",
+    "disconnect-ms",
+    "max-backlog",
+    "recreate",
+    "configured",
 ];
 
 fn with_rules(mut record: Value, rules: &Rules, order: &[&str]) -> Value {
@@ -70,8 +89,12 @@ fn with_rules(mut record: Value, rules: &Rules, order: &[&str]) -> Value {
 }
 
 impl Policy {
-    /// `activity` is `None` where the policy is not being applied.
-    pub(super) fn describe(&self, activity: Option<&Activity>, held_up: Option<&str>) -> Value {
+    /// `progress` is `None` on a replica.
+    pub(super) fn describe(&self, progress: Option<&Progress>) -> Value {
+        let activity = progress.map(|progress| &progress.activity);
+        let held_up = progress.map_or(Some("policies run on the primary only"), |progress| {
+            progress.held_up.as_deref()
+        });
         let pause = self.rules.delivery.pause;
         let own = record! {
             "key" => &self.target.key[..],
@@ -83,10 +106,12 @@ impl Policy {
             "dead-lettered" => activity.map(|done| done.dead_lettered),
             "redelivered" => activity.map(|done| done.redelivered),
             "orphans-dropped" => activity.map(|done| done.orphans_dropped),
+            "refused" => activity.map(|done| done.refused),
             "reaped" => activity.map(|done| done.reaped),
             "trimmed" => activity.map(|done| done.trimmed),
             "trim-blocked-by" => activity.and_then(|done| done.trim_blocked_by.as_deref()),
             "alerting" => activity.map(|done| done.is_alerting),
+            "breaker" => self.rules.delivery.breaker.and(progress).map(|progress| progress.breaker.word()),
         };
         with_rules(own, &self.rules, POLICY_ORDER)
     }
@@ -98,7 +123,8 @@ impl Template {
             "name" => &self.name[..],
             "key-pattern" => &self.key_pattern[..],
             "group-pattern" => &self.group_pattern[..],
-            "stored" => is_stored,
+            "stored" => is_stored && !self.is_configured,
+            "configured" => self.is_configured,
             "trim-ungrouped" => self.trims_ungrouped,
         };
         with_rules(own, &self.rules, TEMPLATE_ORDER)

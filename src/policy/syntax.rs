@@ -6,8 +6,10 @@ use crate::base::glob;
 use crate::base::grammar::{Arg, KeyUse, block, flag, key, pattern, text};
 use crate::base::text::{in_words, shown};
 use crate::rules::kinds::dead_letters::{self, QUEUE};
-use crate::rules::kinds::{alert, reap, retry, trim};
-use crate::rules::{LONGEST_PATTERN, Policy, Retention, Rules, Source, Template, limits};
+use crate::rules::kinds::{alert, breaker, disconnect, max_backlog, reap, recreate, retry, trim};
+use crate::rules::{
+    DeliveryRules, LONGEST_PATTERN, Policy, Retention, Rules, Source, Template, limits,
+};
 use crate::stream::Group;
 
 pub const SET_ARGS: &[Arg] = &with_rules::<{ 3 + COMMON_ARGS }>(&[
@@ -23,7 +25,16 @@ pub const TEMPLATE_ARGS: &[Arg] = &with_rules::<{ 4 + COMMON_ARGS }>(&[
     block("dead-letters", &dead_letters::syntax(text("suffix"))).optional(),
 ]);
 
-const BEFORE_LIMITS: [Arg; 4] = [reap::SYNTAX, trim::SYNTAX, alert::SYNTAX, retry::SYNTAX];
+const BEFORE_LIMITS: &[Arg] = &[
+    reap::SYNTAX,
+    trim::SYNTAX,
+    alert::SYNTAX,
+    retry::SYNTAX,
+    breaker::SYNTAX,
+    disconnect::SYNTAX,
+    max_backlog::SYNTAX,
+    recreate::SYNTAX,
+];
 const COMMON_ARGS: usize = BEFORE_LIMITS.len() + limits::KINDS.len() + 1;
 
 /// `own`, then the rules that both commands take, then `DRYRUN`.
@@ -32,7 +43,7 @@ const fn with_rules<const LENGTH: usize>(own: &[Arg]) -> [Arg; LENGTH] {
     let (start, rest) = args.split_at_mut(own.len());
     let (middle, rest) = rest.split_at_mut(BEFORE_LIMITS.len());
     start.copy_from_slice(own);
-    middle.copy_from_slice(&BEFORE_LIMITS);
+    middle.copy_from_slice(BEFORE_LIMITS);
     let mut place = 0;
     while place < limits::KINDS.len() {
         rest[place] = limits::KINDS[place].syntax;
@@ -65,7 +76,7 @@ fn rules(args: &Args, what: &str) -> Result<Rules> {
     if rules == Rules::default() {
         refuse!(
             "a {what} needs at least one of DLQ, REAP, TRIM, ALERT, {}; STREAM.{} DEL removes one",
-            in_words(["RETRY"].into_iter().chain(limits::keywords())),
+            in_words(DeliveryRules::keywords()),
             what.to_uppercase()
         );
     }
@@ -110,6 +121,7 @@ pub fn parse_template(args: &Args) -> Result<Template> {
         key_pattern: args.bytes("key-pattern")?.to_vec(),
         group_pattern: args.bytes("group-pattern")?.to_vec(),
         rules: rules(args, "template")?,
+        is_configured: false,
         earlier: Vec::new(),
     })
 }

@@ -1,7 +1,7 @@
 //! Dead-lettering: append the record, and only then acknowledge.
 
 use super::payloads::PendingEntry;
-use super::record::{HEADER, INTACT, LOST};
+use super::record::{HEADER, INTACT, LOST, Record};
 use crate::base::counters::DEAD_LETTERED;
 use crate::base::error::{Result, refuse};
 use crate::base::pace::Deadline;
@@ -13,6 +13,7 @@ use crate::rules::{Policy, Templates};
 use crate::stored;
 use crate::stream::{Group, Id, Stream, slot};
 use crate::work::{Effect, Gate, Overdraft, has_room_in_background, require_memory};
+use std::ops::ControlFlow;
 
 /// Refuses a second stream, named by `role`, that cannot be used together with `source`.
 pub fn require_second_stream(source: Stream, other: Stream, role: &str) -> Result<()> {
@@ -120,6 +121,27 @@ impl<'a> DeadLetters<'a> {
             counts.add(self.queue.key, moved, host.now_ms())
         });
         outcome
+    }
+
+    /// Removes `record`, if it is the dead letter of this group's entry `id`. Answers whether it was.
+    pub fn withdraw(self, record: Id, id: Id) -> Result<bool> {
+        let (key, group, mut is_it) = (self.source.stream.key, self.source.name, false);
+        self.queue.visit(record..=record, |entry| {
+            is_it = Record::read(entry).is_some_and(|found| {
+                (found.source(), found.group(), found.source_id) == (key, group, id)
+            });
+            ControlFlow::Break(())
+        });
+        if is_it {
+            // Otherwise the queue's own groups would be left with an orphan.
+            for info in self.queue.groups()?.iter().filter(|info| info.pending > 0) {
+                self.queue
+                    .group(&info.name)
+                    .acknowledge([&*record.text()])?;
+            }
+            self.queue.delete_entries(&[record])?;
+        }
+        Ok(is_it)
     }
 
     fn append(self, entry: &PendingEntry, reason: &[u8]) -> Result<Id> {

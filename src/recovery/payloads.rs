@@ -15,6 +15,16 @@ pub struct PendingEntry {
     pub payload: Option<Strings>,
 }
 
+impl PendingEntry {
+    /// Its owner, and how long that has had it.
+    pub fn holder(&self, now_ms: u64) -> Option<(&[u8], u64)> {
+        Some((
+            self.owner.as_deref()?,
+            now_ms.saturating_sub(self.delivered_ms?),
+        ))
+    }
+}
+
 /// How much [`read_payloads`] may still gather. The entry that crosses `bytes` is the last.
 pub struct ReadLimit {
     pub entries: usize,

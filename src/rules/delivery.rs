@@ -1,6 +1,6 @@
 //! The rules of a policy that decide what a reader gets.
 
-use super::limits::{Limits, MAX_PENDING};
+use super::limits::{self, Limits, MAX_PENDING};
 use crate::base::backoff::Backoff;
 use crate::base::error::Result;
 use crate::base::settings;
@@ -13,6 +13,12 @@ pub struct Retry {
     pub backoff: Option<Backoff>,
     /// With `BACKLOG SKIP`: an entry last delivered by this Unix time is left alone.
     pub backlog_until_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BreakerRule {
+    pub failures: u64,
+    pub cooldown_ms: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,13 +72,29 @@ pub struct DeliveryRules {
     pub retry: Option<Retry>,
     pub dead_letters: Option<DeadLetterRule>,
     pub limits: Limits,
+    pub breaker: Option<BreakerRule>,
+    pub disconnect_ms: Option<u64>,
+    pub max_backlog: Option<u64>,
+    pub recreate: bool,
     pub pause: Pause,
 }
 
 impl DeliveryRules {
+    /// Of the rules that need no other, and for which the module serves reads.
+    pub fn keywords() -> impl Iterator<Item = &'static str> {
+        ["RETRY"]
+            .into_iter()
+            .chain(limits::keywords())
+            .chain(["MAXBACKLOG", "RECREATE"])
+    }
+
+    pub fn bound_backlog(&self) -> bool {
+        self.max_backlog.is_some()
+    }
+
     /// Whether the module has to serve the group's reads.
     pub fn serve_reads(&self) -> bool {
-        self.retry.is_some() || self.hold_back()
+        self.retry.is_some() || self.hold_back() || self.bound_backlog() || self.recreate
     }
 
     /// Whether a reader may get fewer new entries than there are.
@@ -84,9 +106,19 @@ impl DeliveryRules {
         self.retry.is_some() && self.pause == Pause::None
     }
 
-    /// Whether a delivery of a pending entry must leave its count as it is.
-    pub fn spare_attempts(&self) -> bool {
-        self.retry.is_some() && self.pause != Pause::None
+    /// Whether a delivery of a pending entry may have to leave its count as it is.
+    pub fn may_spare_attempts(&self) -> bool {
+        self.retry.is_some() && (self.pause != Pause::None || self.breaker.is_some())
+    }
+
+    /// How long an entry that always fails takes to reach the queue, at the least.
+    pub fn gives_up_after_ms(&self) -> Option<u64> {
+        let (retry, rule) = self.retry.zip(self.dead_letters.as_ref())?;
+        let retries = rule.max_deliveries - 1;
+        let total_ms = (retry.lease_ms.saturating_mul(retries))
+            .saturating_add(retry.backoff.map_or(0, |backoff| backoff.total_ms(retries)))
+            .saturating_add(retry.lease_ms.max(rule.idle_ms.unwrap_or(0)));
+        Some(total_ms.min(i64::MAX as u64))
     }
 
     /// The queue for a pending entry that a client's trim removes.
@@ -96,6 +128,11 @@ impl DeliveryRules {
 
     pub fn max_pending(&self) -> Option<u64> {
         self.limits.get(&MAX_PENDING)
+    }
+
+    /// The same, unless it is 1. That one is there for the order, which a breaker must keep.
+    pub fn cap_for_load(&self) -> Option<u64> {
+        self.max_pending().filter(|&cap| cap > 1)
     }
 
     pub fn max_deliveries(&self) -> Option<u64> {

@@ -17,9 +17,9 @@ mod template;
 mod template_set;
 mod templates;
 
-pub use activity::{Activity, Progress};
+pub use activity::{Activity, BreakerPhase, Progress};
 pub use dead_letter::{is_dead_letter, is_dead_letter_queue};
-pub use delivery::{DeadLetterRule, DeliveryRules, Pause, Retry};
+pub use delivery::{BreakerRule, DeadLetterRule, DeliveryRules, Pause, Retry};
 pub use dirty_streams::DirtyStreams;
 pub use policy::{Policy, Source, Stored};
 pub use retention::Retention;

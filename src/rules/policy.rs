@@ -166,6 +166,19 @@ impl Policy {
 }
 
 impl DeliveryRules {
+    /// Whether the rules that the group would have, if it existed, say `RECREATE`.
+    pub fn declare(group: Group, templates: &Templates) -> Result<bool> {
+        let host = group.stream.host;
+        Ok(
+            match Stored::read(host, &Policy::state_key_for(group.stream.key, group.name))? {
+                Some(Stored::Own(policy)) => policy.rules.delivery.recreate,
+                Some(Stored::Mark(..)) | None => (templates.in_db(host.db()))
+                    .and_then(|template_set| template_set.covering(group))
+                    .is_some_and(|template| template.rules.delivery.recreate),
+            },
+        )
+    }
+
     /// With no policy they are empty.
     pub fn of(group: Group, templates: &Templates) -> Result<Self> {
         Ok(Policy::of(group, templates)?

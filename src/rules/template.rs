@@ -32,6 +32,8 @@ pub struct Template {
     pub rules: Rules,
     /// `UNGROUPED`: its `TRIM` also applies to a matching stream that has no groups.
     pub trims_ungrouped: bool,
+    /// It comes from the module's arguments, and is never stored.
+    pub is_configured: bool,
     /// The latest first.
     pub earlier: Vec<Coverage>,
 }
@@ -181,6 +183,7 @@ impl Template {
             .take_while(|number| fields.optional(&format!("key-pattern-{number}")).is_some());
         Ok(Self {
             earlier: numbers.map(earlier).collect::<Result<_>>()?,
+            is_configured: false,
             name: text("name")?,
             key_pattern: text("key-pattern")?,
             group_pattern: text("group-pattern")?,
@@ -208,6 +211,7 @@ mod tests {
         Template {
             name: Vec::new(),
             trims_ungrouped: false,
+            is_configured: false,
             earlier: Vec::new(),
             key_pattern: key_pattern.into(),
             group_pattern: b"*".to_vec(),

@@ -47,6 +47,21 @@ impl TemplateSet {
         set
     }
 
+    pub fn without_configured(&self) -> Self {
+        let mut set = self.clone();
+        set.templates.retain(|template| !template.is_configured);
+        set
+    }
+
+    /// Its own templates win over those of the same name.
+    pub(super) fn over(&self, other: &Self) -> Self {
+        let others =
+            (other.templates.iter()).filter(|template| self.named(&template.name).is_none());
+        let mut templates: Vec<_> = self.templates.iter().chain(others).cloned().collect();
+        templates.sort_by(|a, b| a.name.cmp(&b.name));
+        Self { templates }
+    }
+
     pub fn matches_key(&self, key: &[u8]) -> bool {
         self.templates
             .iter()

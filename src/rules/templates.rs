@@ -2,10 +2,10 @@
 //!
 //! The filter calls in at any moment, so no borrow is held across a call to the server.
 
-use super::{DeliveryRules, TemplateSet};
-use crate::host::Db;
+use super::{DeliveryRules, Template, TemplateSet};
+use crate::host::{Db, Host};
 use crc::{CRC_32_ISCSI, Crc};
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -13,9 +13,12 @@ static CRC32: Crc<u32> = Crc::<u32>::new(&CRC_32_ISCSI);
 
 #[derive(Default)]
 pub struct Templates {
-    /// None is empty.
+    /// Those of the module's arguments, if it has any. They apply in every database.
+    configured: OnceCell<Rc<TemplateSet>>,
+    /// Of the databases that have stored templates. Each includes the configured ones.
     sets: RefCell<BTreeMap<Db, Rc<TemplateSet>>>,
     count: Cell<usize>,
+    bound_backlogs: Cell<bool>,
     /// Rises with every change, so that rules that were worked out earlier can be told apart.
     edition: Cell<u64>,
 }
@@ -31,50 +34,93 @@ impl Templates {
         self.edition.get()
     }
 
-    pub fn in_db(&self, db: Db) -> Option<Rc<TemplateSet>> {
-        self.sets.borrow().get(&db).cloned()
+    /// Whether any has `MAXBACKLOG`.
+    #[inline(always)]
+    pub fn bound_backlogs(&self) -> bool {
+        self.bound_backlogs.get()
     }
 
-    pub fn databases(&self) -> Vec<Db> {
-        self.sets.borrow().keys().copied().collect()
+    pub fn in_db(&self, db: Db) -> Option<Rc<TemplateSet>> {
+        (self.sets.borrow().get(&db).or(self.configured.get())).cloned()
+    }
+
+    pub fn has_configured(&self) -> bool {
+        self.configured.get().is_some()
+    }
+
+    /// The databases in which a template may apply to something.
+    pub fn databases(&self, host: &dyn Host) -> Vec<Db> {
+        match self.has_configured() {
+            true => host.filled_databases(),
+            false => self.sets.borrow().keys().copied().collect(),
+        }
+    }
+
+    /// For the load.
+    pub fn configure(&self, set: TemplateSet) {
+        if !set.templates().is_empty() && self.configured.set(Rc::new(set)).is_ok() {
+            self.begin_edition();
+        }
+    }
+
+    /// Whether `holds` for any template. It meets each once, in the order of the databases.
+    #[inline]
+    fn any(&self, mut holds: impl FnMut(Option<Db>, &Template) -> bool) -> bool {
+        let mut configured = self
+            .configured
+            .get()
+            .into_iter()
+            .flat_map(|set| set.templates());
+        configured.any(|template| holds(None, template))
+            || self.sets.borrow().iter().any(|(&db, set)| {
+                (set.templates().iter())
+                    .any(|template| !template.is_configured && holds(Some(db), template))
+            })
+    }
+
+    fn begin_edition(&self) {
+        self.count.set(0);
+        self.any(|_, _| {
+            self.count.update(|count| count + 1);
+            false
+        });
+        (self.bound_backlogs).set(self.any(|_, template| template.rules.delivery.bound_backlog()));
+        self.edition.update(|edition| edition + 1);
     }
 
     /// Equal on servers whose templates have the same names. It is small enough for a metric's value.
     pub fn digest_of_names(&self) -> u64 {
-        let sets = self.sets.borrow();
-        let names = sets.iter().flat_map(|(db, set)| {
-            set.templates()
-                .iter()
-                .map(move |template| (db, &template.name))
-        });
         let mut digest = CRC32.digest();
-        for (db, name) in names {
-            [&db.to_be_bytes()[..], &name.len().to_be_bytes(), name]
-                .iter()
-                .for_each(|part| digest.update(part));
-        }
+        self.any(|db, Template { name, .. }| {
+            [
+                &db.unwrap_or(Db::MAX).to_be_bytes()[..],
+                &name.len().to_be_bytes(),
+                name,
+            ]
+            .iter()
+            .for_each(|part| digest.update(part));
+            false
+        });
         digest.finalize().into()
     }
 
-    /// Answers whether that is a change.
-    pub fn put(&self, db: Db, set: TemplateSet) -> bool {
-        if self.in_db(db).unwrap_or_default().as_ref() == &set {
-            return false;
+    /// Makes those of `set` that are not configured the database's stored templates.
+    pub fn put(&self, db: Db, set: TemplateSet) {
+        let stored = set.without_configured();
+        if self.in_db(db).unwrap_or_default().without_configured() == stored {
+            return;
         }
-        let mut sets = self.sets.borrow_mut();
-        match set.templates() {
-            [] => sets.remove(&db),
-            _ => sets.insert(db, Rc::new(set)),
+        let configured = self.configured.get().cloned().unwrap_or_default();
+        match stored.templates() {
+            [] => self.sets.borrow_mut().remove(&db),
+            _ => (self.sets.borrow_mut()).insert(db, Rc::new(stored.over(&configured))),
         };
-        self.count
-            .set(sets.values().map(|set| set.templates().len()).sum());
-        self.edition.update(|edition| edition + 1);
-        true
+        self.begin_edition();
     }
 
     /// In any database, since the filter is not told which is meant.
     pub fn may_match_key(&self, key: &[u8]) -> bool {
-        self.sets.borrow().values().any(|set| set.matches_key(key))
+        self.any(|_, template| template.matches_key(key))
     }
 
     /// Whether some template for these names has rules that are `wanted`. Without `group`, for any group.
@@ -84,9 +130,7 @@ impl Templates {
         group: Option<&[u8]>,
         wanted: fn(&DeliveryRules) -> bool,
     ) -> bool {
-        let sets = self.sets.borrow();
-        let mut all = sets.values().flat_map(|set| set.templates());
-        all.any(|template| {
+        self.any(|_, template| {
             wanted(&template.rules.delivery)
                 && group.map_or_else(
                     || template.matches_key(key),

@@ -156,7 +156,7 @@ impl Context {
         let reply = self
             .call_raw(command, c"!0v", args)
             .map_err(|errno| refusal(command, errno))?;
-        let is_sent = reply.as_ref().starts_with(b"-") || is_wanted(Reader::new(reply.as_ref()));
+        let is_sent = is_wanted(Reader::new(reply.as_ref()));
         if is_sent {
             // SAFETY: the caller's promise.
             unsafe { api!(RedisModule_ReplyWithCallReply)(self.raw(), reply.0) };

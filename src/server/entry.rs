@@ -1,7 +1,7 @@
 //! What every entry point that needs the logic does before and after it.
 
 use super::context::Context;
-use super::{acl, filter, timer};
+use super::{acl, disconnects, filter, timer};
 use crate::base::error::{Error, Result};
 use crate::base::panics::catch_panic;
 use crate::host::{Environment, Keyspace};
@@ -32,6 +32,9 @@ pub fn with_runtime<T>(
         module.filter.set_has_jobs(has_jobs && acl::is_supported());
         // SAFETY: no filter calls this function.
         unsafe { filter::follow_needs(context, module) };
+        if module.group_states.follows_connections() {
+            disconnects::subscribe(context, module);
+        }
         module.group_states.take_has_earlier_turn();
         timer::set(context, module, runtime.wake(context.now()));
         outcome

@@ -110,6 +110,12 @@ impl FilterContext for FilterHost<'_> {
         Some(places.into_iter().map(|place| place as usize).collect())
     }
 
+    fn unsaved_changes(&self) -> Option<u64> {
+        self.context
+            .info(c"persistence")
+            .number("rdb_changes_since_last_save")
+    }
+
     fn is_in_script(&self) -> bool {
         self.context.in_script()
     }

@@ -9,6 +9,7 @@ use crate::base::error::{Result, refuse};
 use crate::base::panics::catch_panic;
 use crate::base::settings;
 use crate::host::{Condition, Environment, Level, ServerFault};
+use crate::policy::{parse_configured, split_at_templates};
 use crate::runtime::Runtime;
 use crate::stream;
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
@@ -87,7 +88,8 @@ unsafe fn load(context: *mut RedisModuleCtx, arguments: &[&[u8]]) -> Result<()> 
     } {
         refuse!("it needs Redis 6.2.1 or later, or Valkey, and this server is older");
     }
-    settings::load(arguments)?;
+    let (settings, templates) = split_at_templates(arguments);
+    settings::load(settings)?;
     stream::slot::prepare();
 
     // SAFETY: the loading context has a client.
@@ -99,6 +101,7 @@ unsafe fn load(context: *mut RedisModuleCtx, arguments: &[&[u8]]) -> Result<()> 
              transactions; upgrade it before you rely on either",
         );
     }
+    let templates = parse_configured(&context, templates)?;
     set_options(&context);
     registration::require_free_names(&context)?;
     config::register_settings(&context)?;
@@ -108,6 +111,7 @@ unsafe fn load(context: *mut RedisModuleCtx, arguments: &[&[u8]]) -> Result<()> 
     // SAFETY: the context is valid, and the module is loading, which no filter does.
     let module = unsafe {
         let module = module::install(context.raw(), Runtime::new(&context), events::on_timer);
+        module.group_states.templates.configure(templates);
         filter::follow_needs(&context, module);
         module
     };

@@ -46,6 +46,7 @@ mod config;
 mod connection;
 mod context;
 mod description;
+mod disconnects;
 mod dispatch;
 mod entry;
 mod events;

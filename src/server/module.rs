@@ -50,6 +50,7 @@ pub struct Module {
     pub timer: Cell<TimerState>,
     pub on_timer: TimerCallback,
     pub subscribed: Cell<bool>,
+    pub follows_connections: Cell<bool>,
     /// For the callbacks that are given no context.
     pub detached: *mut RedisModuleCtx,
 }
@@ -73,6 +74,7 @@ pub unsafe fn install(
         timer: Cell::new(TimerState::Idle),
         on_timer,
         subscribed: Cell::new(false),
+        follows_connections: Cell::new(false),
         // SAFETY: the context is valid; `uninstall` frees the result.
         detached: unsafe { api!(RedisModule_GetDetachedThreadSafeContext)(context) },
     }));

@@ -11,6 +11,6 @@ pub fn announce(group: Group, event: &str, details: &str) {
     let host = group.stream.host;
     let (db, key, name) = (host.db(), argument(group.stream.key), argument(group.name));
     let message = format!("{event} db={db} key={key} group={name} {details}");
-    host.log(Level::Warning, &message);
-    host.publish(CHANNEL, message.as_bytes());
+    host.log(Level::Warning, message.trim_end());
+    host.publish(CHANNEL, message.trim_end().as_bytes());
 }

@@ -5,13 +5,14 @@
 
 mod reader;
 
-use super::Read;
+use super::recreating::recreate;
+use super::ruled_stream::RulesOf;
 use super::serve::serve;
-use super::trimming::RulesOf;
-use crate::base::error::Result;
-use crate::host::{Answer, Caller, Db, Host};
+use super::{Form, Read};
+use crate::base::error::{Code, Result};
+use crate::host::{Answer, Caller, Db, Host, Passing};
 use crate::lease::{GroupState, GroupStates};
-use crate::native::ReadOptions;
+use crate::native::{ReadOptions, asks_for_new};
 use crate::stream::Stream;
 use foldhash::HashMap;
 use reader::Reader;
@@ -99,6 +100,31 @@ impl Readers {
         if !self.group_states.knows_every_policy() || self.group_states.templates.edition() > 0 {
             keys.iter()
                 .for_each(|key| _ = (self.rules_of)(Stream::new(host, key).group(group)));
+        }
+    }
+
+    /// Makes the missing groups of the read that `RECREATE` declares, and answers whether there were any.
+    fn recreate_groups(&self, host: &dyn Host, read: &Read) -> bool {
+        let for_new = (read.keys.iter().zip(read.ids)).filter(|(_, id)| asks_for_new(id));
+        let made = for_new.filter(|(key, _)| {
+            recreate(&self.group_states, Stream::new(host, key).group(read.group))
+        });
+        let has_made_any = made.count() > 0;
+        self.find_rules(host, read.keys, read.group);
+        has_made_any
+    }
+
+    fn serve(
+        &self,
+        host: &dyn Host,
+        caller: Option<&dyn Caller>,
+        read: &Read,
+    ) -> Result<Option<Answer>> {
+        match serve(host, caller, &self.group_states, read) {
+            Err(error) if error.is(Code::NoGroup) && self.recreate_groups(host, read) => {
+                serve(host, caller, &self.group_states, read)
+            }
+            outcome => outcome,
         }
     }
 
@@ -269,8 +295,18 @@ pub fn serve_or_block(
     read: &Read,
 ) -> Result<Answer> {
     readers.find_rules(host, read.keys, read.group);
-    if let Some(answer) = serve(host, Some(caller), &readers.group_states, read)? {
-        return Ok(answer);
+    match readers.serve(host, Some(caller), read) {
+        // Only the native command has the server's own words for it.
+        Err(error) if error.is(Code::NoGroup) && read.form == Form::Native => {
+            return read.with_native_args(None, |args| {
+                caller.pass_on(c"XREADGROUP", args, Passing::new(true))
+            });
+        }
+        outcome => {
+            if let Some(answer) = outcome? {
+                return Ok(answer);
+            }
+        }
     }
     match read.options.block_ms.filter(|_| caller.can_wait()) {
         Some(timeout_ms) => readers.block(host, caller, read, timeout_ms),

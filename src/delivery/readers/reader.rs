@@ -6,7 +6,7 @@ use crate::base::settings;
 use crate::base::value::{Bytes, Value};
 use crate::delivery::look::is_gone;
 use crate::delivery::read::{Form, NEW_ENTRIES, Read};
-use crate::delivery::serve::serve;
+use crate::delivery::recreating::recreate;
 use crate::host::access::{self, Right};
 use crate::host::{Answer, BlockedRead, Caller, Db, Host, ServerFault, User, Wakeup};
 use crate::lease::GroupState;
@@ -105,6 +105,9 @@ impl Reader {
             let needs: Vec<_> = keys.iter().map(|key| Right::ReadAsGroup.on(key)).collect();
             access::require(host, &self.user, &needs)?;
         } else {
+            if recreate(&self.readers.group_states, woken.name.on(host)) {
+                self.readers.find_rules(host, &keys, &woken.name.group);
+            }
             require_target_as_old_servers_do(host, woken)?;
             if !woken.has_retry_rule() || options.no_ack {
                 options.count.get_or_insert(OLD_DEFAULT_COUNT);
@@ -120,7 +123,7 @@ impl Reader {
             keys: &keys,
             ids: &vec![NEW_ENTRIES; keys.len()],
         };
-        match serve(host, caller, &self.readers.group_states, &read) {
+        match self.readers.serve(host, caller, &read) {
             // Once the slot has moved, or if the cluster is down, the server answers the reader.
             Err(error) if error.is(Code::TryAgain) => {
                 redirection(host, &keys).map_or(Ok(None), Err)

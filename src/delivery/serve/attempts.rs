@@ -39,6 +39,7 @@ impl Serving<'_> {
         let (groups, mut suspect, mut is_withheld) = (self.all_leases(), None, false);
         for (number, part) in self.parts.iter().enumerate() {
             match leases_of(part) {
+                Some(leases) if leases.state.is_breaker_open(self.host) => {}
                 Some(leases) if !part.is_for_new() => _ = worker.end_earlier_life(&leases),
                 Some(leases) if self.read.is_plain() => match worker.assignment(&leases, &groups) {
                     Ok(Assignment::Wait) => is_withheld = true,
@@ -67,6 +68,7 @@ impl Serving<'_> {
         for (number, origin, handed) in &self.handed {
             let part = &self.parts[*number];
             let last_attempts = match (origin, part.last_attempt) {
+                _ if part.is_probe => continue,
                 // The reader has its reply, whatever fails here.
                 _ if !part.is_for_new() || !handed.claimed.is_empty() => {
                     self.settle_reread(part, handed).unwrap_or_default()
@@ -97,9 +99,9 @@ impl Serving<'_> {
     }
 
     /// The server counts an attempt for each pending entry that is read again, from an ID or with `CLAIM`.
-    /// In a pause that is undone. Otherwise this answers those that a re-read has given their last.
+    /// In a pause or an outage that is undone. Otherwise this answers those that a re-read has given their last.
     fn settle_reread(&self, part: &Part, handed: &Handed) -> Result<Vec<(Id, Via)>> {
-        let Some((_, rules)) = part.rules.as_ref() else {
+        let Some((state, rules)) = part.rules.as_ref() else {
             return Ok(Vec::new());
         };
         let (group, consumer) = (part.group, self.read.consumer);
@@ -111,7 +113,7 @@ impl Serving<'_> {
                 |rows| Vec::from_iter(rows.iter().map(|row| (row.id, row.deliveries))),
             )
         };
-        if rules.spare_attempts() {
+        if state.spares_attempts(self.host) {
             let ids = match part.is_for_new() {
                 true => handed.claimed.clone(),
                 false => counts()?.into_iter().map(|(id, _)| id).collect(),

@@ -11,7 +11,7 @@ use crate::stream::{Handed, ReadEntry, read_entries};
 use std::slice;
 
 /// A read from here finds nothing, and shows the server that its consumer is alive.
-const LAST_BUT_ONE_ID: &[u8] = b"18446744073709551615-18446744073709551614";
+pub(super) const LAST_BUT_ONE_ID: &[u8] = b"18446744073709551615-18446744073709551614";
 
 impl Serving<'_> {
     pub(super) fn compose(&mut self) -> Result<()> {
@@ -49,7 +49,7 @@ impl Serving<'_> {
             let part = &mut self.parts[number];
             part.count = part.count.into_iter().chain(entries_left).min();
             // A read may name a stream twice.
-            part.apply_limits();
+            part.apply_limits(self.read);
             let part = &self.parts[number];
             let goes_alone = part.new_go_alone;
             if !part.is_for_new() {
@@ -61,6 +61,8 @@ impl Serving<'_> {
                 );
             } else if part.is_closed() {
                 self.read_natively(number, &LAST_BUT_ONE_ID, Some(1))?;
+            } else if part.is_probe && !is_closed {
+                has_any |= self.probe(number)?;
             } else if !(is_closed || (goes_alone && has_any)) {
                 has_any |= self.fill(number)?;
                 is_closed = goes_alone && has_any;
@@ -152,7 +154,7 @@ impl Serving<'_> {
         Ok(has_due || has_new)
     }
 
-    fn read_natively(
+    pub(super) fn read_natively(
         &self,
         number: usize,
         id: &&[u8],
@@ -171,7 +173,7 @@ impl Serving<'_> {
         Ok(read_entries(reply.reader())?)
     }
 
-    fn hand_due(&mut self, number: usize, count: u64) -> bool {
+    pub(super) fn hand_due(&mut self, number: usize, count: u64) -> bool {
         let part = &mut self.parts[number];
         let picked = part.due.take().filter(|_| count > 0);
         let as_last = picked
@@ -200,7 +202,7 @@ impl Serving<'_> {
     }
 
     /// Puts entries into the reply, each with its delivery count.
-    fn hand(&mut self, number: usize, origin: Origin, entries: Vec<(ReadEntry, u64)>) {
+    pub(super) fn hand(&mut self, number: usize, origin: Origin, entries: Vec<(ReadEntry, u64)>) {
         let each = || entries.iter().map(|(entry, _)| entry);
         let handed = Handed {
             claimed: Vec::from_iter(

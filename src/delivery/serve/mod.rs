@@ -2,12 +2,13 @@
 
 mod attempts;
 mod compose;
+mod probe;
 mod record;
 
 use super::due::Picked;
 use super::look::is_gone;
 use super::{Form, Read, room};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Code, Error, Result};
 use crate::base::value::Value;
 use crate::host::{Answer, Caller, Host};
 use crate::lease::{GroupState, GroupStates, Origin};
@@ -20,7 +21,8 @@ use std::rc::Rc;
 /// Under a `RETRY` rule. A worker that took a whole backlog would leave the others idle.
 const DEFAULT_COUNT: u64 = 100;
 
-/// `None` if there is nothing to answer. Without a `caller`, the answer is always a value.
+/// `None` if there is nothing to answer. Without a `caller`, the answer is always a value. A `NOGROUP`
+/// that `RECREATE` may mend has not been sent to the caller.
 pub fn serve(
     host: &dyn Host,
     caller: Option<&dyn Caller>,
@@ -57,6 +59,8 @@ struct Part<'a> {
     due: Option<Picked>,
     /// Whether a new entry's first attempt is also its last.
     new_go_alone: bool,
+    /// Whether its breaker is open, so that the one entry it may get is a probe.
+    is_probe: bool,
     /// The due entry that it has been given as a last attempt, and whether that is a suspect.
     last_attempt: Option<(Id, bool)>,
     /// `None` while it has no place in the reply.
@@ -92,14 +96,14 @@ impl Part<'_> {
 
     /// Lowers its count to what the limits let out now. A re-read is not limited, because its consumer
     /// would take a short reply for the end of its pending entries.
-    fn apply_limits(&mut self) {
-        if let Some((state, _)) = &self.rules
-            && let Some(room) = self
-                .is_for_new()
-                .then(|| room::for_any(state, self.group.stream.host))
-                .flatten()
-        {
-            self.count = Some(self.count.map_or(room, |count| count.min(room)));
+    fn apply_limits(&mut self, read: &Read) {
+        let host = self.group.stream.host;
+        if let Some((state, _)) = self.rules.as_ref().filter(|_| self.is_for_new()) {
+            // Nothing would ever acknowledge a probe that was read with `NOACK`.
+            let probes =
+                room::for_probe(state, host).map(|room| room * u64::from(!read.options.no_ack));
+            let rooms = [probes, room::for_any(state, host), self.count];
+            (self.is_probe, self.count) = (probes.is_some(), rooms.into_iter().flatten().min());
         }
     }
 
@@ -154,9 +158,13 @@ impl<'a> Serving<'a> {
             count: read.options.count,
             due: None,
             new_go_alone: false,
+            is_probe: false,
             last_attempt: None,
             entries: None,
         };
+        if let Some((state, _)) = &part.rules {
+            state.see(read.consumer, read.connection);
+        }
         if let Some((state, rules)) = part.rules.as_ref().filter(|_| part.is_for_new()) {
             if state.serving.may_be_overrun.take() {
                 // This fails only if the read will.
@@ -170,7 +178,7 @@ impl<'a> Serving<'a> {
         }
         // The server refuses a `COUNT` above `MAXCOUNT`.
         part.count = part.count.into_iter().chain(read.options.max_count).min();
-        part.apply_limits();
+        part.apply_limits(read);
         self.parts.push(part);
     }
 
@@ -180,7 +188,9 @@ impl<'a> Serving<'a> {
         {
             return;
         }
-        for part in (self.parts.iter_mut()).filter(|part| part.is_for_new() && !part.is_closed()) {
+        for part in (self.parts.iter_mut())
+            .filter(|part| part.is_for_new() && !part.is_closed() && !part.is_probe)
+        {
             if let Some((state, rules)) = part.rules.as_ref().filter(|(_, rules)| rules.redeliver())
             {
                 part.due = Picked::from(
@@ -208,9 +218,18 @@ impl<'a> Serving<'a> {
             // What has been delivered must reach the reader, whatever failed afterwards.
             _ if has_answer => Ok(Some(self.answer().into())),
             (Ok(()), _) => Ok(None),
-            (Err(cause), Some(caller)) => self.run_natively(caller, &cause),
-            (Err(cause), None) => Err(cause),
+            (Err(cause), Some(caller)) if !self.may_be_mended(&cause) => {
+                self.run_natively(caller, &cause)
+            }
+            (Err(cause), _) => Err(cause),
         }
+    }
+
+    fn may_be_mended(&self, error: &Error) -> bool {
+        let may_recreate = |part: &Part| {
+            part.is_for_new() && self.group_states.may_recreate(part.key, self.read.group)
+        };
+        error.is(Code::NoGroup) && self.parts.iter().any(may_recreate)
     }
 
     /// For a missing group, this is what gives the server's own error.
@@ -236,7 +255,7 @@ impl<'a> Serving<'a> {
                 && part.count == self.parts[0].count
         };
         Ok(match &self.parts[..] {
-            _ if self.is_withheld => None,
+            parts if self.is_withheld || parts.iter().any(|part| part.is_probe) => None,
             [part] if part.due.is_none() => {
                 Some(part.allowed(self.read, part.count)?).filter(|&count| count != Some(0))
             }
@@ -245,9 +264,14 @@ impl<'a> Serving<'a> {
     }
 
     fn relay(&mut self, caller: &dyn Caller, count: Option<u64>) -> Result<Option<Answer>> {
-        let (parts, handed) = (&self.parts, &mut self.handed);
+        let (parts, mut handed, mut missing) = (&self.parts, Vec::new(), None);
         let is_given = self.read.with_native_args(count, |args| {
             caller.relay(c"XREADGROUP", args, &mut |reply| {
+                if let Some(text) = reply.error() {
+                    missing =
+                        Some(Error::from_server(text)).filter(|error| self.may_be_mended(error));
+                    return missing.is_none();
+                }
                 let Ok(streams) = summarize_read(reply) else {
                     return true;
                 };
@@ -269,8 +293,9 @@ impl<'a> Serving<'a> {
                 is_wanted
             })
         })?;
+        self.handed = handed;
         self.handed.iter().for_each(|handed| self.count(handed));
-        Ok(is_given.then_some(Answer::Given))
+        missing.map_or(Ok(is_given.then_some(Answer::Given)), Err)
     }
 
     /// Tells the limits of what one stream has given to the reply.
@@ -283,6 +308,15 @@ impl<'a> Serving<'a> {
             .as_ref()
             .filter(|_| part.is_for_new() && entries > 0)
         {
+            if *origin == Origin::New {
+                let new = entries.saturating_sub(handed.claimed.len() as u64);
+                if new > 0 {
+                    state.backlog.note_delivered(new, handed.last);
+                }
+                state
+                    .backlog
+                    .note_settled(new * u64::from(self.read.options.no_ack));
+            }
             (state.limiters()).count(
                 self.host,
                 Outgoing {

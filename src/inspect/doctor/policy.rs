@@ -119,8 +119,9 @@ impl Report<'_> {
         if let Some(letters) = &stats.dead_letters {
             self.paragraph(2, &queue_in_words(letters));
         }
-        let Some(Progress { activity, held_up }) =
-            (self.briefing.sources.progress_of)(self.host, policy)
+        let Some(Progress {
+            activity, held_up, ..
+        }) = (self.briefing.sources.progress_of)(self.host, policy)
         else {
             return self.paragraph(2, "Policies run on the primary only.");
         };

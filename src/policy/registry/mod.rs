@@ -71,7 +71,11 @@ impl Policies {
     pub fn new(group_states: Rc<GroupStates>, watchlist: Rc<Watchlist>, now: Instant) -> Self {
         Self {
             siblings: Siblings::new(Rc::new(OwnPolicies::new(group_states.clone()))),
-            template_store: TemplateStore::new(group_states.templates.clone(), now),
+            template_store: TemplateStore::new(
+                group_states.templates.clone(),
+                group_states.directory.clone(),
+                now,
+            ),
             directory: group_states.directory.clone(),
             group_states,
             watchlist,
@@ -134,6 +138,7 @@ impl Policies {
         self.siblings = Siblings::new(self.own_policies());
         if matches!(event, Event::Loaded | Event::Promoted) {
             self.primary_since = now;
+            self.round.hurry(now);
         }
     }
 

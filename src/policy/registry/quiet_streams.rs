@@ -136,6 +136,7 @@ impl QuietStreams {
             .take(TIDYING_PACE.0)
             .map(|(name, _)| name.clone())
             .collect();
+        let sets = template_store.all(host);
         let known_before = self.by_name.len();
         for name in &names {
             let is_in = |db| {
@@ -144,8 +145,9 @@ impl QuietStreams {
                         .key_info(name)
                         .is_some_and(|found| found.kind == KeyType::Stream)
             };
-            let holding: Vec<_> = template_store
-                .all()
+            let holding: Vec<_> = sets
+                .iter()
+                .copied()
                 .filter(|&(db, _)| is_in(db))
                 .map(|(_, set_id)| set_id)
                 .collect();

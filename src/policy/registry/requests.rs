@@ -7,7 +7,7 @@ use crate::base::value::Value;
 use crate::catalog::PolicyId;
 use crate::host::Host;
 use crate::lease::{GroupState, GroupStates, Notes};
-use crate::rules::{DeliveryRules, Pause, Policy, Progress, Source, Stored};
+use crate::rules::{BreakerPhase, DeliveryRules, Pause, Policy, Progress, Source, Stored};
 use crate::stored;
 use crate::stream::{Group, GroupName, Stream};
 use crate::work::Place;
@@ -83,7 +83,7 @@ impl Policies {
             let activity = kept.cloned().unwrap_or_default();
             return (!host.status().replica).then_some(Progress {
                 activity,
-                held_up: None,
+                ..Progress::default()
             });
         };
         let state = self.state_of(host.db(), policy);
@@ -91,12 +91,18 @@ impl Policies {
         state
             .iter()
             .for_each(|state| state.totals.add_to(&mut activity));
+        let breaker =
+            (state.as_ref()).map_or(BreakerPhase::Closed, |state| state.breaker_phase(host));
         let held_up = running
             .runner
             .held_up()
             .map(String::from)
             .or_else(|| state?.held_up());
-        Some(Progress { activity, held_up })
+        Some(Progress {
+            activity,
+            held_up,
+            breaker,
+        })
     }
 
     /// Up to `most` policies of the selected database that wait for their group, each with what it says.
@@ -117,12 +123,7 @@ impl Policies {
     }
 
     pub fn describe(&self, host: &dyn Host, policy: &Policy) -> Value {
-        match self.progress(host, policy) {
-            Some(progress) => {
-                policy.describe(Some(&progress.activity), progress.held_up.as_deref())
-            }
-            None => policy.describe(None, Some("policies run on the primary only")),
-        }
+        policy.describe(self.progress(host, policy).as_ref())
     }
 
     pub fn require_room_for(&self, host: &dyn Host, policy: &Policy) -> Result<()> {

@@ -58,7 +58,7 @@ impl Round {
             self.databases = if host.status().replica {
                 Vec::new()
             } else {
-                templates.databases()
+                templates.databases(host)
             };
         }
         let found = self.next_stream(host, templates);

@@ -168,7 +168,7 @@ impl Policies {
         self.visits.rest_after(&key, running.len(), now);
         running.into_iter().for_each(|id| self.review_soon(id, now));
         let templates = &self.group_states.templates;
-        let mut databases = templates.databases();
+        let mut databases = templates.databases(host);
         databases.retain(|&db| {
             templates
                 .in_db(db)

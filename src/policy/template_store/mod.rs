@@ -9,7 +9,7 @@ use crate::base::error::{Code, Error, Result, refuse};
 use crate::base::pace::Deadline;
 use crate::base::text::shown;
 use crate::base::value::Bytes;
-use crate::catalog::Event;
+use crate::catalog::{DataId, Directory, Event};
 use crate::host::{Db, Host, Level};
 use crate::rules::{TemplateSet, Templates};
 use crate::stored::{self, Fields, Kind};
@@ -27,8 +27,12 @@ const CHECK_PERIOD: (Duration, Duration) = (Duration::from_secs(1), Duration::fr
 const SEARCH_AGAIN: Duration = Duration::from_millis(100);
 
 /// Stands for one database's set, also after `SWAPDB`. No ID is used twice.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct TemplateSetId(u32);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TemplateSetId {
+    Stored(u32),
+    /// The database has configured templates only.
+    Configured(DataId),
+}
 
 struct StoredSet {
     id: TemplateSetId,
@@ -44,8 +48,10 @@ struct StoredSet {
 pub struct TemplateStore {
     templates: Rc<Templates>,
     by_db: BTreeMap<Db, StoredSet>,
-    last_id: TemplateSetId,
-
+    last_number: u32,
+    directory: Rc<Directory>,
+    /// When this server last got groups that consumers have been reading elsewhere.
+    taken_over: Instant,
     search: Search,
     due: Option<Instant>,
 }
@@ -70,11 +76,13 @@ fn read(host: &dyn Host, key: &[u8]) -> Result<Option<Fields>> {
 }
 
 impl TemplateStore {
-    pub fn new(templates: Rc<Templates>, now: Instant) -> Self {
+    pub fn new(templates: Rc<Templates>, directory: Rc<Directory>, now: Instant) -> Self {
         Self {
             templates,
             by_db: BTreeMap::new(),
-            last_id: TemplateSetId::default(),
+            last_number: 0,
+            directory,
+            taken_over: now,
             search: Search::NotBegun,
             due: Some(now),
         }
@@ -89,15 +97,20 @@ impl TemplateStore {
     }
 
     pub fn id_in(&self, db: Db) -> Option<TemplateSetId> {
-        Some(self.by_db.get(&db)?.id)
+        let configured = || TemplateSetId::Configured(self.directory.databases.id_of(db));
+        (self.by_db.get(&db).map(|stored| stored.id))
+            .or_else(|| self.templates.has_configured().then(configured))
     }
 
-    pub fn all(&self) -> impl Iterator<Item = (Db, TemplateSetId)> {
-        self.by_db.iter().map(|(&db, stored)| (db, stored.id))
+    pub fn all(&self, host: &dyn Host) -> Vec<(Db, TemplateSetId)> {
+        let databases = self.templates.databases(host).into_iter();
+        databases
+            .filter_map(|db| Some((db, self.id_in(db)?)))
+            .collect()
     }
 
     pub fn taken_over(&self, db: Db) -> Option<Instant> {
-        self.by_db.get(&db)?.taken_over
+        (self.by_db.get(&db)).map_or(Some(self.taken_over), |stored| stored.taken_over)
     }
 
     pub fn is_stored(&self, host: &dyn Host) -> bool {
@@ -118,7 +131,7 @@ impl TemplateStore {
         for stored in self.by_db.values_mut() {
             stored.taken_over = Some(now);
         }
-        self.due = Some(now);
+        (self.taken_over, self.due) = (now, Some(now));
     }
 
     fn forget(&mut self, db: Db) {
@@ -146,16 +159,16 @@ impl TemplateStore {
                 while let Some((&db, _)) = self.by_db.first_key_value() {
                     self.forget(db);
                 }
-                (self.search, self.due) = (Search::NotBegun, Some(now));
+                (self.search, self.due, self.taken_over) = (Search::NotBegun, Some(now), now);
             }
         }
     }
 
     fn stored(&mut self, db: Db, taken_over: Option<Instant>) -> &mut StoredSet {
         self.by_db.entry(db).or_insert_with(|| {
-            self.last_id.0 += 1;
+            self.last_number += 1;
             StoredSet {
-                id: self.last_id,
+                id: TemplateSetId::Stored(self.last_number),
                 key: None,
                 trouble: None,
                 taken_over,
@@ -238,7 +251,7 @@ impl TemplateStore {
 
     /// Makes `set` that of the selected database, and stores it.
     pub fn put(&mut self, host: &dyn Host, set: TemplateSet) -> Result<()> {
-        let (db, shard) = (host.db(), shard(host)?);
+        let (db, shard, set) = (host.db(), shard(host)?, set.without_configured());
         let old_key = self.by_db.get(&db).and_then(|stored| stored.key.clone());
         // Resharding takes a node's lowest slots first.
         let key = shard

@@ -101,7 +101,11 @@ impl Redrive {
         if room == 0 {
             return Ok(Flow::More);
         }
-        let allowance = self.quota.allowance(turn).min(room);
+        let backlog_room = self.backlog_room(group, turn)?;
+        if backlog_room == 0 {
+            return Ok(Flow::Wait("backlog", POLL));
+        }
+        let allowance = self.quota.allowance(turn).min(room).min(backlog_room);
         let page = self
             .order
             .read_page(queue, ids, self.pacer.page_size(deadline, LARGEST_PAGE));
@@ -166,6 +170,28 @@ impl Redrive {
                 flow => flow,
             },
         )
+    }
+
+    /// How many entries the `MAXBACKLOG` of each group that would get them has room for.
+    fn backlog_room(&self, target: Group, turn: &Turn) -> Result<u64> {
+        let (stream, group_states, mut room) = (target.stream, turn.group_states, u64::MAX);
+        if turn.origin.dry_run || !group_states.may_bound_backlogs() {
+            return Ok(room);
+        }
+        let reaches_all = matches!(self.order.delivery, Delivery::Fanout);
+        for info in
+            (stream.all_groups()?.iter()).filter(|info| reaches_all || info.name == target.name)
+        {
+            let group = stream.group(&info.name);
+            if let Some(most) = DeliveryRules::of(group, &group_states.templates)?.max_backlog {
+                room = room.min(
+                    group_states
+                        .find_or_add(group)
+                        .backlog_room(stream, info, most)?,
+                );
+            }
+        }
+        Ok(room)
     }
 
     /// Removes the records whose messages a trim can no longer take. True if any message has settled.

@@ -106,6 +106,10 @@ impl Rule for DeadLetterKind {
             ("orphans", rule.map(|it| it.orphans).into()),
             ("rate", rule.map(DeadLetterRule::effective_rate).into()),
             ("own-rate", rule.and_then(|it| it.rate).into()),
+            (
+                "gives-up-after-ms",
+                rules.delivery.gives_up_after_ms().into(),
+            ),
         ]
     }
 

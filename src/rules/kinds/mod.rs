@@ -4,15 +4,19 @@
 //! the others by `policy/maintenance/`.
 
 pub mod alert;
+pub mod breaker;
 pub mod dead_letters;
+pub mod disconnect;
 mod limits;
+pub mod max_backlog;
 pub mod reap;
+pub mod recreate;
 pub mod retry;
 mod rule;
 pub mod trim;
 
 use super::limits::KINDS as LIMITS;
-use super::set::{WITH_BOUNDS, WITH_DELIVERY};
+use super::set::{WITH_DELIVERY, WITH_FLOW};
 use super::{Pause, Rules};
 use crate::base::args::Args;
 use crate::base::error::Result;
@@ -26,6 +30,10 @@ const KINDS: &[&dyn Rule] = &[
     &retry::RetryKind,
     &dead_letters::DeadLetterKind,
     &limits::LimitKinds,
+    &breaker::BreakerKind,
+    &disconnect::DisconnectKind,
+    &max_backlog::MaxBacklogKind,
+    &recreate::RecreateKind,
     &reap::ReapKind,
     &trim::TrimKind,
     &alert::AlertKind,
@@ -63,7 +71,7 @@ impl Rules {
         let newest = LIMITS
             .iter()
             .map(|kind| kind.version)
-            .fold(WITH_BOUNDS, Ord::max);
+            .fold(WITH_FLOW, Ord::max);
         fields.load(&vec![loader; newest.0 as usize])
     }
 

@@ -1,7 +1,7 @@
 //! What the file of a rule provides.
 
 use crate::base::args::Args;
-use crate::base::error::Result;
+use crate::base::error::{Result, refuse};
 use crate::base::value::Value;
 use crate::host::access::Need;
 use crate::rules::Rules;
@@ -26,4 +26,11 @@ pub trait Rule {
 /// Empty without a value.
 pub fn option(keyword: &str, value: Option<u64>) -> Vec<String> {
     Vec::from_iter(value.map(|value| format!("{keyword} {value}")))
+}
+
+pub fn require_retry(rules: &Rules, keyword: &str) -> Result<()> {
+    if rules.delivery.retry.is_none() {
+        refuse!("{keyword} needs a RETRY rule");
+    }
+    Ok(())
 }

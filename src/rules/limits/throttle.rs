@@ -8,7 +8,7 @@ use crate::base::args::POSITIVE;
 use crate::base::grammar::{block, integer};
 use crate::host::Environment;
 use crate::rules::LONGEST_WAIT_MS;
-use crate::stored::Version;
+use crate::rules::set::WITH_FLOW;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -28,7 +28,7 @@ pub const KIND: LimitKind = LimitKind {
             bounds: 1..=LONGEST_WAIT_MS,
         },
     ],
-    version: Version(4),
+    version: WITH_FLOW,
     start: || Rc::<Throttle>::default(),
 };
 

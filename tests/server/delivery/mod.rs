@@ -2,28 +2,33 @@
 //!
 //! Leases here last an hour. A test that needs one to run out sets the entry's idle time.
 
+mod backlog;
 mod blocking;
+mod breaker;
 mod cap;
 mod cluster;
 mod commands;
 mod databases;
 mod differential;
+mod disconnect;
 mod durability;
 mod example;
 mod fair_attempts;
 mod giving_up;
 mod inspection;
+mod late;
 mod leases;
 mod leaving;
 mod load;
 mod notes;
+mod recreate;
 mod rights;
 mod throttle;
 mod trimming;
 mod users;
 mod worker;
 
-use testkit::{Client, Reply, Server, ServerBuilder, call, cmd, eventually};
+use testkit::{Client, Reply, Server, ServerBuilder, call, cmd, eventually, eventually_some};
 
 use crate::support::jobs::JobControl;
 use crate::support::queue::{HOUR_MS, numbers};
@@ -146,4 +151,13 @@ fn await_letters(client: &mut Client, count: usize) -> Vec<(u64, String, String)
 
 fn letter(number: u64, count: i64, reason: &str) -> (u64, String, String) {
     (number, count.to_string(), reason.into())
+}
+
+const EVENTS: &str = "safestream:events";
+
+#[track_caller]
+fn await_delivery(client: &mut Client, consumer: &str) -> Vec<i64> {
+    eventually_some("something is delivered", || {
+        Some(read(client, consumer, 100)).filter(|entries| !entries.is_empty())
+    })
 }

@@ -1,6 +1,7 @@
 //! `STREAM.TEMPLATE`, and `STREAM.POLICY LIST` with what templates cover.
 
 mod commands;
+mod configured;
 mod coverage;
 mod durability;
 mod rights;

@@ -1,0 +1,222 @@
+//! Carries out `BREAKER`: counts the failures that open it, keeps entries from being given up on during
+//! an outage, and stores and announces its state. `serve/probe.rs` sends the probes.
+
+use super::look::{Leases, RETRY_MS};
+use crate::base::counters::BREAKERS_OPENED;
+use crate::base::error::Result;
+use crate::lease::{EntryState, GroupState, GroupStates, PARKING_CONSUMER};
+use crate::rules::{DeliveryRules, Policy};
+use crate::stored;
+use crate::stream::{Group, Id, Row};
+use crate::work::events::announce;
+use std::rc::Rc;
+
+/// A breaker that keeps opening and closing announces that no more often than this.
+const ANNOUNCEMENT_REST_MS: u64 = 1000;
+
+/// Counts an entry that has failed its first attempt.
+pub(super) fn count_failure(state: &Rc<GroupState>, group: Group, rules: &DeliveryRules, id: Id) {
+    let host = group.stream.host;
+    let (now, now_ms) = (state.now(), host.now_ms());
+    let Some((mut breaker, rule)) = state.breaker(host).zip(rules.breaker) else {
+        return;
+    };
+    if breaker.is_open() || breaker.has_counted(id) || !rules.redeliver() {
+        return;
+    }
+    breaker.count_failure(id, now);
+    // No more can fail than the cap lets out, until some have been given up on.
+    if breaker.failures() >= rule.failures.min(rules.cap_for_load().unwrap_or(u64::MAX)) {
+        breaker.open(now, now_ms);
+        drop(breaker);
+        BREAKERS_OPENED.add(1);
+        Leases::new(state, group).inspect(Leases::release_suspects);
+        state.wake_at(now);
+    }
+}
+
+/// The entry's attempt is over. If it was the probe, the cooldown begins.
+pub(super) fn end_probe(state: &Rc<GroupState>, id: Id) {
+    let was_probe = state.known_breaker().is_some_and(|mut breaker| {
+        (breaker.opening.as_mut()).is_some_and(|opening| opening.end_probe(id, state.now()))
+    });
+    if was_probe {
+        state.serving.reopens_at.take();
+        state.call_readers();
+    }
+}
+
+impl Leases<'_> {
+    /// Tells the breaker of the failures among `rows`, and corrects the states of the entries that it spares.
+    pub(super) fn apply_breaker(&self, rows: &[Row], entry_states: &mut [EntryState]) {
+        let (state, host) = (self.state, self.group.stream.host);
+        let Some(rules) = state.rules().filter(|_| state.breaker(host).is_some()) else {
+            return;
+        };
+        for (row, entry_state) in rows.iter().zip(&*entry_states) {
+            let expired_ms = self.classifier.ms_since_expiry(row);
+            if *entry_state == EntryState::LeftAlone
+                || (expired_ms.is_none() && row.idle_ms.is_some())
+            {
+                continue;
+            }
+            end_probe(state, row.id);
+            if row.deliveries == 1 && self.continues_run(row.id, expired_ms) {
+                count_failure(state, self.group, &rules, row.id);
+            }
+        }
+        let mut awaits_verdict = None;
+        for (row, entry_state) in rows.iter().zip(entry_states) {
+            if *entry_state != EntryState::Spent || row.deliveries >= Row::FATAL {
+                continue;
+            }
+            let wait_ms = if self.was_spent_in_outage(row) {
+                // While writes are paused this fails, and the next look tries again.
+                self.give_one_more(row.id, &rules).map_or(RETRY_MS, |()| 0)
+            } else if self.is_failure_unanswered(row)
+                && *awaits_verdict.get_or_insert_with(|| self.awaits_verdict(&rules))
+            {
+                RETRY_MS
+            } else {
+                continue;
+            };
+            *entry_state = EntryState::Delayed(wait_ms);
+        }
+    }
+
+    /// Whether no acknowledgement lies between this failure and those counted so far. A lease runs out long
+    /// after its worker has failed, so that is asked of the stream's order as well as of the time.
+    fn continues_run(&self, id: Id, expired_ms: Option<u64>) -> bool {
+        let state = self.state;
+        let Some(mut breaker) = state.known_breaker() else {
+            return false;
+        };
+        let Some(expired_ms) = expired_ms else {
+            return breaker.take_release(id);
+        };
+        if breaker.is_open()
+            || breaker.has_counted(id)
+            || !breaker.is_since_acknowledgement(expired_ms, state.now())
+        {
+            return false;
+        }
+        let run = breaker.run();
+        drop(breaker);
+        match run {
+            Some((first, ..)) if id < first => !self.is_followed_by_success(id, first),
+            Some((_, last, _)) if id > last && self.is_followed_by_success(last, id) => {
+                state
+                    .known_breaker()
+                    .iter_mut()
+                    .for_each(|breaker| breaker.end_run());
+                true
+            }
+            _ => true,
+        }
+    }
+
+    fn entry_after(&self, id: Id) -> Option<Id> {
+        self.group.stream.first_in(id.next()?..=Id::MAX)
+    }
+
+    /// Whether the entry that follows `id` comes before `until`, which has been delivered, and is settled.
+    fn is_followed_by_success(&self, id: Id, until: Id) -> bool {
+        let next = self.entry_after(id).filter(|&next| next < until);
+        next.is_some_and(|next| self.group.first_pending(next..=next) == Ok(None))
+    }
+
+    /// A last attempt that was made in an outage can run out after it. An orphan cannot have another.
+    fn was_spent_in_outage(&self, row: &Row) -> bool {
+        let now = self.state.now();
+        let is_spared = self.state.known_breaker().is_some_and(|breaker| {
+            let began_before = |end| row.idle_ms > Some(now.ms_since(end));
+            breaker.is_open() || breaker.outage_ended.is_some_and(began_before)
+        });
+        is_spared && self.group.stream.first_in(row.id..=row.id).is_some()
+    }
+
+    fn give_one_more(&self, id: Id, rules: &DeliveryRules) -> Result<()> {
+        let count = rules.max_deliveries().map_or(0, |most| most - 1);
+        (self.group).claim_with_counts(PARKING_CONSUMER, [(id, count)].into_iter())?;
+        self.state.forget_delivery(id);
+        Ok(())
+    }
+
+    /// Whether no entry has been acknowledged since this one failed.
+    fn is_failure_unanswered(&self, row: &Row) -> bool {
+        let ago_ms = self.classifier.ms_since_expiry(row).or(row.idle_ms);
+        (self.state.known_breaker()).is_some_and(|breaker| {
+            breaker.is_since_acknowledgement(ago_ms.unwrap_or(0), self.state.now())
+        })
+    }
+
+    /// Whether too few entries have failed to tell poison from an outage, and the next one is about to.
+    /// A short schedule would otherwise give up on the first entries of an outage.
+    fn awaits_verdict(&self, rules: &DeliveryRules) -> bool {
+        let run = self.state.known_breaker().and_then(|breaker| breaker.run());
+        let Some(((_, last, at), rule)) = run.zip(rules.breaker) else {
+            return false;
+        };
+        let is_unsettled = |next: Id| {
+            self.group
+                .first_pending(next..=next)
+                .is_ok_and(|found| found.is_some())
+                || self.group.require().is_ok_and(|info| info.position < next)
+        };
+        rules.max_pending() != Some(1)
+            && self.state.now().ms_since(at) < 2 * self.lease_ms() + rule.cooldown_ms
+            && self.entry_after(last).is_some_and(is_unsettled)
+    }
+}
+
+/// Brings the group's notes and the events up to the breaker's state. What cannot be done now gets a turn.
+pub fn publish_breaker(group_states: &GroupStates, state: &Rc<GroupState>, group: Group) {
+    let (host, now) = (group.stream.host, state.now());
+    let Some(breaker) = state.breaker(host).or_else(|| state.known_breaker()) else {
+        return;
+    };
+    let (opened_ms, is_open) = (breaker.opening.map(|it| it.since_ms), breaker.is_open());
+    let (is_stored, is_announced) = (
+        breaker.is_stored_open == is_open,
+        breaker.is_announced_open == is_open,
+    );
+    let rests_until = (breaker.last_announcement).map(|at| at.after(ANNOUNCEMENT_REST_MS));
+    let failures = breaker.failures();
+    drop(breaker);
+    let is_stored = is_stored || store(group_states, state, group, opened_ms).is_ok();
+    match rests_until.filter(|&until| is_open && until > now) {
+        _ if is_announced => {}
+        Some(until) => state.wake_at(until),
+        None => {
+            match is_open {
+                true => announce(group, "breaker-open", &format!("failures={failures}")),
+                false => announce(group, "breaker-closed", ""),
+            }
+            if let Some(mut breaker) = state.known_breaker() {
+                breaker.is_announced_open = is_open;
+                breaker.last_announcement = is_open.then_some(now).or(breaker.last_announcement);
+            }
+        }
+    }
+    match state.known_breaker().filter(|_| is_stored) {
+        Some(mut breaker) => breaker.is_stored_open = is_open,
+        None => state.wake_at(now.after(RETRY_MS)),
+    }
+}
+
+fn store(
+    group_states: &GroupStates,
+    state: &GroupState,
+    group: Group,
+    opened_ms: Option<u64>,
+) -> Result<()> {
+    let host = group.stream.host;
+    state.notes(host).write_breaker(host, opened_ms)?;
+    // Under a template, only a mark tells whose notes these are.
+    let policy = Policy::of(group, state.templates())?;
+    if let Some(policy) = policy.filter(|policy| opened_ms.is_some() && !policy.has_state_key()) {
+        stored::replace(host, &policy.state_key(), policy.stored_form().to_fields())?;
+        group_states.dirty_streams.note_traffic(group.stream.key);
+    }
+    Ok(())
+}
