@@ -97,6 +97,7 @@ groups:
           safestream_group_stuck > 0
           and safestream_group_due
           unless safestream_group_paused
+          unless safestream_group_breaker_open == 1
           and on (job, instance) redis_instance_info{role="master"}
         for: 15m
         labels:
@@ -115,6 +116,57 @@ groups:
         annotations:
           summary: "MAXPENDING holds back new entries of {{ $labels.group }} on {{ $labels.stream }}"
           runbook_url: docs/runbook.md#the-cap-is-full
+
+      - alert: StreamBreakerOpen
+        expr: |
+          safestream_group_breaker_open == 1
+          and on (job, instance) redis_instance_info{role="master"}
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Every message of {{ $labels.group }} on {{ $labels.stream }} fails, and the breaker has stopped deliveries"
+          runbook_url: docs/runbook.md#the-breaker-is-open
+
+      - alert: StreamBacklogFull
+        expr: |
+          safestream_group_backlog_full == 1
+          and on (job, instance) redis_instance_info{role="master"}
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.stream }} refuses new messages, because {{ $labels.group }} has reached its MAXBACKLOG"
+          runbook_url: docs/runbook.md#the-backlog-is-full
+
+      # The finding lasts an hour, so the server's total tells whether it is still going on.
+      - alert: StreamLeaseTooShort
+        expr: |
+          safestream_group_lease_too_short == 1
+          and on (job, instance) increase(safestream_late_acknowledgements[10m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Messages of {{ $labels.group }} on {{ $labels.stream }} outlast their lease, and run twice"
+          runbook_url: docs/runbook.md#the-lease-is-too-short
+
+      # One deployment can end a few workers in the middle of a message. A crash loop keeps doing so.
+      - alert: StreamWorkersKeepDying
+        expr: increase(safestream_group_consumers_disconnected[5m]) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Workers of {{ $labels.group }} on {{ $labels.stream }} keep disconnecting with messages in hand"
+          runbook_url: docs/runbook.md#workers-keep-disconnecting
+
+      - alert: StreamGroupRecreated
+        expr: increase(safestream_groups_recreated[10m]) > 0
+        labels:
+          severity: info
+        annotations:
+          summary: "A group was missing on {{ $labels.instance }}, and RECREATE has made it"
+          runbook_url: docs/runbook.md#a-group-was-missing
 
       - alert: StreamCompetingReclaimer
         expr: |

@@ -9,6 +9,7 @@ use crate::native::acknowledged_ids;
 use crate::recovery::DeadLetters;
 use crate::rules::DeadLetterRule;
 use crate::stream::Group;
+use crate::work::events::announce;
 use std::ffi::CStr;
 use std::rc::Rc;
 
@@ -58,7 +59,22 @@ pub fn acknowledge(
             state
                 .late()
                 .end_letter(group, id, letter, !was_pending, state.now());
+            state.note_lateness();
         }
     }
     Ok(Answer::Given)
+}
+
+pub(super) fn announce_lateness(state: &GroupState, group: Group) {
+    let lease_ms = || Some(state.rules()?.retry?.lease_ms);
+    if state.upkeep.has_lateness_to_announce.take()
+        && let Some(lease_ms) = lease_ms()
+        && let Some(late) = state.late().take_news(group, lease_ms, state.now())
+    {
+        announce(
+            group,
+            "lease-too-short",
+            &format!("lease-ms={lease_ms} took-ms={}", late.longest_ms),
+        );
+    }
 }

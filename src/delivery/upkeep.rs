@@ -4,6 +4,7 @@
 //! changes that no command announced, such as a claim in a transaction or a trim.
 
 use super::Readers;
+use super::acknowledging::announce_lateness;
 use super::admission::follow_backlog;
 use super::departures::end_leases;
 use super::giving_up::{self, require_writable};
@@ -103,6 +104,7 @@ impl Deliveries {
             }
             tend(leases, rules, gate, deadline);
         }
+        announce_lateness(state, state.name.on(host));
         follow_backlog(state, state.name.on(host));
         publish_breaker(&self.group_states, state, state.name.on(host));
         match state.serving.reopens_at.get() {

@@ -16,6 +16,15 @@ pub const SILENCE_MS: (u64, u64) = (10_000, 30_000);
 /// How long a loss stays a finding.
 const LOSS_SHOWN_MS: u64 = 3_600_000;
 const LONG_BACKLOG: u64 = 1000;
+/// An open breaker keeps readers blocked and failed entries pending, which would look like these.
+const EXPLAINED_BY_BREAKER: [Finding; 6] = [
+    Finding::NeverAcked,
+    Finding::DeadConsumer,
+    Finding::DownstreamFailing,
+    Finding::Poison,
+    Finding::CapFull,
+    Finding::NotRetried,
+];
 
 /// What the rules need beyond the published statistics.
 pub struct Evidence {
@@ -29,6 +38,8 @@ pub struct Evidence {
     /// Three quarters of the latest deliveries are still pending.
     pub nothing_gets_through: bool,
     pub has_competing_reclaimer: bool,
+    /// `MAXBACKLOG` has refused an entry lately.
+    pub is_refusing_entries: bool,
     /// A reader that a limit keeps blocked is not seen, however long that lasts.
     pub may_wait_for_throttle: bool,
     pub live_stuck: u64,
@@ -84,7 +95,9 @@ pub fn judge(stats: &Stats, evidence: &Evidence) -> Vec<Finding> {
         || (!evidence.is_replica && has_stopped_reading(stats));
     // A reader that a pause or a limit holds back stays blocked, and so is not seen.
     let may_be_waiting = stats.rules.pause == Pause::Delivery || evidence.may_wait_for_throttle;
-    let is_abandoned = looks_abandoned && !evidence.is_acknowledging && !may_be_waiting;
+    let is_breaker_open = stats.breaker_opened_ms.is_some();
+    let is_abandoned =
+        looks_abandoned && !evidence.is_acknowledging && !may_be_waiting && !is_breaker_open;
     let is_failing = evidence.nothing_gets_through
         && stats.retried * 2 >= stats.pending
         && (stats.retried >= MANY_RETRIED || evidence.all_live_retry);
@@ -115,10 +128,14 @@ pub fn judge(stats: &Stats, evidence: &Evidence) -> Vec<Finding> {
     let has_lost = |loss: Loss| {
         loss.entries > 0 && stats.taken_ms.saturating_sub(loss.latest_ms) < LOSS_SHOWN_MS
     };
+    let is_backlog_full =
+        |most| evidence.is_refusing_entries || stats.pending + stats.undelivered.least >= most;
 
     let of_group = [
         (Finding::LostUnread, stats.lost_unread.is_some_and(has_lost)),
         (Finding::HeldUp, stats.held_up.is_some()),
+        (Finding::BreakerOpen, is_breaker_open),
+        (Finding::LeaseTooShort, stats.lateness.is_some()),
         (Finding::NeverAcked, is_forgetting || is_hoarding),
         (Finding::DeadConsumer, has_dead_consumer),
         (Finding::DownstreamFailing, is_failing),
@@ -145,6 +162,10 @@ pub fn judge(stats: &Stats, evidence: &Evidence) -> Vec<Finding> {
                     .is_some_and(|cap| stats.pending >= cap),
         ),
         (
+            Finding::BacklogFull,
+            stats.rules.max_backlog.is_some_and(is_backlog_full),
+        ),
+        (
             Finding::CompetingReclaimer,
             stats.leases.is_some() && evidence.has_competing_reclaimer,
         ),
@@ -160,5 +181,6 @@ pub fn judge(stats: &Stats, evidence: &Evidence) -> Vec<Finding> {
     of_group
         .into_iter()
         .filter_map(|(finding, holds)| holds.then_some(finding))
+        .filter(|finding| !(is_breaker_open && EXPLAINED_BY_BREAKER.contains(finding)))
         .collect()
 }

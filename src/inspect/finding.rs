@@ -4,6 +4,8 @@
 pub enum Finding {
     LostUnread,
     HeldUp,
+    BreakerOpen,
+    LeaseTooShort,
     NeverAcked,
     DeadConsumer,
     DownstreamFailing,
@@ -13,6 +15,7 @@ pub enum Finding {
     ConsumerLeak,
     FallingBehind,
     CapFull,
+    BacklogFull,
     CompetingReclaimer,
     NotRetried,
     DeadLettering,
@@ -31,6 +34,9 @@ impl Finding {
         match self {
             Finding::LostUnread => "lost-unread",
             Finding::HeldUp => "held-up",
+            Finding::BreakerOpen => "breaker-open",
+            Finding::LeaseTooShort => "lease-too-short",
+            Finding::BacklogFull => "backlog-full",
             Finding::NeverAcked => "never-acked",
             Finding::DeadConsumer => "dead-consumer",
             Finding::DownstreamFailing => "downstream-failing",

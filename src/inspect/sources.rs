@@ -11,7 +11,7 @@ use crate::base::settings::{self, GuardMode};
 use crate::catalog::{Catalog, Directory, ReadTimes, Sizes};
 use crate::host::Host;
 use crate::jobs::fence::is_fenced;
-use crate::lease::{GroupStates, Loss, Surveyed};
+use crate::lease::{GroupStates, Loss, Notes, Surveyed};
 use crate::rules::{DeliveryRules, Policy, Progress};
 use crate::stream::{Group, GroupInfo, Id, Stream};
 use std::rc::Rc;
@@ -62,6 +62,19 @@ impl Sources {
             _ if host.status().replica => None,
             Ok(policy) => (self.progress_of)(host, policy.as_ref()?)?.held_up,
             Err(cause) => Some(format!("its policy cannot be read: {}", cause.message())),
+        }
+    }
+
+    /// A replica has only the group's notes to go by.
+    pub(super) fn breaker_opened_ms(&self, group: Group, rules: &DeliveryRules) -> Option<u64> {
+        let host = rules.breaker.map(|_| group.stream.host)?;
+        match self
+            .group_states
+            .find(group)
+            .filter(|state| state.breaker_rule().is_some())
+        {
+            Some(state) => Some(state.breaker(host)?.opening?.since_ms),
+            None => Notes::of(group).breaker_opened_ms(host).ok()?,
         }
     }
 

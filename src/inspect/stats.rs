@@ -9,7 +9,7 @@ use super::unprotected::Gap;
 use crate::base::error::Result;
 use crate::base::text::count;
 use crate::base::value::{Bytes, Value, record};
-use crate::lease::Loss;
+use crate::lease::{Lateness, Loss};
 use crate::rules::{DeliveryRules, Policy};
 use crate::stream::{ConsumerInfo, Id, cost};
 use std::ops::RangeInclusive;
@@ -110,6 +110,10 @@ pub struct Stats {
     pub is_capped: bool,
     /// Whether a limit lets nothing out until some time has passed.
     pub is_throttled: bool,
+    /// The Unix time at which its breaker opened, while it is open.
+    pub breaker_opened_ms: Option<u64>,
+    /// `None` unless work has lately outlasted the lease.
+    pub lateness: Option<Lateness>,
     /// Why its policy is not doing all that it should.
     pub held_up: Option<String>,
     pub findings: Vec<Finding>,

@@ -88,7 +88,7 @@ impl BacklogGauge {
         self.at_least.take();
     }
 
-    /// The backlog, of which it counts little more than `most`. Until the count has got that far, the server's `lag` stands in.
+    /// The backlog. Until the count has reached its end or `most`, the server's `lag` stands in.
     pub fn measure(&self, stream: Stream, info: &GroupInfo, most: u64, now: Moment) -> Result<u64> {
         let (length, position) = (stream.require()?.length, info.position);
         let is_usable = |count: &Count| {
@@ -115,11 +115,7 @@ impl BacklogGauge {
         });
         count.may_be_too_high |= count.position != position;
         let mut is_sure = true;
-        if let Some(next) = count
-            .last
-            .next()
-            .filter(|_| count.entries + info.pending < most)
-        {
+        if let Some(next) = count.last.next() {
             let (more, last) = match stream.nth(next..=Id::MAX, OldestFirst, PAGE) {
                 Ok(last) => (PAGE, Some(last)),
                 Err(0) => (0, None),

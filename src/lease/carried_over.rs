@@ -72,6 +72,7 @@ pub struct Upkeep {
     pub walk: Cell<Walk>,
     pub rescan_from: Cell<Id>,
     pub notes_cursor: Cell<u64>,
+    pub has_lateness_to_announce: Cell<bool>,
     pub has_stale_notes: Cell<bool>,
     pub gives_up_from: Cell<Moment>,
     pub measures_backlog_from: Cell<Moment>,

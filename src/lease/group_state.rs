@@ -489,6 +489,11 @@ impl GroupState {
         &self.shared.late
     }
 
+    pub fn note_lateness(self: &Rc<Self>) {
+        self.upkeep.has_lateness_to_announce.set(true);
+        self.wake_at(self.now());
+    }
+
     /// For an entry that is being taken from `owner`, who has had it for `idle_ms`. `None` within its lease.
     pub fn overrun_of(&self, id: Id, owner: &[u8], idle_ms: u64) -> Option<Overrun> {
         let held_ms = (self.ms_since_renewal(id, owner)).map_or(idle_ms, |ms| ms.min(idle_ms));

@@ -23,6 +23,7 @@ const LEASES_WATCHED: u64 = 10;
 const MOST_LETTERS: usize = 50_000;
 /// How long a dead letter and a finding are kept.
 const KEPT_MS: u64 = 3_600_000;
+const ANNOUNCEMENT_REST_MS: u64 = 60_000;
 
 /// An attempt whose lease has run out.
 #[derive(Clone, Copy)]
@@ -63,6 +64,7 @@ struct Retried {
 struct Record {
     retried: BTreeMap<Id, Retried>,
     lateness: Option<Lateness>,
+    last_announcement: Option<Moment>,
 }
 
 impl Record {
@@ -118,6 +120,21 @@ impl LateAcknowledgements {
             .then_some(lateness)
     }
 
+    /// The same, if it has grown since this last answered, and at most once a minute.
+    pub fn take_news(&self, group: Group, lease_ms: u64, now: Moment) -> Option<Lateness> {
+        let lateness = self.of(group, lease_ms, now)?;
+        let mut is_news = false;
+        self.records
+            .change_or_add(self.records.row_of_group(group), |record| {
+                is_news = (record.last_announcement)
+                    .is_none_or(|at| lateness.latest.ms_since(at) >= ANNOUNCEMENT_REST_MS);
+                if is_news {
+                    record.last_announcement = Some(now);
+                }
+            });
+        is_news.then_some(lateness)
+    }
+
     pub fn note_retries(
         &self,
         group: Group,
@@ -151,12 +168,13 @@ impl LateAcknowledgements {
         );
     }
 
-    /// A client's `XACK` or `XACKDEL`, before it runs.
+    /// A client's `XACK` or `XACKDEL`, before it runs. True if it shows that an entry was finished twice.
     #[inline]
-    pub(super) fn observe(&self, words: &impl Words, now: impl Fn() -> Moment) {
+    pub(super) fn observe(&self, words: &impl Words, now: impl Fn() -> Moment) -> bool {
         if self.records.count() == 0 {
-            return;
+            return false;
         }
+        let mut is_late = false;
         self.records.change_each(
             Row::all_named(words.word(1), Some(words.word(2))),
             |record| {
@@ -179,10 +197,12 @@ impl LateAcknowledgements {
                             .max(now().ms_since(overrun.taken_away));
                         record.retried.remove(&id);
                         record.count(took_ms, now());
+                        is_late = true;
                     }
                 }
             },
         );
+        is_late
     }
 
     pub fn note_letter(&self, group: Group, id: Id, letter: Letter, now: Moment) {

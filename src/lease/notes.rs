@@ -94,7 +94,7 @@ impl Notes {
         self.delete(host, &outdated)
     }
 
-    pub(super) fn breaker_opened_ms(&self, host: &dyn Host) -> Result<Option<u64>> {
+    pub fn breaker_opened_ms(&self, host: &dyn Host) -> Result<Option<u64>> {
         if !self.exist(host) {
             return Ok(None);
         }

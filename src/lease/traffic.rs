@@ -53,7 +53,9 @@ impl GroupStates {
                         .note_settled(words.count().saturating_sub(3) as u64);
                     note_room(state, hint);
                 });
-                self.late().observe(words, || self.now());
+                if self.late().observe(words, || self.now()) {
+                    self.visit(words.word(1), group, GroupState::note_lateness);
+                }
                 if *deletes {
                     note_room_for_all();
                     note_deletions();

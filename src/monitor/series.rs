@@ -5,8 +5,8 @@ use crate::catalog::Directory;
 use crate::host::Host;
 use crate::host::access::Visibility;
 use crate::inspect::{Finding, Groupless, Stats, is_large};
-use crate::lease::GroupStates;
-use crate::rules::Pause;
+use crate::lease::{GroupState, GroupStates};
+use crate::rules::{DeliveryRules, Pause};
 use crate::stored;
 use crate::work::Place;
 use std::fmt::Write;
@@ -71,6 +71,19 @@ fn occasional_figures(stats: &Stats) -> Vec<(&'static str, u64)> {
             "cap_full",
             rules.max_pending().map(|_| finding(Finding::CapFull)),
         ),
+        (
+            "breaker_open",
+            rules.breaker.map(|_| finding(Finding::BreakerOpen)),
+        ),
+        ("max_backlog", rules.max_backlog),
+        (
+            "backlog_full",
+            rules.max_backlog.map(|_| finding(Finding::BacklogFull)),
+        ),
+        (
+            "lease_too_short",
+            stats.has(Finding::LeaseTooShort).then_some(1),
+        ),
         ("paused", (rules.pause != Pause::None).then_some(1)),
         (
             "eviction_would_stall",
@@ -108,6 +121,21 @@ fn occasional_figures(stats: &Stats) -> Vec<(&'static str, u64)> {
         .into_iter()
         .filter_map(|(name, value)| Some((name, value?)))
         .collect()
+}
+
+/// These are read at each request, so that they never go back.
+fn totals(state: &GroupState) -> impl Iterator<Item = (&'static str, u64)> {
+    let totals = &state.totals;
+    let follows_connections = state.has_rules(|rules| rules.disconnect_ms.is_some());
+    [
+        Some(("redelivered", totals.redelivered.get())),
+        state
+            .has_rules(DeliveryRules::bound_backlog)
+            .then(|| ("refused", totals.refused.get())),
+        follows_connections.then(|| ("consumers_disconnected", totals.departures.get())),
+    ]
+    .into_iter()
+    .flatten()
 }
 
 impl Series {
@@ -198,10 +226,8 @@ impl Series {
         }
     }
 
-    fn redelivered(&self, group_states: &GroupStates) -> Option<u64> {
-        let group = self.group.as_deref()?;
-        let state = group_states.find_in(self.stream.db, &self.stream.key, group)?;
-        Some(state.totals.redelivered.get())
+    fn state(&self, group_states: &GroupStates) -> Option<Rc<GroupState>> {
+        group_states.find_in(self.stream.db, &self.stream.key, self.group.as_deref()?)
     }
 
     fn dead_lettered(&self, directory: &Directory) -> Option<u64> {
@@ -236,7 +262,7 @@ impl Series {
             "del-stall-estimate-ms" => figure("del_stall_estimate_ms"),
             "findings" => Value::array(self.findings.iter().map(|finding| finding.code())),
             "dlq" => self.queue.as_deref().filter(|queue| visibility.shows(host, queue)),
-            "redelivered" => self.redelivered(group_states),
+            "redelivered" => self.state(group_states).map(|state| state.totals.redelivered.get()),
             "dead-lettered" => self.dead_lettered(directory),
         }
     }
@@ -248,10 +274,9 @@ impl Series {
         group_states: &GroupStates,
         now_ms: u64,
     ) {
-        let redelivered = (!self.occasional.is_empty())
-            .then(|| self.redelivered(group_states))
-            .flatten()
-            .map(|count| ("redelivered", count));
+        let state = (!self.occasional.is_empty())
+            .then(|| self.state(group_states))
+            .flatten();
         let dead_lettered = self
             .dead_lettered(directory)
             .map(|count| ("dead_lettered", count));
@@ -264,7 +289,7 @@ impl Series {
             .filter_map(|(name, value)| Some((*name, (*value)?)))
             .chain(live)
             .chain(self.occasional.iter().copied())
-            .chain(redelivered)
+            .chain(state.as_deref().into_iter().flat_map(totals))
         {
             push_pair(pairs, name, self.labels.as_bytes(), value);
         }

@@ -264,6 +264,7 @@ impl Rehearsal {
             "would-reap" => figures.reaped,
             "would-trim" => figures.trimmed.affected,
             "examples" => Value::Array(figures.examples),
+            "gives-up-after-ms" => self.template.rules.delivery.gives_up_after_ms(),
         }
     }
 }

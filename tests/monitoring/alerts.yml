@@ -531,3 +531,105 @@ tests:
               runbook_url: docs/runbook.md#a-command-looks-mistyped
       - alertname: StreamCommandLooksMistyped
         eval_time: 16m
+
+  - name: the breaker stays open, which explains the stuck entries
+    interval: 1m
+    input_series:
+      - *primary
+      - *replica
+      - series: safestream_group_breaker_open{instance="a", stream="s", group="g"}
+        values: 1x30
+      - series: safestream_group_breaker_open{instance="b", stream="s", group="g"}
+        values: 1x30
+      - series: safestream_group_breaker_open{instance="a", stream="s", group="brief"}
+        values: 1 0x30
+      - series: safestream_group_stuck{instance="a", stream="s", group="g"}
+        values: 5x30
+      - series: safestream_group_due{instance="a", stream="s", group="g"}
+        values: 5x30
+    alert_rule_test:
+      - alertname: StreamBreakerOpen
+        eval_time: 1m
+      - alertname: StreamBreakerOpen
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a, stream: s, group: g }
+            exp_annotations:
+              summary: Every message of g on s fails, and the breaker has stopped deliveries
+              runbook_url: docs/runbook.md#the-breaker-is-open
+      - alertname: StreamRetriesStuck
+        eval_time: 25m
+
+  - name: the backlog is full
+    interval: 1m
+    input_series:
+      - *primary
+      - *replica
+      - series: safestream_group_backlog_full{instance="a", stream="s", group="g"}
+        values: 1x9
+      - series: safestream_group_backlog_full{instance="b", stream="s", group="g"}
+        values: 1x9
+      - series: safestream_group_backlog_full{instance="a", stream="s", group="roomy"}
+        values: 0x9
+    alert_rule_test:
+      - alertname: StreamBacklogFull
+        eval_time: 1m
+      - alertname: StreamBacklogFull
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a, stream: s, group: g }
+            exp_annotations:
+              summary: s refuses new messages, because g has reached its MAXBACKLOG
+              runbook_url: docs/runbook.md#the-backlog-is-full
+
+  - name: the lease is too short
+    interval: 1m
+    input_series:
+      - series: safestream_group_lease_too_short{instance="a", stream="s", group="g"}
+        values: 1x30
+      - series: safestream_late_acknowledgements{instance="a"}
+        values: 0 1x30
+    alert_rule_test:
+      - alertname: StreamLeaseTooShort
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, stream: s, group: g }
+            exp_annotations:
+              summary: Messages of g on s outlast their lease, and run twice
+              runbook_url: docs/runbook.md#the-lease-is-too-short
+      - alertname: StreamLeaseTooShort
+        eval_time: 15m
+
+  - name: workers keep disconnecting
+    interval: 1m
+    input_series:
+      - series: safestream_group_consumers_disconnected{instance="a", stream="s", group="g"}
+        values: 0+1x30
+      - series: safestream_group_consumers_disconnected{instance="a", stream="s", group="deployed"}
+        values: 0 9 20x30
+    alert_rule_test:
+      - alertname: StreamWorkersKeepDying
+        eval_time: 10m
+      - alertname: StreamWorkersKeepDying
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, stream: s, group: g }
+            exp_annotations:
+              summary: Workers of g on s keep disconnecting with messages in hand
+              runbook_url: docs/runbook.md#workers-keep-disconnecting
+
+  - name: a group was recreated
+    interval: 1m
+    input_series:
+      - series: safestream_groups_recreated{instance="a"}
+        values: 0x4 1x20
+    alert_rule_test:
+      - alertname: StreamGroupRecreated
+        eval_time: 4m
+      - alertname: StreamGroupRecreated
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: info, instance: a }
+            exp_annotations:
+              summary: A group was missing on a, and RECREATE has made it
+              runbook_url: docs/runbook.md#a-group-was-missing

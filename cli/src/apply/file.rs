@@ -60,6 +60,11 @@ struct Entry {
     max_pending: Field<u64>,
     throttle: Field<u64>,
     throttle_per: Field<Milliseconds>,
+    breaker: Field<u64>,
+    breaker_cooldown: Field<Milliseconds>,
+    disconnect: Field<Milliseconds>,
+    max_backlog: Field<u64>,
+    recreate: Field<bool>,
     dlq: Field<String>,
     max_deliveries: Field<u64>,
     idle: Field<Milliseconds>,
@@ -208,6 +213,18 @@ fn rules(entry: &Spanned<Entry>) -> Result<Rules, Mistake> {
         &fields.throttle_per,
         "`throttle-per` needs `throttle`",
     )?;
+    only_if(has_retry, &fields.breaker, "`breaker` needs `retry`")?;
+    only_if(
+        fields.breaker_cooldown.is_some(),
+        &fields.breaker,
+        "`breaker` needs `breaker-cooldown`, a duration such as \"5s\"",
+    )?;
+    only_if(
+        fields.breaker.is_some(),
+        &fields.breaker_cooldown,
+        "`breaker-cooldown` needs `breaker`, the number of failures that opens it",
+    )?;
+    only_if(has_retry, &fields.disconnect, "`disconnect` needs `retry`")?;
     only_if(has_dlq, &fields.idle, "`idle` needs `dlq`")?;
     only_if(has_dlq, &fields.rate, "`rate` needs `dlq`")?;
     only_if(
@@ -234,6 +251,11 @@ fn rules(entry: &Spanned<Entry>) -> Result<Rules, Mistake> {
         max_pending: value(&fields.max_pending),
         throttle: value(&fields.throttle),
         throttle_per: ms(&fields.throttle_per),
+        breaker: value(&fields.breaker),
+        breaker_cooldown: ms(&fields.breaker_cooldown),
+        disconnect: ms(&fields.disconnect),
+        max_backlog: value(&fields.max_backlog),
+        recreate: value(&fields.recreate).unwrap_or(false),
         dlq: value(&fields.dlq).map(Bytes::from),
         max_deliveries: value(&fields.max_deliveries),
         idle: ms(&fields.idle),
@@ -250,7 +272,7 @@ fn rules(entry: &Spanned<Entry>) -> Result<Rules, Mistake> {
         true => Err(Mistake {
             place: entry.span(),
             cause:
-                "this has no rule: give it `retry`, `dlq`, `max-pending`, `throttle`, `reap`, `trim` or `alert`"
+                "this has no rule: give it `retry`, `dlq`, `max-pending`, `max-backlog`, `throttle`, `recreate`, `reap`, `trim` or `alert`"
                     .into(),
         }),
         false => Ok(rules),
@@ -269,6 +291,10 @@ fn field_lines(fields: &Entry, lines: &LineEnds) -> Vec<(&'static str, usize)> {
         ("MAXPENDING", place(&fields.max_pending)),
         ("THROTTLE n", place(&fields.throttle)),
         ("THROTTLE per-ms", place(&fields.throttle_per)),
+        ("BREAKER n", place(&fields.breaker)),
+        ("BREAKER cooldown-ms", place(&fields.breaker_cooldown)),
+        ("DISCONNECT", place(&fields.disconnect)),
+        ("MAXBACKLOG", place(&fields.max_backlog)),
         ("DLQ", place(&fields.dlq)),
         ("MAXDELIVERIES", place(&fields.max_deliveries)),
         ("RATE", place(&fields.rate)),

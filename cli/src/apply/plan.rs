@@ -29,7 +29,12 @@ pub struct Plan {
 
 fn current_rules(node: &mut Node) -> Result<BTreeMap<Subject, Rules>, Problem> {
     let mut found = BTreeMap::new();
-    for template in node.ask(&Request::new("STREAM.TEMPLATE LIST"))?.records() {
+    let templates = node.ask(&Request::new("STREAM.TEMPLATE LIST"))?;
+    // Those in the server's configuration are not the file's to change or remove.
+    for template in templates
+        .records()
+        .filter(|template| !template.flag("configured"))
+    {
         found.insert(
             Subject::Template {
                 name: template.name("name"),

@@ -54,6 +54,11 @@ pub struct Rules {
     pub max_pending: Option<u64>,
     pub throttle: Option<u64>,
     pub throttle_per: Option<u64>,
+    pub breaker: Option<u64>,
+    pub breaker_cooldown: Option<u64>,
+    pub disconnect: Option<u64>,
+    pub max_backlog: Option<u64>,
+    pub recreate: bool,
     pub dlq: Option<Bytes>,
     pub max_deliveries: Option<u64>,
     pub idle: Option<u64>,
@@ -85,6 +90,11 @@ impl Rules {
             max_pending: record.number("max-pending"),
             throttle: record.number("throttle-count"),
             throttle_per: record.number("throttle-ms"),
+            breaker: record.number("breaker-failures"),
+            breaker_cooldown: record.number("breaker-cooldown-ms"),
+            disconnect: record.number("disconnect-ms"),
+            max_backlog: record.number("max-backlog"),
+            recreate: record.flag("recreate"),
             dlq: record.bytes("dlq"),
             max_deliveries: record.number("max-deliveries"),
             idle: record.number("idle-ms"),
@@ -108,6 +118,11 @@ impl Rules {
             .option("MAXPENDING", self.max_pending)
             .option("THROTTLE", self.throttle)
             .words(self.throttle_per)
+            .option("BREAKER", self.breaker)
+            .words(self.breaker_cooldown)
+            .option("DISCONNECT", self.disconnect)
+            .option("MAXBACKLOG", self.max_backlog)
+            .flag("RECREATE", self.recreate)
             .option("DLQ", self.dlq.as_ref())
             .option("MAXDELIVERIES", self.max_deliveries)
             .option("IDLE", self.idle)
@@ -142,6 +157,14 @@ impl Rules {
             ("max-pending", number(self.max_pending)),
             ("throttle", number(self.throttle)),
             ("throttle-per", self.throttle_per.map(exact_duration)),
+            ("breaker", number(self.breaker)),
+            (
+                "breaker-cooldown",
+                self.breaker_cooldown.map(exact_duration),
+            ),
+            ("disconnect", self.disconnect.map(exact_duration)),
+            ("max-backlog", number(self.max_backlog)),
+            ("recreate", flag(self.recreate)),
             ("dlq", self.dlq.as_ref().map(Bytes::to_string)),
             ("max-deliveries", number(self.max_deliveries)),
             ("idle", self.idle.map(exact_duration)),

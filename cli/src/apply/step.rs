@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::rules::{Settings, Subject};
 use crate::connect::{Address, Request};
-use crate::units::count;
+use crate::units::{age, count};
 
 /// The figures of a dry run, which sees the other rules as they stand now.
 pub type Effect = BTreeMap<String, u64>;
@@ -87,7 +87,13 @@ impl Step {
             let number = *self.effect.get(field)?;
             (number > 0 || field == "groups").then(|| format!("{label}: {}", count(number)))
         };
-        labels.into_iter().filter_map(figure).collect()
+        let schedule = (self.effect.get("gives-up-after-ms"))
+            .map(|&ms| format!("gives up on a message after: {}", age(ms)));
+        labels
+            .into_iter()
+            .filter_map(figure)
+            .chain(schedule)
+            .collect()
     }
 
     pub fn diff(&self) -> String {

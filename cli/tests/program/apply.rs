@@ -136,6 +136,83 @@ fn a_throttle_is_set_compared_and_refused_by_its_line() {
 }
 
 #[test]
+fn the_rules_for_outages_are_set_compared_and_refused_by_their_line() {
+    let server = with_streams();
+    let file = |rules: &str| format!("[[template]]\nname = \"t\"\nkeys = \"a\"\n{rules}\n");
+    let good = file(
+        "retry = \"30s\"\ndlq = \":dlq\"\nmax-deliveries = 2\nbreaker = 5\nbreaker-cooldown = \"3s\"\ndisconnect = \"0s\"\nmax-backlog = 70\nrecreate = true",
+    );
+    if !server.client().is_at_least(7, 0) {
+        apply(&server, &good, "--yes").exits(2).says(&["7.0"]);
+        return;
+    }
+    apply(&server, &good, "--yes")
+        .exits(0)
+        .says(&["+ breaker-cooldown = 3s", "gives up on a message after"]);
+    apply(&server, &good, "")
+        .exits(0)
+        .says(&["has what the file says"]);
+    for (rules, complaint) in [
+        (
+            "breaker = 5\nbreaker-cooldown = \"1s\"",
+            ["line 4", "`breaker` needs `retry`"],
+        ),
+        (
+            "retry = \"1s\"\nbreaker = 5",
+            ["line 5", "needs `breaker-cooldown`"],
+        ),
+        (
+            "retry = \"1s\"\nbreaker-cooldown = \"1s\"",
+            ["line 5", "needs `breaker`"],
+        ),
+        (
+            "retry = \"1s\"\nbreaker = 0\nbreaker-cooldown = \"1s\"",
+            ["line 5", "BREAKER n"],
+        ),
+        (
+            "retry = \"1s\"\nbreaker = 1\nbreaker-cooldown = \"0s\"",
+            ["line 6", "BREAKER cooldown-ms"],
+        ),
+        (
+            "disconnect = \"1s\"",
+            ["line 4", "`disconnect` needs `retry`"],
+        ),
+        (
+            "retry = \"1s\"\ndisconnect = \"99d\"",
+            ["line 5", "DISCONNECT"],
+        ),
+        ("max-backlog = 0", ["line 4", "MAXBACKLOG"]),
+        ("recreate = false", ["line 1", "has no rule"]),
+    ] {
+        apply(&server, &file(rules), "--yes")
+            .exits(2)
+            .says(&complaint);
+    }
+    let policy = server.client().run("STREAM.POLICY GET a g");
+    let fields = [
+        "breaker-failures",
+        "breaker-cooldown-ms",
+        "disconnect-ms",
+        "max-backlog",
+        "recreate",
+    ];
+    assert_eq!(fields.map(|name| policy[name].int()), [5, 3000, 0, 70, 1]);
+}
+
+#[test]
+fn a_template_of_the_servers_configuration_is_not_pruned() {
+    let server = Server::builder()
+        .module_args("template fixed x:* * TRIM")
+        .start();
+    let file = "[[template]]\nname = \"t\"\nkeys = \"a\"\ntrim = true\n";
+    apply(&server, file, "--yes --prune").exits(0);
+    apply(&server, file, "--prune")
+        .exits(0)
+        .says(&["has what the file says"]);
+    assert_eq!(server.client().run("STREAM.TEMPLATE LIST").items().len(), 2);
+}
+
+#[test]
 fn the_diff_comes_first_and_only_prune_removes() {
     let server = with_streams();
     let mut client = server.client();

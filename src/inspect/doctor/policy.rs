@@ -30,6 +30,16 @@ fn totals(policy: &Policy, activity: &Activity) -> Vec<String> {
             "orphans dropped",
         ),
         (
+            delivery.disconnect_ms.is_some(),
+            activity.departures,
+            "consumers disconnected with entries in hand",
+        ),
+        (
+            delivery.bound_backlog(),
+            activity.refused,
+            "new entries refused",
+        ),
+        (
             rules.reap_ms.is_some(),
             activity.reaped,
             "consumers removed",
@@ -67,7 +77,7 @@ impl Report<'_> {
             if index == 0 {
                 self.heading("Policies whose group is missing [held-up]");
             }
-            self.paragraph(2, &format!("{cause}. If the group is gone for good:"));
+            self.paragraph(2, &format!("{cause}. With RECREATE in the policy, a consumer's read would make it again. If the group is gone for good:"));
             self.command(&format!(
                 "STREAM.POLICY DEL {} {}",
                 argument(key),
@@ -116,6 +126,19 @@ impl Report<'_> {
             );
         }
         self.line(format!("  {}", policy.rules.words()));
+        if let Some(ms) = stats.rules.gives_up_after_ms() {
+            let in_outage = match stats.rules.breaker {
+                Some(_) => "The breaker stops that clock in an outage.",
+                None => "So are good ones in a longer outage, unless you add BREAKER.",
+            };
+            self.paragraph(
+                2,
+                &format!(
+                    "A message that always fails is given up on after about {}. {in_outage}",
+                    duration(ms)
+                ),
+            );
+        }
         if let Some(letters) = &stats.dead_letters {
             self.paragraph(2, &queue_in_words(letters));
         }

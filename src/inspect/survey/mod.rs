@@ -167,7 +167,8 @@ impl Survey {
     pub fn conclude(&self, group: Group, facts: &KeyFacts) -> Result<Stats> {
         let (tally, now_ms) = (&self.tally, group.stream.host.now_ms());
         let scale = |count| self.scale(count);
-        let (host, state) = (group.stream.host, facts.sources.group_states.find(group));
+        let group_states = &facts.sources.group_states;
+        let (host, state) = (group.stream.host, group_states.find(group));
         let mut stats = Stats {
             group: self.info.name.clone(),
             length: facts.length,
@@ -214,13 +215,14 @@ impl Survey {
             can_retry: group.stream.host.checks_acls(),
             unprotected: facts.unprotected_users(group.stream, &self.rules),
             lost_unread: self.lost_unread,
-            is_capped: facts
-                .sources
-                .group_states
-                .caps
-                .cap_of(group.stream.key)
-                .is_some(),
+            is_capped: group_states.caps.cap_of(group.stream.key).is_some(),
             is_throttled: state.as_ref().is_some_and(|state| state.is_throttled(host)),
+            breaker_opened_ms: facts.sources.breaker_opened_ms(group, &self.rules),
+            lateness: (self.rules.retry).and_then(|retry| {
+                group_states
+                    .late()
+                    .of(group, retry.lease_ms, group_states.now())
+            }),
             held_up: facts.sources.held_up(group.stream.host, &self.policy),
             findings: Vec::new(),
         };
@@ -242,6 +244,9 @@ impl Survey {
                 // Only the primary knows what has gone out lately.
                 None => host.status().replica && self.rules.limits.can_throttle(host),
             },
+            is_refusing_entries: state
+                .as_ref()
+                .is_some_and(|state| state.serving.is_announced_full.get()),
             has_competing_reclaimer: state.is_some_and(|state| state.has_competing_reclaimer()),
             stuck_once: scale(tally.all.stuck_once),
             live_held: live_sum(|share| share.examined),

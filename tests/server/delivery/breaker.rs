@@ -186,10 +186,32 @@ fn while_it_is_open_no_attempt_is_used_and_a_last_one_is_given_back() {
     });
 
     assert_eq!(client.run("STREAM.POLICY RESUME s g")["breaker"], "closed");
-    assert_eq!(read(&mut client, "a", 1), [1]);
-    client.run("XACK s g 6");
+    client.run("XACK s g 2 3 4 5");
+    assert_eq!(await_delivery(&mut client, "a"), [1, 7, 8, 9]);
+    client.run("XACK s g 6 7 8 9");
     nack(&mut client, &[1]);
     assert_eq!(await_letters(&mut client, 1)[0].0, 1);
+}
+
+#[test]
+fn it_is_the_one_finding_also_on_a_replica_and_nothing_is_advised_to_be_dropped() {
+    let (server, mut client) =
+        or_refused!(ruled("RETRY 3600000 BREAKER 3 3600000 MAXPENDING 200", 201));
+    let replica = server.replica();
+    let held = read(&mut client, "a", 200);
+    set_idle(&mut client, &held, 2 * HOUR_MS);
+    server.wait_for_log("breaker-open db=0 key=s group=g failures=3");
+    for mut client in [server.client(), replica.client()] {
+        eventually("it is the only finding", || {
+            client.run("STREAM.PENDINGSTATS s g")["findings"].texts() == ["breaker-open"]
+        });
+        let report = client.run("STREAM.DOCTOR s g").text();
+        assert!(
+            report.contains("[breaker-open]") && !report.contains("PURGE"),
+            "{report}"
+        );
+    }
+    assert_eq!(client.complete("STREAM.PURGE s g IDLE 1000")["affected"], 0);
 }
 
 #[test]

@@ -12,7 +12,7 @@ fn is_reported(client: &mut Client) -> bool {
 
 #[test]
 fn two_workers_that_finish_one_entry_show_it_and_the_suggested_lease_ends_it() {
-    let (_server, mut client) = or_refused!(ruled(RULES, 2));
+    let (server, mut client) = or_refused!(ruled(RULES, 2));
     read(&mut client, "a", 2);
     client.run("STREAM.NACK s g a IDS 1 2");
     set_idle(&mut client, &[1], HOUR_MS * 3 / 2);
@@ -24,6 +24,7 @@ fn two_workers_that_finish_one_entry_show_it_and_the_suggested_lease_ends_it() {
     assert!(!is_reported(&mut client));
     client.run("XACK s g 1");
     assert!(is_reported(&mut client));
+    server.wait_for_log("lease-too-short db=0 key=s group=g lease-ms=3600000 took-ms=540");
 
     let report = client.run("STREAM.DOCTOR s g").text();
     assert_mentions(

@@ -123,9 +123,9 @@ fn leaked_consumers(drill: &mut Drill) {
 fn under_rules(drill: &mut Drill, rules: &str, then: &[&str], expected: &[&str]) {
     drill.client.pipeline([
         "XGROUP CREATE orders billing $ MKSTREAM",
-        "XADD orders * order 1001",
-        "XADD orders * order 1002",
-        "XADD orders * order 1003",
+        "XADD orders 1 order 1001",
+        "XADD orders 2 order 1002",
+        "XADD orders 3 order 1003",
         "XREADGROUP GROUP billing worker-1 COUNT 2 STREAMS orders >",
     ]);
     if drill.client.is_at_least(7, 0) {
@@ -169,6 +169,64 @@ fn full_cap(drill: &mut Drill) {
         &[],
         &["cap-full", "leased", "worker-1"],
     );
+}
+
+const RETRIED_ONCE: [&str; 2] = [
+    "XCLAIM orders billing worker-1 0 1 IDLE 5400000 JUSTID",
+    "XREADGROUP GROUP billing worker-2 COUNT 1 STREAMS orders >",
+];
+
+fn short_lease(drill: &mut Drill) {
+    let then = [RETRIED_ONCE, ["XACK orders billing 1"; 2]].concat();
+    under_rules(
+        drill,
+        "RETRY 3600000",
+        &then,
+        &[
+            "[lease-too-short]",
+            "STREAM.POLICY SET orders billing RETRY 108",
+        ],
+    );
+}
+
+fn disconnecting(drill: &mut Drill) {
+    under_rules(
+        drill,
+        "RETRY 3600000 DISCONNECT 1000",
+        &RETRIED_ONCE,
+        &["worker-2"],
+    );
+}
+
+fn open_breaker(drill: &mut Drill) {
+    let then = ["STREAM.NACK orders billing worker-1 IDS 2 1 2"];
+    under_rules(
+        drill,
+        "RETRY 3600000 BREAKER 2 3600000",
+        &then,
+        &["[breaker-open]", "closed"],
+    );
+}
+
+fn full_backlog(drill: &mut Drill) {
+    under_rules(
+        drill,
+        "MAXBACKLOG 3",
+        &[],
+        &[
+            "[backlog-full]",
+            "STREAM.POLICY SET orders billing MAXBACKLOG 6",
+        ],
+    );
+}
+
+fn missing_group(drill: &mut Drill) {
+    if drill.client.is_at_least(7, 0) {
+        drill.follow();
+        drill
+            .client
+            .run("XREADGROUP GROUP billing worker-1 STREAMS orders >");
+    }
 }
 
 fn dead_letters(drill: &mut Drill) {
@@ -394,6 +452,11 @@ fn every_sections_commands_run_and_cure_its_trouble() {
             "Retries are not being delivered" => paused_retries,
             "A claim loop fights the rule" => claim_loop,
             "The cap is full" => full_cap,
+            "The lease is too short" => short_lease,
+            "Workers keep disconnecting" => disconnecting,
+            "The breaker is open" => open_breaker,
+            "The backlog is full" => full_backlog,
+            "A group was missing" => missing_group,
             "Dead letters are arriving" => dead_letters,
             "A key would stall the server" => delete,
             "Eviction would stall the server" => eviction,

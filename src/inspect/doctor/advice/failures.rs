@@ -128,6 +128,7 @@ impl Case<'_> {
                 "To count the records by reason",
                 format!("STREAM.DLQ STATS {queue}"),
             )
+            .steps(self.breaker_step())
             .steps(pause)
             .steps(resume)
             .step(
@@ -147,10 +148,12 @@ impl Case<'_> {
             count(self.stats.pending),
             self.about(self.stats.retried)
         );
-        Advice::new("Nearly every message is failing", evidence).step(
-            "To see the retried entries",
-            self.scan(&format!("MINDELIVERIES {RETRIED_DELIVERIES}")),
-        )
+        Advice::new("Nearly every message is failing", evidence)
+            .step(
+                "To see the retried entries",
+                self.scan(&format!("MINDELIVERIES {RETRIED_DELIVERIES}")),
+            )
+            .steps(self.breaker_step())
     }
 
     pub(super) fn poison(&self) -> Advice {

@@ -3,6 +3,7 @@
 
 mod consumers;
 mod failures;
+mod outages;
 mod stalls;
 mod trimming;
 
@@ -69,6 +70,9 @@ pub fn on(
     let mut advice = match finding {
         Finding::LostUnread => case.lost_unread(),
         Finding::HeldUp => case.held_up(),
+        Finding::BreakerOpen => case.breaker_open(),
+        Finding::LeaseTooShort => case.lease_too_short(),
+        Finding::BacklogFull => case.backlog_full(),
         Finding::NeverAcked => case.never_acked(),
         Finding::DeadConsumer => case.dead_consumer(),
         Finding::DownstreamFailing => case.downstream_failing(),
@@ -90,8 +94,8 @@ pub fn on(
         Finding::UnprotectedUser => case.unprotected_user(briefing),
         Finding::SampleUnreliable => case.sample_unreliable(),
     };
-    // What a paused group has pending is waiting for the pause to end.
-    if stats.rules.pause != Pause::None {
+    // What such a group has pending is waiting for the pause or the outage to end.
+    if stats.rules.pause != Pause::None || stats.has(Finding::BreakerOpen) {
         advice
             .steps
             .retain(|(_, command)| !command.starts_with("STREAM.PURGE"));
@@ -172,7 +176,8 @@ impl Case<'_> {
     fn falling_behind(&self) -> Advice {
         let remedy = if self.stats.rules.pause == Pause::Delivery {
             "end the pause with STREAM.POLICY RESUME"
-        } else if self.stats.has(Finding::DownstreamFailing) {
+        } else if self.stats.has(Finding::DownstreamFailing) || self.stats.has(Finding::BreakerOpen)
+        {
             "first stop the failures"
         } else if self.stats.is_throttled {
             "the policy's THROTTLE holds them back, so raise it or have the producers add less"

@@ -64,10 +64,12 @@ impl Case<'_> {
             count(loss.entries),
             duration(self.stats.taken_ms.saturating_sub(loss.latest_ms))
         );
-        Advice::new("A cap removes messages that nobody has read", evidence).step(
-            "To watch \"lost-unread\" and \"undelivered\"",
-            self.command("STREAM.PENDINGSTATS", ""),
-        )
+        Advice::new("A cap removes messages that nobody has read", evidence)
+            .step(
+                "To watch \"lost-unread\" and \"undelivered\"",
+                self.command("STREAM.PENDINGSTATS", ""),
+            )
+            .steps(self.max_backlog_step())
     }
 
     pub(super) fn untrimmed(&self) -> Advice {
