@@ -27,7 +27,7 @@ library: toolchain
 toolchain:
 	@scripts/need build
 
-demo: library ## Watch a message outlive its worker, then DEL stall a server, and three ways that do not [PENDING=3000000 SERVER=]
+demo: library ## Watch a message outlive its worker, a breaker in an outage, then DEL stall a server, and three ways that do not [PENDING=3000000 SERVER=]
 	@$(WITH_RELEASE) cargo run --quiet --package testkit --bin demo
 
 run: library ## Run a server with the module and the example config [PORT=6379 SERVER=]

@@ -1,9 +1,10 @@
-//! Delivery: serving `XREADGROUP` for the groups that have a `RETRY` rule, a limit or a pause, and
+//! Delivery: serving `XREADGROUP` for the groups that have a rule about deliveries or a pause, and
 //! giving up on the entries that have had their attempts.
 //!
 //! A read goes to `serve/`, which takes its allowance from `room.rs` and due entries from `due.rs`. If there
 //! is nothing, `readers.rs` blocks it. In ticks, `upkeep.rs` finds what has fallen due, wakes readers and
 //! calls `giving_up.rs`. The other native commands that a rule concerns come in through `ruled.rs`.
+//! The rules for outages are carried out by `outage.rs`, `departures.rs`, `admission.rs` and `recreating.rs`.
 //! What is remembered between all these is in the folder `lease`.
 
 mod acknowledging;

@@ -11,6 +11,7 @@ use crate::base::value::Value;
 use crate::host::{Answer, Caller, Host, Passing};
 use crate::lease::GroupStates;
 use crate::native::{GroupVerb, Request};
+use crate::rules::DeliveryRules;
 use crate::stream::{Group, Id, Stream};
 use crate::teardown::Leaving;
 use std::ffi::CStr;
@@ -86,6 +87,17 @@ impl RuledCommands<'_> {
                     Some(leaving) => Ok(Value::from(leaving.delete(consumer)?).into()),
                     None => pass_on(),
                 }
+            }
+            // A worker that starts after an empty restart would skip what producers have added since.
+            (Some(Request::Group(GroupVerb::Create)), [verb, key, group, b"$", options @ ..])
+                if options.len() < 2
+                    && DeliveryRules::declare(
+                        Stream::new(host, key).group(group),
+                        &self.group_states.templates,
+                    ) == Ok(true) =>
+            {
+                let args = [&[verb, key, group, &b"0"[..]], options].concat();
+                self.caller.pass_on(native, &args, Passing::new(is_write))
             }
             _ => pass_on(),
         }

@@ -43,7 +43,7 @@ impl Filter {
                 .then(|| self.route_of_acknowledgement(*deletes, command))?,
             Request::Trim(trim) => self.route_of_trim(trim.as_ref()?, command),
             _ => {
-                let (stand_in, key) = group_states.stand_in_under_retry(request, command)?;
+                let (stand_in, key) = group_states.stand_in_for(request, command)?;
                 let has_retry = |rules: &DeliveryRules| rules.retry.is_some();
                 self.send_to(stand_in, command, key, Some(key + 1), has_retry)
             }

@@ -102,8 +102,8 @@ impl GroupStates {
         (is_wanted || self.late().may_name_a_letter(words)) && words.count() > 3
     }
 
-    /// The stand-in for a command that `RETRY` gives another meaning, with the place of its key. The group follows.
-    pub fn stand_in_under_retry(
+    /// The stand-in for a command that a rule gives another meaning, with the place of its key. The group follows.
+    pub fn stand_in_for(
         &self,
         request: &Request,
         words: &impl Words,
@@ -118,6 +118,10 @@ impl GroupStates {
             ),
             Request::Group(GroupVerb::DeleteConsumer) if words.count() == 5 => {
                 ("stream.guard.xgroup", 2, has_retry)
+            }
+            Request::Group(GroupVerb::Create) if words.word(4) == b"$" => {
+                let recreates: fn(&DeliveryRules) -> bool = |rules| rules.recreate;
+                ("stream.guard.xgroup", 2, recreates)
             }
             _ => return None,
         };

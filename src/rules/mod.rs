@@ -16,6 +16,7 @@ mod set;
 mod template;
 mod template_set;
 mod templates;
+mod versions;
 
 pub use activity::{Activity, BreakerPhase, Progress};
 pub use dead_letter::{is_dead_letter, is_dead_letter_queue};

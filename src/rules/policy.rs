@@ -1,6 +1,6 @@
 //! The rules that apply to one group, and the key that a group can have for them.
 
-use super::set::WITH_BOUNDS;
+use super::versions::WITH_BOUNDS;
 use super::{DeliveryRules, Pause, Rules, Template, Templates};
 use crate::base::error::{Code, Result, refuse};
 use crate::base::value::Bytes;

@@ -1,7 +1,7 @@
 //! A template: rules for every group whose names match two patterns.
 
 use super::Rules;
-use super::set::WITH_BOUNDS;
+use super::versions::WITH_BOUNDS;
 use crate::base::error::{Result, refuse};
 use crate::base::glob;
 use crate::base::value::Bytes;

@@ -17,15 +17,20 @@ pub fn with_runtime<T>(
             || Error::new("safestream cannot be called from an event that it caused itself");
         let module = context.module().ok_or_else(reentered)?;
         let mut runtime = module.runtime.try_borrow_mut().map_err(|_| reentered())?;
-        let db = context.db();
-        for event in module.events.take() {
-            runtime.handle(context, event);
-            context.select(db);
-        }
+        let handle_events = |runtime: &mut Runtime| {
+            for event in module.events.take() {
+                let db = context.db();
+                runtime.handle(context, event);
+                context.select(db);
+            }
+        };
+        handle_events(&mut runtime);
         if module.group_states.take_has_arriving_policy() {
             runtime.catalog.look_for_stored_keys(context);
         }
         let outcome = catch_panic(|| work(&mut runtime));
+        // A guarded flush causes its event itself.
+        handle_events(&mut runtime);
         runtime.follow_catalog();
         // Read-only scripts came with ACL checks, in 7.0.
         let has_jobs = runtime.jobs.active().next().is_some();

@@ -13,11 +13,12 @@ books = redis.Redis(port=PORT)
 
 
 class Poison(Exception):
-    """The job can never succeed."""
+    """The job cannot succeed: never, or not while the key `outage` is there."""
 
 
 async def run(job):
     runs = books.hincrby("runs", job, 1)
-    if job == "poison":
+    if job == "poison" or books.exists("outage"):
         raise Poison
     await asyncio.sleep(3600 if job == "hang-once" and runs == 1 else 0.25)
+    books.sadd("done", job)

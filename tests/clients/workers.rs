@@ -4,6 +4,7 @@
 
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use testkit::{Client, Server, call, eventually, paths};
 
@@ -142,29 +143,104 @@ fn assert_recovers(library: Library) {
     );
 }
 
+/// Gives up after 1.5 s.
+const CONFIGURED: &str =
+    "template queues jobs workers RETRY 500 BREAKER 3 100 RECREATE DLQ :dlq MAXDELIVERIES 3";
+const OUTAGE: Duration = Duration::from_secs(9);
+
+fn assert_rides_out_an_outage_and_an_empty_restart(library: Library) {
+    // Redis 6.2 has no RETRY, and so refuses to load the template.
+    if !Server::start().client().is_at_least(7, 0) {
+        return;
+    }
+    let server = Server::builder().module_args(CONFIGURED).start();
+    let mut queue = Queue {
+        library,
+        client: server.client(),
+        server,
+    };
+    let _worker = queue.start_worker("worker", 1);
+    let jobs =
+        |name: &str, count| Vec::from_iter((0..count).map(|number| format!("{name}-{number}")));
+    let assert_only_poison_fails = |queue: &mut Queue, good: i64| {
+        eventually("every job is settled", || {
+            queue.client.run("SCARD done") == good && queue.client.pending("jobs", "workers") == 0
+        });
+        let letters = queue.client.run("XRANGE {jobs}:dlq - +");
+        let [field, poison] = (queue.library.encode)("poison");
+        assert_eq!(
+            Vec::from_iter(
+                letters
+                    .items()
+                    .iter()
+                    .map(|letter| letter[1][&*field].text())
+            ),
+            [poison]
+        );
+    };
+
+    queue.client.run("SET outage 1");
+    queue.add(&[jobs("early", 4), vec!["poison".into()], jobs("middle", 2)].concat());
+    for job in jobs("late", 3) {
+        std::thread::sleep(OUTAGE / 3);
+        queue.add(&[job]);
+    }
+    assert_ne!(
+        queue.client.run("STREAM.POLICY GET jobs workers")["breaker"],
+        "closed"
+    );
+    queue.client.run("DEL outage");
+    assert_only_poison_fails(&mut queue, 9);
+
+    queue.server.restart();
+    queue.client = queue.server.client();
+    assert_eq!(queue.client.run("EXISTS done"), 0);
+    queue.add(&[jobs("after", 3), vec!["poison".into()], jobs("last", 1)].concat());
+    assert_only_poison_fails(&mut queue, 4);
+}
+
 fn plain(job: &str) -> [String; 2] {
     ["job".into(), job.into()]
 }
 
+const FASTSTREAM: Library = Library {
+    command: "python faststream_worker.py",
+    encode: |job| ["__data__".into(), job.into()],
+};
+
+const TASKIQ: Library = Library {
+    command: "python -m taskiq worker taskiq_worker:broker --workers 1 --max-async-tasks 1",
+    encode: |job| {
+        let task = format!(
+            r#"{{"task_id":"{job}","task_name":"run","labels":{{}},"args":["{job}"],"kwargs":{{}}}}"#
+        );
+        ["data".into(), task]
+    },
+};
+
+const NODE_REDIS: Library = Library {
+    command: "node node_worker.mjs",
+    encode: plain,
+};
+
 #[test]
 fn faststream() {
-    assert_recovers(Library {
-        command: "python faststream_worker.py",
-        encode: |job| ["__data__".into(), job.into()],
-    });
+    assert_recovers(FASTSTREAM);
+}
+
+#[test]
+fn faststream_in_an_outage() {
+    assert_rides_out_an_outage_and_an_empty_restart(FASTSTREAM);
 }
 
 #[test]
 fn taskiq() {
-    assert_recovers(Library {
-        command: "python -m taskiq worker taskiq_worker:broker --workers 1 --max-async-tasks 1",
-        encode: |job| {
-            let task = format!(
-                r#"{{"task_id":"{job}","task_name":"run","labels":{{}},"args":["{job}"],"kwargs":{{}}}}"#
-            );
-            ["data".into(), task]
-        },
-    });
+    assert_recovers(TASKIQ);
+}
+
+#[test]
+fn taskiq_in_an_outage() {
+    assert_rides_out_an_outage_and_an_empty_restart(TASKIQ);
 }
 
 #[test]
@@ -177,8 +253,10 @@ fn a_redis_py_loop() {
 
 #[test]
 fn a_node_redis_loop() {
-    assert_recovers(Library {
-        command: "node node_worker.mjs",
-        encode: plain,
-    });
+    assert_recovers(NODE_REDIS);
+}
+
+#[test]
+fn a_node_redis_loop_in_an_outage() {
+    assert_rides_out_an_outage_and_an_empty_restart(NODE_REDIS);
 }

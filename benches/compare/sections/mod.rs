@@ -8,6 +8,7 @@ mod drill;
 mod events;
 mod incident;
 mod instructions;
+mod outages;
 mod policy;
 mod profile;
 mod rebuild;
@@ -30,7 +31,7 @@ pub struct Section {
 
 type Sections = Vec<&'static Section>;
 
-const DEFAULT: [&Section; 15] = [
+const DEFAULT: [&Section; 16] = [
     &rows::DELETE,
     &rebuild::SECTION,
     &rows::GUARD,
@@ -43,6 +44,7 @@ const DEFAULT: [&Section; 15] = [
     &instructions::SECTION,
     &policy::SECTION,
     &delivery::SECTION,
+    &outages::SECTION,
     &templates::SECTION,
     &events::SECTION,
     &top::SECTION,

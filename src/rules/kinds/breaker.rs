@@ -6,7 +6,7 @@ use crate::base::error::Result;
 use crate::base::grammar::{Arg, block, integer};
 use crate::base::value::Value;
 use crate::host::access::Need;
-use crate::rules::set::WITH_FLOW;
+use crate::rules::versions::WITH_FLOW;
 use crate::rules::{BreakerRule, LONGEST_WAIT_MS, Rules};
 use crate::stored::Fields;
 use std::ops::RangeInclusive;

@@ -7,7 +7,7 @@ use crate::base::value::Value;
 use crate::host::access::Need;
 use crate::rules::Rules;
 use crate::rules::limits::Limits;
-use crate::rules::set::WITH_DELIVERY;
+use crate::rules::versions::WITH_DELIVERY;
 use crate::stored::Fields;
 
 pub struct LimitKinds;

@@ -7,7 +7,7 @@ use crate::base::grammar::{Arg, integer};
 use crate::base::value::Value;
 use crate::host::access::{Need, Right};
 use crate::rules::Rules;
-use crate::rules::set::WITH_FLOW;
+use crate::rules::versions::WITH_FLOW;
 use crate::stored::Fields;
 
 pub const SYNTAX: Arg = integer("n").after("MAXBACKLOG").optional();

@@ -16,7 +16,7 @@ mod rule;
 pub mod trim;
 
 use super::limits::KINDS as LIMITS;
-use super::set::{WITH_DELIVERY, WITH_FLOW};
+use super::versions::{WITH_DELIVERY, WITH_FLOW};
 use super::{Pause, Rules};
 use crate::base::args::Args;
 use crate::base::error::Result;

@@ -7,7 +7,7 @@ use crate::base::grammar::{Arg, flag};
 use crate::base::value::Value;
 use crate::host::access::{Need, Right};
 use crate::rules::Rules;
-use crate::rules::set::WITH_FLOW;
+use crate::rules::versions::WITH_FLOW;
 use crate::stored::Fields;
 
 pub const SYNTAX: Arg = flag("RECREATE").optional();

@@ -7,7 +7,7 @@ use crate::base::error::{Result, refuse};
 use crate::base::grammar::{Arg, block, flag, integer, one_of};
 use crate::base::value::Value;
 use crate::host::access::{Need, Right};
-use crate::rules::set::WITH_DELIVERY;
+use crate::rules::versions::WITH_DELIVERY;
 use crate::rules::{LONGEST_WAIT_MS, Retry, Rules};
 use crate::stored::Fields;
 

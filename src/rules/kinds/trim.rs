@@ -6,7 +6,7 @@ use crate::base::error::Result;
 use crate::base::grammar::{Arg, block, flag};
 use crate::base::value::Value;
 use crate::host::access::{Need, Right};
-use crate::rules::set::WITH_BOUNDS;
+use crate::rules::versions::WITH_BOUNDS;
 use crate::rules::{Retention, Rules};
 use crate::stored::Fields;
 

@@ -8,7 +8,7 @@ use crate::base::args::POSITIVE;
 use crate::base::grammar::{block, integer};
 use crate::host::Environment;
 use crate::rules::LONGEST_WAIT_MS;
-use crate::rules::set::WITH_FLOW;
+use crate::rules::versions::WITH_FLOW;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;

@@ -1,4 +1,4 @@
-//! `make demo`: a message outlives its worker. Then the same pending list is deleted in four ways, as
+//! `make demo`: a message outlives its worker, and a breaker rides out an outage. Then the same pending list is deleted in four ways, as
 //! another client feels it.
 
 use std::io::{self, IsTerminal, Write};
@@ -16,6 +16,7 @@ const CLEAR_REST: &str = "\x1b[K";
 fn main() {
     let pending = size("PENDING", 3_000_000);
     outlive_a_worker();
+    ride_out_an_outage();
     heading(&format!(
         "A stream of {INCIDENT_LENGTH} entries, whose consumers read {} and never acknowledged one",
         count(pending)
@@ -107,6 +108,54 @@ fn outlive_a_worker() {
         &format!("XACK orders billing {}", reply[0][1][0][0].text()),
     );
     println!("Pending now: {}.", operator.pending("orders", "billing"));
+}
+
+fn ride_out_an_outage() {
+    const MESSAGES: usize = 100;
+    const OUTAGE: Duration = Duration::from_secs(3);
+    heading("The workers' database is down for three seconds");
+    let server = Server::start();
+    let mut client = server.client();
+    if !client.is_at_least(7, 0) {
+        return println!("This part needs Redis 7.0 or later.");
+    }
+    let groups = [("plain", ""), ("guarded", " BREAKER 5 500")];
+    for (group, breaker) in groups {
+        let policy = format!(
+            "STREAM.POLICY SET orders {group} RETRY 200{breaker} DLQ {group}:dlq MAXDELIVERIES 3 RATE 1000"
+        );
+        println!("> {policy}");
+        client.pipeline([format!("XGROUP CREATE orders {group} 0 MKSTREAM"), policy]);
+    }
+    client.pipeline(["XADD orders * item book"; MESSAGES]);
+    println!(
+        "Both groups get {MESSAGES} good messages.\n\n{:19}{:40}With BREAKER",
+        "", "Without"
+    );
+    let (started, mut handled) = (Instant::now(), [0; 2]);
+    for frame in 1..=8 {
+        while started.elapsed() < OUTAGE * frame / 6 {
+            for ((group, _), handled) in groups.iter().zip(&mut handled) {
+                let reply = client.run(format!(
+                    "XREADGROUP GROUP {group} worker COUNT 10 BLOCK 5 STREAMS orders >"
+                ));
+                if frame > 6 && !reply.is_nil() {
+                    let ids: Vec<_> = reply[0][1].items().iter().map(|entry| &entry[0]).collect();
+                    *handled += call!(client, "XACK", "orders", *group, ids).int();
+                }
+            }
+        }
+        let [plain, guarded] = [0, 1].map(|side| {
+            let dead = client.run(format!("XLEN {}:dlq", groups[side].0)).int();
+            format!("{:3} handled, {dead:3} dead-lettered", handled[side])
+        });
+        let breaker = client.run("STREAM.POLICY GET orders guarded")["breaker"].text();
+        let database = if frame > 6 { "up" } else { "down" };
+        println!(
+            "{:4.1} s, {database:9}{plain:40}{guarded}, {breaker}",
+            started.elapsed().as_secs_f64()
+        );
+    }
 }
 
 fn heading(text: &str) {

@@ -6,6 +6,7 @@ mod capped;
 mod census;
 mod faults;
 mod leased;
+mod outages;
 mod resharding;
 mod workload;
 
@@ -26,6 +27,7 @@ fn check(server: &Server) -> Census {
     leased::check(&mut leased::client(server)).expect("the RETRY rule holds");
     if server.client().is_at_least(7, 0) {
         capped::check(&mut capped::client(server)).expect("no message of the capped queue is lost");
+        outages::check(&mut outages::client(server)).expect("the rules for outages hold");
     }
     Census::take(&mut server.client()).expect("every message is in exactly one place")
 }
@@ -78,12 +80,16 @@ fn no_message_is_lost_or_recorded_twice() {
     let has_rule = leased::set_up(&mut leased::client(&pair.primary));
     if has_rule {
         capped::set_up(&mut capped::client(&pair.primary));
+        outages::set_up(&mut outages::client(&pair.primary));
     }
     pair.replica.catch_up_with(&pair.primary);
     let mut most_dead_letters = 0;
     for (round, fault) in faults.into_iter().enumerate() {
         println!("seed {seed}, fault {round}: {fault:?}");
         if has_rule {
+            outages::run(&pair.primary, &mut random);
+            // Replication is asynchronous, so a breaker that has only just opened could be lost.
+            pair.replica.catch_up_with(&pair.primary);
             capped::run(&pair.primary, &mut random);
         }
         let _consumers = has_rule.then(|| leased::run(&pair.primary, &mut random));
@@ -107,6 +113,8 @@ fn no_message_is_lost_or_recorded_twice() {
     if has_rule {
         leased::assert_everything_settles(&mut leased::client(&pair.primary));
         capped::assert_everything_settles(&mut capped::client(&pair.primary));
+        outages::recover(&mut outages::client(&pair.primary), &mut random);
+        assert_ne!(outages::client(&pair.primary).run("XLEN dead"), 0);
     }
     let mut client = pair.primary.client();
     client.run("XAUTOCLAIM queue work c0 0 0 COUNT 1000000");

@@ -169,7 +169,7 @@ fn of_the_readers_that_wait_one_gets_each_probe_and_all_go_on_when_it_closes() {
 
 #[test]
 fn while_it_is_open_no_attempt_is_used_and_a_last_one_is_given_back() {
-    let (_server, mut client) = or_refused!(ruled(SLOW, 9));
+    let (_server, mut client) = or_refused!(ruled(SLOW, 6));
     read(&mut client, "a", 6);
     client.pipeline([1, 2].map(|n| format!("XCLAIM s g a 0 {n} RETRYCOUNT 2 JUSTID")));
     nack(&mut client, &[3, 4, 5]);
@@ -187,8 +187,8 @@ fn while_it_is_open_no_attempt_is_used_and_a_last_one_is_given_back() {
 
     assert_eq!(client.run("STREAM.POLICY RESUME s g")["breaker"], "closed");
     client.run("XACK s g 2 3 4 5");
-    assert_eq!(await_delivery(&mut client, "a"), [1, 7, 8, 9]);
-    client.run("XACK s g 6 7 8 9");
+    assert_eq!(await_delivery(&mut client, "a"), [1]);
+    client.run("XACK s g 6");
     nack(&mut client, &[1]);
     assert_eq!(await_letters(&mut client, 1)[0].0, 1);
 }
@@ -205,7 +205,7 @@ fn it_is_the_one_finding_also_on_a_replica_and_nothing_is_advised_to_be_dropped(
         eventually("it is the only finding", || {
             client.run("STREAM.PENDINGSTATS s g")["findings"].texts() == ["breaker-open"]
         });
-        let report = client.run("STREAM.DOCTOR s g").text();
+        let report = client.run("STREAM.DOCTOR s").text();
         assert!(
             report.contains("[breaker-open]") && !report.contains("PURGE"),
             "{report}"

@@ -51,7 +51,9 @@ fn the_record_and_the_stored_form_have_every_rule() {
         added.join(", "),
         "retry-ms 30000, backoff-first-ms 1000, backoff-max-ms 600000, max-pending 1000, redelivered 0, \
          orphans-dropped 0, paused 1, template nil, trim-max-length nil, trim-max-age-ms nil, \
-         trim-blocked-by nil, delivery-paused 1, backlog-until-ms nil, own-rate nil, throttle-count nil, throttle-ms nil"
+         trim-blocked-by nil, delivery-paused 1, backlog-until-ms nil, own-rate nil, throttle-count nil, throttle-ms nil, \
+         gives-up-after-ms 165000, breaker-failures nil, breaker-cooldown-ms nil, breaker nil, disconnect-ms nil, \
+         max-backlog nil, refused 0, recreate 0"
     );
     assert!(record["idle-ms"].is_nil());
     let key = client.state_keys("policy").remove(0);

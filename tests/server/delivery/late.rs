@@ -26,7 +26,7 @@ fn two_workers_that_finish_one_entry_show_it_and_the_suggested_lease_ends_it() {
     assert!(is_reported(&mut client));
     server.wait_for_log("lease-too-short db=0 key=s group=g lease-ms=3600000 took-ms=540");
 
-    let report = client.run("STREAM.DOCTOR s g").text();
+    let report = client.run("STREAM.DOCTOR s").text();
     assert_mentions(
         &report,
         &["[lease-too-short]", "STREAM.POLICY SET s g RETRY 108"],

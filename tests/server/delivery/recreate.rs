@@ -23,6 +23,24 @@ fn a_read_of_new_entries_makes_the_group_at_the_start_and_the_stream_too() {
 }
 
 #[test]
+fn a_worker_that_creates_the_group_itself_skips_nothing() {
+    let (_server, mut client) = or_refused!(ruled("RECREATE", 2));
+    for route in [Route::Direct, Route::Multi, Route::Script] {
+        client.run("XGROUP DESTROY s g");
+        assert_eq!(route.ask(&mut client, "XGROUP CREATE s g $ MKSTREAM"), "OK");
+        assert_eq!(delivered(&client.run(READ)), [1, 2]);
+    }
+    assert!(client.fail("XGROUP CREATE s g $").starts_with("BUSYGROUP"));
+    client.pipeline([
+        "XGROUP DESTROY s g",
+        "XGROUP CREATE s g 1",
+        "XGROUP CREATE s other $",
+    ]);
+    assert_eq!(delivered(&client.run(READ)), [2]);
+    assert!(delivered(&client.run("XREADGROUP GROUP other a STREAMS s >")).is_empty());
+}
+
+#[test]
 fn every_other_error_is_the_native_one() {
     let (_server, mut client) = or_refused!(ruled("RECREATE", 0));
     let plain = Server::builder().without_module().start();
