@@ -24,8 +24,10 @@ const IDLE_RULES: [&str; 4] = [
     "MAXBACKLOG 1000000",
     "RECREATE",
 ];
+/// Two equal servers can differ by several percent for as long as they run, so many pairs are started.
+const PAIRS: usize = 21;
 /// The two sides take turns, so that a busy spell of the machine hits both.
-const TURNS: usize = 201;
+const TURNS: usize = 9;
 const COMMANDS_IN_A_TURN: usize = 500;
 const TRIALS: u32 = 10;
 
@@ -88,13 +90,16 @@ fn start(rules: &str) -> (Server, Client) {
 
 /// The median percent by which `rule` raises the server's CPU time for a turn, over `RETRY` alone.
 fn rise(rule: &str, turn: impl Fn(&mut Client) -> Duration) -> f64 {
-    let mut sides = [RETRY.into(), format!("{RETRY} {rule}")].map(|rules| start(&rules));
-    let mut rises = [(); TURNS].map(|()| {
-        let [without, with] = sides.each_mut().map(|(_, client)| turn(client));
-        (with.div_duration_f64(without) - 1.0) * 100.0
-    });
+    let of_a_pair = |_| {
+        let mut sides = [RETRY.into(), format!("{RETRY} {rule}")].map(|rules| start(&rules));
+        [(); TURNS].map(|()| {
+            let [without, with] = sides.each_mut().map(|(_, client)| turn(client));
+            (with.div_duration_f64(without) - 1.0) * 100.0
+        })
+    };
+    let mut rises = Vec::from_iter((0..PAIRS).flat_map(of_a_pair));
     rises.sort_by(f64::total_cmp);
-    rises[TURNS / 2]
+    rises[rises.len() / 2]
 }
 
 fn add(client: &mut Client, key: &str) -> Duration {
