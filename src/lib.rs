@@ -29,6 +29,9 @@ mod inspect;
 mod recovery;
 mod teardown;
 
+// Messages for later.
+mod schedule;
+
 // Long work with a record.
 pub mod jobs;
 

@@ -17,7 +17,7 @@ const LAYERS: &[&[&str]] = &[
     &["catalog"],
     &["rules"],
     &["lease"],
-    &["jobs"],
+    &["jobs", "schedule"],
     &["recovery", "teardown"],
     &["delivery", "inspect"],
     &["guard", "monitor", "policy"],

@@ -94,6 +94,12 @@ impl<'a> Args<'a> {
                 .and_then(|count| parse_number(count))
                 .filter(|&count| count > 0)
                 .and_then(|count| usize::try_from(count).ok()?.checked_add(1)),
+            // This block is repeated up to the end of the command.
+            Shape::Block(parts) if option.multiple => Some(
+                (self.words.len() - start)
+                    .max(1)
+                    .next_multiple_of(parts.len()),
+            ),
             Shape::Block(parts) => Some(parts.len()),
             _ => Some(1),
         };

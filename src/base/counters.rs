@@ -64,6 +64,7 @@ counters! {
     LATE_ACKNOWLEDGEMENTS "late_acknowledgements",
     BACKLOG_REFUSED "backlog_refused",
     GROUPS_RECREATED "groups_recreated",
+    SCHEDULED_ADDED "scheduled_added",
 }
 
 pub fn totals() -> impl Iterator<Item = (&'static str, u64)> {

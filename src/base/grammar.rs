@@ -108,6 +108,7 @@ impl Arg {
     pub fn bare_syntax(&self) -> String {
         let value = match self.shape {
             Shape::Flag => return self.label().to_owned(),
+            Shape::Block(parts) if self.multiple => format!("{0} [{0} ...]", syntax(parts)),
             Shape::Block(parts) => syntax(parts),
             Shape::OneOf(choices) => choices
                 .iter()

@@ -18,6 +18,7 @@ impl From<Malformed> for Error {
 
 type Read<T> = Result<T, Malformed>;
 
+#[derive(Clone)]
 pub struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {

@@ -66,7 +66,7 @@ fn read(call: &mut Call) -> Result<Answer> {
 fn require_retry_rule(call: &Call, group: Group) -> Result<(Rc<GroupState>, Rc<DeliveryRules>)> {
     if let Some(found) = call
         .rules_of(group)
-        .filter(|(_, rules)| rules.retry.is_some())
+        .filter(|(state, rules)| rules.retry.is_some() && !state.is_handing_out())
     {
         return Ok(found);
     }

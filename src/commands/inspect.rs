@@ -12,6 +12,7 @@ use crate::inspect::{
 };
 use crate::jobs::Record;
 use crate::rules::Policy;
+use crate::stream::Stream;
 use crate::work::{Query, Subject};
 
 const MAX_CONSUMERS_LISTED: u64 = 10_000;
@@ -135,7 +136,16 @@ fn doctor(call: &mut Call) -> Result<Answer> {
         key.is_none_or(|key| note.key == key)
             && (visibility.as_ref()).is_some_and(|sees| sees.shows(call.host, &note.key))
     });
-    let form = Form::Report(Briefing {
+    let may_see = |other: &[u8]| match key {
+        Some(key) => key == other,
+        None => (visibility.as_ref()).is_some_and(|sees| sees.shows(call.host, other)),
+    };
+    let briefing = Briefing {
+        waiting_schedules: (call.runtime.schedules).waiting_in(
+            call.host.db(),
+            may_see,
+            GROUPS_IN_REPORT,
+        ),
         unguarded,
         only_user: call.only_visible_user(),
         jobs: jobs.cloned().collect(),
@@ -143,10 +153,14 @@ fn doctor(call: &mut Call) -> Result<Answer> {
         visibility,
         sources: call.runtime.sources.clone(),
         stranded,
-    });
+    };
+    let lacks_stream = |key| Stream::new(call.host, key).require().is_err();
     match key {
-        Some(_) => survey_key(call, form),
-        None => audit(call, form, GROUPS_IN_REPORT),
+        Some(key) if !briefing.waiting_schedules.is_empty() && lacks_stream(key) => {
+            Ok(inspect::report_without_stream(call.host, &briefing).into())
+        }
+        Some(_) => survey_key(call, Form::Report(briefing)),
+        None => audit(call, Form::Report(briefing), GROUPS_IN_REPORT),
     }
 }
 

@@ -13,6 +13,7 @@ mod monitor;
 mod options;
 mod policy;
 mod recover;
+mod schedule;
 mod stand_ins;
 mod template;
 
@@ -66,6 +67,9 @@ static TABLE: &[&Command] = &[
     &deliver::RECEIVE,
     &deliver::EXTEND,
     &deliver::NACK,
+    &schedule::SCHEDULE,
+    &schedule::UNSCHEDULE,
+    &schedule::SCHEDULED,
     &recover::RECLAIM,
     &recover::ADD,
     &recover::SWEEP,

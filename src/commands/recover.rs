@@ -10,6 +10,7 @@ use crate::base::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, patte
 use crate::base::text::shown;
 use crate::host::access::Right;
 use crate::host::{Answer, Direction};
+use crate::lease::Classifier;
 use crate::recovery::reason::MAX_PATTERN_BYTES;
 use crate::recovery::{
     self, DEFAULT_REASON, DeadLetters, Delivery, Discard, Listing, QueueStats, Quota, Reclaim,
@@ -50,7 +51,9 @@ fn reclaim(call: &mut Call) -> Result<Answer> {
     let queue = args
         .optional("DLQ")
         .map(|queue| DeadLetters::new(group, queue));
+    let ordered = call.rules_of(group).filter(|(_, rules)| rules.keep_order());
     let reclaim = Reclaim {
+        order: ordered.and_then(|(state, _)| Classifier::of(&state)),
         group,
         consumer: args.bytes("consumer")?,
         min_idle_ms: args.number("min-idle-ms", ANY)?,

@@ -3,7 +3,7 @@
 use crate::base::error::{Error, Result};
 use crate::base::pace::Deadline;
 use crate::base::text::{count, entries};
-use crate::lease::PARKING_CONSUMER;
+use crate::lease::is_own_consumer;
 use crate::stream::{Group, Row, Walk};
 
 /// Once it has found a backlog, it counts among no more entries than this: about two seconds.
@@ -37,7 +37,7 @@ impl Backlog {
         let idle_ms = self.lease_ms + group.stream.host.now_ms().saturating_sub(self.started_ms);
         // An entry that was given up on purpose is waiting to be run again.
         let is_backlog = |row: &&Row| {
-            row.owner().is_some_and(|owner| owner != PARKING_CONSUMER) && row.is_idle_for(idle_ms)
+            row.owner().is_some_and(|owner| !is_own_consumer(owner)) && row.is_idle_for(idle_ms)
         };
         self.examined += self.walk.page(group, deadline, |rows| {
             self.found += rows.iter().filter(is_backlog).count() as u64;

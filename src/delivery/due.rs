@@ -5,7 +5,7 @@ use crate::base::counters::REDELIVERED;
 use crate::base::error::Result;
 use crate::base::value::Strings;
 use crate::jobs::fence::has_deletion_job;
-use crate::lease::{EntryState, GroupState, PendingIndex};
+use crate::lease::{EntryState, GroupState, HOLDING_CONSUMER, PendingIndex};
 use crate::recovery::{PendingEntry, REPLY_BYTES, ReadLimit, read_payloads, redeliver};
 use crate::rules::DeliveryRules;
 use crate::stream::{Group, Id, Row, examined_per_call, rows_before};
@@ -237,12 +237,14 @@ impl Picked {
             Leases::new(&self.state, group).inspect(|leases| leases.note_failure(&error));
             return Vec::new();
         }
-        REDELIVERED.add(entries.len() as u64);
+        let was_held = |entry: &&PendingEntry| entry.owner.as_deref() == Some(HOLDING_CONSUMER);
+        let redelivered = (entries.len() - entries.iter().filter(was_held).count()) as u64;
+        REDELIVERED.add(redelivered);
         (self.state.serving.owed_to_due).update(|owed| owed.saturating_sub(entries.len() as u64));
         self.state
             .totals
             .redelivered
-            .update(|total| total + entries.len() as u64);
+            .update(|total| total + redelivered);
         entries.sort_unstable_by_key(|entry| entry.id);
         entries
     }

@@ -5,7 +5,7 @@ use crate::base::counters::ORPHANS_DROPPED;
 use crate::base::error::{Result, refuse};
 use crate::base::pace::{Deadline, Throttle};
 use crate::jobs::fence::has_deletion_job;
-use crate::lease::{EntryState, GroupState, Letter, PARKING_CONSUMER, PendingIndex};
+use crate::lease::{EntryState, GroupState, Letter, PendingIndex, is_own_consumer};
 use crate::recovery::reason::{FATAL_REASON, TRIMMED_REASON};
 use crate::recovery::{
     DEFAULT_REASON, DeadLetters, ORPHAN_REASON, PAGE_BYTES, PendingEntry, ReadLimit, read_payloads,
@@ -65,12 +65,12 @@ pub fn give_up(
                 && entry
                     .owner
                     .as_deref()
-                    .is_some_and(|owner| owner != PARKING_CONSUMER)
+                    .is_some_and(|owner| !is_own_consumer(owner))
         };
         let taken_away: Vec<_> = entries.iter().map(is_taken_away).collect();
         let reasons = notes.reasons(host, &ids)?;
         for (entry, owner) in entries.iter_mut().zip(notes.owners(host, &ids)?) {
-            if entry.owner.as_deref() == Some(PARKING_CONSUMER) {
+            if entry.owner.as_deref().is_some_and(is_own_consumer) {
                 entry.owner = owner;
             }
         }
@@ -152,7 +152,7 @@ pub fn page(
     let Some(ids) = state.pending_index.borrow().spent.next_from(Id::MIN) else {
         return Ok(Duration::ZERO);
     };
-    let holds_readers = state.limiters().await_settling();
+    let holds_readers = state.limiters().await_settling() || state.held() > 0;
     let effect = match rule {
         Some(rule) => {
             DeadLetters::new(group, &rule.queue).effect(gate, state.templates(), holds_readers)
@@ -184,7 +184,12 @@ pub fn page(
         let (mut entries, looked_at) = read_payloads(
             group,
             rows,
-            |row| matches!(state_of(row), EntryState::Spent | EntryState::Due),
+            |row| {
+                matches!(
+                    state_of(row),
+                    EntryState::Spent | EntryState::Due | EntryState::Held
+                )
+            },
             |row, is_orphan| is_orphan || state_of(row) == EntryState::Spent,
             &mut ReadLimit {
                 entries: PendingIndex::PAGE,

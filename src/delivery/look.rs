@@ -41,6 +41,7 @@ impl<'a> Leases<'a> {
         let mut walk = self.state.upkeep.walk.take();
         walk.move_to(ids.clone());
         walk.page_of(self.group, size, |rows| {
+            let rows = &rows[..self.learn_lines(rows)];
             let mut entry_states = self.classifier.classify(self.group, rows)?;
             self.apply_breaker(rows, &mut entry_states);
             self.judge_last_attempts(rows, &mut entry_states);
@@ -64,6 +65,8 @@ impl<'a> Leases<'a> {
             .borrow()
             .timetable
             .rest_of_stretch(start);
+        let awaits_delivery =
+            |entry_state| matches!(entry_state, EntryState::Due | EntryState::Held);
         let covered = self.page(ids, PendingIndex::PAGE, |rows, entry_states| {
             found.extend(
                 rows.iter()
@@ -72,11 +75,11 @@ impl<'a> Leases<'a> {
             );
             let due = found
                 .iter()
-                .filter(|row| row.1 == EntryState::Due)
+                .filter(|row| awaits_delivery(row.1))
                 .map(|row| row.0);
             let mut orphaned = stream.orphaned(due, stream.page_limit()).into_iter();
             let mut first_left = None;
-            for (id, entry_state) in found.iter_mut().filter(|row| row.1 == EntryState::Due) {
+            for (id, entry_state) in found.iter_mut().filter(|row| awaits_delivery(row.1)) {
                 match orphaned.next() {
                     Some(true) => *entry_state = EntryState::Spent,
                     Some(false) => {}
@@ -91,6 +94,7 @@ impl<'a> Leases<'a> {
             return Ok(Some(start));
         };
         self.forget_ended_attempts(covered.clone(), &found);
+        self.forget_settled(covered.clone(), &found);
         let (next, now) = (covered.end().next(), self.state.now());
         self.state
             .pending_index

@@ -4,7 +4,8 @@
 //! A read goes to `serve/`, which takes its allowance from `room.rs` and due entries from `due.rs`. If there
 //! is nothing, `readers.rs` blocks it. In ticks, `upkeep.rs` finds what has fallen due, wakes readers and
 //! calls `giving_up.rs`. The other native commands that a rule concerns come in through `ruled.rs`.
-//! The rules for outages are carried out by `outage.rs`, `departures.rs`, `admission.rs` and `recreating.rs`.
+//! The rules for outages are carried out by `outage.rs`, `departures.rs`, `admission.rs` and `recreating.rs`,
+//! and `ORDERBY` by `ordering.rs`, `ordered_claims.rs` and `serve/in_order.rs`.
 //! What is remembered between all these is in the folder `lease`.
 
 mod acknowledging;
@@ -18,6 +19,8 @@ mod giving_up;
 mod look;
 #[cfg(test)]
 mod model;
+mod ordered_claims;
+mod ordering;
 mod outage;
 mod read;
 mod readers;

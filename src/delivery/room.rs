@@ -1,4 +1,4 @@
-//! How many entries a reader may have, by the group's limits, its breaker and its pause.
+//! How many entries a reader may have, by the group's limits, its breaker, its order and its pause.
 
 use super::Read;
 use crate::base::error::Result;
@@ -12,6 +12,9 @@ use std::rc::Rc;
 /// How many may go out now, new or due; `None` is no limit. With none, it has the readers called
 /// when that changes.
 pub fn for_any(state: &Rc<GroupState>, host: &dyn Host) -> Option<u64> {
+    if state.is_order_unknown() {
+        return Some(0);
+    }
     match state.limiters().room(host)? {
         Room::For(entries) => Some(entries),
         Room::After(wait) => {
@@ -50,8 +53,9 @@ pub fn for_new(
 ) -> Result<Option<u64>> {
     let room = match rules.pause {
         Pause::Delivery => Some(0),
+        _ if (rules.order.as_ref()).is_some_and(|order| state.held() >= order.hold) => Some(0),
         _ if read.options.no_ack => None,
-        _ => state.limiters().room_for_pending(group, wanted)?,
+        _ => (state.limiters()).room_for_pending(group, state.held(), wanted)?,
     };
     let Some(room) = room else {
         return Ok(wanted);
@@ -60,6 +64,7 @@ pub fn for_new(
     let claimable = read
         .options
         .claim_ms
+        .filter(|_| !rules.keep_order())
         .map_or(Ok(0), |idle_ms| claimable(group, idle_ms))?;
     let most = room.saturating_add(claimable).min(i64::MAX as u64);
     Ok(Some(wanted.map_or(most, |wanted| wanted.min(most))))
@@ -68,7 +73,7 @@ pub fn for_new(
 /// Whether a cap that was full no longer is. A reader of many streams would read them all to learn that.
 pub fn has_appeared(state: &GroupState, group: Group) -> bool {
     let limiters = state.limiters();
-    let measure = || limiters.room_for_pending(group, None);
+    let measure = || limiters.room_for_pending(group, state.held(), None);
     limiters.await_settling() && group.stream.without_touching(measure) != Ok(Some(0))
 }
 

@@ -3,6 +3,8 @@
 use super::acknowledging::acknowledge;
 use super::admission::admit;
 use super::claims::Claim;
+use super::look::Leases;
+use super::ordered_claims::Narrowed;
 use super::ruled_stream::{RuledStream, RulesOf};
 use super::trimming::ClientTrim;
 use crate::base::error::Result;
@@ -50,13 +52,26 @@ impl RuledCommands<'_> {
             }
             (
                 Some(request @ (Request::Claim(_) | Request::AutoClaim)),
-                [key, group, consumer, min_idle, ids @ ..],
+                [key, group, consumer, min_idle, _, ..],
             ) => {
                 let group = Stream::new(host, key).group(group);
                 let Some((state, rules)) = under_retry(group) else {
                     return pass_on();
                 };
                 state.see(consumer, self.caller.connection());
+                let narrow = |leases: Leases| match request {
+                    Request::AutoClaim => leases.narrow_autoclaim(args),
+                    _ => leases.narrow_claim(args),
+                };
+                let narrowed = Leases::new(&state, group)
+                    .filter(|_| rules.keep_order())
+                    .map(narrow)
+                    .transpose()?;
+                let args = &match narrowed {
+                    Some(Narrowed::Reply(reply)) => return Ok(reply.into()),
+                    Some(Narrowed::Args(ref args)) => args.iter().map(Vec::as_slice).collect(),
+                    None => args.to_vec(),
+                };
                 let claim = Claim {
                     group,
                     consumer,
@@ -65,11 +80,11 @@ impl RuledCommands<'_> {
                     caller: self.caller,
                     args,
                 };
-                let ids: Option<Vec<_>> = ids.iter().map(|id| Id::parse(id)).collect();
+                let ids: Option<Vec<_>> = args[4..].iter().map(|id| Id::parse(id)).collect();
                 match (request, parse_integer(min_idle).zip(ids)) {
                     (Request::AutoClaim, _) => claim.by_cursor(),
                     (_, Some((idle_ms, ids))) => claim.by_id(&state, idle_ms.max(0) as u64, &ids),
-                    _ => pass_on(),
+                    _ => self.caller.pass_on(native, args, Passing::new(is_write)),
                 }
             }
             (Some(Request::Acknowledge { .. }), [key, group, ..]) => {

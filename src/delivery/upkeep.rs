@@ -9,6 +9,7 @@ use super::admission::follow_backlog;
 use super::departures::end_leases;
 use super::giving_up::{self, require_writable};
 use super::look::{Leases, RETRY_MS, is_gone};
+use super::ordering::{end_handing_out_if_done, update_lines};
 use super::outage::publish_breaker;
 use super::room;
 use super::ruled_stream::RulesOf;
@@ -89,6 +90,7 @@ impl Deliveries {
 
     /// One step of each thing that the group state has to do, then its next turn.
     fn turn(&self, host: &dyn Host, gate: &mut Gate, state: &Rc<GroupState>, deadline: Deadline) {
+        end_handing_out_if_done(state, state.name.on(host));
         end_leases(state, state.name.on(host));
         let rules = state.rules().filter(|rules| rules.redeliver());
         let leases = rules
@@ -104,6 +106,7 @@ impl Deliveries {
             }
             tend(leases, rules, gate, deadline);
         }
+        update_lines(state, state.name.on(host), true);
         announce_lateness(state, state.name.on(host));
         follow_backlog(state, state.name.on(host));
         publish_breaker(&self.group_states, state, state.name.on(host));
@@ -143,6 +146,7 @@ impl Deliveries {
         let has_due = || {
             redelivers
                 && state.serving.reopens_at.get().is_none()
+                && !state.is_order_unknown()
                 && !state.pending_index.borrow().due.is_empty()
                 && self.readers.has_plain_reader(state)
         };
@@ -154,11 +158,10 @@ impl Deliveries {
         if gate.hold(host, Effect::Awaited).is_some() {
             return state.wake_at(state.now().after(POLL_MS));
         }
+        // The read itself may bring more news.
+        let had_news = state.serving.has_news.take();
         let is_served = self.readers.serve_one(host, state);
-        state
-            .serving
-            .has_news
-            .update(|has_news| has_news && is_served);
+        (state.serving.has_news).update(|has_more| has_more || (had_news && is_served));
         if is_served || has_due() {
             state.wake_at(state.now().after(u64::from(!is_served)));
         } else if is_polled {
@@ -175,6 +178,7 @@ impl Deliveries {
         {
             state.call_readers();
         }
+        end_handing_out_if_done(state, group);
         let Some(leases) =
             Leases::new(state, group).filter(|_| state.has_rules(DeliveryRules::redeliver))
         else {

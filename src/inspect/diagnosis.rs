@@ -17,7 +17,8 @@ pub const SILENCE_MS: (u64, u64) = (10_000, 30_000);
 const LOSS_SHOWN_MS: u64 = 3_600_000;
 const LONG_BACKLOG: u64 = 1000;
 /// An open breaker keeps readers blocked and failed entries pending, which would look like these.
-const EXPLAINED_BY_BREAKER: [Finding; 6] = [
+const EXPLAINED_BY_BREAKER: [Finding; 7] = [
+    Finding::HotKey,
     Finding::NeverAcked,
     Finding::DeadConsumer,
     Finding::DownstreamFailing,
@@ -67,10 +68,7 @@ fn has_stopped_reading(stats: &Stats) -> bool {
     let has_backlog = waiting >= LONG_BACKLOG
         || (waiting >= MANY && stats.oldest_undelivered_age_ms() >= Some(SILENCE_MS.0));
     // A reader that the cap holds back stays blocked, and so is not seen.
-    let is_held_back = stats
-        .rules
-        .max_pending()
-        .is_some_and(|cap| stats.pending >= cap);
+    let is_held_back = stats.is_cap_full();
     last_seen_ms >= Some(silence_ms) && has_backlog && !is_held_back
 }
 
@@ -93,8 +91,10 @@ pub fn judge(stats: &Stats, evidence: &Evidence) -> Vec<Finding> {
         && !has_live_consumer
         && (stats.stuck > 0 || undelivered_waits || is_overrun))
         || (!evidence.is_replica && has_stopped_reading(stats));
-    // A reader that a pause or a limit holds back stays blocked, and so is not seen.
-    let may_be_waiting = stats.rules.pause == Pause::Delivery || evidence.may_wait_for_throttle;
+    // A reader that a pause, a limit or a hot key holds back stays blocked, and so is not seen.
+    let may_be_waiting = stats.rules.pause == Pause::Delivery
+        || evidence.may_wait_for_throttle
+        || (stats.hot_key.is_some() && stats.stuck == 0);
     let is_breaker_open = stats.breaker_opened_ms.is_some();
     let is_abandoned =
         looks_abandoned && !evidence.is_acknowledging && !may_be_waiting && !is_breaker_open;
@@ -136,6 +136,7 @@ pub fn judge(stats: &Stats, evidence: &Evidence) -> Vec<Finding> {
         (Finding::HeldUp, stats.held_up.is_some()),
         (Finding::BreakerOpen, is_breaker_open),
         (Finding::LeaseTooShort, stats.lateness.is_some()),
+        (Finding::HotKey, stats.hot_key.is_some()),
         (Finding::NeverAcked, is_forgetting || is_hoarding),
         (Finding::DeadConsumer, has_dead_consumer),
         (Finding::DownstreamFailing, is_failing),
@@ -155,11 +156,7 @@ pub fn judge(stats: &Stats, evidence: &Evidence) -> Vec<Finding> {
         ),
         (
             Finding::CapFull,
-            stats.undelivered.count > 0
-                && stats
-                    .rules
-                    .max_pending()
-                    .is_some_and(|cap| stats.pending >= cap),
+            stats.undelivered.count > 0 && stats.is_cap_full(),
         ),
         (
             Finding::BacklogFull,

@@ -6,6 +6,7 @@ pub enum Finding {
     HeldUp,
     BreakerOpen,
     LeaseTooShort,
+    HotKey,
     NeverAcked,
     DeadConsumer,
     DownstreamFailing,
@@ -25,6 +26,7 @@ pub enum Finding {
     ExpiryWouldStall,
     EvictionWouldStall,
     Untrimmed,
+    ScheduleWaiting,
     UnprotectedUser,
     SampleUnreliable,
 }
@@ -36,6 +38,8 @@ impl Finding {
             Finding::HeldUp => "held-up",
             Finding::BreakerOpen => "breaker-open",
             Finding::LeaseTooShort => "lease-too-short",
+            Finding::HotKey => "hot-key",
+            Finding::ScheduleWaiting => "schedule-waiting",
             Finding::BacklogFull => "backlog-full",
             Finding::NeverAcked => "never-acked",
             Finding::DeadConsumer => "dead-consumer",
@@ -65,7 +69,12 @@ impl Finding {
         use Finding::*;
         matches!(
             self,
-            DelWouldStall | UnlinkWouldStall | ExpiryWouldStall | EvictionWouldStall | Untrimmed
+            DelWouldStall
+                | UnlinkWouldStall
+                | ExpiryWouldStall
+                | EvictionWouldStall
+                | Untrimmed
+                | ScheduleWaiting
         )
     }
 }

@@ -9,6 +9,7 @@ use crate::base::error::Result;
 use crate::base::settings;
 use crate::host::config;
 use crate::rules::DeliveryRules;
+use crate::schedule::Schedule;
 use crate::stream::cost::Costs;
 use crate::stream::{GroupInfo, Stream};
 use crate::work::lazyfree::without_pads;
@@ -22,6 +23,9 @@ pub struct KeyFacts {
     pub del_stall_ms: u64,
     pub eviction_risk: Option<EvictionRisk>,
     pub holdings: Option<Holdings>,
+    pub scheduled: u64,
+    /// Why the scheduled messages that are due cannot be added.
+    pub schedule_wait: Option<String>,
     pub findings: Vec<Finding>,
     pub sources: Rc<Sources>,
 }
@@ -57,7 +61,12 @@ impl KeyFacts {
             eviction_risk = EvictionRisk::of(stream, &groups);
             findings.extend(eviction_risk.map(|_| Finding::EvictionWouldStall));
         }
+        let schedule = Schedule::of(stream);
+        let schedule_wait = sources.schedules.why_waiting(&schedule);
+        findings.extend(schedule_wait.as_ref().map(|_| Finding::ScheduleWaiting));
         let mut facts = Self {
+            scheduled: schedule.count(),
+            schedule_wait,
             length: found.length,
             entry_bytes: sources.weighings.entry_bytes(stream, found.length, &groups),
             groups: without_pads(groups),

@@ -17,6 +17,7 @@ mod exact;
 mod finding;
 mod groupless;
 mod holdings;
+mod hot_key;
 mod key_facts;
 mod key_survey;
 pub mod logins;
@@ -36,7 +37,7 @@ mod weighing;
 
 pub use audit::{Audit, EveryGroup, Request};
 pub use audit_row::Order;
-pub use doctor::Briefing;
+pub use doctor::{Briefing, report_without_stream};
 pub use effort::{Effort, Options};
 pub use eviction::{EvictionWarning, is_freed_in_place};
 pub use exact::ExactStats;

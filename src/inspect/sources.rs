@@ -13,6 +13,7 @@ use crate::host::Host;
 use crate::jobs::fence::is_fenced;
 use crate::lease::{GroupStates, Loss, Notes, Surveyed};
 use crate::rules::{DeliveryRules, Policy, Progress};
+use crate::schedule::Schedules;
 use crate::stream::{Group, GroupInfo, Id, Stream};
 use std::rc::Rc;
 
@@ -24,6 +25,7 @@ pub struct Sources {
     read_times: Rc<ReadTimes>,
     sizes: Rc<Sizes>,
     pub group_states: Rc<GroupStates>,
+    pub schedules: Rc<Schedules>,
     pub backlog_counts: BacklogCounts,
     /// Shared with the guard.
     pub unprotected: Rc<Unprotected>,
@@ -36,6 +38,7 @@ pub struct Sources {
 impl Sources {
     pub fn new(
         group_states: Rc<GroupStates>,
+        schedules: Rc<Schedules>,
         catalog: &Catalog,
         progress_of: Box<ProgressOf>,
     ) -> Self {
@@ -44,6 +47,7 @@ impl Sources {
             read_times: catalog.read_times.clone(),
             sizes: catalog.sizes.clone(),
             group_states,
+            schedules,
             backlog_counts: BacklogCounts::new(&catalog.table),
             unprotected: Rc::default(),
             trims: TrimHistory::new(&catalog.table),

@@ -3,6 +3,7 @@
 use super::Finding;
 use super::dead_letters::DeadLetters;
 use super::holdings::{Blockage, Portion};
+use super::hot_key::HotKey;
 use super::tally::{Distribution, LeaseCounts};
 use super::undelivered::Undelivered;
 use super::unprotected::Gap;
@@ -116,6 +117,10 @@ pub struct Stats {
     pub lateness: Option<Lateness>,
     /// Why its policy is not doing all that it should.
     pub held_up: Option<String>,
+    pub hot_key: Option<HotKey>,
+    /// These two are the whole stream's.
+    pub scheduled: u64,
+    pub schedule_wait: Option<String>,
     pub findings: Vec<Finding>,
 }
 
@@ -158,6 +163,16 @@ impl Stats {
             self.pending,
             self.undelivered.estimate,
         )
+    }
+
+    /// `None` without `ORDERBY`.
+    pub fn held(&self) -> Option<u64> {
+        (self.leases.filter(|_| self.rules.keep_order())).map(|leases| leases.held)
+    }
+
+    pub fn is_cap_full(&self) -> bool {
+        let counted = self.pending.saturating_sub(self.held().unwrap_or(0));
+        self.rules.max_pending().is_some_and(|cap| counted >= cap)
     }
 
     pub fn delivered_once(&self) -> u64 {
@@ -230,6 +245,9 @@ impl Stats {
             "undelivered-min" => self.undelivered.least,
             "undelivered-max" => self.undelivered.most,
             "lost-unread" => self.lost_unread.map(|loss| loss.entries),
+            "held" => self.held(),
+            "scheduled" => self.scheduled,
+            "hot-key" => self.hot_key.as_ref().map(|hot| &hot.value[..]),
         }
     }
 }

@@ -145,6 +145,7 @@ pub struct LeaseCounts {
     pub delayed: u64,
     /// To be delivered again, or dead-lettered.
     pub due: u64,
+    pub held: u64,
 }
 
 /// Tells which entries are stuck.
@@ -156,7 +157,7 @@ pub struct StuckTest {
 
 impl StuckTest {
     /// Each row with whether it is stuck, and its state under a `RETRY` rule. An entry that is
-    /// leased or delayed is not stuck, however long it has been idle.
+    /// leased, delayed or held is not stuck, however long it has been idle.
     pub fn judge<'r>(
         &self,
         group: Group,
@@ -171,7 +172,9 @@ impl StuckTest {
             let entry_state = entry_states.next();
             (
                 row,
-                row.is_idle_for(after_ms) && entry_state.and_then(EntryState::wait_ms).is_none(),
+                row.is_idle_for(after_ms)
+                    && entry_state
+                        .is_none_or(|it| it.wait_ms().is_none() && it != EntryState::Held),
                 entry_state,
             )
         })
@@ -189,7 +192,7 @@ pub struct Tally {
     pub stuck_poison: u64,
     /// Stuck, and skipped as backlog by the `RETRY` rule.
     pub skipped: u64,
-    /// Without released entries, which have no idle time.
+    /// Without held and released entries, which no consumer has.
     pub idle: Spread,
     pub deliveries: Spread,
     /// For the consumers that held entries at the start.
@@ -226,6 +229,7 @@ impl Tally {
                 Some(EntryState::Leased(_)) => self.leases.leased += 1,
                 Some(EntryState::Delayed(_)) => self.leases.delayed += 1,
                 Some(EntryState::Due | EntryState::Spent) => self.leases.due += 1,
+                Some(EntryState::Held) => self.leases.held += 1,
                 Some(EntryState::LeftAlone) => {
                     self.skipped += u64::from(is_stuck && row.deliveries < Row::FATAL)
                 }
@@ -236,6 +240,7 @@ impl Tally {
             self.stuck_poison += u64::from(is_stuck && row.deliveries >= POISON_DELIVERIES);
             self.deliveries.add(row.deliveries.min(Row::FATAL));
             match row.idle_ms {
+                Some(_) if entry_state == Some(EntryState::Held) => {}
                 Some(idle_ms) => self.idle.add(idle_ms),
                 None => self.released += 1,
             }

@@ -33,7 +33,7 @@ const TRIMS: [Probe; 2] = [
 pub fn for_rules(host: &dyn Host, rules: &DeliveryRules, is_capped: bool) -> Vec<Probe> {
     let mut probes = Vec::from_iter(rules.serve_reads().then_some(READ));
     probes.extend(rules.retry.iter().flat_map(|_| [DELETE_CONSUMER, CLAIM]));
-    probes.extend(rules.may_spare_attempts().then_some(AUTO_CLAIM));
+    probes.extend((rules.may_spare_attempts() || rules.keep_order()).then_some(AUTO_CLAIM));
     if rules.bound_backlog() || (is_capped && rules.queue_for_trimmed().is_some()) {
         probes.extend(TRIMS);
     }

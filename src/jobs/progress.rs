@@ -69,6 +69,8 @@ pub struct Counts {
     pub paced_because: Option<String>,
     /// Why the request looks mistyped.
     pub warning: Option<String>,
+    /// The scheduled messages that go with a stream.
+    pub scheduled: Option<u64>,
 }
 
 impl Counts {

@@ -141,6 +141,7 @@ impl Record {
             "method" => self.method.word(),
             "paced-because" => self.counts.paced_because.as_deref(),
             "warning" => self.counts.warning.as_deref(),
+            "scheduled" => self.counts.scheduled,
         }
     }
 

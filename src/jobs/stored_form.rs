@@ -119,6 +119,7 @@ impl StoredJob {
                 State::Queued
             },
             counts: Counts {
+                scheduled: None,
                 total: fields.optional_number("total")?,
                 examined: fields.number("examined")?,
                 affected: fields.number("affected")?,

@@ -2,7 +2,7 @@
 //! about finding the entries to ask about.
 
 use super::presence::Departure;
-use super::{EntryState, GroupState, Notes, PARKING_CONSUMER};
+use super::{EntryState, GroupState, Notes, PARKING_CONSUMER, is_own_consumer};
 use crate::base::error::Result;
 use crate::rules::{DeliveryRules, Retry};
 use crate::stream::{Group, Row};
@@ -21,6 +21,16 @@ pub struct Classifier {
 
 fn is_parked(row: &Row) -> bool {
     row.owner() == Some(PARKING_CONSUMER)
+}
+
+/// `None` for an entry that no worker has.
+fn idle_with_worker(row: &Row) -> Option<u64> {
+    row.idle_ms.filter(|_| !is_own_consumer(row.consumer))
+}
+
+/// Whether a worker has had the entry.
+pub fn has_started(row: &Row) -> bool {
+    row.deliveries > 0 || idle_with_worker(row).is_some()
 }
 
 impl Classifier {
@@ -53,13 +63,27 @@ impl Classifier {
         let now_ms = host.now_ms();
         let entry_state = |row: &Row| {
             let due_ms = is_parked(row).then(|| due_times.next()).flatten().flatten();
-            self.entry_state(
-                row,
-                due_ms.map_or(0, |ms| ms.saturating_sub(now_ms)),
-                now_ms,
-            )
+            let delay_ms = due_ms.map_or(0, |ms| ms.saturating_sub(now_ms));
+            match self.entry_state(row, delay_ms, now_ms) {
+                EntryState::Due | EntryState::Delayed(_) if self.is_held(row) => EntryState::Held,
+                entry_state => entry_state,
+            }
         };
         Ok(rows.iter().map(entry_state).collect())
+    }
+
+    fn is_held(&self, row: &Row) -> bool {
+        self.rules.keep_order()
+            && match self.state.as_ref().and_then(|state| state.lines()) {
+                Some(lines) if lines.knows(row.id) => lines.is_waiting(row.id),
+                _ => !has_started(row),
+            }
+    }
+
+    /// Whether giving the entry to a consumer now could break the order.
+    pub fn must_wait(&self, row: &Row) -> bool {
+        let is_order_unknown = (self.state.as_ref()).is_some_and(|state| state.is_order_unknown());
+        self.is_held(row) || (is_order_unknown && !has_started(row))
     }
 
     /// Whether the rule will deliver the entry again or dead-letter it, unless it is acknowledged.
@@ -70,7 +94,7 @@ impl Classifier {
     fn entry_state(&self, row: &Row, delay_ms: u64, now_ms: u64) -> EntryState {
         let most = self.rules.max_deliveries();
         let is_used_up = most.is_some_and(|most| row.deliveries >= most);
-        match row.idle_ms.filter(|_| !is_parked(row)) {
+        match idle_with_worker(row) {
             Some(_) if row.delivered_ms(now_ms) <= self.retry.backlog_until_ms => {
                 EntryState::LeftAlone
             }
@@ -86,7 +110,7 @@ impl Classifier {
 
     /// How long ago the lease of an entry that a consumer holds ran out, if it has.
     pub fn ms_since_expiry(&self, row: &Row) -> Option<u64> {
-        let idle_ms = row.idle_ms.filter(|_| !is_parked(row))?;
+        let idle_ms = idle_with_worker(row)?;
         if let Some(ms) = self.ms_since_departure(row, idle_ms) {
             return Some(ms);
         }

@@ -219,7 +219,7 @@ impl GroupStates {
     ) -> Option<Rc<GroupState>> {
         let new = || (rules.serve_reads() && self.can_serve).then(|| self.add(db, name.clone()));
         let state = self.find_in(db, &name.key, &name.group).or_else(new)?;
-        if !state.has_rules(|old| old == rules) {
+        if !state.was_given(rules) {
             let moment_of = |at: Instant| {
                 Moment(at.saturating_duration_since(self.shared.loaded).as_millis() as u64)
             };

@@ -9,6 +9,10 @@ pub enum Hint {
     Entry(Id),
     /// There may be room under the cap, or the stream may have gone.
     Readers,
+    /// Entries may have been acknowledged, which lets the next in their lines go.
+    Settlements,
+    /// The group may have gone, and another may take its name.
+    Lines,
     /// Another stream may have taken the name.
     WholeList,
 }
@@ -23,6 +27,8 @@ impl Hint {
                 }
             }
             Hint::Readers => state.call_readers(),
+            Hint::Settlements => state.check_settlements(),
+            Hint::Lines => state.forget_lines(),
             Hint::WholeList => state.start_over(state.now()),
         }
     }

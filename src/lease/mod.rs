@@ -20,6 +20,7 @@ mod group_states;
 mod hint;
 mod last_attempts;
 mod late;
+mod lines;
 mod losses;
 mod notes;
 mod pending_index;
@@ -35,12 +36,13 @@ mod troubles;
 
 pub use breaker::{Breaker, Opening};
 pub use caps::{Caps, Owed};
-pub use classifier::Classifier;
+pub use classifier::{Classifier, has_started};
 pub use entry_state::EntryState;
 pub use group_state::GroupState;
 pub use group_states::{GroupStates, ReplyPart};
 pub use last_attempts::{LastAttempt, Setting};
 pub use late::{LateAcknowledgements, Lateness, Letter, Overrun};
+pub use lines::{LineName, Lines};
 pub use losses::{Loss, Losses, Surveyed};
 pub use notes::{Note, Notes, remove_if_orphaned};
 pub use pending_index::PendingIndex;
@@ -49,6 +51,12 @@ pub use replies::Origin;
 
 /// Holds the entries that `STREAM.NACK` has given up, so that they stay ordinary pending ones.
 pub const PARKING_CONSUMER: &[u8] = b"safestream:parked";
+/// Holds the entries that `ORDERBY` has read before their turn.
+pub const HOLDING_CONSUMER: &[u8] = b"safestream:held";
+
+pub fn is_own_consumer(name: &[u8]) -> bool {
+    name == PARKING_CONSUMER || name == HOLDING_CONSUMER
+}
 
 /// Milliseconds since the module was loaded. Unlike Unix time, it never jumps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,8 +1,10 @@
 //! Which native commands a rule has to see with their keys at hand, and so sends to a stand-in.
 
 use super::{GroupState, GroupStates};
+use crate::base::error::Result;
 use crate::native::{GroupVerb, ReadSyntax, ReadTarget, Request, TrimSyntax, Words};
 use crate::rules::DeliveryRules;
+use crate::stream::Stream;
 use std::rc::Rc;
 
 impl GroupStates {
@@ -24,7 +26,7 @@ impl GroupStates {
     /// Whether the module has to serve this `XREADGROUP`.
     #[inline]
     pub fn wants_read(&self, words: &impl Words, read: &ReadSyntax) -> bool {
-        // `CLAIM` gets no due entries, so only a cap, a pause or a count of lost entries concerns it.
+        // `CLAIM` gets no due entries, so only a cap, an order, a pause or a count of lost entries concerns it.
         let (mut wanted, mut may_be_overrun) = (
             DeliveryRules::serve_reads as fn(&DeliveryRules) -> bool,
             false,
@@ -87,6 +89,23 @@ impl GroupStates {
             && self.may_have_rules(key, None, DeliveryRules::bound_backlog)
     }
 
+    /// How many entries the `MAXBACKLOG` of each group that `gets` them has room for.
+    pub fn backlog_room(&self, stream: Stream, gets: impl Fn(&[u8]) -> bool) -> Result<u64> {
+        let mut room = u64::MAX;
+        if !self.may_bound_backlogs() {
+            return Ok(room);
+        }
+        for info in stream.all_groups()?.iter().filter(|info| gets(&info.name)) {
+            let group = stream.group(&info.name);
+            // A policy that cannot be read is not applied.
+            let rules = DeliveryRules::of(group, &self.templates).unwrap_or_default();
+            if let Some(most) = rules.max_backlog {
+                room = room.min(self.find_or_add(group).backlog_room(stream, info, most)?);
+            }
+        }
+        Ok(room)
+    }
+
     /// Whether a rule has to be sure of this `XACK` or `XACKDEL`.
     #[inline]
     pub fn wants_acknowledgement(&self, words: &impl Words) -> bool {
@@ -111,11 +130,14 @@ impl GroupStates {
         let has_retry: fn(&DeliveryRules) -> bool = |rules| rules.retry.is_some();
         let (stand_in, key, wanted) = match request {
             Request::Claim(claim) if claim.is_plain => ("stream.guard.xclaim", 1, has_retry),
-            Request::AutoClaim if words.count() > 5 => (
-                "stream.guard.xautoclaim",
-                1,
-                DeliveryRules::may_spare_attempts as _,
-            ),
+            Request::Claim(_) if words.count() > 5 => {
+                ("stream.guard.xclaim", 1, DeliveryRules::keep_order as _)
+            }
+            Request::AutoClaim if words.count() > 5 => {
+                let wanted: fn(&DeliveryRules) -> bool =
+                    |rules| rules.may_spare_attempts() || rules.keep_order();
+                ("stream.guard.xautoclaim", 1, wanted)
+            }
             Request::Group(GroupVerb::DeleteConsumer) if words.count() == 5 => {
                 ("stream.guard.xgroup", 2, has_retry)
             }

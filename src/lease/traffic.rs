@@ -39,15 +39,23 @@ impl GroupStates {
         let note_deletions = || {
             self.visit(words.word(1), None, |state| {
                 // A word that is taken for an ID does no harm.
-                (state.backlog).note_deletion(
-                    (2..words.count()).filter_map(|place| Id::parse(words.word(place))),
-                )
+                let ids = || (2..words.count()).filter_map(|place| Id::parse(words.word(place)));
+                state.backlog.note_deletion(ids());
+                note_settling(state, ids(), hint);
+                if state.held() > 0 {
+                    let is_held =
+                        |id: &Id| state.lines().is_some_and(|lines| lines.is_waiting(*id));
+                    ids()
+                        .filter(is_held)
+                        .for_each(|id| hint(state, Hint::Entry(id)));
+                }
             })
         };
         match request {
             Request::Acknowledge { deletes } => {
                 self.visit(words.word(1), group, |state| {
                     state.acknowledge_all(acknowledged_ids(words));
+                    note_settling(state, acknowledged_ids(words), hint);
                     state
                         .backlog
                         .note_settled(words.count().saturating_sub(3) as u64);
@@ -125,6 +133,7 @@ impl GroupStates {
                 state
                     .backlog
                     .note_settled(words.count().saturating_sub(3) as u64);
+                note_settling(state, acknowledged_ids(words), hint);
                 note_room(state, hint)
             }),
             // Other claims start a lease, which makes nothing due any sooner, or come with a hint of their own.
@@ -179,6 +188,7 @@ impl GroupStates {
         let of_key = |place, kind| {
             self.visit(words.word(place), None, |state| {
                 state.backlog.doubt();
+                note_possible_end(state, &hint);
                 hint(state, kind)
             })
         };
@@ -199,6 +209,9 @@ impl GroupStates {
                     }
                     _ => state.backlog.note_settled(u64::MAX),
                 }
+                if matches!(verb, GroupVerb::Destroy) {
+                    note_possible_end(state, &hint);
+                }
                 note_room(state, &hint)
             }),
             _ => {}
@@ -210,6 +223,24 @@ impl GroupStates {
 fn note_room(state: &Rc<GroupState>, hint: impl Fn(&Rc<GroupState>, Hint)) {
     if state.limiters().await_settling() {
         hint(state, Hint::Readers);
+    }
+}
+
+#[inline]
+fn note_settling(
+    state: &Rc<GroupState>,
+    ids: impl Iterator<Item = Id>,
+    hint: impl Fn(&Rc<GroupState>, Hint),
+) {
+    if state.lines().is_some() {
+        state.note_settling(ids);
+        hint(state, Hint::Settlements);
+    }
+}
+
+fn note_possible_end(state: &Rc<GroupState>, hint: impl Fn(&Rc<GroupState>, Hint)) {
+    if state.lines().is_some() {
+        hint(state, Hint::Lines);
     }
 }
 

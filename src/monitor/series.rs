@@ -66,6 +66,12 @@ fn occasional_figures(stats: &Stats) -> Vec<(&'static str, u64)> {
             "competing_reclaimer",
             leases.map(|_| finding(Finding::CompetingReclaimer)),
         ),
+        ("held", stats.held()),
+        ("hot_key", stats.held().map(|_| finding(Finding::HotKey))),
+        (
+            "scheduled",
+            Some(stats.scheduled).filter(|&messages| messages > 0),
+        ),
         ("max_pending", rules.max_pending()),
         (
             "cap_full",
@@ -264,6 +270,7 @@ impl Series {
             "dlq" => self.queue.as_deref().filter(|queue| visibility.shows(host, queue)),
             "redelivered" => self.state(group_states).map(|state| state.totals.redelivered.get()),
             "dead-lettered" => self.dead_lettered(directory),
+            "held" => self.occasional.iter().find(|(name, _)| *name == "held").map(|(_, held)| *held),
         }
     }
 

@@ -44,6 +44,8 @@ const POLICY_ORDER: &[&str] = &[
     "max-backlog",
     "refused",
     "recreate",
+    "order-by",
+    "hold",
 ];
 const TEMPLATE_ORDER: &[&str] = &[
     "name",
@@ -76,6 +78,8 @@ const TEMPLATE_ORDER: &[&str] = &[
     "max-backlog",
     "recreate",
     "configured",
+    "order-by",
+    "hold",
 ];
 
 fn with_rules(mut record: Value, rules: &Rules, order: &[&str]) -> Value {

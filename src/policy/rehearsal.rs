@@ -217,7 +217,7 @@ impl Rehearsal {
                     EntryState::Due if !is_orphan => figures.redelivered += 1,
                     EntryState::Due | EntryState::Spent => figures.dead_lettered += has_queue,
                     EntryState::LeftAlone => figures.skipped += 1,
-                    EntryState::Leased(_) | EntryState::Delayed(_) => {}
+                    EntryState::Leased(_) | EntryState::Delayed(_) | EntryState::Held => {}
                 }
             }
         } else if let Some(rule) = rules.dead_letters.as_ref().map(Rule::from) {

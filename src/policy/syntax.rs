@@ -6,7 +6,9 @@ use crate::base::glob;
 use crate::base::grammar::{Arg, KeyUse, block, flag, key, pattern, text};
 use crate::base::text::{in_words, shown};
 use crate::rules::kinds::dead_letters::{self, QUEUE};
-use crate::rules::kinds::{alert, breaker, disconnect, max_backlog, reap, recreate, retry, trim};
+use crate::rules::kinds::{
+    alert, breaker, disconnect, max_backlog, order, reap, recreate, retry, trim,
+};
 use crate::rules::{
     DeliveryRules, LONGEST_PATTERN, Policy, Retention, Rules, Source, Template, limits,
 };
@@ -34,6 +36,7 @@ const BEFORE_LIMITS: &[Arg] = &[
     disconnect::SYNTAX,
     max_backlog::SYNTAX,
     recreate::SYNTAX,
+    order::SYNTAX,
 ];
 const COMMON_ARGS: usize = BEFORE_LIMITS.len() + limits::KINDS.len() + 1;
 

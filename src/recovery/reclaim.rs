@@ -10,6 +10,7 @@ use crate::base::value::{Value, record};
 use crate::catalog::Directory;
 use crate::host::access::{Need, Right};
 use crate::host::{Direction, require_commands};
+use crate::lease::Classifier;
 use crate::rules::kinds::dead_letters::needs;
 use crate::stream::{Group, Id, Row, Stream, Walk};
 use crate::work::require_memory;
@@ -30,6 +31,8 @@ pub struct Reclaim<'a> {
     pub dead_letters: Option<(DeadLetters<'a>, u64)>,
     pub directory: &'a Directory,
     pub log: Option<Stream<'a>>,
+    /// Under `ORDERBY`.
+    pub order: Option<Classifier>,
 }
 
 impl Reclaim<'_> {
@@ -156,10 +159,16 @@ impl Reclaim<'_> {
         };
         let mut taken = Vec::new();
         walk.for_one_call(self.group, self.count, |page| {
+            let must_wait = |row: &&Row| {
+                self.order
+                    .as_ref()
+                    .is_some_and(|order| order.must_wait(row))
+            };
+            let held = Vec::from_iter(page.iter().filter(must_wait).map(|row| row.id));
             let (more, handled) = read_payloads(
                 self.group,
                 page,
-                |row| row.is_idle_for(min_idle_ms),
+                |row| row.is_idle_for(min_idle_ms) && held.binary_search(&row.id).is_err(),
                 wanted,
                 &mut room,
             );

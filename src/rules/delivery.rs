@@ -22,6 +22,17 @@ pub struct BreakerRule {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OrderRule {
+    pub field: Bytes,
+    /// The most entries that wait for their turn.
+    pub hold: u64,
+}
+
+impl OrderRule {
+    pub const MOST_HELD: u64 = 1_000_000;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeadLetterRule {
     pub queue: Bytes,
     pub max_deliveries: u64,
@@ -76,6 +87,7 @@ pub struct DeliveryRules {
     pub disconnect_ms: Option<u64>,
     pub max_backlog: Option<u64>,
     pub recreate: bool,
+    pub order: Option<OrderRule>,
     pub pause: Pause,
 }
 
@@ -86,6 +98,10 @@ impl DeliveryRules {
             .into_iter()
             .chain(limits::keywords())
             .chain(["MAXBACKLOG", "RECREATE"])
+    }
+
+    pub fn keep_order(&self) -> bool {
+        self.order.is_some()
     }
 
     pub fn bound_backlog(&self) -> bool {
@@ -99,7 +115,7 @@ impl DeliveryRules {
 
     /// Whether a reader may get fewer new entries than there are.
     pub fn hold_back(&self) -> bool {
-        !self.limits.is_empty() || self.pause == Pause::Delivery
+        !self.limits.is_empty() || self.pause == Pause::Delivery || self.keep_order()
     }
 
     pub fn redeliver(&self) -> bool {

@@ -20,7 +20,7 @@ mod versions;
 
 pub use activity::{Activity, BreakerPhase, Progress};
 pub use dead_letter::{is_dead_letter, is_dead_letter_queue};
-pub use delivery::{BreakerRule, DeadLetterRule, DeliveryRules, Pause, Retry};
+pub use delivery::{BreakerRule, DeadLetterRule, DeliveryRules, OrderRule, Pause, Retry};
 pub use dirty_streams::DirtyStreams;
 pub use policy::{Policy, Source, Stored};
 pub use retention::Retention;

@@ -6,5 +6,5 @@ use crate::stored::Version;
 pub(super) const WITH_DELIVERY: Version = Version(2);
 /// Bounds for `TRIM`, and marks.
 pub(super) const WITH_BOUNDS: Version = Version(3);
-/// `THROTTLE` and the rules for outages.
+/// `THROTTLE`, `ORDERBY` and the rules for outages.
 pub(super) const WITH_FLOW: Version = Version(4);

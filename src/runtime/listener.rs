@@ -6,8 +6,9 @@ use crate::guard::{Guard, pad_if_expiring};
 use crate::host::Host;
 use crate::inspect::EvictionWarning;
 use crate::jobs::Jobs;
-use crate::lease::remove_if_orphaned;
+use crate::lease;
 use crate::policy::Policies;
+use crate::schedule::{self, Schedules};
 use crate::stored::Kind;
 use crate::stream::{GroupInfo, Groups, Stream};
 use crate::teardown::Leftovers;
@@ -21,6 +22,7 @@ pub struct CatalogListener<'a> {
     pub jobs: &'a mut Jobs,
     pub policies: &'a RefCell<Policies>,
     pub leftovers: &'a mut Leftovers,
+    pub schedules: &'a Schedules,
 }
 
 impl Listener for CatalogListener<'_> {
@@ -40,7 +42,9 @@ impl Listener for CatalogListener<'_> {
             Kind::Job => self.jobs.adopt(host, key),
             Kind::Policy => self.policies.borrow_mut().found(host, key),
             Kind::Templates => self.policies.borrow_mut().template_store().found(host, key),
-            Kind::Notes => remove_if_orphaned(host, key),
+            Kind::Notes => lease::remove_if_orphaned(host, key),
+            Kind::Scheduled => self.schedules.found(host, key),
+            Kind::DueTimes => schedule::remove_if_orphaned(host, key),
             Kind::Trash | Kind::Copy => {
                 self.leftovers.notice_trash(Place::new(host.db(), key));
                 Ok(())

@@ -21,12 +21,13 @@ use crate::lease::GroupStates;
 use crate::monitor::Monitor;
 use crate::policy::Policies;
 use crate::rules::Policy;
+use crate::schedule::Schedules;
 use crate::stream::Group;
 use crate::teardown::Leftovers;
 use crate::work::{Gate, Queries, Watchlist};
 use std::cell::RefCell;
 use std::rc::Rc;
-use tick::Schedule;
+use tick::Turns;
 
 pub struct Runtime {
     pub catalog: Catalog,
@@ -42,12 +43,14 @@ pub struct Runtime {
     /// Shared with the filter, and with the readers that are blocked.
     pub group_states: Rc<GroupStates>,
     pub deliveries: Deliveries,
+    /// Shared with the surveys.
+    pub schedules: Rc<Schedules>,
     /// Shared with the monitor and with queries.
     pub sources: Rc<Sources>,
     pub mistakes: Mistakes,
     eviction_warning: EvictionWarning,
     leftovers: Leftovers,
-    schedule: Schedule,
+    turns: Turns,
 }
 
 impl Runtime {
@@ -66,7 +69,17 @@ impl Runtime {
         let asked = policies.clone();
         let progress_of =
             Box::new(move |host: &dyn Host, policy: &Policy| asked.borrow().progress(host, policy));
-        let sources = Rc::new(Sources::new(group_states.clone(), &catalog, progress_of));
+        let schedules = Rc::new(Schedules::new(
+            host,
+            catalog.table.databases.clone(),
+            group_states.clone(),
+        ));
+        let sources = Rc::new(Sources::new(
+            group_states.clone(),
+            schedules.clone(),
+            &catalog,
+            progress_of,
+        ));
         Self {
             jobs: Jobs::new(
                 Surroundings {
@@ -88,12 +101,13 @@ impl Runtime {
             sources,
             mistakes: Mistakes::default(),
             deliveries: Deliveries::new(group_states.clone(), rules_of),
+            schedules,
             watchlist,
             group_states,
             catalog,
             eviction_warning: EvictionWarning::default(),
             leftovers: Leftovers::default(),
-            schedule: Schedule::new(now),
+            turns: Turns::new(now),
         }
     }
 
@@ -193,6 +207,7 @@ impl Runtime {
             .set_wants_certainty(self.guard.users.any_may_be_restricted());
         self.catalog.on_cron(host);
         self.guard.on_cron();
+        self.schedules.read_clocks(host);
         self.group_states.on_cron(&self.catalog.sizes);
         self.policies.borrow_mut().on_cron(host);
     }
@@ -226,6 +241,7 @@ impl Runtime {
                     self.group_states.templates.digest_of_names(),
                 ),
                 ("cluster_id", self.catalog.cluster_id()),
+                ("schedules_waiting", self.schedules.count_waiting()),
             ])
             .collect()
     }

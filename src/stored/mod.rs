@@ -46,6 +46,9 @@ pub enum Kind {
     Copy,
     /// The templates of a database.
     Templates,
+    /// The scheduled messages of one stream, and their order.
+    Scheduled,
+    DueTimes,
 }
 
 impl Kind {
@@ -57,6 +60,8 @@ impl Kind {
             Kind::Notes => "notes:",
             Kind::Copy => "copy:",
             Kind::Templates => "templates:",
+            Kind::Scheduled => "scheduled:",
+            Kind::DueTimes => "due-times:",
         }
     }
 
@@ -69,6 +74,8 @@ impl Kind {
             Kind::Notes,
             Kind::Copy,
             Kind::Templates,
+            Kind::Scheduled,
+            Kind::DueTimes,
         ]
         .into_iter()
         .find(|kind| rest.starts_with(kind.word().as_bytes()))

@@ -20,6 +20,6 @@ pub use filter::Filter;
 pub use group::{Group, GroupName};
 pub use group_info::{ConsumerInfo, GroupInfo, GroupSize};
 pub use key::{Groups, QUICKLY_LISTED_CONSUMERS, Sample, Stream, StreamInfo};
-pub use read_reply::{Handed, ReadEntry, read_entries, summarize_read};
+pub use read_reply::{Handed, ReadEntry, read_entries, read_values, summarize_read, value_of};
 pub use row::{Row, read_rows, rows_before, rows_within};
 pub use walk::{Walk, examined_per_call};

@@ -115,6 +115,36 @@ pub fn summarize_read(reply: Reader<'_>) -> Result<Vec<(&[u8], Handed)>, Malform
     Ok(streams)
 }
 
+/// The first value of `field`.
+pub fn value_of<'a>(fields: &'a Strings, field: &[u8]) -> Option<&'a [u8]> {
+    let place = fields.iter().step_by(2).position(|name| name == field)?;
+    fields.get(2 * place + 1)
+}
+
+/// Each new entry's ID, with what `of` makes of its first value of `field`. It copies no payload.
+pub fn read_values<T>(
+    reply: Reader,
+    field: &[u8],
+    of: impl Fn(&[u8]) -> T,
+) -> Result<Vec<(Id, Option<T>)>, Malformed> {
+    let mut entries = Vec::new();
+    visit_streams(reply, |_, count, reply| {
+        entries.reserve(count);
+        for _ in 0..count {
+            let (_, id, mut found) = (reply.array()?, reply.id()?, None);
+            for _ in 0..reply.array()? / 2 {
+                let (name, value) = (reply.bytes()?, reply.bytes()?);
+                if found.is_none() && name == field {
+                    found = Some(of(value));
+                }
+            }
+            entries.push((id, found));
+        }
+        Ok(())
+    })?;
+    Ok(entries)
+}
+
 /// The entries of a read of one stream.
 pub fn read_entries(reply: Reader) -> Result<Vec<ReadEntry>, Malformed> {
     let mut entries = Vec::new();

@@ -9,6 +9,7 @@ use crate::base::value::Bytes;
 use crate::host::access::{Need, Right};
 use crate::host::{Host, ServerFault, WorkLimit, require_commands};
 use crate::jobs::{Flow, JobKind, Method, Task, Turn};
+use crate::schedule::Schedule;
 use crate::stored::{Fields, Kind};
 use crate::stream::{GroupInfo, Groups, Id, Stream};
 use crate::work::lazyfree::{self, Backlog};
@@ -72,6 +73,65 @@ impl DeleteKey {
         host.write(c"UNLINK", &[key])?;
         self.phase = Phase::Freeing(Backlog::now(host));
         Ok(())
+    }
+
+    /// False if there is none.
+    fn delete_stream(&mut self, stream: Stream, turn: &mut Turn) -> Result<bool> {
+        let Some(found) = stream.find()? else {
+            return Ok(false);
+        };
+        let needs_groups = turn.origin.dry_run || self.safeguards.if_idle_ms.is_some();
+        let limit = if needs_groups {
+            self.safeguards.most_groups()
+        } else {
+            MAX_LISTED_GROUPS
+        };
+        let groups = stream.groups_up_to(limit)?;
+        self.method = Method::Lazyfree;
+        let groups = match groups {
+            Groups::Listed(groups) => groups,
+            Groups::TooMany(groups) if self.safeguards.if_idle_ms.is_some() => {
+                return Err(stream.too_many_groups(groups));
+            }
+            // The pending entries are not even counted, and `total` stays unknown.
+            Groups::TooMany(_) if turn.origin.dry_run => {
+                self.phase = Phase::Freeing(None);
+                return Ok(true);
+            }
+            Groups::TooMany(_) => return self.unlink(turn.host, stream.key).map(|()| true),
+        };
+        self.safeguards.require_all_idle(stream, &groups)?;
+
+        let pending = groups.iter().map(|group| group.pending).sum();
+        let weight: u64 = groups.iter().map(GroupInfo::weight).sum();
+        turn.counts.total = Some(pending);
+
+        let has_few_parts = weight <= FREED_AT_ONCE && found.length <= SMALL_BODY;
+        let is_small = has_few_parts && is_light(stream) && !stream.may_have_idempotent_ids();
+        let goes_whole = self.lazyfree
+            || (has_few_parts && !is_small)
+            || groups.len() as u64 > MAX_LISTED_GROUPS;
+        if !goes_whole {
+            self.method = Method::Paced;
+        }
+        if turn.origin.dry_run {
+            self.phase = Phase::Freeing(None);
+        } else if is_small {
+            if groups.is_empty() && turn.host.has_fault(ServerFault::UnlinkNeedsAGroup) {
+                lazyfree::pad(stream, &groups)?;
+            }
+            turn.host.write(c"UNLINK", &[stream.key])?;
+            self.phase = Phase::Freeing(None);
+        } else if goes_whole {
+            lazyfree::unlink(stream, &groups)?;
+            self.phase = Phase::Freeing(Backlog::now(turn.host));
+        } else {
+            return self
+                .move_to_trash(stream, &groups, &turn.origin.id)
+                .map(|()| true);
+        }
+        turn.counts.advance(pending, pending);
+        Ok(true)
     }
 
     fn move_to_trash(&mut self, stream: Stream, groups: &[GroupInfo], job_id: &str) -> Result<()> {
@@ -141,60 +201,22 @@ impl Task for DeleteKey {
     fn begin(&mut self, turn: &mut Turn) -> Result<bool> {
         let key = self.key.clone();
         let stream = Stream::new(turn.host, &key);
-        let Some(found) = stream.find()? else {
-            return Ok(false);
-        };
-        let needs_groups = turn.origin.dry_run || self.safeguards.if_idle_ms.is_some();
-        let limit = if needs_groups {
-            self.safeguards.most_groups()
-        } else {
-            MAX_LISTED_GROUPS
-        };
-        let groups = stream.groups_up_to(limit)?;
-        self.method = Method::Lazyfree;
-        let groups = match groups {
-            Groups::Listed(groups) => groups,
-            Groups::TooMany(groups) if self.safeguards.if_idle_ms.is_some() => {
-                return Err(stream.too_many_groups(groups));
-            }
-            // The pending entries are not even counted, and `total` stays unknown.
-            Groups::TooMany(_) if turn.origin.dry_run => {
-                self.phase = Phase::Freeing(None);
-                return Ok(true);
-            }
-            Groups::TooMany(_) => return self.unlink(turn.host, &key).map(|()| true),
-        };
-        self.safeguards.require_all_idle(stream, &groups)?;
-
-        let pending = groups.iter().map(|group| group.pending).sum();
-        let weight: u64 = groups.iter().map(GroupInfo::weight).sum();
-        turn.counts.total = Some(pending);
-
-        let has_few_parts = weight <= FREED_AT_ONCE && found.length <= SMALL_BODY;
-        let is_small = has_few_parts && is_light(stream) && !stream.may_have_idempotent_ids();
-        let goes_whole = self.lazyfree
-            || (has_few_parts && !is_small)
-            || groups.len() as u64 > MAX_LISTED_GROUPS;
-        if !goes_whole {
-            self.method = Method::Paced;
+        let schedule = Schedule::of(stream);
+        let scheduled = schedule.count();
+        if scheduled > 0 && turn.host.status().cluster {
+            schedule.require_usable()?;
         }
-        if turn.origin.dry_run {
-            self.phase = Phase::Freeing(None);
-        } else if is_small {
-            if groups.is_empty() && turn.host.has_fault(ServerFault::UnlinkNeedsAGroup) {
-                lazyfree::pad(stream, &groups)?;
+        if !self.delete_stream(stream, turn)? {
+            if scheduled == 0 {
+                return Ok(false);
             }
-            turn.host.write(c"UNLINK", &[&key])?;
             self.phase = Phase::Freeing(None);
-        } else if goes_whole {
-            lazyfree::unlink(stream, &groups)?;
-            self.phase = Phase::Freeing(Backlog::now(turn.host));
-        } else {
-            return self
-                .move_to_trash(stream, &groups, &turn.origin.id)
-                .map(|()| true);
+            turn.counts.total = Some(0);
         }
-        turn.counts.advance(pending, pending);
+        turn.counts.scheduled = Some(scheduled);
+        if !turn.origin.dry_run {
+            schedule.clear()?;
+        }
         Ok(true)
     }
 

@@ -3,7 +3,7 @@
 
 use crate::base::counters::ORPHANS_DROPPED;
 use crate::base::error::Result;
-use crate::lease::{Classifier, PARKING_CONSUMER, PendingIndex};
+use crate::lease::{Classifier, PARKING_CONSUMER, PendingIndex, is_own_consumer};
 use crate::rules::{DeliveryRules, Templates};
 use crate::stream::{Group, Id, Row, Walk};
 use std::rc::Rc;
@@ -54,16 +54,16 @@ impl<'a> Leaving<'a> {
 
     /// In one step. Answers what the native command would: how many entries the consumer held.
     pub fn delete(&self, consumer: &[u8]) -> Result<u64> {
-        let (group, is_parking) = (self.group, consumer == PARKING_CONSUMER);
+        let (group, is_own) = (self.group, is_own_consumer(consumer));
         let (mut walk, mut kept) = (Walk::new(Some(Id::MIN..=Id::MAX), Some(consumer)), 0);
         while !walk.is_over() {
             walk.page_of(group, PendingIndex::PAGE, |rows| {
-                let (handled, dropped) = self.park(rows, &|_| !is_parking)?;
+                let (handled, dropped) = self.park(rows, &|_| !is_own)?;
                 kept += (handled - dropped.len()) as u64;
                 Ok(handled)
             })?;
         }
-        match is_parking && kept > 0 {
+        match is_own && kept > 0 {
             true => Ok(kept),
             false => Ok(kept + group.manage("DELCONSUMER", &[consumer])?.count()?),
         }

@@ -9,7 +9,7 @@ use crate::host::access::{Need, Right};
 use crate::host::require_commands;
 use crate::jobs::fence::is_fence_label;
 use crate::jobs::{Flow, JobKind, Method, Task, Turn};
-use crate::lease::PARKING_CONSUMER;
+use crate::lease::is_own_consumer;
 use crate::stored::Fields;
 use crate::stream::{ConsumerInfo, Group, GroupName, cost};
 use crate::work::{Effect, Subject};
@@ -39,7 +39,7 @@ pub fn is_leaked(consumer: &ConsumerInfo, unseen_ms: u64) -> bool {
     consumer.pending == 0
         && consumer.idle_ms >= unseen_ms
         && !is_fence_label(&consumer.name)
-        && consumer.name != PARKING_CONSUMER
+        && !is_own_consumer(&consumer.name)
 }
 
 pub struct Reap {

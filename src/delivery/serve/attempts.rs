@@ -41,7 +41,9 @@ impl Serving<'_> {
             match leases_of(part) {
                 Some(leases) if leases.state.is_breaker_open(self.host) => {}
                 Some(leases) if !part.is_for_new() => _ = worker.end_earlier_life(&leases),
-                Some(leases) if self.read.is_plain() => match worker.assignment(&leases, &groups) {
+                Some(leases) if part.is_plain(self.read) => match worker
+                    .assignment(&leases, &groups)
+                {
                     Ok(Assignment::Wait) => is_withheld = true,
                     Ok(Assignment::Suspect(entry)) if suspect.is_none() && !part.is_closed() => {
                         suspect = Some((number, Picked::suspect(leases.state, entry)))

@@ -6,7 +6,7 @@ use crate::base::error::Result;
 use crate::delivery::Read;
 use crate::delivery::due::{Picked, reply_bytes};
 use crate::lease::Origin;
-use crate::native::ReadOptions;
+use crate::native::{ReadOptions, asks_for_new};
 use crate::stream::{Handed, ReadEntry, read_entries};
 use std::slice;
 
@@ -20,7 +20,9 @@ impl Serving<'_> {
             .iter()
             .try_for_each(|part| part.group.require_exists())?;
         // An older server has no such options, which it must say before a due entry is taken.
-        if self.read.options.limit_whole_reply() {
+        let drops_claim = self.read.options.claim_ms.is_some()
+            && self.parts.iter().any(|part| part.order().is_some());
+        if self.read.options.limit_whole_reply() || drops_claim {
             self.read_natively(0, &LAST_BUT_ONE_ID, Some(1))?;
         }
         let find_last_attempt = |serving: &Self, only_in_turn: bool| {
@@ -127,7 +129,7 @@ impl Serving<'_> {
             Some(0) => self
                 .read_natively(number, &LAST_BUT_ONE_ID, Some(1))
                 .map(|_| Vec::new())?,
-            count => self.read_natively(number, part.id, count)?,
+            count => self.read_new(number, count)?,
         };
         let part = &mut self.parts[number];
         // After a reply with both kinds, the new ones go first.
@@ -165,6 +167,8 @@ impl Serving<'_> {
             ids: slice::from_ref(id),
             options: ReadOptions {
                 max_size: self.room_in_reply().1,
+                claim_ms: (self.read.options.claim_ms)
+                    .filter(|_| !asks_for_new(id) || self.parts[number].order().is_none()),
                 ..self.read.options
             },
             ..*self.read
@@ -187,12 +191,22 @@ impl Serving<'_> {
             return false;
         }
         part.last_attempt = as_last.map(|is_suspect| (entries[0].id, is_suspect));
+        let (has_claim, now_ms) = (self.read.options.claim_ms.is_some(), self.host.now_ms());
         let with_counts = entries.into_iter().map(|entry| {
+            let figures = match (has_claim, entry.deliveries - 1) {
+                (true, earlier @ 1..) => vec![
+                    entry
+                        .holder(now_ms)
+                        .map_or(0, |(_, idle_ms)| idle_ms as i64),
+                    earlier as i64,
+                ],
+                _ => Vec::new(),
+            };
             (
                 ReadEntry {
                     id: entry.id,
                     fields: entry.payload,
-                    figures: Vec::new(),
+                    figures,
                 },
                 entry.deliveries,
             )
@@ -207,7 +221,7 @@ impl Serving<'_> {
         let handed = Handed {
             claimed: Vec::from_iter(
                 each()
-                    .filter(|entry| entry.is_claimed())
+                    .filter(|entry| origin == Origin::New && entry.is_claimed())
                     .map(|entry| entry.id),
             ),
             ..Handed::of(each().map(|entry| entry.id))
@@ -221,9 +235,15 @@ impl Serving<'_> {
                 .map(|(entry, _)| reply_bytes(entry.fields.as_ref()))
                 .sum::<u64>();
         }
-        let values = entries
-            .into_iter()
-            .map(|(entry, deliveries)| self.read.form.entry(entry, deliveries));
+        // With `CLAIM`, the server gives these two figures for a first delivery.
+        let has_figures =
+            self.read.options.claim_ms.is_some() && self.parts[number].order().is_some();
+        let values = entries.into_iter().map(|(mut entry, deliveries)| {
+            if has_figures {
+                entry.figures.resize(2, 0);
+            }
+            self.read.form.entry(entry, deliveries)
+        });
         self.parts[number]
             .entries
             .get_or_insert_default()

@@ -2,11 +2,13 @@
 
 mod attempts;
 mod compose;
+mod in_order;
 mod probe;
 mod record;
 
 use super::due::Picked;
 use super::look::is_gone;
+use super::ordering::update_lines;
 use super::{Form, Read, room};
 use crate::base::error::{Code, Error, Result};
 use crate::base::value::Value;
@@ -70,6 +72,11 @@ struct Part<'a> {
 impl Part<'_> {
     fn is_for_new(&self) -> bool {
         asks_for_new(self.id)
+    }
+
+    /// Whether due entries are for it. Under `ORDERBY` the server's `CLAIM` would take held entries, so it is left out.
+    fn is_plain(&self, read: &Read) -> bool {
+        read.is_plain() || (self.order().is_some() && !read.options.no_ack)
     }
 
     fn owed_to_due(&self) -> u64 {
@@ -171,7 +178,8 @@ impl<'a> Serving<'a> {
                 let _ = self.group_states.losses.end_overrun(group);
                 self.group_states.caps.forget_measurement(key, false);
             }
-            if rules.retry.is_some() && read.is_plain() && !read.takes_all {
+            update_lines(state, group, false);
+            if rules.retry.is_some() && part.is_plain(read) && !read.takes_all {
                 part.count.get_or_insert(DEFAULT_COUNT);
                 part.new_go_alone = rules.is_last_attempt(0);
             }
@@ -184,13 +192,12 @@ impl<'a> Serving<'a> {
 
     fn pick_due(&mut self) {
         let read = self.read;
-        if !read.is_plain() || self.is_withheld || self.parts.iter().any(|part| part.due.is_some())
-        {
+        if self.is_withheld || self.parts.iter().any(|part| part.due.is_some()) {
             return;
         }
-        for part in (self.parts.iter_mut())
-            .filter(|part| part.is_for_new() && !part.is_closed() && !part.is_probe)
-        {
+        for part in (self.parts.iter_mut()).filter(|part| {
+            part.is_plain(read) && part.is_for_new() && !part.is_closed() && !part.is_probe
+        }) {
             if let Some((state, rules)) = part.rules.as_ref().filter(|(_, rules)| rules.redeliver())
             {
                 part.due = Picked::from(
@@ -210,6 +217,12 @@ impl<'a> Serving<'a> {
     fn run(&mut self, caller: Option<&dyn Caller>) -> Result<Option<Answer>> {
         let outcome = match (caller, self.count_for_one_call()) {
             (_, Err(cause)) => Err(cause),
+            (Some(caller), Ok(Some(Some(count)))) if self.parts[0].order().is_some() => {
+                match self.relay_in_order(caller, count) {
+                    Ok(Some(answer)) => return Ok(Some(answer)),
+                    outcome => outcome.map(drop),
+                }
+            }
             (Some(caller), Ok(Some(count))) => return self.relay(caller, count),
             (_, Ok(_)) => self.compose(),
         };
@@ -232,8 +245,11 @@ impl<'a> Serving<'a> {
         error.is(Code::NoGroup) && self.parts.iter().any(may_recreate)
     }
 
-    /// For a missing group, this is what gives the server's own error.
+    /// For a missing group, this is what gives the server's own error. Otherwise it could break an order.
     fn run_natively(&mut self, caller: &dyn Caller, cause: &Error) -> Result<Option<Answer>> {
+        if !is_gone(cause) && self.parts.iter().any(|part| part.order().is_some()) {
+            return Err(cause.clone());
+        }
         let answer = self.relay(caller, self.read.options.count)?;
         if !is_gone(cause) {
             let rules = self.parts.iter().flat_map(|part| &part.rules);
@@ -256,6 +272,11 @@ impl<'a> Serving<'a> {
         };
         Ok(match &self.parts[..] {
             parts if self.is_withheld || parts.iter().any(|part| part.is_probe) => None,
+            [part] if part.due.is_none() && part.order().is_some() => {
+                let fits = |&count: &u64| count > 0 && Some(count) <= part.room_to_hold();
+                let count = part.allowed(self.read, part.count)?.filter(fits);
+                count.filter(|_| self.read.is_plain()).map(Some)
+            }
             [part] if part.due.is_none() => {
                 Some(part.allowed(self.read, part.count)?).filter(|&count| count != Some(0))
             }

@@ -22,11 +22,12 @@ impl Serving<'_> {
         // The cap may be full of poison, which only an entry beyond it can show.
         let passes_cap =
             opening.has_gone_round && rules.cap_for_load().is_some() && rules.pause == Pause::None;
-        let id = match passes_cap || part.allowed(read, Some(1))? != Some(0) {
-            true => part.id,
-            false => &LAST_BUT_ONE_ID,
+        let has_room = part.room_to_hold() != Some(0)
+            && (passes_cap || part.allowed(read, Some(1))? != Some(0));
+        let new = match has_room {
+            true => self.read_new(number, Some(1))?,
+            false => self.read_natively(number, &LAST_BUT_ONE_ID, Some(1))?,
         };
-        let new = self.read_natively(number, id, Some(1))?;
         let is_new = new.first().is_some_and(|entry| !entry.is_claimed());
         if !new.is_empty() {
             self.hand(
@@ -34,7 +35,7 @@ impl Serving<'_> {
                 Origin::New,
                 new.into_iter().map(|entry| (entry, 1)).collect(),
             );
-        } else if read.is_plain() && rules.redeliver() {
+        } else if part.is_plain(read) && rules.redeliver() {
             state.pending_index.borrow_mut().next_to_deliver = opening.next_pending;
             self.parts[number].due = Picked::from(&state, group, &rules, 1, read.consumer.len());
             self.hand_due(number, 1);

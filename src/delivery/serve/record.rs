@@ -33,7 +33,7 @@ impl Serving<'_> {
             has_leases = true;
             match origin {
                 // With `CLAIM`, older entries come first and in any order.
-                Origin::New if !self.read.is_plain() => {
+                Origin::New if !part.is_plain(self.read) => {
                     state.expect(Id::MAX..=Id::MAX, handed.count, retry.lease_ms);
                     handed
                         .ids
@@ -76,8 +76,8 @@ impl Serving<'_> {
                     |rules| rules.0.clone(),
                 );
                 // A run of IDs takes less memory, but must hold no entry of another reply.
-                let is_run =
-                    (origin == Origin::New && self.read.is_plain()) || !handed.has_every_id();
+                let has_gaps = !self.read.is_plain() || state.held() > 0;
+                let is_run = (origin == Origin::New && !has_gaps) || !handed.has_every_id();
                 ReplyPart {
                     state,
                     origin: if is_run { Origin::New } else { Origin::Pending },

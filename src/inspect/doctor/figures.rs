@@ -96,6 +96,19 @@ impl Report<'_> {
                 about(stats.exact, figure)
             ));
         }
+        let scheduled = Some(stats.scheduled).filter(|&messages| messages > 0);
+        for (name, figure, meaning) in [
+            (
+                "  held",
+                stats.held(),
+                "waiting for an earlier entry with their key",
+            ),
+            ("scheduled", scheduled, "to be added at their time"),
+        ] {
+            if let Some(figure) = figure {
+                self.line(format!("  {name:<12}{:>13}  {meaning}", count(figure)));
+            }
+        }
         if stats.undelivered.is_rough() {
             self.paragraph(2, BEING_COUNTED);
         }

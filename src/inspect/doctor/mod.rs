@@ -47,6 +47,8 @@ pub struct Briefing {
     pub sources: Rc<Sources>,
     /// The policies that are held up and have no group to show that on, each with the cause.
     pub stranded: Vec<(GroupName, String)>,
+    /// The streams whose scheduled messages cannot be added, each with the cause.
+    pub waiting_schedules: Vec<(Bytes, String)>,
     pub unguarded: Vec<Note>,
     /// The one user who may be named, if the caller may not list them all.
     pub only_user: Option<Bytes>,
@@ -77,6 +79,7 @@ impl<'a> Report<'a> {
         report.mistakes(&briefing.mistakes);
         report.unguarded();
         report.stranded_policies();
+        report.waiting_schedules();
         report
     }
 
@@ -148,6 +151,16 @@ impl<'a> Report<'a> {
                 times => format!(", the last of {}", count(times)),
             };
             self.paragraph(2, &format!("{ago} ago{times}: {}.", mistake.text));
+        }
+    }
+
+    fn waiting_schedules(&mut self) {
+        for (index, (key, cause)) in self.briefing.waiting_schedules.iter().enumerate() {
+            if index == 0 {
+                self.heading("Scheduled messages that cannot be added [schedule-waiting]");
+            }
+            self.paragraph(2, &format!("{cause} To see them:"));
+            self.command(&format!("STREAM.SCHEDULED {} COUNT 10", argument(key)));
         }
     }
 
@@ -238,6 +251,11 @@ impl<'a> Report<'a> {
         }
         Value::Report(self.text)
     }
+}
+
+/// For a key that is missing or of another type.
+pub fn report_without_stream(host: &dyn Host, briefing: &Briefing) -> Value {
+    Report::new(host, briefing).finish()
 }
 
 pub fn report_on_key(

@@ -6,6 +6,7 @@ use super::dead_letters::DeadLetters;
 use super::diagnosis::{self, Evidence};
 use super::finding::{Finding, RETRIED_DELIVERIES};
 use super::holdings::Blockage;
+use super::hot_key::HotKey;
 use super::key_facts::KeyFacts;
 use super::orphans::OrphanCounter;
 use super::sample::sample;
@@ -17,7 +18,7 @@ use crate::base::error::Result;
 use crate::base::settings;
 use crate::host::{Direction, WorkLimit};
 use crate::jobs::fence::{is_fence_label, is_fenced};
-use crate::lease::{Classifier, Loss, PARKING_CONSUMER};
+use crate::lease::{Classifier, HOLDING_CONSUMER, Loss, is_own_consumer};
 use crate::rules::{DeliveryRules, Policy};
 use crate::stream::{ConsumerInfo, Group, GroupInfo, Id, Stream, rows_within};
 use std::ops::RangeInclusive;
@@ -38,6 +39,8 @@ pub struct Survey {
     consumers: Option<Vec<ConsumerInfo>>,
     pub undelivered: Undelivered,
     lost_unread: Option<Loss>,
+    /// What the holding consumer has, which is better than a sample's estimate of the held entries.
+    with_holder: Option<u64>,
     pub tally: Tally,
     /// The total as the sample saw it; `None` if every entry was read.
     sampled_total: Option<f64>,
@@ -67,9 +70,14 @@ impl Survey {
             _ => None,
         };
         let mut info = info.clone();
+        let holder = consumers
+            .iter()
+            .flatten()
+            .find(|consumer| consumer.name == HOLDING_CONSUMER);
+        let with_holder = holder.map(|consumer| consumer.pending);
         if let Some(all) = &mut consumers {
             all.retain(|consumer| {
-                !is_fence_label(&consumer.name) && consumer.name != PARKING_CONSUMER
+                !is_fence_label(&consumer.name) && !is_own_consumer(&consumer.name)
             });
             info.consumers = all.len() as u64;
         }
@@ -94,6 +102,7 @@ impl Survey {
             .undelivered(group, &info);
         Ok(Self {
             lost_unread: facts.sources.lost_unread(group, &info, &undelivered)?,
+            with_holder,
             options,
             effort,
             policy,
@@ -169,6 +178,11 @@ impl Survey {
         let scale = |count| self.scale(count);
         let group_states = &facts.sources.group_states;
         let (host, state) = (group.stream.host, group_states.find(group));
+        let order = self.rules.order.as_ref();
+        let held = (self
+            .with_holder
+            .filter(|_| order.is_some() && self.sampled_total.is_some()))
+        .unwrap_or(scale(tally.leases.held));
         let mut stats = Stats {
             group: self.info.name.clone(),
             length: facts.length,
@@ -205,7 +219,11 @@ impl Survey {
                 leased: scale(tally.leases.leased),
                 delayed: scale(tally.leases.delayed),
                 due: scale(tally.leases.due),
+                held,
             }),
+            hot_key: order.map_or(Ok(None), |order| HotKey::find(group, order, held))?,
+            scheduled: facts.scheduled,
+            schedule_wait: facts.schedule_wait.clone(),
             rules: self.rules.clone(),
             policy: self.policy.clone(),
             dead_letters: self.dead_letters(group, facts),

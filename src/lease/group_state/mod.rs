@@ -3,6 +3,7 @@
 //! The filter and the module's own writes call in at any moment, so no borrow is held across a call
 //! to the server.
 
+mod order;
 mod outages;
 
 use super::backlog::BacklogGauge;
@@ -13,7 +14,7 @@ use super::pending_index::IndexShares;
 use super::presence::Presence;
 use super::replies::{Happening, Replies, ReplyIndex};
 use super::troubles::{TroubledGroups, Troubles};
-use super::{Breaker, Caps, LateAcknowledgements, Moment, Notes, PendingIndex};
+use super::{Breaker, Caps, LateAcknowledgements, Lines, Moment, Notes, PendingIndex};
 use crate::base::clock::Clock;
 use crate::base::counters::READS_NOT_SERVED;
 use crate::base::due_queue::DueQueue;
@@ -22,6 +23,7 @@ use crate::host::{Db, Host};
 use crate::rules::limits::{Limiters, Room};
 use crate::rules::{DeliveryRules, Templates};
 use crate::stream::{GroupName, Id};
+use order::Holding;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -115,6 +117,8 @@ pub struct GroupState {
     /// `None` until it is first needed.
     breaker: RefCell<Option<Box<Breaker>>>,
     presence: RefCell<Option<Box<Presence>>>,
+    lines: RefCell<Option<Box<Lines>>>,
+    holding: RefCell<Holding>,
     notes: OnceCell<Notes>,
     /// When this server took the rule over, unless it was set here.
     taken_over: Cell<Option<Moment>>,
@@ -146,6 +150,8 @@ impl GroupState {
             limiters: RefCell::default(),
             breaker: RefCell::default(),
             presence: RefCell::default(),
+            lines: RefCell::default(),
+            holding: RefCell::default(),
             notes: OnceCell::new(),
             taken_over: Cell::default(),
             troubles: Troubles::new(data, shared.troubled.clone()),
@@ -203,6 +209,7 @@ impl GroupState {
         rules: Option<DeliveryRules>,
         taken_over: Option<Moment>,
     ) {
+        let rules = self.keeping_held_entries(rules);
         if !self.has_retry_rule() {
             self.taken_over.set(taken_over);
         }
@@ -266,6 +273,8 @@ impl GroupState {
     pub fn is_dispensable(&self, host: &dyn Host) -> bool {
         let pending_index = self.pending_index.borrow();
         !self.is_in_use()
+            && self.held() == 0
+            && !self.is_handing_out()
             && pending_index.spent.is_empty()
             && self.last_attempts.borrow().is_empty()
             && pending_index.timetable.is_short()
@@ -298,6 +307,7 @@ impl GroupState {
             .replace(PendingIndex::new(&self.shared.pieces, at));
         self.limiters().forget_pending();
         self.backlog.forget();
+        self.forget_lines();
         at.into_iter().for_each(|at| self.wake_at(at));
         self.call_readers();
     }
@@ -306,6 +316,7 @@ impl GroupState {
     pub fn clear(&self) {
         self.pending_index
             .replace(PendingIndex::new(&self.shared.pieces, None));
+        self.forget_lines();
     }
 
     /// Has `ids` looked at after `wait_ms`. `new_rows` of them have only just become pending.
@@ -429,6 +440,9 @@ impl GroupState {
     pub(super) fn note_native_read(self: &Rc<Self>) {
         self.limiters().forget_pending();
         self.backlog.doubt();
+        if let Some(mut lines) = self.lines() {
+            lines.explore_end();
+        }
         if self.serving.may_be_overrun.get() {
             self.shared.caps.forget_measurement(&self.name.key, false);
         }

@@ -5,7 +5,7 @@ use crate::base::counters::BACKLOG_REFUSED;
 use crate::base::error::Result;
 use crate::host::Host;
 use crate::lease::presence::{Departure, Presence};
-use crate::lease::{Breaker, LateAcknowledgements, Overrun, PARKING_CONSUMER};
+use crate::lease::{Breaker, LateAcknowledgements, Overrun, is_own_consumer};
 use crate::rules::{BreakerPhase, BreakerRule, Pause};
 use crate::stream::{GroupInfo, Id, Stream};
 use std::cell::RefMut;
@@ -139,7 +139,7 @@ impl GroupState {
         let held_ms = (self.ms_since_renewal(id, owner)).map_or(idle_ms, |ms| ms.min(idle_ms));
         let is_over =
             self.has_rules(|rules| rules.retry.is_some_and(|retry| held_ms >= retry.lease_ms));
-        (is_over && owner != PARKING_CONSUMER).then(|| Overrun {
+        (is_over && !is_own_consumer(owner)).then(|| Overrun {
             taken_away: self.now(),
             held_ms,
         })

@@ -10,7 +10,7 @@ use super::Quota;
 use super::dead_letter::require_second_stream;
 use super::selection::{LARGEST_PAGE, Verdict, warning_if_missing};
 use crate::base::counters;
-use crate::base::error::Result;
+use crate::base::error::{Result, refuse};
 use crate::base::pace::Pacer;
 use crate::host::access::Need;
 use crate::host::require_commands;
@@ -174,24 +174,11 @@ impl Redrive {
 
     /// How many entries the `MAXBACKLOG` of each group that would get them has room for.
     fn backlog_room(&self, target: Group, turn: &Turn) -> Result<u64> {
-        let (stream, group_states, mut room) = (target.stream, turn.group_states, u64::MAX);
-        if turn.origin.dry_run || !group_states.may_bound_backlogs() {
-            return Ok(room);
+        if turn.origin.dry_run {
+            return Ok(u64::MAX);
         }
         let reaches_all = matches!(self.order.delivery, Delivery::Fanout);
-        for info in
-            (stream.all_groups()?.iter()).filter(|info| reaches_all || info.name == target.name)
-        {
-            let group = stream.group(&info.name);
-            if let Some(most) = DeliveryRules::of(group, &group_states.templates)?.max_backlog {
-                room = room.min(
-                    group_states
-                        .find_or_add(group)
-                        .backlog_room(stream, info, most)?,
-                );
-            }
-        }
-        Ok(room)
+        (turn.group_states).backlog_room(target.stream, |name| reaches_all || name == target.name)
     }
 
     /// Removes the records whose messages a trim can no longer take. True if any message has settled.
@@ -270,6 +257,12 @@ impl Task for Redrive {
         require_second_stream(stream, queue, "dead-letter queue")?;
         require_commands(turn.host, &[c"XACK", c"XDEL", c"XTRIM"])?;
         self.order.require_recipient(group)?;
+        let rules = DeliveryRules::of(group, &turn.group_states.templates);
+        if matches!(self.order.delivery, Delivery::To(_)) && rules.is_ok_and(|it| it.keep_order()) {
+            refuse!(
+                "TO would hand messages out of turn in a group with ORDERBY; use ONLY, which puts each in its key's line"
+            );
+        }
         self.order.readers(queue)?;
         require_memory(turn.host)?;
         let can_do_without = self

@@ -9,6 +9,7 @@ pub mod dead_letters;
 pub mod disconnect;
 mod limits;
 pub mod max_backlog;
+pub mod order;
 pub mod reap;
 pub mod recreate;
 pub mod retry;
@@ -34,6 +35,7 @@ const KINDS: &[&dyn Rule] = &[
     &disconnect::DisconnectKind,
     &max_backlog::MaxBacklogKind,
     &recreate::RecreateKind,
+    &order::OrderKind,
     &reap::ReapKind,
     &trim::TrimKind,
     &alert::AlertKind,

@@ -29,9 +29,14 @@ impl Limiters {
         self.all().filter_map(|limiter| limiter.room(host)).min()
     }
 
-    pub fn room_for_pending(&self, group: Group, wanted: Option<u64>) -> Result<Option<u64>> {
+    pub fn room_for_pending(
+        &self,
+        group: Group,
+        held: u64,
+        wanted: Option<u64>,
+    ) -> Result<Option<u64>> {
         self.all().try_fold(None, |least, limiter| {
-            let room = limiter.room_for_pending(group, wanted)?;
+            let room = limiter.room_for_pending(group, held, wanted)?;
             Ok(room.into_iter().chain(least).min())
         })
     }

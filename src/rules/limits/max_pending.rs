@@ -56,13 +56,18 @@ impl Limiter for MaxPending {
         self.is_full.set(false);
     }
 
-    fn room_for_pending(&self, group: Group, wanted: Option<u64>) -> Result<Option<u64>> {
+    fn room_for_pending(
+        &self,
+        group: Group,
+        held: u64,
+        wanted: Option<u64>,
+    ) -> Result<Option<u64>> {
         let now = group.stream.host.now();
         let known = (self.pending_at_most.get()).filter(|&(_, at)| now - at < MEASUREMENT_KEPT);
         let room = match known.map(|(pending, _)| self.cap.get().saturating_sub(pending)) {
             Some(room) if wanted.is_some_and(|wanted| wanted <= room) => room,
             _ => {
-                let pending = self.count_pending(group, now)?;
+                let pending = self.count_pending(group, now)?.saturating_sub(held);
                 self.pending_at_most.set(Some((pending, now)));
                 self.cap.get().saturating_sub(pending)
             }

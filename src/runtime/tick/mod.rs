@@ -15,6 +15,8 @@ use std::time::{Duration, Instant};
 /// The longest timer that is set. A live timer blocks `MODULE UNLOAD`, so later work is left to the
 /// server's cron.
 const LONGEST_TIMER: Duration = Duration::from_millis(100);
+/// With `hz 1`, and a margin.
+const SLOWEST_CRON: Duration = Duration::from_millis(1100);
 /// How long a lane rests after a panic, so that it cannot fill the log.
 const PANIC_REST: Duration = Duration::from_secs(1);
 /// The most that a slice is charged beyond its CPU time. A machine that freezes in a slice must not then
@@ -39,18 +41,19 @@ enum Lane {
     Deliveries,
     BacklogCounts,
     Sweep,
+    Schedules,
 }
 
-pub struct Schedule {
+pub struct Turns {
     budget: Budget,
     load: Load,
     urgent_time: Throttle,
     /// Every lane, with the next to go in front.
-    lanes: [Lane; 11],
+    lanes: [Lane; 12],
     resting_until: BTreeMap<Lane, Instant>,
 }
 
-impl Schedule {
+impl Turns {
     pub fn new(now: Instant) -> Self {
         use Lane::*;
         Self {
@@ -69,6 +72,7 @@ impl Schedule {
                 Deliveries,
                 BacklogCounts,
                 Sweep,
+                Schedules,
             ],
             resting_until: BTreeMap::new(),
         }
@@ -85,10 +89,10 @@ impl Runtime {
     fn due(&self, lane: Lane) -> Option<Instant> {
         let due = match lane {
             Lane::Jobs => self.jobs.due(),
-            Lane::Queries => self.queries.due(self.schedule.budget.settled()),
+            Lane::Queries => self.queries.due(self.turns.budget.settled()),
             Lane::WaitingCommands => self
                 .waiting_commands
-                .due(&self.jobs, self.schedule.budget.settled()),
+                .due(&self.jobs, self.turns.budget.settled()),
             Lane::Policies => self.policies.borrow().due(),
             Lane::Discovery => Some(self.catalog.scan_due()),
             Lane::Measuring => self.catalog.measurement_due(),
@@ -96,9 +100,10 @@ impl Runtime {
             Lane::Monitor => self.monitor.due(),
             Lane::Sweep => self.catalog.sweep_due(),
             Lane::Deliveries => self.deliveries.due(),
+            Lane::Schedules => self.schedules.due(),
             Lane::BacklogCounts => self.sources.backlog_counts.due(),
         };
-        due.map(|due| self.schedule.after_rest(lane, due))
+        due.map(|due| self.turns.after_rest(lane, due))
     }
 
     fn work(&mut self, lane: Lane, host: &dyn Host, deadline: Deadline) {
@@ -108,6 +113,7 @@ impl Runtime {
             jobs: &mut self.jobs,
             policies: &self.policies,
             leftovers: &mut self.leftovers,
+            schedules: &self.schedules,
         };
         match lane {
             Lane::Jobs => self.jobs.work(host, &mut self.gate, deadline),
@@ -135,13 +141,14 @@ impl Runtime {
             }
             Lane::Monitor => self.monitor.work(host, deadline),
             Lane::Sweep => self.catalog.sweep(host),
+            Lane::Schedules => self.schedules.work(host, &mut self.gate, deadline),
             Lane::Deliveries => self.deliveries.work(host, &mut self.gate, deadline),
             Lane::BacklogCounts => self.sources.backlog_counts.work(host, deadline),
         }
     }
 
     fn first_due(&self) -> Option<Instant> {
-        self.schedule
+        self.turns
             .lanes
             .iter()
             .filter_map(|&lane| self.due(lane))
@@ -161,19 +168,19 @@ impl Runtime {
 
     fn charge(&mut self, now: Instant, cost: Duration) {
         let charge = match self.follows_load(now) {
-            true => self.schedule.load.taken_from_clients(cost),
+            true => self.turns.load.taken_from_clients(cost),
             false => cost,
         };
-        self.schedule.budget.settle(now, charge, self.share());
+        self.turns.budget.settle(now, charge, self.share());
     }
 
     pub fn tick(&mut self, host: &dyn Host) {
-        self.schedule.load.end_gap(host);
+        self.turns.load.end_gap(host);
         let (started, share) = (host.now(), self.share());
-        self.schedule.budget.settle(started, Duration::ZERO, share);
+        self.turns.budget.settle(started, Duration::ZERO, share);
         let is_urgent = self.has_urgent_work(started);
         let has_turn = self.first_due().is_some_and(|due| due <= started)
-            && self.schedule.budget.rest(share).is_zero();
+            && self.turns.budget.rest(share).is_zero();
         let may_have_open_transaction = self.catalog.sizes.may_have_open_transaction();
         self.guard
             .users
@@ -186,7 +193,7 @@ impl Runtime {
             if is_urgent {
                 self.take_turn(Lane::Measuring, host, deadline);
                 let took = host.clock().since(started);
-                self.schedule.urgent_time.spend(took.as_micros() as u64);
+                self.turns.urgent_time.spend(took.as_micros() as u64);
             }
             if has_turn && !(is_urgent && deadline.is_due()) {
                 self.share_slice(host, deadline);
@@ -203,15 +210,15 @@ impl Runtime {
         }
         self.jobs.deliver_answers(host);
         if self.follows_load(host.now()) {
-            self.schedule.load.begin_gap(host);
+            self.turns.load.begin_gap(host);
         }
     }
 
     fn share_slice(&mut self, host: &dyn Host, deadline: Deadline) {
         let mut idle_lanes = 0;
-        while idle_lanes < self.schedule.lanes.len() {
-            let [lane, ..] = self.schedule.lanes;
-            self.schedule.lanes.rotate_left(1);
+        while idle_lanes < self.turns.lanes.len() {
+            let [lane, ..] = self.turns.lanes;
+            self.turns.lanes.rotate_left(1);
             if self.due(lane).is_none_or(|due| due > host.now()) {
                 idle_lanes += 1;
                 continue;
@@ -231,7 +238,7 @@ impl Runtime {
             Ok(())
         });
         if worked.is_err() {
-            self.schedule
+            self.turns
                 .resting_until
                 .insert(lane, host.now() + PANIC_REST);
         }
@@ -239,8 +246,8 @@ impl Runtime {
 
     fn has_urgent_work(&mut self, now: Instant) -> bool {
         let due = self.catalog.urgent_measurement_due();
-        due.is_some_and(|due| self.schedule.after_rest(Lane::Measuring, due) <= now)
-            && self.schedule.urgent_time.allowance(now) > 0
+        due.is_some_and(|due| self.turns.after_rest(Lane::Measuring, due) <= now)
+            && self.turns.urgent_time.allowance(now) > 0
     }
 
     /// When the next tick should come.
@@ -256,17 +263,19 @@ impl Runtime {
                 .chain(self.due(Lane::WaitingCommands))
                 .min()
         });
-        let rest = self.schedule.budget.rest(self.share());
+        let rest = self.turns.budget.rest(self.share());
         // A blocked reader must not have to wait for the cron, and keeps the module loaded anyway.
         let turn = self
             .deliveries
             .turn_due()
-            .map(|due| self.schedule.after_rest(Lane::Deliveries, due));
+            .map(|due| self.turns.after_rest(Lane::Deliveries, due));
         let turn =
             turn.filter(|&due| due < now + LONGEST_TIMER || self.deliveries.readers.count() > 0);
+        let scheduled = (self.due(Lane::Schedules)).filter(|&due| due < now + SLOWEST_CRON);
         let waits = [
             work.into_iter()
                 .chain(turn)
+                .chain(scheduled)
                 .min()
                 .map(|due| due.saturating_duration_since(now).max(rest)),
             self.jobs

@@ -233,7 +233,7 @@ fn a_freeze_within_a_slice_is_not_followed_by_a_long_rest() {
         .queries
         .add(Box::new(FrozenQuery(host)), 0, host.wait().unwrap(), None);
     run_with_commands(host, &mut runtime, MS * 100, MS / 10);
-    let rest = runtime.schedule.budget.rest(runtime.share());
+    let rest = runtime.turns.budget.rest(runtime.share());
     assert!(runtime.queries.is_empty() && rest < MS * 500, "{rest:?}");
 }
 

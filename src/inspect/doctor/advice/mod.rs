@@ -3,6 +3,7 @@
 
 mod consumers;
 mod failures;
+mod order;
 mod outages;
 mod stalls;
 mod trimming;
@@ -72,6 +73,8 @@ pub fn on(
         Finding::HeldUp => case.held_up(),
         Finding::BreakerOpen => case.breaker_open(),
         Finding::LeaseTooShort => case.lease_too_short(),
+        Finding::HotKey => case.hot_key(),
+        Finding::ScheduleWaiting => case.schedule_waiting(),
         Finding::BacklogFull => case.backlog_full(),
         Finding::NeverAcked => case.never_acked(),
         Finding::DeadConsumer => case.dead_consumer(),
