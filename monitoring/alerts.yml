@@ -168,6 +168,26 @@ groups:
           summary: "A group was missing on {{ $labels.instance }}, and RECREATE has made it"
           runbook_url: docs/runbook.md#a-group-was-missing
 
+      - alert: StreamHotKey
+        expr: |
+          safestream_group_hot_key == 1
+          and on (job, instance) redis_instance_info{role="master"}
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "One key holds up the others of {{ $labels.group }} on {{ $labels.stream }}"
+          runbook_url: docs/runbook.md#one-key-holds-up-the-others
+
+      - alert: StreamScheduleWaiting
+        expr: safestream_schedules_waiting > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Scheduled messages on {{ $labels.instance }} are due, and cannot be added"
+          runbook_url: docs/runbook.md#scheduled-messages-are-late
+
       - alert: StreamCompetingReclaimer
         expr: |
           safestream_group_competing_reclaimer == 1

@@ -47,6 +47,20 @@ pub fn safe(text: &str) -> String {
     })
 }
 
+const GLIMPSE_BYTES: usize = 60;
+
+pub fn shortened(bytes: &[u8]) -> String {
+    let (head, rest) = bytes.split_at(bytes.len().min(GLIMPSE_BYTES));
+    Bytes(head.to_vec()).as_prose() + if rest.is_empty() { "" } else { "…" }
+}
+
+/// The start of a message's fields.
+pub fn glimpse(fields: &[(Bytes, Bytes)]) -> String {
+    let pairs = (fields.iter()).flat_map(|(name, value)| [&name.0[..], b"=", &value.0, b" "]);
+    let start: Vec<u8> = pairs.flatten().copied().take(2 * GLIMPSE_BYTES).collect();
+    shortened(start.trim_ascii_end())
+}
+
 impl Bytes {
     /// For a column: at most `limit` bytes, and a mark if there are more.
     pub fn cut(&self, limit: usize) -> String {

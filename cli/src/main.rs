@@ -10,6 +10,7 @@ mod jobs;
 mod output;
 mod prompt;
 mod rules_at_work;
+mod schedule;
 mod status;
 mod teardown;
 mod top;
@@ -54,6 +55,9 @@ enum Command {
     /// List, export, redrive and discard dead letters
     #[command(subcommand)]
     Dlq(dlq::Command),
+    /// List and cancel scheduled messages
+    #[command(subcommand)]
+    Schedule(schedule::Command),
     /// List, watch, pause, resume and cancel jobs
     Jobs(jobs::Arguments),
     /// Delete a stream, a group or a consumer without stalling the server
@@ -84,6 +88,7 @@ fn run(arguments: Arguments) -> Result<Outcome> {
         Command::Top(top) => top.run(&dialer()?, output),
         Command::Doctor(doctor) => doctor.run(&dialer()?, output),
         Command::Dlq(dlq) => dlq.run(&dialer()?, output),
+        Command::Schedule(schedule) => schedule.run(&dialer()?, output),
         Command::Jobs(jobs) => jobs.run(&dialer()?, output),
         Command::Delete(delete) => delete.run(&dialer()?, output),
         Command::Purge(purge) => purge.run(&dialer()?, output),

@@ -12,7 +12,7 @@ const NAMES: &str = "key group consumer handover id started-ms started-by user t
     orphans-dropped ifidle force lazyfree saved-id saved-entries-read remaining idle min-deliveries range orphans dlq \
     max-deliveries reason count rate ids to fanout keep reap trim alert form version \
     like only retry backoff-first backoff-max backlog-until max-pending throttle-count throttle-ms delivery-paused appends-nothing \
-    breaker-failures breaker-cooldown disconnect max-backlog recreate max-length max-age mark name key-pattern group-pattern";
+    breaker-failures breaker-cooldown disconnect max-backlog recreate order-by hold max-length max-age mark name key-pattern group-pattern";
 const REQUIRED_NUMBERS: &str = "key group consumer id started-ms started-by paused examined affected force lazyfree \
     saved-id idle orphans dlq max-deliveries fanout keep trim version";
 

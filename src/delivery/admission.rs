@@ -1,5 +1,6 @@
 //! Carries out `MAXBACKLOG`: lets a producer's `XADD` in, or refuses it.
 
+use super::recreating::recreate_bounded;
 use super::ruled_stream::{Ruled, RuledStream};
 use crate::base::error::{Code, Result};
 use crate::base::text::{count, shown};
@@ -55,7 +56,15 @@ pub fn admit(
     if !group_states.may_bound_backlogs() || !group_states.may_lack_room(stream.key) {
         return add();
     }
-    let groups = target.groups()?;
+    // `NOMKSTREAM` may leave it missing, so a new stream gets its groups after its first entry.
+    let measure = || {
+        let exists = matches!(stream.find(), Ok(Some(_)));
+        if exists {
+            recreate_bounded(group_states, stream);
+        }
+        target.groups().map(|groups| (groups, exists))
+    };
+    let (groups, exists) = measure()?;
     let mut room = match fullest(stream, &groups)? {
         Some((Ruled { info, state, rules }, 0)) if may_refuse(group_states, stream, caller) => {
             state.count_refusal();
@@ -66,14 +75,13 @@ pub fn admit(
             )));
         }
         Some((_, room)) => room,
-        None => u64::MAX,
+        None if exists => u64::MAX,
+        None => 1,
     };
     let answer = add();
     // The producer has its answer, whatever fails from here on.
     if room <= 1 {
-        let _ = target
-            .groups()
-            .and_then(|groups| fullest(stream, &groups).map(drop));
+        let _ = measure().and_then(|(groups, _)| fullest(stream, &groups).map(drop));
         return answer;
     }
     let elsewhere = target.visit_namesakes(|groups| {
@@ -118,7 +126,7 @@ pub fn follow_backlog(state: &Rc<GroupState>, group: Group) {
             None => announce(group, "backlog-has-room", ""),
         }
     }
-    if is_refusing || state.is_surely_full() {
+    if is_refusing || state.is_surely_full() || serving.needs_new_entry.get() {
         state.wake_at(now.after(CHECK_PERIOD_MS));
     }
 }

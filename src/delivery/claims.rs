@@ -1,6 +1,7 @@
 //! The application's own claims under a `RETRY` rule. The server counts each as an attempt, which is undone
 //! for a heartbeat, in a pause and while the breaker is open.
 
+use super::look::Leases;
 use crate::base::error::Result;
 use crate::base::resp::Reader;
 use crate::host::{Answer, Caller};
@@ -8,8 +9,10 @@ use crate::lease::GroupState;
 use crate::rules::DeliveryRules;
 use crate::stream::{Group, Id, Row};
 use std::ffi::CStr;
+use std::rc::Rc;
 
 pub struct Claim<'a> {
+    pub state: &'a Rc<GroupState>,
     pub group: Group<'a>,
     pub consumer: &'a [u8],
     pub rules: &'a DeliveryRules,
@@ -22,7 +25,7 @@ pub struct Claim<'a> {
 impl Claim<'_> {
     /// An `XCLAIM` of `ids` with no option. For an entry that the claimer holds already it is a heartbeat,
     /// unless it waits for the whole lease as a retry would.
-    pub fn by_id(&self, state: &GroupState, min_idle_ms: u64, ids: &[Id]) -> Result<Answer> {
+    pub fn by_id(&self, min_idle_ms: u64, ids: &[Id]) -> Result<Answer> {
         let (mut own, mut takes_from_another) = (Vec::new(), false);
         for &id in ids {
             self.group.peek(id..=id, 1, None, |rows| match rows {
@@ -31,7 +34,7 @@ impl Claim<'_> {
             })?;
         }
         if min_idle_ms > 0 || takes_from_another {
-            state.note_claim(min_idle_ms);
+            self.state.note_claim(min_idle_ms);
         }
         own.sort_unstable();
         let is_heartbeat = (self.rules.retry).is_some_and(|retry| min_idle_ms < retry.lease_ms);
@@ -52,19 +55,20 @@ impl Claim<'_> {
         skip_to_entries: impl Fn(&mut Reader),
         is_spared: impl Fn(&Id) -> bool,
     ) -> Result<Answer> {
-        let mut spared = Vec::new();
+        let (mut spared, mut counted) = (Vec::new(), Vec::new());
         self.caller.relay(native, self.args, &mut |mut reply| {
             skip_to_entries(&mut reply);
             // With `JUSTID` no count rises, and the reply has IDs in place of entries.
             if let Ok(entries) = reply.any() {
                 let ids =
                     (entries.items().iter()).filter_map(|entry| entry.items().first()?.id().ok());
-                spared.extend(ids.filter(&is_spared));
+                (spared, counted) = ids.partition(&is_spared);
             }
             true
         })?;
         // The claimer has its reply, whatever fails here.
         let _ = undo_attempts(self.group, self.consumer, spared);
+        Leases::new(self.state, self.group).inspect(|leases| leases.count_retaken(counted));
         Ok(Answer::Given)
     }
 }

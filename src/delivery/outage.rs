@@ -8,11 +8,14 @@ use crate::lease::{EntryState, GroupState, GroupStates, PARKING_CONSUMER};
 use crate::rules::{DeliveryRules, Policy};
 use crate::stored;
 use crate::stream::{Group, Id, Row};
+use crate::teardown::Leaving;
 use crate::work::events::announce;
 use std::rc::Rc;
 
 /// A breaker that keeps opening and closing announces that no more often than this.
 const ANNOUNCEMENT_REST_MS: u64 = 1000;
+/// Of one consumer's entries, at each re-read.
+const MOST_TAKEN_BACK: usize = 256;
 
 /// Counts an entry that has failed its first attempt.
 pub(super) fn count_failure(state: &Rc<GroupState>, group: Group, rules: &DeliveryRules, id: Id) {
@@ -25,10 +28,14 @@ pub(super) fn count_failure(state: &Rc<GroupState>, group: Group, rules: &Delive
         return;
     }
     breaker.count_failure(id, now);
-    // No more can fail than the cap lets out, until some have been given up on.
-    if breaker.failures() >= rule.failures.min(rules.cap_for_load().unwrap_or(u64::MAX)) {
+    // No more can fail than these limits let in, until some have been given up on.
+    let limits = [rules.cap_for_load(), rules.max_backlog]
+        .into_iter()
+        .flatten();
+    if breaker.failures() >= limits.fold(rule.failures, u64::min) {
         breaker.open(now, now_ms);
         drop(breaker);
+        state.limiters().forget_pending();
         BREAKERS_OPENED.add(1);
         Leases::new(state, group).inspect(Leases::release_suspects);
         state.wake_at(now);
@@ -46,7 +53,55 @@ pub(super) fn end_probe(state: &Rc<GroupState>, id: Id) {
     }
 }
 
+/// Before a read. With nothing pending, as in a group that was made again, no failure is left to go by.
+pub(super) fn close_if_nothing_failed(state: &Rc<GroupState>, group: Group) {
+    if state.is_breaker_open(group.stream.host)
+        && group.first_pending(Id::MIN..=Id::MAX) == Ok(None)
+    {
+        state.close_breaker();
+    }
+}
+
 impl Leases<'_> {
+    /// The application has taken `ids` again by itself. For those on their second attempt, the first has
+    /// failed before its lease could run out.
+    pub(super) fn count_retaken(&self, ids: impl IntoIterator<Item = Id>) {
+        let (state, group) = (self.state, self.group);
+        let Some(rules) = state
+            .rules()
+            .filter(|_| state.breaker(group.stream.host).is_some())
+        else {
+            return;
+        };
+        for id in ids {
+            let is_second = group.peek(id..=id, 1, None, |rows| {
+                rows.iter().any(|row| row.deliveries == 2)
+            });
+            if is_second == Ok(true) && self.continues_run(id, Some(0)) {
+                count_failure(state, group, &rules, id);
+            }
+        }
+    }
+
+    /// Before a re-read while the breaker is open. A worker that starts with its own pending entries and dies
+    /// on one of them would never get as far as a probe.
+    pub(super) fn take_back_from(&self, consumer: &[u8]) -> Result<()> {
+        let rules = self.state.rules().filter(|rules| rules.redeliver());
+        let Some(leaving) = rules.and_then(|rules| Leaving::under(self.group, rules)) else {
+            return Ok(());
+        };
+        self.group
+            .peek(Id::MIN..=Id::MAX, MOST_TAKEN_BACK, Some(consumer), |rows| {
+                let (handled, _) = leaving.park(rows, &|row| {
+                    self.group.stream.first_in(row.id..=row.id).is_some()
+                })?;
+                rows[..handled]
+                    .iter()
+                    .for_each(|row| end_probe(self.state, row.id));
+                Ok(())
+            })?
+    }
+
     /// Tells the breaker of the failures among `rows`, and corrects the states of the entries that it spares.
     pub(super) fn apply_breaker(&self, rows: &[Row], entry_states: &mut [EntryState]) {
         let (state, host) = (self.state, self.group.stream.host);
@@ -63,9 +118,16 @@ impl Leases<'_> {
             end_probe(state, row.id);
             if row.deliveries == 1 && self.continues_run(row.id, expired_ms) {
                 count_failure(state, self.group, &rules, row.id);
+                if let Some(opening) = state
+                    .known_breaker()
+                    .as_mut()
+                    .and_then(|it| it.opening.as_mut())
+                {
+                    opening.probes_at_once = self.classifier.has_lost_its_worker(row);
+                }
             }
         }
-        let mut awaits_verdict = None;
+        let mut is_verdict_near = None;
         for (row, entry_state) in rows.iter().zip(entry_states) {
             if *entry_state != EntryState::Spent || row.deliveries >= Row::FATAL {
                 continue;
@@ -73,9 +135,7 @@ impl Leases<'_> {
             let wait_ms = if self.was_spent_in_outage(row) {
                 // While writes are paused this fails, and the next look tries again.
                 self.give_one_more(row.id, &rules).map_or(RETRY_MS, |()| 0)
-            } else if self.is_failure_unanswered(row)
-                && *awaits_verdict.get_or_insert_with(|| self.awaits_verdict(&rules))
-            {
+            } else if self.awaits_verdict(row, &rules, &mut is_verdict_near) {
                 RETRY_MS
             } else {
                 continue;
@@ -103,8 +163,8 @@ impl Leases<'_> {
         let run = breaker.run();
         drop(breaker);
         match run {
-            Some((first, ..)) if id < first => !self.is_followed_by_success(id, first),
-            Some((_, last, _)) if id > last && self.is_followed_by_success(last, id) => {
+            Some((first, _)) if id < first => !self.is_followed_by_success(id, first),
+            Some((_, last)) if id > last && self.is_followed_by_success(last, id) => {
                 state
                     .known_breaker()
                     .iter_mut()
@@ -122,7 +182,12 @@ impl Leases<'_> {
     /// Whether the entry that follows `id` comes before `until`, which has been delivered, and is settled.
     fn is_followed_by_success(&self, id: Id, until: Id) -> bool {
         let next = self.entry_after(id).filter(|&next| next < until);
-        next.is_some_and(|next| self.group.first_pending(next..=next) == Ok(None))
+        match next {
+            Some(next) => self.group.first_pending(next..=next) == Ok(None),
+            None => {
+                (self.state.known_breaker()).is_some_and(|breaker| breaker.highest_deleted > id)
+            }
+        }
     }
 
     /// A last attempt that was made in an outage can run out after it. An orphan cannot have another.
@@ -130,7 +195,9 @@ impl Leases<'_> {
         let now = self.state.now();
         let is_spared = self.state.known_breaker().is_some_and(|breaker| {
             let began_before = |end| row.idle_ms > Some(now.ms_since(end));
-            breaker.is_open() || breaker.outage_ended.is_some_and(began_before)
+            breaker.is_open()
+                || breaker.owed_one_more.contains(&row.id)
+                || breaker.outage_ended.is_some_and(began_before)
         });
         is_spared && self.group.stream.first_in(row.id..=row.id).is_some()
     }
@@ -139,6 +206,8 @@ impl Leases<'_> {
         let count = rules.max_deliveries().map_or(0, |most| most - 1);
         (self.group).claim_with_counts(PARKING_CONSUMER, [(id, count)].into_iter())?;
         self.state.forget_delivery(id);
+        (self.state.known_breaker().iter_mut())
+            .for_each(|breaker| _ = breaker.owed_one_more.remove(&id));
         Ok(())
     }
 
@@ -150,22 +219,74 @@ impl Leases<'_> {
         })
     }
 
-    /// Whether too few entries have failed to tell poison from an outage, and the next one is about to.
-    /// A short schedule would otherwise give up on the first entries of an outage.
-    fn awaits_verdict(&self, rules: &DeliveryRules) -> bool {
-        let run = self.state.known_breaker().and_then(|breaker| breaker.run());
-        let Some(((_, last, at), rule)) = run.zip(rules.breaker) else {
+    /// For an entry that is out of attempts: whether it is too soon to tell poison from an outage.
+    /// `is_near` keeps [`Self::is_verdict_near`] for a page.
+    fn awaits_verdict(&self, row: &Row, rules: &DeliveryRules, is_near: &mut Option<bool>) -> bool {
+        let (state, now) = (self.state, self.state.now());
+        // Workers that send `STREAM.NACK` use the attempts up in no time, before other messages can fail too.
+        let schedule_ms = rules
+            .gives_up_after_ms()
+            .unwrap_or(0)
+            .saturating_sub(self.lease_ms());
+        let is_early = || {
+            let since = state
+                .known_breaker()
+                .and_then(|breaker| breaker.failing_since(row.id));
+            since.is_some_and(|at| now.ms_since(at) < schedule_ms)
+                && row.consumer == PARKING_CONSUMER
+        };
+        let waits = rules.max_pending() != Some(1)
+            && self.is_failure_unanswered(row)
+            && (is_early() || *is_near.get_or_insert_with(|| self.is_verdict_near(rules)));
+        if state
+            .known_breaker()
+            .is_some_and(|mut breaker| breaker.set_undecided(row.id, waits))
+        {
+            state.limiters().forget_pending();
+            state.call_readers();
+        }
+        waits
+    }
+
+    /// Whether another entry is about to have its first attempt, or to end it.
+    fn is_verdict_near(&self, rules: &DeliveryRules) -> bool {
+        let (state, group, now) = (self.state, self.group, self.state.now());
+        let is_throttled = state.is_throttled(group.stream.host);
+        let Some((mut breaker, rule)) = state.known_breaker().zip(rules.breaker) else {
             return false;
         };
-        let is_unsettled = |next: Id| {
-            self.group
-                .first_pending(next..=next)
-                .is_ok_and(|found| found.is_some())
-                || self.group.require().is_ok_and(|info| info.position < next)
+        let run = breaker.run();
+        if is_throttled || (run.is_none() && breaker.undecided() == 0) {
+            breaker.undecided_since = now;
+        }
+        let is_in_time =
+            now.ms_since(breaker.undecided_since) < 2 * self.lease_ms() + rule.cooldown_ms;
+        drop(breaker);
+        let is_next_pending = || {
+            let next = run.and_then(|(_, last)| self.entry_after(last));
+            next.is_some_and(|next| {
+                group
+                    .first_pending(next..=next)
+                    .is_ok_and(|found| found.is_some())
+            })
         };
-        rules.max_pending() != Some(1)
-            && self.state.now().ms_since(at) < 2 * self.lease_ms() + rule.cooldown_ms
-            && self.entry_after(last).is_some_and(is_unsettled)
+        let has_undelivered = || {
+            group
+                .require()
+                .is_ok_and(|info| self.entry_after(info.position).is_some())
+        };
+        let is_newest_on_first_attempt = || {
+            let newest = group.stream.last_in(Id::MIN..=Id::MAX).unwrap_or_default();
+            let is_first = |rows: &[Row]| {
+                rows.iter().any(|row| {
+                    row.deliveries == 1
+                        && row.consumer != PARKING_CONSUMER
+                        && self.classifier.ms_since_expiry(row).is_none()
+                })
+            };
+            group.peek(newest..=newest, 1, None, is_first) == Ok(true)
+        };
+        is_in_time && (is_next_pending() || has_undelivered() || is_newest_on_first_attempt())
     }
 }
 

@@ -55,7 +55,9 @@ pub fn for_new(
         Pause::Delivery => Some(0),
         _ if (rules.order.as_ref()).is_some_and(|order| state.held() >= order.hold) => Some(0),
         _ if read.options.no_ack => None,
-        _ => (state.limiters()).room_for_pending(group, state.held(), wanted)?,
+        _ => {
+            (state.limiters()).room_for_pending(group, state.held() + state.undecided(), wanted)?
+        }
     };
     let Some(room) = room else {
         return Ok(wanted);
@@ -73,7 +75,7 @@ pub fn for_new(
 /// Whether a cap that was full no longer is. A reader of many streams would read them all to learn that.
 pub fn has_appeared(state: &GroupState, group: Group) -> bool {
     let limiters = state.limiters();
-    let measure = || limiters.room_for_pending(group, state.held(), None);
+    let measure = || limiters.room_for_pending(group, state.held() + state.undecided(), None);
     limiters.await_settling() && group.stream.without_touching(measure) != Ok(Some(0))
 }
 

@@ -5,6 +5,7 @@ use super::admission::admit;
 use super::claims::Claim;
 use super::look::Leases;
 use super::ordered_claims::Narrowed;
+use super::recreating::recreate;
 use super::ruled_stream::{RuledStream, RulesOf};
 use super::trimming::ClientTrim;
 use crate::base::error::Result;
@@ -55,6 +56,9 @@ impl RuledCommands<'_> {
                 [key, group, consumer, min_idle, _, ..],
             ) => {
                 let group = Stream::new(host, key).group(group);
+                if matches!(request, Request::AutoClaim) {
+                    recreate(self.group_states, group);
+                }
                 let Some((state, rules)) = under_retry(group) else {
                     return pass_on();
                 };
@@ -73,6 +77,7 @@ impl RuledCommands<'_> {
                     None => args.to_vec(),
                 };
                 let claim = Claim {
+                    state: &state,
                     group,
                     consumer,
                     rules: &rules,
@@ -83,7 +88,7 @@ impl RuledCommands<'_> {
                 let ids: Option<Vec<_>> = args[4..].iter().map(|id| Id::parse(id)).collect();
                 match (request, parse_integer(min_idle).zip(ids)) {
                     (Request::AutoClaim, _) => claim.by_cursor(),
-                    (_, Some((idle_ms, ids))) => claim.by_id(&state, idle_ms.max(0) as u64, &ids),
+                    (_, Some((idle_ms, ids))) => claim.by_id(idle_ms.max(0) as u64, &ids),
                     _ => self.caller.pass_on(native, args, Passing::new(is_write)),
                 }
             }

@@ -3,7 +3,7 @@
 use super::Moment;
 use crate::rules::{BreakerPhase, BreakerRule};
 use crate::stream::Id;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
 /// Twice the most failures that a rule can ask for.
@@ -15,11 +15,18 @@ pub struct Breaker {
     pub is_stored_open: bool,
     pub is_announced_open: bool,
     pub last_announcement: Option<Moment>,
-    /// The entries that have failed their first attempt since the last acknowledgement.
-    failed: BTreeSet<Id>,
-    last_failure: Moment,
+    /// The entries that have failed their first attempt since the last acknowledgement, and when.
+    failed: BTreeMap<Id, Moment>,
     /// Those before it. They may be poison, and must not count again.
-    failed_earlier: BTreeSet<Id>,
+    failed_earlier: BTreeMap<Id, Moment>,
+    /// Out of attempts, and kept until it is known whether that was their own fault.
+    undecided: BTreeSet<Id>,
+    /// The last sign that this will soon be known.
+    pub undecided_since: Moment,
+    /// Those that have failed with no success anywhere in between, when one has come after all.
+    pub owed_one_more: BTreeSet<Id>,
+    /// A deleted entry no longer shows that it was a success.
+    pub highest_deleted: Id,
     /// Since then too. `XNACK` leaves no time in the pending list.
     released: BTreeSet<Id>,
     /// The last one that ended a run of failures.
@@ -37,6 +44,8 @@ pub struct Opening {
     /// The end of the latest probe, at the latest.
     cooldown_from: Moment,
     probe: Option<Id>,
+    /// One killed worker fails many entries at once, and the others may be well.
+    pub probes_at_once: bool,
     /// Where the search for a pending entry to probe with goes on.
     pub next_pending: Id,
     /// Whether every pending entry has been tried since a new one was.
@@ -45,12 +54,15 @@ pub struct Opening {
 
 impl Opening {
     pub fn next_probe(&self, rule: BreakerRule) -> Moment {
-        self.cooldown_from.after(rule.cooldown_ms + 1)
+        match self.probes_at_once {
+            true => self.since,
+            false => self.cooldown_from.after(rule.cooldown_ms + 1),
+        }
     }
 
     /// `is_new` if the entry was not pending before.
     pub fn begin_probe(&mut self, id: Id, is_new: bool, lease_end: Moment) {
-        (self.probe, self.cooldown_from) = (Some(id), lease_end);
+        (self.probe, self.cooldown_from, self.probes_at_once) = (Some(id), lease_end, false);
         self.has_gone_round = !is_new && (self.has_gone_round || id < self.next_pending);
         if !is_new {
             self.next_pending = id.next().unwrap_or(Id::MIN);
@@ -96,20 +108,39 @@ impl Breaker {
     /// Whether an acknowledgement would change anything.
     #[inline]
     pub fn awaits_acknowledgement(&self) -> bool {
-        self.is_open() || !self.failed.is_empty() || !self.released.is_empty()
+        self.is_open()
+            || !self.failed.is_empty()
+            || !self.released.is_empty()
+            || !self.undecided.is_empty()
     }
 
     pub fn failures(&self) -> u64 {
         self.failed.len() as u64
     }
 
-    /// The lowest and the highest ID among the failures, and the time of the latest.
-    pub fn run(&self) -> Option<(Id, Id, Moment)> {
+    /// The lowest and the highest ID among the failures.
+    pub fn run(&self) -> Option<(Id, Id)> {
         Some((
-            *self.failed.first()?,
-            *self.failed.last()?,
-            self.last_failure,
+            *self.failed.first_key_value()?.0,
+            *self.failed.last_key_value()?.0,
         ))
+    }
+
+    /// When the entry first failed, if nothing has been acknowledged since.
+    pub fn failing_since(&self, id: Id) -> Option<Moment> {
+        self.failed.get(&id).copied()
+    }
+
+    pub fn undecided(&self) -> u64 {
+        self.undecided.len() as u64
+    }
+
+    /// True if that is a change.
+    pub fn set_undecided(&mut self, id: Id, is_undecided: bool) -> bool {
+        match is_undecided {
+            true => self.undecided.insert(id),
+            false => self.undecided.remove(&id),
+        }
     }
 
     /// Whether something that happened `ago_ms` ago did so after the last acknowledgement.
@@ -119,7 +150,7 @@ impl Breaker {
     }
 
     pub fn has_counted(&self, id: Id) -> bool {
-        self.failed.contains(&id) || self.failed_earlier.contains(&id)
+        self.failed.contains_key(&id) || self.failed_earlier.contains_key(&id)
     }
 
     pub fn note_release(&mut self, id: Id) {
@@ -133,8 +164,8 @@ impl Breaker {
     }
 
     pub fn count_failure(&mut self, id: Id, now: Moment) {
-        self.failed.insert(id);
-        self.last_failure = now;
+        self.failed.insert(id, now);
+        self.undecided_since = now;
     }
 
     pub fn end_run(&mut self) {
@@ -144,6 +175,8 @@ impl Breaker {
     }
 
     pub fn open(&mut self, now: Moment, since_ms: u64) {
+        self.undecided.clear();
+        self.owed_one_more.clear();
         self.opening = Some(Opening {
             since: now,
             since_ms,
@@ -154,6 +187,8 @@ impl Breaker {
 
     /// For an acknowledgement, or `STREAM.POLICY RESUME`. True if it was open.
     pub fn close(&mut self, cooldown_ms: u64, now: Moment) -> bool {
+        let undecided = take(&mut self.undecided).into_iter();
+        (self.owed_one_more).extend(undecided.filter(|id| self.failed.contains_key(id)));
         self.end_run();
         self.released.clear();
         self.last_acknowledgement = Some(now);

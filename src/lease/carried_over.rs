@@ -61,7 +61,8 @@ pub struct Serving {
     pub no_looks_until: Cell<Moment>,
     /// Whether a trim may have passed the group's position since its last read.
     pub may_be_overrun: Cell<bool>,
-    /// Both of `MAXBACKLOG`.
+    /// These three are of `MAXBACKLOG`. An open breaker may need an entry beyond it.
+    pub needs_new_entry: Cell<bool>,
     pub last_refusal: Cell<Option<Moment>>,
     pub is_announced_full: Cell<bool>,
 }

@@ -121,6 +121,10 @@ impl Classifier {
         .checked_sub(self.retry.lease_ms)
     }
 
+    pub fn has_lost_its_worker(&self, row: &Row) -> bool {
+        idle_with_worker(row).is_some_and(|idle_ms| self.ms_since_departure(row, idle_ms).is_some())
+    }
+
     /// How long ago `DISCONNECT` ended the lease, or its own time if that came first.
     fn ms_since_departure(&self, row: &Row, idle_ms: u64) -> Option<u64> {
         let state = self.state.as_ref()?;

@@ -135,7 +135,7 @@ impl GroupStates {
             }
             Request::AutoClaim if words.count() > 5 => {
                 let wanted: fn(&DeliveryRules) -> bool =
-                    |rules| rules.may_spare_attempts() || rules.keep_order();
+                    |rules| rules.may_spare_attempts() || rules.keep_order() || rules.recreate;
                 ("stream.guard.xautoclaim", 1, wanted)
             }
             Request::Group(GroupVerb::DeleteConsumer) if words.count() == 5 => {

@@ -41,6 +41,9 @@ impl GroupStates {
                 // A word that is taken for an ID does no harm.
                 let ids = || (2..words.count()).filter_map(|place| Id::parse(words.word(place)));
                 state.backlog.note_deletion(ids());
+                if let Some(mut breaker) = state.known_breaker() {
+                    breaker.highest_deleted = ids().fold(breaker.highest_deleted, Id::max);
+                }
                 note_settling(state, ids(), hint);
                 if state.held() > 0 {
                     let is_held =

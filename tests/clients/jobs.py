@@ -18,7 +18,8 @@ class Poison(Exception):
 
 async def run(job):
     runs = books.hincrby("runs", job, 1)
-    if job == "poison" or books.exists("outage"):
+    if job == "poison" or (job.endswith("-flaky") and runs == 1) or books.exists("outage"):
         raise Poison
     await asyncio.sleep(3600 if job == "hang-once" and runs == 1 else 0.25)
     books.sadd("done", job)
+    books.rpush("finished", job)

@@ -234,6 +234,41 @@ fn faststream_in_an_outage() {
 }
 
 #[test]
+fn faststream_in_order() {
+    let server = Server::start();
+    let mut queue = Queue {
+        library: FASTSTREAM,
+        client: server.client(),
+        server,
+    };
+    if !queue.client.is_at_least(7, 0) {
+        return;
+    }
+    queue.client.pipeline([
+        "XGROUP CREATE jobs workers 0 MKSTREAM".into(),
+        format!("STREAM.POLICY SET jobs workers {RULES} ORDERBY account"),
+    ]);
+    let _workers = [1, 2, 3].map(|number| queue.start_worker(&format!("worker-{number}"), number));
+    let steps = ["1", "2-flaky", "3", "4", "5"];
+    for step in steps {
+        for account in ["a", "b", "c"] {
+            let job = (queue.library.encode)(&format!("{account}{step}"));
+            call!(queue.client, "XADD", "jobs", "*", job, "account", account);
+        }
+    }
+    eventually("every job is done", || {
+        queue.client.run("LLEN finished") == 15
+    });
+    let finished = queue.client.run("LRANGE finished 0 -1").texts();
+    for account in ["a", "b", "c"] {
+        assert_eq!(
+            Vec::from_iter(finished.iter().filter_map(|job| job.strip_prefix(account))),
+            steps
+        );
+    }
+}
+
+#[test]
 fn taskiq() {
     assert_recovers(TASKIQ);
 }

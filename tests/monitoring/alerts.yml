@@ -582,6 +582,37 @@ tests:
               summary: s refuses new messages, because g has reached its MAXBACKLOG
               runbook_url: docs/runbook.md#the-backlog-is-full
 
+  - name: a hot key and a waiting schedule
+    interval: 1m
+    input_series:
+      - *primary
+      - *replica
+      - series: safestream_group_hot_key{instance="a", stream="s", group="g"}
+        values: 1x9
+      - series: safestream_group_hot_key{instance="b", stream="s", group="g"}
+        values: 1x9
+      - series: safestream_schedules_waiting{instance="a"}
+        values: 1x3 0x5
+    alert_rule_test:
+      - alertname: StreamHotKey
+        eval_time: 4m
+      - alertname: StreamHotKey
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, stream: s, group: g }
+            exp_annotations:
+              summary: One key holds up the others of g on s
+              runbook_url: docs/runbook.md#one-key-holds-up-the-others
+      - alertname: StreamScheduleWaiting
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: Scheduled messages on a are due, and cannot be added
+              runbook_url: docs/runbook.md#scheduled-messages-are-late
+      - alertname: StreamScheduleWaiting
+        eval_time: 5m
+
   - name: the lease is too short
     interval: 1m
     input_series:

@@ -9,6 +9,7 @@ mod inspect;
 mod monitor;
 mod policy;
 mod recovery;
+mod schedule;
 mod server;
 mod stored;
 mod stream;

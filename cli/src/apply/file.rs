@@ -65,6 +65,8 @@ struct Entry {
     disconnect: Field<Milliseconds>,
     max_backlog: Field<u64>,
     recreate: Field<bool>,
+    order_by: Field<String>,
+    hold: Field<u64>,
     dlq: Field<String>,
     max_deliveries: Field<u64>,
     idle: Field<Milliseconds>,
@@ -176,6 +178,9 @@ fn policy(entry: &Spanned<Entry>) -> Result<(Subject, Rules), Mistake> {
 }
 
 /// Ranges and rights are the server's to judge, in a dry run.
+/// The module's, which its records show.
+const DEFAULT_HOLD: u64 = 10_000;
+
 fn rules(entry: &Spanned<Entry>) -> Result<Rules, Mistake> {
     let fields = entry.get_ref();
     let (has_retry, has_dlq) = (fields.retry.is_some(), fields.dlq.is_some());
@@ -225,6 +230,12 @@ fn rules(entry: &Spanned<Entry>) -> Result<Rules, Mistake> {
         "`breaker-cooldown` needs `breaker`, the number of failures that opens it",
     )?;
     only_if(has_retry, &fields.disconnect, "`disconnect` needs `retry`")?;
+    only_if(has_retry, &fields.order_by, "`order-by` needs `retry`")?;
+    only_if(
+        fields.order_by.is_some(),
+        &fields.hold,
+        "`hold` needs `order-by`",
+    )?;
     only_if(has_dlq, &fields.idle, "`idle` needs `dlq`")?;
     only_if(has_dlq, &fields.rate, "`rate` needs `dlq`")?;
     only_if(
@@ -256,6 +267,8 @@ fn rules(entry: &Spanned<Entry>) -> Result<Rules, Mistake> {
         disconnect: ms(&fields.disconnect),
         max_backlog: value(&fields.max_backlog),
         recreate: value(&fields.recreate).unwrap_or(false),
+        order_by: value(&fields.order_by).map(Bytes::from),
+        hold: (fields.order_by.as_ref()).map(|_| value(&fields.hold).unwrap_or(DEFAULT_HOLD)),
         dlq: value(&fields.dlq).map(Bytes::from),
         max_deliveries: value(&fields.max_deliveries),
         idle: ms(&fields.idle),
@@ -295,6 +308,8 @@ fn field_lines(fields: &Entry, lines: &LineEnds) -> Vec<(&'static str, usize)> {
         ("BREAKER cooldown-ms", place(&fields.breaker_cooldown)),
         ("DISCONNECT", place(&fields.disconnect)),
         ("MAXBACKLOG", place(&fields.max_backlog)),
+        ("ORDERBY", place(&fields.order_by)),
+        ("HOLD", place(&fields.hold)),
         ("DLQ", place(&fields.dlq)),
         ("MAXDELIVERIES", place(&fields.max_deliveries)),
         ("RATE", place(&fields.rate)),

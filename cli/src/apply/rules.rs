@@ -59,6 +59,8 @@ pub struct Rules {
     pub disconnect: Option<u64>,
     pub max_backlog: Option<u64>,
     pub recreate: bool,
+    pub order_by: Option<Bytes>,
+    pub hold: Option<u64>,
     pub dlq: Option<Bytes>,
     pub max_deliveries: Option<u64>,
     pub idle: Option<u64>,
@@ -95,6 +97,8 @@ impl Rules {
             disconnect: record.number("disconnect-ms"),
             max_backlog: record.number("max-backlog"),
             recreate: record.flag("recreate"),
+            order_by: record.bytes("order-by"),
+            hold: record.number("hold"),
             dlq: record.bytes("dlq"),
             max_deliveries: record.number("max-deliveries"),
             idle: record.number("idle-ms"),
@@ -123,6 +127,8 @@ impl Rules {
             .option("DISCONNECT", self.disconnect)
             .option("MAXBACKLOG", self.max_backlog)
             .flag("RECREATE", self.recreate)
+            .option("ORDERBY", self.order_by.as_ref())
+            .option("HOLD", self.hold)
             .option("DLQ", self.dlq.as_ref())
             .option("MAXDELIVERIES", self.max_deliveries)
             .option("IDLE", self.idle)
@@ -165,6 +171,8 @@ impl Rules {
             ("disconnect", self.disconnect.map(exact_duration)),
             ("max-backlog", number(self.max_backlog)),
             ("recreate", flag(self.recreate)),
+            ("order-by", self.order_by.as_ref().map(Bytes::to_string)),
+            ("hold", number(self.hold)),
             ("dlq", self.dlq.as_ref().map(Bytes::to_string)),
             ("max-deliveries", number(self.max_deliveries)),
             ("idle", self.idle.map(exact_duration)),

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::bytes::Bytes;
+use crate::bytes::{Bytes, glimpse, shortened};
 use crate::connect::Reply;
 use crate::units::{count, date};
 
@@ -62,14 +62,8 @@ impl Letter {
         )
     }
 
-    /// The start of the original fields.
     pub fn glimpse(&self) -> String {
-        let pairs = self
-            .fields
-            .iter()
-            .flat_map(|(name, value)| [&name.0[..], b"=", &value.0, b" "]);
-        let start: Vec<u8> = pairs.flatten().copied().take(2 * GLIMPSE_BYTES).collect();
-        shortened(start.trim_ascii_end())
+        glimpse(&self.fields)
     }
 
     pub fn in_full(&self) -> String {
@@ -96,13 +90,7 @@ impl Letter {
     }
 }
 
-const GLIMPSE_BYTES: usize = 60;
 const LABEL_WIDTH: usize = 16;
-
-fn shortened(bytes: &[u8]) -> String {
-    let (head, rest) = bytes.split_at(bytes.len().min(GLIMPSE_BYTES));
-    Bytes(head.to_vec()).as_prose() + if rest.is_empty() { "" } else { "…" }
-}
 
 /// A stack trace keeps its lines, and none of them can pass for another field.
 fn indented(text: &Bytes) -> String {

@@ -90,7 +90,13 @@ impl Job {
             .number("orphans-dropped")
             .filter(|&dropped| dropped > 0);
         let orphans = orphans.map(|dropped| format!("orphans dropped: {}", count(dropped)));
-        texts.chain(skipped).chain(orphans).collect()
+        let scheduled = (record.number("scheduled").filter(|&messages| messages > 0))
+            .map(|messages| format!("scheduled messages deleted with it: {}", count(messages)));
+        texts
+            .chain(skipped)
+            .chain(orphans)
+            .chain(scheduled)
+            .collect()
     }
 
     /// Prints where the job stands. Only one that is done or under way is fine.

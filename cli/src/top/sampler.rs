@@ -46,6 +46,8 @@ pub struct Group {
     pub findings: Findings,
     pub rates: Rates,
     del_stall_estimate_ms: Option<u64>,
+    /// Those of the pending entries that wait for their turn under `ORDERBY`.
+    pub held: Option<u64>,
     #[serde(skip)]
     pub rate_history: History<Rates>,
     #[serde(skip)]
@@ -85,6 +87,7 @@ impl Group {
                 .map(|reading| reading.pending)
                 .or(row.number("pending")),
             undelivered: row.number("undelivered"),
+            held: row.number("held"),
             dlq: row.bytes("dlq"),
             findings: Findings::of(&row),
             del_stall_estimate_ms: row.number("del-stall-estimate-ms"),

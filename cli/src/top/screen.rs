@@ -219,6 +219,8 @@ impl Screen<'_> {
                 rate(group.rates.dead_lettered)
             })),
             Some(column("PENDING", true, &|group| count(group.pending))),
+            (self.rows.iter().any(|group| group.held.is_some()))
+                .then(|| column("HELD", true, &|group| count(group.held))),
             (area.width >= 100)
                 .then(|| column("TREND", false, &|group| trend(&group.pending_history))),
             (area.width >= 100).then(|| column("UNREAD", true, &|group| count(group.undelivered))),

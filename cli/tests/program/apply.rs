@@ -200,6 +200,33 @@ fn the_rules_for_outages_are_set_compared_and_refused_by_their_line() {
 }
 
 #[test]
+fn an_order_is_set_compared_and_refused_by_its_line() {
+    let server = with_streams();
+    let file = |rules: &str| format!("[[template]]\nname = \"t\"\nkeys = \"a\"\n{rules}\n");
+    for (rules, complaint) in [
+        ("order-by = \"k\"", "needs `retry`"),
+        ("hold = 5", "needs `order-by`"),
+    ] {
+        apply(&server, &file(rules), "--yes")
+            .exits(2)
+            .says(&["line 4", complaint]);
+    }
+    if server.client().is_at_least(7, 0) {
+        let good = file("retry = \"30s\"\norder-by = \"account\"");
+        apply(&server, &good, "--yes")
+            .exits(0)
+            .says(&["+ order-by = account"]);
+        apply(&server, &good, "")
+            .exits(0)
+            .says(&["has what the file says"]);
+        assert_eq!(
+            server.client().run("STREAM.POLICY GET a g")["order-by"],
+            "account"
+        );
+    }
+}
+
+#[test]
 fn a_template_of_the_servers_configuration_is_not_pruned() {
     let server = Server::builder()
         .module_args("template fixed x:* * TRIM")

@@ -4,6 +4,7 @@ mod apply;
 mod changes;
 mod connecting;
 mod dlq;
+mod schedule;
 mod status;
 mod support;
 mod top;

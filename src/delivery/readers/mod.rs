@@ -12,7 +12,7 @@ use super::{Form, Read};
 use crate::base::error::{Code, Result};
 use crate::host::{Answer, Caller, Db, Host, Passing};
 use crate::lease::{GroupState, GroupStates};
-use crate::native::{ReadOptions, asks_for_new};
+use crate::native::ReadOptions;
 use crate::stream::Stream;
 use foldhash::HashMap;
 use reader::Reader;
@@ -105,10 +105,10 @@ impl Readers {
 
     /// Makes the missing groups of the read that `RECREATE` declares, and answers whether there were any.
     fn recreate_groups(&self, host: &dyn Host, read: &Read) -> bool {
-        let for_new = (read.keys.iter().zip(read.ids)).filter(|(_, id)| asks_for_new(id));
-        let made = for_new.filter(|(key, _)| {
-            recreate(&self.group_states, Stream::new(host, key).group(read.group))
-        });
+        let made = read
+            .keys
+            .iter()
+            .filter(|key| recreate(&self.group_states, Stream::new(host, key).group(read.group)));
         let has_made_any = made.count() > 0;
         self.find_rules(host, read.keys, read.group);
         has_made_any

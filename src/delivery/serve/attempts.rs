@@ -33,6 +33,16 @@ impl Serving<'_> {
 
     /// Before anything is read. An error here comes up again in the read itself.
     pub(super) fn prepare_attempts(&mut self) {
+        for leases in self
+            .parts
+            .iter()
+            .filter(|part| !part.is_for_new())
+            .filter_map(leases_of)
+        {
+            if leases.state.is_breaker_open(self.host) {
+                let _ = leases.take_back_from(self.read.consumer);
+            }
+        }
         let Some(worker) = self.read.worker().filter(|_| self.has_last_attempts()) else {
             return;
         };
@@ -115,12 +125,17 @@ impl Serving<'_> {
                 |rows| Vec::from_iter(rows.iter().map(|row| (row.id, row.deliveries))),
             )
         };
-        if state.spares_attempts(self.host) {
-            let ids = match part.is_for_new() {
+        let retaken = || -> Result<Vec<Id>> {
+            Ok(match part.is_for_new() {
                 true => handed.claimed.clone(),
                 false => counts()?.into_iter().map(|(id, _)| id).collect(),
-            };
-            return undo_attempts(group, consumer, ids).map(|()| Vec::new());
+            })
+        };
+        if state.spares_attempts(self.host) {
+            return undo_attempts(group, consumer, retaken()?).map(|()| Vec::new());
+        }
+        if let Some(leases) = leases_of(part).filter(|_| rules.breaker.is_some()) {
+            leases.count_retaken(retaken()?);
         }
         let most = rules.retry.and(rules.max_deliveries());
         let Some(most) = most.filter(|_| !part.is_for_new()) else {

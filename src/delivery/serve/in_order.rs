@@ -3,6 +3,7 @@
 
 use super::{Part, Serving};
 use crate::base::error::{Error, Result};
+use crate::base::resp::Reader;
 use crate::catalog::NameHash;
 use crate::delivery::ordering::{check_settlements, line_of};
 use crate::host::{Answer, Caller};
@@ -131,22 +132,23 @@ impl Serving<'_> {
             Ok((Handed::default(), Vec::new(), Vec::new())),
         );
         let field = part.order().map_or(&[][..], |(_, order)| &order.field);
+        // All that was read, what of it is held, and in that case the entries.
+        let sort = |reply: Reader| -> Result<_> {
+            if let Some(text) = reply.error() {
+                return Err(Error::from_server(text));
+            }
+            let named = read_values(reply.clone(), field, NameHash::of)?;
+            let held = part.line_up(&named, false);
+            let entries = if held.is_empty() {
+                Vec::new()
+            } else {
+                read_entries(reply)?
+            };
+            Ok((Handed::of(named.iter().map(|(id, _)| *id)), held, entries))
+        };
         let is_given = self.read.with_native_args(Some(count), |args| {
             caller.relay(c"XREADGROUP", args, &mut |reply| {
-                let sort = || -> Result<_> {
-                    reply
-                        .error()
-                        .map_or(Ok(()), |text| Err(Error::from_server(text)))?;
-                    let named = read_values(reply.clone(), field, NameHash::of)?;
-                    let held = part.line_up(&named, false);
-                    let entries = if held.is_empty() {
-                        Vec::new()
-                    } else {
-                        read_entries(reply)?
-                    };
-                    Ok((Handed::of(named.iter().map(|(id, _)| *id)), held, entries))
-                };
-                outcome = sort();
+                outcome = sort(reply);
                 matches!(&outcome, Ok((read, held, _)) if read.count > 0 && held.is_empty())
             })
         })?;

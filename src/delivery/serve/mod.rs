@@ -9,6 +9,7 @@ mod record;
 use super::due::Picked;
 use super::look::is_gone;
 use super::ordering::update_lines;
+use super::outage::close_if_nothing_failed;
 use super::{Form, Read, room};
 use crate::base::error::{Code, Error, Result};
 use crate::base::value::Value;
@@ -178,6 +179,7 @@ impl<'a> Serving<'a> {
                 let _ = self.group_states.losses.end_overrun(group);
                 self.group_states.caps.forget_measurement(key, false);
             }
+            close_if_nothing_failed(state, group);
             update_lines(state, group, false);
             if rules.retry.is_some() && part.is_plain(read) && !read.takes_all {
                 part.count.get_or_insert(DEFAULT_COUNT);
@@ -239,9 +241,7 @@ impl<'a> Serving<'a> {
     }
 
     fn may_be_mended(&self, error: &Error) -> bool {
-        let may_recreate = |part: &Part| {
-            part.is_for_new() && self.group_states.may_recreate(part.key, self.read.group)
-        };
+        let may_recreate = |part: &Part| self.group_states.may_recreate(part.key, self.read.group);
         error.is(Code::NoGroup) && self.parts.iter().any(may_recreate)
     }
 

@@ -48,12 +48,22 @@ impl GroupState {
     /// Ends its run of failures too. The next turn stores and announces that.
     pub fn close_breaker(self: &Rc<Self>) {
         let cooldown_ms = self.breaker_rule().map_or(0, |rule| rule.cooldown_ms);
+        if self.undecided() > 0 {
+            self.limiters().forget_pending();
+        }
         if (self.known_breaker()).is_some_and(|mut breaker| breaker.close(cooldown_ms, self.now()))
         {
             self.serving.reopens_at.take();
             self.wake_at(self.now());
             self.call_readers();
         }
+    }
+
+    /// The entries that the breaker keeps from the queue. Only new deliveries can decide on them, so these
+    /// must not keep a cap full.
+    pub fn undecided(&self) -> u64 {
+        let is_for_load = self.has_rules(|rules| rules.cap_for_load().is_some());
+        (self.known_breaker().filter(|_| is_for_load)).map_or(0, |breaker| breaker.undecided())
     }
 
     /// Whether a delivery of a pending entry must leave its count as it is.
@@ -102,18 +112,27 @@ impl GroupState {
             self.shared.last_full.set(Some(self.now()));
             self.wake_at(self.now().after(FULL_CHECKED_MS));
         }
+        // The backlog may be all poison, which only a new message can show.
+        let has_probed_all =
+            (self.known_breaker()).is_some_and(|it| it.opening.is_some_and(|it| it.has_gone_round));
+        let needs_new_entry = has_probed_all
+            && backlog == info.pending
+            && self.has_rules(|rules| rules.max_pending() != Some(1));
+        self.serving.needs_new_entry.set(needs_new_entry);
         Ok(most
             .saturating_sub(backlog)
+            .max(needs_new_entry.into())
             .min(if is_sure { u64::MAX } else { 1 }))
     }
 
     /// Whether it is known without a look at the stream that `MAXBACKLOG` is reached.
     pub fn is_surely_full(&self) -> bool {
-        self.has_rules(|rules| {
-            rules
-                .max_backlog
-                .is_some_and(|most| self.backlog.at_least() >= most)
-        })
+        !self.serving.needs_new_entry.get()
+            && self.has_rules(|rules| {
+                rules
+                    .max_backlog
+                    .is_some_and(|most| self.backlog.at_least() >= most)
+            })
     }
 
     pub fn count_refusal(self: &Rc<Self>) {

@@ -55,11 +55,11 @@ pub trait Limiter {
         None
     }
 
-    /// How many more may become pending, where `held` of them do not count. An answer of at least `wanted` need not be exact.
+    /// How many more may become pending, where `exempt` of them do not count. An answer of at least `wanted` need not be exact.
     fn room_for_pending(
         &self,
         _group: Group,
-        _held: u64,
+        _exempt: u64,
         _wanted: Option<u64>,
     ) -> Result<Option<u64>> {
         Ok(None)

@@ -32,11 +32,11 @@ impl Limiters {
     pub fn room_for_pending(
         &self,
         group: Group,
-        held: u64,
+        exempt: u64,
         wanted: Option<u64>,
     ) -> Result<Option<u64>> {
         self.all().try_fold(None, |least, limiter| {
-            let room = limiter.room_for_pending(group, held, wanted)?;
+            let room = limiter.room_for_pending(group, exempt, wanted)?;
             Ok(room.into_iter().chain(least).min())
         })
     }

@@ -59,7 +59,7 @@ impl Limiter for MaxPending {
     fn room_for_pending(
         &self,
         group: Group,
-        held: u64,
+        exempt: u64,
         wanted: Option<u64>,
     ) -> Result<Option<u64>> {
         let now = group.stream.host.now();
@@ -67,7 +67,7 @@ impl Limiter for MaxPending {
         let room = match known.map(|(pending, _)| self.cap.get().saturating_sub(pending)) {
             Some(room) if wanted.is_some_and(|wanted| wanted <= room) => room,
             _ => {
-                let pending = self.count_pending(group, now)?.saturating_sub(held);
+                let pending = self.count_pending(group, now)?.saturating_sub(exempt);
                 self.pending_at_most.set(Some((pending, now)));
                 self.cap.get().saturating_sub(pending)
             }

@@ -103,6 +103,13 @@ fn come_to_rest(client: &mut Client, setup: Setup) {
         for key in KEYS {
             call!(client, "PERSIST", key);
         }
+        for key in client
+            .state_keys("scheduled")
+            .into_iter()
+            .chain(client.state_keys("due-times"))
+        {
+            call!(client, "UNLINK", key);
+        }
     }
     eventually("no job or stored key is left", || {
         let has_stored_keys = (0..setup.databases()).any(|db| {

@@ -6,6 +6,7 @@ mod capped;
 mod census;
 mod faults;
 mod leased;
+mod ordered;
 mod outages;
 mod resharding;
 mod workload;
@@ -25,6 +26,7 @@ use faults::{Fault, Pair};
 #[track_caller]
 fn check(server: &Server) -> Census {
     leased::check(&mut leased::client(server)).expect("the RETRY rule holds");
+    ordered::check(&mut ordered::client(server)).expect("the order and the schedule hold");
     if server.client().is_at_least(7, 0) {
         capped::check(&mut capped::client(server)).expect("no message of the capped queue is lost");
         outages::check(&mut outages::client(server)).expect("the rules for outages hold");
@@ -77,6 +79,7 @@ fn no_message_is_lost_or_recorded_twice() {
 
     let mut pair = Pair::start();
     workload::set_up(&mut pair.primary.client());
+    ordered::set_up(&mut ordered::client(&pair.primary));
     let has_rule = leased::set_up(&mut leased::client(&pair.primary));
     if has_rule {
         capped::set_up(&mut capped::client(&pair.primary));
@@ -92,6 +95,7 @@ fn no_message_is_lost_or_recorded_twice() {
             pair.replica.catch_up_with(&pair.primary);
             capped::run(&pair.primary, &mut random);
         }
+        ordered::run(&pair.primary, &mut random);
         let _consumers = has_rule.then(|| leased::run(&pair.primary, &mut random));
         let mut client = pair.primary.client();
         let first = workload::burst(&mut random);
@@ -110,6 +114,7 @@ fn no_message_is_lost_or_recorded_twice() {
         most_dead_letters = most_dead_letters.max(check(&pair.primary).count(Place::DeadLettered));
     }
 
+    ordered::assert_everything_settles(&mut ordered::client(&pair.primary), &mut random);
     if has_rule {
         leased::assert_everything_settles(&mut leased::client(&pair.primary));
         capped::assert_everything_settles(&mut capped::client(&pair.primary));

@@ -173,11 +173,7 @@ fn while_it_is_open_no_attempt_is_used_and_a_last_one_is_given_back() {
     read(&mut client, "a", 6);
     client.pipeline([1, 2].map(|n| format!("XCLAIM s g a 0 {n} RETRYCOUNT 2 JUSTID")));
     nack(&mut client, &[3, 4, 5]);
-    client.pipeline([
-        "XREADGROUP GROUP g a STREAMS s 5",
-        "XAUTOCLAIM s g b 0 6",
-        "XCLAIM s g a 0 6",
-    ]);
+    client.pipeline(["XAUTOCLAIM s g b 0 6", "XCLAIM s g a 0 6"]);
     assert_eq!(holder(&mut client, 6), ("a".into(), 1));
     expire(&mut client, &[1]);
     nack(&mut client, &[2]);
@@ -354,7 +350,7 @@ fn it_moves_with_its_slot() {
 #[test]
 fn an_outage_far_longer_than_the_schedule_dead_letters_only_the_poison() {
     const MESSAGES: i64 = 300;
-    let is_poison = |number: i64| number % 25 == 0;
+    let is_poison = |number: i64| number % 25 == 10;
     let (server, mut client) = or_refused!(ruled(
         "RETRY 3600000 DLQ dlq MAXDELIVERIES 3 BREAKER 5 30",
         MESSAGES
@@ -417,4 +413,123 @@ fn a_bad_rule_for_outages_is_named_and_changes_nothing() {
          POLICY SET s g MAXBACKLOG 0 | ERR | MAXBACKLOG
          POLICY SET s g RECREATE RECREATE | ERR | RECREATE is given twice",
     );
+}
+
+#[test]
+fn attempts_that_the_application_ends_itself_open_it_too() {
+    for retake in [
+        "XREADGROUP GROUP g a STREAMS s 0",
+        "XAUTOCLAIM s g b 0 0",
+        "XCLAIM s g b 0 1 2 3",
+    ] {
+        let (_server, mut client) = or_refused!(ruled(SLOW, 3));
+        read(&mut client, "a", 3);
+        client.run(retake);
+        assert_eq!(phase(&mut client), "open", "{retake}");
+    }
+}
+
+#[test]
+fn a_worker_that_keeps_starting_with_its_own_entries_gets_as_far_as_a_probe() {
+    let (_server, mut client) = or_refused!(ruled(QUICK, 4));
+    read(&mut client, "a", 3);
+    for expected in [&[1, 2, 3][..], &[]] {
+        assert_eq!(
+            delivered(&client.run("XREADGROUP GROUP g a STREAMS s 0")),
+            expected
+        );
+    }
+    assert_eq!(await_delivery(&mut client, "a"), [4]);
+    assert_eq!(client.run("XLEN dlq"), 0);
+}
+
+#[test]
+fn attempts_that_were_used_up_at_once_in_a_short_outage_are_followed_by_one_more() {
+    let (_server, mut client) = or_refused!(ruled(SLOW, 2));
+    for _ in 0..2 {
+        for _ in 0..2 {
+            let got = read(&mut client, "a", 1);
+            nack(&mut client, &got);
+        }
+    }
+    let_ticks_pass(&mut client);
+    assert_eq!(client.run("XLEN dlq"), 0);
+    add(&mut client, [3]);
+    read(&mut client, "a", 1);
+    client.run("XACK s g 3");
+    let mut again = [(); 2].map(|()| await_delivery(&mut client, "a")[0]);
+    again.sort_unstable();
+    assert_eq!(again, [1, 2]);
+    client.run("XACK s g 1");
+    nack(&mut client, &[2]);
+    assert_eq!(
+        await_letters(&mut client, 1),
+        [letter(2, 2, "max-deliveries")]
+    );
+}
+
+/// Fails every delivery until the breaker is open.
+fn fail_until_open(client: &mut Client) {
+    eventually("it is open", || {
+        read(client, "a", 20);
+        phase(client) != "closed"
+    });
+    assert_eq!(client.run("XLEN dlq"), 0);
+}
+
+#[test]
+fn no_limit_lets_an_outage_dead_letter_its_first_messages() {
+    for (limit, entries) in [("THROTTLE 1 400", 20), ("MAXBACKLOG 2", 2)] {
+        let rules = format!("RETRY 50 DLQ dlq MAXDELIVERIES 2 BREAKER 3 20 {limit}");
+        let (_server, mut client) = or_refused!(ruled(&rules, entries));
+        fail_until_open(&mut client);
+    }
+}
+
+#[test]
+fn an_outage_that_goes_on_after_one_success_opens_it_again_under_a_full_cap() {
+    let rules = "RETRY 200 DLQ dlq MAXDELIVERIES 3 BREAKER 5 3600000 MAXPENDING 20";
+    let (_server, mut client) = or_refused!(ruled(rules, 200));
+    fail_until_open(&mut client);
+    client.run("XACK s g 20");
+    fail_until_open(&mut client);
+}
+
+#[test]
+fn poison_that_fills_the_backlog_lets_a_good_message_in() {
+    let (_server, mut client) = or_refused!(opened(&format!("{QUICK} MAXBACKLOG 3"), 3));
+    assert!(client.fail("XADD s 4 n 4").starts_with("BACKLOGFULL"));
+    for _ in 0..4 {
+        let probe = await_delivery(&mut client, "a");
+        nack(&mut client, &probe);
+    }
+    add(&mut client, [4]);
+    assert!(client.fail("XADD s 5 n 5").starts_with("BACKLOGFULL"));
+    assert_eq!(await_delivery(&mut client, "a"), [4]);
+}
+
+#[test]
+fn successes_that_were_deleted_still_end_a_run() {
+    let (_server, mut client) = or_refused!(ruled(SLOW, 7));
+    read(&mut client, "a", 7);
+    client.pipeline(["XACK s g 2 4 6", "XDEL s 2 4 6"]);
+    expire(&mut client, &[1, 3, 5, 7]);
+    let_ticks_pass(&mut client);
+    assert_eq!(phase(&mut client), "closed");
+}
+
+#[test]
+fn a_killed_worker_does_not_make_the_others_sit_out_a_cooldown() {
+    let (server, mut client) = or_refused!(ruled(&format!("{SLOW} DISCONNECT 0"), 5));
+    read(&mut server.client(), "killed", 5);
+    let probe = await_delivery(&mut client, "a");
+    call!(client, "XACK", "s", "g", &probe[..]);
+    assert_eq!(phase(&mut client), "closed");
+}
+
+#[test]
+fn a_group_that_is_made_again_starts_closed() {
+    let (_server, mut client) = or_refused!(opened(SLOW, 3));
+    client.pipeline(["XGROUP DESTROY s g", "XGROUP CREATE s g 0"]);
+    assert_eq!(read(&mut client, "a", 9), [1, 2, 3]);
 }

@@ -21,6 +21,7 @@ mod leases;
 mod leaving;
 mod load;
 mod notes;
+mod order;
 mod recreate;
 mod rights;
 mod throttle;

@@ -45,7 +45,7 @@ fn every_other_error_is_the_native_one() {
     let (_server, mut client) = or_refused!(ruled("RECREATE", 0));
     let plain = Server::builder().without_module().start();
     for (change, read) in [
-        ("DEL s", "XREADGROUP GROUP g a STREAMS s 0"),
+        ("DEL s", "XPENDING s g"),
         ("DEL s", "XREADGROUP GROUP other a STREAMS s >"),
         ("DEL s", "XREADGROUP GROUP g a STREAMS t\u{e9} s > >"),
         ("SET s text", READ),
@@ -83,4 +83,30 @@ fn it_takes_the_right_to_create_a_group_and_room_for_one() {
     );
     client.pipeline(["DEL s", "CONFIG SET maxmemory 1"]);
     assert!(client.fail(READ).starts_with("NOGROUP"));
+}
+
+#[test]
+fn a_worker_that_starts_with_what_is_pending_gets_past_that() {
+    let (_server, mut client) = or_refused!(ruled("RECREATE", 1));
+    for first in ["XREADGROUP GROUP g a STREAMS s 0", "XAUTOCLAIM s g a 9 0"] {
+        client.run("XGROUP DESTROY s g");
+        client.run(first);
+        assert_eq!(client.group_names("s"), ["g"]);
+    }
+}
+
+#[test]
+fn a_backlog_is_bounded_before_the_first_read() {
+    for setting in ["STREAM.POLICY SET s g", "STREAM.TEMPLATE SET t s g"] {
+        let (_server, mut client) = or_refused!(ruled(RETRY, 0));
+        client.pipeline([
+            "STREAM.POLICY DEL s g".into(),
+            format!("{setting} RECREATE MAXBACKLOG 3"),
+            "DEL s".into(),
+        ]);
+        assert!(client.run("XADD s NOMKSTREAM * n 0").is_nil() && client.run("EXISTS s") == 0);
+        client.pipeline((1..=3).map(|n| format!("XADD s MAXLEN 1 {n} n {n}")));
+        assert!(client.fail("XADD s 4 n 4").starts_with("BACKLOGFULL"));
+        assert_eq!(delivered(&client.run(READ)), [1, 2, 3]);
+    }
 }

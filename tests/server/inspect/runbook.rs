@@ -220,6 +220,31 @@ fn full_backlog(drill: &mut Drill) {
     );
 }
 
+fn hot_key(drill: &mut Drill) {
+    let then = [
+        "XADD orders 4 order 1003",
+        "XREADGROUP GROUP billing worker-2 STREAMS orders >",
+    ];
+    under_rules(
+        drill,
+        "RETRY 3600000 ORDERBY order HOLD 1",
+        &then,
+        &["[hot-key]", "1003", "HOLD 10"],
+    );
+}
+
+fn late_schedule(drill: &mut Drill) {
+    (drill.client).atomically([
+        "STREAM.SCHEDULE orders DELAY 0 FIELDS order 1001",
+        "SET orders x",
+    ]);
+    drill.server.wait_for_log("schedule-waiting");
+    assert_mentions(
+        &drill.follow(),
+        &["[schedule-waiting]", "another type", "1001"],
+    );
+}
+
 fn missing_group(drill: &mut Drill) {
     if drill.client.is_at_least(7, 0) {
         drill.follow();
@@ -456,6 +481,8 @@ fn every_sections_commands_run_and_cure_its_trouble() {
             "Workers keep disconnecting" => disconnecting,
             "The breaker is open" => open_breaker,
             "The backlog is full" => full_backlog,
+            "One key holds up the others" => hot_key,
+            "Scheduled messages are late" => late_schedule,
             "A group was missing" => missing_group,
             "Dead letters are arriving" => dead_letters,
             "A key would stall the server" => delete,

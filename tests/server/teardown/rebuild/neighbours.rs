@@ -64,9 +64,18 @@ fn every_job_tells_its_method() {
             job["method"] == method && job["paced-because"].is_nil(),
             "{job:?}"
         );
-        assert!(job.names().ends_with(
-            &["skipped-because", "method", "paced-because", "warning"].map(String::from)
-        ));
+        assert!(
+            job.names().ends_with(
+                &[
+                    "skipped-because",
+                    "method",
+                    "paced-because",
+                    "warning",
+                    "scheduled"
+                ]
+                .map(String::from)
+            )
+        );
     }
 }
 
