@@ -5,6 +5,7 @@ use super::look::{Leases, RETRY_MS};
 use crate::base::counters::BREAKERS_OPENED;
 use crate::base::error::Result;
 use crate::lease::{EntryState, GroupState, GroupStates, PARKING_CONSUMER};
+use crate::rules::limits::Room;
 use crate::rules::{DeliveryRules, Policy};
 use crate::stored;
 use crate::stream::{Group, Id, Row};
@@ -251,14 +252,17 @@ impl Leases<'_> {
     /// Whether another entry is about to have its first attempt, or to end it.
     fn is_verdict_near(&self, rules: &DeliveryRules) -> bool {
         let (state, group, now) = (self.state, self.group, self.state.now());
-        let is_throttled = state.is_throttled(group.stream.host);
+        let room = state.limiters().room(group.stream.host);
         let Some((mut breaker, rule)) = state.known_breaker().zip(rules.breaker) else {
             return false;
         };
         let run = breaker.run();
-        if is_throttled || (run.is_none() && breaker.undecided() == 0) {
-            breaker.undecided_since = now;
-        }
+        let since = match room {
+            Some(Room::After(wait)) => now.after(wait.as_millis() as u64),
+            _ if run.is_none() && breaker.undecided() == 0 => now,
+            _ => breaker.undecided_since,
+        };
+        breaker.undecided_since = breaker.undecided_since.max(since);
         let is_in_time =
             now.ms_since(breaker.undecided_since) < 2 * self.lease_ms() + rule.cooldown_ms;
         drop(breaker);

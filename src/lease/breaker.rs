@@ -165,7 +165,7 @@ impl Breaker {
 
     pub fn count_failure(&mut self, id: Id, now: Moment) {
         self.failed.insert(id, now);
-        self.undecided_since = now;
+        self.undecided_since = self.undecided_since.max(now);
     }
 
     pub fn end_run(&mut self) {

@@ -8,6 +8,8 @@ mod drill;
 mod events;
 mod incident;
 mod instructions;
+mod later;
+mod order;
 mod outages;
 mod policy;
 mod profile;
@@ -31,7 +33,7 @@ pub struct Section {
 
 type Sections = Vec<&'static Section>;
 
-const DEFAULT: [&Section; 16] = [
+const DEFAULT: [&Section; 18] = [
     &rows::DELETE,
     &rebuild::SECTION,
     &rows::GUARD,
@@ -45,6 +47,8 @@ const DEFAULT: [&Section; 16] = [
     &policy::SECTION,
     &delivery::SECTION,
     &outages::SECTION,
+    &order::SECTION,
+    &later::SECTION,
     &templates::SECTION,
     &events::SECTION,
     &top::SECTION,

@@ -18,7 +18,11 @@ const MOST_DELIVERIES: u64 = 3;
 const CONSUME: &str = "
     local lease_ms, most = tonumber(ARGV[4]), tonumber(ARGV[5])
     local function finish(id, n)
-        if redis.call('XACK', 'queue', 'work', id) == 1 then redis.call('SETBIT', 'processed', n, 1) end
+        -- A late acknowledgement answers 0, and takes the dead letter back.
+        local letters = redis.call('XLEN', 'dead')
+        if redis.call('XACK', 'queue', 'work', id) == 1 or redis.call('XLEN', 'dead') < letters then
+            redis.call('SETBIT', 'processed', n, 1)
+        end
     end
     local function now_ms()
         local time = redis.call('TIME')

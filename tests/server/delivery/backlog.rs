@@ -219,8 +219,8 @@ fn it_holds_from_the_first_command_after_a_restart_and_a_promotion_also_under_a_
             "STREAM.POLICY DEL s g".into(),
             format!("{setting} MAXBACKLOG 4"),
         ]);
-        let replica = server.replica();
         Files::Rdb.write(&mut client);
+        let replica = server.replica();
         server.kill();
         replica.client().run("REPLICAOF NO ONE");
         assert_eq!(fill(&mut replica.client()), 1);
