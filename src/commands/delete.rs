@@ -7,8 +7,9 @@ use crate::base::error::{Result, refuse};
 use crate::base::grammar::{Arg, KeyUse, block, flag, integer, key, one_of, text};
 use crate::host::Answer;
 use crate::jobs::Rebuilding;
+use crate::lease::HOLDING_CONSUMER;
 use crate::rules::Retention;
-use crate::stream::Stream;
+use crate::stream::{GroupName, Stream};
 use crate::teardown::{DeleteConsumer, DeleteGroup, DeleteKey, Purge, Reap, Safeguards, Trim};
 
 const LAZYFREE: Arg = flag("LAZYFREE");
@@ -68,6 +69,16 @@ fn safedel(call: &mut Call) -> Result<Answer> {
         }
         (Some(_), Some(_)) if args.has("LAZYFREE") => {
             refuse!("CONSUMER and LAZYFREE cannot be combined")
+        }
+        (Some(group), Some(HOLDING_CONSUMER))
+            if args.has("HANDOVER")
+                && call
+                    .rules_of(GroupName::on(&group, call.host))
+                    .is_some_and(|(_, rules)| rules.keep_order()) =>
+        {
+            refuse!(
+                "a handover of held entries would break the order; take ORDERBY out of the policy to let them all go"
+            )
         }
         (Some(group), Some(consumer)) => call.start_job(DeleteConsumer::new(
             group,

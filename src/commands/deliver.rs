@@ -5,12 +5,10 @@ use super::{Access, Call, Command};
 use crate::base::error::{Code, Result, refuse};
 use crate::base::grammar::{Arg, KeyUse, flag, integer, key, one_of, text};
 use crate::base::text::{argument, shown};
-use crate::delivery::{
-    Nack, Outcome, READ_COMMAND, Read, extend, publish_breaker, recreate, serve_or_block,
-};
+use crate::delivery::{Nack, Outcome, READ_COMMAND, Read, extend, publish_breaker, serve_or_block};
 use crate::host::access::Right;
 use crate::host::{Answer, User};
-use crate::lease::GroupState;
+use crate::lease::{GroupState, recreate};
 use crate::native::{ReadOptions, ReadSyntax};
 use crate::rules::{DeliveryRules, LONGEST_WAIT_MS};
 

@@ -28,7 +28,7 @@ pub static SCHEDULE: Command = Command {
     access: Access::Grow,
     acl_categories: "stream fast",
     args: &[
-        key("key", KeyUse::ReadWrite),
+        key("key", KeyUse::Append),
         one_of(
             "when",
             &[integer("ms").after("DELAY"), integer("unix-ms").after("AT")],
@@ -57,7 +57,7 @@ pub static UNSCHEDULE: Command = Command {
     summary: "Removes scheduled messages that are still waiting.",
     complexity: "O(log N) in the waiting messages, for each name",
     access: Access::Write,
-    args: &[key("key", KeyUse::ReadWrite), text("name").multiple()],
+    args: &[key("key", KeyUse::Append), text("name").multiple()],
     run: |call| {
         let names = call.args.all("name");
         if names.len() > MAX_NAMES {

@@ -1,11 +1,10 @@
 //! Carries out `MAXBACKLOG`: lets a producer's `XADD` in, or refuses it.
 
-use super::recreating::recreate_bounded;
 use super::ruled_stream::{Ruled, RuledStream};
 use crate::base::error::{Code, Result};
 use crate::base::text::{count, shown};
 use crate::host::{Answer, Caller};
-use crate::lease::{GroupState, GroupStates};
+use crate::lease::{GroupState, GroupStates, recreate_bounded};
 use crate::stream::{Group, Stream};
 use crate::work::events::announce;
 use std::rc::Rc;

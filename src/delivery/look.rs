@@ -43,6 +43,7 @@ impl<'a> Leases<'a> {
         walk.page_of(self.group, size, |rows| {
             let rows = &rows[..self.learn_lines(rows)];
             let mut entry_states = self.classifier.classify(self.group, rows)?;
+            self.take_held_from_workers(rows, &entry_states);
             self.apply_breaker(rows, &mut entry_states);
             self.judge_last_attempts(rows, &mut entry_states);
             act(rows, &entry_states)

@@ -4,7 +4,7 @@
 //! A read goes to `serve/`, which takes its allowance from `room.rs` and due entries from `due.rs`. If there
 //! is nothing, `readers.rs` blocks it. In ticks, `upkeep.rs` finds what has fallen due, wakes readers and
 //! calls `giving_up.rs`. The other native commands that a rule concerns come in through `ruled.rs`.
-//! The rules for outages are carried out by `outage.rs`, `departures.rs`, `admission.rs` and `recreating.rs`,
+//! The rules for outages are carried out by `outage.rs`, `departures.rs` and `admission.rs`,
 //! and `ORDERBY` by `ordering.rs`, `ordered_claims.rs` and `serve/in_order.rs`.
 //! What is remembered between all these is in the folder `lease`.
 
@@ -24,7 +24,6 @@ mod ordering;
 mod outage;
 mod read;
 mod readers;
-mod recreating;
 mod room;
 mod ruled;
 mod ruled_stream;
@@ -37,7 +36,6 @@ pub use backlog::Backlog;
 pub use outage::publish_breaker;
 pub use read::{Form, Read};
 pub use readers::{Readers, serve_or_block};
-pub use recreating::recreate;
 pub use ruled::RuledCommands;
 pub use upkeep::Deliveries;
 pub use worker::{Nack, Outcome, extend};

@@ -3,13 +3,16 @@
 
 use super::look::Leases;
 use super::ordering::update_lines;
+use crate::base::args::parse_id;
 use crate::base::error::Result;
 use crate::base::text::parse_integer;
 use crate::base::value::{Bytes, Value};
+use crate::lease::is_own_consumer;
 use crate::stream::{Id, Row, Walk, examined_per_call, read_rows};
 
 /// No entry has this ID.
 const NO_ENTRY: &[u8] = b"0-0";
+const OPTIONS: [&str; 6] = ["IDLE", "TIME", "RETRYCOUNT", "FORCE", "JUSTID", "LASTID"];
 const DEFAULT_COUNT: i64 = 100;
 /// The place of `XCLAIM`'s first ID, and of `XAUTOCLAIM`'s start.
 const START: usize = 4;
@@ -22,16 +25,24 @@ pub enum Narrowed {
 
 impl Leases<'_> {
     fn is_off_limits(&self, row: &Row, claimer: &[u8]) -> bool {
-        (row.owner() != Some(claimer) && self.classifier.must_wait(row))
+        ((row.owner() != Some(claimer) || is_own_consumer(claimer))
+            && self.classifier.must_wait(row))
             || self.group.stream.first_in(row.id..=row.id).is_none()
     }
 
     pub(super) fn narrow_claim(&self, args: &[&[u8]]) -> Result<Narrowed> {
-        update_lines(self.state, self.group, true);
+        update_lines(self.state, self.group, false);
         let mut narrowed = Vec::from_iter(args.iter().map(|arg| arg.to_vec()));
         for word in &mut narrowed[START..] {
-            let Some(id) = Id::parse(word) else { break };
-            let is_barred = |rows: &[Row]| rows.iter().any(|row| self.is_off_limits(row, args[2]));
+            if OPTIONS
+                .iter()
+                .any(|option| word.eq_ignore_ascii_case(option.as_bytes()))
+            {
+                break;
+            }
+            let id = parse_id("XCLAIM", word)?;
+            // `FORCE` would make one that is not pending so, whoever has its turn.
+            let is_barred = |rows: &[Row]| rows.iter().all(|row| self.is_off_limits(row, args[2]));
             if self.group.peek(id..=id, 1, None, is_barred)? {
                 *word = NO_ENTRY.to_vec();
             }
@@ -42,7 +53,7 @@ impl Leases<'_> {
     /// The server claims from `start` until it has `COUNT` entries, so it is given one run that it may take whole.
     /// Arguments that it will refuse stay as they are.
     pub(super) fn narrow_autoclaim(&self, args: &[&[u8]]) -> Result<Narrowed> {
-        update_lines(self.state, self.group, true);
+        update_lines(self.state, self.group, false);
         let (group, mut narrowed) = (
             self.group,
             Vec::from_iter(args.iter().map(|arg| arg.to_vec())),

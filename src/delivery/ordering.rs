@@ -55,15 +55,19 @@ pub fn check_settlements(state: &Rc<GroupState>, group: Group) -> Result<()> {
     Ok(())
 }
 
-/// Before a read. With `checks_all`, as in a turn, it leaves no hint for later.
-pub fn update_lines(state: &Rc<GroupState>, group: Group, checks_all: bool) {
+/// Before a read or a claim, or in a turn, which leaves no hint for later.
+pub fn update_lines(state: &Rc<GroupState>, group: Group, is_turn: bool) {
+    if let Some(mut lines) = state.lines().filter(|lines| lines.may_settle_more) {
+        let earlier = std::mem::take(&mut lines.not_yet_settled);
+        lines.maybe_settled.extend(earlier);
+        lines.may_settle_more = !is_turn;
+    }
     let Some((is_known, hints, held)) =
         (state.lines()).map(|it| (it.are_known(), it.maybe_settled.len(), it.held()))
     else {
         return;
     };
-    let has_work =
-        !is_known || hints >= CHECKED_TOGETHER || (hints > 0 && (checks_all || held > 0));
+    let has_work = !is_known || hints >= CHECKED_TOGETHER || (hints > 0 && (is_turn || held > 0));
     if let Some(leases) = has_work.then(|| Leases::new(state, group)).flatten()
         && let Err(error) = check_settlements(state, group).and_then(|()| leases.explore_lines())
     {
@@ -142,6 +146,22 @@ impl Leases<'_> {
             state.call_readers();
         }
         rows_before(rows, ids.get(names.len()).copied())
+    }
+
+    /// Takes the entries that wait for their turn from a worker that had them before the rule was set, since
+    /// it could read them again. If this fails, the next look tries again.
+    pub(super) fn take_held_from_workers(&self, rows: &[Row], entry_states: &[EntryState]) {
+        let is_astray = |(row, entry_state): &(&Row, &EntryState)| {
+            **entry_state == EntryState::Held
+                && !is_own_consumer(row.consumer)
+                && self.group.stream.first_in(row.id..=row.id).is_some()
+        };
+        let ids = Vec::from_iter(
+            (rows.iter().zip(entry_states).filter(is_astray)).map(|(row, _)| row.id_text),
+        );
+        if !ids.is_empty() && self.state.has_rules(|rules| rules.redeliver()) {
+            let _ = self.group.claim(HOLDING_CONSUMER, ids, &[]);
+        }
     }
 
     /// `rows` are all that is pending among `ids`.

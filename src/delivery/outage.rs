@@ -239,9 +239,11 @@ impl Leases<'_> {
         let waits = rules.max_pending() != Some(1)
             && self.is_failure_unanswered(row)
             && (is_early() || *is_near.get_or_insert_with(|| self.is_verdict_near(rules)));
-        if state
-            .known_breaker()
-            .is_some_and(|mut breaker| breaker.set_undecided(row.id, waits))
+        // It stays listed until it leaves, or its wait would begin again.
+        if waits
+            && state
+                .known_breaker()
+                .is_some_and(|mut breaker| breaker.set_undecided(row.id, true))
         {
             state.limiters().forget_pending();
             state.call_readers();
@@ -275,9 +277,10 @@ impl Leases<'_> {
             })
         };
         let has_undelivered = || {
-            group
-                .require()
-                .is_ok_and(|info| self.entry_after(info.position).is_some())
+            (rules.order.as_ref()).is_none_or(|order| state.held() < order.hold)
+                && group
+                    .require()
+                    .is_ok_and(|info| self.entry_after(info.position).is_some())
         };
         let is_newest_on_first_attempt = || {
             let newest = group.stream.last_in(Id::MIN..=Id::MAX).unwrap_or_default();

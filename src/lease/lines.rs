@@ -29,6 +29,8 @@ pub struct Lines {
     pub maybe_settled: Vec<Id>,
     /// The same, but found still pending. That command may be queued in a transaction.
     pub not_yet_settled: Vec<Id>,
+    /// From a hint until the next turn, by which any transaction is over, those are checked too.
+    pub may_settle_more: bool,
 }
 
 impl Default for Lines {
@@ -41,6 +43,7 @@ impl Default for Lines {
             unexplored: Some(Id::MIN),
             maybe_settled: Vec::new(),
             not_yet_settled: Vec::new(),
+            may_settle_more: false,
         }
     }
 }

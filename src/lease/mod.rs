@@ -28,6 +28,7 @@ mod presence;
 mod ranges;
 mod receipt_collector;
 mod receipts;
+mod recreating;
 mod replies;
 mod stand_ins;
 mod timetable;
@@ -47,6 +48,7 @@ pub use losses::{Loss, Losses, Surveyed};
 pub use notes::{Note, Notes, remove_if_orphaned};
 pub use pending_index::PendingIndex;
 pub use receipts::Receipts;
+pub use recreating::{recreate, recreate_bounded};
 pub use replies::Origin;
 
 /// Holds the entries that `STREAM.NACK` has given up, so that they stay ordinary pending ones.

@@ -63,7 +63,7 @@ impl Timing {
                 count(FURTHEST_MS)
             );
         }
-        Ok(due_ms)
+        Ok(due_ms.max(now_ms))
     }
 }
 

@@ -8,7 +8,7 @@ use crate::base::text::{argument, shown};
 use crate::base::value::Bytes;
 use crate::catalog::{DataId, Databases};
 use crate::host::{Db, Host};
-use crate::lease::GroupStates;
+use crate::lease::{GroupStates, recreate_bounded};
 use crate::stream::Stream;
 use crate::work::events::announce_on_stream;
 use crate::work::{Effect, Gate};
@@ -90,7 +90,7 @@ impl Schedules {
         let (schedule, now_ms) = (Schedule::of(stream), stream.host.now_ms());
         let due_ms = timing.due_ms(now_ms)?;
         let name = schedule.add(name, due_ms, fields)?;
-        self.wake_by(stream.host, &schedule.messages, due_ms.max(now_ms));
+        self.wake_by(stream.host, &schedule.messages, due_ms);
         Ok(name)
     }
 
@@ -177,8 +177,12 @@ impl Schedules {
             return schedule.repair(cursor).map(Next::Repair);
         }
         let room = match stream.find()? {
-            Some(_) => self.group_states.backlog_room(stream, |_| true)?,
-            None => PAGE,
+            Some(_) => {
+                recreate_bounded(&self.group_states, stream);
+                self.group_states.backlog_room(stream, |_| true)?
+            }
+            // A new stream gets the groups that bound it after its first entry.
+            None => 1,
         };
         if room == 0 {
             return Ok(Next::Wait("backlog"));

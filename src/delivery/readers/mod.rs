@@ -5,13 +5,12 @@
 
 mod reader;
 
-use super::recreating::recreate;
 use super::ruled_stream::RulesOf;
 use super::serve::serve;
 use super::{Form, Read};
 use crate::base::error::{Code, Result};
 use crate::host::{Answer, Caller, Db, Host, Passing};
-use crate::lease::{GroupState, GroupStates};
+use crate::lease::{GroupState, GroupStates, recreate};
 use crate::native::ReadOptions;
 use crate::stream::Stream;
 use foldhash::HashMap;

@@ -87,6 +87,15 @@ impl Part<'_> {
 impl Serving<'_> {
     /// Up to `count` new entries whose turn it is.
     pub(super) fn read_new(&self, number: usize, count: Option<u64>) -> Result<Vec<ReadEntry>> {
+        self.read_new_past_hold(number, count, false)
+    }
+
+    pub(super) fn read_new_past_hold(
+        &self,
+        number: usize,
+        count: Option<u64>,
+        passes_hold: bool,
+    ) -> Result<Vec<ReadEntry>> {
         let (part, no_ack) = (&self.parts[number], self.read.options.no_ack);
         let Some((state, order)) = part.order() else {
             return self.read_natively(number, part.id, count);
@@ -94,7 +103,10 @@ impl Serving<'_> {
         let (mut entries, mut held_here) = (Vec::new(), 0);
         loop {
             let missing = count.map(|count| count - entries.len() as u64);
-            let asked = missing.into_iter().chain(part.room_to_hold()).min();
+            let asked = missing
+                .into_iter()
+                .chain(part.room_to_hold().filter(|_| !passes_hold))
+                .min();
             let mut more = match asked {
                 Some(0) => break,
                 _ => match self.read_natively(number, part.id, asked) {
@@ -112,7 +124,7 @@ impl Serving<'_> {
             if is_last || (self.read.options.max_size.is_some() && !entries.is_empty()) {
                 break;
             }
-            if held_here >= MOST_HELD_AT_ONCE && !self.read.takes_all {
+            if held_here >= MOST_HELD_AT_ONCE && (passes_hold || !self.read.takes_all) {
                 state.serving.has_news.set(true);
                 state.wake_at(state.now());
                 break;

@@ -11,10 +11,11 @@ use super::look::is_gone;
 use super::ordering::update_lines;
 use super::outage::close_if_nothing_failed;
 use super::{Form, Read, room};
-use crate::base::error::{Code, Error, Result};
+use crate::base::error::{Code, Error, Result, refuse};
+use crate::base::text::shown;
 use crate::base::value::Value;
 use crate::host::{Answer, Caller, Host};
-use crate::lease::{GroupState, GroupStates, Origin};
+use crate::lease::{GroupState, GroupStates, Origin, is_own_consumer};
 use crate::native::asks_for_new;
 use crate::rules::DeliveryRules;
 use crate::rules::limits::Outgoing;
@@ -43,6 +44,14 @@ pub fn serve(
     };
     for (key, id) in read.keys.iter().zip(read.ids) {
         serving.add_part(key, id);
+    }
+    let is_ordered =
+        |part: &Part| (part.rules.as_ref()).is_some_and(|(_, rules)| rules.keep_order());
+    if is_own_consumer(read.consumer) && serving.parts.iter().any(is_ordered) {
+        refuse!(
+            "under ORDERBY the consumer name {} is reserved for the module",
+            shown(read.consumer)
+        );
     }
     serving.prepare_attempts();
     serving.pick_due();

@@ -22,10 +22,11 @@ impl Serving<'_> {
         // The cap may be full of poison, which only an entry beyond it can show.
         let passes_cap =
             opening.has_gone_round && rules.cap_for_load().is_some() && rules.pause == Pause::None;
-        let has_room = part.room_to_hold() != Some(0)
-            && (passes_cap || part.allowed(read, Some(1))? != Some(0));
-        let new = match has_room {
-            true => self.read_new(number, Some(1))?,
+        // So may the lines that fill `HOLD`.
+        let passes_hold =
+            opening.has_gone_round && part.room_to_hold() == Some(0) && rules.pause == Pause::None;
+        let new = match passes_cap || passes_hold || part.allowed(read, Some(1))? != Some(0) {
+            true => self.read_new_past_hold(number, Some(1), passes_hold)?,
             false => self.read_natively(number, &LAST_BUT_ONE_ID, Some(1))?,
         };
         let is_new = new.first().is_some_and(|entry| !entry.is_claimed());

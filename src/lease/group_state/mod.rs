@@ -364,6 +364,7 @@ impl GroupState {
             .final_leases
             .borrow_mut()
             .remove(&(self.number, id));
+        (self.known_breaker().iter_mut()).for_each(|breaker| _ = breaker.set_undecided(id, false));
         self.end_last_attempt(id);
     }
 

@@ -63,12 +63,11 @@ impl GroupState {
         let Some(mut lines) = self.lines() else {
             return;
         };
-        let earlier = std::mem::take(&mut lines.not_yet_settled);
-        lines.maybe_settled.extend(earlier);
+        lines.may_settle_more = true;
         if lines.held() > 0 || !lines.are_known() {
             self.call_readers();
         }
-        if !lines.maybe_settled.is_empty() {
+        if !lines.maybe_settled.is_empty() || !lines.not_yet_settled.is_empty() {
             self.wake_at(self.now().after(CHECKED_WITHIN_MS));
         }
     }

@@ -533,3 +533,12 @@ fn a_group_that_is_made_again_starts_closed() {
     client.pipeline(["XGROUP DESTROY s g", "XGROUP CREATE s g 0"]);
     assert_eq!(read(&mut client, "a", 9), [1, 2, 3]);
 }
+
+#[test]
+fn an_entry_is_given_up_on_although_no_reader_comes_for_those_after_it() {
+    let (_server, mut client) =
+        or_refused!(ruled("RETRY 200 DLQ dlq MAXDELIVERIES 2 BREAKER 3 10", 5));
+    read(&mut client, "a", 1);
+    client.run("XCLAIM s g a 0 1 RETRYCOUNT 2 JUSTID");
+    assert_eq!(await_letters(&mut client, 1)[0].0, 1);
+}

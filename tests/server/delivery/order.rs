@@ -292,6 +292,9 @@ fn a_rule_that_comes_late_orders_the_retries_of_what_is_pending() {
     read(&mut client, "x", 2);
     set(&mut client, "s", &format!("{RETRY} ORDERBY k"));
     expire(&mut client, &[1, 2]);
+    eventually("its worker cannot read it again", || {
+        holder(&mut client, 2) == (HOLDING.into(), 1)
+    });
     for expected in 1..=3 {
         assert_eq!(await_delivery(&mut client, "y"), [expected]);
         call!(client, "XACK", "s", "g", expected);
@@ -388,4 +391,54 @@ fn a_bad_rule_is_named_and_changes_nothing() {
          POLICY SET s g RETRY 9 ORDERBY k HOLD 0 | ERR | HOLD
          TEMPLATE SET t * * RETRY 9 ORDERBY k HOLD 1000001 | ERR | HOLD",
     );
+}
+
+#[test]
+fn poison_at_the_head_of_a_full_hold_does_not_stop_the_other_values() {
+    for breaker in ["BREAKER 1 10", "BREAKER 5 10"] {
+        let (_server, mut client) = or_refused!(ordered("", "aaabc"));
+        set(
+            &mut client,
+            "s",
+            &format!("RETRY 200 DLQ dlq MAXDELIVERIES 2 {breaker} ORDERBY k HOLD 2"),
+        );
+        let mut done = Vec::new();
+        eventually("the good ones are done", || {
+            for n in read(&mut client, "x", 9) {
+                match n {
+                    1 => client.run("STREAM.NACK s g x IDS 1 1"),
+                    _ => call!(client, "XACK", "s", "g", n),
+                };
+                done.extend(Some(n).filter(|&n| n > 1));
+            }
+            done.len() == 4
+        });
+        assert_eq!(await_letters(&mut client, 1)[0].0, 1);
+    }
+}
+
+#[test]
+fn no_side_door_hands_out_an_entry_before_its_turn() {
+    let (_server, mut client) = or_refused!(ordered("", "aaa"));
+    read(&mut client, "x", 9);
+    client.run("XACK s g 1");
+    assert_eq!(read(&mut client, "x", 9), [2]);
+    add_keyed(&mut client, 4, "a");
+    assert_eq!(numbers(&client.run("XCLAIM s g y 0 1 3 4 FORCE")), NOTHING);
+    client.fail("XCLAIM s g y 0 +3");
+    client.fail("XREADGROUP GROUP g safestream:held STREAMS s 0");
+    client.fail("STREAM.SAFEDEL s GROUP g CONSUMER safestream:held HANDOVER y");
+    assert_eq!(holder(&mut client, 3), (HOLDING.into(), 0));
+}
+
+#[test]
+fn a_transaction_that_reads_and_then_acknowledges_lets_the_next_go_at_once() {
+    let (_server, mut client) = or_refused!(ordered("", &"a".repeat(20)));
+    for n in 1..=20 {
+        assert_eq!(read(&mut client, "x", 1), [n]);
+        client.atomically([
+            "XREADGROUP GROUP g x STREAMS s >".into(),
+            cmd!("XACK", "s", "g", n),
+        ]);
+    }
 }

@@ -259,7 +259,7 @@ fn a_user_who_may_not_write_can_read_and_no_more() {
     reset(&mut admin);
     // Redis 6.2 has no category for a module's commands, so each is denied by its name.
     let families = "-stream.safedel -stream.purge -stream.reap -stream.trim -stream.reclaim -stream.dlq -stream.policy \
-        -stream.receive -stream.extend -stream.nack";
+        -stream.receive -stream.extend -stream.nack -stream.schedule -stream.unschedule";
     let readers = match admin.has_acl_checks() {
         true => vec!["~* &* +@all -@write".to_owned(), "%R~* &* +@all".to_owned()],
         false => vec![format!("~* &* +@all -@write {families}")],

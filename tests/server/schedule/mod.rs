@@ -75,13 +75,14 @@ fn a_message_is_added_at_its_time_and_wakes_readers_of_both_kinds() {
 #[test]
 fn messages_come_by_time_and_then_in_the_order_in_which_they_were_scheduled() {
     let (_server, mut client) = start();
-    let soon = now_ms() + 500;
+    let soon = now_ms() + 2000;
     client.run("MULTI");
     schedule_at(&mut client, "s", soon + 1, 500..1000);
     schedule_at(&mut client, "s", soon, 1..500);
+    client.run("STREAM.SCHEDULE s DELAY 0 FIELDS n -1");
     schedule_at(&mut client, "s", soon - HOUR_MS, [0]);
     client.run("EXEC");
-    assert_eq!(await_all(&mut client, "s"), Vec::from_iter(0..1000));
+    assert_eq!(await_all(&mut client, "s"), Vec::from_iter(-1..1000));
 }
 
 #[test]
@@ -242,5 +243,8 @@ fn it_takes_the_rights_to_add_and_to_read() {
             .for_each(|&command| assert!(user.fail(command).starts_with("NOPERM")));
     }
     login(&server, "own", "~s +@all").pipeline(commands);
+    if client.is_at_least(7, 0) {
+        login(&server, "producer", "%W~s +@all").run(commands[0]);
+    }
     assert_eq!(client.run("STREAM.SCHEDULED s")[1][0][2]["n"], "2");
 }

@@ -48,6 +48,17 @@ fn they_fill_a_backlog_and_no_more() {
 }
 
 #[test]
+fn they_make_the_group_that_bounds_a_new_stream() {
+    let (server, mut client) = start();
+    if client.is_at_least(7, 0) {
+        client.run("STREAM.TEMPLATE SET t s g MAXBACKLOG 3 RECREATE");
+        schedule_at(&mut client, "s", now_ms(), 1..=9);
+        server.wait_for_log("for=backlog");
+        assert_eq!(client.run("XLEN s"), 3);
+    }
+}
+
+#[test]
 fn nothing_is_written_during_a_pause() {
     let (_server, mut client) = start();
     client.atomically([

@@ -1,9 +1,9 @@
 //! Carries out `RECREATE`.
 
+use super::GroupStates;
 use crate::base::counters::GROUPS_RECREATED;
 use crate::base::error::{Code, Result};
 use crate::base::glob;
-use crate::lease::GroupStates;
 use crate::rules::DeliveryRules;
 use crate::stored;
 use crate::stream::{Group, Stream};
@@ -37,7 +37,7 @@ pub fn recreate(group_states: &GroupStates, group: Group) -> bool {
 }
 
 /// Makes the missing groups whose `MAXBACKLOG` must hold before their first read, as far as their names are known.
-pub(super) fn recreate_bounded(group_states: &GroupStates, stream: Stream) {
+pub fn recreate_bounded(group_states: &GroupStates, stream: Stream) {
     let is_meant = |rules: &DeliveryRules| rules.recreate && rules.bound_backlog();
     let mut names = Vec::new();
     group_states.visit(stream.key, None, |state| {
