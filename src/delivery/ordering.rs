@@ -45,11 +45,13 @@ pub fn check_settlements(state: &Rc<GroupState>, group: Group) -> Result<()> {
             rest = later;
         }
     }
+    let mut is_in_doubt = false;
     if let Some(mut lines) = state.lines() {
+        is_in_doubt = lines.may_settle_more && !still_pending.is_empty();
         lines.not_yet_settled.extend(still_pending);
         lines.maybe_settled.extend(rest);
     }
-    if !rest.is_empty() {
+    if !rest.is_empty() || is_in_doubt {
         state.wake_at(state.now());
     }
     Ok(())

@@ -4,6 +4,9 @@ use crate::base::text::parse_number;
 use crate::base::value::Bytes;
 use std::fmt;
 
+/// A time takes six bytes, which last until the year 10889.
+const LAST_MS: u64 = (1 << 48) - 1;
+
 /// A message's place in its schedule. Its bytes sort as it does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Position {
@@ -14,15 +17,19 @@ pub struct Position {
 
 impl Position {
     pub(super) fn before(self, rest: &[u8]) -> Bytes {
-        [&self.due_ms.to_be_bytes(), &self.number.to_be_bytes(), rest].concat()
+        let due_ms = self.due_ms.min(LAST_MS).to_be_bytes();
+        [&due_ms[2..], &self.number.to_be_bytes(), rest].concat()
     }
 
     /// The reverse of [`Position::before`].
     pub(super) fn split(bytes: &[u8]) -> Option<(Self, &[u8])> {
-        let (due_ms, rest) = bytes.split_first_chunk()?;
+        let (due_ms, rest) = bytes.split_first_chunk::<6>()?;
         let (number, rest) = rest.split_first_chunk()?;
-        let [due_ms, number] = [*due_ms, *number].map(u64::from_be_bytes);
-        Some((Self { due_ms, number }, rest))
+        let position = Self {
+            due_ms: due_ms.iter().fold(0, |ms, &byte| ms << 8 | u64::from(byte)),
+            number: u64::from_be_bytes(*number),
+        };
+        Some((position, rest))
     }
 
     pub fn from_cursor(text: &[u8]) -> Option<Self> {

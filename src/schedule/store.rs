@@ -226,9 +226,10 @@ impl<'a> Schedule<'a> {
         Ok(name)
     }
 
+    /// With 14 digits, the server keeps it in an allocation of 16 bytes.
     fn unused_name(&self) -> Result<Bytes> {
         loop {
-            let name = format!("{:016x}", self.stream.host.random_seed()).into_bytes();
+            let name = format!("{:014x}", self.stream.host.random_seed() >> 8).into_bytes();
             if self.position_of(&name)?.is_none() {
                 return Ok(name);
             }

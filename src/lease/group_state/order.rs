@@ -7,8 +7,8 @@ use crate::stream::Id;
 use std::cell::RefMut;
 use std::rc::Rc;
 
-/// With no reader waiting, the next read checks what has been settled. A tick does if none comes this soon.
-const CHECKED_WITHIN_MS: u64 = 20;
+/// Hints are left to the next read, because a timer that is set slows every command. A tick takes over past this many.
+const MOST_UNCHECKED: usize = 1024;
 /// Under this rule only the entries of the module's own consumers are due.
 const HANDING_OUT: Retry = Retry {
     lease_ms: LONGEST_WAIT_MS,
@@ -67,8 +67,8 @@ impl GroupState {
         if lines.held() > 0 || !lines.are_known() {
             self.call_readers();
         }
-        if !lines.maybe_settled.is_empty() || !lines.not_yet_settled.is_empty() {
-            self.wake_at(self.now().after(CHECKED_WITHIN_MS));
+        if lines.maybe_settled.len() > MOST_UNCHECKED || !lines.not_yet_settled.is_empty() {
+            self.wake_at(self.now());
         }
     }
 
