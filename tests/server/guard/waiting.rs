@@ -208,10 +208,15 @@ fn a_guarded_deletion_that_release_0_2_stored_ends_as_a_native_one() {
 fn its_caller_does_not_wait_for_a_stuck_replica() {
     let (server, mut client) = slow_guard();
     let replica = server.plain_replica();
+    // Redis 6.2 holds the answer until the replica is dropped, so that a `WAIT` after it tells the truth.
+    if !client.is_at_least(7, 0) {
+        client.run("CONFIG SET repl-timeout 10");
+    }
     replica.freeze();
     call!(client, "SET", "filler", "x".repeat(40 << 20));
     let_ticks_pass(&mut client);
     assert_eq!(ask_anew(&server, DELCONSUMER), SIZE / 2);
+    client.run("CONFIG SET repl-timeout 60");
     replica.thaw();
     replica.catch_up_with(&server);
     assert_eq!(replica.client().pending("s", "g"), SIZE / 2);

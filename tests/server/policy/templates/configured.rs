@@ -118,6 +118,7 @@ fn a_bad_one_refuses_the_load_and_names_its_word() {
     let many: String = (0..129)
         .map(|n| format!("template t{n} * * TRIM "))
         .collect();
+    let has_retry = Server::start().client().is_at_least(7, 0);
     for (arguments, cause) in [
         ("template", "name is missing"),
         ("template t *", "group-pattern is missing"),
@@ -126,7 +127,10 @@ fn a_bad_one_refuses_the_load_and_names_its_word() {
         ("template t * * TRIM template u * * REAP soon", "soon"),
         ("template t * * TRIM template t * * TRIM", "given twice"),
         ("template t * * TRIM DRYRUN", "DRYRUN"),
-        ("template t * * RETRY 9 BACKLOG SKIP", "BACKLOG SKIP"),
+        (
+            "template t * * RETRY 9 BACKLOG SKIP",
+            if has_retry { "BACKLOG SKIP" } else { "7.0" },
+        ),
         (&many, "more than 128"),
     ] {
         let log = with(arguments).try_start().err().expect(arguments);
