@@ -32,7 +32,8 @@ impl Setup {
             Self::Evicting => server.config("maxmemory-policy volatile-lru"),
             Self::ManyDatabases => server.config("databases 10000"),
             Self::Cluster => server.config("cluster-enabled yes"),
-            Self::IoThreads => server.config("io-threads 4\nio-threads-do-reads yes"),
+            // Valkey's threads spin. With more of them than cores, each command waits for the scheduler.
+            Self::IoThreads => server.config("io-threads 2\nio-threads-do-reads yes"),
         }
     }
 
