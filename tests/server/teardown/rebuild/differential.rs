@@ -261,7 +261,29 @@ fn rebuild_under_traffic(client: &mut Client, seed: u64) -> [String; 2] {
     let ended = client.finish(&job);
     assert_eq!(ended["affected"], affected);
     assert_rebuilt(&ended);
+    pass_on_read_counters(client, &traffic.keys[0]);
     traffic.keys
+}
+
+/// The last read may have come after the swap, and a replica of Redis 7.0 does not count what is
+/// read. `in_one_step` checks that a rebuild gives replicas these counters.
+fn pass_on_read_counters(client: &mut Client, key: &str) {
+    for group in call!(client, "XINFO", "GROUPS", key).items() {
+        if let Some(read) = group.get("entries-read") {
+            let read = if read.is_nil() { -1 } else { read.int() };
+            let (name, position) = (&group["name"], &group["last-delivered-id"]);
+            call!(
+                client,
+                "XGROUP",
+                "SETID",
+                key,
+                name,
+                position,
+                "ENTRIESREAD",
+                read
+            );
+        }
+    }
 }
 
 #[test]
