@@ -8,10 +8,10 @@ pub mod due_queue;
 pub mod error;
 pub mod glob;
 pub mod grammar;
-pub mod id;
 pub mod pace;
 pub mod panics;
 pub mod resp;
 pub mod settings;
-pub mod text;
 pub mod value;
+
+pub use safestream_common::{id, text};

@@ -3,6 +3,7 @@
 use super::error::{Error, Result, refuse};
 use super::text::{parse_number, shown};
 use Domain::{Range, Words};
+use safestream_common::{cost, freeing};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -43,16 +44,16 @@ settings! {
     MONITOR_INTERVAL_MS "monitor-interval-ms" = 10_000, Range(0, DAY_MS);
     METRICS_MAX_GROUPS "metrics-max-groups" = 1000, Range(1, 10_000);
     /// The most consumers that one step lists or frees. The server cannot do either in parts.
-    MAX_CONSUMERS "max-consumers" = 10_000, Range(1, 1_000_000_000);
+    MAX_CONSUMERS "max-consumers" = cost::MOST_CONSUMERS, Range(1, 1_000_000_000);
     MAX_JOBS "max-jobs" = 256, Range(1, 4096);
     MAX_WAITERS "max-waiters" = 1024, Range(1, 16_384);
     JOB_HISTORY "job-history" = 100, Range(1, 4096);
     MAX_REPLICA_LAG_BYTES "max-replica-lag-bytes" = 32 << 20, Range(0, 1 << 40);
-    STALL_WARNING_MS "stall-warning-ms" = 10, Range(1, 3_600_000);
+    STALL_WARNING_MS "stall-warning-ms" = freeing::STALL_WARNING_MS, Range(1, 3_600_000);
     POLICY_DLQ_RATE "policy-dlq-rate" = 100, Range(1, 1_000_000);
     LOG_RETENTION_MS "log-retention-ms" = 7 * DAY_MS, Range(1, 3650 * DAY_MS);
     /// The most groups of one stream that are listed. The server cannot list them in parts.
-    MAX_GROUPS "max-groups" = 5000, Range(1, 1_000_000_000);
+    MAX_GROUPS "max-groups" = cost::MOST_GROUPS, Range(1, 1_000_000_000);
     /// A command that cannot be made quick runs if its estimated stall is shorter. No stall is as
     /// long as the default.
     GUARD_REFUSE_MS "guard-refuse-ms" = DAY_MS, Range(0, DAY_MS);

@@ -45,7 +45,7 @@ use crate::base::settings::GUARD_THRESHOLD;
 use crate::catalog::Sizes;
 use crate::host::Host;
 use crate::inspect::Unprotected;
-use crate::stream::cost::Costs;
+use crate::stream::cost::{Costs, costs_on};
 use redirect::GUESSES_PER_SCAN;
 use report::Log;
 use rights::Users;
@@ -81,7 +81,7 @@ impl Guard {
         Self {
             searches: Searches::new(sizes.clone()),
             sizes,
-            costs: Costs::of(host),
+            costs: costs_on(host),
             users: Users::new(unprotected),
             log: Log::new(host.clock()),
             guesses_left: Cell::new(GUESSES_PER_SCAN),

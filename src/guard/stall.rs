@@ -3,7 +3,7 @@
 use crate::base::settings::{GUARD_REFUSE_MS, GUARD_THRESHOLD};
 use crate::base::text::size;
 use crate::catalog::Scope;
-use crate::stream::cost::{self, Amount, Costs};
+use crate::stream::cost::{self, Amount};
 use crate::stream::{Groups, Stream};
 use std::fmt;
 
@@ -49,7 +49,7 @@ impl Stall {
             amount,
             unlisted_groups: 0,
             weight: amount.weight(),
-            ns: Costs::of(stream.host).ns(scope.handling(), amount),
+            ns: cost::costs_on(stream.host).ns(scope.handling(), amount),
         })
     }
 

@@ -1,9 +1,9 @@
 //! Notices a worker that is getting through a long batch. The server does not count `XACK` as being seen.
 
 use super::Stats;
-use super::diagnosis::SILENCE_MS;
 use crate::catalog::{Column, Kept, StreamTable};
 use crate::stream::Group;
+use safestream_common::diagnosis::SILENCE_MS;
 use std::rc::Rc;
 
 const MOST_GROUPS: usize = 4096;

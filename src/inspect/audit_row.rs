@@ -6,6 +6,7 @@ use crate::base::value::{Bytes, Value, record};
 use crate::host::Host;
 use crate::host::access::Visibility;
 use crate::inspect::{Groupless, Severity, Stats};
+use crate::native::Bound;
 use crate::rules::is_dead_letter_queue;
 use crate::stream::Stream;
 use std::collections::BTreeMap;
@@ -137,6 +138,7 @@ impl Row {
             Figures::Group(stats) => (stats.length, &stats.findings),
             Figures::Groupless(stream) => (stream.length, &stream.findings),
         };
+        let cap = self.stats().and_then(|stats| stats.cap);
         record! {
             "key" => &self.key[..],
             "group" => self.group(),
@@ -150,6 +152,11 @@ impl Row {
             "dead-letters" => self.dead_letters,
             "memory-estimate" => self.figure(Order::Memory),
             "dlq" => self.queue.as_deref(),
+            "capped" => cap.is_some(),
+            "cap-length" => match cap {
+                Some(Bound::Length(entries)) => Some(entries),
+                Some(Bound::From(_)) | None => None,
+            },
         }
     }
 }

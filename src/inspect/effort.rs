@@ -9,7 +9,7 @@ pub struct Options {
 
 impl Options {
     pub const DEFAULT: Options = Options {
-        stuck_after_ms: 60_000,
+        stuck_after_ms: safestream_common::diagnosis::STUCK_AFTER_MS,
         consumers: 10,
     };
     pub const WITHOUT_CONSUMERS: Options = Options {

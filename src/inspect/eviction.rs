@@ -1,63 +1,34 @@
 //! The ways in which the server frees a stream with no command, where the guard cannot step in.
 
-use crate::base::settings::STALL_WARNING_MS;
+use crate::base::settings::{self, STALL_WARNING_MS};
 use crate::base::text::{duration, shown};
 use crate::host::{Level, config};
-use crate::stream::cost::{Amount, Costs, LAZYFREE_THRESHOLD, unlink_effort};
+use crate::stream::cost::{self, Amount, Costs, LAZYFREE_THRESHOLD, unlink_effort};
 use crate::stream::{GroupInfo, Stream};
+use safestream_common::freeing::{Freeing, can_evict};
 use std::time::{Duration, Instant};
 
 const LARGE_ENTRY_BYTES: u64 = 64 << 10;
 const WARNING_INTERVAL: Duration = Duration::from_secs(600);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum EvictionRisk {
-    NotLazy,
-    /// The server takes the stream for a small one, so `lazyfree-lazy-eviction` would not help.
-    Underestimated,
-    /// This replica would free its data in the foreground at a full resync.
-    Resync,
-}
-
-impl EvictionRisk {
-    /// For a stream that is slow to free.
-    pub fn of(stream: Stream, groups: &[GroupInfo]) -> Option<Self> {
-        let (host, status) = (stream.host, stream.host.status());
-        let is_on = |setting| config(host, setting).is_some_and(|value| value == "yes");
-        if status.replica {
-            return (!is_on("replica-lazy-flush")).then_some(Self::Resync);
-        }
-        let may_be_chosen = || {
-            let policy = host.info(c"memory").text("maxmemory_policy");
-            policy.is_some_and(|policy| policy.starts_with("allkeys"))
-                || host.key_info(stream.key).is_some_and(|key| key.expires)
-        };
-        if !status.evicts || !may_be_chosen() {
-            None
-        } else if is_freed_in_place(stream, groups) {
-            Some(Self::Underestimated)
-        } else {
-            (!is_on("lazyfree-lazy-eviction")).then_some(Self::NotLazy)
-        }
-    }
-
-    pub fn cause(self) -> &'static str {
-        match self {
-            Self::NotLazy => "The server may evict this key, and would free it in the foreground",
-            Self::Underestimated => {
-                "The server may evict this key, and takes it for a small one, so it would free it in the foreground even with lazyfree-lazy-eviction"
-            }
-            Self::Resync => "At a full resync this replica would free the key in the foreground",
-        }
-    }
-
-    /// The server setting to change, with its new value.
-    pub fn setting(self) -> &'static str {
-        match self {
-            Self::NotLazy => "lazyfree-lazy-eviction yes",
-            Self::Underestimated => "maxmemory-policy noeviction",
-            Self::Resync => "replica-lazy-flush yes",
-        }
+/// For a stream that is slow to free.
+pub fn freeing(stream: Stream, groups: &[GroupInfo]) -> Freeing {
+    let (host, status) = (stream.host, stream.host.status());
+    let is_foreground = |setting| config(host, setting).is_none_or(|value| value != "yes");
+    let expires = host.key_info(stream.key).is_some_and(|key| key.expires);
+    let policy = (status.evicts).then(|| host.info(c"memory").text("maxmemory_policy"));
+    let may_be_evicted = policy
+        .flatten()
+        .is_some_and(|policy| can_evict(&policy, expires));
+    Freeing {
+        is_in_place: is_freed_in_place(stream, groups),
+        is_replica: status.replica,
+        expires,
+        is_padded_before_expiry: settings::guard_mode().acts(),
+        may_be_evicted,
+        expiry_is_foreground: expires && is_foreground("lazyfree-lazy-expire"),
+        eviction_is_foreground: may_be_evicted && is_foreground("lazyfree-lazy-eviction"),
+        resync_is_foreground: status.replica && is_foreground("replica-lazy-flush"),
     }
 }
 
@@ -107,9 +78,9 @@ impl EvictionWarning {
             return;
         }
         let length = host.key_info(stream.key).map_or(0, |key| key.length);
-        let stall_ms = del_stall_ms(stream, Costs::of(host), length, groups);
+        let stall_ms = del_stall_ms(stream, cost::costs_on(host), length, groups);
         if let Some(risk) = (stall_ms >= STALL_WARNING_MS.get())
-            .then(|| EvictionRisk::of(stream, groups))
+            .then(|| freeing(stream, groups).eviction_risk())
             .flatten()
         {
             self.quiet_until = Some(host.now() + WARNING_INTERVAL);

@@ -1,12 +1,12 @@
 //! The figures of a stream that has no groups.
 
-use super::eviction::EvictionRisk;
 use super::holdings::{LARGE_BYTES, Portion};
 use super::key_facts::KeyFacts;
 use super::{Finding, Severity};
 use crate::base::value::Bytes;
 use crate::rules::is_dead_letter_queue;
 use crate::stream::Stream;
+use safestream_common::freeing::EvictionRisk;
 
 /// A stream with fewer entries is large only by their bytes.
 pub const LARGE_LENGTH: u64 = 1000;

@@ -1,18 +1,19 @@
 //! What holds for a stream as a whole: its groups, its size, and what deleting it would cost.
 
-use super::eviction::{self, EvictionRisk};
+use super::eviction;
 use super::holdings::{Holdings, Portion};
 use super::undelivered::Counter;
-use super::unprotected::{FOR_GUARD, Gap, for_rules};
+use super::unprotected::{Gap, for_rules};
 use super::{Effort, Finding, Sources};
 use crate::base::error::Result;
 use crate::base::settings;
-use crate::host::config;
 use crate::rules::DeliveryRules;
 use crate::schedule::Schedule;
-use crate::stream::cost::Costs;
+use crate::stream::cost::{self, Costs};
 use crate::stream::{GroupInfo, Stream};
 use crate::work::lazyfree::without_pads;
+use safestream_common::freeing::{EvictionRisk, Freeing};
+use safestream_common::stand_ins::FOR_GUARD;
 use std::rc::Rc;
 
 pub struct KeyFacts {
@@ -42,25 +43,12 @@ impl KeyFacts {
         groups: Vec<GroupInfo>,
         effort: Effort,
     ) -> Result<Self> {
-        let (found, costs) = (stream.require()?, Costs::of(stream.host));
+        let (found, costs) = (stream.require()?, cost::costs_on(stream.host));
         let del_stall_ms = eviction::del_stall_ms(stream, costs, found.length, &groups);
-        let (mut findings, mut eviction_risk) = (Vec::new(), None);
-        if del_stall_ms >= settings::STALL_WARNING_MS.get() {
-            findings.push(Finding::DelWouldStall);
-            let is_freed_in_place = eviction::is_freed_in_place(stream, &groups);
-            if is_freed_in_place {
-                findings.push(Finding::UnlinkWouldStall);
-            }
-            // The guard pads a stream before it expires.
-            if found.expires
-                && ((is_freed_in_place && !settings::guard_mode().acts())
-                    || config(stream.host, "lazyfree-lazy-expire").is_none_or(|lazy| lazy != "yes"))
-            {
-                findings.push(Finding::ExpiryWouldStall);
-            }
-            eviction_risk = EvictionRisk::of(stream, &groups);
-            findings.extend(eviction_risk.map(|_| Finding::EvictionWouldStall));
-        }
+        let freeing = (del_stall_ms >= settings::STALL_WARNING_MS.get())
+            .then(|| eviction::freeing(stream, &groups));
+        let mut findings = freeing.as_ref().map(Freeing::findings).unwrap_or_default();
+        let eviction_risk = freeing.as_ref().and_then(Freeing::eviction_risk);
         let schedule = Schedule::of(stream);
         let schedule_wait = sources.schedules.why_waiting(&schedule);
         findings.extend(schedule_wait.as_ref().map(|_| Finding::ScheduleWaiting));

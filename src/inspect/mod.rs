@@ -1,7 +1,7 @@
 //! Looking at groups without changing them: statistics, findings, scans and reports.
 //!
 //! Every answer about a group starts from `survey/`, which samples the pending list and gives [`Stats`].
-//! `diagnosis.rs` draws the findings from those, and `doctor/` puts them into words. `key_survey.rs`, `audit/`
+//! The common crate draws the findings from those, and `doctor/` puts them into words. `key_survey.rs`, `audit/`
 //! and the monitor repeat that for many groups. [`Sources`] owns what is remembered between surveys.
 
 mod acknowledgements;
@@ -9,12 +9,10 @@ mod audit;
 mod audit_row;
 mod backlog_count;
 mod dead_letters;
-mod diagnosis;
 mod doctor;
 mod effort;
 mod eviction;
 mod exact;
-mod finding;
 mod groupless;
 mod holdings;
 mod hot_key;
@@ -24,7 +22,6 @@ pub mod logins;
 mod mistakes;
 mod orphans;
 mod quick_survey;
-mod sample;
 mod scan;
 mod sources;
 mod stats;
@@ -41,14 +38,14 @@ pub use doctor::{Briefing, report_without_stream};
 pub use effort::{Effort, Options};
 pub use eviction::{EvictionWarning, is_freed_in_place};
 pub use exact::ExactStats;
-pub use finding::Finding;
 pub use groupless::{Groupless, is_large};
 pub use key_survey::KeySurvey;
 pub use mistakes::Mistakes;
 pub use quick_survey::{QuickSurvey, Skipped};
+pub use safestream_common::finding::{Finding, Severity};
 pub use scan::scan_page;
 pub use sources::Sources;
-pub use stats::{Severity, Stats};
+pub use stats::Stats;
 pub use survey::survey_group;
 pub use unprotected::Unprotected;
 

@@ -1,18 +1,23 @@
 //! The statistics of one group, as `STREAM.PENDINGSTATS` answers them.
 
-use super::Finding;
 use super::dead_letters::DeadLetters;
 use super::holdings::{Blockage, Portion};
 use super::hot_key::HotKey;
-use super::tally::{Distribution, LeaseCounts};
+use super::tally::LeaseCounts;
 use super::undelivered::Undelivered;
 use super::unprotected::Gap;
+use super::{Finding, Severity};
 use crate::base::error::Result;
 use crate::base::text::count;
 use crate::base::value::{Bytes, Value, record};
 use crate::lease::{Lateness, Loss};
-use crate::rules::{DeliveryRules, Policy};
+use crate::native::Bound;
+use crate::rules::{DeliveryRules, Pause, Policy};
 use crate::stream::{ConsumerInfo, Id, cost};
+use safestream_common::diagnosis::ConsumerSummary;
+use safestream_common::finding::is_trouble;
+use safestream_common::freeing::EvictionRisk;
+use safestream_common::tally::{Distribution, Quantiles};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
@@ -21,45 +26,6 @@ pub struct ConsumerStats {
     pub info: ConsumerInfo,
     pub stuck: Option<u64>,
     pub max_deliveries: Option<u64>,
-}
-
-/// The consumers of a group by how lately they were seen. Silent means not within the time that
-/// makes an entry stuck.
-#[derive(Clone, Debug, Default)]
-pub struct ConsumerSummary {
-    pub longest_idle_ms: Option<u64>,
-    pub shortest_idle_ms: Option<u64>,
-    /// The live consumer that holds the fewest entries, to hand a dead one's over to.
-    pub new_owner: Option<ConsumerInfo>,
-    /// Silent, and holding entries.
-    pub dead: u64,
-    pub largest_dead: Option<ConsumerInfo>,
-    /// Silent, and holding nothing.
-    pub leaked: u64,
-}
-
-impl ConsumerSummary {
-    pub fn of(
-        all: &[ConsumerInfo],
-        silent_after_ms: u64,
-        strands_entries: impl Fn(&ConsumerInfo) -> bool,
-    ) -> Self {
-        let live = all
-            .iter()
-            .filter(|consumer| consumer.idle_ms < silent_after_ms);
-        let silent = all
-            .iter()
-            .filter(|consumer| consumer.idle_ms >= silent_after_ms);
-        let dead = silent.clone().filter(|consumer| strands_entries(consumer));
-        Self {
-            longest_idle_ms: all.iter().map(|consumer| consumer.idle_ms).max(),
-            shortest_idle_ms: all.iter().map(|consumer| consumer.idle_ms).min(),
-            new_owner: live.min_by_key(|consumer| consumer.pending).cloned(),
-            dead: dead.clone().count() as u64,
-            largest_dead: dead.max_by_key(|consumer| consumer.pending).cloned(),
-            leaked: silent.filter(|consumer| consumer.pending == 0).count() as u64,
-        }
-    }
 }
 
 /// Where `exact` is false, the counts after it are scaled up from a sample.
@@ -87,7 +53,7 @@ pub struct Stats {
     pub deliveries: Distribution,
     pub memory_estimate: u64,
     pub del_stall_ms: u64,
-    pub eviction_risk: Option<super::eviction::EvictionRisk>,
+    pub eviction_risk: Option<EvictionRisk>,
     /// These two are `None` where there are too many consumers to list.
     pub consumers: Option<Vec<ConsumerStats>>,
     pub consumer_summary: Option<ConsumerSummary>,
@@ -95,6 +61,8 @@ pub struct Stats {
     pub rules: Rc<DeliveryRules>,
     /// `None` without a `RETRY` rule.
     pub leases: Option<LeaseCounts>,
+    /// The due entries that have an attempt left.
+    pub retries_due: u64,
     pub policy: Rc<Result<Option<Policy>>>,
     /// `None` if no queue is known for the group.
     pub dead_letters: Option<DeadLetters>,
@@ -107,8 +75,8 @@ pub struct Stats {
     pub unprotected: Vec<Gap>,
     /// `None` where the server cannot tell.
     pub lost_unread: Option<Loss>,
-    /// Whether clients keep trimming the stream.
-    pub is_capped: bool,
+    /// The bound that clients keep trimming the stream to.
+    pub cap: Option<Bound>,
     /// Whether a limit lets nothing out until some time has passed.
     pub is_throttled: bool,
     /// The Unix time at which its breaker opened, while it is open.
@@ -124,27 +92,19 @@ pub struct Stats {
     pub findings: Vec<Finding>,
 }
 
-/// Orders groups by danger: the estimated stall if it is long enough for a finding, whether there is a
-/// finding, the pending entries and the undelivered ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Severity(pub [u64; 4]);
-
-/// `sample-unreliable` does not count, as it is about the sample.
-fn is_trouble(findings: &[Finding]) -> bool {
-    findings
-        .iter()
-        .any(|&finding| finding != Finding::SampleUnreliable)
+fn quantiles_value(distribution: &Distribution) -> Value {
+    let of = |pick: fn(Quantiles) -> u64| distribution.quantiles.map(pick);
+    record! {
+        "min" => of(|all| all.min),
+        "p50" => of(|all| all.p50),
+        "p90" => of(|all| all.p90),
+        "p99" => of(|all| all.p99),
+        "max" => of(|all| all.max),
+    }
 }
 
-impl Severity {
-    pub fn of(findings: &[Finding], del_stall_ms: u64, pending: u64, undelivered: u64) -> Self {
-        let stall_ms = if findings.contains(&Finding::DelWouldStall) {
-            del_stall_ms
-        } else {
-            0
-        };
-        Self([stall_ms, is_trouble(findings).into(), pending, undelivered])
-    }
+fn buckets_value(distribution: &Distribution) -> Value {
+    Value::array((distribution.buckets).map(|(bound, count)| Value::array([bound, count])))
 }
 
 impl Stats {
@@ -168,6 +128,15 @@ impl Stats {
     /// `None` without `ORDERBY`.
     pub fn held(&self) -> Option<u64> {
         (self.leases.filter(|_| self.rules.keep_order())).map(|leases| leases.held)
+    }
+
+    /// What a worker could be given now. A held entry whose turn has come counts as due.
+    pub fn ready(&self) -> u64 {
+        match self.rules.pause {
+            Pause::None => self.undelivered.estimate + self.retries_due,
+            Pause::Policy => self.undelivered.estimate,
+            Pause::Delivery => 0,
+        }
     }
 
     pub fn is_cap_full(&self) -> bool {
@@ -229,10 +198,10 @@ impl Stats {
             "stuck" => self.stuck,
             "orphans" => self.orphans,
             "released" => self.released,
-            "idle-ms" => self.idle.quantiles_value(),
-            "deliveries" => self.deliveries.quantiles_value(),
-            "idle-histogram" => self.idle.buckets_value(),
-            "deliveries-histogram" => self.deliveries.buckets_value(),
+            "idle-ms" => quantiles_value(&self.idle),
+            "deliveries" => quantiles_value(&self.deliveries),
+            "idle-histogram" => buckets_value(&self.idle),
+            "deliveries-histogram" => buckets_value(&self.deliveries),
             "memory-estimate" => self.memory_estimate,
             "del-stall-estimate-ms" => self.del_stall_ms,
             "consumers" => self.consumers.as_ref().map(|all| Value::array(all.iter().map(consumer))),

@@ -6,28 +6,15 @@ use crate::base::value::Bytes;
 use crate::host::Host;
 use crate::lease::Caps;
 use crate::rules::DeliveryRules;
+use safestream_common::stand_ins::{
+    AUTO_CLAIM, CLAIM, DELETE_CONSUMER, FOR_GUARD, HARMLESS_TO_DELETIONS, MIGRATE, Probe, READ,
+    TRIMS,
+};
 use std::cell::RefCell;
 
 const MOST_NOTES: usize = 32;
 /// A longer name is not kept.
 const LONGEST_KEY: usize = 4096;
-
-/// A native command, with `@` for its key, and its stand-in.
-pub type Probe = (&'static str, &'static str);
-
-const READ: Probe = (
-    "XREADGROUP GROUP g c STREAMS @ >",
-    "stream.guard.xreadgroup",
-);
-
-const DELETE_CONSUMER: Probe = ("XGROUP DELCONSUMER @ g c", "stream.guard.xgroup");
-const CLAIM: Probe = ("XCLAIM @ g c 0 0", "stream.guard.xclaim");
-const AUTO_CLAIM: Probe = ("XAUTOCLAIM @ g c 0 0", "stream.guard.xautoclaim");
-const MIGRATE: Probe = ("MIGRATE host 1 @ 0 1", "stream.guard.migrate");
-const TRIMS: [Probe; 2] = [
-    ("XADD @ * f v", "stream.guard.xadd"),
-    ("XTRIM @ MAXLEN 0", "stream.guard.xtrim"),
-];
 
 /// The commands that a group with these rules needs to see.
 pub fn for_rules(host: &dyn Host, rules: &DeliveryRules, is_capped: bool) -> Vec<Probe> {
@@ -40,27 +27,6 @@ pub fn for_rules(host: &dyn Host, rules: &DeliveryRules, is_capped: bool) -> Vec
     probes.extend((rules.serve_reads() && host.status().cluster).then_some(MIGRATE));
     probes
 }
-
-/// The first [`HARMLESS_TO_DELETIONS`] leave no trace of a slow deletion that they meet.
-pub const FOR_GUARD: &[Probe] = &[
-    ("DEL @", "stream.guard.del"),
-    ("UNLINK @", "stream.guard.unlink"),
-    ("XPENDING @ g", "stream.guard.xpending"),
-    ("XINFO GROUPS @", "stream.guard.xinfo"),
-    ("XGROUP DESTROY @ g", "stream.guard.xgroup"),
-    DELETE_CONSUMER,
-    ("XGROUP CREATE @ g 0", "stream.guard.xgroup"),
-    READ,
-    ("XACK @ g 0", "stream.guard.xack"),
-    ("XACKDEL @ g IDS 1 0", "stream.guard.xackdel"),
-    ("XNACK @ g FAIL IDS 1 0", "stream.guard.xnack"),
-    CLAIM,
-    AUTO_CLAIM,
-    ("COPY @ @", "stream.guard.copy"),
-    ("DUMP @", "stream.guard.dump"),
-    MIGRATE,
-];
-const HARMLESS_TO_DELETIONS: usize = 4;
 
 /// How a user is given a stand-in.
 #[derive(Clone, Copy, Debug, Default)]

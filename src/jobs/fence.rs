@@ -8,54 +8,45 @@
 use super::bare_request_key;
 use crate::base::error::Result;
 use crate::base::settings;
-use crate::base::text::parse_number;
 use crate::base::value::Bytes;
 use crate::stored::{self, Fields};
 use crate::stream::{Group, GroupInfo, Id};
+use safestream_common::fence::Label;
+pub use safestream_common::fence::{is_fence_label, is_fenced};
 
 /// The form of the job that raises fences.
 pub const DELETION_FORM: &str = "safedel-group";
-const LABEL_PREFIX: &str = "safestream:fence:";
 
-pub fn is_fenced(info: &GroupInfo) -> bool {
-    info.position == Id::MAX
-}
-
-pub fn is_fence_label(consumer: &[u8]) -> bool {
-    consumer.starts_with(LABEL_PREFIX.as_bytes())
-}
-
-/// The position that a group had before it was fenced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fence {
-    /// When the fence was set. If a group has several labels, the latest one counts.
-    raised_ms: u64,
-    pub position: Id,
-    entries_read: Option<u64>,
-}
+pub struct Fence(Label);
 
 impl Fence {
+    /// The one that the group had before.
+    pub fn position(self) -> Id {
+        self.0.position
+    }
+
     pub fn raise(group: Group, info: &GroupInfo, now_ms: u64) -> Result<Self> {
-        let mut fence = Self {
+        let mut label = Label {
             raised_ms: now_ms,
             position: info.position,
             entries_read: info.entries_read,
         };
         if let Some(earlier) = Self::from_label(group, info)? {
             earlier.remove_label(group)?;
-            fence = Self {
+            label = Label {
                 raised_ms: now_ms,
-                ..earlier
+                ..earlier.0
             };
         }
-        group.manage("CREATECONSUMER", &[&fence.label()])?;
+        group.manage("CREATECONSUMER", &[&label.name()])?;
         group.manage("SETID", &[&Id::MAX.text()])?;
-        Ok(fence)
+        Ok(Self(label))
     }
 
     pub fn lift(self, group: Group) -> Result<()> {
-        let position = self.position.text();
-        match self.entries_read {
+        let position = self.0.position.text();
+        match self.0.entries_read {
             Some(read) => group.manage(
                 "SETID",
                 &[&position, b"ENTRIESREAD", read.to_string().as_bytes()],
@@ -66,29 +57,7 @@ impl Fence {
     }
 
     pub fn remove_label(self, group: Group) -> Result<()> {
-        group.manage("DELCONSUMER", &[&self.label()]).map(drop)
-    }
-
-    /// `safestream:fence:<raised-ms>:<position>`, then `:<entries-read>` if that is known.
-    fn label(self) -> Bytes {
-        let read = self.entries_read.map(|read| format!(":{read}"));
-        let (raised_ms, position) = (self.raised_ms, self.position);
-        format!(
-            "{LABEL_PREFIX}{raised_ms}:{position}{}",
-            read.unwrap_or_default()
-        )
-        .into_bytes()
-    }
-
-    fn parse_label(name: &[u8]) -> Option<Self> {
-        let text = name.strip_prefix(LABEL_PREFIX.as_bytes())?;
-        let mut parts = text.splitn(3, |&byte| byte == b':');
-        let fence = Self {
-            raised_ms: parse_number(parts.next()?)?,
-            position: Id::parse(parts.next()?)?,
-            entries_read: parts.next().and_then(parse_number),
-        };
-        (fence.label() == name).then_some(fence)
+        group.manage("DELCONSUMER", &[&self.0.name()]).map(drop)
     }
 
     /// `None` if the group is not fenced, has no label, or has too many consumers to list.
@@ -97,23 +66,20 @@ impl Fence {
         if !is_fenced(info) || !(1..=settings::MAX_CONSUMERS.get() + 1).contains(&info.consumers) {
             return Ok(None);
         }
-        let consumers = group.consumers()?;
-        let empty = consumers.iter().filter(|consumer| consumer.pending == 0);
-        let fences = empty.filter_map(|consumer| Self::parse_label(&consumer.name));
-        Ok(fences.max_by_key(|fence| fence.raised_ms))
+        Ok(Label::among(&group.consumers()?).map(Self))
     }
 
     pub fn store(self, fields: &mut Fields) {
-        fields.put_ids("saved-id", [self.position]);
-        fields.put_number("saved-entries-read", self.entries_read);
+        fields.put_ids("saved-id", [self.0.position]);
+        fields.put_number("saved-entries-read", self.0.entries_read);
     }
 
     pub fn restore(fields: &Fields) -> Result<Self> {
-        Ok(Self {
+        Ok(Self(Label {
             raised_ms: fields.number("started-ms")?,
             position: fields.id("saved-id")?,
             entries_read: fields.optional_number("saved-entries-read")?,
-        })
+        }))
     }
 }
 
@@ -137,24 +103,4 @@ pub fn true_position(group: Group, info: &GroupInfo) -> Option<Id> {
     let fields = stored::read(group.stream.host, &deletion_key(group)).ok()??;
     // Every version of the form has this field: operators use it to lift a fence by hand.
     fields.id("saved-id").ok()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_label_gives_its_fence_back_and_no_other_name_gives_one() {
-        for entries_read in [None, Some(0), Some(7)] {
-            let fence = Fence {
-                raised_ms: 9,
-                position: Id::new(5, u64::MAX),
-                entries_read,
-            };
-            assert_eq!(Fence::parse_label(&fence.label()), Some(fence));
-        }
-        for name in ["worker", "safestream:fence:9", "safestream:fence:9:5-1:x"] {
-            assert_eq!(Fence::parse_label(name.as_bytes()), None, "{name}");
-        }
-    }
 }

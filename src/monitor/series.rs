@@ -12,7 +12,7 @@ use crate::work::Place;
 use std::fmt::Write;
 use std::rc::Rc;
 
-pub const PER_GROUP: usize = 19;
+pub const PER_GROUP: usize = 20;
 /// A longer name is cut, and ends in a digest that keeps it apart from others.
 const LABEL_BYTES: usize = 128;
 
@@ -192,6 +192,7 @@ impl Series {
             values: vec![
                 ("pending", Some(stats.pending)),
                 ("undelivered", Some(stats.undelivered.estimate)),
+                ("ready", Some(stats.ready())),
                 ("oldest_age_ms", stats.oldest_age_ms()),
                 ("idle_p50_ms", idle.map(|idle| idle.p50)),
                 ("idle_p90_ms", idle.map(|idle| idle.p90)),

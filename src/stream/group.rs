@@ -144,7 +144,7 @@ impl<'a> Group<'a> {
         let reply = host.read(c"XINFO", &[b"CONSUMERS", key, self.name])?;
         let mut reader = reply.reader();
         (0..reader.array()?)
-            .map(|_| Ok(ConsumerInfo::read(&mut reader)?))
+            .map(|_| Ok(super::group_info::read_consumer(&mut reader)?))
             .collect()
     }
 

@@ -123,7 +123,7 @@ impl<'a> Stream<'a> {
         let reply = self.host.read(c"XINFO", &[b"GROUPS", self.key])?;
         let mut reader = reply.reader();
         (0..reader.array()?)
-            .map(|_| Ok(GroupInfo::read(&mut reader)?))
+            .map(|_| Ok(super::group_info::read_group(&mut reader)?))
             .collect()
     }
 

@@ -144,7 +144,7 @@ fn remove_marks(stream: Stream, jobs: &Jobs) -> Result<()> {
         }
         if let Some(fence) = Fence::from_label(group, info)? {
             fence.lift(group)?;
-            let (name, position) = (shown(group.name), fence.position);
+            let (name, position) = (shown(group.name), fence.position());
             report(
                 stream,
                 &format!(

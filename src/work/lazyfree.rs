@@ -4,12 +4,11 @@ use crate::base::error::Result;
 use crate::host::{Host, ServerFault, require_commands};
 use crate::stream::cost::{LAZYFREE_THRESHOLD, unlink_effort};
 use crate::stream::{GroupInfo, Groups, Id, Stream};
+use safestream_common::fence::{PAD_POSITION, PAD_PREFIX};
+pub use safestream_common::fence::{is_pad, is_pad_name, without_pads};
 use std::ffi::CStr;
 use std::time::Duration;
 
-const PAD_PREFIX: &str = "safestream:pad:";
-/// A pad counts as having read every entry, so that it holds no trim back. The largest ID is a fence.
-const PAD_POSITION: Id = Id::new(u64::MAX, u64::MAX - 1);
 /// A dangerous stream is padded this long before it expires.
 pub const EXPIRY_NOTICE: Duration = Duration::from_secs(2);
 
@@ -25,19 +24,6 @@ pub fn pad(stream: Stream, groups: &[GroupInfo]) -> Result<()> {
             .manage("CREATE", &[&PAD_POSITION.text()])?;
     }
     Ok(())
-}
-
-pub fn is_pad_name(group: &[u8]) -> bool {
-    group.starts_with(PAD_PREFIX.as_bytes())
-}
-
-pub fn is_pad(info: &GroupInfo) -> bool {
-    is_pad_name(&info.name) && info.weight() == 0
-}
-
-pub fn without_pads(mut groups: Vec<GroupInfo>) -> Vec<GroupInfo> {
-    groups.retain(|info| !is_pad(info));
-    groups
 }
 
 pub fn is_about_to_expire(stream: Stream) -> bool {

@@ -3,7 +3,7 @@
 use super::{Report, with_uncertainty};
 use crate::base::text::{count, duration, entries, shown, size};
 use crate::inspect::Stats;
-use crate::inspect::tally::{BUCKETS, Distribution};
+use safestream_common::tally::{BUCKETS, Distribution};
 
 const BAR_WIDTH: f64 = 30.0;
 const CONSUMERS_SHOWN: usize = 5;

@@ -1,10 +1,10 @@
 //! What a survey says of each consumer.
 
-use super::{Survey, proportion};
+use super::Survey;
 use crate::base::error::Result;
 use crate::inspect::stats::ConsumerStats;
-use crate::inspect::tally::Share;
 use crate::stream::{ConsumerInfo, Group, Id};
+use safestream_common::tally::{Share, proportion};
 use std::cmp::Reverse;
 
 /// A listed consumer with fewer sampled entries than this has its own list looked at.
@@ -12,34 +12,6 @@ const THIN_SHARE: u64 = 12;
 const THIN_SHARES_TOPPED_UP: usize = 10;
 
 impl Survey {
-    /// For a silent consumer. Under a `RETRY` rule, its entries are no trouble until they are stuck.
-    pub(super) fn strands_entries(&self, consumer: &ConsumerInfo) -> bool {
-        let has_stuck = || {
-            self.tally
-                .by_consumer
-                .get(&consumer.name)
-                .is_some_and(|share| share.stuck > 0)
-        };
-        consumer.pending > 0 && (self.rules.retry.is_none() || has_stuck())
-    }
-
-    /// The share of each consumer that was seen lately.
-    pub(super) fn live_shares(&self) -> Vec<Share> {
-        let live = self
-            .consumers
-            .iter()
-            .flatten()
-            .filter(|consumer| consumer.idle_ms < self.options.stuck_after_ms);
-        live.map(|consumer| {
-            self.tally
-                .by_consumer
-                .get(&consumer.name)
-                .copied()
-                .unwrap_or_default()
-        })
-        .collect()
-    }
-
     pub(super) fn largest<'a>(
         &self,
         group: Group,
@@ -54,12 +26,7 @@ impl Survey {
         largest.sort_unstable_by_key(rank);
         let mut top_ups = 0..THIN_SHARES_TOPPED_UP;
         let describe = |consumer: &ConsumerInfo| {
-            let mut share = self
-                .tally
-                .by_consumer
-                .get(&consumer.name)
-                .copied()
-                .unwrap_or_default();
+            let mut share = self.tally.counts.share_of(consumer);
             let is_sampled = self.sampled_total.is_some() && consumer.pending > 0;
             if is_sampled && share.examined < THIN_SHARE && top_ups.next().is_some() {
                 share = Share::default();

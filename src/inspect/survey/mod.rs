@@ -1,32 +1,42 @@
 //! Gathers the statistics of one group.
 
 mod consumers;
+mod evidence;
 
 use super::dead_letters::DeadLetters;
-use super::diagnosis::{self, Evidence};
-use super::finding::{Finding, RETRIED_DELIVERIES};
 use super::holdings::Blockage;
 use super::hot_key::HotKey;
 use super::key_facts::KeyFacts;
 use super::orphans::OrphanCounter;
-use super::sample::sample;
-use super::stats::{ConsumerSummary, Stats};
-use super::tally::{LeaseCounts, Share, StuckTest, Tally};
+use super::stats::Stats;
+use super::tally::{LeaseCounts, RuledTally, StuckTest};
 use super::undelivered::Undelivered;
-use super::{Effort, Options, Sources};
-use crate::base::error::Result;
+use super::{Effort, Finding, Options, Sources};
+use crate::base::error::{Error, Result};
 use crate::base::settings;
-use crate::host::{Direction, WorkLimit};
+use crate::host::WorkLimit;
 use crate::jobs::fence::{is_fence_label, is_fenced};
 use crate::lease::{Classifier, HOLDING_CONSUMER, Loss, is_own_consumer};
 use crate::rules::{DeliveryRules, Policy};
-use crate::stream::{ConsumerInfo, Group, GroupInfo, Id, Stream, rows_within};
+use crate::stream::{ConsumerInfo, Group, GroupInfo, Id, Row, Stream, rows_within};
+use safestream_common::diagnosis::{self, ConsumerSummary};
+use safestream_common::sample::{PendingList, sample};
+use safestream_common::tally::Estimate;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-const OLDEST_LOOKED_AT: usize = 32;
-/// How many of the latest deliveries tell whether new messages still get through.
-const RECENT_DELIVERIES: u64 = 100;
+impl PendingList for Group<'_> {
+    type Error = Error;
+
+    fn peek<T>(
+        &mut self,
+        ids: RangeInclusive<Id>,
+        count: usize,
+        look: impl FnOnce(&[Row]) -> T,
+    ) -> Result<T> {
+        Group::peek(*self, ids, count, None, look)
+    }
+}
 
 pub struct Survey {
     info: GroupInfo,
@@ -41,7 +51,7 @@ pub struct Survey {
     lost_unread: Option<Loss>,
     /// What the holding consumer has, which is better than a sample's estimate of the held entries.
     with_holder: Option<u64>,
-    pub tally: Tally,
+    pub tally: RuledTally,
     /// The total as the sample saw it; `None` if every entry was read.
     sampled_total: Option<f64>,
     tolerance: f64,
@@ -50,7 +60,7 @@ pub struct Survey {
     /// The longest name among the consumers that hold entries.
     longest_name: usize,
     /// The tally of the oldest entries, if the list was sampled.
-    oldest: Option<Tally>,
+    oldest: Option<RuledTally>,
 }
 
 impl Survey {
@@ -110,7 +120,7 @@ impl Survey {
             range: group.pending_range(info.size())?,
             longest_name: longest_name(group, consumers.as_deref())?,
             undelivered,
-            tally: Tally::new(stuck_test.clone(), consumers.as_deref().unwrap_or_default())?,
+            tally: RuledTally::new(stuck_test.clone(), consumers.as_deref().unwrap_or_default()),
             stuck_test,
             consumers,
             sampled_total: None,
@@ -136,15 +146,20 @@ impl Survey {
             .into_iter()
             .find(|effort| effort.sampled_rows() <= affordable)
         {
-            let mut oldest = Tally::new(self.stuck_test.clone(), &[])?;
-            group.peek(ids.clone(), OLDEST_LOOKED_AT, None, |rows| {
+            let mut oldest = RuledTally::new(self.stuck_test.clone(), &[]);
+            group.peek(ids.clone(), Estimate::OLDEST, None, |rows| {
                 oldest.add(group, rows, orphans.count(rows))
             })?;
             self.oldest = Some(oldest);
             self.tolerance = effort.tolerance;
-            self.sampled_total = Some(sample(group, ids, effort.strata, effort.draws, |rows| {
-                self.tally.add(group, rows, orphans.count(rows))
-            })?);
+            self.sampled_total = Some(sample(
+                &mut { group },
+                group.stream.host.random_seed(),
+                ids,
+                effort.strata,
+                effort.draws,
+                |rows| self.tally.add(group, rows, orphans.count(rows)),
+            )?);
         } else {
             // The oldest entries stand in for a sample, which then shows as unreliable.
             group.peek(ids, affordable, None, |rows| {
@@ -165,19 +180,22 @@ impl Survey {
         rows_within(WorkLimit::PAGE, self.longest_name)
     }
 
-    /// From a count among the entries examined to one for the whole list.
-    fn scale(&self, count: u64) -> u64 {
-        match self.sampled_total {
-            Some(_) => proportion(count, self.tally.all.examined, self.info.pending),
-            None => count,
+    fn estimate(&self) -> Estimate<'_> {
+        Estimate {
+            pending: self.info.pending,
+            tally: &self.tally.counts,
+            sampled_total: self.sampled_total,
+            oldest: self.oldest.as_ref().map(|oldest| &oldest.counts),
         }
     }
 
     pub fn conclude(&self, group: Group, facts: &KeyFacts) -> Result<Stats> {
         let (tally, now_ms) = (&self.tally, group.stream.host.now_ms());
-        let scale = |count| self.scale(count);
+        let estimate = self.estimate();
+        let scale = |count| estimate.scale(count);
         let group_states = &facts.sources.group_states;
         let (host, state) = (group.stream.host, group_states.find(group));
+        let retries_due = |tally: &RuledTally| tally.leases.due - tally.spent;
         let order = self.rules.order.as_ref();
         let held = (self
             .with_holder
@@ -193,15 +211,15 @@ impl Survey {
             undelivered: self.undelivered,
             is_fenced: is_fenced(&self.info),
             exact: self.is_exact(),
-            examined: tally.all.examined,
+            examined: tally.counts.all.examined,
             stuck_after_ms: self.options.stuck_after_ms,
-            stuck: scale(tally.all.stuck),
-            orphans: scale(tally.orphans),
-            released: scale(tally.released),
-            retried: scale(tally.retried),
-            poison: scale(tally.poison),
-            idle: tally.idle.distribution(scale),
-            deliveries: tally.deliveries.distribution(scale),
+            stuck: estimate.stuck(),
+            orphans: estimate.orphans(),
+            released: scale(tally.counts.released),
+            retried: estimate.retried(),
+            poison: estimate.poison(),
+            idle: estimate.idle(),
+            deliveries: estimate.deliveries(),
             memory_estimate: facts.costs.memory(self.info.pending),
             del_stall_ms: facts.del_stall_ms,
             eviction_risk: facts.eviction_risk,
@@ -211,9 +229,12 @@ impl Survey {
                 .map(|all| self.largest(group, all))
                 .transpose()?,
             consumer_summary: self.consumers.as_deref().map(|all| {
-                ConsumerSummary::of(all, self.options.stuck_after_ms, |consumer| {
-                    self.strands_entries(consumer)
-                })
+                ConsumerSummary::of(
+                    all,
+                    self.options.stuck_after_ms,
+                    &tally.counts,
+                    self.rules.retry.is_some(),
+                )
             }),
             leases: self.rules.retry.map(|_| LeaseCounts {
                 leased: scale(tally.leases.leased),
@@ -221,6 +242,8 @@ impl Survey {
                 due: scale(tally.leases.due),
                 held,
             }),
+            // An autoscaler at zero must hear of a single one, which a sample would miss.
+            retries_due: scale(retries_due(tally)).max(self.oldest.as_ref().map_or(0, retries_due)),
             hot_key: order.map_or(Ok(None), |order| HotKey::find(group, order, held))?,
             scheduled: facts.scheduled,
             schedule_wait: facts.schedule_wait.clone(),
@@ -233,7 +256,7 @@ impl Survey {
             can_retry: group.stream.host.checks_acls(),
             unprotected: facts.unprotected_users(group.stream, &self.rules),
             lost_unread: self.lost_unread,
-            is_capped: group_states.caps.cap_of(group.stream.key).is_some(),
+            cap: group_states.caps.cap_of(group.stream.key),
             is_throttled: state.as_ref().is_some_and(|state| state.is_throttled(host)),
             breaker_opened_ms: facts.sources.breaker_opened_ms(group, &self.rules),
             lateness: (self.rules.retry).and_then(|retry| {
@@ -244,52 +267,19 @@ impl Survey {
             held_up: facts.sources.held_up(group.stream.host, &self.policy),
             findings: Vec::new(),
         };
-        if let Some(oldest) = &self.oldest {
-            include_oldest(oldest, &mut stats);
-        }
-        let live = self.live_shares();
-        let live_sum = |of: fn(&Share) -> u64| scale(live.iter().map(of).sum());
-        let evidence = Evidence {
-            is_replica: group.stream.host.status().replica,
-            is_acknowledging: facts.sources.acknowledgements.observe(group, &stats),
-            stuck_poison: scale(tally.stuck_poison)
-                .max(self.oldest.as_ref().map_or(0, |oldest| oldest.stuck_poison)),
-            live_stuck: live_sum(|share| share.stuck),
-            skipped: scale(tally.skipped)
-                .max(self.oldest.as_ref().map_or(0, |oldest| oldest.skipped)),
-            may_wait_for_throttle: match &state {
-                Some(state) => stats.is_throttled && state.serving.blocked_readers.get() > 0,
-                // Only the primary knows what has gone out lately.
-                None => host.status().replica && self.rules.limits.can_throttle(host),
-            },
-            is_refusing_entries: state
-                .as_ref()
-                .is_some_and(|state| state.serving.is_announced_full.get()),
-            has_competing_reclaimer: state.is_some_and(|state| state.has_competing_reclaimer()),
-            stuck_once: scale(tally.all.stuck_once),
-            live_held: live_sum(|share| share.examined),
-            live_stuck_once: live_sum(|share| share.stuck_once),
-            all_live_retry: live.len() > 1
-                && live
-                    .iter()
-                    .all(|share| share.max_deliveries >= RETRIED_DELIVERIES),
-            // This costs a read, so it is skipped unless a rule about stuck or retried entries
-            // needs it.
-            nothing_gets_through: stats.stuck + stats.retried > 0
-                && self.recent_deliveries_are_pending(group)?,
-        };
-        stats.findings = diagnosis::judge(&stats, &evidence);
+        stats.findings = diagnosis::judge(
+            &self.signs(group, &stats)?,
+            &self.insight(group, facts, &stats),
+        );
         stats.blockage = self.blockage(group, facts, &stats)?;
-        let is_off =
-            |total: f64| (total / self.info.pending as f64).ln().abs() > self.tolerance.ln();
         stats
             .findings
             .extend(stats.blockage.map(|_| Finding::TrimBlocked));
         stats.findings.extend(&facts.findings);
         (stats.findings).extend(stats.unprotected.first().map(|_| Finding::UnprotectedUser));
-        stats.findings.extend(
-            self.sampled_total
-                .is_some_and(is_off)
+        (stats.findings).extend(
+            estimate
+                .is_unreliable(self.tolerance)
                 .then_some(Finding::SampleUnreliable),
         );
         Ok(stats)
@@ -342,35 +332,6 @@ impl Survey {
             .then(|| holdings.blocked_by_entry(counter, index, &self.info))
             .flatten())
     }
-
-    fn recent_deliveries_are_pending(&self, group: Group) -> Result<bool> {
-        // Look at no more deliveries than are pending: consumers that only retry have no newer ones.
-        let (position, wanted) = (
-            self.undelivered.position,
-            RECENT_DELIVERIES
-                .min(self.info.pending)
-                .min(self.rows_per_page() as u64),
-        );
-        let recent = group
-            .stream
-            .count_up_to(Id::MIN..=position, Direction::NewestFirst, wanted);
-        let Some(oldest) = recent.last else {
-            return Ok(true);
-        };
-        group.peek(oldest..=position, recent.count as usize, None, |rows| {
-            rows.len() as u64 * 4 >= recent.count * 3
-        })
-    }
-}
-
-/// Adds the oldest entries to the statistics. A sample misses rare entries, and poison and orphans
-/// are nearly always the oldest.
-fn include_oldest(oldest: &Tally, stats: &mut Stats) {
-    stats.stuck = stats.stuck.max(oldest.all.stuck);
-    stats.poison = stats.poison.max(oldest.poison);
-    stats.orphans = stats.orphans.max(oldest.orphans);
-    stats.idle.widen_to(&oldest.idle);
-    stats.deliveries.widen_to(&oldest.deliveries);
 }
 
 /// The longest name of a consumer that holds entries. If the consumers were not listed, it is
@@ -386,10 +347,6 @@ fn longest_name(group: Group, consumers: Option<&[ConsumerInfo]>) -> Result<usiz
         .map(|consumer| consumer.name.len())
         .max()
         .unwrap_or(0))
-}
-
-fn proportion(part: u64, whole: u64, total: u64) -> u64 {
-    (part as f64 * total as f64 / whole.max(1) as f64).round() as u64
 }
 
 pub fn survey(

@@ -4,7 +4,7 @@ use super::{Advice, Case};
 use crate::base::text::{argument, count, duration, entries, shown};
 use crate::inspect::Finding;
 use crate::inspect::doctor::NOT_REDELIVERED;
-use crate::inspect::stats::ConsumerSummary;
+use safestream_common::diagnosis::ConsumerSummary;
 
 impl Case<'_> {
     pub(super) fn never_acked(&self) -> Advice {

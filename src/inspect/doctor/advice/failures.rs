@@ -3,8 +3,8 @@
 use super::{Advice, Case, queue_for};
 use crate::base::text::{argument, count, duration, shown};
 use crate::inspect::Finding;
-use crate::inspect::finding::{POISON_DELIVERIES, RETRIED_DELIVERIES};
 use crate::rules::{DeadLetterRule, Pause, Retry, Rules};
+use safestream_common::finding::{POISON_DELIVERIES, RETRIED_DELIVERIES};
 
 impl Case<'_> {
     pub(super) fn not_retried(&self) -> Advice {
@@ -107,7 +107,7 @@ impl Case<'_> {
         evidence +=
             " If the fault is downstream and not in the messages, good ones are being set aside.";
         // In a pause the backlog grows, and a cap would take it.
-        let may_pause = !self.stats.is_capped && !self.stats.has(Finding::LostUnread);
+        let may_pause = self.stats.cap.is_none() && !self.stats.has(Finding::LostUnread);
         let has_rule = self.stats.rules.dead_letters.is_some()
             && (may_pause || self.stats.rules.pause != Pause::None);
         let resume = has_rule.then(|| {

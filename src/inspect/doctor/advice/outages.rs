@@ -17,7 +17,7 @@ type Step = Option<(String, String)>;
 impl Case<'_> {
     pub(super) fn breaker_open(&self) -> Advice {
         let stats = self.stats;
-        let risk = match stats.is_capped && !stats.rules.bound_backlog() {
+        let risk = match stats.cap.is_some() && !stats.rules.bound_backlog() {
             true => {
                 "But producers cap this stream, and the cap takes the messages that wait too long."
             }
@@ -45,7 +45,7 @@ impl Case<'_> {
                 "To see the failed messages",
                 self.command("STREAM.PENDINGSCAN", "0 COUNT 10"),
             )
-            .steps(self.max_backlog_step().filter(|_| stats.is_capped))
+            .steps(self.max_backlog_step().filter(|_| stats.cap.is_some()))
             .steps(resume)
     }
 

@@ -3,7 +3,7 @@
 use super::{Advice, Case};
 use crate::base::text::{duration, shown};
 use crate::inspect::Briefing;
-use crate::inspect::eviction::EvictionRisk;
+use safestream_common::freeing::EvictionRisk;
 
 impl Case<'_> {
     pub(super) fn del_would_stall(&self) -> Advice {

@@ -1,4 +1,4 @@
-//! The kinds of trouble that the module can name.
+//! The kinds of trouble that have a name.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finding {
@@ -82,3 +82,26 @@ impl Finding {
 /// An entry delivered this often has been retried more than once.
 pub const RETRIED_DELIVERIES: u64 = 3;
 pub const POISON_DELIVERIES: u64 = 5;
+
+/// Orders groups by danger: the estimated stall if it is long enough for a finding, whether there is a
+/// finding, the pending entries and the undelivered ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Severity(pub [u64; 4]);
+
+/// `sample-unreliable` does not count, as it is about the sample.
+pub fn is_trouble(findings: &[Finding]) -> bool {
+    findings
+        .iter()
+        .any(|&finding| finding != Finding::SampleUnreliable)
+}
+
+impl Severity {
+    pub fn of(findings: &[Finding], del_stall_ms: u64, pending: u64, undelivered: u64) -> Self {
+        let stall_ms = if findings.contains(&Finding::DelWouldStall) {
+            del_stall_ms
+        } else {
+            0
+        };
+        Self([stall_ms, is_trouble(findings).into(), pending, undelivered])
+    }
+}

@@ -3,8 +3,8 @@
 //! The server can seek to an ID but not to a rank. So the range is cut into strata, the density
 //! of each is measured near its start, and the sample is then drawn in proportion.
 
-use crate::base::error::Result;
-use crate::stream::{Group, Id, Row};
+use crate::id::Id;
+use crate::records::Row;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use std::ops::RangeInclusive;
@@ -76,8 +76,21 @@ struct Stratum {
     sequences: RangeInclusive<u64>,
 }
 
-struct Sampler<'a> {
-    group: Group<'a>,
+/// A group's pending entries, in the order of their IDs.
+pub trait PendingList {
+    type Error;
+
+    /// Shows `look` the first `count` entries within `ids`.
+    fn peek<T>(
+        &mut self,
+        ids: RangeInclusive<Id>,
+        count: usize,
+        look: impl FnOnce(&[Row]) -> T,
+    ) -> Result<T, Self::Error>;
+}
+
+struct Sampler<'a, L> {
+    list: &'a mut L,
     axis: Axis,
     /// How far the sequence numbers ran in the last crowded millisecond.
     last_run: u64,
@@ -85,20 +98,21 @@ struct Sampler<'a> {
 
 /// Takes `draws` samples, and gives `visit` their rows. Answers the number of entries that the
 /// strata seem to hold. If that is far from the true number, the sample missed something.
-pub fn sample(
-    group: Group,
+pub fn sample<L: PendingList>(
+    list: &mut L,
+    seed: u64,
     ids: RangeInclusive<Id>,
     strata: usize,
     draws: usize,
     mut visit: impl FnMut(&[Row]),
-) -> Result<f64> {
+) -> Result<f64, L::Error> {
     let axis = if ids.start().ms == ids.end().ms {
         Axis::Sequence(ids.start().ms)
     } else {
         Axis::Time
     };
     let mut sampler = Sampler {
-        group,
+        list,
         axis,
         last_run: 0,
     };
@@ -111,7 +125,7 @@ pub fn sample(
     )?;
     let total: f64 = strata.iter().map(|stratum| stratum.mass).sum();
 
-    let mut random = SmallRng::seed_from_u64(group.stream.host.random_seed());
+    let mut random = SmallRng::seed_from_u64(seed);
     let (mut drawn, mut before) = (0, 0.0);
     let mut next = random.random::<f64>() * total / draws as f64;
     for stratum in &strata {
@@ -134,18 +148,17 @@ pub fn sample(
     Ok(total)
 }
 
-impl Sampler<'_> {
+impl<L: PendingList> Sampler<'_, L> {
     /// The first IDs from `first` to `last`: `few` and, if there are more, one more.
-    fn list(&self, first: u64, last: u64, few: usize) -> Result<Vec<Id>> {
-        self.group
-            .peek(self.axis.ids(first, last), few + 1, None, |rows| {
-                rows.iter().map(|row| row.id).collect()
-            })
+    fn list(&mut self, first: u64, last: u64, few: usize) -> Result<Vec<Id>, L::Error> {
+        self.list.peek(self.axis.ids(first, last), few + 1, |rows| {
+            rows.iter().map(|row| row.id).collect()
+        })
     }
 
     /// Cuts crowded spans again until there are enough of them, so that one old entry far from
     /// the rest does not leave everything else in a single stratum.
-    fn stratify(&mut self, whole: Span, mut wanted: usize) -> Result<Vec<Stratum>> {
+    fn stratify(&mut self, whole: Span, mut wanted: usize) -> Result<Vec<Stratum>, L::Error> {
         let (mut strata, mut crowded) = (
             Vec::new(),
             vec![(whole, self.list(whole.first, whole.last, FEW)?)],
@@ -202,7 +215,7 @@ impl Sampler<'_> {
     }
 
     /// `listed` is the span's first IDs.
-    fn measure(&mut self, span: Span, listed: Vec<Id>) -> Result<Stratum> {
+    fn measure(&mut self, span: Span, listed: Vec<Id>) -> Result<Stratum, L::Error> {
         let mut listed = Some(listed);
         let (mut count, mut positions, mut from) = (0.0, 0, Some(span.first));
         let (mut lowest, mut highest) = (u64::MAX, 0);
@@ -253,16 +266,14 @@ impl Sampler<'_> {
         first: Id,
         known: Id,
         span: Span,
-    ) -> Result<(u64, Option<u64>)> {
+    ) -> Result<(u64, Option<u64>), L::Error> {
         let (mut low, mut high, mut next) = (known.seq, None::<u64>, None);
         let mut guess = first.seq.saturating_add(self.last_run - self.last_run / 10);
         let mut step = (self.last_run / 5).max(known.seq - first.seq);
         while high.is_none_or(|high| high - low > (low - first.seq) / 4 + 1) && low < u64::MAX {
             let probe = high.map_or(guess.max(low + 1), |high| low.midpoint(high));
-            match self
-                .group
-                .first_pending(Id::new(first.ms, probe)..=Id::new(span.last, u64::MAX))?
-            {
+            let ids = Id::new(first.ms, probe)..=Id::new(span.last, u64::MAX);
+            match (self.list).peek(ids, 1, |rows| rows.first().map(|row| row.id))? {
                 Some(found) if found.ms == first.ms => low = found.seq,
                 later => (high, next) = (Some(probe), later.map(|id| id.ms)),
             }
@@ -276,28 +287,26 @@ impl Sampler<'_> {
 
     /// Reads a few rows from `fraction` of the way through the stratum.
     fn draw(
-        &self,
+        &mut self,
         stratum: &Stratum,
         fraction: f64,
         sequence: u64,
         visit: &mut impl FnMut(&[Row]),
-    ) -> Result<()> {
+    ) -> Result<(), L::Error> {
         let Span { first, last } = stratum.span;
         let position = first + ((stratum.span.width() as f64 * fraction) as u64).min(last - first);
         let (mut start, end) = self.axis.ids(position, last).into_inner();
         let mut read = |from: Id, only_in: Option<u64>| {
-            self.group
-                .peek(from..=Id::MAX, ROWS_PER_DRAW, None, |rows| {
-                    match rows.first() {
-                        Some(row) if only_in.is_some_and(|ms| row.id.ms != ms && row.id <= end) => {
-                            Err(Some(row.id.ms))
-                        }
-                        Some(row) if row.id <= end || only_in.is_none() => {
-                            visit(rows);
-                            Ok(())
-                        }
-                        _ => Err(None),
+            self.list
+                .peek(from..=Id::MAX, ROWS_PER_DRAW, |rows| match rows.first() {
+                    Some(row) if only_in.is_some_and(|ms| row.id.ms != ms && row.id <= end) => {
+                        Err(Some(row.id.ms))
                     }
+                    Some(row) if row.id <= end || only_in.is_none() => {
+                        visit(rows);
+                        Ok(())
+                    }
+                    _ => Err(None),
                 })
         };
         if matches!(self.axis, Axis::Time) {
