@@ -1,5 +1,6 @@
-# Replicas hold the same groups, and never see a consumer's empty polls, so only primaries raise
-# alerts about streams. Put the address of your copy of the docs in front of each runbook_url.
+# These work with `safestream exporter`, which names each primary in the label `node` and has times in
+# seconds, and with redis_exporter. Replicas hold the same groups, and never see a consumer's empty polls,
+# so they raise no alerts about streams. Put the address of your copy of the docs in front of each runbook_url.
 groups:
   - name: safestream
     rules:
@@ -8,7 +9,7 @@ groups:
         expr: |
           safestream_group_pending > 100000
           unless safestream_group_pending - safestream_group_delayed <= 100000
-          and on (job, instance) redis_instance_info{role="master"}
+          unless on (job, instance) redis_instance_info{role="slave"}
         for: 10m
         labels:
           severity: warning
@@ -23,7 +24,7 @@ groups:
           unless safestream_group_pending - safestream_group_delayed <= 1000
           and delta(safestream_group_pending[15m]) > 0
           and resets(safestream_group_pending[15m]) == 0
-          and on (job, instance) redis_instance_info{role="master"}
+          unless on (job, instance) redis_instance_info{role="slave"}
         for: 1h
         labels:
           severity: warning
@@ -31,10 +32,51 @@ groups:
           summary: "The pending count of {{ $labels.group }} on {{ $labels.stream }} has only grown for an hour"
           runbook_url: docs/runbook.md#pending-entries-are-piling-up
 
+      # Its lowest point of the last ten minutes is above its highest of half an hour before.
+      - alert: StreamBacklogGrowing
+        expr: |
+          min_over_time(safestream_group_ready[10m]) > max_over_time(safestream_group_ready[10m] offset 30m)
+          and safestream_group_ready > 1000
+          and deriv(safestream_group_ready[10m]) > 0
+          unless on (job, instance) redis_instance_info{role="slave"}
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The backlog of {{ $labels.group }} on {{ $labels.stream }} keeps growing, and is at {{ $value | humanize }}"
+          runbook_url: docs/runbook.md#an-ordinary-backlog
+
+      - alert: StreamOrphans
+        expr: |
+          safestream_group_orphans > 0
+          unless on (job, instance) redis_instance_info{role="slave"}
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.group }} on {{ $labels.stream }} has {{ $value | humanize }} pending entries whose message is gone"
+          runbook_url: docs/runbook.md#pending-entries-are-piling-up
+
+      - alert: StreamJobFailed
+        expr: increase(safestream_jobs_failed[10m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "A job has failed on {{ or $labels.node $labels.instance }}"
+          runbook_url: docs/monitoring.md#when-a-job-fails
+
+      - alert: StreamModulePanicked
+        expr: increase(safestream_panics[1h]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The module has caught a bug of its own on {{ or $labels.node $labels.instance }}"
+          runbook_url: docs/monitoring.md#when-the-module-catches-a-bug
+
       - alert: StreamConsumerDead
         expr: |
           safestream_group_dead_consumers > 0
-          and on (job, instance) redis_instance_info{role="master"}
+          unless on (job, instance) redis_instance_info{role="slave"}
         for: 10m
         labels:
           severity: warning
@@ -46,7 +88,7 @@ groups:
       - alert: StreamDeadLettersArriving
         expr: |
           increase(safestream_group_dead_lettered[10m]) > 0
-          or on (job, instance) increase(safestream_dead_lettered[10m]) > 0
+          or on (job, instance, node) increase(safestream_dead_lettered[10m]) > 0
         labels:
           severity: warning
         annotations:
@@ -57,7 +99,7 @@ groups:
       - alert: StreamUnreadLost
         expr: |
           increase(safestream_group_lost_unread[10m]) > 0
-          or on (job, instance) increase(safestream_lost_unread[10m]) > 0
+          or on (job, instance, node) increase(safestream_lost_unread[10m]) > 0
         labels:
           severity: warning
         annotations:
@@ -68,7 +110,7 @@ groups:
       - alert: StreamPolicyHeldUp
         expr: |
           safestream_group_held_up == 1
-          or on (job, instance) safestream_policies_held_up > 0
+          or on (job, instance, node) safestream_policies_held_up > 0
         for: 5m
         labels:
           severity: warning
@@ -81,7 +123,7 @@ groups:
           count by (job, cluster_id) (
             count_values by (job, cluster_id) ("digest",
               safestream_templates_digest
-              * on (job, instance) group_left (cluster_id) count_values by (job, instance) ("cluster_id", safestream_cluster_id > 0)
+              * on (job, instance, node) group_left (cluster_id) count_values by (job, instance, node) ("cluster_id", safestream_cluster_id > 0)
             )
           ) > 1
         for: 10m
@@ -98,7 +140,7 @@ groups:
           and safestream_group_due
           unless safestream_group_paused
           unless safestream_group_breaker_open == 1
-          and on (job, instance) redis_instance_info{role="master"}
+          unless on (job, instance) redis_instance_info{role="slave"}
         for: 15m
         labels:
           severity: warning
@@ -109,7 +151,7 @@ groups:
       - alert: StreamCapFull
         expr: |
           safestream_group_cap_full == 1
-          and on (job, instance) redis_instance_info{role="master"}
+          unless on (job, instance) redis_instance_info{role="slave"}
         for: 10m
         labels:
           severity: warning
@@ -120,7 +162,7 @@ groups:
       - alert: StreamBreakerOpen
         expr: |
           safestream_group_breaker_open == 1
-          and on (job, instance) redis_instance_info{role="master"}
+          unless on (job, instance) redis_instance_info{role="slave"}
         for: 2m
         labels:
           severity: critical
@@ -131,7 +173,7 @@ groups:
       - alert: StreamBacklogFull
         expr: |
           safestream_group_backlog_full == 1
-          and on (job, instance) redis_instance_info{role="master"}
+          unless on (job, instance) redis_instance_info{role="slave"}
         for: 2m
         labels:
           severity: critical
@@ -143,7 +185,7 @@ groups:
       - alert: StreamLeaseTooShort
         expr: |
           safestream_group_lease_too_short == 1
-          and on (job, instance) increase(safestream_late_acknowledgements[10m]) > 0
+          and on (job, instance, node) increase(safestream_late_acknowledgements[10m]) > 0
         labels:
           severity: warning
         annotations:
@@ -165,13 +207,13 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: "A group was missing on {{ $labels.instance }}, and RECREATE has made it"
+          summary: "A group was missing on {{ or $labels.node $labels.instance }}, and RECREATE has made it"
           runbook_url: docs/runbook.md#a-group-was-missing
 
       - alert: StreamHotKey
         expr: |
           safestream_group_hot_key == 1
-          and on (job, instance) redis_instance_info{role="master"}
+          unless on (job, instance) redis_instance_info{role="slave"}
         for: 5m
         labels:
           severity: warning
@@ -185,13 +227,13 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "Scheduled messages on {{ $labels.instance }} are due, and cannot be added"
+          summary: "Scheduled messages on {{ or $labels.node $labels.instance }} are due, and cannot be added"
           runbook_url: docs/runbook.md#scheduled-messages-are-late
 
       - alert: StreamCompetingReclaimer
         expr: |
           safestream_group_competing_reclaimer == 1
-          and on (job, instance) redis_instance_info{role="master"}
+          unless on (job, instance) redis_instance_info{role="slave"}
         for: 15m
         labels:
           severity: warning
@@ -202,7 +244,7 @@ groups:
       - alert: StreamNotRetried
         expr: |
           safestream_group_not_retried == 1
-          and on (job, instance) redis_instance_info{role="master"}
+          unless on (job, instance) redis_instance_info{role="slave"}
         for: 10m
         labels:
           severity: warning
@@ -213,7 +255,7 @@ groups:
       - alert: StreamGroupAbandoned
         expr: |
           safestream_group_abandoned == 1
-          and on (job, instance) redis_instance_info{role="master"}
+          unless on (job, instance) redis_instance_info{role="slave"}
         for: 2m
         labels:
           severity: warning
@@ -224,7 +266,7 @@ groups:
       - alert: StreamDeadLettering
         expr: |
           safestream_group_dead_lettering == 1
-          and on (job, instance) redis_instance_info{role="master"}
+          unless on (job, instance) redis_instance_info{role="slave"}
         for: 1m
         labels:
           severity: critical
@@ -235,7 +277,7 @@ groups:
       - alert: StreamUntrimmed
         expr: |
           max without (group) (safestream_group_untrimmed_bytes)
-          and on (job, instance) redis_instance_info{role="master"}
+          unless on (job, instance) redis_instance_info{role="slave"}
         for: 1h
         labels:
           severity: warning
@@ -246,7 +288,7 @@ groups:
       - alert: StreamTrimBlocked
         expr: |
           safestream_group_trim_blocked_bytes > 32 * 1024 * 1024
-          and on (job, instance) redis_instance_info{role="master"}
+          unless on (job, instance) redis_instance_info{role="slave"}
         for: 30m
         labels:
           severity: warning
@@ -259,28 +301,35 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: "A command on {{ $labels.instance }} succeeded but looks mistyped"
+          summary: "A command on {{ or $labels.node $labels.instance }} succeeded but looks mistyped"
           runbook_url: docs/runbook.md#a-command-looks-mistyped
 
       - alert: StreamKeyWouldStall
         expr: |
-          max without (group) (safestream_group_del_stall_estimate_ms and safestream_group_del_would_stall == 1)
-          and on (job, instance) redis_instance_info{role="master"}
+          max without (group) (
+            (safestream_group_del_stall_estimate_ms or safestream_group_del_stall_estimate_seconds * 1000)
+            and safestream_group_del_would_stall == 1
+          )
+          unless on (job, instance) redis_instance_info{role="slave"}
         for: 10m
         labels:
           severity: warning
         annotations:
-          summary: "Freeing {{ $labels.stream }} in one step would stall the server for about {{ $value }} ms"
+          summary: "Freeing {{ $labels.stream }} in one step would stall the server for about {{ $value | printf \"%.0f\" }} ms"
           runbook_url: docs/runbook.md#a-key-would-stall-the-server
 
       # Replicas count too: for them it is about a full resync.
       - alert: StreamEvictionWouldStall
-        expr: max without (group) (safestream_group_del_stall_estimate_ms and safestream_group_eviction_would_stall == 1)
+        expr: |
+          max without (group) (
+            (safestream_group_del_stall_estimate_ms or safestream_group_del_stall_estimate_seconds * 1000)
+            and safestream_group_eviction_would_stall == 1
+          )
         for: 10m
         labels:
           severity: warning
         annotations:
-          summary: "The server could free {{ $labels.stream }} by itself, and stall for about {{ $value }} ms"
+          summary: "The server could free {{ $labels.stream }} by itself, and stall for about {{ $value | printf \"%.0f\" }} ms"
           runbook_url: docs/runbook.md#eviction-would-stall-the-server
 
       - alert: StreamUserUnprotected
@@ -311,4 +360,13 @@ groups:
           severity: warning
         annotations:
           summary: "The exporter cannot run STREAM.METRICS on {{ $labels.instance }}, so no stream there is watched"
+          runbook_url: docs/monitoring.md#when-metrics-are-missing
+
+      - alert: StreamNodeUnavailable
+        expr: safestream_up{node!=""} == 0 or up{job="safestream"} == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "There are no figures from {{ or $labels.node $labels.instance }}, so no stream there is watched"
           runbook_url: docs/monitoring.md#when-metrics-are-missing

@@ -4,7 +4,7 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/safestream
 library=$(realpath --canonicalize-missing --no-symlinks "${CARGO_TARGET_DIR:-$root/target}/release/libsafestream.so")
-program=$(dirname "$library")/safestream
+program=${SAFESTREAM_PROGRAM:-$(dirname "$library")/safestream}
 
 say() { echo "safestream: $*" >&2; }
 die() { say "$@"; exit 1; }
@@ -25,3 +25,11 @@ config_loading() {
         printf '%s\n' "$line"
     done <"$1"
 }
+
+version() {
+    local id
+    id=$(cargo pkgid --manifest-path "$root/Cargo.toml" --package safestream)
+    echo "${id##*[#@]}"
+}
+
+glibc_needed() { objdump -T "$library" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1 | cut -d_ -f2; }

@@ -6,6 +6,7 @@ use serde::Serialize;
 use crate::Outcome;
 use crate::bytes::Bytes;
 use crate::connect::{Address, Dialer, Node, Problem, Reply, Request, Site};
+use crate::native;
 use crate::output::Output;
 
 #[derive(clap::Args)]
@@ -22,12 +23,23 @@ struct Report {
     error: Option<String>,
 }
 
-pub fn request(key: Option<&Bytes>) -> Request {
-    Request::new("STREAM.DOCTOR").words(key)
+/// On `key`, or on the worst streams of the selected database. `ask` is how long to wait for the module.
+pub fn report(
+    node: &mut Node,
+    key: Option<&Bytes>,
+    ask: fn(&mut Node, &Request) -> Result<Reply, Problem>,
+) -> Result<String, Problem> {
+    match node.has_module() {
+        true => Ok(text_of(&ask(
+            node,
+            &Request::new("STREAM.DOCTOR").words(key),
+        )?)),
+        false => native::report(node, key),
+    }
 }
 
 /// The report without its first line, if that is the hint for `redis-cli`.
-pub fn text_of(reply: &Reply) -> String {
+fn text_of(reply: &Reply) -> String {
     let text = reply.text().unwrap_or_default();
     let lines = text
         .trim_end()
@@ -80,11 +92,11 @@ impl Arguments {
         let (mut reports, mut absence) = (Vec::new(), None);
         for db in node.databases(db)? {
             node.select(db)?;
-            match node.ask_patiently(&request(self.key.as_ref())) {
-                Ok(reply) => reports.push(Report {
+            match report(&mut node, self.key.as_ref(), Node::ask_patiently) {
+                Ok(text) => reports.push(Report {
                     node: node.address.clone(),
                     db: Some(db),
-                    report: Some(text_of(&reply)),
+                    report: Some(text),
                     error: None,
                 }),
                 Err(problem)

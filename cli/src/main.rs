@@ -1,22 +1,31 @@
-//! The `safestream` program. It knows the module only through its commands; docs/program.md is its manual.
+//! The `safestream` program. It knows a server only through its commands; docs/program.md is its manual.
 
 mod apply;
 mod bytes;
+mod check;
 mod connect;
 mod dlq;
 mod doctor;
+mod exporter;
 mod findings;
 mod jobs;
+mod native;
 mod output;
+mod pending;
+mod policy;
 mod prompt;
+mod rules;
 mod rules_at_work;
 mod schedule;
+mod selection;
 mod status;
+mod suggest;
 mod teardown;
 mod top;
 mod units;
 
 use std::io::{self, ErrorKind};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -25,7 +34,7 @@ use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 use connect::{Dialer, Options, Problem};
 use output::Output;
 
-/// Watch and look after Redis Streams, on servers that have the safestream module.
+/// Watch and look after Redis Streams, with or without the safestream module.
 #[derive(Parser)]
 #[command(name = "safestream", version, disable_help_flag = true)]
 struct Arguments {
@@ -60,12 +69,26 @@ enum Command {
     Schedule(schedule::Command),
     /// List, watch, pause, resume and cancel jobs
     Jobs(jobs::Arguments),
-    /// Delete a stream, a group or a consumer without stalling the server
-    Delete(teardown::Delete),
-    /// Drop pending entries of a group
-    Purge(teardown::Purge),
+    /// Say whether a site is ready for production, and how to mend each point; exit 1 if not
+    Check,
+    /// Serve the figures of every primary to Prometheus
+    Exporter(exporter::Arguments),
+    /// List a group's pending entries, the oldest first
+    Pending(pending::Arguments),
+    #[command(flatten)]
+    Teardown(teardown::Command),
     /// Set the policies and templates of a file on every primary
     Apply(apply::Arguments),
+    /// List, show and export policies and templates
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// Stop the rules of one group or of many, and with --delivery their deliveries too
+    Pause(policy::pause::Pause),
+    /// End a pause
+    Resume(policy::pause::Groups),
+    /// Write a man page for each command into a directory
+    #[command(hide = true)]
+    Manuals { directory: PathBuf },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -78,6 +101,8 @@ enum Outcome {
     Trouble = 1,
     /// Bad input, or a node that could not be asked or that refused.
     Failed = 2,
+    /// What a shell reports for a command that Ctrl-C has ended.
+    Interrupted = 130,
 }
 
 fn run(arguments: Arguments) -> Result<Outcome> {
@@ -90,9 +115,18 @@ fn run(arguments: Arguments) -> Result<Outcome> {
         Command::Dlq(dlq) => dlq.run(&dialer()?, output),
         Command::Schedule(schedule) => schedule.run(&dialer()?, output),
         Command::Jobs(jobs) => jobs.run(&dialer()?, output),
-        Command::Delete(delete) => delete.run(&dialer()?, output),
-        Command::Purge(purge) => purge.run(&dialer()?, output),
+        Command::Pending(pending) => pending.run(&dialer()?, output),
+        Command::Teardown(teardown) => teardown.run(&dialer()?, output),
         Command::Apply(apply) => apply.run(&dialer()?, output),
+        Command::Check => check::run(&dialer()?, output),
+        Command::Exporter(exporter) => exporter.run(&dialer()?),
+        Command::Policy(policy) => policy.run(&dialer()?, output),
+        Command::Pause(pause) => pause.run(&dialer()?, output),
+        Command::Resume(groups) => groups.resume(&dialer()?, output),
+        Command::Manuals { directory } => {
+            clap_mangen::generate_to(Arguments::command(), directory)?;
+            Ok(Outcome::Fine)
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "safestream", &mut script);

@@ -1,15 +1,16 @@
 //! Asking before a change, and saying after Ctrl-C how things stand.
 
 use std::io::{self, Write};
-use std::process;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, Once, PoisonError};
+use std::{process, thread};
 
 use anyhow::Result;
+use nix::sys::signal::{SIGHUP, SIGINT, SIGTERM, SigSet};
 
+use crate::Outcome;
 use crate::output::note;
-
-/// What a shell reports for a command that Ctrl-C has ended.
-const INTERRUPTED: i32 = 130;
 
 type Farewell = Box<dyn FnOnce() + Send>;
 
@@ -36,14 +37,28 @@ pub fn on_interrupt(farewell: impl FnOnce() + Send + 'static) {
             // The lock stays held, so that the main thread starts no further step.
             let mut farewell = held();
             farewell.take().into_iter().for_each(|farewell| farewell());
-            process::exit(INTERRUPTED);
+            process::exit(Outcome::Interrupted as i32);
         });
+        // The handler's thread takes them instead. Here, one would break off the read of a reply.
+        let _ = SigSet::from_iter([SIGINT, SIGTERM, SIGHUP]).thread_block();
     });
 }
 
 pub fn say_on_interrupt(message: impl Into<String>) {
     let message = message.into();
     on_interrupt(move || note(format!("\n{message}")));
+}
+
+/// From now on Ctrl-C only sets this, for work that has to finish its step. A node that hangs ends that step by its timeout.
+pub fn defer_interrupt() -> &'static AtomicBool {
+    static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+    on_interrupt(|| {
+        IS_INTERRUPTED.store(true, Relaxed);
+        loop {
+            thread::park();
+        }
+    });
+    &IS_INTERRUPTED
 }
 
 pub const UNCHANGED: &str = "Nothing was changed.";

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::bytes::Bytes;
 use crate::connect::{Address, Node, Problem, Request, Site};
+use crate::rules::each_policy;
 
 /// The templates that one shard lacks and another has.
 pub struct Lack {
@@ -58,24 +59,24 @@ pub fn held_up_policies(
     node: &mut Node,
     pattern: Option<&Bytes>,
 ) -> Result<Vec<(Bytes, Bytes, String)>, Problem> {
-    // Listing them is another pass over the keys, so it is spared where the node says that there are none.
-    let info = node
-        .ask(&Request::new("INFO safestream"))
-        .ok()
-        .and_then(|info| info.text());
     let mut found = Vec::new();
-    if node.is_replica || info.is_some_and(|info| info.contains("policies_held_up:0")) {
+    // Listing them is another pass over the keys, so it is spared where the node says that there are none.
+    if !node.has_module()
+        || node.is_replica
+        || node
+            .info("safestream", "safestream_policies_held_up")?
+            .as_deref()
+            == Some("0")
+    {
         return Ok(found);
     }
-    let request = Request::new("STREAM.POLICY LIST COUNT 500").option("MATCH", pattern);
-    let listed = node.page_through(&request, "0", |item| {
+    let listed = each_policy(node, pattern, |item| {
         let policy = item.record();
         found.extend(
             policy
                 .text("held-up")
                 .map(|cause| (policy.name("key"), policy.name("group"), cause)),
         );
-        Ok::<_, Problem>(true)
     });
     match listed {
         Err(problem) if !problem.is_forbidden() => Err(problem),

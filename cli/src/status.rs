@@ -3,6 +3,8 @@
 use crate::rules_at_work::{Lack, held_up_policies, lacking_templates};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -11,6 +13,7 @@ use crate::Outcome;
 use crate::bytes::Bytes;
 use crate::connect::{Address, Dialer, Node, Problem, Record, Request, Site};
 use crate::findings::Findings;
+use crate::native;
 use crate::output::Column::{Number, Text};
 use crate::output::{NAME_BYTES, Output, note};
 use crate::units::{age, count, counted};
@@ -39,6 +42,8 @@ struct Row {
     error: Option<String>,
     /// The cause of a finding that belongs to no group.
     detail: Option<String>,
+    /// Whether the figures are the module's. `None` where there are none.
+    module: Option<bool>,
 }
 
 #[derive(Default, Serialize)]
@@ -58,7 +63,7 @@ struct Figures {
 }
 
 impl Row {
-    fn of_group(node: &Address, db: u64, record: Record) -> Self {
+    fn of_group(node: &Address, db: u64, has_module: bool, record: Record) -> Self {
         let figures = Figures {
             db: Some(db),
             key: record.bytes("key"),
@@ -77,7 +82,8 @@ impl Row {
             figures,
             findings: Findings::of(&record),
             error: None,
-            detail: None,
+            detail: record.text("detail"),
+            module: Some(has_module),
         }
     }
 
@@ -89,6 +95,7 @@ impl Row {
             figures: Figures::default(),
             findings,
             error: Some(problem.cause),
+            module: None,
             detail: None,
         }
     }
@@ -100,6 +107,7 @@ impl Row {
             findings: Findings(vec![code.into()]),
             error: None,
             detail: Some(detail),
+            module: None,
         }
     }
 
@@ -128,12 +136,37 @@ impl Row {
     }
 }
 
+/// Gives `take` the row of `STREAM.AUDIT` for each group of the selected database, some perhaps twice.
+pub fn each_group(
+    node: &mut Node,
+    pattern: Option<&Bytes>,
+    mut take: impl FnMut(Record),
+) -> Result<(), Problem> {
+    if !node.has_module() {
+        let keys = native::streams(node, pattern)?;
+        return native::survey_each(node, &keys, |stream| {
+            stream.rows().iter().for_each(|row| take(row.record()))
+        });
+    }
+    let request = Request::new("STREAM.AUDIT")
+        .option("MATCH", pattern)
+        .option("COUNT", Some(GROUPS_PER_PAGE));
+    node.page_through(&request, "0", |item| {
+        take(item.record());
+        Ok(true)
+    })
+}
+
 impl Arguments {
     pub fn run(self, dialer: &Dialer, output: Output) -> Result<Outcome> {
         let mut rows = Vec::new();
         match Site::discover(dialer) {
             Ok(site) => {
-                let answers = site.ask_each(|node| self.groups_of(node, dialer.db));
+                let with_module = AtomicBool::new(false);
+                let answers = site.ask_each(|node| {
+                    with_module.fetch_or(node.has_module(), Relaxed);
+                    self.groups_of(node, dialer.db)
+                });
                 for answer in answers.into_iter().chain(site.gap().map(Err)) {
                     rows.extend(answer.unwrap_or_else(|problem| vec![Row::of_problem(problem)]));
                 }
@@ -142,7 +175,7 @@ impl Arguments {
                         .into_iter()
                         .map(Row::of_lacking_shard),
                 );
-                for problem in site.unfit_standbys() {
+                for problem in site.unfit_standbys(with_module.into_inner()) {
                     note(format!("warning: standby {problem}"));
                 }
             }
@@ -176,20 +209,24 @@ impl Arguments {
     }
 
     fn groups_of(&self, mut node: Node, db: Option<u64>) -> Result<Vec<Row>, Problem> {
-        let request = Request::new("STREAM.AUDIT")
-            .option("MATCH", self.pattern.as_ref())
-            .option("COUNT", Some(GROUPS_PER_PAGE));
+        let has_module = node.has_module();
+        if !has_module {
+            note(format!(
+                "{} has no module, so {} are unknown there.",
+                node.address,
+                native::UNKNOWN
+            ));
+        }
         // A scan may meet a group twice.
         let (address, mut rows) = (node.address.clone(), BTreeMap::new());
         for db in node.databases(db)? {
             node.select(db)?;
-            node.page_through(&request, "0", |item| {
-                let row = Row::of_group(&address, db, item.record());
+            each_group(&mut node, self.pattern.as_ref(), |record| {
+                let row = Row::of_group(&address, db, has_module, record);
                 rows.insert(
                     (db, row.figures.key.clone(), row.figures.group.clone()),
                     row,
                 );
-                Ok::<_, Problem>(true)
             })?;
             // A policy whose group is missing has no row so far.
             for (key, group, cause) in held_up_policies(&mut node, self.pattern.as_ref())? {
@@ -252,6 +289,7 @@ fn print(rows: &[Row], output: Output) -> Result<()> {
                      findings,
                      error,
                      detail,
+                     ..
                  }: &Row| {
         let plain = [
             node.to_string(),

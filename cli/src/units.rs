@@ -71,6 +71,14 @@ pub fn parse_duration(text: &str) -> Result<u64, String> {
     ))
 }
 
+/// The time between two refreshes.
+pub fn parse_interval(text: &str) -> Result<Duration, String> {
+    match parse_duration(text)? {
+        ms @ 100..=3_600_000 => Ok(Duration::from_millis(ms)),
+        _ => Err("expected from 100ms to 1h".into()),
+    }
+}
+
 pub fn unix_ms(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH)
         .map_or(0, |since| since.as_millis() as u64)

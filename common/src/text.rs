@@ -1,9 +1,12 @@
 //! Users' bytes and figures as text that is safe in errors, logs and suggested commands.
 
+use sha2::{Digest, Sha256};
 use std::fmt::Write;
 
 /// A name longer than this is cut in errors and logs.
 const SHOWN_BYTES: usize = 200;
+/// A longer label is cut, and ends in a digest that keeps it apart from others.
+const LABEL_BYTES: usize = 128;
 
 fn escape(bytes: &[u8], keep: impl Fn(u8) -> bool) -> String {
     let mut text = String::with_capacity(bytes.len());
@@ -45,6 +48,34 @@ pub fn argument(bytes: &[u8]) -> String {
     } else {
         quoted(bytes)
     }
+}
+
+/// For a metric's label. Percent-encodes whatever could be taken for a separator, or is not plain ASCII.
+pub fn label(name: &[u8]) -> String {
+    let mut label = String::new();
+    for &byte in name.iter().take(LABEL_BYTES) {
+        if byte.is_ascii_graphic() && !b"%|\"\\".contains(&byte) {
+            label.push(char::from(byte));
+        } else {
+            let _ = write!(label, "%{byte:02X}");
+        }
+    }
+    if name.len() > LABEL_BYTES {
+        let _ = write!(label, "...{}", digest([name]));
+    }
+    label
+}
+
+/// 128 bits of SHA-256 in hex. Users choose the parts, so collisions must be out of reach.
+pub fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
+    let mut hasher = Sha256::new();
+    for part in parts {
+        hasher.update((part.len() as u64).to_be_bytes());
+        hasher.update(part);
+    }
+    let mut hex = format!("{:x}", hasher.finalize());
+    hex.truncate(32);
+    hex
 }
 
 /// `a, b and c`.
@@ -128,6 +159,13 @@ mod tests {
         assert_eq!(argument(b"{1..3}"), "\"{1..3}\"");
         assert_eq!(argument(b""), "\"\"");
         assert_eq!(argument(b"a b\n$(x)\"\\"), r#""a b\x0a\x24(x)\x22\x5c""#);
+    }
+
+    #[test]
+    fn different_names_get_different_labels_without_separators() {
+        assert_eq!(label(b"{eu}:orders"), "{eu}:orders");
+        assert_eq!(label(b"a|b %7C\n\xff"), "a%7Cb%20%257C%0A%FF");
+        assert_ne!(label(&[b'x'; 200]), label(&[b'x'; 201]));
     }
 
     #[test]

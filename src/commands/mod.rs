@@ -16,6 +16,7 @@ mod recover;
 mod schedule;
 mod stand_ins;
 mod template;
+mod template_pause;
 
 pub use job::script_variant;
 pub use stand_ins::{may_carry_password, native_name};
@@ -43,13 +44,15 @@ pub enum Access {
     Grow,
 }
 
+pub const ADMINISTRATIVE: &str = "admin dangerous slow";
+
 pub struct Command {
     /// Lower case, with a space before a subcommand.
     pub name: &'static str,
     pub summary: &'static str,
     pub complexity: &'static str,
     pub access: Access,
-    /// Beyond the read or write category that `access` implies.
+    /// Beyond the read or write category that `access` implies, unless they are [`ADMINISTRATIVE`].
     pub acl_categories: &'static str,
     pub args: &'static [Arg],
     run: fn(&mut Call) -> Result<Answer>,
@@ -88,6 +91,9 @@ static TABLE: &[&Command] = &[
     &template::SET,
     &template::DEL,
     &template::LIST,
+    &template_pause::PAUSE,
+    &template_pause::RESUME,
+    &template_pause::PAUSES,
     &help::TEMPLATE_HELP,
     &monitor::METRICS,
     &monitor::OVERVIEW,

@@ -226,7 +226,13 @@ fn pause(call: &mut Call, pause: Pause) -> Result<Answer> {
         );
     };
     call.require(&policy.needs())?;
-    policy.rules.delivery.pause = pause;
+    if let Some(pattern) = policy.paused_by().filter(|_| pause == Pause::None) {
+        refuse!(
+            "this group is paused with every other of the keys {}; STREAM.TEMPLATE RESUME ends that",
+            shown(pattern)
+        );
+    }
+    policy.set_own_pause(pause);
     require_support(call.host, &policy.rules.delivery)?;
     call.runtime
         .policies

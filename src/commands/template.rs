@@ -1,7 +1,7 @@
 //! `STREAM.TEMPLATE`.
 
 use super::policy::{require_primary, require_users_served};
-use super::{Access, Call, Command};
+use super::{ADMINISTRATIVE, Access, Call, Command};
 use crate::base::error::{Result, refuse};
 use crate::base::grammar::{flag, text};
 use crate::base::text::shown;
@@ -17,7 +17,8 @@ pub static SET: Command = Command {
     summary: "Gives rules to every matching group of this database, present and future; answers the old template.",
     complexity: "O(N) in the templates; with DRYRUN, in the keys and in what the matching streams hold, in slices",
     access: Access::Grow,
-    acl_categories: "stream slow",
+    // Not in `@stream`, because one template changes the rules of every application.
+    acl_categories: ADMINISTRATIVE,
     args: TEMPLATE_ARGS,
     run: set,
 };
@@ -36,6 +37,7 @@ pub static LIST: Command = Command {
     name: "stream.template list",
     summary: "Answers the templates of this database, in the order of their precedence.",
     access: Access::Read,
+    acl_categories: "stream slow",
     args: &[],
     run: |call| {
         let (template_set, user) = (template_set(call)?, call.caller.user());
@@ -48,7 +50,7 @@ pub static LIST: Command = Command {
     ..DEL
 };
 
-fn template_set(call: &Call) -> Result<TemplateSet> {
+pub(super) fn template_set(call: &Call) -> Result<TemplateSet> {
     call.visibility_for_scan()?;
     // From Redis 7.4, a transaction or script that has named a key would look in that key's slot.
     if call.host.status().cluster && !call.caller.can_wait() {
@@ -77,7 +79,13 @@ fn require_rights(call: &Call, template: &Template) -> Result<()> {
     pattern_access::require(call.host, &call.caller.user(), &template.needs())
 }
 
-fn store(call: &Call, template_set: TemplateSet, name: &[u8], change: &str) -> Result<()> {
+/// `change` is for the log.
+pub(super) fn store(
+    call: &Call,
+    template_set: TemplateSet,
+    name: &[u8],
+    change: &str,
+) -> Result<()> {
     require_commands(call.host, stored::COMMANDS)?;
     call.runtime
         .policies

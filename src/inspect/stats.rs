@@ -8,7 +8,7 @@ use super::undelivered::Undelivered;
 use super::unprotected::Gap;
 use super::{Finding, Severity};
 use crate::base::error::Result;
-use crate::base::text::count;
+use crate::base::text::{argument, count};
 use crate::base::value::{Bytes, Value, record};
 use crate::lease::{Lateness, Loss};
 use crate::native::Bound;
@@ -137,6 +137,12 @@ impl Stats {
             Pause::Policy => self.undelivered.estimate,
             Pause::Delivery => 0,
         }
+    }
+
+    /// The command that ends its pause, if that is one of many keys.
+    pub fn shared_resume(&self) -> Option<String> {
+        let pattern = self.policy.iter().flatten().next()?.paused_by()?;
+        Some(format!("STREAM.TEMPLATE RESUME {}", argument(pattern)))
     }
 
     pub fn is_cap_full(&self) -> bool {

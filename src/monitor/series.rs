@@ -1,5 +1,6 @@
 //! One group's metrics, named `<metric>|<db>|<stream>|<group>`. For a stream with no groups, the last part is empty.
 
+use crate::base::text::label;
 use crate::base::value::{Bytes, Strings, Value, record};
 use crate::catalog::Directory;
 use crate::host::Host;
@@ -7,14 +8,10 @@ use crate::host::access::Visibility;
 use crate::inspect::{Finding, Groupless, Stats, is_large};
 use crate::lease::{GroupState, GroupStates};
 use crate::rules::{DeliveryRules, Pause};
-use crate::stored;
 use crate::work::Place;
-use std::fmt::Write;
 use std::rc::Rc;
 
 pub const PER_GROUP: usize = 20;
-/// A longer name is cut, and ends in a digest that keeps it apart from others.
-const LABEL_BYTES: usize = 128;
 
 pub struct Series {
     pub stream: Rc<Place>,
@@ -28,22 +25,6 @@ pub struct Series {
     findings: Vec<Finding>,
     /// The name of its dead-letter queue.
     queue: Option<Bytes>,
-}
-
-/// Percent-encodes whatever could be taken for a separator, or is not plain ASCII.
-fn label(name: &[u8]) -> String {
-    let mut label = String::new();
-    for &byte in name.iter().take(LABEL_BYTES) {
-        if byte.is_ascii_graphic() && !b"%|\"\\".contains(&byte) {
-            label.push(char::from(byte));
-        } else {
-            let _ = write!(label, "%{byte:02X}");
-        }
-    }
-    if name.len() > LABEL_BYTES {
-        let _ = write!(label, "...{}", stored::digest([name]));
-    }
-    label
 }
 
 /// Values are strings, which is what redis_exporter takes from a script.
@@ -301,17 +282,5 @@ impl Series {
         {
             push_pair(pairs, name, self.labels.as_bytes(), value);
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn different_names_get_different_labels_without_separators() {
-        assert_eq!(label(b"{eu}:orders"), "{eu}:orders");
-        assert_eq!(label(b"a|b %7C\n\xff"), "a%7Cb%20%257C%0A%FF");
-        assert_ne!(label(&[b'x'; 200]), label(&[b'x'; 201]));
     }
 }

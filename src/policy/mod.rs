@@ -25,4 +25,6 @@ pub use log::log_change;
 pub use needs::{require_support, require_usable};
 pub use registry::Policies;
 pub use rehearsal::Rehearsal;
-pub use syntax::{BacklogChoice, SET_ARGS, TEMPLATE_ARGS, parse_policy, parse_template};
+pub use syntax::{
+    BacklogChoice, SET_ARGS, TEMPLATE_ARGS, parse_policy, parse_template, require_template_words,
+};

@@ -46,6 +46,7 @@ const POLICY_ORDER: &[&str] = &[
     "recreate",
     "order-by",
     "hold",
+    "paused-by",
 ];
 const TEMPLATE_ORDER: &[&str] = &[
     "name",
@@ -106,6 +107,7 @@ impl Policy {
             "template" => self.template().map(|template| &template.name[..]),
             "paused" => pause != Pause::None,
             "delivery-paused" => pause == Pause::Delivery,
+            "paused-by" => self.paused_by(),
             "held-up" => held_up,
             "dead-lettered" => activity.map(|done| done.dead_lettered),
             "redelivered" => activity.map(|done| done.redelivered),

@@ -149,7 +149,7 @@ impl Rehearsal {
             }
             Ok(Some(Stored::Mark(_, pause))) => pause != Pause::None,
             Ok(None) => false,
-        };
+        } || self.template_set.pause_of(group.stream.key).is_some();
         if self
             .template_set
             .covering(group)

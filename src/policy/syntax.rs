@@ -97,7 +97,8 @@ pub fn parse_policy(group: Group, args: &Args) -> Result<Policy> {
     })
 }
 
-pub fn parse_template(args: &Args) -> Result<Template> {
+/// Refuses a name or a pattern that a template could not store or match.
+pub fn require_template_words(args: &Args) -> Result<()> {
     for label in ["name", "key-pattern", "group-pattern", "DLQ"] {
         match args.optional(label) {
             Some(text) if text.len() > LONGEST_PATTERN => {
@@ -115,6 +116,11 @@ pub fn parse_template(args: &Args) -> Result<Template> {
             _ => {}
         }
     }
+    Ok(())
+}
+
+pub fn parse_template(args: &Args) -> Result<Template> {
+    require_template_words(args)?;
     if args.has("UNGROUPED") && !Retention::parse(args)?.is_bounded() {
         refuse!("UNGROUPED needs MAXLEN or MAXAGE, because no group says what may go");
     }

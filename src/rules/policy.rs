@@ -18,6 +18,10 @@ pub enum Source {
     Template {
         template: Rc<Template>,
         is_marked: bool,
+        /// That of this group alone. The rules have this or the next, whichever is stricter.
+        own_pause: Pause,
+        /// A `STREAM.TEMPLATE PAUSE` that matches the key, with its pattern.
+        shared_pause: Option<(Bytes, Pause)>,
     },
 }
 
@@ -109,10 +113,43 @@ impl Policy {
         )
     }
 
+    pub fn own_pause(&self) -> Pause {
+        match self.source {
+            Source::Own => self.rules.delivery.pause,
+            Source::Template { own_pause, .. } => own_pause,
+        }
+    }
+
+    pub fn set_own_pause(&mut self, pause: Pause) {
+        self.rules.delivery.pause = pause;
+        if let Source::Template {
+            own_pause,
+            shared_pause,
+            ..
+        } = &mut self.source
+        {
+            *own_pause = pause;
+            if let Some((_, shared)) = shared_pause {
+                self.rules.delivery.pause = pause.max(*shared);
+            }
+        }
+    }
+
+    /// The pattern of a `STREAM.TEMPLATE PAUSE` that holds the group.
+    pub fn paused_by(&self) -> Option<&[u8]> {
+        match &self.source {
+            Source::Template {
+                shared_pause: Some((pattern, _)),
+                ..
+            } => Some(pattern),
+            _ => None,
+        }
+    }
+
     pub fn stored_form(&self) -> Stored {
         match self.source {
             Source::Own => Stored::Own(Box::new(self.clone())),
-            Source::Template { .. } => Stored::Mark(self.target.clone(), self.rules.delivery.pause),
+            Source::Template { .. } => Stored::Mark(self.target.clone(), self.own_pause()),
         }
     }
 
@@ -151,17 +188,19 @@ impl Policy {
             Err(error) if error.is(Code::NoGroup) || error.is(Code::WrongType) => return Ok(None),
             outcome => outcome?,
         }
-        let mut rules = template_set.rules_for(&template, group);
-        rules.delivery.pause = pause.unwrap_or_default();
-        let source = Source::Template {
-            template,
-            is_marked: pause.is_some(),
-        };
-        Ok(Some(Self {
+        let shared_pause = template_set.pause_of(group.stream.key);
+        let mut policy = Self {
             target: group.into(),
-            rules,
-            source,
-        }))
+            rules: template_set.rules_for(&template, group),
+            source: Source::Template {
+                template,
+                is_marked: pause.is_some(),
+                own_pause: Pause::None,
+                shared_pause: shared_pause.map(|(pattern, pause)| (pattern.clone(), pause)),
+            },
+        };
+        policy.set_own_pause(pause.unwrap_or_default());
+        Ok(Some(policy))
     }
 }
 

@@ -38,7 +38,7 @@ pub struct Template {
     pub earlier: Vec<Coverage>,
 }
 
-fn matches(pattern: &[u8], name: &[u8]) -> bool {
+pub(super) fn matches(pattern: &[u8], name: &[u8]) -> bool {
     name.len() <= LONGEST_MATCHED_NAME && glob::matches(pattern, name)
 }
 

@@ -2,14 +2,18 @@
 //!
 //! | Field | Value |
 //! |---|---|
-//! | `version` | 1 |
+//! | `version` | 1, or 2 with a pause |
 //! | `node` | In a cluster, the node that wrote it |
 //! | `<n>:<field>` | The fields of the nth template |
+//! | `pause-<n>`, `pause-<n>-delivery` | The key pattern of the nth pause, and whether it has `DELIVERY` |
 
-use super::{Rules, Template, is_dead_letter_queue};
+use super::template::matches;
+use super::{LONGEST_PATTERN, Pause, Rules, Template, is_dead_letter_queue};
 use crate::base::error::{Result, refuse};
+use crate::base::glob;
 use crate::base::text::parse_number;
-use crate::stored::Fields;
+use crate::base::value::Bytes;
+use crate::stored::{Fields, Version};
 use crate::stream::{Group, Stream};
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -18,11 +22,47 @@ use std::rc::Rc;
 pub struct TemplateSet {
     /// In name order, which is that of precedence.
     templates: Vec<Rc<Template>>,
+    /// By key pattern. They hold for every group that has its rules from a template.
+    pauses: BTreeMap<Bytes, Pause>,
 }
 
 impl TemplateSet {
     /// On the whole server. The command filter tries each pattern on every stream command.
     pub const MOST_TEMPLATES: usize = 128;
+
+    pub const MOST_PAUSES: usize = 128;
+
+    pub fn is_empty(&self) -> bool {
+        self.templates.is_empty() && self.pauses.is_empty()
+    }
+
+    pub fn pauses(&self) -> &BTreeMap<Bytes, Pause> {
+        &self.pauses
+    }
+
+    pub fn with_pause(&self, pattern: &[u8], pause: Pause) -> Self {
+        let mut set = self.clone();
+        set.pauses.insert(pattern.to_vec(), pause);
+        set
+    }
+
+    /// Without the pauses whose keys `pattern` all matches.
+    pub fn without_pauses(&self, pattern: &[u8]) -> Self {
+        let mut set = self.clone();
+        (set.pauses).retain(|paused, _| paused != pattern && !glob::includes(pattern, paused));
+        set
+    }
+
+    /// The strictest that matches, with its pattern.
+    pub fn pause_of(&self, key: &[u8]) -> Option<(&Bytes, Pause)> {
+        let matching = self
+            .pauses
+            .iter()
+            .filter(|(pattern, _)| matches(pattern, key));
+        matching
+            .map(|(pattern, &pause)| (pattern, pause))
+            .max_by_key(|(_, pause)| *pause)
+    }
 
     pub fn templates(&self) -> &[Rc<Template>] {
         &self.templates
@@ -59,7 +99,10 @@ impl TemplateSet {
             (other.templates.iter()).filter(|template| self.named(&template.name).is_none());
         let mut templates: Vec<_> = self.templates.iter().chain(others).cloned().collect();
         templates.sort_by(|a, b| a.name.cmp(&b.name));
-        Self { templates }
+        Self {
+            templates,
+            pauses: self.pauses.clone(),
+        }
     }
 
     pub fn matches_key(&self, key: &[u8]) -> bool {
@@ -104,11 +147,12 @@ impl TemplateSet {
         rules
     }
 
-    /// For a stream with no groups: the first template with `UNGROUPED`.
+    /// For a stream with no groups: the first template with `UNGROUPED`, unless a pause holds it.
     pub fn trimming(&self, stream: Stream) -> Option<Rc<Template>> {
         self.first(stream, |template| {
             template.trims_ungrouped && template.matches_key(stream.key)
         })
+        .filter(|_| self.pause_of(stream.key).is_none())
     }
 
     pub fn to_fields(&self) -> Fields {
@@ -121,11 +165,38 @@ impl TemplateSet {
                 );
             }
         }
+        for (number, (pattern, &pause)) in self.pauses.iter().enumerate() {
+            fields.put(&format!("pause-{number}"), &pattern[..]);
+            fields.put_flag(
+                &format!("pause-{number}-delivery"),
+                pause == Pause::Delivery,
+            );
+            // A release that ignored a pause would deliver and trim.
+            fields.require_version(Version(2));
+        }
         fields
     }
 
     pub fn from_fields(fields: &Fields) -> Result<Self> {
-        fields.load(&[Self::load_v1])
+        fields.load(&[Self::load_v1, Self::load_v2])
+    }
+
+    fn load_v2(fields: &Fields) -> Result<Self> {
+        let mut set = Self::load_v1(fields)?;
+        for number in 0..Self::MOST_PAUSES {
+            let Some(pattern) = fields.optional(&format!("pause-{number}")) else {
+                break;
+            };
+            if pattern.len() > LONGEST_PATTERN {
+                refuse!("its field pause-{number} is too long");
+            }
+            let pause = match fields.bounded(&format!("pause-{number}-delivery"), 0..=1)? {
+                Some(1) => Pause::Delivery,
+                _ => Pause::Policy,
+            };
+            set.pauses.insert(pattern.to_vec(), pause);
+        }
+        Ok(set)
     }
 
     fn load_v1(fields: &Fields) -> Result<Self> {

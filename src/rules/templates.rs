@@ -18,6 +18,7 @@ pub struct Templates {
     /// Of the databases that have stored templates. Each includes the configured ones.
     sets: RefCell<BTreeMap<Db, Rc<TemplateSet>>>,
     count: Cell<usize>,
+    pause_count: Cell<usize>,
     bound_backlogs: Cell<bool>,
     /// Rises with every change, so that rules that were worked out earlier can be told apart.
     edition: Cell<u64>,
@@ -32,6 +33,10 @@ impl Templates {
     #[inline]
     pub fn edition(&self) -> u64 {
         self.edition.get()
+    }
+
+    pub fn pause_count(&self) -> usize {
+        self.pause_count.get()
     }
 
     /// Whether any has `MAXBACKLOG`.
@@ -84,6 +89,13 @@ impl Templates {
             self.count.update(|count| count + 1);
             false
         });
+        (self.pause_count).set(
+            self.sets
+                .borrow()
+                .values()
+                .map(|set| set.pauses().len())
+                .sum(),
+        );
         (self.bound_backlogs).set(self.any(|_, template| template.rules.delivery.bound_backlog()));
         self.edition.update(|edition| edition + 1);
     }
@@ -111,9 +123,9 @@ impl Templates {
             return;
         }
         let configured = self.configured.get().cloned().unwrap_or_default();
-        match stored.templates() {
-            [] => self.sets.borrow_mut().remove(&db),
-            _ => (self.sets.borrow_mut()).insert(db, Rc::new(stored.over(&configured))),
+        match stored.is_empty() {
+            true => self.sets.borrow_mut().remove(&db),
+            false => (self.sets.borrow_mut()).insert(db, Rc::new(stored.over(&configured))),
         };
         self.begin_edition();
     }
@@ -130,8 +142,21 @@ impl Templates {
         group: Option<&[u8]>,
         wanted: fn(&DeliveryRules) -> bool,
     ) -> bool {
+        let pause = (self.pause_count() > 0).then(|| {
+            let sets = self.sets.borrow();
+            sets.values()
+                .filter_map(|set| Some(set.pause_of(key)?.1))
+                .max()
+        });
         self.any(|_, template| {
-            wanted(&template.rules.delivery)
+            let rules = &template.rules.delivery;
+            let is_wanted_when = |pause| {
+                wanted(&DeliveryRules {
+                    pause,
+                    ..rules.clone()
+                })
+            };
+            (wanted(rules) || pause.flatten().is_some_and(is_wanted_when))
                 && group.map_or_else(
                     || template.matches_key(key),
                     |group| template.matches(key, group),

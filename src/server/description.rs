@@ -2,7 +2,7 @@
 
 use super::OK;
 use crate::base::grammar::{self, Arg, KeyUse, Shape};
-use crate::commands::{Access, Command};
+use crate::commands::{ADMINISTRATIVE, Access, Command};
 use redis_module::raw::{
     self, RedisModuleCommand, RedisModuleCommandArg, RedisModuleCommandInfo,
     RedisModuleCommandKeySpec,
@@ -100,6 +100,7 @@ pub unsafe fn describe(handle: *mut RedisModuleCommand, command: &Command) -> Op
     keys.retain(|key| key.position.is_some());
     let mut specs: Vec<_> = keys.iter().map(key_spec).collect();
     let categories = match command.access {
+        _ if command.acl_categories == ADMINISTRATIVE => ADMINISTRATIVE.to_owned(),
         Access::Status => command.acl_categories.to_owned(),
         Access::Read => format!("read {}", command.acl_categories),
         Access::Control | Access::Write | Access::Grow => {

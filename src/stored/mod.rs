@@ -10,7 +10,7 @@ use crate::base::text::shown;
 use crate::base::value::Bytes;
 use crate::host::{Host, KeyType};
 use crate::stream::slot;
-use sha2::{Digest, Sha256};
+pub use safestream_common::text::digest;
 use std::ffi::CStr;
 
 pub const PREFIX: &str = "safestream:";
@@ -100,18 +100,6 @@ impl Kind {
     pub fn key_in_slot(self, slot: usize, suffix: &str) -> Bytes {
         format!("{PREFIX}{}{{{}}}:{suffix}", self.word(), slot::tag_of(slot)).into_bytes()
     }
-}
-
-/// 128 bits of SHA-256 in hex. Users choose the parts, so collisions must be out of reach.
-pub fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
-    let mut hasher = Sha256::new();
-    for part in parts {
-        hasher.update((part.len() as u64).to_be_bytes());
-        hasher.update(part);
-    }
-    let mut hex = format!("{:x}", hasher.finalize());
-    hex.truncate(32);
-    hex
 }
 
 /// Keeps commands from treating the module's own keys as a user's.

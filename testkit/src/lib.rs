@@ -27,6 +27,7 @@ mod info;
 pub mod paths;
 mod port;
 mod probe;
+pub mod redis_cli;
 mod reply;
 pub mod report;
 mod server;

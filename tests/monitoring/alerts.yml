@@ -664,3 +664,126 @@ tests:
             exp_annotations:
               summary: A group was missing on a, and RECREATE has made it
               runbook_url: docs/runbook.md#a-group-was-missing
+
+  - name: a backlog keeps growing, under either exporter
+    interval: 1m
+    input_series:
+      - *replica
+      - series: safestream_group_ready{instance="e", node="n", stream="s", group="grows"}
+        values: 0+100x70
+      - series: safestream_group_ready{instance="b", stream="s", group="grows"}
+        values: 0+100x70
+      - series: safestream_group_ready{instance="e", node="n", stream="s", group="small"}
+        values: 0+1x70
+      - series: safestream_group_ready{instance="e", node="n", stream="s", group="steady"}
+        values: 5000x70
+      - series: safestream_group_ready{instance="e", node="n", stream="s", group="drains"}
+        values: 0x25 90000-1000x45
+    alert_rule_test:
+      - alertname: StreamBacklogGrowing
+        eval_time: 35m
+      - alertname: StreamBacklogGrowing
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: e, node: "n", stream: s, group: grows }
+            exp_annotations:
+              summary: The backlog of grows on s keeps growing, and is at 4k
+              runbook_url: docs/runbook.md#an-ordinary-backlog
+
+  - name: orphans stay
+    interval: 1m
+    input_series:
+      - *replica
+      - series: safestream_group_orphans{instance="a", stream="s", group="stay"}
+        values: 3x40
+      - series: safestream_group_orphans{instance="b", stream="s", group="stay"}
+        values: 3x40
+      - series: safestream_group_orphans{instance="a", stream="s", group="settled"}
+        values: 3x10 0x30
+    alert_rule_test:
+      - alertname: StreamOrphans
+        eval_time: 29m
+      - alertname: StreamOrphans
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, stream: s, group: stay }
+            exp_annotations:
+              summary: stay on s has 3 pending entries whose message is gone
+              runbook_url: docs/runbook.md#pending-entries-are-piling-up
+
+  - name: a job fails, and a bug is caught
+    interval: 1m
+    input_series:
+      - series: safestream_jobs_failed{instance="e", node="n"}
+        values: 2x5 3x90
+      - series: safestream_panics{instance="a"}
+        values: 0x5 1x90
+    alert_rule_test:
+      - alertname: StreamJobFailed
+        eval_time: 5m
+      - alertname: StreamJobFailed
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: e, node: "n" }
+            exp_annotations:
+              summary: A job has failed on n
+              runbook_url: docs/monitoring.md#when-a-job-fails
+      - alertname: StreamJobFailed
+        eval_time: 20m
+      - alertname: StreamModulePanicked
+        eval_time: 5m
+      - alertname: StreamModulePanicked
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: The module has caught a bug of its own on a
+              runbook_url: docs/monitoring.md#when-the-module-catches-a-bug
+
+  - name: one exporter serves several nodes
+    interval: 1m
+    input_series:
+      - series: safestream_up{instance="e", node="down"}
+        values: 0x20
+      - series: safestream_up{instance="e", node="fine"}
+        values: 1x20
+      - series: up{job="safestream", instance="gone"}
+        values: 0x20
+      - series: safestream_cluster_id{instance="e", node="one"}
+        values: 7x20
+      - series: safestream_cluster_id{instance="e", node="two"}
+        values: 7x20
+      - series: safestream_templates_digest{instance="e", node="one"}
+        values: 1x20
+      - series: safestream_templates_digest{instance="e", node="two"}
+        values: 2x20
+      - series: safestream_group_del_stall_estimate_seconds{instance="e", node="one", stream="s", group="g"}
+        values: 0.57x20
+      - series: safestream_group_del_would_stall{instance="e", node="one", stream="s", group="g"}
+        values: 1x20
+    alert_rule_test:
+      - alertname: StreamNodeUnavailable
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: e, node: down }
+            exp_annotations:
+              summary: There are no figures from down, so no stream there is watched
+              runbook_url: docs/monitoring.md#when-metrics-are-missing
+          - exp_labels: { severity: warning, job: safestream, instance: gone }
+            exp_annotations:
+              summary: There are no figures from gone, so no stream there is watched
+              runbook_url: docs/monitoring.md#when-metrics-are-missing
+      - alertname: StreamTemplatesDiffer
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, cluster_id: "7" }
+            exp_annotations:
+              summary: The shards of a cluster have different templates
+              runbook_url: docs/runbook.md#a-shard-lacks-templates
+      - alertname: StreamKeyWouldStall
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: e, node: one, stream: s }
+            exp_annotations:
+              summary: Freeing s in one step would stall the server for about 570 ms
+              runbook_url: docs/runbook.md#a-key-would-stall-the-server

@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, Visitor};
 use toml::Spanned;
 
-use super::rules::{Backlog, Rules, Subject};
 use crate::bytes::Bytes;
+use crate::rules::{Backlog, Rules, Subject};
 use crate::units::parse_duration;
 
 pub struct Wanted {

@@ -4,7 +4,6 @@ mod file;
 #[cfg(test)]
 mod generated_files;
 mod plan;
-mod rules;
 mod step;
 
 use std::path::PathBuf;
@@ -16,10 +15,10 @@ use crate::Outcome;
 use crate::connect::{Dialer, Site};
 use crate::output::{Output, note};
 use crate::prompt::{Consent, UNCHANGED, confirm, say_on_interrupt};
+use crate::rules::Subject;
 use crate::units::counted;
 use file::Wishes;
-use plan::{Plan, Refusal};
-use rules::Subject;
+use plan::{Manner, Plan, Refusal};
 use step::Step;
 
 const EXTRAS_SHOWN: usize = 5;
@@ -31,6 +30,9 @@ pub struct Arguments {
     /// Also remove the database's policies and templates that the file lacks
     #[arg(long)]
     prune: bool,
+    /// Change nothing, and exit 1 if a node differs from the file. It needs no right to write
+    #[arg(long, conflicts_with_all = ["yes", "dry_run"])]
+    check: bool,
     #[command(flatten)]
     consent: Consent,
 }
@@ -44,7 +46,8 @@ impl Arguments {
             Ok((self.plan(&site, &wishes)?, site))
         };
         let (steps, site) = prepare().map_err(|error| anyhow!("{error:#}\n{UNCHANGED}"))?;
-        let will_write = !self.consent.dry_run && !steps.is_empty();
+        let differs = !self.consent.dry_run && !steps.is_empty();
+        let will_write = differs && !self.check;
         for step in &steps {
             match output.is_json {
                 false => output.text(step.diff())?,
@@ -65,7 +68,7 @@ impl Arguments {
             }
             (false, false) => output.text(format!("{changes} not applied."))?,
         }
-        Ok(if will_write && !is_applied {
+        Ok(if differs && !is_applied {
             Outcome::Trouble
         } else {
             Outcome::Fine
@@ -89,7 +92,15 @@ impl Arguments {
             let is_local = |subject: &Subject| {
                 owner(subject).is_ok_and(|owner| owner.is_none_or(|owner| *owner == address))
             };
-            Plan::make(&mut node, wishes, is_local, self.prune)
+            Plan::make(
+                &mut node,
+                wishes,
+                is_local,
+                Manner {
+                    is_pruning: self.prune,
+                    has_dry_runs: !self.check,
+                },
+            )
         });
         let (mut all, mut complaints) = (Plan::default(), Vec::new());
         for plan in plans {

@@ -1,12 +1,12 @@
 //! What one primary has to change to match the file. Making the plan writes nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::file::{Wanted, Wishes};
-use super::rules::{Rules, Subject};
 use super::step::{Effect, Step};
 use crate::bytes::Bytes;
 use crate::connect::{IS_A_REPLICA, Node, Problem, Reply, Request};
+use crate::rules::{Rules, Subject, stored_rules};
 
 /// The module's limit. Dry runs cannot meet it, because they add nothing.
 const MOST_TEMPLATES: usize = 128;
@@ -18,44 +18,21 @@ pub struct Refusal {
     pub problem: Problem,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Manner {
+    pub is_pruning: bool,
+    /// Whether the node is asked if it would take each step, and to what effect.
+    pub has_dry_runs: bool,
+}
+
 #[derive(Default)]
 pub struct Plan {
+    manner: Manner,
     /// What is set comes before what is removed, so that no group is left without rules in between.
     pub steps: Vec<Step>,
     pub refusals: Vec<Refusal>,
     /// What the node has and the file does not.
     pub extras: Vec<Subject>,
-}
-
-fn current_rules(node: &mut Node) -> Result<BTreeMap<Subject, Rules>, Problem> {
-    let mut found = BTreeMap::new();
-    let templates = node.ask(&Request::new("STREAM.TEMPLATE LIST"))?;
-    // Those in the server's configuration are not the file's to change or remove.
-    for template in templates
-        .records()
-        .filter(|template| !template.flag("configured"))
-    {
-        found.insert(
-            Subject::Template {
-                name: template.name("name"),
-            },
-            Rules::of(template),
-        );
-    }
-    node.page_through(&Request::new("STREAM.POLICY LIST COUNT 500"), "0", |item| {
-        let policy = item.record();
-        if policy.get("template").is_nil() {
-            found.insert(
-                Subject::Policy {
-                    key: policy.name("key"),
-                    group: policy.name("group"),
-                },
-                Rules::of(policy),
-            );
-        }
-        Ok::<_, Problem>(true)
-    })?;
-    Ok(found)
 }
 
 impl Plan {
@@ -64,12 +41,19 @@ impl Plan {
         node: &mut Node,
         wishes: &Wishes,
         is_local: impl Fn(&Subject) -> bool,
-        is_pruning: bool,
+        manner: Manner,
     ) -> Result<Self, Problem> {
         if node.is_replica {
             return Err(Problem::new(&node.address, IS_A_REPLICA));
         }
-        let (current, mut plan) = (current_rules(node)?, Self::default());
+        let (current, mut plan) = (
+            stored_rules(node)?,
+            Self {
+                manner,
+                ..Self::default()
+            },
+        );
+        let is_pruning = manner.is_pruning;
         let subjects: BTreeSet<_> = current.keys().chain(wishes.keys()).collect();
         let templates = subjects
             .iter()
@@ -119,13 +103,15 @@ impl Plan {
             [Some(rules.settings()), None],
             subject.request("DEL"),
         );
-        node.ask_patiently(&step.request.clone().word("DRYRUN"))
-            .map_err(|problem| {
-                Problem::new(
-                    &problem.node,
-                    format!("cannot remove {subject}: {}", problem.cause),
-                )
-            })?;
+        if self.manner.has_dry_runs {
+            node.ask_patiently(&step.request.clone().word("DRYRUN"))
+                .map_err(|problem| {
+                    Problem::new(
+                        &problem.node,
+                        format!("cannot remove {subject}: {}", problem.cause),
+                    )
+                })?;
+        }
         self.steps.push(step);
         Ok(())
     }
@@ -150,6 +136,10 @@ impl Plan {
             [before, after],
             wanted.rules.request(subject),
         );
+        if !self.manner.has_dry_runs {
+            self.steps.push(step);
+            return Ok(());
+        }
         let effect = node
             .ask_patiently(&step.request.clone().word("DRYRUN"))
             .and_then(|answer| match subject {

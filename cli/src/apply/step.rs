@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use serde_json::json;
 
-use super::rules::{Settings, Subject};
 use crate::connect::{Address, Request};
+use crate::rules::{Settings, Subject};
 use crate::units::{age, count};
 
 /// The figures of a dry run, which sees the other rules as they stand now.

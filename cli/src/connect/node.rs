@@ -2,13 +2,14 @@
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
 use redis::{Connection, ConnectionLike, Value};
 
 use super::dialer::Login;
-use super::{Address, Dialer, Problem, Reply, Request};
+use super::{Address, Dialer, Problem, Release, Reply, Request};
 use crate::output::note;
+use crate::units::unix_ms;
 
 /// As `MODULE LIST` shows it: 0.2.0 brought `STREAM.OVERVIEW` and the paged audit.
 const OLDEST_MODULE: u64 = 200;
@@ -22,31 +23,57 @@ pub enum Mode {
     Sentinel,
 }
 
+/// A transaction that did not run.
+pub struct Refused {
+    pub place: Option<usize>,
+    pub problem: Problem,
+}
+
 pub struct Node {
     pub address: Address,
     /// The selected database.
     pub db: u64,
     pub is_replica: bool,
     pub(super) mode: Mode,
-    module_version: Option<u64>,
+    /// `None` if it does not say, as behind some proxies.
+    pub release: Option<Release>,
+    pub module_version: Option<u64>,
     connection: Connection,
     timeout: Duration,
+    /// The quickest round trip so far, which is about what the network takes.
+    quickest: Duration,
+    /// The slowest since [`Node::take_latency`].
+    slowest: Duration,
 }
 
 impl Node {
-    /// A server with a module that this program can work with.
+    /// A server with no module, or with one that this program can work with.
     pub fn open(dialer: &Dialer, address: &Address) -> Result<Self, Problem> {
         let node = Self::greet(dialer, address, &dialer.login)?;
-        let cause = match node.module_version {
-            Some(OLDEST_MODULE..) => return Ok(node),
-            Some(old) => format!(
-                "the safestream module is too old: it is {}, and this program needs {} or later",
-                dotted(old),
-                dotted(OLDEST_MODULE)
-            ),
-            None => "the safestream module is not loaded".into(),
-        };
-        Err(Problem::new(address, cause))
+        match node.module_version {
+            Some(old @ ..OLDEST_MODULE) => Err(Problem::new(
+                address,
+                format!(
+                    "the safestream module is too old: it is {}, and this program needs {} or later",
+                    dotted(old),
+                    dotted(OLDEST_MODULE)
+                ),
+            )),
+            _ => Ok(node),
+        }
+    }
+
+    /// Whatever its module.
+    pub fn open_any(dialer: &Dialer, address: &Address) -> Result<Self, Problem> {
+        Self::greet(dialer, address, &dialer.login)
+    }
+
+    pub fn has_module(&self) -> bool {
+        self.module_version.is_some()
+    }
+
+    pub fn lacks_module(&self) -> Problem {
+        Problem::new(&self.address, "the safestream module is not loaded")
     }
 
     /// `HELLO` tells the mode, the role and the modules, and needs no right.
@@ -63,7 +90,10 @@ impl Node {
             db: 0,
             is_replica: false,
             mode: Mode::Standalone,
+            release: None,
             module_version: None,
+            quickest: Duration::MAX,
+            slowest: Duration::ZERO,
             connection,
             timeout: dialer.timeout,
         };
@@ -82,10 +112,18 @@ impl Node {
             Some(Err(problem)) if !problem.is_refusal() => return Err(tls_hint(problem)),
             outcome => outcome.and_then(Result::err),
         };
-        let hello = node.ask(&Request::new("HELLO 2"));
-        let hello =
-            hello.map_err(|problem| refusal.clone().unwrap_or_else(|| tls_hint(problem)))?;
+        let hello = match node.ask(&Request::new("HELLO 2")) {
+            // Some proxies lack it. A cluster must still not be taken for its one node.
+            Err(problem) if problem.is_unknown_command() => {
+                let is_cluster = node.ask(&Request::new("CLUSTER NODES")).is_ok();
+                Reply::of_fields([("mode", is_cluster.then_some("cluster").into())])
+            }
+            hello => {
+                hello.map_err(|problem| refusal.clone().unwrap_or_else(|| tls_hint(problem)))?
+            }
+        };
         let hello = hello.record();
+        node.release = Release::of(hello);
         node.mode = match hello.text("mode").as_deref() {
             Some("cluster") => Mode::Cluster,
             Some("sentinel") => Mode::Sentinel,
@@ -123,8 +161,51 @@ impl Node {
     }
 
     pub fn ask(&mut self, request: &Request) -> Result<Reply, Problem> {
+        if request.needs_module() && !self.has_module() {
+            return Err(self.lacks_module());
+        }
+        let started = Instant::now();
         let value = self.connection.req_command(&request.0);
+        self.note_round_trip(started.elapsed());
         self.reply(value.map_err(|error| Problem::lost(&self.address, &error))?)
+    }
+
+    /// `None` if it refuses, as a managed service does with `CONFIG`, or for want of a right.
+    pub fn ask_if_allowed(&mut self, request: &Request) -> Result<Option<Reply>, Problem> {
+        match self.ask(request) {
+            Err(problem) if problem.is_refusal() => Ok(None),
+            reply => reply.map(Some),
+        }
+    }
+
+    pub fn setting(&mut self, name: &str) -> Result<Option<String>, Problem> {
+        let reply = self.ask_if_allowed(&Request::new("CONFIG GET").word(name))?;
+        Ok(reply.and_then(|reply| reply.item(1).text()))
+    }
+
+    pub fn info(&mut self, section: &str, field: &str) -> Result<Option<String>, Problem> {
+        let text = self.ask_if_allowed(&Request::new("INFO").word(section))?;
+        let text = text.and_then(|reply| reply.text()).unwrap_or_default();
+        let value = |line: &str| Some(line.strip_prefix(field)?.strip_prefix(':')?.to_owned());
+        Ok(text.lines().find_map(value))
+    }
+
+    /// By the server's clock, which makes the IDs. If it does not tell, by this machine's.
+    pub fn now_ms(&mut self) -> Result<u64, Problem> {
+        let time = self.ask_if_allowed(&Request::new("TIME"))?;
+        let ms = |time: Reply| Some(time.item(0).number()? * 1000 + time.item(1).number()? / 1000);
+        Ok(time
+            .and_then(ms)
+            .unwrap_or_else(|| unix_ms(SystemTime::now())))
+    }
+
+    fn note_round_trip(&mut self, took: Duration) {
+        (self.quickest, self.slowest) = (self.quickest.min(took), self.slowest.max(took));
+    }
+
+    /// The quickest round trip ever, and the slowest since the last call.
+    pub fn take_latency(&mut self) -> (Duration, Duration) {
+        (self.quickest, std::mem::take(&mut self.slowest))
     }
 
     /// For a command whose time grows with the data.
@@ -155,7 +236,11 @@ impl Node {
         &mut self,
         requests: &[Request],
     ) -> Result<Vec<Result<Reply, Problem>>, Problem> {
-        let lost = |error| Problem::lost(&self.address, &error);
+        if requests.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (address, started) = (self.address.clone(), Instant::now());
+        let lost = |error| Problem::lost(&address, &error);
         let packed: Vec<u8> = requests
             .iter()
             .flat_map(|request| request.0.get_packed_command())
@@ -165,11 +250,44 @@ impl Node {
             .iter()
             .map(|_| self.connection.recv_response())
             .collect();
+        self.note_round_trip(started.elapsed());
         Ok(values
             .map_err(lost)?
             .into_iter()
             .map(|value| self.reply(value))
             .collect())
+    }
+
+    /// The replies of one transaction, in which each command may still have failed. The inner error is
+    /// why the server would not run it, with the place of the last command that it refused.
+    pub fn transact(&mut self, requests: &[Request]) -> Result<Result<Reply, Refused>, Problem> {
+        // This goes alone. If it is refused, the others would otherwise run one by one.
+        match self.ask(&Request::new("MULTI")) {
+            Err(problem) if problem.is_refusal() => {
+                return Ok(Err(Refused {
+                    place: None,
+                    problem,
+                }));
+            }
+            reply => reply?,
+        };
+        let queued = self.ask_all(requests)?.into_iter().enumerate();
+        let refusal = queued
+            .filter_map(|(place, reply)| {
+                Some(Refused {
+                    place: Some(place),
+                    problem: reply.err()?,
+                })
+            })
+            .next_back();
+        match (self.ask(&Request::new("EXEC")), refusal) {
+            (Ok(replies), _) => Ok(Ok(replies)),
+            (Err(problem), _) if !problem.is_refusal() => Err(problem),
+            (Err(problem), refusal) => Ok(Err(refusal.unwrap_or(Refused {
+                place: None,
+                problem,
+            }))),
+        }
     }
 
     /// Follows a cursor from `start` back to `start`, while `take` answers true for each item.
@@ -220,7 +338,9 @@ impl Node {
                     .collect())
             }
             // `INFO` is in `@dangerous`, which many users lack.
-            Err(problem) if problem.is_forbidden() => self.selectable_databases(),
+            Err(problem) if problem.is_forbidden() || problem.is_unknown_command() => {
+                self.selectable_databases()
+            }
             Err(problem) => Err(problem),
         }
     }
@@ -242,15 +362,13 @@ impl Node {
 
     /// Such a replica has old data, or none. False if the user may not ask.
     pub fn has_lost_its_primary(&mut self) -> bool {
-        let info = self
-            .is_replica
-            .then(|| self.ask(&Request::new("INFO replication")).ok()?.text());
-        info.flatten()
-            .is_some_and(|info| info.contains("master_link_status:down"))
+        self.is_replica
+            && (self.info("replication", "master_link_status"))
+                .is_ok_and(|link| link.as_deref() == Some("down"))
     }
 }
 
-fn dotted(version: u64) -> String {
+pub fn dotted(version: u64) -> String {
     format!(
         "{}.{}.{}",
         version / 10_000,

@@ -20,7 +20,7 @@ pub struct Options {
     /// A Unix socket, in place of host and port
     #[arg(short, global = true, conflicts_with = "tls")]
     pub socket: Option<PathBuf>,
-    /// [default: 0; status, top, doctor and jobs cover every database]
+    /// [default: 0; status, top, doctor, check, exporter and jobs cover every database]
     #[arg(short = 'n', global = true)]
     pub db: Option<u64>,
     /// How long a node may take to answer

@@ -25,12 +25,34 @@ impl Problem {
         }
     }
 
+    /// A group or a consumer that does not exist.
+    pub fn missing(node: &Address, cause: String) -> Self {
+        Self {
+            code: Some("NOGROUP".into()),
+            ..Self::new(node, cause)
+        }
+    }
+
     pub fn is_refusal(&self) -> bool {
         self.code.is_some()
     }
 
     pub fn is_forbidden(&self) -> bool {
         self.code.as_deref() == Some("NOPERM")
+    }
+
+    /// Servers and proxies each have their own words for that.
+    pub fn is_unknown_command(&self) -> bool {
+        self.is_refusal() && !self.is_forbidden() && self.cause.to_lowercase().contains("command")
+    }
+
+    /// The user may run the command, but not on that key.
+    pub fn is_key_forbidden(&self) -> bool {
+        self.is_forbidden() && !self.cause.contains("to run the")
+    }
+
+    pub fn is_out_of_memory(&self) -> bool {
+        self.code.as_deref() == Some("OOM")
     }
 
     pub fn is_missing_target(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Replies in RESP2, where a record is a flat array of names and values.
 
 use redis::Value;
+use safestream_common::id::Id;
 use serde_json::{Map, json};
 
 use crate::bytes::Bytes;
@@ -28,13 +29,52 @@ impl From<Value> for Reply {
             Value::Int(number) => Self::Number(number),
             Value::BulkString(bytes) => Self::Bytes(Bytes(bytes)),
             Value::SimpleString(text) => Self::Bytes(text.into()),
+            Value::Okay => "OK".into(),
             Value::Array(items) => Self::List(items.into_iter().map(Self::from).collect()),
             _ => Self::Nil,
         }
     }
 }
 
+impl From<u64> for Reply {
+    fn from(number: u64) -> Self {
+        Self::Number(number.try_into().unwrap_or(i64::MAX))
+    }
+}
+
+impl From<&[u8]> for Reply {
+    fn from(bytes: &[u8]) -> Self {
+        Self::Bytes(Bytes(bytes.into()))
+    }
+}
+
+impl From<&str> for Reply {
+    fn from(text: &str) -> Self {
+        text.as_bytes().into()
+    }
+}
+
+impl<T: Into<Reply>> From<Option<T>> for Reply {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Nil, Into::into)
+    }
+}
+
 impl Reply {
+    /// A record as the module would answer it.
+    pub fn of_fields<'a>(fields: impl IntoIterator<Item = (&'a str, Reply)>) -> Self {
+        Self::List(
+            fields
+                .into_iter()
+                .flat_map(|(name, value)| [name.into(), value])
+                .collect(),
+        )
+    }
+
+    pub fn id(&self) -> Option<Id> {
+        Id::parse(&self.bytes()?.0)
+    }
+
     pub fn bytes(&self) -> Option<&Bytes> {
         match self {
             Self::Bytes(bytes) => Some(bytes),

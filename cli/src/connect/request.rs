@@ -1,5 +1,8 @@
 //! A command for a server, built word by word.
 
+use safestream_common::id::Id;
+use safestream_common::text::argument;
+
 use crate::bytes::Bytes;
 
 #[derive(Clone)]
@@ -12,6 +15,18 @@ pub trait Word {
 impl Word for Bytes {
     fn bytes(&self) -> Vec<u8> {
         self.0.clone()
+    }
+}
+
+impl Word for [u8] {
+    fn bytes(&self) -> Vec<u8> {
+        self.into()
+    }
+}
+
+impl Word for Id {
+    fn bytes(&self) -> Vec<u8> {
+        self.text().to_vec()
     }
 }
 
@@ -43,6 +58,22 @@ impl Request {
     /// `name` may include a subcommand.
     pub fn new(name: &str) -> Self {
         Self(redis::Cmd::new()).words(name.split(' '))
+    }
+
+    fn each_word(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.args_iter().filter_map(|word| match word {
+            redis::Arg::Simple(bytes) => Some(bytes),
+            _ => None,
+        })
+    }
+
+    pub(super) fn needs_module(&self) -> bool {
+        (self.each_word().next()).is_some_and(|name| name.starts_with(b"STREAM."))
+    }
+
+    /// To be pasted into `redis-cli`.
+    pub fn line(&self) -> String {
+        Vec::from_iter(self.each_word().map(argument)).join(" ")
     }
 
     pub fn word(mut self, word: impl Word) -> Self {

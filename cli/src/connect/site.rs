@@ -231,13 +231,26 @@ impl Site {
         })
     }
 
-    /// The nodes that hold no data of their own, and could not take over with the module.
-    pub fn unfit_standbys(&self) -> Vec<Problem> {
+    /// The nodes that hold no data of their own, and could not take over.
+    pub fn unfit_standbys(&self, needs_module: bool) -> Vec<Problem> {
         let standbys = self.members.iter().filter(|member| !member.is_primary);
         let problems = at_once(standbys, |member| {
-            Node::open(&self.dialer, &member.address).err()
+            match Node::open(&self.dialer, &member.address) {
+                Ok(node) if needs_module && !node.has_module() => Some(node.lacks_module()),
+                node => node.err(),
+            }
         });
         problems.into_iter().flatten().collect()
+    }
+
+    /// Standbys too, and whatever their module.
+    pub fn ask_every_member<T: Send>(
+        &self,
+        ask: impl Fn(Node) -> Result<T, Problem> + Sync,
+    ) -> Vec<Result<T, Problem>> {
+        at_once(self.members.iter(), |member| {
+            ask(Node::open_any(&self.dialer, &member.address)?)
+        })
     }
 }
 

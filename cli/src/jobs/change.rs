@@ -2,10 +2,11 @@
 
 use anyhow::{Result, bail};
 
-use super::Job;
 use super::follow::{follow, watch};
+use super::{Job, local};
 use crate::Outcome;
-use crate::connect::{Dialer, Node, Record, Request};
+use crate::connect::{Dialer, Node, Problem, Record, Request, Site};
+use crate::native::teardown::LocalJob;
 use crate::output::{Output, note};
 use crate::prompt::{Consent, UNCHANGED, confirm, say_on_interrupt};
 
@@ -13,7 +14,7 @@ use crate::prompt::{Consent, UNCHANGED, confirm, say_on_interrupt};
 pub struct Manner {
     #[command(flatten)]
     consent: Consent,
-    /// Start the job, and do not wait for its end
+    /// Start the job, and do not wait for its end. It needs the module
     #[arg(long)]
     detach: bool,
 }
@@ -28,6 +29,11 @@ pub trait Change {
     fn describe(&self, node: &mut Node, rehearsal: Record, entries: Option<u64>) -> String;
     /// The target, for when it does not exist.
     fn target(&self) -> String;
+
+    /// The same job for a node without the module.
+    fn without_module(&self, node: &mut Node) -> Result<LocalJob, Problem> {
+        Err(node.lacks_module())
+    }
 
     /// The options that slow the job, and that its rehearsal leaves out.
     fn paced(&self, request: Request) -> Request {
@@ -45,7 +51,7 @@ impl Manner {
 
     pub fn carry_out(
         &self,
-        change: &impl Change,
+        change: &dyn Change,
         dialer: &Dialer,
         mut node: Node,
         output: Output,
@@ -62,6 +68,12 @@ impl Manner {
             }
             Ok(Outcome::Trouble)
         };
+        if self.detach && !node.has_module() {
+            bail!(
+                "{}, so the work runs in this program, and --detach is not possible",
+                node.lacks_module()
+            );
+        }
         if self.consent.dry_run || !self.consent.yes {
             // A dry run's record is complete in JSON, where a script reads its counts.
             let is_total_enough = change.takes_all() && !(self.consent.dry_run && output.is_json);
@@ -88,6 +100,14 @@ impl Manner {
             node = Node::open(dialer, &node.address)?;
             node.select(db)?;
         }
+        if !node.has_module() {
+            say_on_interrupt(UNCHANGED);
+            let site = Site::discover(dialer)?;
+            let Some(job) = local_job(change, &mut node)? else {
+                return missing(&node);
+            };
+            return local::run(&mut node, job, || site.require_same_primaries(), output);
+        }
         say_on_interrupt(MAY_HAVE_STARTED);
         let job = match Job::start(&mut node, &change.paced(change.request())) {
             Ok(Some(job)) => job,
@@ -103,15 +123,29 @@ impl Manner {
     }
 }
 
+/// `None` if it has no target.
+fn local_job(change: &dyn Change, node: &mut Node) -> Result<Option<LocalJob>, Problem> {
+    match change.without_module(node) {
+        Err(problem) if problem.is_missing_target() => Ok(None),
+        job => job.map(Some),
+    }
+}
+
 /// The dry run's record, and the entries that the job would affect.
 fn rehearse(
-    change: &impl Change,
+    change: &dyn Change,
     dialer: &Dialer,
     node: &mut Node,
     is_total_enough: bool,
 ) -> Result<Option<(Job, Option<u64>)>> {
     say_on_interrupt(UNCHANGED);
-    let Some(job) = Job::start(node, &change.request().word("DRYRUN"))? else {
+    let job = match node.has_module() {
+        true => Job::start(node, &change.request().word("DRYRUN"))?,
+        false => (local_job(change, node)?
+            .map(|job| local::rehearse(node, job, change.takes_all())))
+        .transpose()?,
+    };
+    let Some(job) = job else {
         return Ok(None);
     };
     // A dry run that cannot be cancelled has ended, or ends by itself, so the errors below are dropped.
@@ -133,6 +167,9 @@ fn rehearse(
             job.remarks().join("\n")
         );
     }
-    let affected = job.record().number("affected");
+    // A stream with too many groups to list has no count.
+    let affected = (job.record().number("affected")).filter(|&affected| {
+        affected > 0 || !job.record().get("total").is_nil() || !change.takes_all()
+    });
     Ok(Some((job, affected)))
 }

@@ -15,25 +15,34 @@ use crate::prompt::on_interrupt;
 /// Asking, unlike `STREAM.JOB WAIT`, works on a server that has reached `max-waiters`.
 const ASK_EVERY: Duration = Duration::from_millis(100);
 
-/// The bar is drawn only on a terminal. `farewell` is for Ctrl-C.
+/// It is drawn only on a terminal.
+pub fn progress_bar() -> Result<ProgressBar> {
+    let style =
+        ProgressStyle::with_template("[{bar:30}] {percent}%  {human_pos}/{human_len}  {msg}")?;
+    Ok(ProgressBar::new(0).with_style(style.progress_chars("=> ")))
+}
+
+pub fn show(bar: &ProgressBar, job: &Job) {
+    let examined = job.record().number("examined").unwrap_or(0);
+    bar.set_length(job.record().number("total").unwrap_or(0).max(examined));
+    bar.set_position(examined);
+    bar.set_message(safe(&job.time_left()));
+}
+
+/// `farewell` is for Ctrl-C.
 pub fn follow(
     node: &mut Node,
     mut job: Job,
     farewell: impl FnOnce() + Send + 'static,
 ) -> Result<Job> {
-    let style =
-        ProgressStyle::with_template("[{bar:30}] {percent}%  {human_pos}/{human_len}  {msg}")?;
-    let bar = ProgressBar::new(0).with_style(style.progress_chars("=> "));
+    let bar = progress_bar()?;
     let shared = bar.clone();
     on_interrupt(move || {
         shared.set_draw_target(ProgressDrawTarget::hidden());
         farewell();
     });
     while !job.has_ended() {
-        let examined = job.record().number("examined").unwrap_or(0);
-        bar.set_length(job.record().number("total").unwrap_or(0).max(examined));
-        bar.set_position(examined);
-        bar.set_message(safe(&job.time_left()));
+        show(&bar, &job);
         sleep(ASK_EVERY);
         job = job.send(node, "INFO")?;
     }

@@ -96,6 +96,11 @@ impl Job {
             .chain(skipped)
             .chain(orphans)
             .chain(scheduled)
+            .chain(
+                record.bytes("blocked-by").map(|group| {
+                    format!("group {} still needs the next entry", group.cut(NAME_BYTES))
+                }),
+            )
             .collect()
     }
 
@@ -112,8 +117,10 @@ impl Job {
                 _ => "Entries",
             };
             output.text(format!(
-                "Job {} is {}, after {}. {subjects} affected: {}.",
-                self.id(),
+                "{} is {}, after {}. {subjects} affected: {}.",
+                record
+                    .text("id")
+                    .map_or("The work".into(), |id| format!("Job {id}")),
                 self.state(),
                 age(record.number("elapsed-ms")),
                 count(record.number("affected"))

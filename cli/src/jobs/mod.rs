@@ -3,8 +3,10 @@
 mod change;
 mod follow;
 mod job;
+mod local;
 
 pub use change::{Change, Manner};
+pub use follow::progress_bar;
 pub use job::Job;
 
 use anyhow::Result;

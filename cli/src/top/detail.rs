@@ -4,12 +4,12 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use super::feed::lock;
 use super::sampler::GroupId;
 use crate::bytes::Bytes;
-use crate::connect::{Node, Problem, Request, Site};
+use crate::connect::{Node, Problem, Request, Site, lock};
 use crate::dlq::Letter;
 use crate::doctor;
+use crate::native;
 use crate::units::{age, count};
 
 const CONSUMERS_SHOWN: u64 = 10;
@@ -72,6 +72,15 @@ fn section(title: &str, lines: Result<Vec<String>, Problem>) -> Section {
 }
 
 fn load(node: &mut Node, id: &GroupId, dlq: Option<&Bytes>) -> Vec<Section> {
+    let report = doctor::report(node, Some(&id.stream.key), Node::ask);
+    let report = section(
+        "Diagnosis",
+        report.map(|text| text.lines().map(String::from).collect()),
+    );
+    let consumers = section("Consumers", consumers(node, id));
+    if !node.has_module() {
+        return vec![consumers, report];
+    }
     let letters = match dlq {
         Some(queue) => section(
             &format!("Latest dead letters in {queue}"),
@@ -82,15 +91,15 @@ fn load(node: &mut Node, id: &GroupId, dlq: Option<&Bytes>) -> Vec<Section> {
             Ok(vec!["No queue is known for this group.".into()]),
         ),
     };
-    let consumers = section("Consumers", consumers(node, id));
-    let report = node.ask(&doctor::request(Some(&id.stream.key)));
-    let report = report.map(|reply| doctor::text_of(&reply).lines().map(String::from).collect());
-    vec![consumers, letters, section("Diagnosis", report)]
+    vec![consumers, letters, report]
 }
 
 fn consumers(node: &mut Node, id: &GroupId) -> Result<Vec<String>, Problem> {
     let request = Request::new("STREAM.PENDINGSTATS").words([&id.stream.key, &id.group]);
-    let reply = node.ask(&request.word("CONSUMERS").word(CONSUMERS_SHOWN))?;
+    let reply = match node.has_module() {
+        true => node.ask(&request.word("CONSUMERS").word(CONSUMERS_SHOWN))?,
+        false => native::survey_group(node, &id.stream.key, &id.group)?.consumers_record(),
+    };
     let stats = reply.record();
     let line = |[pending, stuck, deliveries, seen, name]: [String; 5]| {
         format!("{pending:>11} {stuck:>11} {deliveries:>10} {seen:>9}  {name}")

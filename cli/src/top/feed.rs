@@ -1,28 +1,16 @@
-//! A thread for each primary, so that one that hangs holds up neither the others nor the screen.
+//! The latest figures of every primary, put together.
 
-use std::collections::{BTreeMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::thread::{self, sleep};
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::rates::Rates;
-use super::sampler::{Group, Sampler, Snapshot, StreamId};
-use crate::connect::{Address, Problem, Site};
-
-const REDISCOVER_EVERY: Duration = Duration::from_secs(5);
-
-/// `None` until the node's first answer. Its thread ends when this is dropped.
-type Latest = Mutex<Option<Result<Arc<Snapshot>, Problem>>>;
-
-pub fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use super::sampler::{Group, GroupSampler, Snapshot, StreamId};
+use crate::connect::{Problem, Site, Watch, lock};
 
 pub struct Feed {
-    pub site: Mutex<Site>,
-    pub on_screen: Mutex<HashSet<StreamId>>,
-    nodes: Mutex<BTreeMap<Address, Arc<Latest>>>,
-    interval: Duration,
+    pub watch: Arc<Watch<GroupSampler>>,
+    pub on_screen: Arc<Mutex<HashSet<StreamId>>>,
 }
 
 /// Every node's latest figures.
@@ -62,78 +50,20 @@ impl Picture {
 }
 
 impl Feed {
-    pub fn start(site: Site, interval: Duration) -> Arc<Self> {
-        let feed = Arc::new(Self {
-            site: Mutex::new(site),
-            on_screen: Mutex::default(),
-            nodes: Mutex::default(),
-            interval,
-        });
-        feed.follow_primaries();
-        let shared = feed.clone();
-        thread::spawn(move || {
-            loop {
-                sleep(REDISCOVER_EVERY);
-                let known = lock(&shared.site).clone();
-                // While nobody can tell about the members, the known ones speak for themselves.
-                if let Ok(site) = known.rediscover() {
-                    *lock(&shared.site) = site;
-                    shared.follow_primaries();
-                }
-            }
-        });
-        feed
-    }
-
-    fn follow_primaries(self: &Arc<Self>) {
-        let primaries: Vec<_> = lock(&self.site).primaries().cloned().collect();
-        let mut nodes = lock(&self.nodes);
-        nodes.retain(|address, _| primaries.contains(address));
-        for address in primaries {
-            nodes.entry(address.clone()).or_insert_with(|| {
-                let (feed, latest) = (self.clone(), Arc::default());
-                let mailbox = Arc::downgrade(&latest);
-                thread::spawn(move || feed.watch(&address, &mailbox));
-                latest
-            });
-        }
-    }
-
-    fn watch(&self, address: &Address, mailbox: &Weak<Latest>) {
-        let post = |news| {
-            mailbox
-                .upgrade()
-                .map(|latest| *lock(&latest) = Some(news))
-                .is_some()
-        };
-        loop {
-            let (site, mut sampler) = (lock(&self.site).clone(), Sampler::default());
-            let outcome = site.open(address).and_then(|mut node| {
-                loop {
-                    let on_screen = lock(&self.on_screen).clone();
-                    if !post(Ok(Arc::new(sampler.refresh(
-                        &mut node,
-                        site.dialer.db,
-                        &on_screen,
-                    )?))) {
-                        return Ok(());
-                    }
-                    sleep(self.interval.max(sampler.rest));
-                }
-            });
-            if !outcome.is_err_and(|problem| post(Err(problem))) {
-                return;
-            }
-            sleep(self.interval);
+    pub fn start(site: Site, interval: Duration) -> Self {
+        let sampler = GroupSampler::default();
+        Self {
+            on_screen: sampler.on_screen.clone(),
+            watch: Watch::start(site, interval, sampler),
         }
     }
 
     pub fn picture(&self) -> Picture {
         let mut picture = Picture::default();
-        picture.problems.extend(lock(&self.site).gap());
-        for (address, latest) in lock(&self.nodes).iter() {
+        picture.problems.extend(lock(&self.watch.site).gap());
+        for (address, latest) in self.watch.news() {
             picture.nodes += 1;
-            match lock(latest).clone() {
+            match latest {
                 Some(Ok(snapshot)) => {
                     picture.caveats.extend(
                         snapshot

@@ -17,11 +17,11 @@ use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use serde_json::json;
 
 use crate::Outcome;
-use crate::connect::{Dialer, Site};
+use crate::connect::{Dialer, Site, lock};
 use crate::output::Output;
 use crate::prompt::on_interrupt;
-use crate::units::{parse_duration, unix_ms};
-use feed::{Feed, lock};
+use crate::units::{parse_interval, unix_ms};
+use feed::Feed;
 use sampler::Group;
 use screen::Screen;
 use view::View;
@@ -33,18 +33,11 @@ const JSON_ROWS_KEPT_LIVE: usize = 50;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The time between refreshes
-    #[arg(long, short, default_value = "2s", value_name = "DURATION", value_parser = interval)]
+    #[arg(long, short, default_value = "2s", value_name = "DURATION", value_parser = parse_interval)]
     interval: Duration,
     /// With --json, which prints a line for each refresh: stop after this many
     #[arg(long, value_name = "N")]
     count: Option<u64>,
-}
-
-fn interval(text: &str) -> Result<Duration, String> {
-    match parse_duration(text)? {
-        ms @ 100..=3_600_000 => Ok(Duration::from_millis(ms)),
-        _ => Err("expected from 100ms to 1h".into()),
-    }
 }
 
 fn keep_live<'a>(feed: &Feed, groups: impl Iterator<Item = &'a &'a Group>) {

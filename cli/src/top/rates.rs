@@ -32,7 +32,8 @@ pub struct Reading {
     pub pending: u64,
     /// `None` without a `RETRY` rule, and while the group is quiet under a template.
     pub redelivered: Option<u64>,
-    pub dead_lettered: u64,
+    /// `None` without the module.
+    pub dead_lettered: Option<u64>,
 }
 
 /// Entries a second. `None` is unknown.
@@ -50,14 +51,16 @@ impl Rates {
     pub fn between(earlier: &Reading, later: &Reading) -> Self {
         let seconds = later.at.duration_since(earlier.at).as_secs_f64();
         let rate = |entries: Option<u64>| Some((entries? as f64 / seconds * 100.0).round() / 100.0);
-        let dead_lettered = later.dead_lettered.checked_sub(earlier.dead_lettered);
+        let dead_lettered = (later.dead_lettered.zip(earlier.dead_lettered))
+            .and_then(|(later, earlier)| later.checked_sub(earlier));
         // No server counts acknowledgements. They are what left the pending list, but not as dead letters.
         let acknowledged = later.read.since(&earlier.read).map(|read| {
             read.saturating_add(earlier.pending)
                 .saturating_sub(later.pending + dead_lettered.unwrap_or(0))
         });
         let retried = match (earlier.redelivered, later.redelivered) {
-            (_, None) => Some(0),
+            // Only the module can say that it retries nothing.
+            (_, None) => later.dead_lettered.map(|_| 0),
             (before, Some(after)) => before.and_then(|before| after.checked_sub(before)),
         };
         Self {
@@ -110,7 +113,7 @@ mod tests {
             read: progress(read),
             pending,
             redelivered: Some(redelivered),
-            dead_lettered,
+            dead_lettered: Some(dead_lettered),
         }
     }
 

@@ -1,17 +1,20 @@
 //! One node's figures, at a cost that stays small however many groups it has.
 //!
-//! `STREAM.OVERVIEW` lists the groups from the monitor's memory. Rates need `XINFO`, whose cost grows with a
+//! `STREAM.OVERVIEW` lists the groups from the monitor's memory, and `native::Monitor` does so
+//! without the module. Rates need `XINFO`, whose cost grows with a
 //! stream's groups and with its first and last entry, so each stream rests in proportion to what it cost.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
 use super::rates::{History, Progress, Rates, Reading};
 use crate::bytes::Bytes;
-use crate::connect::{Address, Node, Problem, Record, Reply, Request};
+use crate::connect::{Address, Node, Problem, Record, Reply, Request, Sampler, lock};
 use crate::findings::{Findings, Severity};
+use crate::native::Monitor;
 use crate::units::counted;
 
 /// The share of a server's core for the streams on the screen, and again for all others.
@@ -59,7 +62,7 @@ pub struct Group {
     seen: Instant,
     /// From the latest overview, for the next reading.
     #[serde(skip)]
-    counters: (Option<u64>, u64),
+    counters: (Option<u64>, Option<u64>),
 }
 
 impl Group {
@@ -91,10 +94,7 @@ impl Group {
             dlq: row.bytes("dlq"),
             findings: Findings::of(&row),
             del_stall_estimate_ms: row.number("del-stall-estimate-ms"),
-            counters: (
-                row.number("redelivered"),
-                row.number("dead-lettered").unwrap_or(0),
-            ),
+            counters: (row.number("redelivered"), row.number("dead-lettered")),
             rates,
             rate_history,
             pending_history,
@@ -137,13 +137,14 @@ pub struct Snapshot {
     pub caveats: Vec<String>,
 }
 
-#[derive(Default)]
-pub struct Sampler {
+#[derive(Clone, Default)]
+pub struct GroupSampler {
+    pub on_screen: Arc<Mutex<HashSet<StreamId>>>,
+    monitor: Monitor,
     groups: HashMap<GroupId, Group>,
     /// When each stream was last read, and what that cost.
     streams: HashMap<StreamId, (Instant, Duration)>,
-    /// The least time until the next refresh.
-    pub rest: Duration,
+    rest: Duration,
 }
 
 /// The server's time for a reply, estimated from its size. The round trip's time would mostly be the network's.
@@ -178,16 +179,21 @@ fn caveats(overview: Record) -> Vec<String> {
         .collect()
 }
 
-impl Sampler {
-    /// `db` narrows the groups to one database.
-    pub fn refresh(
-        &mut self,
-        node: &mut Node,
-        db: Option<u64>,
-        on_screen: &HashSet<StreamId>,
-    ) -> Result<Snapshot, Problem> {
-        let overview = node.ask(&Request::new("STREAM.OVERVIEW"))?;
-        self.rest = cost_of(&overview).div_f64(OVERVIEW_SHARE);
+impl Sampler for GroupSampler {
+    type Snapshot = Snapshot;
+
+    fn rest(&self) -> Duration {
+        self.rest
+    }
+
+    fn refresh(&mut self, node: &mut Node, db: Option<u64>) -> Result<Snapshot, Problem> {
+        let overview = if node.has_module() {
+            let overview = node.ask(&Request::new("STREAM.OVERVIEW"))?;
+            self.rest = cost_of(&overview).div_f64(OVERVIEW_SHARE);
+            overview
+        } else {
+            self.monitor.latest(node, db)?.overview()
+        };
         let (mut known, mut listed) = (std::mem::take(&mut self.groups), Vec::new());
         for row in overview.record().get("groups").records() {
             let stream = StreamId {
@@ -208,7 +214,12 @@ impl Sampler {
             }
         }
         let mut caveats = caveats(overview.record());
-        let due = self.due(listed, on_screen);
+        caveats.extend(
+            (!node.has_module())
+                .then(|| "has no module, so retries and dead letters are unknown".into()),
+        );
+        let on_screen = lock(&self.on_screen).clone();
+        let due = self.due(listed, &on_screen);
         let refusal = self.read_streams(node, &due)?;
         caveats.extend(
             refusal
@@ -233,7 +244,9 @@ impl Sampler {
             caveats,
         })
     }
+}
 
+impl GroupSampler {
     /// Those on the screen first, then those that have waited longest, and among new ones the worst.
     fn due(&mut self, mut listed: Vec<StreamId>, on_screen: &HashSet<StreamId>) -> Vec<StreamId> {
         let mut all = HashSet::new();

@@ -7,11 +7,12 @@ use ratatui::style::{Color, Style};
 use ratatui::text::Line;
 use ratatui::widgets::{Block, Paragraph, RenderDirection, Row, Sparkline, Table, TableState};
 
-use super::feed::{Picture, lock};
+use super::feed::Picture;
 use super::rates::{History, Rates};
 use super::sampler::Group;
 use super::view::View;
 use crate::bytes::safe;
+use crate::connect::lock;
 use crate::output::NAME_BYTES;
 use crate::units::{age, count, counted, rate};
 
@@ -196,7 +197,7 @@ impl Screen<'_> {
             is_number,
             cells: shown.iter().map(|group| safe(&cell(group))).collect(),
         };
-        let is_wide = area.width >= 120;
+        let (is_roomy, is_wide) = (area.width >= 100, area.width >= 120);
         let columns: Vec<_> = [
             (is_wide && self.picture.nodes > 1)
                 .then(|| column("NODE", false, &|group| group.id.stream.node.to_string())),
@@ -214,16 +215,13 @@ impl Screen<'_> {
             Some(column("ACK/s", true, &|group| {
                 rate(group.rates.acknowledged)
             })),
-            Some(column("RETRY/s", true, &|group| rate(group.rates.retried))),
-            Some(column("DEAD/s", true, &|group| {
-                rate(group.rates.dead_lettered)
-            })),
+            is_roomy.then(|| column("RETRY/s", true, &|group| rate(group.rates.retried))),
+            is_roomy.then(|| column("DEAD/s", true, &|group| rate(group.rates.dead_lettered))),
             Some(column("PENDING", true, &|group| count(group.pending))),
             (self.rows.iter().any(|group| group.held.is_some()))
                 .then(|| column("HELD", true, &|group| count(group.held))),
-            (area.width >= 100)
-                .then(|| column("TREND", false, &|group| trend(&group.pending_history))),
-            (area.width >= 100).then(|| column("UNREAD", true, &|group| count(group.undelivered))),
+            is_roomy.then(|| column("TREND", false, &|group| trend(&group.pending_history))),
+            Some(column("UNREAD", true, &|group| count(group.undelivered))),
             Some(column("FINDINGS", false, &|group| group.findings.list())),
         ]
         .into_iter()

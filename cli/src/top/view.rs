@@ -5,9 +5,10 @@ use std::cmp::Reverse;
 use ratatui::crossterm::event::KeyCode;
 
 use super::detail::Detail;
-use super::feed::{Feed, Picture, lock};
+use super::feed::{Feed, Picture};
 use super::rates::{History, Rates};
 use super::sampler::{Group, GroupId};
+use crate::connect::lock;
 
 #[derive(Clone, Copy, Default)]
 pub enum Order {
@@ -95,7 +96,7 @@ impl View {
     pub fn press(&mut self, key: KeyCode, rows: &[&Group], feed: &Feed) -> bool {
         let open = |group: &Group| {
             Detail::open(
-                lock(&feed.site).clone(),
+                lock(&feed.watch.site).clone(),
                 group.id.clone(),
                 group.dlq.clone(),
             )

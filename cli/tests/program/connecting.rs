@@ -85,14 +85,7 @@ fn a_bad_option_is_named_and_no_password_is_repeated() {
 fn it_says_on_which_node_the_module_is_missing_too_old_or_forbidden() {
     let mut server = Server::builder().without_module().start();
     let node = format!("127.0.0.1:{}", server.port());
-    for command in [
-        "status",
-        "doctor",
-        "jobs",
-        "dlq list q",
-        "delete s --yes",
-        "top --json --count 1 -i 100ms",
-    ] {
+    for command in ["jobs", "dlq discard q --all --yes", "schedule list s"] {
         on(&server, command)
             .exits(2)
             .says(&[&node, "module is not loaded"]);

@@ -8,9 +8,6 @@ use crate::inspect::dead_letters::DeadLetters;
 use crate::rules::{Activity, Pause, Policy, Progress};
 use crate::stream::GroupName;
 
-const PAUSED: &str = "This group's policy is paused, so nothing is retried or dead-lettered. \
-    STREAM.POLICY RESUME ends that.";
-
 fn totals(policy: &Policy, activity: &Activity) -> Vec<String> {
     let (rules, delivery) = (&policy.rules, &policy.rules.delivery);
     let totals = [
@@ -87,13 +84,18 @@ impl Report<'_> {
     }
 
     pub(super) fn pause(&mut self, stats: &Stats) {
-        match stats.rules.pause {
-            Pause::None => {}
-            Pause::Policy => self.paragraph(0, PAUSED),
-            Pause::Delivery => {
-                self.paragraph(0, &format!("{PAUSED} Readers get no new messages either."))
-            }
-        }
+        let readers = match stats.rules.pause {
+            Pause::None => return,
+            Pause::Policy => "",
+            Pause::Delivery => " Readers get no new messages either.",
+        };
+        let text = format!(
+            "This group's policy is paused, so nothing is retried or dead-lettered. {} ends that.{readers}",
+            stats
+                .shared_resume()
+                .unwrap_or("STREAM.POLICY RESUME".into())
+        );
+        self.paragraph(0, &text);
     }
 
     /// The rules name the queue, and their findings quote it.

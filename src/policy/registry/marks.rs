@@ -16,7 +16,7 @@ impl Policies {
             return;
         };
         let policy = running.runner.policy();
-        let is_paused = policy.template().is_some() && policy.rules.delivery.pause != Pause::None;
+        let is_paused = policy.template().is_some() && policy.own_pause() != Pause::None;
         running
             .paused_group
             .take_if(|watch| !is_paused || watch.loss() == Some(Loss::Swapped));

@@ -203,7 +203,7 @@ impl Policies {
         );
         match heir.filter(|_| pause != Pause::None || notes.exist(host)) {
             Some(mut policy) => {
-                policy.rules.delivery.pause = pause;
+                policy.set_own_pause(pause);
                 self.set(host, policy)?;
             }
             None => notes.remove_all(host)?,

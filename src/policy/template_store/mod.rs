@@ -257,7 +257,7 @@ impl TemplateStore {
         let key = shard
             .settled_slots
             .last()
-            .filter(|_| !set.templates().is_empty())
+            .filter(|_| !set.is_empty())
             .map(|&slot| key_in(slot));
         if let Some(key) = &key {
             let mut fields = set.to_fields();
@@ -278,7 +278,7 @@ impl TemplateStore {
                 outcome => outcome?,
             }
         }
-        if set.templates().is_empty() {
+        if set.is_empty() {
             self.forget(db);
         } else {
             let stored = self.stored(db, None);

@@ -9,8 +9,8 @@ use safestream::stream::slot;
 use testkit::{Client, Cluster, Command, Reply, Server, cmd};
 
 use super::capped::{RULES, entries, kept};
-use crate::support::cli;
 use crate::support::env::number_from_env;
+use testkit::redis_cli;
 
 /// The program takes a node's lowest slots first.
 const SLOTS: usize = 6;
@@ -149,7 +149,7 @@ fn no_message_is_lost_and_no_key_clashes() {
             ids[from],
             ids[to]
         );
-        let mut reshard = Program::new(cli::program())
+        let mut reshard = Program::new(redis_cli::program())
             .args(line.split(' '))
             .stdout(Stdio::null())
             .spawn()

@@ -2,7 +2,8 @@
 
 use testkit::Server;
 
-use crate::support::{cli, python};
+use crate::support::python;
+use testkit::redis_cli;
 
 /// The words of a syntax line, without its punctuation.
 fn words(syntax: &str) -> Vec<&str> {
@@ -25,7 +26,7 @@ fn redis_cli_hints_every_argument_that_help_lists() {
     assert!(names.len() >= 19, "{names:?}");
 
     let session = [
-        cli::program().display().to_string(),
+        redis_cli::program().display().to_string(),
         server.port().to_string(),
     ];
     let hints = python::run("hints.py", &[&session[..], &names].concat());

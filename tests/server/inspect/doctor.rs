@@ -6,10 +6,10 @@ use testkit::{Reply, Server, call, eventually};
 use super::{report_words, suggestions};
 use crate::support::callers::login;
 use crate::support::checks::{assert_mentions, everything};
-use crate::support::cli::paste;
 use crate::support::jobs::JobControl;
 use crate::support::queue::{HOUR_MS, SIZE, queue, serving};
 use crate::support::scene::{READ, Scene, findings};
+use testkit::redis_cli::paste;
 
 /// Between them, these have every finding that needs no policy and no large entries, but `sample-unreliable`.
 fn troubles(name: &[u8]) -> [Stream; 4] {

@@ -7,10 +7,10 @@ use testkit::fixture::{Entry, Group, Stream};
 use testkit::{Client, Id, Server, eventually, paths};
 
 use crate::support::checks::{assert_mentions, let_ticks_pass};
-use crate::support::cli::paste;
 use crate::support::jobs::JobControl;
 use crate::support::queue::HOUR_MS;
 use crate::support::scene::{READ, Scene, findings};
+use testkit::redis_cli::paste;
 
 struct Section {
     heading: String,

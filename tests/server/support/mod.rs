@@ -4,7 +4,6 @@ pub mod callers;
 pub mod cases;
 pub mod checks;
 pub mod circumstances;
-pub mod cli;
 pub mod env;
 pub mod jobs;
 pub mod letters;

@@ -5,9 +5,9 @@ use std::process::Command;
 use testkit::{Client, Cluster, Id, Server, call, cmd, eventually};
 
 use crate::support::checks::let_ticks_pass;
-use crate::support::cli;
 use crate::support::jobs::{JobControl, slow};
 use crate::support::queue::{SIZE, UNREAD, id, queue, serving, serving_from};
+use testkit::redis_cli;
 
 const DELETE_GROUP: &str = "STREAM.SAFEDEL s GROUP g";
 
@@ -157,7 +157,7 @@ fn a_stream_that_migrates_alone_and_is_brought_back_by_cluster_fix_has_a_working
     client.ask(cmd!("STREAM.JOB", "RESUME", job["id"]));
     client.await_field(&job, "state", "failed");
 
-    let mut fix = Command::new(cli::program());
+    let mut fix = Command::new(redis_cli::program());
     fix.args([
         "--cluster",
         "fix",

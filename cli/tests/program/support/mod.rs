@@ -1,5 +1,7 @@
 //! Running the program, and the data that its tests share.
 
+pub mod exporter;
+pub mod relay;
 pub mod terminal;
 
 use std::ffi::OsString;
@@ -145,4 +147,8 @@ pub fn writes(server: &Server) -> i64 {
         .client()
         .info("persistence")
         .int("rdb_changes_since_last_save")
+}
+
+pub fn plain() -> Server {
+    Server::builder().without_module().start()
 }

@@ -113,7 +113,8 @@ impl Case<'_> {
         let resume = has_rule.then(|| {
             (
                 "Once it is fixed, end the pause".into(),
-                self.command("STREAM.POLICY RESUME", ""),
+                (self.stats.shared_resume())
+                    .unwrap_or_else(|| self.command("STREAM.POLICY RESUME", "")),
             )
         });
         let queue = argument(&letters.queue);

@@ -178,7 +178,7 @@ impl Case<'_> {
 
     fn falling_behind(&self) -> Advice {
         let remedy = if self.stats.rules.pause == Pause::Delivery {
-            "end the pause with STREAM.POLICY RESUME"
+            "end the pause"
         } else if self.stats.has(Finding::DownstreamFailing) || self.stats.has(Finding::BreakerOpen)
         {
             "first stop the failures"

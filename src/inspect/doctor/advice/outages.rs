@@ -52,7 +52,7 @@ impl Case<'_> {
     pub(super) fn backlog_full(&self) -> Advice {
         let stats = self.stats;
         let remedy = if stats.rules.pause == Pause::Delivery {
-            "End the pause with STREAM.POLICY RESUME"
+            "End the pause"
         } else if stats.has(Finding::BreakerOpen) {
             "End the outage that has opened the breaker"
         } else if stats.stuck * 2 > stats.pending + stats.undelivered.count {

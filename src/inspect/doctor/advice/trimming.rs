@@ -49,7 +49,7 @@ impl Case<'_> {
     pub(super) fn lost_unread(&self) -> Advice {
         let loss = self.stats.lost_unread.unwrap_or_default();
         let remedy = match self.stats.rules.pause {
-            Pause::Delivery => "End the pause with STREAM.POLICY RESUME",
+            Pause::Delivery => "End the pause",
             Pause::None | Pause::Policy => "Make the consumers keep up",
         };
         let evidence = format!(

@@ -4,6 +4,7 @@ mod commands;
 mod configured;
 mod coverage;
 mod durability;
+mod pauses;
 mod rights;
 
 use testkit::{Client, Reply, Server, call, cmd, eventually};

@@ -65,3 +65,28 @@ fn a_user_can_neither_see_nor_end_a_template_beyond_their_keys() {
         assert!(reader.fail(TRIMMING).starts_with("NOPERM"));
     }
 }
+
+#[test]
+fn changing_templates_is_for_administrators() {
+    let (server, mut admin) = start();
+    // Earlier servers have no categories for a module's commands.
+    let users = match admin.has_acl_categories() {
+        true => vec!["+@all -@admin", "+@read +@write +@stream"],
+        false => vec!["+@all -stream.template"],
+    };
+    for rules in users {
+        let mut user = login(&server, "app", &format!("~* {rules}"));
+        for command in [
+            TRIMMING,
+            "STREAM.TEMPLATE DEL tenants",
+            "STREAM.TEMPLATE PAUSE *",
+            "STREAM.TEMPLATE RESUME *",
+        ] {
+            assert_mentions(&user.fail(command), &["NOPERM"]);
+        }
+        assert_eq!(
+            user.ask("STREAM.TEMPLATE LIST").error().is_none(),
+            admin.has_acl_categories()
+        );
+    }
+}

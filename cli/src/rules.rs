@@ -6,7 +6,7 @@ use std::fmt;
 use serde::Deserialize;
 
 use crate::bytes::Bytes;
-use crate::connect::{Record, Request};
+use crate::connect::{Node, Problem, Record, Reply, Request};
 use crate::units::exact_duration;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,6 +16,17 @@ pub enum Subject {
 }
 
 impl Subject {
+    /// Of a template's record, or a policy's.
+    pub fn of(record: Record) -> Self {
+        match record.bytes("name") {
+            Some(name) => Self::Template { name },
+            None => Self::Policy {
+                key: record.name("key"),
+                group: record.name("group"),
+            },
+        }
+    }
+
     /// `STREAM.TEMPLATE <verb> name` or `STREAM.POLICY <verb> key group`.
     pub fn request(&self, verb: &str) -> Request {
         match self {
@@ -44,7 +55,7 @@ pub enum Backlog {
 }
 
 /// Durations are in milliseconds.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Rules {
     /// A template's globs for the key and for the group.
     pub patterns: Option<[Bytes; 2]>,
@@ -76,6 +87,27 @@ pub struct Rules {
 
 /// Values by their names in the file.
 pub type Settings = BTreeMap<&'static str, String>;
+
+/// The value of one field of the file.
+pub enum Setting {
+    On,
+    Number(u64),
+    Duration(u64),
+    Durations([u64; 2]),
+    Text(Bytes),
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::On => out.write_str("true"),
+            Self::Number(number) => number.fmt(out),
+            Self::Duration(ms) => out.write_str(&exact_duration(*ms)),
+            Self::Durations(range) => out.write_str(&range.map(exact_duration).join(" to ")),
+            Self::Text(text) => text.fmt(out),
+        }
+    }
+}
 
 impl Rules {
     pub fn of(record: Record) -> Self {
@@ -142,52 +174,62 @@ impl Rules {
             .option("ALERT", self.alert)
     }
 
-    pub fn settings(&self) -> Settings {
-        let number = |number: Option<u64>| number.map(|number| number.to_string());
-        let flag = |is_set: bool| is_set.then(|| "true".to_owned());
+    /// By their names in the file.
+    pub fn fields(&self) -> impl Iterator<Item = (&'static str, Setting)> {
+        use Setting::{Duration, Durations, Number, On, Text};
         let pattern = |index: usize| {
             self.patterns
                 .as_ref()
-                .map(|patterns| patterns[index].to_string())
+                .map(|patterns| Text(patterns[index].clone()))
         };
         let all = [
             ("keys", pattern(0)),
             ("groups", pattern(1)),
-            ("retry", self.retry.map(exact_duration)),
+            ("retry", self.retry.map(Duration)),
+            ("backoff", self.backoff.map(Durations)),
             (
-                "backoff",
-                self.backoff
-                    .map(|range| range.map(exact_duration).join(" to ")),
+                "backlog",
+                self.backlog.map(|choice| Text(Bytes(choice.word().into()))),
             ),
-            ("backlog", self.backlog.map(|choice| choice.word().into())),
-            ("max-pending", number(self.max_pending)),
-            ("throttle", number(self.throttle)),
-            ("throttle-per", self.throttle_per.map(exact_duration)),
-            ("breaker", number(self.breaker)),
-            (
-                "breaker-cooldown",
-                self.breaker_cooldown.map(exact_duration),
-            ),
-            ("disconnect", self.disconnect.map(exact_duration)),
-            ("max-backlog", number(self.max_backlog)),
-            ("recreate", flag(self.recreate)),
-            ("order-by", self.order_by.as_ref().map(Bytes::to_string)),
-            ("hold", number(self.hold)),
-            ("dlq", self.dlq.as_ref().map(Bytes::to_string)),
-            ("max-deliveries", number(self.max_deliveries)),
-            ("idle", self.idle.map(exact_duration)),
-            ("orphans", flag(self.orphans)),
-            ("rate", number(self.rate)),
-            ("reap", self.reap.map(exact_duration)),
-            ("trim", flag(self.trim)),
-            ("max-length", number(self.max_length)),
-            ("max-age", self.max_age.map(exact_duration)),
-            ("ungrouped", flag(self.ungrouped)),
-            ("alert", number(self.alert)),
+            ("max-pending", self.max_pending.map(Number)),
+            ("throttle", self.throttle.map(Number)),
+            ("throttle-per", self.throttle_per.map(Duration)),
+            ("breaker", self.breaker.map(Number)),
+            ("breaker-cooldown", self.breaker_cooldown.map(Duration)),
+            ("disconnect", self.disconnect.map(Duration)),
+            ("max-backlog", self.max_backlog.map(Number)),
+            ("recreate", self.recreate.then_some(On)),
+            ("order-by", self.order_by.clone().map(Text)),
+            ("hold", self.hold.map(Number)),
+            ("dlq", self.dlq.clone().map(Text)),
+            ("max-deliveries", self.max_deliveries.map(Number)),
+            ("idle", self.idle.map(Duration)),
+            ("orphans", self.orphans.then_some(On)),
+            ("rate", self.rate.map(Number)),
+            ("reap", self.reap.map(Duration)),
+            ("trim", self.trim.then_some(On)),
+            ("max-length", self.max_length.map(Number)),
+            ("max-age", self.max_age.map(Duration)),
+            ("ungrouped", self.ungrouped.then_some(On)),
+            ("alert", self.alert.map(Number)),
         ];
         all.into_iter()
             .filter_map(|(name, value)| Some((name, value?)))
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.fields()
+            .map(|(name, value)| (name, value.to_string()))
             .collect()
+    }
+
+    /// The same, such that another server would treat a backlog alike. A template skips one unless it says otherwise.
+    pub fn portable(&self) -> Self {
+        let replays = (self.patterns.is_some() && self.retry.is_some()).then_some(Backlog::Replay);
+        Self {
+            backlog: self.backlog.or(replays),
+            ..self.clone()
+        }
     }
 
     /// What a server that has `current` would have after these were set. Under a `RETRY` that stands
@@ -215,4 +257,34 @@ impl Backlog {
             Self::Skip => "skip",
         }
     }
+}
+
+/// Gives `take` each record of `STREAM.POLICY LIST`, those from templates too, and some perhaps twice.
+pub fn each_policy(
+    node: &mut Node,
+    pattern: Option<&Bytes>,
+    mut take: impl FnMut(&Reply),
+) -> Result<(), Problem> {
+    let request = Request::new("STREAM.POLICY LIST COUNT 500").option("MATCH", pattern);
+    node.page_through(&request, "0", |item| {
+        take(item);
+        Ok(true)
+    })
+}
+
+/// The selected database's templates and own policies. Those in the server's configuration are left
+/// out, since no file can change them.
+pub fn stored_rules(node: &mut Node) -> Result<BTreeMap<Subject, Rules>, Problem> {
+    let templates = node.ask(&Request::new("STREAM.TEMPLATE LIST"))?;
+    let stored = templates
+        .records()
+        .filter(|template| !template.flag("configured"));
+    let mut found =
+        BTreeMap::from_iter(stored.map(|template| (Subject::of(template), Rules::of(template))));
+    each_policy(node, None, |policy| {
+        if policy.record().get("template").is_nil() {
+            found.insert(Subject::of(policy.record()), Rules::of(policy.record()));
+        }
+    })?;
+    Ok(found)
 }

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use testkit::{Server, paths};
+use crate::{Server, paths};
 
 pub fn program() -> PathBuf {
     let server = paths::server();

@@ -1,0 +1,147 @@
+//! A pending list, page by page.
+
+use std::ops::RangeInclusive;
+use std::time::Instant;
+
+use safestream_common::cost::MOST_GROUPS;
+use safestream_common::fence::is_fenced;
+use safestream_common::id::Id;
+use safestream_common::records::{GroupInfo, Row};
+
+use super::pace::Pace;
+use super::reads::{Stream, rows_of};
+use crate::bytes::Bytes;
+use crate::connect::{Node, Problem};
+use crate::units::count;
+
+/// All that are given must hold.
+#[derive(Clone, Default)]
+pub struct Filter {
+    pub consumer: Option<Bytes>,
+    pub idle_ms: Option<u64>,
+    pub min_deliveries: Option<u64>,
+    pub ids: Option<RangeInclusive<Id>>,
+    pub orphans: bool,
+}
+
+/// It meets only the entries that were pending at its start.
+pub struct Walk {
+    pub stream: Stream,
+    pub group: GroupInfo,
+    filter: Filter,
+    remaining: Option<RangeInclusive<Id>>,
+    started: Instant,
+    pace: Pace,
+}
+
+/// `is_forced` accepts the stall of listing very many.
+pub fn listed_groups(
+    node: &mut Node,
+    stream: &Stream,
+    is_forced: bool,
+) -> Result<Vec<GroupInfo>, Problem> {
+    if stream.has_too_many_groups() && !is_forced {
+        let cause = format!(
+            "stream {} has {} groups, and listing over {} would stall the server",
+            stream.key,
+            count(stream.group_count),
+            count(MOST_GROUPS)
+        );
+        return Err(Problem::new(&node.address, cause));
+    }
+    stream.groups(node)
+}
+
+pub fn find_group(
+    node: &mut Node,
+    stream: &Stream,
+    name: &[u8],
+    is_forced: bool,
+) -> Result<GroupInfo, Problem> {
+    let mut groups = listed_groups(node, stream, is_forced)?.into_iter();
+    groups.find(|group| group.name == name).ok_or_else(|| {
+        Problem::missing(
+            &node.address,
+            format!("stream {} has no group {}", stream.key, Bytes(name.into())),
+        )
+    })
+}
+
+impl Walk {
+    pub fn begin(
+        node: &mut Node,
+        key: &Bytes,
+        group: &Bytes,
+        filter: Filter,
+        is_forced: bool,
+    ) -> Result<Self, Problem> {
+        let (started, stream) = (Instant::now(), Stream::read(node, key)?);
+        let group = find_group(node, &stream, &group.0, is_forced)?;
+        let (first, last) = filter.ids.clone().unwrap_or(Id::MIN..=Id::MAX).into_inner();
+        // That end keeps it away from a later stream of the same name.
+        let remaining = Some(first..=last.min(stream.last_generated)).filter(|ids| !ids.is_empty());
+        Ok(Self {
+            stream,
+            group,
+            filter,
+            remaining,
+            started,
+            pace: Pace::default(),
+        })
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.remaining.is_none()
+    }
+
+    /// An entry past the group's position can be an old one too, if the group was rewound.
+    fn was_pending_at_start(&self, row: &Row) -> bool {
+        row.id <= self.group.position
+            || is_fenced(&self.group)
+            || row.is_idle_for(self.started.elapsed().as_millis() as u64)
+    }
+
+    pub fn are_orphans(&self, node: &mut Node, rows: &[Row]) -> Result<Vec<bool>, Problem> {
+        let known = |row: &Row| self.stream.is_known_orphan(row.id);
+        let unknown = Vec::from_iter(
+            rows.iter()
+                .filter(|row| known(row).is_none())
+                .map(|row| row.id),
+        );
+        let mut found = self.stream.look_up_orphans(node, &unknown)?.into_iter();
+        Ok(rows
+            .iter()
+            .map(|row| known(row).or_else(|| found.next()) == Some(true))
+            .collect())
+    }
+
+    /// Gives `take` the matching entries of one page, and answers how many it has examined.
+    pub fn page(
+        &mut self,
+        node: &mut Node,
+        take: impl FnOnce(&Self, &mut Node, &[Row]) -> Result<(), Problem>,
+    ) -> Result<u64, Problem> {
+        let Some(ids) = self.remaining.clone() else {
+            return Ok(0);
+        };
+        let (size, last, filter) = (self.pace.next(node), *ids.end(), &self.filter);
+        let request = self.stream.pending_request(&self.group.name, ids, size);
+        let reply = node.ask(&request.words(&filter.consumer))?;
+        let mut rows = rows_of(&reply);
+        let (examined, next) = (rows.len() as u64, rows.last().and_then(|row| row.id.next()));
+        rows.retain(|row| {
+            self.was_pending_at_start(row)
+                && filter.idle_ms.is_none_or(|ms| row.is_idle_for(ms))
+                && Some(row.deliveries) >= filter.min_deliveries
+        });
+        if filter.orphans {
+            let mut are_orphans = self.are_orphans(node, &rows)?.into_iter();
+            rows.retain(|_| are_orphans.next() == Some(true));
+        }
+        take(self, node, &rows)?;
+        self.remaining = next
+            .filter(|&next| examined == size && next <= last)
+            .map(|next| next..=last);
+        Ok(examined)
+    }
+}

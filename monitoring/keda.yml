@@ -1,0 +1,21 @@
+# Scales the deployment `billing-worker` with the work of the group `billing` on the stream `orders`, also from zero.
+# KEDA's own scaler for streams goes by the server's `lag`, which does not count retries that are due.
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  name: billing-worker
+spec:
+  scaleTargetRef:
+    name: billing-worker
+  minReplicaCount: 0
+  maxReplicaCount: 20
+  triggers:
+    - type: prometheus
+      metadata:
+        serverAddress: http://prometheus:9090
+        # Leased entries count too, so that a worker is not stopped in the middle of its messages.
+        query: max(safestream_group_ready{stream="orders", group="billing"}) + (max(safestream_group_leased{stream="orders", group="billing"}) or vector(0))
+        # One worker for this many entries.
+        threshold: "100"
+        # With no figures, KEDA reports an error and does not scale to zero.
+        ignoreNullValues: "false"
