@@ -13,6 +13,7 @@ mod order;
 mod outages;
 mod policy;
 mod profile;
+mod program;
 mod rebuild;
 mod rows;
 mod templates;
@@ -33,7 +34,7 @@ pub struct Section {
 
 type Sections = Vec<&'static Section>;
 
-const DEFAULT: [&Section; 18] = [
+const DEFAULT: [&Section; 19] = [
     &rows::DELETE,
     &rebuild::SECTION,
     &rows::GUARD,
@@ -52,6 +53,7 @@ const DEFAULT: [&Section; 18] = [
     &templates::SECTION,
     &events::SECTION,
     &top::SECTION,
+    &program::SECTION,
 ];
 const ON_REQUEST: [&Section; 5] = [
     &dimensions::SECTION,

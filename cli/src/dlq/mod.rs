@@ -67,6 +67,9 @@ impl Command {
             Self::Show { .. } | Self::Stats { .. } => {}
         }
         let mut node = Site::discover(dialer)?.node_for(queue)?;
+        if !node.has_module() {
+            return Err(node.lacks_module().into());
+        }
         // The module takes a missing queue for an empty one, so a mistyped name would export as nothing and succeed.
         if node
             .ask(&Request::new("EXISTS").word(queue))

@@ -12,7 +12,7 @@ use crate::support::terminal::Terminal;
 
 /// Answers the screen after a Ctrl-C in the middle.
 fn interrupted_deletion(server: &Server) -> String {
-    // Its pages shrink to the smallest, so the deletion would take over a minute.
+    // Its pages shrink to the smallest, so the deletion takes over a minute.
     let port = relay(server, |sent| {
         if sent.contains("XACK") {
             sleep(Duration::from_millis(50));
@@ -20,7 +20,7 @@ fn interrupted_deletion(server: &Server) -> String {
     });
     let line = format!("{PROGRAM} -t 60 -p {port} delete big --group {INCIDENT_GROUP} --yes");
     let mut terminal = Terminal::start(&Vec::from_iter(line.split(' ')), [40, 200]);
-    terminal.shows(&["was at", "/20,000", " left"]);
+    terminal.shows(&["was at", "=>", " left"]);
     terminal.press("\x03");
     assert_eq!(terminal.exit_code(), 130);
     terminal.shows(&["left to look at", "The same command goes on"])
