@@ -8,7 +8,12 @@ spec:
   scaleTargetRef:
     name: billing-worker
   minReplicaCount: 0
+  # No more than MAXPENDING or THROTTLE can keep busy, since `ready` does not subtract those limits.
   maxReplicaCount: 20
+  # A group has no figures before a worker has created it, and past the limit on their number.
+  fallback:
+    failureThreshold: 3
+    replicas: 1
   triggers:
     - type: prometheus
       metadata:
@@ -17,5 +22,5 @@ spec:
         query: max(safestream_group_ready{stream="orders", group="billing"}) + (max(safestream_group_leased{stream="orders", group="billing"}) or vector(0))
         # One worker for this many entries.
         threshold: "100"
-        # With no figures, KEDA reports an error and does not scale to zero.
+        # With no figures, the fallback applies, and not zero.
         ignoreNullValues: "false"

@@ -33,3 +33,5 @@ version() {
 }
 
 glibc_needed() { objdump -T "$library" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1 | cut -d_ -f2; }
+
+copy_examples() { tar --create --exclude=node_modules --exclude=__pycache__ -C "$root" examples | tar --extract -C "$1"; }

@@ -288,3 +288,11 @@ pub fn stored_rules(node: &mut Node) -> Result<BTreeMap<Subject, Rules>, Problem
     })?;
     Ok(found)
 }
+
+/// The records of `STREAM.TEMPLATE PAUSES`. An older module has none.
+pub fn shared_pauses(node: &mut Node) -> Result<Reply, Problem> {
+    match node.ask(&Request::new("STREAM.TEMPLATE PAUSES")) {
+        Err(problem) if problem.is_unknown_command() => Ok(Reply::Nil),
+        pauses => pauses,
+    }
+}

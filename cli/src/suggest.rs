@@ -4,10 +4,12 @@ use safestream_common::text::argument;
 
 use crate::connect::Request;
 
-/// A line each.
+/// A line each. The database is always named, since the lines pasted before may have chosen another.
 pub fn in_redis_cli(db: u64, requests: &[Request]) -> String {
-    let select = (db > 0).then(|| format!("SELECT {db}"));
-    Vec::from_iter(select.into_iter().chain(requests.iter().map(Request::line))).join("\n")
+    let lines = [format!("SELECT {db}")]
+        .into_iter()
+        .chain(requests.iter().map(Request::line));
+    Vec::from_iter(lines).join("\n")
 }
 
 /// Of this program, for a shell. Each `@` in `line` takes the next of `names`.

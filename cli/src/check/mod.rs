@@ -1,7 +1,9 @@
 //! `safestream check`. Each file here looks at one side of a node, and gives its verdicts.
 
 mod groups;
+mod rules;
 mod server;
+mod shards;
 mod users;
 
 use std::collections::BTreeMap;
@@ -22,7 +24,7 @@ struct Verdict {
     check: &'static str,
     /// `None` if the node would not tell.
     ok: Option<bool>,
-    /// Lines for `redis-cli`, where commands can mend it.
+    /// Lines for `redis-cli` where commands can mend it, and otherwise a sentence.
     fix: Option<String>,
     detail: Option<String>,
 }
@@ -89,7 +91,7 @@ struct Row {
 struct Visit {
     node: Address,
     module_version: Option<u64>,
-    templates: Option<groups::Templates>,
+    templates: Option<shards::Shared>,
     verdicts: Vec<Verdict>,
 }
 
@@ -192,7 +194,7 @@ fn compare_templates(visits: &mut [Visit]) {
         let own = visit.templates.iter();
         visit
             .verdicts
-            .extend(own.flat_map(|own| groups::compare_templates(own, &shards)));
+            .extend(own.flat_map(|own| own.compare(&shards)));
     }
 }
 

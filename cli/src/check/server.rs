@@ -22,6 +22,9 @@ const LAZY_SETTINGS: [(&str, &str); 6] = [
 pub fn check(node: &mut Node) -> Result<Vec<Verdict>, Problem> {
     let mut verdicts = vec![persistence(node)?, eviction(node)?];
     verdicts.extend(lazy_settings(node)?);
+    if node.has_module() {
+        verdicts.extend(module_settings(node)?);
+    }
     Ok(verdicts)
 }
 
@@ -99,4 +102,45 @@ fn lazy_settings(node: &mut Node) -> Result<Vec<Verdict>, Problem> {
             fixes.join("\n"),
         ),
     }])
+}
+
+fn module_settings(node: &mut Node) -> Result<Vec<Verdict>, Problem> {
+    const CHECK: &str = "settings";
+    let all: [(_, &[_], _, _); 2] = [
+        (
+            "guard",
+            &["off", "warn"],
+            "protect",
+            "A DEL of a large stream stalls the server",
+        ),
+        (
+            "monitor-interval-ms",
+            &["0"],
+            "10000",
+            "There are no figures for alerts",
+        ),
+    ];
+    let mut faults = Vec::new();
+    for (name, harmful, usual, harm) in all {
+        let Some(value) = node.info(
+            "safestream",
+            &format!("safestream_{}", name.replace('-', "_")),
+        )?
+        else {
+            return Ok(vec![Verdict::unknown(CHECK, "It does not answer INFO.")]);
+        };
+        let fix = match node
+            .release
+            .is_some_and(|release| release.has_what_came_in(7, 0))
+        {
+            true => format!("CONFIG SET safestream.{name} {usual}"),
+            false => format!("Put this in the loadmodule line, and restart: {name} {usual}"),
+        };
+        faults.extend(
+            harmful
+                .contains(&value.as_str())
+                .then(|| Verdict::fault(CHECK, format!("{harm}, because {name} is {value}."), fix)),
+        );
+    }
+    Ok(Verdict::fine_unless(CHECK, faults))
 }

@@ -65,17 +65,16 @@ fn default_user(node: &mut Node) -> Result<Verdict, Problem> {
     if is_free {
         return Ok(Verdict::fine(DEFAULT_USER));
     }
-    let caution = if has_flag(user, "on") {
-        " This turns that user off, so first give its clients a user of their own."
-    } else {
-        ""
-    };
+    let mend = "ACL SETUSER default off ~* &* +@all";
     Ok(Verdict::fault(
         DEFAULT_USER,
-        format!(
-            "At a restart, this release drops the transactions in the AOF that the user default may not run.{caution}"
-        ),
-        "ACL SETUSER default off ~* &* +@all",
+        "At a restart, this release drops the transactions in the AOF that the user default may not run.",
+        match has_flag(user, "on") {
+            true => format!(
+                "Give its clients and yourself users of your own, and only then send: {mend}"
+            ),
+            false => mend.into(),
+        },
     ))
 }
 
@@ -117,8 +116,8 @@ fn stand_ins(node: &mut Node) -> Result<Vec<Verdict>, Problem> {
         }
         if !can_tell {
             faults.extend((!has_flag(user, "allcommands") || !has_flag(user, "allkeys")).then(|| {
-                let detail = format!("Redis 6.2 cannot check a restricted user for a module, so the commands of user {name} get past the guard. Upgrade the server, or lift the restriction.");
-                Verdict::fault(USERS, detail, mend.words(["allcommands", "allkeys"]).line())
+                let detail = format!("Redis 6.2 cannot check a restricted user for a module, so the commands of user {name} get past the guard.");
+                Verdict::fault(USERS, detail, "Upgrade this server to Redis 7.0 or later")
             }));
             continue;
         }

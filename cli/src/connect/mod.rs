@@ -11,6 +11,7 @@ mod request;
 mod site;
 mod watch;
 
+pub use cluster::slot_of;
 pub use dialer::{Address, Dialer};
 pub use node::{Node, Refused, dotted};
 pub use options::Options;

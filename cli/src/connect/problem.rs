@@ -33,6 +33,14 @@ impl Problem {
         }
     }
 
+    /// On a line of its own.
+    pub fn adding(self, remark: impl fmt::Display) -> Self {
+        Self {
+            cause: format!("{}\n{remark}", self.cause),
+            ..self
+        }
+    }
+
     pub fn is_refusal(&self) -> bool {
         self.code.is_some()
     }

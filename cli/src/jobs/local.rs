@@ -29,7 +29,10 @@ fn work(
     let bar = progress_bar()?;
     let ending = loop {
         match job.work.step(node, &mut job.counts) {
-            Ok(Flow::More) if !must_stop() => show(&bar, &snapshot(node, job, "running", None)),
+            Ok(Flow::More) if !must_stop() => {
+                job.has_begun = true;
+                show(&bar, &snapshot(node, job, "running", None));
+            }
             ending => break ending,
         }
     };
@@ -57,6 +60,7 @@ pub fn run(
     way_back.iter().for_each(note);
     let is_interrupted = defer_interrupt();
     let ending = work(node, &mut job, || is_interrupted.load(Relaxed))?;
+    let is_refused = ending.as_ref().is_err_and(Problem::is_refusal);
     let (ended, outcome) = match ending.and_then(|flow| is_in_place().map(|()| flow)) {
         Ok(Flow::Done) => return snapshot(node, &job, "done", None).report(output),
         Ok(Flow::Failed(cause)) => {
@@ -71,7 +75,7 @@ pub fn run(
         }
         Err(problem) if problem.is_out_of_memory() => {
             let cause = format!(
-                "{problem} `safestream purge` and `safestream trim` work on a full server."
+                "{problem} `safestream purge` with --all or --orphans, and `safestream trim`, work on a full server."
             );
             (
                 snapshot(node, &job, "failed", Some(&cause)),
@@ -84,6 +88,9 @@ pub fn run(
         ),
     };
     ended.report(output)?;
+    if is_refused && !job.has_begun {
+        return Ok(outcome);
+    }
     let left = job
         .counts
         .total

@@ -6,6 +6,7 @@
 //! so the commands above need not know which they have. `teardown/` has the work that changes data.
 
 mod advice;
+mod entries;
 mod monitor;
 mod pace;
 mod reads;

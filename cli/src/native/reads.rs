@@ -12,9 +12,6 @@ use super::pace::Pace;
 use crate::bytes::Bytes;
 use crate::connect::{Node, Problem, Reply, Request};
 
-/// No command tells of an entry without sending its payload, so reads of entries stop at about this.
-const PAYLOAD_BYTES: u64 = 256 << 10;
-
 /// The names of the selected database's streams.
 pub fn streams(node: &mut Node, pattern: Option<&Bytes>) -> Result<Vec<Bytes>, Problem> {
     // A plain name needs no scan, which takes long among millions of keys, and which some proxies lack.
@@ -64,8 +61,6 @@ pub struct Stream {
     /// Of its entries.
     pub span: Option<RangeInclusive<Id>>,
     pub last_generated: Id,
-    /// The highest ID that `XDEL` has removed. Redis 6.2 does not tell.
-    last_deleted: Option<Id>,
     /// The mean size of its first and its last entry.
     pub bytes_per_entry: u64,
 }
@@ -82,7 +77,6 @@ impl Stream {
             tree_nodes: info.number("radix-tree-nodes").unwrap_or(0),
             span: (first.item(0).id().zip(last.item(0).id())).map(|(first, last)| first..=last),
             last_generated: info.get("last-generated-id").id().unwrap_or(Id::MAX),
-            last_deleted: info.get("max-deleted-entry-id").id(),
             bytes_per_entry: (first.size().0 + last.size().0) as u64 / 2,
         })
     }
@@ -93,11 +87,6 @@ impl Stream {
 
     pub fn first(&self) -> Option<Id> {
         self.span.as_ref().map(|span| *span.start())
-    }
-
-    /// How many entries one round trip may read.
-    pub fn entries_per_read(&self) -> u64 {
-        (PAYLOAD_BYTES / self.bytes_per_entry.max(1)).max(1)
     }
 
     /// The caller has looked at `group_count`.
@@ -158,65 +147,6 @@ impl Stream {
             .words([ids.start(), ids.end()])
             .word(count)
     }
-
-    /// The oldest `count` IDs within `ids`.
-    pub fn entry_ids(
-        &self,
-        node: &mut Node,
-        ids: RangeInclusive<Id>,
-        count: u64,
-    ) -> Result<Vec<Id>, Problem> {
-        let request = Request::new("XRANGE")
-            .word(&self.key)
-            .words([ids.start(), ids.end()]);
-        Ok(ids_of(&node.ask(&request.word("COUNT").word(count))?))
-    }
-
-    /// The newest `count` IDs up to `last`, the newest first.
-    pub fn latest_ids(&self, node: &mut Node, last: Id, count: u64) -> Result<Vec<Id>, Problem> {
-        // A backward read from before the first entry would pass the whole stream.
-        if self.first().is_none_or(|first| last < first) {
-            return Ok(Vec::new());
-        }
-        let request = Request::new("XREVRANGE")
-            .word(&self.key)
-            .word(last)
-            .word("-");
-        Ok(ids_of(&node.ask(&request.word("COUNT").word(count))?))
-    }
-
-    /// Whether a pending entry had lost its payload, where that can be told without looking it up.
-    pub fn is_known_orphan(&self, id: Id) -> Option<bool> {
-        if id > self.last_generated {
-            None
-        } else if self.span.as_ref().is_none_or(|span| !span.contains(&id)) {
-            Some(true)
-        } else {
-            self.last_deleted
-                .is_some_and(|deleted| deleted < id)
-                .then_some(false)
-        }
-    }
-
-    /// For each ID, whether its entry is gone.
-    pub fn look_up_orphans(&self, node: &mut Node, ids: &[Id]) -> Result<Vec<bool>, Problem> {
-        let mut found = Vec::new();
-        for batch in ids.chunks(self.entries_per_read() as usize) {
-            let read = |id| Request::new("XRANGE").word(&self.key).words([id, id]);
-            for entries in node.ask_all(&Vec::from_iter(batch.iter().map(read)))? {
-                found.push(entries?.items().is_empty());
-            }
-        }
-        Ok(found)
-    }
-}
-
-fn ids_of(entries: &Reply) -> Vec<Id> {
-    entries
-        .items()
-        .iter()
-        .filter_map(|entry| entry.item(0).id())
-        .collect()
 }
 
 /// Of an `XPENDING` reply.

@@ -14,6 +14,9 @@ use crate::bytes::Bytes;
 use crate::connect::{Node, Problem};
 use crate::units::count;
 
+/// By how much an idle time may exceed the true one.
+const ROUNDING_MS: u64 = 5;
+
 /// All that are given must hold.
 #[derive(Clone, Default)]
 pub struct Filter {
@@ -24,11 +27,18 @@ pub struct Filter {
     pub orphans: bool,
 }
 
+impl Filter {
+    /// Whether an entry stops matching when a worker claims it.
+    pub fn ends_with_a_claim(&self) -> bool {
+        self.consumer.is_some() || self.idle_ms.is_some()
+    }
+}
+
 /// It meets only the entries that were pending at its start.
 pub struct Walk {
     pub stream: Stream,
     pub group: GroupInfo,
-    filter: Filter,
+    pub filter: Filter,
     remaining: Option<RangeInclusive<Id>>,
     started: Instant,
     pace: Pace,
@@ -98,20 +108,19 @@ impl Walk {
     fn was_pending_at_start(&self, row: &Row) -> bool {
         row.id <= self.group.position
             || is_fenced(&self.group)
-            || row.is_idle_for(self.started.elapsed().as_millis() as u64)
+            || row.is_idle_for(self.started.elapsed().as_millis() as u64 + ROUNDING_MS)
     }
 
     pub fn are_orphans(&self, node: &mut Node, rows: &[Row]) -> Result<Vec<bool>, Problem> {
-        let known = |row: &Row| self.stream.is_known_orphan(row.id);
-        let unknown = Vec::from_iter(
-            rows.iter()
-                .filter(|row| known(row).is_none())
-                .map(|row| row.id),
-        );
-        let mut found = self.stream.look_up_orphans(node, &unknown)?.into_iter();
+        let is_sure = |row: &&Row| self.stream.is_surely_orphan(row.id);
+        let others = Vec::from_iter(rows.iter().filter(|row| !is_sure(row)).map(|row| row.id));
+        let mut found = self
+            .stream
+            .look_up_orphans(node, &others, false)?
+            .into_iter();
         Ok(rows
             .iter()
-            .map(|row| known(row).or_else(|| found.next()) == Some(true))
+            .map(|row| is_sure(&row) || found.next() == Some(true))
             .collect())
     }
 

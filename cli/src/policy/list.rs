@@ -10,7 +10,7 @@ use crate::bytes::Bytes;
 use crate::connect::{Address, Node, Problem, Record, Reply, Request, Site};
 use crate::output::Column::Text;
 use crate::output::{NAME_BYTES, Output, note};
-use crate::rules::{Rules, Subject, each_policy};
+use crate::rules::{Rules, Subject, each_policy, shared_pauses};
 use crate::units::age;
 
 /// The records of one node.
@@ -26,11 +26,7 @@ fn listing(mut node: Node, pattern: Option<&Bytes>) -> Result<Listing, Problem> 
         .ask(&Request::new("STREAM.TEMPLATE LIST"))?
         .items()
         .to_vec();
-    let pauses = match node.ask(&Request::new("STREAM.TEMPLATE PAUSES")) {
-        // An older module has none.
-        Err(problem) if problem.is_unknown_command() => Vec::new(),
-        pauses => pauses?.items().to_vec(),
-    };
+    let pauses = shared_pauses(&mut node)?.items().to_vec();
     let mut policies = BTreeMap::new();
     each_policy(&mut node, pattern, |policy| {
         drop(policies.insert(Subject::of(policy.record()), policy.clone()))

@@ -1,21 +1,24 @@
 //! `safestream pause` and `resume`.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use serde::Serialize;
 
 use crate::Outcome;
 use crate::bytes::Bytes;
-use crate::connect::{Address, Dialer, IS_A_REPLICA, Node, Problem, Request, Site};
+use crate::connect::{Address, Dialer, IS_A_REPLICA, Node, Problem, Record, Request, Site};
 use crate::output::{NAME_BYTES, Output, note};
 use crate::prompt::say_on_interrupt;
-use crate::rules::each_policy;
+use crate::rules::{each_policy, shared_pauses};
 use crate::status::each_group;
 use crate::units::counted;
 
 const GROUPS_PER_ROUND_TRIP: usize = 50;
 const ERRORS_SHOWN: usize = 10;
+const NO_POLICY: &str = "it has no policy, so nothing can pause it";
 
 #[derive(clap::Args)]
 pub struct Groups {
@@ -77,6 +80,14 @@ impl Row {
     }
 }
 
+/// The module's command would end a pause on one shard only.
+fn in_our_words(refusal: &Problem) -> String {
+    refusal.cause.replace(
+        "STREAM.TEMPLATE RESUME",
+        "`safestream resume --match` with that pattern",
+    )
+}
+
 impl Wish {
     fn request(self, command: &str, names: &[&Bytes]) -> Request {
         let verb = if self == Self::Resume {
@@ -90,39 +101,58 @@ impl Wish {
             .flag("DELIVERY", self == Self::PauseDelivery)
     }
 
-    /// Of groups that exist, each with why it was not done.
-    fn on_matching(self, node: &mut Node, pattern: &Bytes) -> Result<Vec<Row>, Problem> {
-        if node.is_replica {
-            return Err(Problem::new(&node.address, IS_A_REPLICA));
+    /// Whether a policy's record is as wished. A pause never weakens a stricter one.
+    fn is_met_by(self, record: Record) -> bool {
+        match self {
+            Self::Resume => !record.flag("paused"),
+            Self::Pause => record.flag("paused"),
+            Self::PauseDelivery => record.flag("delivery-paused"),
         }
-        let mut rows = Vec::new();
+    }
+
+    /// For the groups under templates, present and future. False if there is nothing to pause or to end.
+    fn on_pattern(self, node: &mut Node, pattern: &Bytes) -> Result<bool, Problem> {
+        let (pauses, request) = (
+            shared_pauses(node)?,
+            self.request("STREAM.TEMPLATE", &[pattern]),
+        );
+        if self == Self::Resume {
+            return Ok(!pauses.items().is_empty() && node.ask(&request)?.number() > Some(0));
+        }
+        let is_stricter =
+            |pause: Record| pause.name("key-pattern") == *pattern && pause.flag("delivery-paused");
         let has_templates = !node
             .ask(&Request::new("STREAM.TEMPLATE LIST"))?
             .items()
             .is_empty();
-        match (has_templates || self == Self::Resume)
-            .then(|| node.ask(&self.request("STREAM.TEMPLATE", &[pattern])))
-        {
-            Some(Err(problem)) if !problem.is_refusal() => return Err(problem),
-            Some(Err(problem)) if has_templates => {
-                let cause = format!(
-                    "groups that are created later are not included: {}",
-                    problem.cause
-                );
-                rows.push(Row::of_problem(Problem { cause, ..problem }));
-            }
-            _ => {}
+        if has_templates && !pauses.records().any(is_stricter) {
+            node.ask(&request)?;
+        }
+        Ok(has_templates)
+    }
+
+    /// Of groups that exist, each with why it was not done.
+    fn on_matching(
+        self,
+        node: &mut Node,
+        pattern: &Bytes,
+        has_pattern: &AtomicBool,
+    ) -> Result<Vec<Row>, Problem> {
+        if node.is_replica {
+            return Err(Problem::new(&node.address, IS_A_REPLICA));
+        }
+        let mut rows = Vec::new();
+        match self.on_pattern(node, pattern) {
+            Ok(is_changed) => drop(has_pattern.fetch_or(is_changed, Relaxed)),
+            Err(problem) if problem.is_refusal() => rows.push(Row::of_problem(
+                problem.adding("So groups that are created later are not included."),
+            )),
+            Err(problem) => return Err(problem),
         }
         let (mut errors, mut to_change) = (BTreeMap::new(), Vec::new());
         each_policy(node, Some(pattern), |policy| {
-            let (policy, is_wanted) = (policy.record(), self != Self::Resume);
-            let field = if self == Self::PauseDelivery {
-                "delivery-paused"
-            } else {
-                "paused"
-            };
-            let names = [policy.name("key"), policy.name("group")];
-            to_change.extend((policy.flag(field) != is_wanted).then(|| names.clone()));
+            let names = ["key", "group"].map(|field| policy.record().name(field));
+            to_change.extend((!self.is_met_by(policy.record())).then(|| names.clone()));
             errors.insert(names, None);
         })?;
         for batch in to_change.chunks(GROUPS_PER_ROUND_TRIP) {
@@ -130,14 +160,17 @@ impl Wish {
                 .iter()
                 .map(|[key, group]| self.request("STREAM.POLICY", &[key, group]));
             for (names, reply) in batch.iter().zip(node.ask_all(&Vec::from_iter(requests))?) {
-                errors.insert(names.clone(), reply.err().map(|problem| problem.cause));
+                errors.insert(
+                    names.clone(),
+                    reply.err().map(|problem| in_our_words(&problem)),
+                );
             }
         }
         if self != Self::Resume {
             for names in self.survey(node, pattern)? {
                 errors
                     .entry(names)
-                    .or_insert_with(|| Some("it has no policy, so nothing can pause it".into()));
+                    .or_insert_with(|| Some(NO_POLICY.into()));
             }
         }
         let row = |([key, group], error): ([Bytes; 2], _)| Row {
@@ -168,10 +201,16 @@ impl Wish {
     }
 
     fn on_one(self, node: &mut Node, key: &Bytes, group: &Bytes) -> Result<Row, Problem> {
-        let error = match node.ask(&self.request("STREAM.POLICY", &[key, group])) {
-            Err(problem) if problem.cause.contains("has no policy") => Some(problem.cause),
-            reply => reply.map(|_| None)?,
-        };
+        let policy = node.ask(&Request::new("STREAM.POLICY GET").words([key, group]))?;
+        let error = policy.is_nil().then(|| NO_POLICY.to_owned());
+        // `RESUME` also closes a breaker.
+        if error.is_none() && (self == Self::Resume || !self.is_met_by(policy.record())) {
+            let outcome = node.ask(&self.request("STREAM.POLICY", &[key, group]));
+            outcome.map_err(|problem| Problem {
+                cause: in_our_words(&problem),
+                ..problem
+            })?;
+        }
         if error.is_none() && self != Self::Resume {
             let literal = key.0.iter().flat_map(|&byte| [b'\\', byte]);
             // The pause is made, with or without the warning.
@@ -208,11 +247,13 @@ impl Groups {
         say_on_interrupt(
             "Some groups may have been changed. `safestream policy list` shows which, and the same command does the rest.",
         );
+        let has_pattern = AtomicBool::new(false);
         let mut rows = match self.key.as_ref().zip(self.group.as_ref()) {
             Some((key, group)) => vec![wish.on_one(&mut site.node_for(key)?, key, group)?],
             None => {
                 let pattern = self.pattern.unwrap_or_default();
-                let answers = site.ask_each(|mut node| wish.on_matching(&mut node, &pattern));
+                let answers =
+                    site.ask_each(|mut node| wish.on_matching(&mut node, &pattern, &has_pattern));
                 let answers = answers.into_iter().chain(site.gap().map(Err));
                 answers
                     .flat_map(|answer| {
@@ -224,9 +265,15 @@ impl Groups {
         rows.extend(site.require_same_primaries().err().map(Row::of_problem));
         rows.sort_by_key(|row| row.key.is_some());
         report(wish, &rows, output)?;
+        let has_pattern = has_pattern.into_inner();
+        if has_pattern && wish != Wish::Resume {
+            note(
+                "Matching groups that a template covers later are paused too, until `safestream resume --match`.",
+            );
+        }
         Ok(match rows.iter().find(|row| row.error.is_some()) {
             Some(Row { key: None, .. }) => Outcome::Failed,
-            None if !rows.is_empty() => Outcome::Fine,
+            None if !rows.is_empty() || has_pattern => Outcome::Fine,
             _ => Outcome::Trouble,
         })
     }
@@ -244,7 +291,7 @@ fn report(wish: Wish, rows: &[Row], output: Output) -> Result<()> {
     let groups = counted((rows.len() - complaints.len()) as u64, "group", "groups");
     output.text(match wish {
         Wish::Resume => format!("Running: {groups}."),
-        Wish::Pause => format!("Paused: {groups}. Nothing is retried, dead-lettered or trimmed there. Readers still get new messages, unless you add --delivery."),
-        Wish::PauseDelivery => format!("Paused: {groups}. Their readers get nothing until `safestream resume`."),
+        Wish::Pause => format!("Paused: {groups}. Nothing is retried, dead-lettered or trimmed there. --delivery would stop new messages too."),
+        Wish::PauseDelivery => format!("Paused: {groups}. From their next read on, readers get nothing until `safestream resume`."),
     })
 }

@@ -50,6 +50,7 @@ impl Change for Delete {
         let safeguards = Safeguards {
             if_idle_ms: self.if_idle,
             is_forced: self.force,
+            hands_over: self.handover.is_some(),
         };
         match (&self.group, &self.consumer) {
             (Some(group), Some(consumer)) => delete_consumer(

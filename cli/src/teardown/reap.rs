@@ -17,7 +17,7 @@ pub struct Reap {
     /// Those not seen for this long
     #[arg(long, group = "which", value_name = "DURATION", value_parser = parse_duration)]
     idle: Option<u64>,
-    /// All of them, however many. With the module, that is done by a rebuild and does not stall
+    /// All of them, however many, by a rebuild. It needs the module
     #[arg(long, group = "which")]
     lazyfree: bool,
     /// Without the module: accept the stall of listing very many consumers
@@ -36,15 +36,11 @@ impl Change for Reap {
     }
 
     fn without_module(&self, node: &mut Node) -> Result<LocalJob, Problem> {
-        let mut job = reap(
-            node,
-            &self.key,
-            &self.group,
-            self.idle.unwrap_or(0),
-            self.force,
-        )?;
-        job.counts.lacks_rebuild = self.lazyfree;
-        Ok(job)
+        let idle_ms = self.idle.ok_or_else(|| {
+            node.lacks_module()
+                .adding("--lazyfree needs it; use --idle.")
+        })?;
+        reap(node, &self.key, &self.group, idle_ms, self.force)
     }
 
     fn target(&self) -> String {

@@ -28,18 +28,22 @@ fn faults(rows: &Value) -> Vec<&Value> {
         .collect()
 }
 
-/// Pastes each fix into its node, and answers the checks that had failed.
+/// Pastes the fixes of each node into one session, and answers the checks that had failed.
 fn mend(servers: &[&Server]) -> Vec<String> {
     let rows = on(servers[0], "check --json").exits(1).json();
-    let mut failed = BTreeSet::new();
-    for row in faults(&rows) {
-        let is_its_node = |server: &&&Server| row["node"] == format!("127.0.0.1:{}", server.port());
-        paste(
-            servers.iter().find(is_its_node).expect("its node"),
-            row["fix"].as_str().expect("a fix"),
-        );
-        failed.extend(row["check"].as_str().map(String::from));
+    let faults = faults(&rows);
+    for server in servers {
+        let own = faults
+            .iter()
+            .filter(|row| row["node"] == format!("127.0.0.1:{}", server.port()));
+        let fixes = Vec::from_iter(own.map(|row| row["fix"].as_str().expect("a fix")));
+        paste(server, &format!("PING\n{}", fixes.join("\n")));
     }
+    let failed = BTreeSet::from_iter(
+        faults
+            .iter()
+            .filter_map(|row| row["check"].as_str().map(String::from)),
+    );
     Vec::from_iter(failed)
 }
 
@@ -76,7 +80,7 @@ fn the_servers_settings() {
 fn a_cap_and_a_short_schedule_have_one_fix_that_keeps_the_other_rules() {
     let server = ready().start();
     let mut client = server.client();
-    for key in ["own", "t:1", "t:2", "bare"] {
+    for key in ["own", "t:1", "t:2", "t:3", "bare"] {
         fill(&mut client, key, 1);
     }
     if !client.is_at_least(7, 0) {
@@ -98,7 +102,7 @@ fn a_cap_and_a_short_schedule_have_one_fix_that_keeps_the_other_rules() {
             .run("STREAM.AUDIT")
             .items()
             .iter()
-            .all(|row| row["capped"] == 1)
+            .all(|row| row["capped"] == 1 || row["key"] == "t:3")
     });
     assert_eq!(mend(&[&server]), ["backlog", "breaker", "rules"]);
     assert_ready(&server);
@@ -110,8 +114,13 @@ fn a_cap_and_a_short_schedule_have_one_fix_that_keeps_the_other_rules() {
         ["max-backlog", "breaker-failures", "reap-ms"].map(|field| own[field].int()),
         [500, 5, 777_000]
     );
+    assert_eq!(
+        ["t:1", "t:2", "t:3"]
+            .map(|key| call!(client, "STREAM.POLICY", "GET", key, "g")["max-backlog"].int()),
+        [800, 700, 900]
+    );
     assert!(
-        template["max-backlog"] == 700 && template["backlog-until-ms"].is_nil(),
+        template["max-backlog"] == 900 && template["backlog-until-ms"].is_nil(),
         "{template:?}"
     );
 }
@@ -143,6 +152,9 @@ fn users_that_get_past_the_module() {
             .iter()
             .all(|row| !row.to_string().contains("retired"))
     );
+    if !client.is_at_least(7, 0) {
+        return assert!(faults(&rows)[0]["fix"].to_string().contains("Upgrade"));
+    }
     assert_eq!(mend(&[&server]), ["users"]);
     assert_ready(&server);
 }
@@ -220,13 +232,90 @@ fn templates_that_differ_between_shards() {
     cluster.nodes[1]
         .client()
         .run("STREAM.TEMPLATE SET u u:* * TRIM");
+    cluster.nodes[2]
+        .client()
+        .run("STREAM.TEMPLATE PAUSE t:eu:*");
+    fill(&mut cluster.client_for("a}b"), "a}b", 0);
     on(&cluster.nodes[0], "policy export")
         .exits(2)
         .says(&["template t differs"]);
-    assert_eq!(mend(&Vec::from_iter(&cluster.nodes)), ["templates"]);
+    assert_eq!(
+        mend(&Vec::from_iter(&cluster.nodes)),
+        ["rules", "templates"]
+    );
+    assert_eq!(
+        cluster.nodes[0].client().run("STREAM.TEMPLATE PAUSES")[0]["key-pattern"],
+        "t:eu:*"
+    );
     assert_ready(&cluster.nodes[0]);
     assert_eq!(
         cluster.nodes[0].client().run("STREAM.TEMPLATE LIST")[0]["alert"],
         9
+    );
+}
+
+#[test]
+fn a_fix_lands_in_its_own_database_whatever_was_pasted_before() {
+    let server = ready().start();
+    let mut client = server.client();
+    client.run("SELECT 3");
+    fill(&mut client, "bare", 0);
+    client.run("SELECT 0");
+    let has_schedule = client
+        .ask("STREAM.TEMPLATE SET all * * RETRY 30000 DLQ :dlq MAXDELIVERIES 5")
+        .error()
+        .is_none();
+    assert_eq!(mend(&[&server]).len(), 1 + usize::from(has_schedule));
+    assert_ready(&server);
+    assert_eq!(
+        client.pipeline(["SELECT 3", "STREAM.TEMPLATE LIST"])[1]
+            .items()
+            .len(),
+        0
+    );
+}
+
+#[test]
+fn where_a_command_would_do_harm_the_fix_is_a_sentence() {
+    let has_rules = Server::start().client().is_at_least(7, 0);
+    let template = if has_rules {
+        "template c c:* * RETRY 9 DLQ :dlq MAXDELIVERIES 5"
+    } else {
+        ""
+    };
+    let server = ready()
+        .module_args(&format!("guard warn {template}"))
+        .start();
+    let mut client = server.client();
+    fill(&mut client, "held", 0);
+    client.pipeline(["STREAM.POLICY SET held g ALERT 5", "DEL held"]);
+    eventually("it is held up", || {
+        !client.run("STREAM.POLICY GET held g")["held-up"].is_nil()
+    });
+    on(&server, "check")
+        .exits(1)
+        .says(&["is held up", "because guard is warn"]);
+    if !has_rules {
+        return;
+    }
+    fill(&mut client, "stuck", 150);
+    client.run("ACL SETUSER default -xtrim");
+    eventually("the cap is known", || {
+        client.run("XADD stuck MAXLEN 100 * n 1");
+        on(&server, "check")
+            .exits(1)
+            .out
+            .contains("First settle its 150 pending")
+    });
+    let ended = on(&server, "check").exits(1);
+    ended.says(&["restart: template c \"c:*\""]);
+    let is_harmful = |line: &str| {
+        line.starts_with("STREAM.TEMPLATE")
+            || line.contains("MAXBACKLOG 100")
+            || line.starts_with("ACL SETUSER default off")
+    };
+    assert!(
+        !ended.out.lines().map(str::trim).any(is_harmful),
+        "{ended:?}"
     );
 }

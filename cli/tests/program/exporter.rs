@@ -174,3 +174,28 @@ fn it_needs_an_address_that_it_can_have() {
             .says(&["cannot listen", &address]);
     }
 }
+
+#[test]
+fn ready_shows_one_due_retry_among_thousands_that_wait() {
+    let server = quick().start();
+    let mut client = server.client();
+    client.run("XGROUP CREATE s g 0 MKSTREAM");
+    if !client.is_at_least(7, 0) {
+        return assert!(
+            client
+                .ask("STREAM.POLICY SET s g RETRY 1")
+                .error()
+                .is_some()
+        );
+    }
+    client.pipeline((1..=30_000).map(|id| cmd!("XADD", "s", id, "n", 1)));
+    client.pipeline([
+        "STREAM.POLICY SET s g RETRY 600000",
+        "XREADGROUP GROUP g c COUNT 30000 STREAMS s >",
+        "STREAM.NACK s g c DELAY 300 IDS 1 17777-0",
+    ]);
+    let exporter = Exporter::start(on(&server, EXPORTER));
+    exporter.page("it is ready", |page| {
+        values(page, "group_undelivered", "") == [0.0] && values(page, "group_ready", "") == [1.0]
+    });
+}

@@ -115,8 +115,12 @@ fn list_and_show_say_what_applies_and_what_is_paused() {
         .says(&["has no policy"]);
     on(&server, "resume t:1 g")
         .exits(2)
-        .says(&["STREAM.TEMPLATE RESUME"]);
-    on(&server, "pause --match typo*")
+        .says(&["safestream resume --match"]);
+    on(&server, "pause --match later*")
+        .exits(0)
+        .says(&["0 groups", "covers later are paused too"]);
+    on(&server, "resume --match later*").exits(0);
+    on(&server, "resume --match typo*")
         .exits(1)
         .says(&["0 groups"]);
     on(&server, "pause").exits(2);
@@ -150,6 +154,7 @@ fn a_thousand_groups_of_a_cluster_are_paused_with_those_that_come_later() {
     run(&format!("pause --match eu:* {option}"))
         .exits(0)
         .says(&["Paused: 1,002 groups"]);
+    run("pause --match eu:*").exits(0);
     fill(&mut client, "eu:{a}:later", 0);
     assert_eq!(paused(), 1003);
     let read = "XREADGROUP GROUP g c STREAMS eu:{a}:later >";

@@ -79,6 +79,8 @@ impl Listed for EveryGroup {
                 "dead-letters" => Value::Nil,
                 "memory-estimate" => Value::Nil,
                 "dlq" => Value::Nil,
+            "capped" => Value::Nil,
+            "cap-length" => Value::Nil,
             }),
         }
     }

@@ -16,7 +16,7 @@ use crate::base::error::{Error, Result};
 use crate::base::settings;
 use crate::host::WorkLimit;
 use crate::jobs::fence::{is_fence_label, is_fenced};
-use crate::lease::{Classifier, HOLDING_CONSUMER, Loss, is_own_consumer};
+use crate::lease::{Classifier, EntryState, GroupState, HOLDING_CONSUMER, Loss, is_own_consumer};
 use crate::rules::{DeliveryRules, Policy};
 use crate::stream::{ConsumerInfo, Group, GroupInfo, Id, Row, Stream, rows_within};
 use safestream_common::diagnosis::{self, ConsumerSummary};
@@ -195,7 +195,6 @@ impl Survey {
         let scale = |count| estimate.scale(count);
         let group_states = &facts.sources.group_states;
         let (host, state) = (group.stream.host, group_states.find(group));
-        let retries_due = |tally: &RuledTally| tally.leases.due - tally.spent;
         let order = self.rules.order.as_ref();
         let held = (self
             .with_holder
@@ -242,8 +241,8 @@ impl Survey {
                 due: scale(tally.leases.due),
                 held,
             }),
-            // An autoscaler at zero must hear of a single one, which a sample would miss.
-            retries_due: scale(retries_due(tally)).max(self.oldest.as_ref().map_or(0, retries_due)),
+            retries_due: scale(tally.leases.due - tally.spent)
+                .max(self.known_retries_due(group, state.as_deref())?),
             hot_key: order.map_or(Ok(None), |order| HotKey::find(group, order, held))?,
             scheduled: facts.scheduled,
             schedule_wait: facts.schedule_wait.clone(),
@@ -283,6 +282,35 @@ impl Survey {
                 .then_some(Finding::SampleUnreliable),
         );
         Ok(stats)
+    }
+
+    /// An autoscaler at zero must hear of a single one, which a sample would miss. So this reads the
+    /// first places that the group's index names.
+    fn known_retries_due(&self, group: Group, state: Option<&GroupState>) -> Result<u64> {
+        const PLACES_READ: usize = 8;
+        let (mut from, mut found) = (self.sampled_total.map(|_| Id::MIN), 0);
+        for _ in 0..PLACES_READ {
+            let place = state
+                .zip(from)
+                .and_then(|(state, from)| state.pending_index.borrow().due.next_from(from));
+            // The index goes round to its start.
+            let Some(ids) = place.filter(|ids| Some(*ids.start()) >= from) else {
+                break;
+            };
+            from = ids.end().next();
+            found += group.peek(
+                ids,
+                Estimate::OLDEST.min(self.rows_per_page()),
+                None,
+                |rows| {
+                    let judged = self.stuck_test.judge(group, rows);
+                    judged
+                        .filter(|(_, _, state)| *state == Some(EntryState::Due))
+                        .count() as u64
+                },
+            )?;
+        }
+        Ok(found)
     }
 
     /// In the policy's queue, or else in the one that was last named for the group.

@@ -88,6 +88,7 @@ fn send(client: &mut Client, generator: &mut Generator, commands: u64) -> (u64, 
 fn come_to_rest(client: &mut Client, setup: Setup) {
     for db in 0..setup.databases() {
         call!(client, "SELECT", db);
+        client.run("STREAM.TEMPLATE RESUME *");
         for template in client.run("STREAM.TEMPLATE LIST").items() {
             call!(client, "STREAM.TEMPLATE", "DEL", template["name"]);
         }

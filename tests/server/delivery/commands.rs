@@ -53,7 +53,7 @@ fn the_record_and_the_stored_form_have_every_rule() {
          orphans-dropped 0, paused 1, template nil, trim-max-length nil, trim-max-age-ms nil, \
          trim-blocked-by nil, delivery-paused 1, backlog-until-ms nil, own-rate nil, throttle-count nil, throttle-ms nil, \
          gives-up-after-ms 165000, breaker-failures nil, breaker-cooldown-ms nil, breaker nil, disconnect-ms nil, \
-         max-backlog nil, refused 0, recreate 0, order-by nil, hold nil"
+         max-backlog nil, refused 0, recreate 0, order-by nil, hold nil, paused-by nil"
     );
     assert!(record["idle-ms"].is_nil());
     let key = client.state_keys("policy").remove(0);

@@ -232,7 +232,9 @@ fn the_audit_ranks_the_groups_of_this_database() {
     let fields = "key group length pending consumer-count del-stall-estimate-ms findings";
     assert_eq!(
         audit[0].names().join(" "),
-        format!("{fields} undelivered oldest-age-ms dead-letters memory-estimate dlq")
+        format!(
+            "{fields} undelivered oldest-age-ms dead-letters memory-estimate dlq capped cap-length"
+        )
     );
     let stats = client.run("STREAM.PENDINGSTATS us:largest stlm");
     for name in fields.split(' ').skip(1) {

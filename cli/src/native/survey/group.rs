@@ -17,6 +17,7 @@ use safestream_common::sample::{PendingList, sample};
 use safestream_common::tally::{Estimate, Quantiles, Share, Standing, Tally, proportion};
 
 use crate::connect::{Node, Problem, Reply};
+use crate::native::entries::Listed;
 use crate::native::reads::{Stream, rows_of};
 use crate::units::{count, unix_ms};
 
@@ -27,7 +28,7 @@ const STRATA: usize = 24;
 const DRAWS: usize = 40;
 const TOLERANCE: f64 = 1.5;
 const ENTRIES_COUNTED: u64 = 1000;
-const ORPHANS_LOOKED_UP: u64 = 200;
+const ORPHANS_LOOKED_UP: usize = 200;
 
 pub struct GroupFigures {
     pub info: GroupInfo,
@@ -100,20 +101,18 @@ impl Examined {
 impl Reader<'_> {
     /// Answers whether every entry could be checked.
     fn count_orphans(&mut self, examined: &mut Examined) -> Result<bool, Problem> {
-        let known = |id: &Id| self.stream.is_known_orphan(*id);
-        let unknown = Vec::from_iter(
-            examined
-                .ids
-                .iter()
-                .copied()
-                .filter(|id| known(id).is_none()),
-        );
-        let most =
-            (ORPHANS_LOOKED_UP.min(self.stream.entries_per_read()) as usize).min(unknown.len());
-        let looked_up = self.stream.look_up_orphans(self.node, &unknown[..most])?;
-        let verdicts = examined.ids.iter().filter_map(known).chain(looked_up);
-        examined.tally.orphans = verdicts.filter(|&is_orphan| is_orphan).count() as u64;
-        Ok(most == unknown.len())
+        let (sure, others): (Vec<Id>, Vec<Id>) = examined
+            .ids
+            .iter()
+            .partition(|&&id| self.stream.is_surely_orphan(id));
+        let looked_up = self.stream.look_up_orphans(
+            self.node,
+            &others[..others.len().min(ORPHANS_LOOKED_UP)],
+            true,
+        )?;
+        examined.tally.orphans =
+            (sure.len() + looked_up.iter().filter(|&&is_orphan| is_orphan).count()) as u64;
+        Ok(looked_up.len() == others.len())
     }
 
     /// The number of entries after `position` if it can be known, a lower bound, and the oldest.
@@ -128,25 +127,19 @@ impl Reader<'_> {
         if position < *span.start() {
             return Ok((Some(stream.length), stream.length, stream.first()));
         }
-        let most = ENTRIES_COUNTED.min(stream.entries_per_read());
-        let ids = stream.entry_ids(self.node, next..=*span.end(), most)?;
+        let Listed { ids, is_all } =
+            stream.oldest_ids(self.node, next..=*span.end(), ENTRIES_COUNTED)?;
         let counted = ids.len() as u64;
         // The server's own figure is missing or wrong after some deletions, so it comes second.
-        let number = match counted < most || ids.last() == Some(span.end()) {
-            true => Some(counted),
-            false => self
-                .group
-                .lag
-                .filter(|&lag| lag >= counted && !is_fenced(self.group))
-                .map(|lag| lag.min(stream.length)),
-        };
+        let lag = (self.group.lag).filter(|&lag| lag >= counted && !is_fenced(self.group));
+        let number = is_all
+            .then_some(counted)
+            .or(lag.map(|lag| lag.min(stream.length)));
         Ok((number, number.unwrap_or(counted), ids.first().copied()))
     }
 
     fn is_nothing_getting_through(&mut self, position: Id) -> Result<bool, Problem> {
-        let wanted = RECENT_DELIVERIES
-            .min(self.group.pending)
-            .min(self.stream.entries_per_read());
+        let wanted = RECENT_DELIVERIES.min(self.group.pending);
         let recent = self.stream.latest_ids(self.node, position, wanted)?;
         let Some(&oldest) = recent.last() else {
             return Ok(true);
@@ -215,6 +208,8 @@ impl GroupFigures {
         };
 
         let (undelivered, least, next) = reader.undelivered(position)?;
+        // A fence with no label hides where the group was.
+        let undelivered = undelivered.filter(|_| position != Id::MAX);
         let first_pending = oldest.as_ref().unwrap_or(&examined).ids.first();
         let now_ms = first_pending
             .or(next.as_ref())

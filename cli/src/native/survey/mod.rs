@@ -113,8 +113,8 @@ pub fn survey_each(
             Ok(figures) => take(figures),
             Err(problem) => match problem.code.as_deref() {
                 _ if problem.is_missing_target() || problem.is_key_forbidden() => {}
-                Some("WRONGTYPE" | "ASK") => {}
-                Some("MOVED" | "TRYAGAIN" | "CLUSTERDOWN") => take(StreamFigures {
+                Some("WRONGTYPE") => {}
+                Some("ASK" | "MOVED" | "TRYAGAIN" | "CLUSTERDOWN") => take(StreamFigures {
                     obstacle: Some("not-examined"),
                     ..StreamFigures::empty(node.db, key)
                 }),

@@ -2,72 +2,79 @@
 
 use safestream_common::cost::MOST_CONSUMERS;
 use safestream_common::id::Id;
-use safestream_common::records::Row;
+use safestream_common::records::GroupInfo;
 
-use super::{Counts, Flow, LocalJob, Safeguards, Work, acknowledge};
+use super::taking::{self, claim, take_unclaimed};
+use super::{Counts, Flow, LocalJob, Safeguards, Work};
 use crate::bytes::Bytes;
-use crate::connect::{Node, Problem, Request};
+use crate::connect::{Node, Problem, Reply, Request};
 use crate::native::pace::Pace;
 use crate::native::reads::{Stream, rows_of};
 use crate::native::walk::find_group;
 use crate::native::{Filter, Walk};
 use crate::suggest;
 
-/// From Redis 8.6, giving an entry an old delivery time costs a step for each newer entry. In a longer
-/// list than this, the idle times start again instead.
-const LONGEST_SORTED_LIST: u64 = 20_000;
 const CONSUMERS_PER_TRANSACTION: usize = 200;
 
-fn claim(stream: &Stream, group: &[u8], consumer: &[u8], least_idle_ms: u64) -> Request {
-    Request::new("XCLAIM")
-        .word(&stream.key)
-        .words([group, consumer])
-        .word(least_idle_ms)
+fn held_by(stream: &Stream, group: &[u8], name: &[u8], count: u64) -> Request {
+    stream
+        .pending_request(group, Id::MIN..=Id::MAX, count)
+        .word(name)
+}
+
+/// One transaction that lists what each consumer holds, and deletes it.
+fn list_and_delete(
+    node: &mut Node,
+    stream: &Stream,
+    group: &GroupInfo,
+    names: &[&[u8]],
+) -> Result<Reply, Problem> {
+    // This claims nothing. It keeps the transaction from running without the right to give entries back.
+    let claim = |first| {
+        claim(stream, &group.name, first, 0)
+            .word(Id::MIN)
+            .word("JUSTID")
+    };
+    let mut requests = Vec::from_iter(names.first().copied().map(claim));
+    for name in names {
+        requests.extend([
+            held_by(stream, &group.name, name, u32::MAX.into()),
+            taking::delete_consumer(stream, &group.name, name),
+        ]);
+    }
+    let outcome = node.transact(&requests).map_err(|problem| {
+        problem.adding(format!(
+            "It is not known whether the last consumers were removed. If one of them read a message in that instant, the message is in the stream after {}, and is no longer pending.",
+            group.position
+        ))
+    })?;
+    outcome.map_err(|refused| {
+        refused
+            .problem
+            .adding("Removing a consumer safely takes MULTI, XCLAIM and XGROUP DELCONSUMER.")
+    })
 }
 
 /// Answers how many it has removed.
 ///
-/// `XGROUP DELCONSUMER` drops what the consumer has read since the last look. So the same transaction
-/// lists that, and it is given back.
+/// `XGROUP DELCONSUMER` drops what the consumer has read since the last look, so that is given back.
 fn remove_if_empty(
     node: &mut Node,
     stream: &Stream,
-    group: &[u8],
+    info: &GroupInfo,
     names: &[Vec<u8>],
 ) -> Result<u64, Problem> {
-    let held = |name: &[u8], count| {
-        stream
-            .pending_request(group, Id::MIN..=Id::MAX, count)
-            .word(name)
-    };
-    let mut empty = Vec::new();
-    for (name, first) in names
-        .iter()
-        .zip(node.ask_all(&Vec::from_iter(names.iter().map(|name| held(name, 1))))?)
-    {
+    let (group, mut empty) = (&info.name[..], Vec::new());
+    let firsts = node.ask_all(&Vec::from_iter(
+        names.iter().map(|name| held_by(stream, group, name, 1)),
+    ))?;
+    for (name, first) in names.iter().zip(firsts) {
         empty.extend(first?.items().is_empty().then_some(&name[..]));
     }
-    let Some(first) = empty.first() else {
+    if empty.is_empty() {
         return Ok(0);
-    };
-    // This claims nothing. It keeps the transaction from running without the right to give entries back.
-    let mut requests = vec![claim(stream, group, first, 0).word(Id::MIN).word("JUSTID")];
-    for &name in &empty {
-        let delete = Request::new("XGROUP DELCONSUMER")
-            .word(&stream.key)
-            .words([group, name]);
-        requests.extend([held(name, u32::MAX.into()), delete]);
     }
-    let replies = node.transact(&requests)?.map_err(|refused| {
-        let cause = format!(
-            "removing a consumer safely takes MULTI, XCLAIM and XGROUP DELCONSUMER: {}",
-            refused.problem.cause
-        );
-        Problem {
-            cause,
-            ..refused.problem
-        }
-    })?;
+    let replies = list_and_delete(node, stream, info, &empty)?;
     let (mut removed, mut claims) = (0, Vec::new());
     for pair in replies.items().get(1..).unwrap_or_default().chunks_exact(2) {
         removed += u64::from(pair[1].number() == Some(0));
@@ -84,8 +91,7 @@ fn remove_if_empty(
         .and_then(|replies| replies.into_iter().try_for_each(|reply| reply.map(drop)));
     given_back.map_err(|problem| {
         let lines = suggest::in_redis_cli(node.db, &claims);
-        let cause = format!("{}\nA consumer has read entries just now. To make those pending again, in redis-cli:\n{lines}", problem.cause);
-        Problem { cause, ..problem }
+problem.adding(format!("A consumer has read entries just now. To make those pending again, in redis-cli:\n{lines}"))
     })?;
     Ok(removed)
 }
@@ -113,7 +119,10 @@ pub fn delete_consumer(
         ..Filter::default()
     };
     let walk = Walk::begin(node, key, group, filter, safeguards.is_forced)?;
-    let (mut total, mut warning) = (None, None);
+    let (mut total, mut warning) = (
+        None,
+        Some("the group has too many consumers to check that these names exist".into()),
+    );
     if walk.group.consumers <= MOST_CONSUMERS {
         let all = walk.stream.consumers(node, &walk.group)?;
         let find = |name: &Bytes| all.iter().find(|consumer| consumer.name == name.0);
@@ -138,51 +147,27 @@ pub fn delete_consumer(
     Ok(job)
 }
 
-/// With `JUSTID` the counts stay. The least idle time spares an entry that another has claimed since the look.
-fn hand_over(node: &mut Node, walk: &Walk, rows: &[Row], heir: &Bytes) -> Result<u64, Problem> {
-    let sorts_by_time = node
-        .release
-        .is_none_or(|release| release.has_what_came_in(8, 6));
-    let keeps_idle_times = !sorts_by_time || walk.group.pending <= LONGEST_SORTED_LIST;
-    let claims = rows
-        .chunk_by(|one, next| one.idle_ms == next.idle_ms)
-        .map(|run| {
-            let idle_ms = run[0].idle_ms.unwrap_or(0);
-            (claim(&walk.stream, &walk.group.name, &heir.0, idle_ms)
-                .words(run.iter().map(|row| row.id_text)))
-            .option("IDLE", keeps_idle_times.then_some(idle_ms))
-            .word("JUSTID")
-        });
-    let replies = node.ask_all(&Vec::from_iter(claims))?.into_iter();
-    replies
-        .map(|claimed| Ok(claimed?.items().len() as u64))
-        .sum()
-}
-
 impl Work for DeleteConsumer {
     fn step(&mut self, node: &mut Node, counts: &mut Counts) -> Result<Flow, Problem> {
-        counts.examined += self.walk.page(node, |walk, node, rows| {
-            let Some(heir) = &self.heir else {
-                counts.affected += acknowledge(node, walk, rows, counts.is_dry_run)?;
-                return Ok(());
-            };
-            let mut are_orphans = walk.are_orphans(node, rows)?.into_iter();
-            let (orphans, whole): (Vec<Row>, Vec<Row>) =
-                rows.iter().partition(|_| are_orphans.next() == Some(true));
-            counts.affected += match counts.is_dry_run {
-                true => whole.len() as u64,
-                false => hand_over(node, walk, &whole, heir)?,
-            };
-            let dropped = acknowledge(node, walk, &orphans, counts.is_dry_run)?;
-            counts.affected += dropped;
-            *counts.orphans_dropped.get_or_insert(0) += dropped;
-            Ok(())
+        if !counts.is_dry_run && counts.examined == 0 {
+            // The last step's transaction, for a name that nobody has. A refusal then comes before any change.
+            list_and_delete(
+                node,
+                &self.walk.stream,
+                &self.walk.group,
+                &[b"safestream:none"],
+            )?;
+        }
+        let heir = self.heir.as_ref().map(|heir| &heir.0[..]);
+        let examined = (self.walk).page(node, |walk, node, rows| {
+            take_unclaimed(node, walk, rows, heir, counts)
         })?;
+        counts.examined += examined;
         let (walk, names) = (&self.walk, [self.name.0.clone()]);
         Ok(if !walk.is_over() {
             Flow::More
         } else if counts.is_dry_run
-            || remove_if_empty(node, &walk.stream, &walk.group.name, &names)? == 1
+            || remove_if_empty(node, &walk.stream, &walk.group, &names)? == 1
         {
             Flow::Done
         } else {
@@ -193,7 +178,7 @@ impl Work for DeleteConsumer {
 
 struct Reap {
     stream: Stream,
-    group: Bytes,
+    group: GroupInfo,
     silent: Vec<Vec<u8>>,
     pace: Pace,
 }
@@ -209,6 +194,7 @@ pub fn reap(
     let info = find_group(node, &stream, &group.0, is_forced)?;
     let all = Safeguards {
         if_idle_ms: None,
+        hands_over: false,
         is_forced,
     }
     .consumers(node, &stream, &info)?;
@@ -220,7 +206,7 @@ pub fn reap(
     let spared = total - silent.len() as u64;
     let work = Reap {
         stream,
-        group: group.clone(),
+        group: info,
         silent,
         pace: Pace::default(),
     };
@@ -237,7 +223,7 @@ impl Work for Reap {
             .split_off(self.silent.len().saturating_sub(size));
         counts.affected += match counts.is_dry_run {
             true => names.len() as u64,
-            false => remove_if_empty(node, &self.stream, &self.group.0, &names)?,
+            false => remove_if_empty(node, &self.stream, &self.group, &names)?,
         };
         counts.examined += names.len() as u64;
         Ok(if self.silent.is_empty() {

@@ -6,7 +6,8 @@ use safestream_common::fence::{Label, is_fenced};
 use safestream_common::id::Id;
 use safestream_common::text::shown;
 
-use super::{Counts, Flow, LocalJob, Safeguards, Work, acknowledge};
+use super::taking::acknowledge;
+use super::{Counts, Flow, LocalJob, Safeguards, Work};
 use crate::bytes::Bytes;
 use crate::connect::{Node, Problem, Request};
 use crate::native::reads::Stream;
@@ -111,7 +112,7 @@ impl Work for DeleteGroup {
             self.walk.is_over(),
             true,
         );
-        counts.examined += self.walk.page(node, |walk, node, rows| {
+        let examined = self.walk.page(node, |walk, node, rows| {
             // Past the old position, an entry could be one that was delivered after an undo.
             if checked.elapsed() >= CHECK_EVERY || rows.last().map(|row| row.id) > position {
                 (is_fenced, *checked) = (
@@ -120,10 +121,11 @@ impl Work for DeleteGroup {
                 );
             }
             if is_fenced {
-                counts.affected += acknowledge(node, walk, rows, false)?;
+                acknowledge(node, walk, rows, counts)?;
             }
             Ok(())
         })?;
+        counts.examined += examined;
         let (stream, group) = (&self.walk.stream, &self.walk.group.name);
         if !is_fenced || (is_last_step && !is_still_fenced(node, stream, group)?) {
             return Ok(Flow::Failed(

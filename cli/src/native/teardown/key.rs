@@ -82,6 +82,15 @@ impl DeleteKey {
 
     /// Destroys the small groups that come first, so that the server sees a large one.
     fn uncover_a_large_group(&self, node: &mut Node) -> Result<(), Problem> {
+        // No such key exists. This finds a missing right before a group has gone.
+        match node.ask(&Request::new("UNLINK safestream:none")) {
+            Err(problem)
+                if !problem.is_key_forbidden() && problem.code.as_deref() != Some("MOVED") =>
+            {
+                return Err(problem);
+            }
+            _ => {}
+        }
         let groups = self.stream.groups(node)?;
         let large = groups
             .iter()

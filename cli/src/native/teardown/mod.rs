@@ -8,6 +8,7 @@ mod group;
 mod key;
 mod purge;
 mod safeguards;
+mod taking;
 mod trim;
 
 pub use consumers::{delete_consumer, reap};
@@ -19,11 +20,8 @@ pub use trim::trim;
 
 use std::time::Instant;
 
-use safestream_common::records::Row;
-
-use super::Walk;
 use crate::bytes::Bytes;
-use crate::connect::{Node, Problem, Reply, Request};
+use crate::connect::{Node, Problem, Reply};
 
 pub enum Flow {
     More,
@@ -61,6 +59,8 @@ pub struct LocalJob {
     key: Bytes,
     group: Option<Bytes>,
     started: Instant,
+    /// Whether a step has ended.
+    pub has_begun: bool,
     pub counts: Counts,
     pub work: Box<dyn Work>,
 }
@@ -78,6 +78,7 @@ impl LocalJob {
             key: key.clone(),
             group: group.cloned(),
             started: Instant::now(),
+            has_begun: false,
             counts: Counts {
                 total,
                 ..Counts::default()
@@ -138,23 +139,4 @@ impl LocalJob {
             ("scheduled", Reply::Nil),
         ])
     }
-}
-
-/// Answers how many of them were still pending.
-fn acknowledge(
-    node: &mut Node,
-    walk: &Walk,
-    rows: &[Row],
-    is_dry_run: bool,
-) -> Result<u64, Problem> {
-    if is_dry_run || rows.is_empty() {
-        return Ok(rows.len() as u64);
-    }
-    let request = Request::new("XACK")
-        .word(&walk.stream.key)
-        .word(&walk.group.name[..]);
-    Ok(node
-        .ask(&request.words(rows.iter().map(|row| row.id_text)))?
-        .number()
-        .unwrap_or(0))
 }

@@ -2,7 +2,8 @@
 
 use safestream_common::cost::MOST_CONSUMERS;
 
-use super::{Counts, Flow, LocalJob, Work, acknowledge};
+use super::taking::{acknowledge, take_unclaimed};
+use super::{Counts, Flow, LocalJob, Work};
 use crate::bytes::Bytes;
 use crate::connect::{Node, Problem};
 use crate::native::{Filter, Walk};
@@ -37,10 +38,13 @@ pub fn purge(
 
 impl Work for Purge {
     fn step(&mut self, node: &mut Node, counts: &mut Counts) -> Result<Flow, Problem> {
-        counts.examined += self.0.page(node, |walk, node, rows| {
-            counts.affected += acknowledge(node, walk, rows, counts.is_dry_run)?;
-            Ok(())
+        let examined = self.0.page(node, |walk, node, rows| {
+            match walk.filter.ends_with_a_claim() {
+                true => take_unclaimed(node, walk, rows, None, counts),
+                false => acknowledge(node, walk, rows, counts).map(drop),
+            }
         })?;
+        counts.examined += examined;
         Ok(if self.0.is_over() {
             Flow::Done
         } else {

@@ -15,6 +15,8 @@ use crate::units::{age, count};
 pub struct Safeguards {
     pub if_idle_ms: Option<u64>,
     pub is_forced: bool,
+    /// Nothing is dropped, so a reader that is overlooked loses nothing.
+    pub hands_over: bool,
 }
 
 impl Safeguards {
@@ -71,13 +73,13 @@ impl Safeguards {
         }
         // A reader that is blocked, or that polls an older server, leaves no trace. But it would have
         // taken an entry that has waited for that long.
-        let Some(next) = group.position.next() else {
+        let Some(next) = group.position.next().filter(|_| !self.hands_over) else {
             return Ok(());
         };
-        let waiting = stream.entry_ids(node, next..=Id::MAX, 1)?;
+        let waiting = stream.first_in(node, next..=Id::MAX)?;
         let now_ms = node.now_ms()?;
-        let waited_ms = (waiting.first().filter(|&&id| id >= Id::FIRST_FROM_A_CLOCK))
-            .map(|id| id.age_ms(now_ms));
+        let waited_ms =
+            (waiting.filter(|&id| id >= Id::FIRST_FROM_A_CLOCK)).map(|id| id.age_ms(now_ms));
         let way_on = match waited_ms {
             Some(ms) if ms >= required_ms => return Ok(()),
             Some(ms) => format!("that will be known in {}", age(required_ms - ms)),

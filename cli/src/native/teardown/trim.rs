@@ -33,10 +33,7 @@ pub fn trim(
     let (mut young_from, mut warning) = (None, None);
     if let Some(ms) = max_age_ms {
         // A producer's own ID tells no time, so such an entry is old only if a later one from the clock is.
-        let dated = stream
-            .entry_ids(node, Id::FIRST_FROM_A_CLOCK..=Id::MAX, 1)?
-            .first()
-            .copied();
+        let dated = stream.first_in(node, Id::FIRST_FROM_A_CLOCK..=Id::MAX)?;
         let limit = Id::new(node.now_ms()?.saturating_sub(ms), 0);
         young_from = Some(if dated.is_some_and(|id| id < limit) {
             limit
@@ -102,7 +99,7 @@ impl Trim {
                 return Ok(removed);
             }
         }
-        let ids = stream.entry_ids(node, first..=last, most.min(stream.entries_per_read()))?;
+        let ids = stream.oldest_ids(node, first..=last, most)?.ids;
         let Some(&last) = ids.last() else {
             return Ok(0);
         };
@@ -162,7 +159,7 @@ impl Work for Trim {
             return Ok(Flow::More);
         }
         if let Some(last) = until.previous().filter(|&last| last >= from)
-            && !stream.entry_ids(node, from..=last, 1)?.is_empty()
+            && stream.first_in(node, from..=last)?.is_some()
         {
             counts.blocked_by = hold.map(|(_, group)| group);
         }

@@ -65,6 +65,11 @@ fn a_user_sees_only_its_keys_and_a_missing_right_changes_nothing() {
     let before = writes(&server);
     for (rules, line) in [
         ("-unlink", "delete big".into()),
+        ("-unlink -multi", "delete big".into()),
+        (
+            "-multi",
+            format!("delete big --group {INCIDENT_GROUP} --consumer worker-0"),
+        ),
         ("-xgroup", "delete big".into()),
         ("-xack", format!("delete big --group {INCIDENT_GROUP}")),
         (

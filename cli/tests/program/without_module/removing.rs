@@ -278,6 +278,7 @@ fn what_cannot_be_done_is_refused_and_changes_nothing() {
             "another consumer",
         ),
         ("purge s g --range 9 1", 2, "after its end"),
+        ("reap s g --lazyfree", 2, "use --idle"),
         ("trim log", 0, "affected: 0"),
         ("trim log --max-age 1s", 0, "not times"),
     ] {
@@ -291,5 +292,43 @@ fn what_cannot_be_done_is_refused_and_changes_nothing() {
         on(&replica, &format!("{line} --yes"))
             .exits(2)
             .says(&["is a replica"]);
+    }
+}
+
+#[test]
+fn an_entry_that_a_worker_claims_at_the_last_moment_is_not_dropped() {
+    for command in [
+        "purge s g --idle 1m",
+        "purge s g --consumer c0",
+        "delete s --group g --consumer c0",
+    ] {
+        let server = plain();
+        let mut client = server.client();
+        let held = |index| Pending {
+            id: Id::new(index + 1, 0),
+            owner: 0,
+            delivered_ms: now_ms() - HOUR_MS,
+            deliveries: 1,
+        };
+        let group = Group::new("g")
+            .last_delivered(Id::new(5, 0))
+            .consumers("c", 1, 1)
+            .pending(5, held);
+        Stream::new()
+            .entries(5, |index| Entry::new(Id::new(index + 1, 0), [("f", "v")]))
+            .group(group)
+            .restore(&mut client, "s");
+        let mut worker = server.client();
+        let port = relay(&server, move |sent| {
+            if sent.contains("3-0") && (sent.contains("XACK") || sent.contains("XCLAIM")) {
+                worker.run("XCLAIM s g live 0 3-0");
+            }
+        });
+        let job = program(&format!("-t 60 -p {port} {command} --yes --json"))
+            .exits(0)
+            .json();
+        assert_eq!(job["affected"], 4, "{command}");
+        assert_eq!(client.run("XPENDING s g - + 9 live")[0][0], "3-0");
+        assert!(!format!("{:?}", client.run("XINFO CONSUMERS s g")).contains("safestream"));
     }
 }

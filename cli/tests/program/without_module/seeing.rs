@@ -303,3 +303,53 @@ fn top_keeps_the_backlog_at_80_by_24_and_opens_a_group() {
     terminal.press("\r");
     terminal.shows(&["LAST SEEN", "c0", "Stream orders has 3,000 entries"]);
 }
+
+#[test]
+fn large_entries_between_small_ones_are_not_read_by_the_hundred() {
+    let server = plain();
+    let mut client = server.client();
+    let entry = |index| {
+        Entry::new(
+            Id::new(index + 1, 0),
+            [(
+                "f",
+                "x".repeat(if (2..302).contains(&index) {
+                    100_000
+                } else {
+                    1
+                }),
+            )],
+        )
+    };
+    Stream::new()
+        .entries(303, entry)
+        .group(Group::new("g").last_delivered(Id::new(1, 0)))
+        .restore(&mut client, "s");
+    let mut sent = || client.info("stats").int("total_net_output_bytes");
+    let before = sent();
+    on(&server, "doctor s").exits(0).says(&["undelivered"]);
+    assert!(sent() - before < 1_000_000);
+}
+
+#[test]
+fn a_gap_that_the_server_does_not_know_of_makes_an_orphan_too() {
+    let server = plain();
+    // The fixture has the format of Redis 6.2.
+    let entries = [1, 3].map(|ms| Entry::new(Id::new(ms, 0), [("f", "v")]));
+    let held = Pending {
+        id: Id::new(2, 0),
+        owner: 0,
+        delivered_ms: now_ms(),
+        deliveries: 1,
+    };
+    let group = Group::new("g")
+        .last_delivered(Id::new(3, 0))
+        .consumers("c", 1, now_ms())
+        .pending_list(vec![held]);
+    Stream::new()
+        .entry_list(entries.into())
+        .group(group)
+        .restore(&mut server.client(), "s");
+    on(&server, "status").exits(1).says(&["orphans"]);
+    on(&server, "pending s g --orphans").exits(0).says(&["2-0"]);
+}
