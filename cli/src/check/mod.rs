@@ -65,13 +65,13 @@ impl Verdict {
         }
     }
 
-    /// A refusal leaves only these checks open. Any other problem is the whole node's.
+    /// A command that is not to be had leaves only these checks open. Any other problem, such as loading, is the whole node's.
     fn or_unknown(
         checks: &[&'static str],
         verdicts: Result<Vec<Self>, Problem>,
     ) -> Result<Vec<Self>, Problem> {
         match verdicts {
-            Err(problem) if problem.is_refusal() => Ok(checks
+            Err(problem) if matches!(problem.code.as_deref(), Some("NOPERM" | "ERR")) => Ok(checks
                 .iter()
                 .map(|check| Self::unknown(check, problem.cause.clone()))
                 .collect()),

@@ -18,7 +18,7 @@ pub const BREAKER: &str = "breaker";
 /// A schedule shorter than this gives up on good messages in an ordinary outage.
 const LONG_SCHEDULE_MS: u64 = 3_600_000;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub enum Cap {
     None,
     Length(u64),
@@ -92,26 +92,11 @@ pub fn check(
             policy.clone(),
         );
     })?;
-    let template_of = |names| {
-        Some(Subject::Template {
-            name: policies.get(names)?.record().bytes("template")?,
-        })
-    };
-    // One stream's cap must not become the limit of the template's other streams.
-    let mut shared_caps = BTreeMap::new();
-    for (names, group) in groups {
-        let shared = shared_caps.entry(template_of(names)).or_insert(group.cap);
-        *shared = if *shared == group.cap {
-            group.cap
-        } else {
-            Cap::None
-        };
-    }
     for (names, policy) in policies
         .iter()
         .map(|(names, policy)| (names, policy.record()))
     {
-        if template_of(names).is_none() {
+        if policy.get("template").is_nil() {
             mendings.insert(Subject::of(policy), Mending::of(policy));
         }
         verdicts.extend(policy.text("held-up").map(|cause| {
@@ -127,11 +112,9 @@ pub fn check(
         }));
     }
     for (names, group) in groups {
-        let ([key, name], template) = (names.clone(), template_of(names));
-        let is_shared = shared_caps.get(&template) == Some(&group.cap);
-        let subject = template
-            .filter(|_| is_shared)
-            .unwrap_or(Subject::Policy { key, group: name });
+        // A cap is one stream's, so it never becomes the limit of a template.
+        let [key, name] = names.clone();
+        let subject = Subject::Policy { key, group: name };
         let mending = mendings
             .entry(subject)
             .or_insert_with(|| match policies.get(names) {
@@ -224,8 +207,7 @@ impl Mending {
 
     /// Answers a verdict of its own if the rule would do harm now.
     fn fit_under_cap(&mut self, db: u64, names: &[Bytes; 2], group: &Group) -> Option<Verdict> {
-        let is_mended = self.faults.iter().any(|(check, _)| *check == BACKLOG);
-        let (most, bound) = match (group.cap, self.rules.max_backlog.filter(|_| !is_mended)) {
+        let (most, bound) = match (group.cap, self.rules.max_backlog) {
             (Cap::Length(kept), most) if most.is_none_or(|most| most > kept.max(1)) => {
                 (kept.max(1), format!("to {} entries", count(kept)))
             }

@@ -60,8 +60,12 @@ pub fn run(
     way_back.iter().for_each(note);
     let is_interrupted = defer_interrupt();
     let ending = work(node, &mut job, || is_interrupted.load(Relaxed))?;
+    let after_failover =
+        |problem: Problem| problem.adding("Some of the work may not have reached the new primary.");
     let is_refused = ending.as_ref().is_err_and(Problem::is_refusal);
-    let (ended, outcome) = match ending.and_then(|flow| is_in_place().map(|()| flow)) {
+    let (ended, outcome) = match ending
+        .and_then(|flow| is_in_place().map(|()| flow).map_err(after_failover))
+    {
         Ok(Flow::Done) => return snapshot(node, &job, "done", None).report(output),
         Ok(Flow::Failed(cause)) => {
             return snapshot(node, &job, "failed", Some(&cause)).report(output);
@@ -95,7 +99,7 @@ pub fn run(
         .counts
         .total
         .map(|total| total.saturating_sub(job.counts.examined));
-    let left = left.map_or(String::new(), |left| {
+    let left = left.filter(|&left| left > 0).map_or(String::new(), |left| {
         format!(", with up to {} left to look at", count(left))
     });
     note(format!(

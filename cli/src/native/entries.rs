@@ -11,26 +11,36 @@ use crate::connect::{Node, Problem, Reply, Request};
 /// For one round trip, and for all of a look that may stop early.
 const PAYLOAD_BYTES: u64 = 256 << 10;
 const FIRST_READ: u64 = 4;
-const LONGEST_READ: u64 = 100;
+
+/// Entries may become large at any point, and then one read gets this many of them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Figures, which are taken again and again. A lookup stops at the limit on bytes.
+    Survey = 16,
+    /// Work that a person has asked for, and that has to get through millions.
+    Work = 100,
+}
 
 struct Reads {
     /// The entries in the next one.
     size: u64,
     bytes: u64,
+    purpose: Purpose,
 }
 
 impl Reads {
-    fn of(stream: &Stream) -> Self {
+    fn of(stream: &Stream, purpose: Purpose) -> Self {
         Self {
             size: (PAYLOAD_BYTES / stream.bytes_per_entry.max(1)).clamp(1, FIRST_READ),
             bytes: 0,
+            purpose,
         }
     }
 
     fn note<'a>(&mut self, entries: impl Iterator<Item = &'a Reply>) {
         let sizes = Vec::from_iter(entries.map(|entry| entry.size().0 as u64));
         let fitting = PAYLOAD_BYTES / sizes.iter().copied().fold(1, u64::max);
-        self.size = fitting.clamp(1, LONGEST_READ.min(self.size * 4));
+        self.size = fitting.clamp(1, (self.purpose as u64).min(self.size * 4));
         self.bytes += sizes.iter().sum::<u64>();
     }
 }
@@ -50,8 +60,9 @@ impl Stream {
         [mut from, to]: [Id; 2],
         onward: fn(Id) -> Option<Id>,
         count: u64,
+        purpose: Purpose,
     ) -> Result<Listed, Problem> {
-        let (mut reads, mut ids) = (Reads::of(self), Vec::new());
+        let (mut reads, mut ids) = (Reads::of(self, purpose), Vec::new());
         while (ids.len() as u64) < count && reads.bytes < PAYLOAD_BYTES {
             let size = reads.size.min(count - ids.len() as u64);
             let page = node.ask(
@@ -78,8 +89,16 @@ impl Stream {
         node: &mut Node,
         ids: RangeInclusive<Id>,
         count: u64,
+        purpose: Purpose,
     ) -> Result<Listed, Problem> {
-        self.list(node, "XRANGE", [*ids.start(), *ids.end()], Id::next, count)
+        self.list(
+            node,
+            "XRANGE",
+            [*ids.start(), *ids.end()],
+            Id::next,
+            count,
+            purpose,
+        )
     }
 
     pub fn first_in(
@@ -87,7 +106,7 @@ impl Stream {
         node: &mut Node,
         ids: RangeInclusive<Id>,
     ) -> Result<Option<Id>, Problem> {
-        Ok(self.oldest_ids(node, ids, 1)?.ids.pop())
+        Ok(self.oldest_ids(node, ids, 1, Purpose::Survey)?.ids.pop())
     }
 
     /// From `last` backwards.
@@ -95,7 +114,14 @@ impl Stream {
         // A backward read from before the first entry would pass the whole stream.
         match self.first().filter(|&first| first <= last) {
             Some(first) => Ok(self
-                .list(node, "XREVRANGE", [last, first], Id::previous, count)?
+                .list(
+                    node,
+                    "XREVRANGE",
+                    [last, first],
+                    Id::previous,
+                    count,
+                    Purpose::Survey,
+                )?
                 .ids),
             None => Ok(Vec::new()),
         }
@@ -107,15 +133,15 @@ impl Stream {
         id <= self.last_generated && self.span.as_ref().is_none_or(|span| !span.contains(&id))
     }
 
-    /// For each ID, whether its entry is gone. With `may_stop`, only for the first ones if they are large.
+    /// For each ID, whether its entry is gone. In a survey, only for the first ones if they are large.
     pub fn look_up_orphans(
         &self,
         node: &mut Node,
         ids: &[Id],
-        may_stop: bool,
+        purpose: Purpose,
     ) -> Result<Vec<bool>, Problem> {
-        let (mut reads, mut found) = (Reads::of(self), Vec::new());
-        while found.len() < ids.len() && !(may_stop && reads.bytes >= PAYLOAD_BYTES) {
+        let (mut reads, mut found) = (Reads::of(self, purpose), Vec::new());
+        while found.len() < ids.len() && (purpose == Purpose::Work || reads.bytes < PAYLOAD_BYTES) {
             let read = |id| Request::new("XRANGE").word(&self.key).words([id, id]);
             let requests = Vec::from_iter(
                 ids[found.len()..]

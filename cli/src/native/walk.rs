@@ -1,13 +1,15 @@
 //! A pending list, page by page.
 
 use std::ops::RangeInclusive;
-use std::time::Instant;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use safestream_common::cost::MOST_GROUPS;
 use safestream_common::fence::is_fenced;
 use safestream_common::id::Id;
 use safestream_common::records::{GroupInfo, Row};
 
+use super::entries::Purpose;
 use super::pace::Pace;
 use super::reads::{Stream, rows_of};
 use crate::bytes::Bytes;
@@ -16,6 +18,9 @@ use crate::units::count;
 
 /// By how much an idle time may exceed the true one.
 const ROUNDING_MS: u64 = 5;
+/// An idle time tells whether an entry was claimed since its listing only if it is longer than the
+/// next round trip.
+const SETTLED: Duration = Duration::from_secs(1);
 
 /// All that are given must hold.
 #[derive(Clone, Default)]
@@ -41,6 +46,11 @@ pub struct Walk {
     pub filter: Filter,
     remaining: Option<RangeInclusive<Id>>,
     started: Instant,
+    /// When the latest page came.
+    listed: Instant,
+    /// Whether it passes over the entries that were delivered within [`SETTLED`]. It waits for those
+    /// from before its start.
+    pub is_for_claims: bool,
     pace: Pace,
 }
 
@@ -96,6 +106,8 @@ impl Walk {
             filter,
             remaining,
             started,
+            listed: started,
+            is_for_claims: false,
             pace: Pace::default(),
         })
     }
@@ -111,12 +123,17 @@ impl Walk {
             || row.is_idle_for(self.started.elapsed().as_millis() as u64 + ROUNDING_MS)
     }
 
+    /// The least that an entry of the latest page has aged since, unless it was claimed.
+    pub fn ms_since_listing(&self) -> u64 {
+        (self.listed.elapsed().as_millis() as u64).saturating_sub(ROUNDING_MS)
+    }
+
     pub fn are_orphans(&self, node: &mut Node, rows: &[Row]) -> Result<Vec<bool>, Problem> {
         let is_sure = |row: &&Row| self.stream.is_surely_orphan(row.id);
         let others = Vec::from_iter(rows.iter().filter(|row| !is_sure(row)).map(|row| row.id));
         let mut found = self
             .stream
-            .look_up_orphans(node, &others, false)?
+            .look_up_orphans(node, &others, Purpose::Work)?
             .into_iter();
         Ok(rows
             .iter()
@@ -135,11 +152,22 @@ impl Walk {
         };
         let (size, last, filter) = (self.pace.next(node), *ids.end(), &self.filter);
         let request = self.stream.pending_request(&self.group.name, ids, size);
+        let asked = Instant::now();
         let reply = node.ask(&request.words(&filter.consumer))?;
         let mut rows = rows_of(&reply);
+        self.listed = Instant::now();
+        let is_fresh =
+            |row: &Row| self.is_for_claims && !row.is_idle_for(SETTLED.as_millis() as u64);
+        let wait =
+            (SETTLED + Duration::from_millis(4 * ROUNDING_MS)).saturating_sub(asked - self.started);
+        if !wait.is_zero() && rows.iter().any(is_fresh) {
+            sleep(wait);
+            return self.page(node, take);
+        }
         let (examined, next) = (rows.len() as u64, rows.last().and_then(|row| row.id.next()));
         rows.retain(|row| {
             self.was_pending_at_start(row)
+                && !is_fresh(row)
                 && filter.idle_ms.is_none_or(|ms| row.is_idle_for(ms))
                 && Some(row.deliveries) >= filter.min_deliveries
         });

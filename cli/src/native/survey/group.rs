@@ -17,7 +17,7 @@ use safestream_common::sample::{PendingList, sample};
 use safestream_common::tally::{Estimate, Quantiles, Share, Standing, Tally, proportion};
 
 use crate::connect::{Node, Problem, Reply};
-use crate::native::entries::Listed;
+use crate::native::entries::{Listed, Purpose};
 use crate::native::reads::{Stream, rows_of};
 use crate::units::{count, unix_ms};
 
@@ -27,7 +27,8 @@ const READ_WHOLE: (u64, u64) = (1000, 256 << 10);
 const STRATA: usize = 24;
 const DRAWS: usize = 40;
 const TOLERANCE: f64 = 1.5;
-const ENTRIES_COUNTED: u64 = 1000;
+/// Where the server has a `lag` for the rest, and where it has none.
+const ENTRIES_COUNTED: (u64, u64) = (100, 1000);
 const ORPHANS_LOOKED_UP: usize = 200;
 
 pub struct GroupFigures {
@@ -108,7 +109,7 @@ impl Reader<'_> {
         let looked_up = self.stream.look_up_orphans(
             self.node,
             &others[..others.len().min(ORPHANS_LOOKED_UP)],
-            true,
+            Purpose::Survey,
         )?;
         examined.tally.orphans =
             (sure.len() + looked_up.iter().filter(|&&is_orphan| is_orphan).count()) as u64;
@@ -127,8 +128,12 @@ impl Reader<'_> {
         if position < *span.start() {
             return Ok((Some(stream.length), stream.length, stream.first()));
         }
+        let most = self
+            .group
+            .lag
+            .map_or(ENTRIES_COUNTED.1, |_| ENTRIES_COUNTED.0);
         let Listed { ids, is_all } =
-            stream.oldest_ids(self.node, next..=*span.end(), ENTRIES_COUNTED)?;
+            stream.oldest_ids(self.node, next..=*span.end(), most, Purpose::Survey)?;
         let counted = ids.len() as u64;
         // The server's own figure is missing or wrong after some deletions, so it comes second.
         let lag = (self.group.lag).filter(|&lag| lag >= counted && !is_fenced(self.group));

@@ -158,6 +158,7 @@ impl Work for DeleteConsumer {
                 &[b"safestream:none"],
             )?;
         }
+        taking::prepare(node, &mut self.walk, counts)?;
         let heir = self.heir.as_ref().map(|heir| &heir.0[..]);
         let examined = (self.walk).page(node, |walk, node, rows| {
             take_unclaimed(node, walk, rows, heir, counts)

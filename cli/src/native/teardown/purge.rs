@@ -2,7 +2,7 @@
 
 use safestream_common::cost::MOST_CONSUMERS;
 
-use super::taking::{acknowledge, take_unclaimed};
+use super::taking::{acknowledge, prepare, take_unclaimed};
 use super::{Counts, Flow, LocalJob, Work};
 use crate::bytes::Bytes;
 use crate::connect::{Node, Problem};
@@ -38,6 +38,9 @@ pub fn purge(
 
 impl Work for Purge {
     fn step(&mut self, node: &mut Node, counts: &mut Counts) -> Result<Flow, Problem> {
+        if self.0.filter.ends_with_a_claim() {
+            prepare(node, &mut self.0, counts)?;
+        }
         let examined = self.0.page(node, |walk, node, rows| {
             match walk.filter.ends_with_a_claim() {
                 true => take_unclaimed(node, walk, rows, None, counts),

@@ -3,6 +3,7 @@
 //! A worker may claim an entry between the page's listing and this. `XCLAIM` with the idle time that
 //! was seen spares such an entry, and `XACK` does not.
 
+use safestream_common::id::Id;
 use safestream_common::records::Row;
 
 use super::Counts;
@@ -57,13 +58,36 @@ fn claims(walk: &Walk, rows: &[Row], consumer: &[u8], keeps_idle_times: bool) ->
     let runs = rows
         .chunk_by(|one, next| one.idle_ms == next.idle_ms)
         .map(|run| {
-            let idle_ms = run[0].idle_ms.unwrap_or(IDLE_OF_RELEASED_MS);
+            let idle_ms = run[0].idle_ms.unwrap_or(IDLE_OF_RELEASED_MS) + walk.ms_since_listing();
             (claim(&walk.stream, &walk.group.name, consumer, idle_ms)
                 .words(run.iter().map(|row| row.id_text)))
             .option("IDLE", keeps_idle_times.then_some(idle_ms))
             .word("JUSTID")
         });
     runs.collect()
+}
+
+/// Comes before [`take_unclaimed`], so that a refusal comes before any entry has moved.
+pub fn prepare(node: &mut Node, walk: &mut Walk, counts: &mut Counts) -> Result<(), Problem> {
+    if counts.is_dry_run || std::mem::replace(&mut walk.is_for_claims, true) {
+        return Ok(());
+    }
+    let (stream, group) = (&walk.stream, &walk.group.name[..]);
+    node.ask(
+        &Request::new("XACK")
+            .word(&stream.key)
+            .word(group)
+            .word(Id::MIN),
+    )?;
+    let left_over = node
+        .ask(&delete_consumer(stream, group, DROPPING_CONSUMER))?
+        .number();
+    if let Some(entries @ 1..) = left_over {
+        counts.warning = Some(format!(
+            "it has also dropped {entries} that an earlier run was cut off from dropping"
+        ));
+    }
+    Ok(())
 }
 
 /// Gives those that nobody has claimed meanwhile to `heir`, or with none drops them. Orphans cannot
@@ -93,19 +117,16 @@ pub fn take_unclaimed(
                 .sum::<Result<_, Problem>>()?
         }
         None => {
-            // Sent once beforehand, it is refused before any entry has moved.
             let drop = delete_consumer(&walk.stream, &walk.group.name, DROPPING_CONSUMER);
-            let left_over = node.ask(&drop)?.number().unwrap_or(0);
             let requests = [claims(walk, &whole, DROPPING_CONSUMER, false), vec![drop]].concat();
             let replies = node
                 .ask_all(&requests)?
                 .into_iter()
                 .collect::<Result<Vec<_>, _>>()?;
-            left_over
-                + replies
-                    .last()
-                    .and_then(|dropped| dropped.number())
-                    .unwrap_or(0)
+            replies
+                .last()
+                .and_then(|dropped| dropped.number())
+                .unwrap_or(0)
         }
     };
     let dropped = acknowledge(node, walk, &orphans, counts)?;

@@ -6,6 +6,7 @@ use safestream_common::id::Id;
 use super::{Counts, Flow, LocalJob, Work};
 use crate::bytes::Bytes;
 use crate::connect::{Node, Problem, Request};
+use crate::native::entries::Purpose;
 use crate::native::pace::Pace;
 use crate::native::reads::Stream;
 use crate::native::walk::listed_groups;
@@ -99,7 +100,9 @@ impl Trim {
                 return Ok(removed);
             }
         }
-        let ids = stream.oldest_ids(node, first..=last, most)?.ids;
+        let ids = stream
+            .oldest_ids(node, first..=last, most, Purpose::Work)?
+            .ids;
         let Some(&last) = ids.last() else {
             return Ok(0);
         };

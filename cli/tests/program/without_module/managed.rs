@@ -70,6 +70,7 @@ fn a_user_sees_only_its_keys_and_a_missing_right_changes_nothing() {
             "-multi",
             format!("delete big --group {INCIDENT_GROUP} --consumer worker-0"),
         ),
+        ("-xack", format!("purge big {INCIDENT_GROUP} --idle 1s")),
         ("-xgroup", "delete big".into()),
         ("-xack", format!("delete big --group {INCIDENT_GROUP}")),
         (

@@ -332,3 +332,38 @@ fn an_entry_that_a_worker_claims_at_the_last_moment_is_not_dropped() {
         assert!(!format!("{:?}", client.run("XINFO CONSUMERS s g")).contains("safestream"));
     }
 }
+
+#[test]
+fn nor_is_one_that_had_only_just_been_delivered_when_the_program_is_slow() {
+    let server = plain();
+    let mut client = server.client();
+    fill(&mut client, "s", 5);
+    let (mut worker, id) = (server.client(), client.run("XPENDING s g")[1].text());
+    let port = relay(&server, move |sent| {
+        if sent.contains("XRANGE") && worker.run("XPENDING s g - + 1 live").items().is_empty() {
+            call!(worker, "XCLAIM", "s", "g", "live", 0, id);
+            std::thread::sleep(std::time::Duration::from_millis(1200));
+        }
+    });
+    let job = program(&format!(
+        "-t 60 -p {port} purge s g --consumer worker --yes --json"
+    ))
+    .exits(0)
+    .json();
+    assert_eq!(
+        (&job["affected"], pending(&mut client, "s", "g")),
+        (&json!(4), 1)
+    );
+}
+
+#[test]
+fn the_next_run_finishes_a_page_that_was_cut_off() {
+    let server = plain();
+    let mut client = server.client();
+    fill(&mut client, "s", 5);
+    client.run("XAUTOCLAIM s g safestream:dropping 0 0");
+    on(&server, "purge s g --consumer worker --yes")
+        .exits(0)
+        .says(&["also dropped 5"]);
+    assert_eq!(client.run("XINFO GROUPS s")[0]["consumers"], 1);
+}
