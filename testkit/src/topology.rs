@@ -48,6 +48,20 @@ impl Server {
         });
     }
 
+    /// For a node whose cluster has just come up. The module notices that within a second, and takes
+    /// whatever data it finds by then for another node's.
+    pub fn wait_until_slots_are_noticed(&self) {
+        let mut client = self.client();
+        // This makes it look now. A server without the module refuses it, and has no such figure.
+        client.ask("STREAM.POLICY LIST");
+        eventually("the module has scanned its slots", || {
+            client
+                .info("safestream")
+                .get("safestream_discovery_complete")
+                != Some("0")
+        });
+    }
+
     pub fn is_primary(&self) -> bool {
         self.client().info("replication").text("role") == "master"
     }
@@ -141,6 +155,9 @@ impl Cluster {
             }
         }
         cluster.wait_until_whole();
+        primaries
+            .iter()
+            .for_each(Server::wait_until_slots_are_noticed);
         let pairs = replicas.iter().zip(primaries.iter().cycle());
         for (replica, primary) in pairs.clone() {
             let id = primary.client().run("CLUSTER MYID");

@@ -54,6 +54,7 @@ impl Setup {
                         .text()
                         .contains("cluster_state:ok")
                 });
+                server.wait_until_slots_are_noticed();
             }
             Self::OddReplica => {
                 let mut listener = sync_listener(server);
