@@ -2,7 +2,7 @@
 
 use testkit::{Command, Server, call};
 
-use crate::support::circumstances::Setup;
+use crate::support::circumstances::{Setup, keep_io_threads_busy};
 use crate::support::queue::failing;
 
 const ROUNDS: i64 = 100;
@@ -13,7 +13,7 @@ fn pipelines_of_several_clients_crash_nothing_and_replicate_whole() {
     let setup = Setup::IoThreads.configure(Server::builder());
     let server = setup.config("appendonly yes").start();
     let replica = server.plain_replica();
-    Setup::IoThreads.establish(&server);
+    keep_io_threads_busy(&mut server.client());
     failing(10).restore(&mut server.client(), "s");
     let commands = [
         "STREAM.RECLAIM s g w 0 COUNT 1",

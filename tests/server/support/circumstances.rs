@@ -61,10 +61,10 @@ impl Setup {
                 // It ends when the server does.
                 std::thread::spawn(move || io::copy(&mut listener, &mut io::sink()));
             }
-            // Valkey leaves its threads idle under a light load. Its releases name the setting differently.
-            Self::IoThreads => {
-                client.ask("CONFIG SET io-threads-always-active yes");
-                client.ask("CONFIG SET events-per-io-thread 0");
+            // With busy threads, Valkey 9.1.0 now and then drops the start of a reply that is built in parts.
+            // https://github.com/valkey-io/valkey/pull/4060
+            Self::IoThreads if client.info("server").get("valkey_version") != Some("9.1.0") => {
+                keep_io_threads_busy(&mut client)
             }
             _ => {}
         }
@@ -101,6 +101,12 @@ pub fn vary_state(client: &mut Client, random: &mut SmallRng) {
     ] {
         client.ask(if random.random_bool(0.5) { on } else { off });
     }
+}
+
+/// Valkey leaves its threads idle under a light load. Its releases name the setting differently.
+pub fn keep_io_threads_busy(client: &mut Client) {
+    client.ask("CONFIG SET io-threads-always-active yes");
+    client.ask("CONFIG SET events-per-io-thread 0");
 }
 
 /// The command in a script, which one time in three is read-only.
