@@ -155,6 +155,10 @@ impl Cluster {
             }
         }
         cluster.wait_until_whole();
+        // Without `cluster-require-full-coverage`, a cluster is up before that.
+        cluster.wait_for_view("every node knows every slot", |info, _| {
+            info.int("cluster_slots_assigned") == 16384
+        });
         primaries
             .iter()
             .for_each(Server::wait_until_slots_are_noticed);
