@@ -3,12 +3,12 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use humantime::DurationError;
-use indicatif::HumanCount;
+use safestream_common::text;
 
 const UNKNOWN: &str = "-";
 
 pub fn count(number: impl Into<Option<u64>>) -> String {
-    (number.into()).map_or(UNKNOWN.into(), |number| HumanCount(number).to_string())
+    (number.into()).map_or(UNKNOWN.into(), text::count)
 }
 
 /// `1 entry`, `1,234 entries`.

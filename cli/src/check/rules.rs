@@ -77,9 +77,7 @@ pub fn check(
     groups: &BTreeMap<[Bytes; 2], Group>,
     templates: &Reply,
 ) -> Result<Vec<Verdict>, Problem> {
-    let can_retry = node
-        .release
-        .is_some_and(|release| release.has_what_came_in(7, 0));
+    let can_retry = node.has_what_came_in(7, 0);
     let mut mendings = BTreeMap::from_iter(
         templates
             .records()

@@ -129,10 +129,7 @@ fn module_settings(node: &mut Node) -> Result<Vec<Verdict>, Problem> {
         else {
             return Ok(vec![Verdict::unknown(CHECK, "It does not answer INFO.")]);
         };
-        let fix = match node
-            .release
-            .is_some_and(|release| release.has_what_came_in(7, 0))
-        {
+        let fix = match node.has_what_came_in(7, 0) {
             true => format!("CONFIG SET safestream.{name} {usual}"),
             false => format!("Put this in the loadmodule line, and restart: {name} {usual}"),
         };

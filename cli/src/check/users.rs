@@ -104,9 +104,7 @@ fn lacking(node: &mut Node, user: &Bytes) -> Result<BTreeSet<&'static str>, Prob
 }
 
 fn stand_ins(node: &mut Node) -> Result<Vec<Verdict>, Problem> {
-    let can_tell = node
-        .release
-        .is_some_and(|release| release.has_what_came_in(7, 0));
+    let can_tell = node.has_what_came_in(7, 0);
     let (names, mut faults) = (node.ask(&Request::new("ACL USERS"))?, Vec::new());
     for name in names.items().iter().filter_map(Reply::bytes) {
         let reply = node.ask(&Request::new("ACL GETUSER").word(name))?;

@@ -72,6 +72,12 @@ impl Node {
         self.module_version.is_some()
     }
 
+    /// In that release of Redis. False if the node does not tell its version.
+    pub fn has_what_came_in(&self, major: u64, minor: u64) -> bool {
+        self.release
+            .is_some_and(|release| release.has_what_came_in(major, minor))
+    }
+
     pub fn lacks_module(&self) -> Problem {
         Problem::new(&self.address, "the safestream module is not loaded")
     }

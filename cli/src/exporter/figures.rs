@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use safestream_common::finding::{Finding, is_trouble};
+use safestream_common::finding::Finding;
 use safestream_common::tally::Quantiles;
 use safestream_common::text::label;
 
@@ -69,7 +69,7 @@ fn of_pass(pass: &Pass) -> Vec<(String, u64)> {
         ("groups_omitted", omitted),
         (
             "groups_with_findings",
-            each(|group| (is_trouble(&group.findings) || group.is_fenced()).into()).sum(),
+            each(|group| group.is_troubled().into()).sum(),
         ),
         (
             "groups_that_would_stall",

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 
-use safestream_common::finding::is_trouble;
 use safestream_common::text::{count, duration, entries};
 
 use super::UNKNOWN;
@@ -16,10 +15,6 @@ use crate::units::counted;
 
 const STREAMS_SHOWN: usize = 5;
 const GROUPS_SHOWN: usize = 10;
-
-fn is_troubled(group: &GroupFigures) -> bool {
-    is_trouble(&group.findings) || group.is_fenced()
-}
 
 /// On `key`, or on the worst streams of the selected database.
 pub fn report(node: &mut Node, key: Option<&Bytes>) -> Result<String, Problem> {
@@ -37,7 +32,7 @@ fn of_database(node: &mut Node) -> Result<Vec<String>, Problem> {
     let (keys, mut troubled, mut groups) = (streams(node, None)?, Vec::new(), 0);
     survey_each(node, &keys, |stream| {
         groups += stream.groups.len() as u64;
-        if stream.obstacle.is_some() || stream.groups.iter().any(is_troubled) {
+        if stream.obstacle.is_some() || stream.groups.iter().any(GroupFigures::is_troubled) {
             troubled.push(stream);
         }
     })?;

@@ -10,7 +10,7 @@ use safestream_common::diagnosis::{
     is_nothing_getting_through, judge,
 };
 use safestream_common::fence::{Label, is_fence_label, is_fenced};
-use safestream_common::finding::Finding;
+use safestream_common::finding::{Finding, is_trouble};
 use safestream_common::id::Id;
 use safestream_common::records::{ConsumerInfo, GroupInfo, Row};
 use safestream_common::sample::{PendingList, sample};
@@ -280,6 +280,10 @@ impl GroupFigures {
 
     pub fn is_fenced(&self) -> bool {
         is_fenced(&self.info)
+    }
+
+    pub fn is_troubled(&self) -> bool {
+        is_trouble(&self.findings) || self.is_fenced()
     }
 
     pub fn has(&self, finding: Finding) -> bool {

@@ -30,9 +30,7 @@ pub struct StreamFigures {
 }
 
 pub fn del_stall_ms(node: &Node, stream: &Stream, groups: &[GroupInfo]) -> u64 {
-    let has_xackdel = node
-        .release
-        .is_some_and(|release| release.has_what_came_in(8, 2));
+    let has_xackdel = node.has_what_came_in(8, 2);
     let bytes = stream.length * stream.bytes_per_entry;
     Costs::of_server(has_xackdel).del_ms(Amount::of_stream(stream.length, bytes, groups))
 }

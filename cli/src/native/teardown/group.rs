@@ -6,7 +6,7 @@ use safestream_common::fence::{Label, is_fenced};
 use safestream_common::id::Id;
 use safestream_common::text::shown;
 
-use super::taking::acknowledge;
+use super::taking::{acknowledge, try_acknowledging};
 use super::{Counts, Flow, LocalJob, Safeguards, Work};
 use crate::bytes::Bytes;
 use crate::connect::{Node, Problem, Request};
@@ -76,7 +76,7 @@ impl DeleteGroup {
         );
         // These change nothing. They find a missing right before the group is touched.
         node.ask(&manage("DESTROY", &key, b"safestream:none"))?;
-        node.ask(&Request::new("XACK").words([&key, &group]).word(Id::MIN))?;
+        try_acknowledging(node, &self.walk.stream, &group.0)?;
         node.ask(
             &self
                 .walk

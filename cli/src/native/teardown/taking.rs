@@ -32,6 +32,17 @@ pub fn delete_consumer(stream: &Stream, group: &[u8], consumer: &[u8]) -> Reques
         .words([group, consumer])
 }
 
+/// No entry has this ID, so it only finds out whether the server would refuse.
+pub fn try_acknowledging(node: &mut Node, stream: &Stream, group: &[u8]) -> Result<(), Problem> {
+    node.ask(
+        &Request::new("XACK")
+            .word(&stream.key)
+            .word(group)
+            .word(Id::MIN),
+    )
+    .map(drop)
+}
+
 /// Whoever has them now.
 pub fn acknowledge(
     node: &mut Node,
@@ -73,12 +84,7 @@ pub fn prepare(node: &mut Node, walk: &mut Walk, counts: &mut Counts) -> Result<
         return Ok(());
     }
     let (stream, group) = (&walk.stream, &walk.group.name[..]);
-    node.ask(
-        &Request::new("XACK")
-            .word(&stream.key)
-            .word(group)
-            .word(Id::MIN),
-    )?;
+    try_acknowledging(node, stream, group)?;
     let left_over = node
         .ask(&delete_consumer(stream, group, DROPPING_CONSUMER))?
         .number();

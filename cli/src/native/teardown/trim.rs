@@ -106,10 +106,7 @@ impl Trim {
         let Some(&last) = ids.last() else {
             return Ok(0);
         };
-        let request = match node
-            .release
-            .is_some_and(|release| release.has_what_came_in(7, 0))
-        {
+        let request = match node.has_what_came_in(7, 0) {
             true => trim().word(after(last)),
             // On Redis 6.2 an exact trim can take too much from a node whose entries are weeks apart.
             false => Request::new("XDEL").word(&self.key).words(&ids),
