@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use testkit::call;
+use testkit::{Info, call};
 
 use super::*;
 use crate::support::callers::{Route, login};
@@ -106,9 +106,21 @@ fn warn_never_fails_a_user_who_lacks_the_modules_commands() {
     assert_eq!(interventions(&mut client), [0, 0, 15]);
 }
 
+/// As the server counts them.
+fn filters(client: &mut Client) -> i64 {
+    let modules = client.info("modules").0;
+    let line = (modules.lines()).find(|line| line.starts_with("module:name=safestream,"));
+    Info(line.expect("the module's line").into())
+        .part("module", "filters")
+        .expect("a count")
+}
+
 #[test]
 fn off_removes_the_filter() {
+    let (_guarded, mut client) = settled(guard("protect"));
+    assert_eq!(filters(&mut client), 1);
     let (server, mut client) = settled(guard("off").module_args("monitor-interval-ms 0"));
+    eventually("no filter is left", || filters(&mut client) == 0);
     for route in Route::ALL {
         assert_all_run_natively(&mut client, route);
     }
