@@ -16,14 +16,35 @@ pub fn hollow_out(context: &Context, key: &[u8], expires_at_ms: Option<u64>) {
         };
         api!(RedisModule_UnlinkKey)(open.raw());
         api!(RedisModule_StreamAdd)(open.raw(), 0, &mut id, fields.as_mut_ptr().cast(), 1);
-        if let Some((at_ms, set)) = expires_at_ms.zip(optional_api!(RedisModule_SetAbsExpire)) {
-            set(open.raw(), at_ms as i64);
+        if let Some(at_ms) = expires_at_ms {
+            expire_at(&open, at_ms as i64);
         }
     }
     replicate(context, c"UNLINK", &[key]);
     replicate(context, c"XADD", &[key, b"0-1", b"", b""]);
     if let Some(at_ms) = expires_at_ms {
         replicate(context, c"PEXPIREAT", &[key, at_ms.to_string().as_bytes()]);
+    }
+}
+
+/// # Safety
+/// The key is open for writing.
+unsafe fn expire_at(key: &OpenKey, at_ms: i64) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if let Some(absolute) = optional_api!(RedisModule_SetAbsExpire) {
+            absolute(key.raw(), at_ms);
+            return;
+        }
+        // Before 7.0.5 the server takes only the time left, so the clock must not move during the call.
+        let now = api!(RedisModule_Milliseconds);
+        loop {
+            let before_ms = now();
+            api!(RedisModule_SetExpire)(key.raw(), (at_ms - before_ms).max(0));
+            if now() == before_ms {
+                return;
+            }
+        }
     }
 }
 

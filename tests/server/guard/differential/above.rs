@@ -3,7 +3,7 @@
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use super::work::{KEYS, USERS, draw, pick};
+use super::work::{Frailties, KEYS, USERS, draw, pick};
 use super::*;
 use crate::support::callers::login;
 use crate::support::circumstances::{Shape, vary_state};
@@ -18,11 +18,11 @@ fn batch(
     random: &mut SmallRng,
     step: usize,
     payloads: &[Vec<u8>],
-    may_span_slots: bool,
+    frailties: Frailties,
 ) -> Vec<Command> {
     let key = pick(random, &KEYS);
     let mut commands: Vec<_> = (0..random.random_range(1..=6))
-        .map(|_| draw(random, step, payloads, Some(key), may_span_slots))
+        .map(|_| draw(random, step, payloads, Some(key), frailties))
         .collect();
     if random.random_ratio(1, 3) {
         commands.insert(0, "MULTI".into());
@@ -43,7 +43,7 @@ fn transcript(server: &Server, setup: Setup, seed: u64, payloads: &[Vec<u8>]) ->
     if admin.info("safestream").get("safestream_version").is_some() {
         admin.await_discovery();
     }
-    let may_span_slots = setup != Setup::Cluster || !admin.is_valkey();
+    let frailties = Frailties::of(&mut admin, setup);
     // With I/O threads Valkey 9.1.0, module or not, crashes on a pipelined command with too few words.
     let depth = if setup == Setup::IoThreads && admin.is_valkey() {
         1
@@ -57,7 +57,7 @@ fn transcript(server: &Server, setup: Setup, seed: u64, payloads: &[Vec<u8>]) ->
             users[user] = log_in(user);
             vary_state(&mut users[user], &mut random);
         }
-        let commands = batch(&mut random, step, payloads, may_span_slots);
+        let commands = batch(&mut random, step, payloads, frailties);
         for sent in commands.chunks(depth) {
             sent.iter().for_each(|command| users[user].send(command));
             lines.extend(

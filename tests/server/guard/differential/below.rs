@@ -7,7 +7,7 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use testkit::call;
 
-use super::work::{USERS, draw};
+use super::work::{Frailties, USERS, draw};
 use super::*;
 use crate::support::callers::{heard, listener, login};
 use crate::support::circumstances::{Setup, Shape, vary_state};
@@ -36,13 +36,12 @@ fn transcript(
     }
     admin.run("CONFIG RESETSTAT");
 
-    // On Valkey 9 one such script breaks all later ones, and the module's calls may mend that.
-    let may_script_span_slots = setup != Setup::Cluster || !admin.is_valkey();
+    let frailties = Frailties::of(&mut admin, setup);
     let (mut random, mut lines) = (SmallRng::seed_from_u64(seed), Vec::new());
     for step in 0..STEPS {
         let (user, command) = (
             random.random_range(..users.len()),
-            draw(&mut random, step, small, None, may_script_span_slots),
+            draw(&mut random, step, small, None, frailties),
         );
         if step % 20 == 0 {
             // Modes cannot be changed inside a transaction.
@@ -59,8 +58,8 @@ fn transcript(
 }
 
 fn call_counts(client: &mut Client) -> Vec<String> {
-    const USED_BY_THE_MODULE: [&str; 8] = [
-        "memory", "xinfo", "info", "command", "cluster", "acl", "config", "client",
+    const USED_BY_THE_MODULE: [&str; 9] = [
+        "memory", "xinfo", "info", "command", "cluster", "acl", "config", "client", "hello",
     ];
     let info = client.info("commandstats");
     let mut counts = BTreeMap::<String, i64>::new();

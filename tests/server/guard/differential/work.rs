@@ -2,9 +2,9 @@
 
 use rand::Rng;
 use rand::rngs::SmallRng;
-use testkit::Command;
+use testkit::{Client, Command};
 
-use crate::support::circumstances::in_some_script;
+use crate::support::circumstances::{Setup, in_some_script};
 
 /// In a cluster the last is in a slot of its own.
 pub const KEYS: [&str; 4] = ["{k}0", "{k}1", "{k}2", "k3"];
@@ -96,15 +96,38 @@ pub fn pick<T: Copy>(random: &mut SmallRng, choices: &[T]) -> T {
     choices[random.random_range(..choices.len())]
 }
 
+/// What a server cannot take, with or without the module.
+#[derive(Clone, Copy)]
+pub struct Frailties {
+    /// On Valkey 9 one such script breaks all later ones, and the module's calls may mend that.
+    scripts_across_slots: bool,
+    /// Before 7.0.4, `XAUTOCLAIM` overruns a buffer where it meets many deleted entries.
+    autoclaim: bool,
+}
+
+impl Frailties {
+    pub fn of(client: &mut Client, setup: Setup) -> Self {
+        let info = client.info("server");
+        let patch = info.text("redis_version").strip_prefix("7.0.");
+        Self {
+            scripts_across_slots: setup == Setup::Cluster && client.is_valkey(),
+            autoclaim: matches!(patch, Some("0" | "1" | "2" | "3")),
+        }
+    }
+}
+
 /// With `key`, most of the command's keys are that one.
 pub fn draw(
     random: &mut SmallRng,
     step: usize,
     payloads: &[Vec<u8>],
     key: Option<&str>,
-    may_script_span_slots: bool,
+    frailties: Frailties,
 ) -> Command {
-    let template = pick(random, TEMPLATES);
+    let template = match pick(random, TEMPLATES) {
+        template if frailties.autoclaim && template.starts_with("XAUTOCLAIM") => "XLEN <key>",
+        template => template,
+    };
     let may_span_slots = template.matches("<key>").count() + template.matches(" big").count() > 1;
 
     let words = template.split(' ').map(|word| match word {
@@ -122,7 +145,7 @@ pub fn draw(
         word => word.into(),
     });
     let command = Command(words.collect());
-    match random.random_ratio(1, 6) && (may_script_span_slots || !may_span_slots) {
+    match random.random_ratio(1, 6) && !(frailties.scripts_across_slots && may_span_slots) {
         true => in_some_script(command, random),
         false => command,
     }
