@@ -216,6 +216,11 @@ impl LateAcknowledgements {
         self.forget_old_letters(now);
     }
 
+    pub fn forget_all_letters(&self) {
+        self.letters.take();
+        self.letters_by_age.take();
+    }
+
     /// A few hundred at a time.
     pub(super) fn forget_old_letters(&self, now: Moment) {
         let (mut letters, mut by_age) =

@@ -189,7 +189,8 @@ impl Runtime {
                 );
             }
             Event::Loaded => self.guard.users.read(host),
-            Event::Promoted | Event::Swapped(_) | Event::Flushed(_) => {}
+            Event::Flushed(None) => self.group_states.late().forget_all_letters(),
+            Event::Promoted | Event::Swapped(_) | Event::Flushed(Some(_)) => {}
         }
     }
 

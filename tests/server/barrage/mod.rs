@@ -18,8 +18,7 @@ use crate::support::memory::await_lazyfree;
 
 const ROUNDS: u64 = 4;
 /// What the commands reach depends on timing, so a barrage that has yet to pass goes on this long.
-/// What the module remembers across a flush levels off only after about 140,000 commands.
-const MOST_ROUNDS: u64 = 60;
+const MOST_ROUNDS: u64 = 30;
 const PATHS_TO_REACH: [&str; 4] = [
     "jobs_done",
     "jobs_failed",
