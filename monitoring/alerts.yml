@@ -334,10 +334,11 @@ groups:
 
       # The finding comes from a sample, so near its limit it comes and goes.
       - alert: StreamSlowRestart
+        # One sample can miss a small patch of retries. `for` is 3 minutes longer than the 10 that it must last.
         expr: |
-          safestream_group_slow_restart == 1
+          max_over_time(safestream_group_slow_restart[3m]) == 1
           unless on (job, instance) redis_instance_info{role="slave"}
-        for: 10m
+        for: 13m
         labels:
           severity: warning
         annotations:

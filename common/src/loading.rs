@@ -17,7 +17,7 @@ const SLOW_MS: f64 = 5000.0;
 const MS_PER_STEP: f64 = 2.5e-6;
 const STRATA: usize = 12;
 const DRAWS: usize = 32;
-/// How many of a sample's first draws the next sample replaces, with finer ones.
+/// How many draws at one end of a sample the next sample replaces, with finer ones.
 const REFINED: usize = 2;
 /// Idle times that come over a network are no more exact than this.
 const SAME_TIME_MS: u64 = 1000;
@@ -39,52 +39,64 @@ fn idle_ms_of(row: &Row, began: Instant) -> u64 {
 pub fn slow_load_ms<L: PendingList>(
     list: &mut L,
     seed: u64,
-    mut ids: RangeInclusive<Id>,
+    ids: RangeInclusive<Id>,
     pending: u64,
 ) -> Result<Option<u64>, L::Error> {
     let ms_to_pass_all = |entries: f64| entries * pending as f64 * MS_PER_STEP;
     if ms_to_pass_all(pending as f64 / 2.0) < SLOW_MS {
         return Ok(None);
     }
-    let began = Instant::now();
-    let least_idle_of_head = list.peek(ids.clone(), Estimate::OLDEST, |rows| {
-        rows.iter().map(|row| idle_ms_of(row, began)).min()
-    })?;
-    let (mut draws, mut most) = (Vec::new(), pending as f64);
-    loop {
+    let (began, (first, last)) = (Instant::now(), ids.clone().into_inner());
+    let least_idle_ms = |rows: &[Row]| rows.iter().map(|row| idle_ms_of(row, began)).min();
+    let head_ms = list.peek(ids.clone(), Estimate::OLDEST, least_idle_ms)?;
+    let tail_ms = list.peek(last..=last, 1, least_idle_ms)?;
+    let mut draw = |ids, entries_for: &dyn Fn(f64) -> f64| {
         let mut found = Vec::new();
-        let total = sample(list, seed, ids.clone(), STRATA, DRAWS, |rows| {
+        let total = sample(list, seed, ids, STRATA, DRAWS, |rows| {
             found.extend(rows.first().map(|row| (row.id, idle_ms_of(row, began))))
         })?;
         found.sort_unstable();
-        let total = if draws.is_empty() {
-            most
-        } else {
-            total.min(most)
-        };
-        let entries = total / DRAWS as f64;
-        let found = found.into_iter().map(|(id, idle_ms)| Draw {
+        let entries = entries_for(total) / DRAWS as f64;
+        let draws = found.into_iter().map(|(id, idle_ms)| Draw {
             id,
             idle_ms,
             entries,
         });
-        draws.splice(0..0, found);
+        Ok(Vec::from_iter(draws))
+    };
+    let mut draws = draw(ids, &|_| pending as f64)?;
 
-        // Retries begin with the oldest entries, and a few thousand of those are too few for one sample.
-        let has_retried_head = least_idle_of_head.is_some_and(|head_ms| {
-            (draws.iter()).any(|draw| draw.idle_ms > head_ms + SAME_TIME_MS)
-        });
-        let head_ends = draws.get(REFINED).and_then(|draw| draw.id.previous());
-        match head_ends.filter(|end| ids.contains(end)) {
-            Some(end) if has_retried_head && ms_to_pass_all(entries) > SLOW_MS / 4.0 => {
-                draws.drain(..REFINED);
-                (ids, most) = (*ids.start()..=end, entries * (REFINED + 1) as f64);
-            }
-            _ => break,
-        }
+    // Retries begin with the oldest entries and `XNACK` takes the newest, and a few thousand are too few for one sample.
+    let idle_times = || draws.iter().map(|draw| draw.idle_ms);
+    let has_retried_head = head_ms.is_some_and(|head| idle_times().any(|ms| passes(head, ms)));
+    let has_released_tail = tail_ms.is_some_and(|tail| idle_times().any(|ms| passes(ms, tail)));
+    let is_coarse = |end: &Draw| ms_to_pass_all(end.entries) > SLOW_MS / 4.0;
+    let most_at = |end: &Draw| end.entries * (REFINED + 1) as f64;
+    while let Some(kept) = draws.get(REFINED)
+        && let Some(end) = draws
+            .first()
+            .filter(|end| has_retried_head && is_coarse(end))
+        && let Some(before) = kept.id.previous().filter(|&before| before >= first)
+    {
+        let finer = draw(first..=before, &|total| total.min(most_at(end)))?;
+        draws.splice(..REFINED, finer);
+    }
+    while let Some(kept) = draws.len().checked_sub(REFINED + 1)
+        && let Some(end) = draws
+            .last()
+            .filter(|end| has_released_tail && is_coarse(end))
+        && let Some(start) = draws[kept].id.next().filter(|&start| start <= last)
+    {
+        let finer = draw(start..=last, &|total| total.min(most_at(end)))?;
+        draws.splice(kept + 1.., finer);
     }
     let ms = steps(&draws) * MS_PER_STEP;
     Ok((ms >= SLOW_MS).then_some(ms as u64))
+}
+
+/// Whether loading an entry takes a step past one with a smaller ID, by their idle times.
+fn passes(earlier_ms: u64, later_ms: u64) -> bool {
+    earlier_ms + SAME_TIME_MS < later_ms
 }
 
 pub fn evidence(delay_ms: u64) -> String {
@@ -97,13 +109,13 @@ pub fn evidence(delay_ms: u64) -> String {
 
 /// `draws` are in the order of their IDs.
 fn steps(draws: &[Draw]) -> f64 {
-    let passes = |(place, draw): (usize, &Draw)| {
+    let steps_of = |(place, draw): (usize, &Draw)| {
         let delivered_later = draws[..place]
             .iter()
-            .filter(|earlier| earlier.idle_ms + SAME_TIME_MS < draw.idle_ms);
+            .filter(|earlier| passes(earlier.idle_ms, draw.idle_ms));
         draw.entries * delivered_later.map(|earlier| earlier.entries).sum::<f64>()
     };
-    draws.iter().enumerate().map(passes).sum()
+    draws.iter().enumerate().map(steps_of).sum()
 }
 
 #[cfg(test)]
@@ -160,9 +172,51 @@ mod tests {
         assert!(all.all(|ms| ms.is_none()));
     }
 
+    /// A million entries that were all delivered at once, behind a link that stalls halfway through each pass.
+    struct Distant {
+        delivered: Instant,
+        last_start: Id,
+    }
+
+    impl PendingList for Distant {
+        type Error = ();
+
+        fn peek<T>(
+            &mut self,
+            ids: RangeInclusive<Id>,
+            count: usize,
+            look: impl FnOnce(&[Row]) -> T,
+        ) -> Result<T, ()> {
+            let before = std::mem::replace(&mut self.last_start, *ids.start());
+            if (before.ms..ids.start().ms).contains(&500_000) {
+                std::thread::sleep(std::time::Duration::from_millis(SAME_TIME_MS + 100));
+            }
+            let idle_ms = Some(self.delivered.elapsed().as_millis() as u64);
+            List(1_000_000, |_| 0).peek(ids, count, |rows| {
+                let aged = rows.iter().map(|&row| Row { idle_ms, ..row });
+                look(&Vec::from_iter(aged))
+            })
+        }
+    }
+
+    #[test]
+    fn entries_that_age_during_the_estimate_are_not_taken_for_older_ones() {
+        let mut list = Distant {
+            delivered: Instant::now(),
+            last_start: Id::MIN,
+        };
+        let ids = Id::MIN..=Id::new(999_999, 0);
+        assert_eq!(slow_load_ms(&mut list, 0, ids, 1_000_000), Ok(None));
+    }
+
     #[test]
     fn the_estimate_is_within_half_of_the_pairs_that_are_out_of_order() {
-        let cases: [(u64, IdleMs, f64); 6] = [
+        let cases: [(u64, IdleMs, f64); 7] = [
+            (
+                400_000,
+                |place| if place < 390_000 { 5 } else { RELEASED },
+                390e3 * 10e3,
+            ),
             (
                 1_000_000,
                 |place| retried_before(5000, place.wrapping_sub(1)),

@@ -178,12 +178,12 @@ tests:
     interval: 1m
     input_series:
       - series: safestream_group_slow_restart{instance="a", stream="s", group="g"}
-        values: 1x20
+        values: 1 stale 1 1 stale 1 stale 1 1 stale 1 stale 1 1
     alert_rule_test:
       - alertname: StreamSlowRestart
-        eval_time: 9m
+        eval_time: 12m
       - alertname: StreamSlowRestart
-        eval_time: 10m
+        eval_time: 13m
         exp_alerts:
           - exp_labels: { severity: warning, instance: a, stream: s, group: g }
             exp_annotations:

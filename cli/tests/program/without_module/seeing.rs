@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 use super::*;
+use crate::support::exporter::{EXPORTER, Exporter, values};
 use crate::support::terminal::Terminal;
 use crate::support::{HOSTILE, PROGRAM};
 
@@ -369,7 +370,8 @@ fn a_slow_restart_is_found_only_on_a_server_that_sorts_its_pending_lists_as_it_l
         delivered_ms: hour_ago + index,
         deliveries: 1,
     }));
-    for server in [plain(), Server::start()] {
+    let monitored = Server::builder().module_args("monitor-interval-ms 100");
+    for server in [plain(), monitored.start()] {
         let mut client = server.client();
         let is_found = |record: Value| record["findings"].to_string().contains("slow-restart");
         assert!(!is_found(show(&server, "s", &stream, 1)));
@@ -379,5 +381,9 @@ fn a_slow_restart_is_found_only_on_a_server_that_sorts_its_pending_lists_as_it_l
         assert_eq!(is_found(record), sorts);
         let report = on(&server, "doctor s").exits(0);
         assert_eq!(report.out.contains("slow-restart"), sorts);
+        Exporter::start(on(&server, EXPORTER)).page("the metric agrees", |page| {
+            values(page, "group_pending", "") == [PENDING as f64]
+                && (values(page, "group_slow_restart", "") == [1.0]) == sorts
+        });
     }
 }
