@@ -66,9 +66,8 @@ fn read(call: &mut Call) -> Result<Answer> {
 /// Far cheaper than asking the server about one command.
 fn has_every_right(call: &Call) -> bool {
     let users = &call.runtime.guard.users;
-    let is_listed =
-        || matches!(call.caller.user(), User::Named(name) if users.has_every_right(&name));
-    users.are_followed.get() && (users.are_all_unrestricted() || is_listed())
+    users.are_all_unrestricted()
+        || matches!(call.caller.user(), User::Named(name) if users.has_every_right(&name))
 }
 
 fn require_rights(call: &Call, group: Group, rights: &[Right]) -> Result<()> {
@@ -214,6 +213,9 @@ fn nack(call: &mut Call) -> Result<Answer> {
     require_rights(call, group, &[Right::Claim, Right::Acknowledge])?;
     let (state, rules) = require_retry_rule(call, group)?;
     state.see(nack.consumer, call.caller.connection());
+    // The server sees only the consumer that takes the entries over.
+    let read_times = &call.runtime.catalog.read_times;
+    read_times.note(group.stream.key, group.name, nack.consumer, Some(0), None);
     let overdraft = &mut call.runtime.gate.overdraft;
     let outcome = nack.run(&state, &rules, overdraft, &ids);
     overdraft.end_write(call.host);

@@ -63,10 +63,11 @@ impl Filter {
         if (before == Mode::Guard) != (mode == Mode::Guard) {
             self.sizes.set_tracking(mode == Mode::Guard);
         }
-        if mode != before && mode != Mode::Off {
-            self.guard.users.read_with_logins(host);
+        match mode {
+            _ if mode == before => {}
+            Mode::Off => self.guard.users.stop_following(),
+            Mode::Rules | Mode::Guard => self.guard.users.start_following(host),
         }
-        self.guard.users.are_followed.set(mode != Mode::Off);
         self.read_times.set_watching(host, mode != Mode::Off);
     }
 

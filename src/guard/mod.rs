@@ -101,8 +101,9 @@ impl Guard {
             .iter()
             .any(|verb| is(1, verb));
         if is_change {
-            let may_be_queued = Suspect::new(self, filtering, words, 0).may_be_in_transaction();
-            self.users.expect_change(is(0, "ACL"), may_be_queued);
+            let may_wait = filtering.status().paused
+                || Suspect::new(self, filtering, words, 0).may_be_in_transaction();
+            self.users.expect_change(is(0, "ACL"), may_wait);
         }
         is_change
     }

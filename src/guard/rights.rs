@@ -2,7 +2,7 @@
 //! it checks the right to the stand-in, not the right to the native command.
 
 use crate::base::value::Bytes;
-use crate::catalog::NameHash;
+use crate::catalog::{NameHash, PAUSE_AFTERMATH};
 use crate::host::{Db, Host, ServerFault, Status, User, access};
 use crate::inspect::Unprotected;
 use foldhash::fast::FixedState;
@@ -96,6 +96,17 @@ impl Redirection {
     }
 }
 
+/// How far the latest change of the users has come. The filter sees a command before it is queued or held.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Change {
+    /// It has run, or runs before the next tick.
+    Made,
+    Queued,
+    Held,
+    /// Nothing has kept it since then, but a command that a pause has let go runs only after the tick.
+    Released(Instant),
+}
+
 pub struct Users {
     /// The users who lack some command. `None` if they are too many, cannot be listed, or may have
     /// changed.
@@ -104,8 +115,8 @@ pub struct Users {
     unrestricted: RefCell<HashSet<Bytes>>,
     /// Whether there is nobody else, and no other module that could have users of its own.
     are_all_unrestricted: Cell<bool>,
-    /// Whether the filter runs. Otherwise a change of the users shows only when they are next read.
-    pub are_followed: Cell<bool>,
+    /// Whether the filter runs. Otherwise nothing tells of a change, so nobody counts as unrestricted.
+    are_followed: Cell<bool>,
     /// Whether some user that `ACL USERS` lists may lack a command or a key.
     has_limited: Cell<bool>,
     /// For an unknown sender, by the hash of the stand-in and the keys.
@@ -116,7 +127,7 @@ pub struct Users {
     /// The streams on which an urgent search has since found a sender without the stand-in.
     bypassed: RefCell<HashSet<NameHash>>,
     is_due: Cell<bool>,
-    may_have_queued_change: Cell<bool>,
+    change: Cell<Change>,
     pub unprotected: Rc<Unprotected>,
 }
 
@@ -133,15 +144,29 @@ impl Users {
             listed: Cell::new(None),
             bypassed: RefCell::default(),
             is_due: Cell::new(false),
-            may_have_queued_change: Cell::new(false),
+            change: Cell::new(Change::Made),
             unprotected,
         }
     }
 
-    /// For a filter that starts now, and so has missed the logins so far.
-    pub fn read_with_logins(&self, host: &dyn Host) {
+    /// For a filter that starts now, and so has missed the logins so far and any command that a pause holds.
+    pub fn start_following(&self, host: &dyn Host) {
+        self.are_followed.set(true);
+        if host.status().paused {
+            self.expect_change(true, true);
+        }
         self.list_logins(host);
         self.read(host);
+    }
+
+    pub fn stop_following(&self) {
+        self.are_followed.set(false);
+        self.trust_nobody();
+    }
+
+    fn trust_nobody(&self) {
+        self.unrestricted.take();
+        self.are_all_unrestricted.set(false);
     }
 
     fn list_logins(&self, host: &dyn Host) {
@@ -162,6 +187,9 @@ impl Users {
     }
 
     pub fn read(&self, host: &dyn Host) {
+        if self.change.get() != Change::Made {
+            return;
+        }
         let users = access::users(host).filter(|users| users.len() <= MOST_USERS);
         let count = users.as_ref().map(Vec::len);
         let (mut others, restricted): (Vec<_>, Vec<_>) =
@@ -172,6 +200,9 @@ impl Users {
         self.has_limited.set(count != Some(others.len()));
         self.verdicts.take();
         self.unrestricted.replace(others.into_iter().collect());
+        if !self.are_followed.get() {
+            self.trust_nobody();
+        }
         self.unprotected.follow_users(host, &restricted);
         self.restricted
             .replace(count.map(|_| restricted.into_iter().collect()));
@@ -179,7 +210,7 @@ impl Users {
     }
 
     /// An `ACL` or a `MODULE` command is about to change the users.
-    pub(super) fn expect_change(&self, is_of_acls: bool, may_be_queued: bool) {
+    pub fn expect_change(&self, is_of_acls: bool, may_wait: bool) {
         if is_of_acls {
             self.restricted.take();
             self.unrestricted.take();
@@ -187,8 +218,9 @@ impl Users {
             self.has_limited.set(true);
         }
         self.are_all_unrestricted.set(false);
-        self.may_have_queued_change
-            .update(|may| may || may_be_queued);
+        if may_wait {
+            self.change.set(Change::Queued);
+        }
         self.read_again();
     }
 
@@ -237,12 +269,17 @@ impl Users {
         }
     }
 
-    /// Reads the users again after a change. One that may be queued has happened only once no
-    /// transaction is open.
+    /// Reads the users again once a change has been made.
     pub fn read_if_due(&self, host: &dyn Host, may_have_open_transaction: bool) {
-        self.may_have_queued_change
-            .update(|may| may && may_have_open_transaction);
-        if self.is_due.get() && !self.may_have_queued_change.get() {
+        self.change.update(|change| match change {
+            Change::Made => change,
+            Change::Queued if may_have_open_transaction => change,
+            _ if host.status().paused => Change::Held,
+            Change::Queued | Change::Held => Change::Released(host.now()),
+            Change::Released(at) if host.clock().since(at) > PAUSE_AFTERMATH => Change::Made,
+            Change::Released(_) => change,
+        });
+        if self.is_due.get() {
             self.read(host);
         }
         // An `AUTH` may be queued, and then its user has no connection yet.

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::support::callers::{Route, login};
-use crate::support::checks::assert_mentions;
+use crate::support::checks::{assert_mentions, let_ticks_pass};
 
 const READ: &str = "XREADGROUP GROUP g a COUNT 2 STREAMS s >";
 
@@ -64,4 +64,65 @@ fn a_right_that_is_taken_away_while_no_filter_runs_is_missed_at_once() {
     let answer = client.ask("STREAM.EXTEND s g alice 1-0");
     let is_refused = answer.error().is_some_and(|text| text.contains("XCLAIM"));
     assert_eq!(is_refused, client.has_acl_checks(), "{answer:?}");
+}
+
+#[test]
+fn a_stand_in_gives_no_right_that_was_just_taken_away_while_no_filter_runs() {
+    let server = Server::builder().module_args("guard off").start();
+    let mut client = server.client();
+    client.await_discovery();
+    client.send("ACL SETUSER default -xadd");
+    client.send("STREAM.GUARD.XADD s * f v");
+    assert_eq!(client.read(), "OK");
+    assert_mentions(client.read().error().unwrap_or_default(), &["NOPERM"]);
+}
+
+const REVOKE: &str = "ACL SETUSER app -xreadgroup";
+
+/// `revoke` sets a rule and runs [`REVOKE`], with two connections. It answers `None` if the rule is refused.
+fn assert_revoked_by(guard: &str, revoke: impl FnOnce(&mut Client, &mut Client) -> Option<()>) {
+    let server = Server::builder().module_args(guard).start();
+    let (mut admin, mut user) = (server.client(), login(&server, "app", "~* &* +@all"));
+    admin.await_discovery();
+    admin.run("XGROUP CREATE s g 0 MKSTREAM");
+    add(&mut admin, [1]);
+    or_refused!(revoke(&mut admin, &mut server.client()));
+    for _ in 0..2 {
+        for read in [READ, "STREAM.RECEIVE s g a"] {
+            assert_mentions(&user.fail(read), &["NOPERM"]);
+        }
+        let_ticks_pass(&mut admin);
+    }
+}
+
+#[test]
+fn a_right_is_gone_although_a_pause_held_its_removal() {
+    assert_revoked_by("guard protect", |admin, _| {
+        set(admin, "s", RETRY).then_some(())?;
+        admin.run("CLIENT PAUSE 400 ALL");
+        admin.run(REVOKE);
+        Some(())
+    });
+}
+
+#[test]
+fn a_right_is_gone_although_a_pause_held_the_transaction_that_removed_it() {
+    assert_revoked_by("guard protect", |admin, other| {
+        set(admin, "s", RETRY).then_some(())?;
+        other.pipeline(["MULTI", REVOKE, "SET x 1"]);
+        admin.run("CLIENT PAUSE 400 WRITE");
+        other.run("EXEC");
+        Some(())
+    });
+}
+
+#[test]
+fn a_right_is_gone_although_its_removal_was_queued_before_the_filter_started() {
+    assert_revoked_by("guard off", |admin, other| {
+        other.pipeline(["MULTI", REVOKE]);
+        set(admin, "s", RETRY).then_some(())?;
+        let_ticks_pass(admin);
+        other.run("EXEC");
+        Some(())
+    });
 }

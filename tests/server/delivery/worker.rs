@@ -171,3 +171,21 @@ fn a_full_server_takes_entries_back_and_delivers_them_again() {
     assert_eq!(read(&mut client, "b", 10), [1]);
     assert_eq!(holder(&mut client, 3), ("a".into(), 1));
 }
+
+#[test]
+fn a_worker_that_has_just_given_an_entry_back_is_not_idle() {
+    let (_server, mut client) = or_refused!(ruled(RETRY, 1));
+    client.run("STREAM.RECEIVE s g a");
+    let delete = "STREAM.SAFEDEL s IFIDLE 1000 DRYRUN";
+    eventually("it counts as idle", || client.ask(delete).error().is_none());
+    client.send("STREAM.NACK s g a DELAY 5000 IDS 1 1-0");
+    client.send(delete);
+    assert_eq!(answers(client.read()), [1]);
+    let refusal = client.read();
+    assert!(
+        refusal
+            .error()
+            .is_some_and(|text| text.contains("within IFIDLE")),
+        "{refusal:?}"
+    );
+}
