@@ -52,7 +52,11 @@ fn transcript(
     }
     lines.extend(heard(&mut events));
     lines.extend(call_counts(&mut admin));
-    lines.extend(admin.info("errorstats").0.lines().map(String::from));
+    // Redis 6.2 also counts the errors of a module's own calls, and a tick may ask about a group that has just gone.
+    let counts_own_errors = !admin.is_at_least(7, 0);
+    let is_compared = |line: &&str| !(counts_own_errors && line.starts_with("errorstat_NOGROUP"));
+    let errors = admin.info("errorstats").0;
+    lines.extend(errors.lines().filter(is_compared).map(String::from));
     lines.extend(final_state(&mut admin, setup));
     lines
 }
