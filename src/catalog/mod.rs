@@ -22,7 +22,7 @@ pub use directory::{Directory, PolicyId};
 pub use key_scan::KeyScan;
 pub use paging::{Cursor, Listed, Page};
 pub use read_times::{Asked, ReadTimes};
-pub use sizes::{NameHash, PAUSE_AFTERMATH, Scope, Sizes, Weight};
+pub use sizes::{NameHash, Scope, Sizes, Weight};
 pub use summary::{Fingerprint, Summary, Totals};
 pub use table::{Column, DataId, Databases, Event, Kept, Row, StreamTable};
 

@@ -23,13 +23,6 @@ impl Filter {
     pub(super) fn observe(&self, request: &Request, command: &impl Command) -> bool {
         let (guard, group_states) = (&self.guard, &self.group_states);
         let host = || self.host(command);
-        // Its transaction is older than the filter, or was taken for abandoned, so it may change any user.
-        let is_unknown_exec = matches!(request, Request::EndTransaction)
-            && !self.sizes.may_have_open_transaction()
-            && command.is(0, "EXEC");
-        if is_unknown_exec {
-            guard.users.expect_change(true, host().status().paused);
-        }
         self.sizes.observe(request, command);
         guard.searches.observe(request, command, || host().now_ms());
         match request {
@@ -73,9 +66,8 @@ impl Filter {
         if group_states.dirty_streams.is_wanted() && !matches!(request, Request::Read(_)) {
             (group_states.dirty_streams).observe(request, command, may_be_queued);
         }
-        is_unknown_exec
-            || matches!(request, Request::Acl | Request::Module)
-                && guard.observe_users(&host(), &command.words())
+        matches!(request, Request::Acl | Request::Module)
+            && guard.observe_users(&host(), &command.words())
     }
 
     /// An `XADD` or an `XTRIM`.

@@ -16,6 +16,7 @@ mod expiry;
 mod flush;
 mod freeing;
 mod hazard;
+mod held_changes;
 mod migration;
 mod redirect;
 mod report;
@@ -101,9 +102,8 @@ impl Guard {
             .iter()
             .any(|verb| is(1, verb));
         if is_change {
-            let may_wait = filtering.status().paused
-                || Suspect::new(self, filtering, words, 0).may_be_in_transaction();
-            self.users.expect_change(is(0, "ACL"), may_wait);
+            self.users
+                .expect_change(is(0, "ACL"), filtering.sender_id());
         }
         is_change
     }

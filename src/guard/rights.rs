@@ -1,8 +1,9 @@
 //! What a redirect does to its sender's rights. The server checks ACLs after the filter has run. So
 //! it checks the right to the stand-in, not the right to the native command.
 
+use super::held_changes::HeldChanges;
 use crate::base::value::Bytes;
-use crate::catalog::{NameHash, PAUSE_AFTERMATH};
+use crate::catalog::NameHash;
 use crate::host::{Db, Host, ServerFault, Status, User, access};
 use crate::inspect::Unprotected;
 use foldhash::fast::FixedState;
@@ -96,17 +97,6 @@ impl Redirection {
     }
 }
 
-/// How far the latest change of the users has come. The filter sees a command before it is queued or held.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Change {
-    /// It has run, or runs before the next tick.
-    Made,
-    Queued,
-    Held,
-    /// Nothing has kept it since then, but a command that a pause has let go runs only after the tick.
-    Released(Instant),
-}
-
 pub struct Users {
     /// The users who lack some command. `None` if they are too many, cannot be listed, or may have
     /// changed.
@@ -127,7 +117,7 @@ pub struct Users {
     /// The streams on which an urgent search has since found a sender without the stand-in.
     bypassed: RefCell<HashSet<NameHash>>,
     is_due: Cell<bool>,
-    change: Cell<Change>,
+    held_changes: HeldChanges,
     pub unprotected: Rc<Unprotected>,
 }
 
@@ -144,16 +134,18 @@ impl Users {
             listed: Cell::new(None),
             bypassed: RefCell::default(),
             is_due: Cell::new(false),
-            change: Cell::new(Change::Made),
+            held_changes: HeldChanges::default(),
             unprotected,
         }
     }
 
-    /// For a filter that starts now, and so has missed the logins so far and any command that a pause holds.
+    /// For a filter that starts now, and so has missed the logins so far and any command that is queued or held.
     pub fn start_following(&self, host: &dyn Host) {
         self.are_followed.set(true);
-        if host.status().paused {
-            self.expect_change(true, true);
+        // On Redis 6.2 the guard could not work beside a transaction that somebody has left open.
+        if host.checks_acls() {
+            self.held_changes.expect_from_anyone();
+            self.held_changes.follow(host, false);
         }
         self.list_logins(host);
         self.read(host);
@@ -187,9 +179,6 @@ impl Users {
     }
 
     pub fn read(&self, host: &dyn Host) {
-        if self.change.get() != Change::Made {
-            return;
-        }
         let users = access::users(host).filter(|users| users.len() <= MOST_USERS);
         let count = users.as_ref().map(Vec::len);
         let (mut others, restricted): (Vec<_>, Vec<_>) =
@@ -200,27 +189,31 @@ impl Users {
         self.has_limited.set(count != Some(others.len()));
         self.verdicts.take();
         self.unrestricted.replace(others.into_iter().collect());
-        if !self.are_followed.get() {
-            self.trust_nobody();
-        }
         self.unprotected.follow_users(host, &restricted);
         self.restricted
             .replace(count.map(|_| restricted.into_iter().collect()));
         self.is_due.set(false);
+        if self.held_changes.may_remain() {
+            self.forget_rights();
+        } else if !self.are_followed.get() {
+            self.trust_nobody();
+        }
+    }
+
+    fn forget_rights(&self) {
+        self.trust_nobody();
+        self.restricted.take();
+        self.verdicts.take();
+        self.has_limited.set(true);
     }
 
     /// An `ACL` or a `MODULE` command is about to change the users.
-    pub fn expect_change(&self, is_of_acls: bool, may_wait: bool) {
+    pub(super) fn expect_change(&self, is_of_acls: bool, sender: Option<u64>) {
         if is_of_acls {
-            self.restricted.take();
-            self.unrestricted.take();
-            self.verdicts.take();
-            self.has_limited.set(true);
+            self.forget_rights();
         }
         self.are_all_unrestricted.set(false);
-        if may_wait {
-            self.change.set(Change::Queued);
-        }
+        self.held_changes.expect_from(sender);
         self.read_again();
     }
 
@@ -269,17 +262,9 @@ impl Users {
         }
     }
 
-    /// Reads the users again once a change has been made.
+    /// Reads the users again after a change, and once more when one that was held has run.
     pub fn read_if_due(&self, host: &dyn Host, may_have_open_transaction: bool) {
-        self.change.update(|change| match change {
-            Change::Made => change,
-            Change::Queued if may_have_open_transaction => change,
-            _ if host.status().paused => Change::Held,
-            Change::Queued | Change::Held => Change::Released(host.now()),
-            Change::Released(at) if host.clock().since(at) > PAUSE_AFTERMATH => Change::Made,
-            Change::Released(_) => change,
-        });
-        if self.is_due.get() {
+        if self.held_changes.follow(host, may_have_open_transaction) || self.is_due.get() {
             self.read(host);
         }
         // An `AUTH` may be queued, and then its user has no connection yet.
@@ -302,7 +287,8 @@ impl Users {
         keys: Range<usize>,
         redirected: &[&'a [u8]],
     ) -> Redirection {
-        if !matches!(filtering.sender(), Sender::Unknown) || self.is_due.get() {
+        let may_change = self.is_due.get() || self.held_changes.may_remain();
+        if !matches!(filtering.sender(), Sender::Unknown) || may_change {
             return self.redirection(filtering, words, redirected);
         }
         let name = FixedState::default().hash_one((redirected[0], &words[keys]));

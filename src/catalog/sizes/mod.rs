@@ -40,7 +40,7 @@ const MOST_URGENT_AT_ONCE: usize = 1000;
 
 /// How long after a pause its held commands may still be waiting. They run within one round of the
 /// event loop.
-pub const PAUSE_AFTERMATH: Duration = Duration::from_millis(10);
+const PAUSE_AFTERMATH: Duration = Duration::from_millis(10);
 
 /// A command that `CLIENT PAUSE` holds has passed the filter, and runs later.
 #[derive(Clone, Copy, PartialEq, Eq)]

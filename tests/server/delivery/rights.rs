@@ -122,7 +122,10 @@ fn a_right_is_gone_although_its_removal_was_queued_before_the_filter_started() {
         other.pipeline(["MULTI", REVOKE]);
         set(admin, "s", RETRY).then_some(())?;
         let_ticks_pass(admin);
+        // The filter takes the next `EXEC` for the end of this one.
+        admin.run("MULTI");
         other.run("EXEC");
+        admin.run("DISCARD");
         Some(())
     });
 }
