@@ -42,8 +42,8 @@ fn has_flag(user: Record, flag: &str) -> bool {
 /// These replay the AOF with the rights of the user `default`, and drop the transactions that it may not run.
 fn replays_as_default(release: Release) -> bool {
     match release.is_valkey {
-        true => ([9, 0, 0]..=[9, 1, 0]).contains(&release.version),
-        false => release.version[0] == 7,
+        true => release.version <= [9, 1, 0],
+        false => ([7, 0, 0]..[8, 6, 0]).contains(&release.version),
     }
 }
 
