@@ -129,7 +129,8 @@ fn the_largest_id_reads_new_entries_and_an_unknown_form_is_reported() {
         [1]
     );
     client.fail("XREADGROUP GROUP g b STREAMS s $");
-    login(&server, "other", "~elsewhere +@all").fail("XREADGROUP GROUP g b NOVELTY 1 STREAMS s >");
+    login(&server, "other", "~* +@all -xreadgroup")
+        .fail("XREADGROUP GROUP g b NOVELTY 1 STREAMS s >");
     assert!(client.run(GET)["held-up"].is_nil());
     client.fail("XREADGROUP GROUP g b NOVELTY 1 STREAMS s >");
     assert_mentions(&client.run(GET)["held-up"].text(), &["does not know"]);
