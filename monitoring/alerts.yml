@@ -332,9 +332,8 @@ groups:
           summary: "The server could free {{ $labels.stream }} by itself, and stall for about {{ $value | printf \"%.0f\" }} ms"
           runbook_url: docs/runbook.md#a-key-would-stall-the-server
 
-      # The finding comes from a sample, so near its limit it comes and goes.
+      # The finding comes from a sample, so it comes and goes. Gaps of 3 minutes are bridged, and `for` adds those to its 10.
       - alert: StreamSlowRestart
-        # One sample can miss a small patch of retries. `for` is 3 minutes longer than the 10 that it must last.
         expr: |
           max_over_time(safestream_group_slow_restart[3m]) == 1
           unless on (job, instance) redis_instance_info{role="slave"}
