@@ -7,7 +7,7 @@ use crate::base::grammar::{Arg, KeyUse, flag, integer, key, one_of, text};
 use crate::base::text::{argument, shown};
 use crate::delivery::{Nack, Outcome, READ_COMMAND, Read, extend, publish_breaker, serve_or_block};
 use crate::host::access::Right;
-use crate::host::{Answer, User};
+use crate::host::Answer;
 use crate::lease::{GroupState, recreate};
 use crate::native::{ReadOptions, ReadSyntax};
 use crate::rules::{DeliveryRules, LONGEST_WAIT_MS};
@@ -63,11 +63,8 @@ fn read(call: &mut Call) -> Result<Answer> {
     )
 }
 
-/// Far cheaper than asking the server about one command.
 fn has_every_right(call: &Call) -> bool {
-    let users = &call.runtime.guard.users;
-    users.are_all_unrestricted()
-        || matches!(call.caller.user(), User::Named(name) if users.has_every_right(&name))
+    call.runtime.guard.users.give_every_right_to(call.caller)
 }
 
 fn require_rights(call: &Call, group: Group, rights: &[Right]) -> Result<()> {

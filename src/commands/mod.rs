@@ -186,6 +186,12 @@ pub fn dispatch(
     let command = find(words)?;
     let args = Args::parse(command.args, &words[command.name_length()..])?;
     require_keys_together(host, &args)?;
+    // A command can come before the tick that follows a change of the users.
+    if runtime.guard.users.may_be_outdated() {
+        let may_have_open_transaction =
+            !caller.can_wait() || runtime.catalog.sizes.may_have_open_transaction();
+        (runtime.guard.users).read_if_due(host, may_have_open_transaction);
+    }
     let answer = (command.run)(&mut Call {
         command,
         host,

@@ -4,7 +4,7 @@
 use super::held_changes::HeldChanges;
 use crate::base::value::Bytes;
 use crate::catalog::NameHash;
-use crate::host::{Db, Host, ServerFault, Status, User, access};
+use crate::host::{Caller, Db, Host, ServerFault, Status, User, access};
 use crate::inspect::Unprotected;
 use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashSet};
@@ -233,8 +233,14 @@ impl Users {
             .is_none_or(|users| !users.is_empty())
     }
 
-    pub fn has_every_right(&self, user: &[u8]) -> bool {
+    pub(super) fn has_every_right(&self, user: &[u8]) -> bool {
         self.unrestricted.borrow().contains(user)
+    }
+
+    /// Far cheaper than asking the server about one command.
+    pub fn give_every_right_to(&self, caller: &dyn Caller) -> bool {
+        self.are_all_unrestricted()
+            || matches!(caller.user(), User::Named(name) if self.has_every_right(&name))
     }
 
     /// Whether a redirect is harmless whatever the command. This is far cheaper than
@@ -262,6 +268,11 @@ impl Users {
         }
     }
 
+    /// Whether a change of the users has yet to be read.
+    pub fn may_be_outdated(&self) -> bool {
+        self.is_due.get() || self.held_changes.may_remain()
+    }
+
     /// Reads the users again after a change, and once more when one that was held has run.
     pub fn read_if_due(&self, host: &dyn Host, may_have_open_transaction: bool) {
         if self.held_changes.follow(host, may_have_open_transaction) || self.is_due.get() {
@@ -287,8 +298,7 @@ impl Users {
         keys: Range<usize>,
         redirected: &[&'a [u8]],
     ) -> Redirection {
-        let may_change = self.is_due.get() || self.held_changes.may_remain();
-        if !matches!(filtering.sender(), Sender::Unknown) || may_change {
+        if !matches!(filtering.sender(), Sender::Unknown) || self.may_be_outdated() {
             return self.redirection(filtering, words, redirected);
         }
         let name = FixedState::default().hash_one((redirected[0], &words[keys]));

@@ -59,6 +59,26 @@ fn nor_does_a_change_of_rights_in_a_transaction_that_never_runs() {
 }
 
 #[test]
+fn a_command_right_behind_a_change_of_rights_knows_of_it() {
+    let (server, mut client) = or_refused!(with_one_pending());
+    let _worker = login(&server, "app", "~s +xreadgroup +stream.guard.xreadgroup");
+    let stats = "STREAM.PENDINGSTATS s g";
+    for (sign, is_unprotected) in [('-', true), ('+', false)].repeat(2) {
+        let change = format!("ACL SETUSER app {sign}stream.guard.xreadgroup");
+        let findings = client.pipeline([&change, stats])[1]["findings"].texts();
+        assert_eq!(findings == ["unprotected-user"], is_unprotected);
+    }
+    // No tick has seen this user, who is new, among the restricted ones.
+    let replies = client.pipeline([
+        "ACL SETUSER new on nopass ~s +xreadgroup",
+        "AUTH new any",
+        "AUTH default any",
+        stats,
+    ]);
+    assert_eq!(replies[3]["findings"].texts(), ["unprotected-user"]);
+}
+
+#[test]
 fn the_rule_comes_back_when_a_user_without_the_stand_in_has_left() {
     let (server, mut client) = or_refused!(with_one_pending());
     client.run("ACL SETUSER app on >p ~s +xreadgroup");
