@@ -4,6 +4,7 @@
 //! job its later turns, in which its [`Task`] does a page and `job/` saves the progress.
 
 mod copy;
+mod dropped;
 #[cfg(test)]
 pub mod fake;
 pub mod fence;
@@ -20,6 +21,7 @@ mod tests;
 mod waiting;
 
 pub use copy::{copy_key, discard_copy};
+pub use dropped::Dropped;
 pub use job::NativeDeletion;
 pub use progress::{Counts, Method, SkipCause};
 pub use record::{Record, State};

@@ -1,5 +1,6 @@
 //! What a task tells of its work: how it goes about it, and how far it is.
 
+use super::Dropped;
 use crate::base::value::Bytes;
 use std::collections::BTreeMap;
 
@@ -71,6 +72,8 @@ pub struct Counts {
     pub warning: Option<String>,
     /// The scheduled messages that go with a stream.
     pub scheduled: Option<u64>,
+    /// Set by the tasks that drop messages, and not by those that only move them.
+    pub last_dropped: Option<Dropped>,
 }
 
 impl Counts {

@@ -127,6 +127,8 @@ impl Jobs {
             if stored::exists(host, &key)? {
                 self.adopt(host, &key)
                     .map_err(|error| unreadable(&key, &error))?;
+                self.settle_near(host, gate, &key);
+                host.select(db);
             }
         }
         let same = |job: &&mut Job| job.is_for(db, &key) && job.record.origin.dry_run == dry_run;
@@ -218,6 +220,10 @@ impl Jobs {
             );
         }
         let version = fields.stored_version()?;
+        let was_replaced = match &counts.last_dropped {
+            Some(dropped) => dropped.is_back(host, task.subject())?,
+            None => false,
+        };
         self.ended.retain(|record| record.origin.id != origin.id);
         let mut record = Record::new(origin, host.db(), &*task, counts);
         record.state = state;
@@ -231,6 +237,9 @@ impl Jobs {
             host.now(),
         );
         job.watch_targets(host);
+        if was_replaced {
+            job.lose_target();
+        }
         self.active.push_back(job);
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! A job as a hash, from which it carries on after a restart, a failover or a slot migration.
 
-use super::{Counts, Origin, Record, SkipCause, State, Task};
+use super::{Counts, Dropped, Origin, Record, SkipCause, State, Task};
 use crate::base::error::{Result, refuse};
 use crate::base::text::{printable, shown};
 use crate::base::value::Bytes;
@@ -84,6 +84,9 @@ fn put_changing(fields: &mut Fields, record: &Record, task: &dyn Task) {
     for (cause, count) in record.counts.skip_causes() {
         fields.put_number(&format!("skipped:{cause}"), count);
     }
+    if let Some(dropped) = &record.counts.last_dropped {
+        dropped.store(fields);
+    }
     task.progress(fields);
 }
 
@@ -129,6 +132,7 @@ impl StoredJob {
                 paced_because: None,
                 warning: None,
                 skipped_because,
+                last_dropped: Dropped::load(fields)?,
             },
             task,
         })

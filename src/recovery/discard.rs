@@ -6,7 +6,7 @@ use crate::base::pace::Pacer;
 use crate::base::value::Bytes;
 use crate::host::access::{Need, Right};
 use crate::host::require_commands;
-use crate::jobs::{Flow, JobKind, Task, Turn};
+use crate::jobs::{Dropped, Flow, JobKind, Task, Turn};
 use crate::stored::Fields;
 use crate::stream::{Id, Stream};
 use crate::work::{Effect, Subject};
@@ -103,6 +103,9 @@ impl Task for Discard {
         let handled = page.verdicts.len();
         if !turn.origin.dry_run {
             self.selection.remove(queue, &readers, &taken, handled)?;
+        }
+        if let Some(&id) = taken.last() {
+            turn.counts.last_dropped = Some(Dropped::Entries(id..=id));
         }
         for (_, verdict) in &page.verdicts {
             if let Verdict::Skip(cause) = verdict {

@@ -94,15 +94,27 @@ impl<'a> Stream<'a> {
 
     /// Lists the groups if there are at most `limit`. The server lists them in one step.
     pub fn groups_up_to(self, limit: u64) -> Result<Groups> {
-        let shape = self.host.known_shape(self.key);
-        if limit < u64::MAX && shape.is_none_or(|shape| shape.groups > limit) {
-            match self.info()?.groups {
-                0 => return Ok(Groups::Listed(Vec::new())),
-                groups if groups > limit => return Ok(Groups::TooMany(groups)),
-                _ => {}
-            }
+        match self.count_groups_if_near(limit)? {
+            Some(0) => Ok(Groups::Listed(Vec::new())),
+            Some(groups) if groups > limit => Ok(Groups::TooMany(groups)),
+            _ => self.all_groups().map(Groups::Listed),
         }
-        self.all_groups().map(Groups::Listed)
+    }
+
+    /// `None` if they are known to be at most `limit`.
+    fn count_groups_if_near(self, limit: u64) -> Result<Option<u64>> {
+        let shape = self.host.known_shape(self.key);
+        let may_be_more = limit < u64::MAX && shape.is_none_or(|shape| shape.groups > limit);
+        may_be_more.then(|| Ok(self.info()?.groups)).transpose()
+    }
+
+    /// Refuses as [`Stream::groups`] would, without listing them.
+    pub fn require_listable_groups(self) -> Result<()> {
+        let limit = settings::MAX_GROUPS.get();
+        match self.count_groups_if_near(limit)? {
+            Some(groups) if groups > limit => Err(self.too_many_groups(groups)),
+            _ => Ok(()),
+        }
     }
 
     /// Up to the `max-groups` setting.

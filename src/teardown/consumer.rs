@@ -10,7 +10,7 @@ use crate::base::text::shown;
 use crate::base::value::Bytes;
 use crate::host::access::{Need, Right};
 use crate::host::require_commands;
-use crate::jobs::{Flow, JobKind, NativePart, Task, Turn};
+use crate::jobs::{Dropped, Flow, JobKind, NativePart, Task, Turn};
 use crate::stored::Fields;
 use crate::stream::{Group, GroupName, GroupSize, Id, Row, Stream, Walk};
 use crate::work::{Effect, Subject};
@@ -141,6 +141,9 @@ fn drop_page(
     turn.counts.advance(page.len() as u64, ids.len() as u64);
     if !turn.origin.dry_run {
         group.acknowledge(ids)?;
+    }
+    if let Some(row) = page.iter().rfind(|row| held_before(row)) {
+        turn.counts.last_dropped = Some(Dropped::pending(row, turn.host.now_ms()));
     }
     Ok(page.len())
 }

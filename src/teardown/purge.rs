@@ -4,7 +4,7 @@ use super::rebuild::{Omission, Rebuild, Slicing, or_paced};
 use crate::base::error::Result;
 use crate::host::access::{Need, Right};
 use crate::host::require_commands;
-use crate::jobs::{Flow, JobKind, Method, Rebuilding, SkipCause, Task, Turn};
+use crate::jobs::{Dropped, Flow, JobKind, Method, Rebuilding, SkipCause, Task, Turn};
 use crate::lease::Classifier;
 use crate::rules::DeliveryRules;
 use crate::stored::Fields;
@@ -163,6 +163,9 @@ impl Task for Purge {
             }
             if !turn.origin.dry_run {
                 group.acknowledge(rows.iter().map(|row| row.id_text))?;
+            }
+            if let Some(row) = rows.last() {
+                turn.counts.last_dropped = Some(Dropped::pending(row, now_ms));
             }
             turn.counts.advance(looked_at as u64, rows.len() as u64);
             Ok(looked_at)

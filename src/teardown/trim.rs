@@ -7,7 +7,7 @@ use crate::base::value::Bytes;
 use crate::host::access::{Need, Right};
 use crate::host::require_commands;
 use crate::jobs::fence::true_position;
-use crate::jobs::{Counts, Flow, JobKind, Task, Turn};
+use crate::jobs::{Counts, Dropped, Flow, JobKind, Task, Turn};
 use crate::rules::{Retention, is_dead_letter};
 use crate::stored::{Fields, Version};
 use crate::stream::{GroupInfo, Id, Stream};
@@ -202,6 +202,7 @@ impl Trimmer {
             stream.trim_oldest(count)?
         };
         counts.advance(removed, removed);
+        counts.last_dropped = Some(Dropped::Entries(Id::MIN..=last));
         let Some(kept_from) = last.next() else {
             return Ok(true);
         };
@@ -277,7 +278,7 @@ impl Task for Trim {
         };
         require_commands(turn.host, &[c"XINFO", c"XPENDING", c"XTRIM"])?;
         // Refuses a stream with too many groups now, rather than as a failed job.
-        stream.groups()?;
+        stream.require_listable_groups()?;
         turn.counts.total = Some(found.length);
         turn.counts.warning = self.trimmer.retention.obstacle(stream).map(String::from);
         self.trimmer = Trimmer::new(stream, self.trimmer.retention);

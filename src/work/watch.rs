@@ -101,6 +101,10 @@ impl Watch {
         self.0.loss.get()
     }
 
+    pub fn lose(&self, loss: Loss) {
+        self.0.lose(loss);
+    }
+
     pub fn target_exists(&self) -> bool {
         self.0.exists.get()
     }

@@ -104,6 +104,13 @@ impl Job {
         }
     }
 
+    /// For a target that was replaced before it was watched.
+    pub fn lose_target(&self) {
+        self.watches
+            .first()
+            .inspect(|watch| watch.lose(Loss::Deleted));
+    }
+
     fn is_stored(&self) -> bool {
         self.stored_version.is_some()
     }

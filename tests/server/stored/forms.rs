@@ -102,7 +102,9 @@ fn lasting_fields<'a>(pairs: impl IntoIterator<Item = &'a str>) -> BTreeMap<&'a 
             pair[1]
         }
     };
-    words.chunks(2).map(|pair| (pair[0], value(pair))).collect()
+    // Later releases add these, and version 1 ignores them.
+    let pairs = (words.chunks(2)).filter(|pair| !pair[0].starts_with("dropped-"));
+    pairs.map(|pair| (pair[0], value(pair))).collect()
 }
 
 #[test]

@@ -55,7 +55,7 @@ pub fn cases(prefix: &str) -> Vec<Case> {
 }
 
 /// Dead letters from group `g` of `source`, whose payloads are numbered from 1.
-fn dead_letters(source: &str) -> Stream {
+pub fn dead_letters(source: &str) -> Stream {
     let source = source.to_owned();
     Stream::new().entries(REDRIVEN as u64, move |index| {
         let (id, n) = (id(index as i64 + 1), (index + 1).to_string());

@@ -1,9 +1,9 @@
 //! Jobs across `kill -9`, and their files on a server without the module.
 
 use testkit::fixture::{Group, Rdb};
-use testkit::{Server, ServerBuilder, call, eventually};
+use testkit::{Client, Command, Reply, Server, ServerBuilder, call, cmd, eventually};
 
-use crate::support::cases::Started;
+use crate::support::cases::{Kind, Started, cases, dead_letters};
 use crate::support::checks::let_ticks_pass;
 use crate::support::jobs::{JobControl, slow};
 use crate::support::memory::lazyfreed;
@@ -123,4 +123,96 @@ fn jobs_carry_on_after_the_data_is_reloaded_in_place() {
     client.await_discovery();
     jobs.assert_still_paused(&mut client);
     jobs.finish(&mut client);
+}
+
+/// Pauses a job of each kind that drops messages. Answers its command and record, and a backup from before it.
+fn start_dropping(client: &mut Client) -> Vec<(Command, Reply, Reply)> {
+    dead_letters("s").restore(client, "dlq");
+    let mut commands = vec![("dlq".to_owned(), "STREAM.DLQ DISCARD dlq ALL".into())];
+    for case in cases("") {
+        if [Kind::Group, Kind::Consumer, Kind::Purge, Kind::Trim].contains(&case.kind) {
+            case.prepare(client);
+            commands.push((case.key.clone(), case.command()));
+        }
+    }
+    let start = |(key, command): (String, Command)| {
+        let backup = call!(client, "DUMP", key);
+        (command.clone(), client.start_paused(command), backup)
+    };
+    commands.into_iter().map(start).collect()
+}
+
+#[test]
+fn a_backup_that_was_restored_while_nobody_watched_is_never_touched() {
+    let mut server = Server::start();
+    let mut client = server.client();
+    let jobs = start_dropping(&mut client);
+    client.run("SAVE");
+
+    server.restart_with(ServerBuilder::without_module);
+    let (mut client, mut restored) = (server.client(), Vec::new());
+    for (_, job, backup) in &jobs {
+        call!(client, "RESTORE", job["key"], 0, backup, "REPLACE");
+        restored.push(client.snapshot(&job["key"].text()));
+    }
+    client.run("SAVE");
+
+    server.restart_with(ServerBuilder::with_module);
+    let mut client = server.client();
+    client.await_discovery();
+    for ((_, job, _), restored) in jobs.iter().zip(restored) {
+        client.ask(cmd!("STREAM.JOB", "RESUME", job["id"]));
+        client.await_field(job, "state", "failed");
+        assert!(client.snapshot(&job["key"].text()) == restored, "{job:?}");
+    }
+    assert_eq!(client.state_keys(""), [""; 0]);
+}
+
+#[test]
+fn a_request_for_a_backup_that_was_restored_before_the_scan_came_starts_afresh() {
+    let crowded = Rdb::builder().strings("key:", 200_000).finish();
+    let mut server = Server::builder().rdb(&crowded).start();
+    let mut client = server.client();
+    client.run("SELECT 1");
+    let mut jobs = start_dropping(&mut client);
+    // Its fence is checked when it next works.
+    jobs.retain(|(_, job, _)| job["key"] != "Group");
+    client.run("SAVE");
+
+    server.restart_with(|_| slow());
+    let mut client = server.client();
+    client.run("SELECT 1");
+    for (command, job, backup) in jobs {
+        let restore = cmd!("RESTORE", job["key"], 0, backup, "REPLACE");
+        assert_ne!(client.pipeline([restore, command])[1]["id"], job["id"]);
+        assert_eq!(client.job("INFO", &job)["state"], "failed");
+    }
+    assert_eq!(client.stat("discovery_complete"), 0);
+}
+
+#[test]
+fn a_dropped_entry_that_is_delivered_again_is_no_sign_of_a_backup() {
+    let (mut server, mut client) = serving_from(Server::builder(), &queue(SIZE));
+    let job = client.start_paused("STREAM.PURGE s g ALL");
+    let_ticks_pass(&mut client);
+    client.run("XGROUP SETID s g 0");
+    call!(
+        client,
+        "XREADGROUP",
+        "GROUP",
+        "g",
+        "new",
+        "COUNT",
+        job["affected"],
+        "STREAMS",
+        "s",
+        ">"
+    );
+    client.run("SAVE");
+
+    server.restart();
+    let mut client = server.client();
+    client.await_discovery();
+    client.finish(&job);
+    assert_eq!(job["affected"], client.pending("s", "g"));
 }
