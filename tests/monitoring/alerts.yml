@@ -179,7 +179,11 @@ tests:
     input_series:
       - series: safestream_group_slow_restart{instance="a", stream="s", group="g"}
         values: 1 stale 1 1 stale 1 stale 1 1 stale 1 stale 1 1
+      - series: safestream_group_slow_restart{instance="a", stream="s", group="seen-once"}
+        values: 1 stale
     alert_rule_test:
+      - alertname: StreamSlowRestart
+        eval_time: 2m
       - alertname: StreamSlowRestart
         eval_time: 12m
       - alertname: StreamSlowRestart
