@@ -143,7 +143,7 @@ fn drop_page(
         group.acknowledge(ids)?;
     }
     if let Some(row) = page.iter().rfind(|row| held_before(row)) {
-        turn.counts.last_dropped = Some(Dropped::pending(row, turn.host.now_ms()));
+        turn.counts.last_dropped = Some(Dropped::Pending(row.id));
     }
     Ok(page.len())
 }

@@ -165,7 +165,7 @@ impl Task for Purge {
                 group.acknowledge(rows.iter().map(|row| row.id_text))?;
             }
             if let Some(row) = rows.last() {
-                turn.counts.last_dropped = Some(Dropped::pending(row, now_ms));
+                turn.counts.last_dropped = Some(Dropped::Pending(row.id));
             }
             turn.counts.advance(looked_at as u64, rows.len() as u64);
             Ok(looked_at)

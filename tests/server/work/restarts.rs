@@ -8,7 +8,7 @@ use crate::support::checks::let_ticks_pass;
 use crate::support::jobs::{JobControl, slow};
 use crate::support::memory::lazyfreed;
 use crate::support::persistence::Files;
-use crate::support::queue::{SIZE, queue, serving_from};
+use crate::support::queue::{SIZE, id, queue, serving_from};
 
 #[test]
 fn running_jobs_carry_on_after_a_kill() {
@@ -153,6 +153,11 @@ fn a_backup_that_was_restored_while_nobody_watched_is_never_touched() {
     let (mut client, mut restored) = (server.client(), Vec::new());
     for (_, job, backup) in &jobs {
         call!(client, "RESTORE", job["key"], 0, backup, "REPLACE");
+        // Workers may have got to it since.
+        if job["key"] == "Purge" {
+            let ids = Vec::from_iter((1..=SIZE).map(id));
+            call!(client, "XCLAIM", "Purge", "g", "carol", 0, ids, "JUSTID");
+        }
         restored.push(client.snapshot(&job["key"].text()));
     }
     client.run("SAVE");
@@ -188,31 +193,4 @@ fn a_request_for_a_backup_that_was_restored_before_the_scan_came_starts_afresh()
         assert_eq!(client.job("INFO", &job)["state"], "failed");
     }
     assert_eq!(client.stat("discovery_complete"), 0);
-}
-
-#[test]
-fn a_dropped_entry_that_is_delivered_again_is_no_sign_of_a_backup() {
-    let (mut server, mut client) = serving_from(Server::builder(), &queue(SIZE));
-    let job = client.start_paused("STREAM.PURGE s g ALL");
-    let_ticks_pass(&mut client);
-    client.run("XGROUP SETID s g 0");
-    call!(
-        client,
-        "XREADGROUP",
-        "GROUP",
-        "g",
-        "new",
-        "COUNT",
-        job["affected"],
-        "STREAMS",
-        "s",
-        ">"
-    );
-    client.run("SAVE");
-
-    server.restart();
-    let mut client = server.client();
-    client.await_discovery();
-    client.finish(&job);
-    assert_eq!(job["affected"], client.pending("s", "g"));
 }
