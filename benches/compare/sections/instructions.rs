@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, process};
 
 use testkit::fixture::{self, Group, Rdb, Stream};
-use testkit::{Client, Command, Server, ServerBuilder, call, cmd, paths};
+use testkit::{Client, Command, Server, ServerBuilder, call, cmd, eventually_within, paths};
 
 use super::Section;
 use crate::data::{Fixtures, PATIENCE, server_from, with_healthy_streams};
@@ -144,6 +144,11 @@ fn count(setup: &Setup) -> Counts {
         .config("hz 1\ndynamic-hz no")
         .start();
     let mut client = server.client().timeout(PATIENCE);
+    // Under callgrind the first scan of 10,000 streams takes seconds, and its rests look like its end.
+    eventually_within(PATIENCE, "the scan has ended", || {
+        let info = client.info("safestream");
+        (info.get("safestream_discovery_complete") != Some("0")).then_some(())
+    });
     (setup.prepare)(&mut client);
     // Each lookup moves on the rehashing that loading left unfinished.
     call!(client, "EXISTS", vec!["missing"; 10_000]);

@@ -158,7 +158,7 @@ fn a_backup_that_was_restored_while_nobody_watched_is_never_touched() {
             let ids = Vec::from_iter((1..=SIZE).map(id));
             call!(client, "XCLAIM", "Purge", "g", "carol", 0, ids, "JUSTID");
         }
-        restored.push(client.snapshot(&job["key"].text()));
+        restored.push(client.snapshot(job["key"].text()));
     }
     client.run("SAVE");
 
@@ -168,7 +168,7 @@ fn a_backup_that_was_restored_while_nobody_watched_is_never_touched() {
     for ((_, job, _), restored) in jobs.iter().zip(restored) {
         client.ask(cmd!("STREAM.JOB", "RESUME", job["id"]));
         client.await_field(job, "state", "failed");
-        assert!(client.snapshot(&job["key"].text()) == restored, "{job:?}");
+        assert!(client.snapshot(job["key"].text()) == restored, "{job:?}");
     }
     assert_eq!(client.state_keys(""), [""; 0]);
 }
