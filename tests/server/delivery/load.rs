@@ -174,12 +174,13 @@ fn a_long_name_is_kept_once_for_all_its_groups() {
             "ALERT 1"
         },
     );
-    for n in 0..100 {
-        client.pipeline([
+    // All at once, because the monitor would rest long after a pass over only some of them.
+    client.atomically((0..100).flat_map(|n| {
+        [
             format!("XGROUP CREATE {key} g{n} 0 MKSTREAM"),
             format!("STREAM.POLICY SET {key} g{n} {rules}"),
-        ]);
-    }
+        ]
+    }));
     eventually("the monitor has them all", || client.stat("groups") == 100);
     let used = client.stat("memory_bytes") - before;
     assert!(used < 5_000_000, "{used}");
