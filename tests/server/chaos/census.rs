@@ -93,7 +93,13 @@ impl Census {
                     }
                 });
         let census = census.collect::<Result<_, _>>().map(Self)?;
-        repeated.map_or(Ok(census), |id| Err(format!("entry {id} is in two places")))
+        repeated.map_or(Ok(census), |id| {
+            let rows = replies[3].items().iter().filter(|row| row[0].id() == id);
+            let records =
+                (replies[4].items().iter()).filter(|record| record[1]["dlq:source_id"].id() == id);
+            let places = Vec::from_iter(rows.chain(records));
+            Err(format!("entry {id} is in two places: {places:?}"))
+        })
     }
 
     pub fn count(&self, place: Place) -> usize {
