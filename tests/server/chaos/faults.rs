@@ -63,7 +63,7 @@ impl Pair {
     pub fn suffer(&mut self, fault: Fault) {
         let Self { primary, replica } = self;
         match fault {
-            Fault::KillPrimary => primary.restart(),
+            Fault::KillPrimary => restart_primary(primary),
             Fault::KillReplica => replica.restart(),
             Fault::KillAndPromote => {
                 primary.kill();
@@ -99,7 +99,7 @@ impl Pair {
             Fault::StopReplica => stop_for_a_while(replica, primary),
             Fault::RewriteAndKill => {
                 Files::AofWithPreamble.write(&mut primary.client());
-                primary.restart();
+                restart_primary(primary);
             }
         }
         self.heal();
@@ -116,6 +116,21 @@ impl Pair {
         eventually("the replica has written its AOF", || {
             !is_rewriting_aof(&client.info("persistence"))
         });
+    }
+}
+
+/// A kill can tear the AOF's last write. The server then leaves half a transaction in the file, and would run
+/// it at the next restart, so the manual asks for a rewrite. A replica's full sync brings one anyway.
+fn restart_primary(primary: &mut Server) {
+    let tears = |server: &Server| server.log().matches("Truncating the AOF").count();
+    let before = tears(primary);
+    primary.restart();
+    if tears(primary) > before {
+        let mut client = primary.client();
+        eventually("no other rewrite is under way", || {
+            !is_rewriting_aof(&client.info("persistence"))
+        });
+        Files::AofWithPreamble.write(&mut client);
     }
 }
 
