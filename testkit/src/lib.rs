@@ -45,4 +45,4 @@ pub use reply::Reply;
 pub use server::{Server, ServerBuilder};
 pub use snapshot::{GroupSnapshot, PendingSnapshot, Snapshot};
 pub use topology::{Cluster, Sentinels};
-pub use wait::{DEADLINE, eventually, eventually_some, eventually_within, now_ms};
+pub use wait::{DEADLINE, eventually, eventually_some, eventually_within, now_ms, step_by_step};

@@ -1,5 +1,6 @@
 //! Waiting for state, never for time.
 
+use std::fmt::Debug;
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -33,6 +34,17 @@ pub fn eventually_within<T>(limit: Duration, what: &str, mut find: impl FnMut() 
         );
         sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(25));
+    }
+}
+
+/// Polls until `work_left` is `nothing`. Long work is slow on a busy machine, so the deadline is on each change.
+#[track_caller]
+pub fn step_by_step<T: PartialEq + Debug>(nothing: T, mut work_left: impl FnMut() -> T) {
+    let mut left = work_left();
+    while left != nothing {
+        left = eventually_some(&format!("{left:?} moves on"), || {
+            Some(work_left()).filter(|now| *now != left)
+        });
     }
 }
 

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use rand::Rng;
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
-use testkit::{Client, Reply, Server, call, cmd, eventually_some};
+use testkit::{Client, Reply, Server, call, cmd, step_by_step};
 
 /// A long backoff, so that the cap overtakes many failed messages.
 pub const RULES: &str = "MAXDELIVERIES 3 RATE 5000 RETRY 40 BACKOFF 30 3000";
@@ -156,7 +156,7 @@ pub fn assert_everything_settles(client: &mut Client) {
     let trimmed = client.run("STREAM.DLQ STATS dead")["by-reason"]
         .get("trimmed")
         .map(Reply::int);
-    let mut work_left = || {
+    step_by_step((Vec::new(), 0), || {
         let reads = client.pipeline(["XREADGROUP GROUP work last STREAMS capped >"; 20]);
         finish(client, &Vec::from_iter(reads.iter().flat_map(entries)));
         let jobs = client.state_keys("job");
@@ -167,14 +167,7 @@ pub fn assert_everything_settles(client: &mut Client) {
             Vec::from_iter(examined),
             check(client).expect("no message is lost"),
         )
-    };
-    // A redrive may skip thousands of records in small slices, so the deadline is on each step forward.
-    let mut left = work_left();
-    while left != (Vec::new(), 0) {
-        left = eventually_some(&format!("{left:?} moves on"), || {
-            Some(work_left()).filter(|now| *now != left)
-        });
-    }
+    });
     println!("{trimmed:?} in the queue were saved from a trim");
     assert!(trimmed > Some(0));
 }

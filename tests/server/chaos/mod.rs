@@ -14,7 +14,7 @@ mod workload;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
-use testkit::{Client, Server, call, eventually, eventually_some};
+use testkit::{Client, Server, call, eventually, step_by_step};
 
 use crate::support::cases::stand_in_for_readers;
 use crate::support::checks::assert_mentions;
@@ -49,14 +49,8 @@ fn progress(client: &mut Client) -> Vec<(String, i64)> {
         .collect()
 }
 
-/// The servers' small slices make jobs slow on a busy machine, so the deadline is on each step forward.
 fn assert_nothing_is_left_half_done(client: &mut Client) {
-    let mut running = progress(client);
-    while !running.is_empty() {
-        running = eventually_some(&format!("one of {running:?} moves on"), || {
-            Some(progress(client)).filter(|now| *now != running)
-        });
-    }
+    step_by_step(Vec::new(), || progress(client));
     eventually("every job has ended", || {
         client.state_keys("job").is_empty() && client.stat("jobs_running") == 0
     });

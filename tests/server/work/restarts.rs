@@ -96,19 +96,29 @@ fn a_group_deletion_can_still_be_cancelled_after_a_restart() {
     }
 }
 
-#[test]
-fn a_retry_finds_its_job_before_the_scan_does_and_spares_the_new_stream() {
+/// Runs `prepare` and restarts. The scan then has a crowded database to pass before it reaches the client's.
+fn ahead_of_the_scan<T>(prepare: impl FnOnce(&mut Client) -> T) -> (Server, Client, T) {
     let crowded = Rdb::builder().strings("key:", 200_000).finish();
     let mut server = Server::builder().rdb(&crowded).start();
     let mut client = server.client();
     client.run("SELECT 1");
-    queue(SIZE).restore(&mut client, "s");
-    let job = client.start_paused("STREAM.SAFEDEL s");
-    client.pipeline(["XADD s 1-1 new 1", "SAVE"]);
+    let prepared = prepare(&mut client);
+    client.run("SAVE");
 
     server.restart_with(|_| slow());
     let mut client = server.client();
     client.run("SELECT 1");
+    (server, client, prepared)
+}
+
+#[test]
+fn a_retry_finds_its_job_before_the_scan_does_and_spares_the_new_stream() {
+    let (_server, mut client, job) = ahead_of_the_scan(|client| {
+        queue(SIZE).restore(client, "s");
+        let job = client.start_paused("STREAM.SAFEDEL s");
+        client.run("XADD s 1-1 new 1");
+        job
+    });
     assert_eq!(client.run("STREAM.SAFEDEL s")["id"], job["id"]);
     assert_eq!(client.stat("discovery_complete"), 0);
     assert_eq!(client.run("XLEN s"), 1);
@@ -175,18 +185,9 @@ fn a_backup_that_was_restored_while_nobody_watched_is_never_touched() {
 
 #[test]
 fn a_request_for_a_backup_that_was_restored_before_the_scan_came_starts_afresh() {
-    let crowded = Rdb::builder().strings("key:", 200_000).finish();
-    let mut server = Server::builder().rdb(&crowded).start();
-    let mut client = server.client();
-    client.run("SELECT 1");
-    let mut jobs = start_dropping(&mut client);
+    let (_server, mut client, mut jobs) = ahead_of_the_scan(start_dropping);
     // Its fence is checked when it next works.
     jobs.retain(|(_, job, _)| job["key"] != "Group");
-    client.run("SAVE");
-
-    server.restart_with(|_| slow());
-    let mut client = server.client();
-    client.run("SELECT 1");
     for (command, job, backup) in jobs {
         let restore = cmd!("RESTORE", job["key"], 0, backup, "REPLACE");
         assert_ne!(client.pipeline([restore, command])[1]["id"], job["id"]);
