@@ -120,6 +120,9 @@ unsafe extern "C" fn on_server_event(
         if event.id == raw::REDISMODULE_EVENT_CRON_LOOP {
             return on_cron(&context, module);
         }
+        if event.id == raw::REDISMODULE_EVENT_LOADING {
+            module.torn_aof.on_loading(&context, subevent);
+        }
         // SAFETY: `data` came with this event.
         let translated = unsafe { translate(module, event.id, subevent, data) };
         module.events.borrow_mut().extend(translated);
@@ -129,6 +132,8 @@ unsafe extern "C" fn on_server_event(
 
 /// Light periodic work runs from here, without a timer: a live one blocks `MODULE UNLOAD`.
 fn on_cron(context: &Context, module: &Module) -> Result<()> {
+    // Before the tick, so that the fork falls inside none of its transactions.
+    module.torn_aof.mend(context);
     entry::with_runtime(context, |runtime| {
         fault::site("cron");
         runtime.on_cron(context);

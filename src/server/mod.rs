@@ -67,6 +67,7 @@ mod reply;
 mod scan;
 mod string;
 mod timer;
+mod torn_aof;
 mod valkey;
 
 const OK: std::ffi::c_int = 0;

@@ -1,6 +1,7 @@
 //! The loaded module's state, and how an entry point gets at it.
 
 use super::filter_api::Registration;
+use super::torn_aof::TornAof;
 use crate::catalog::{Event, Sizes};
 use crate::filter::Filter;
 use crate::lease::GroupStates;
@@ -53,6 +54,7 @@ pub struct Module {
     pub on_timer: TimerCallback,
     pub subscribed: Cell<bool>,
     pub follows_connections: Cell<bool>,
+    pub torn_aof: TornAof,
     /// For the callbacks that are given no context.
     pub detached: *mut RedisModuleCtx,
 }
@@ -78,6 +80,7 @@ pub unsafe fn install(
         on_timer,
         subscribed: Cell::new(false),
         follows_connections: Cell::new(false),
+        torn_aof: TornAof::default(),
         // SAFETY: the context is valid; `uninstall` frees the result.
         detached: unsafe { api!(RedisModule_GetDetachedThreadSafeContext)(context) },
     }));

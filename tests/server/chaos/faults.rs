@@ -63,7 +63,7 @@ impl Pair {
     pub fn suffer(&mut self, fault: Fault) {
         let Self { primary, replica } = self;
         match fault {
-            Fault::KillPrimary => restart_primary(primary),
+            Fault::KillPrimary => primary.restart(),
             Fault::KillReplica => replica.restart(),
             Fault::KillAndPromote => {
                 primary.kill();
@@ -99,7 +99,7 @@ impl Pair {
             Fault::StopReplica => stop_for_a_while(replica, primary),
             Fault::RewriteAndKill => {
                 Files::AofWithPreamble.write(&mut primary.client());
-                restart_primary(primary);
+                primary.restart();
             }
         }
         self.heal();
@@ -113,24 +113,12 @@ impl Pair {
             client.ask(follow).error().is_none()
         });
         self.replica.catch_up_with(&self.primary);
-        eventually("the replica has written its AOF", || {
-            !is_rewriting_aof(&client.info("persistence"))
-        });
-    }
-}
-
-/// A kill can tear the AOF's last write. The server then leaves half a transaction in the file, and would run
-/// it at the next restart, so the manual asks for a rewrite. A replica's full sync brings one anyway.
-fn restart_primary(primary: &mut Server) {
-    let tears = |server: &Server| server.log().matches("Truncating the AOF").count();
-    let before = tears(primary);
-    primary.restart();
-    if tears(primary) > before {
-        let mut client = primary.client();
-        eventually("no other rewrite is under way", || {
-            !is_rewriting_aof(&client.info("persistence"))
-        });
-        Files::AofWithPreamble.write(&mut client);
+        // The replica rewrites after its full sync, and the primary if a kill tore its last write.
+        for mut client in [client, self.primary.client()] {
+            eventually("the AOF is written", || {
+                !is_rewriting_aof(&client.info("persistence"))
+            });
+        }
     }
 }
 

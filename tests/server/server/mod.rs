@@ -5,3 +5,4 @@ mod io_threads;
 mod loading;
 mod panics;
 mod settings;
+mod torn_aof;
