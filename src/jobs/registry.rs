@@ -121,14 +121,13 @@ impl Jobs {
         }
         let (db, key) = (host.db(), state_key(&*task));
         self.settle_near(host, gate, &key);
-        host.select(db);
         if !dry_run && !self.has_job_at(db, &key) {
             require_commands(host, stored::COMMANDS)?;
             if stored::exists(host, &key)? {
                 self.adopt(host, &key)
                     .map_err(|error| unreadable(&key, &error))?;
+                // It may have turned out to be undone.
                 self.settle_near(host, gate, &key);
-                host.select(db);
             }
         }
         let same = |job: &&mut Job| job.is_for(db, &key) && job.record.origin.dry_run == dry_run;
@@ -191,12 +190,14 @@ impl Jobs {
     /// covers only the slot of `key`: from Redis 7.4, every call that a command makes looks in that
     /// command's slot.
     fn settle_near(&mut self, host: &dyn Host, gate: &mut Gate, key: &[u8]) {
+        let db = host.db();
         for job in &mut self.active {
             if job.has_unrecorded_change() && slot::of(&job.state_key) == slot::of(key) {
                 job.settle(host, gate);
             }
         }
         self.retire_ended(host);
+        host.select(db);
     }
 
     /// Takes up the job stored at `key` in the selected database, unless it is known already.
@@ -220,7 +221,7 @@ impl Jobs {
             );
         }
         let version = fields.stored_version()?;
-        let was_replaced = match &counts.last_dropped {
+        let is_undone = match &counts.last_dropped {
             Some(dropped) => dropped.is_back(host, task.subject())?,
             None => false,
         };
@@ -237,8 +238,8 @@ impl Jobs {
             host.now(),
         );
         job.watch_targets(host);
-        if was_replaced {
-            job.lose_target();
+        if is_undone {
+            job.mark_undone();
         }
         self.active.push_back(job);
         Ok(())

@@ -49,6 +49,8 @@ pub enum Loss {
     Moved,
     Swapped,
     Deleted,
+    /// Before the watch began. The target may be the same one, or a backup.
+    Undone,
     Flushed,
 }
 
@@ -59,6 +61,9 @@ impl Loss {
             Loss::Moved => "the key was renamed or moved meanwhile",
             Loss::Swapped => "the database was swapped meanwhile",
             Loss::Deleted => "the key was deleted, replaced, expired or evicted meanwhile",
+            Loss::Undone => {
+                "what it had dropped is back, so the key was restored or the group was rewound meanwhile"
+            }
             Loss::Flushed => "the database was flushed or reloaded meanwhile",
         }
     }
@@ -101,8 +106,8 @@ impl Watch {
         self.0.loss.get()
     }
 
-    pub fn lose(&self, loss: Loss) {
-        self.0.lose(loss);
+    pub fn mark_undone(&self) {
+        self.0.lose(Loss::Undone);
     }
 
     pub fn target_exists(&self) -> bool {

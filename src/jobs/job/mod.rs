@@ -104,11 +104,9 @@ impl Job {
         }
     }
 
-    /// For a target that was replaced before it was watched.
-    pub fn lose_target(&self) {
-        self.watches
-            .first()
-            .inspect(|watch| watch.lose(Loss::Deleted));
+    /// For a job whose work was undone before its target was watched.
+    pub fn mark_undone(&self) {
+        self.watches.first().inspect(|watch| watch.mark_undone());
     }
 
     fn is_stored(&self) -> bool {

@@ -7,7 +7,7 @@ use crate::base::pace::Deadline;
 use crate::base::settings;
 use crate::host::{Caller, Host, Level};
 use crate::jobs::{NativePart, State};
-use crate::work::{Place, Watch};
+use crate::work::{Loss, Place, Watch};
 
 pub struct NativeDeletion<'a> {
     pub job: &'a str,
@@ -31,9 +31,12 @@ impl Job {
         Ok(())
     }
 
-    /// Whether it stands in for a native command, and nobody has paused or cancelled it.
+    /// Whether it stands in for a native command, nobody has paused or cancelled it, and finishing cannot
+    /// harm a backup.
     pub(super) fn must_finish(&self) -> bool {
-        self.task.native_part().is_some() && !self.is_told_to_stop()
+        self.task.native_part().is_some()
+            && !self.is_told_to_stop()
+            && self.loss() != Some(Loss::Undone)
     }
 
     fn has_target(&self) -> bool {

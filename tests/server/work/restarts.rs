@@ -1,10 +1,12 @@
 //! Jobs across `kill -9`, and their files on a server without the module.
 
 use testkit::fixture::{Group, Rdb};
-use testkit::{Client, Command, Reply, Server, ServerBuilder, call, cmd, eventually};
+use testkit::{
+    Client, Command, Reply, Server, ServerBuilder, call, cmd, eventually, eventually_some,
+};
 
 use crate::support::cases::{Kind, Started, cases, dead_letters};
-use crate::support::checks::let_ticks_pass;
+use crate::support::checks::{assert_mentions, let_ticks_pass};
 use crate::support::jobs::{JobControl, slow};
 use crate::support::memory::lazyfreed;
 use crate::support::persistence::Files;
@@ -194,4 +196,39 @@ fn a_request_for_a_backup_that_was_restored_before_the_scan_came_starts_afresh()
         assert_eq!(client.job("INFO", &job)["state"], "failed");
     }
     assert_eq!(client.stat("discovery_complete"), 0);
+}
+
+#[test]
+fn a_job_whose_drops_a_rewind_has_undone_fails_with_that_cause_and_can_be_repeated() {
+    for command in [
+        "STREAM.SAFEDEL s GROUP g CONSUMER alice",
+        "XGROUP DELCONSUMER s g alice",
+    ] {
+        let (mut server, mut client) = serving_from(slow(), &queue(100_000));
+        let mut deleter = server.client();
+        deleter.send(command);
+        let job = eventually_some("the job has dropped some", || {
+            let jobs = client.run("STREAM.JOB LIST");
+            let job = jobs.items().first()?;
+            (job["affected"].int() > 0).then(|| job.clone())
+        });
+        client.pipeline([
+            "XGROUP SETID s g 0",
+            "XREADGROUP GROUP g carol COUNT 50000 STREAMS s >",
+            "SAVE",
+        ]);
+
+        server.restart_with(|_| Server::builder());
+        let mut client = server.client();
+        let record = client.await_field(&job, "state", "failed");
+        assert_mentions(&record["error"].text(), &["rewound"]);
+        assert!(record["affected"].int() < 25_000, "{record:?}");
+        assert_eq!(client.run("XPENDING s g - + 1 alice").items().len(), 1);
+
+        client.run(command);
+        eventually("alice has gone", || {
+            client.run("XINFO CONSUMERS s g")[0]["name"] == "bob"
+        });
+        assert_eq!(client.run("XPENDING s g")[0], 75_000);
+    }
 }
