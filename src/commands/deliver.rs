@@ -64,7 +64,10 @@ fn read(call: &mut Call) -> Result<Answer> {
 }
 
 fn has_every_right(call: &Call) -> bool {
-    call.runtime.guard.users.give_every_right_to(call.caller)
+    call.runtime
+        .guard
+        .users
+        .surely_allow_everything(call.caller)
 }
 
 fn require_rights(call: &Call, group: Group, rights: &[Right]) -> Result<()> {

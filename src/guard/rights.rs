@@ -238,7 +238,7 @@ impl Users {
     }
 
     /// Far cheaper than asking the server about one command.
-    pub fn give_every_right_to(&self, caller: &dyn Caller) -> bool {
+    pub fn surely_allow_everything(&self, caller: &dyn Caller) -> bool {
         self.are_all_unrestricted()
             || matches!(caller.user(), User::Named(name) if self.has_every_right(&name))
     }

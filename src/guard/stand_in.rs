@@ -73,7 +73,7 @@ impl StandIn<'_> {
     fn require_native_right(&self, native: &CStr, args: &[&[u8]]) -> Result<()> {
         let host = self.host;
         // A capped `XADD` can come this way every time, so the usual user is spared the checks.
-        if native == c"XADD" && self.guard.users.give_every_right_to(self.caller) {
+        if native == c"XADD" && self.guard.users.surely_allow_everything(self.caller) {
             return Ok(());
         }
         require_commands(host, &[native])?;

@@ -133,16 +133,12 @@ fn drop_page(
     held_before: &dyn Fn(&Row) -> bool,
     turn: &mut Turn,
 ) -> Result<usize> {
-    let ids: Vec<_> = page
-        .iter()
-        .filter(|row| held_before(row))
-        .map(|row| row.id_text)
-        .collect();
-    turn.counts.advance(page.len() as u64, ids.len() as u64);
+    let rows: Vec<_> = page.iter().filter(|row| held_before(row)).collect();
+    turn.counts.advance(page.len() as u64, rows.len() as u64);
     if !turn.origin.dry_run {
-        group.acknowledge(ids)?;
+        group.acknowledge(rows.iter().map(|row| row.id_text))?;
     }
-    if let Some(row) = page.iter().rfind(|row| held_before(row)) {
+    if let Some(row) = rows.last() {
         turn.counts.last_dropped = Some(Dropped::Pending(row.id));
     }
     Ok(page.len())
