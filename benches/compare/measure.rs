@@ -167,9 +167,10 @@ fn one(fixtures: &Fixtures, server: &Server, operation: &'static Operation) -> R
 
     let probe_cpu = idle_cpu.mul_f64(seen.samples.len() as f64 / idle.samples.len() as f64);
     eprintln!(
-        "{}: worst PING {}, took {}",
+        "{}: worst PING {}, p99 {}, took {}",
         operation.name,
         time(seen.worst()),
+        time(seen.p99()),
         time(wall)
     );
     Row {
