@@ -243,6 +243,16 @@ impl Server {
         self.faults_expected = true;
     }
 
+    /// Waits until an AOF rewrite has started, and kills its process.
+    pub fn kill_rewrite(&self) {
+        const STARTED: &str = "append only file rewriting started by pid ";
+        self.wait_for_log(STARTED);
+        let log = self.log();
+        let (_, rest) = log.rsplit_once(STARTED).expect("the log has the line");
+        let pid = (rest.lines().next()).and_then(|pid| Pid::from_raw(pid.parse().ok()?));
+        kill_process(pid.expect("a process id"), Signal::KILL).expect("the signal is delivered");
+    }
+
     /// `kill -9`. The directory and the port stay reserved for a restart.
     pub fn kill(&mut self) {
         if let Some(mut process) = self.process.take() {

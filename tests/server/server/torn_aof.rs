@@ -2,13 +2,14 @@
 
 use std::fs::{self, File};
 
-use testkit::{Server, eventually};
+use testkit::Server;
 
 use crate::support::checks::let_ticks_pass;
 use crate::support::jobs::JobControl;
-use crate::support::persistence::{Files, is_rewriting_aof};
+use crate::support::persistence::Files;
 
 const NOTICED: &str = "last write was torn";
+const MENDED: &str = "the torn AOF has been rewritten";
 
 /// Restarts after a crash that kept only the first command of a transaction, and a part of the second.
 fn after_a_tear(config: &str) -> Server {
@@ -52,10 +53,7 @@ fn later_messages_survive_the_next_restart_and_the_half_transaction_never_runs()
             if has_later_transaction {
                 client.atomically(["SET a 1", "SET b 1"]);
             }
-            let_ticks_pass(&mut client);
-            eventually("the rewrite is over", || {
-                !is_rewriting_aof(&client.info("persistence"))
-            });
+            server.wait_for_log(MENDED);
 
             server.restart();
             let mut client = server.client();
@@ -66,6 +64,23 @@ fn later_messages_survive_the_next_restart_and_the_half_transaction_never_runs()
             assert_eq!(server.log().matches(NOTICED).count(), 1);
         }
     }
+}
+
+#[test]
+fn a_rewrite_that_fails_is_tried_again() {
+    // The first rewrite lasts until it is killed.
+    let mut server = after_a_tear("rdb-key-save-delay 60000000");
+    let mut client = server.client();
+    client.run("XADD s * sent after");
+    server.kill_rewrite();
+    client.run("CONFIG SET rdb-key-save-delay 0");
+    server.wait_for_log("could not be rewritten; the next try is in 1 s");
+    server.wait_for_log(MENDED);
+
+    server.restart();
+    let mut client = server.client();
+    assert_eq!(client.run("XLEN s"), 2);
+    assert_eq!(client.run("XLEN half"), 0);
 }
 
 #[test]
