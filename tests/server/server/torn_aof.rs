@@ -67,20 +67,25 @@ fn later_messages_survive_the_next_restart_and_the_half_transaction_never_runs()
 }
 
 #[test]
-fn a_rewrite_that_fails_is_tried_again() {
-    // The first rewrite lasts until it is killed.
-    let mut server = after_a_tear("rdb-key-save-delay 60000000");
-    let mut client = server.client();
-    client.run("XADD s * sent after");
-    server.kill_rewrite();
-    client.run("CONFIG SET rdb-key-save-delay 0");
-    server.wait_for_log("could not be rewritten; the next try is in 1 s");
-    server.wait_for_log(MENDED);
+fn a_rewrite_that_fails_or_is_called_off_is_tried_again() {
+    let endings: [fn(&Server); 2] = [Server::kill_rewrite, |server| {
+        server.client().run("CONFIG SET appendonly no");
+    }];
+    for end_the_rewrite in endings {
+        // The first rewrite would last a minute.
+        let mut server = after_a_tear("rdb-key-save-delay 60000000");
+        let mut client = server.client();
+        client.run("XADD s * sent after");
+        server.wait_for_log("rewriting started");
+        client.run("CONFIG SET rdb-key-save-delay 0");
+        end_the_rewrite(&server);
+        server.wait_for_log(MENDED);
 
-    server.restart();
-    let mut client = server.client();
-    assert_eq!(client.run("XLEN s"), 2);
-    assert_eq!(client.run("XLEN half"), 0);
+        server.restart();
+        let mut client = server.client();
+        assert_eq!(client.run("XLEN s"), 2);
+        assert_eq!(client.run("XLEN half"), 0);
+    }
 }
 
 #[test]
