@@ -32,6 +32,8 @@ fn an_aof_that_is_cut_anywhere_gives_the_old_stream_or_the_new_one() {
         let start = fs::metadata(&path).expect("the AOF").len() as usize;
         assert_rebuilt(&client.complete(command));
         let new = kept_state(&mut client, "s");
+        // Or the module would replace each torn file, which the next cut needs.
+        server.restart_with(|setup| setup.config("rename-command BGREWRITEAOF \"\""));
         server.kill();
         let whole = fs::read(&path).expect("the AOF");
         let swap = whole
