@@ -145,7 +145,10 @@ impl Traffic {
                 )
             })),
             (1 | 2, Some(id)) => drop(self.both(client, |key| cmd!("XACK", key, group, id))),
-            (3, Some(id)) => self.claim(client, group, consumer, id),
+            (3, Some(id)) => {
+                self.introduce(client, group, consumer);
+                self.claim(client, group, consumer, id);
+            }
             (4, Some(id)) if self.has_xnack => {
                 let mode = ["SILENT", "FAIL", "FATAL"][count as usize % 3];
                 self.both(client, |key| cmd!("XNACK", key, group, mode, "IDS", 1, id));
@@ -154,10 +157,7 @@ impl Traffic {
                 self.both(client, |key| cmd!("XACK", key, group, pending[0][0]));
             }
             _ => {
-                // From Redis 7.2 a read that finds nothing creates its consumer, and tells no replica.
-                self.both(client, |key| {
-                    cmd!("XGROUP", "CREATECONSUMER", key, group, consumer)
-                });
+                self.introduce(client, group, consumer);
                 let read = self.both(client, |key| {
                     cmd!(
                         "XREADGROUP",
@@ -181,6 +181,14 @@ impl Traffic {
                 }
             }
         }
+    }
+
+    /// From Redis 7.2 a read that finds nothing, or a claim of a deleted entry, creates its consumer
+    /// and tells no replica.
+    fn introduce(&mut self, client: &mut Client, group: &[u8], consumer: &[u8]) {
+        self.both(client, |key| {
+            cmd!("XGROUP", "CREATECONSUMER", key, group, consumer)
+        });
     }
 
     fn claim(&mut self, client: &mut Client, group: &[u8], consumer: &[u8], id: Id) {
