@@ -108,7 +108,11 @@ fn renewal_reaches_across_the_streams_of_a_reply_and_through_a_very_long_one() {
     read(&mut client, "a", 5000);
     expire(&mut client, &[3001, 4501, 6000]);
     client.run("XACK s g 4500");
-    assert_eq!(read(&mut client, "b", 10), [3001]);
+    // One read looks at only a few pages of so long a list, and leaves the rest to the ticks.
+    let due = client.run("XREADGROUP GROUP g b BLOCK 0 STREAMS s >");
+    assert_eq!(delivered(&due), [3001]);
+    let_ticks_pass(&mut client);
+    assert_eq!(read(&mut client, "b", 10), [0; 0]);
 }
 
 #[test]
