@@ -102,15 +102,15 @@ fn renewal_reaches_across_the_streams_of_a_reply_and_through_a_very_long_one() {
     client.run("XREADGROUP GROUP g a COUNT 5000 STREAMS plain s > >");
     expire(&mut client, &[1, 2999]);
     client.run("XACK plain g 7");
+    // One read looks at only a few pages of so long a list, and leaves the rest to the ticks.
+    let_ticks_pass(&mut client);
     assert_eq!(read(&mut client, "b", 10), [0; 0]);
 
     add(&mut client, 3001..=6000);
     read(&mut client, "a", 5000);
     expire(&mut client, &[3001, 4501, 6000]);
     client.run("XACK s g 4500");
-    // One read looks at only a few pages of so long a list, and leaves the rest to the ticks.
-    let due = client.run("XREADGROUP GROUP g b BLOCK 0 STREAMS s >");
-    assert_eq!(delivered(&due), [3001]);
+    assert_eq!(await_delivery(&mut client, "b"), [3001]);
     let_ticks_pass(&mut client);
     assert_eq!(read(&mut client, "b", 10), [0; 0]);
 }
